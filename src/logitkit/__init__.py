@@ -1,0 +1,1 @@
+"""Logistic regression that is exact, fast, and says when a fit cannot be trusted."""

@@ -1,0 +1,54 @@
+"""A design as loose columns and codes. Plain NumPy, so that scoring starts without a compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Codes:
+    """`n_columns` columns of which each row sets at most one: a category's indicators, never expanded."""
+
+    codes: np.ndarray  # The column that each row sets, or -1 for none.
+    n_columns: int
+    values: np.ndarray | None = None  # What it is set to, if not 1: a category times a number.
+
+
+Part = np.ndarray | Codes  # An array is one column of floats.
+
+
+def spans(parts: Sequence[Part]) -> Iterator[tuple[Part, slice]]:
+    """Each part with the design columns that it fills."""
+    start = 0
+    for part in parts:
+        stop = start + (part.n_columns if isinstance(part, Codes) else 1)
+        yield part, slice(start, stop)
+        start = stop
+
+
+def logits(parts: Sequence[Part], coef: np.ndarray, intercept: np.ndarray, n_rows: int) -> np.ndarray:
+    """X·coef + intercept for coef of shape (columns, logits). Unlike BLAS, equal rows give equal bits."""
+    total = np.tile(np.asarray(intercept, dtype=float)[:, None], n_rows)
+    for part, span in spans(parts):
+        if isinstance(part, Codes):
+            gathered = np.pad(coef[span].T, ((0, 0), (0, 1)))[:, part.codes]  # Code -1 reads the padding.
+            total += gathered if part.values is None else gathered * part.values
+        else:
+            total += coef[span].T * part
+    return total.T
+
+
+def to_array(parts: Sequence[Part], n_rows: int) -> np.ndarray:
+    """The design written out in full."""
+    placed = list(spans(parts))
+    array = np.zeros((n_rows, placed[-1][1].stop if placed else 0))
+    for part, span in placed:
+        if isinstance(part, Codes):
+            rows = np.flatnonzero(part.codes >= 0)
+            array[:, span][rows, part.codes[rows]] = 1.0 if part.values is None else part.values[rows]
+        else:
+            array[:, span.start] = part
+    return array
