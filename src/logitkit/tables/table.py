@@ -4,10 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from logitkit.tables import spellings
+
 Label = str | int | float | bool
+Kind = Literal["numbers", "categories", "text"]
+
+
+def level_key(label: Label) -> str:
+    """What is left of a label without its spelling: "Yes ", "Y", True, 1 and "1.0" all give "1".
+
+    Two levels of one column can share a key, so match by it only where exactly one level does.
+    """
+    text = spellings.fold(str(label))
+    number = spellings.plain_number(text)
+    return spellings.YES_NO.get(text, text) if number is None else str(number)
 
 
 @dataclass(frozen=True)

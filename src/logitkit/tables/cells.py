@@ -1,0 +1,53 @@
+"""A column before its type is known: each distinct cell once, and a code for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+Place = Callable[[int], str]  # From a row's position to "line 14".
+_LONGEST_QUOTE = 60
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Deciding on distinct cells costs next to nothing, however many rows there are."""
+
+    codes: np.ndarray  # Signed integers that index `values`, -1 where there is no cell.
+    values: Sequence[Any]
+    categorical: bool = False  # The input's own type says that these are labels.
+    declared_order: bool = False
+
+    @classmethod
+    def of(cls, cells: Iterable[Any]) -> Cells:
+        seen: dict[Any, int] = {None: -1}
+        codes = np.array([seen.setdefault(cell, len(seen) - 1) for cell in cells], dtype=np.int32)
+        return cls(codes, list(seen)[1:])
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Cells]) -> Cells:
+        seen: dict[Any, int] = {}
+        codes = [
+            piece.spread([seen.setdefault(cell, len(seen)) for cell in piece.values], -1, np.int32)
+            for piece in pieces
+        ]
+        return cls(np.concatenate(codes), list(seen))
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """How many rows hold each value."""
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.values) + 1)[1:].tolist()
+
+    def spread(self, by_value: Sequence[Any], absent: float, dtype: Any) -> np.ndarray:
+        """One entry for each row, from one for each value."""
+        return np.array([*by_value, absent], dtype=dtype).take(self.codes)
+
+    def first(self, among: Iterable[int], place: Place) -> tuple[str, str]:
+        """The earliest cell that is one of some values, cut to fit a message, and where it is."""
+        row = int(np.isin(self.codes, list(among)).argmax())
+        text = str(self.values[self.codes[row]]).strip()
+        return text[:_LONGEST_QUOTE] + ("…" if len(text) > _LONGEST_QUOTE else ""), place(row)

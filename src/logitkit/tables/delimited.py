@@ -1,0 +1,219 @@
+"""Cut a CSV or TSV file into blocks of whole rows.
+
+A block in which every line is one full row goes to polars. Any other goes to Python's `csv`, which is
+slower but takes ragged rows, stray quotes and cells of several lines, and knows each row's line.
+"""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.tables.blocks import Block, LineBlock, RowBlock
+from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.source import ReadOptions, setting
+
+BLOCK_CHARACTERS = 2**22  # Large enough for polars to use every core, small enough to stay in cache.
+_FOOTER_CHARACTERS = 2**12
+_SEPARATORS = "\t;,|"  # In a tie the first wins: commas stand inside cells more often than the others.
+_GZIP_MAGIC = b"\x1f\x8b"
+_END = "\0"  # A last line that shows whether the rows before it closed their quotes.
+_NEWLINE, _QUOTE, _SPACE = b'\n" '
+
+
+class DelimitedFile:
+    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+        self._path, self._label, self._encoding = path, label, options.encoding
+        with self._text() as stream:
+            lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
+        if any(_END in line for line in lines):
+            raise self._not_text()
+        declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
+        if declared and declared[1].isascii():  # Excel's own way to name the separator.
+            lines[0] = "\n"
+        above = min((options.header_row or 1) - 1, len(lines))
+        lines[:above] = ["\n"] * above
+        named = options.separator or (declared[1] if declared and lines[0] == "\n" else None)
+        self.separator = named or _likeliest_separator(lines)
+        rows, unclosed = self._rows(lines, 1)
+        if unclosed and not rows:
+            raise self._unclosed(1)
+        self.layout = find_layout(rows, options.header_row, label, "line")
+        heading = self.layout.header_row
+        self._header_lines = heading.line + "".join(heading.cells).count("\n")
+        self._header_text = lines[heading.line - 1]
+        self._line_length = sum(map(len, lines)) / len(lines)
+
+    def estimated_rows(self) -> int:
+        size = self._path.stat().st_size
+        if self._is_gzipped():  # The size in a gzip trailer wraps at 4 GB, so measure the ratio instead.
+            with self._path.open("rb") as file:
+                start = file.read(2**16)
+            size = size * len(zlib.decompressobj(wbits=31).decompress(start)) // len(start)
+        return int(size / self._line_length)
+
+    def blocks(self, notes: list[str]) -> Iterator[Block]:
+        line = self._header_lines + 1
+        unclosed = ""
+        for text, last in self._texts():
+            text = unclosed + text
+            block = self._line_block(text, line, last)
+            if block:
+                line, unclosed = line + len(block.lines), ""
+                yield block
+                continue
+            lines = io.StringIO(text).readlines()
+            rows, n_unclosed = self._rows(lines, line)
+            line += len(lines) - n_unclosed
+            if n_unclosed and last:
+                raise self._unclosed(line)
+            self._check_no_rows_were_swallowed(rows, line)
+            unclosed = "".join(lines[len(lines) - n_unclosed :])
+            yield RowBlock(self.layout.body(rows, last, notes))
+
+    def _texts(self) -> Iterator[tuple[str, bool]]:
+        """Runs of whole lines under the header, and whether each is the last, which holds all of a footer."""
+        with self._text() as stream:
+            for _ in range(self._header_lines):
+                stream.readline()
+            ahead = ""
+            while True:
+                text = "".join([ahead, stream.read(BLOCK_CHARACTERS), stream.readline()])
+                ahead = stream.read(_FOOTER_CHARACTERS)
+                if len(ahead) < _FOOTER_CHARACTERS:
+                    yield (text + ahead).rstrip("\n\x1a") + "\n", True
+                    return
+                yield text, False
+
+    def _line_block(self, text: str, line: int, last: bool) -> LineBlock | None:
+        """The block for polars, if there is nothing in it to skip, pad or explain."""
+        width = len(self.layout.header)
+        if width == 1 or self.separator == " " or self._header_text in text:
+            return None
+        data = text.encode(errors="replace")
+        n_rows = _count_full_rows(np.frombuffer(data, np.uint8), ord(self.separator), width)
+        if n_rows is None:
+            return None
+        if last:
+            rows, _ = self._rows([text[text.rfind("\n", 0, -1) + 1 :]], line + n_rows - 1)
+            if self.layout.is_footer(rows[0], set_apart=False):
+                return None
+        return LineBlock(data, self.separator, width, range(line, line + n_rows))
+
+    def _rows(self, lines: Sequence[str], first: int) -> tuple[list[Row], int]:
+        """The rows in these lines, and how many lines at the end are inside a quote that is still open."""
+        spaced = self.separator == " "
+        reader = csv.reader(
+            [*(map(str.strip, lines) if spaced else lines), _END],
+            delimiter=self.separator,
+            skipinitialspace=True,
+        )
+        rows, done = [], 0
+        try:
+            for cells in reader:
+                rows.append(Row(first + done, cells))
+                done = reader.line_num
+        except csv.Error:
+            raise self._unclosed(first + done) from None
+        return rows[:-1], first + len(lines) - rows[-1].line
+
+    def _check_no_rows_were_swallowed(self, rows: Sequence[Row], end: int) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        separators = len(self.layout.header) - 1
+        for row, following in zip(rows, [*(row.line for row in rows[1:]), end], strict=False):
+            if following > row.line + 1 and separators:
+                lines = self.separator.join(row.cells).split("\n")
+                if all(line.count(self.separator) == separators for line in lines):
+                    raise self._unclosed(row.line)
+
+    def _is_gzipped(self) -> bool:
+        with self._path.open("rb") as file:
+            return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        try:
+            opener = gzip.open if self._is_gzipped() else open
+            with opener(self._path, "rt", encoding=self._encoding) as stream:
+                yield _past_byte_order_mark(stream)
+        except UnicodeError as error:
+            raise self._not_text() from error
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"Could not read {self._label}: {error}.") from error
+
+    def _not_text(self) -> InputError:
+        return InputError(
+            f"Could not read {self._label} as {self._encoding} text. If it is a CSV file, name its encoding: "
+            f'{setting("encoding", "cp1252")} for Excel in the West, "gb18030" for Chinese, '
+            'or "utf-16" for Excel\'s Unicode text.'
+        )
+
+    def _unclosed(self, line: int) -> InputError:
+        return InputError(
+            f"A quote opens in line {line} of {self._label} and does not close in that row, or a cell there "
+            f'is over {csv.field_size_limit():,} characters long. Close the quote, or write it twice ("").'
+        )
+
+
+def _past_byte_order_mark(stream: TextIO) -> TextIO:
+    if stream.read(1) != "\ufeff":
+        stream.seek(0)
+    return stream
+
+
+def _likeliest_separator(lines: Sequence[str]) -> str:
+    """The one that gives the most lines the same number of cells. The header tips a decimal comma's tie."""
+    unquoted = [line for line in re.sub(r'"[^"]*"', "_", "".join(lines)).split("\n") if line.strip()]
+
+    def agreement(separator: str) -> int:
+        counts = Counter(line.count(separator) for line in unquoted if separator in line)
+        if 2 * counts.total() < len(unquoted) or not counts:
+            return 0
+        return counts.total() + max(counts.values())
+
+    best = max(_SEPARATORS, key=agreement)
+    if best == "," and "," not in unquoted[0] if unquoted else False:
+        if all(re.fullmatch(r"[-+\d.,%\s]+", line) for line in unquoted[1:]):
+            return ";"  # One column of numbers with commas in them.
+    if agreement(best):
+        return best
+    widths = {len(line.split()) for line in unquoted}
+    return " " if len(unquoted) > 1 and len(widths) == 1 and widths != {1} else ","
+
+
+def _count_full_rows(data: np.ndarray, separator: int, width: int) -> int | None:
+    """The number of lines, if each has `width` cells, is not empty, and quotes only whole cells."""
+    ends = np.flatnonzero(data == _NEWLINE)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    separators = data == separator
+    quotes = np.flatnonzero(data == _QUOTE)
+    if len(quotes):
+        edges = np.zeros(256, bool)
+        edges[[separator, _NEWLINE, _QUOTE]] = True
+        whole_cells = edges[data[quotes[::2] - 1]].all() and edges[data[quotes[1::2] + 1]].all()
+        if not whole_cells or (np.searchsorted(quotes, ends) % 2).any():
+            return None
+        outside = np.arange(len(quotes) + 1) % 2 == 0
+        separators &= np.repeat(outside, np.diff(quotes, prepend=0, append=len(data)))
+    # Sums in one byte are fast but wrap, so the exact total is checked too.
+    by_line = np.add.reduceat(separators.view(np.uint8), starts, dtype=np.uint8)
+    if (by_line != (width - 1) % 256).any() or np.count_nonzero(separators) != len(ends) * (width - 1):
+        return None
+    blanks = bytes([separator, _SPACE, _QUOTE])
+    suspects = np.isin(data[starts], list(blanks)) & np.isin(data[ends - 1], list(blanks))
+    suspects &= ends - starts < 4 * width
+    if any(not data[starts[at] : ends[at]].tobytes().strip(blanks) for at in np.flatnonzero(suspects)):
+        return None
+    return len(ends)

@@ -1,0 +1,97 @@
+"""From a path, a glob, a folder or standard input to the source that reads it."""
+
+from __future__ import annotations
+
+import glob
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from logitkit.errors import InputError, suggestion
+from logitkit.tables.delimited import DelimitedFile
+from logitkit.tables.lazy import open_parquet
+from logitkit.tables.sheets import SheetSource
+from logitkit.tables.source import ReadOptions, TableSource
+from logitkit.tables.workbook import Worksheet
+
+_FORMAT_BY_START = {b"PAR1": "Parquet", b"PK\x03\x04": "Excel", b"\xd0\xcf\x11\xe0": "Excel"}
+
+
+def open_path(text: str, options: ReadOptions) -> TableSource:
+    try:
+        if text == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError('"-" reads standard input, but nothing is piped into it.')
+            return _open_stream(sys.stdin.buffer, "standard input", options)
+        path = Path(text).expanduser()
+        if path.is_fifo():
+            with path.open("rb") as pipe:
+                return _open_stream(pipe, f'"{path}"', options)
+        paths = _matching(path)
+        return _open_files(paths, [f'"{path}"' for path in paths], options, paths)
+    except OSError as error:
+        raise InputError(f'Could not read "{text[:200]}": {error.strerror or error}.') from error
+
+
+def _matching(path: Path) -> tuple[Path, ...]:
+    if path.is_dir():
+        found = [file for file in path.rglob("*") if _is_part(file.relative_to(path)) and file.is_file()]
+        parquet = sorted(file for file in found if file.suffix.lower() in (".parquet", ".pq"))
+        if not parquet:
+            raise InputError(
+                f'"{path}" is a folder with no Parquet files. Name a file, or a pattern such as "{path / "*.csv"}".'
+            )
+        return tuple(parquet)
+    if path.exists():
+        return (path,)
+    if matches := sorted(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):
+        return tuple(matches)
+    neighbours: list[str] = []
+    with suppress(OSError, ValueError):
+        neighbours = [file.name for file in path.parent.iterdir()]
+    raise InputError(f'No file matches "{path}".{suggestion(path.name, neighbours)}')
+
+
+def _is_part(relative: Path) -> bool:
+    """Spark and Delta keep their own records beside the data, under names that start with _ or a dot."""
+    return not any(name.startswith(("_", ".")) for name in relative.parts)
+
+
+def _open_stream(stream: BinaryIO, label: str, options: ReadOptions) -> TableSource:
+    """A pipe can be read only once, so it goes to a file that lasts as long as the source."""
+    folder = tempfile.mkdtemp(prefix="logitkit-")
+    try:
+        path = Path(folder, "input")
+        with path.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        source = _open_files([path], [label], options, ())
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
+    return source
+
+
+def _open_files(
+    paths: Sequence[Path], labels: Sequence[str], options: ReadOptions, files: tuple[Path, ...]
+) -> TableSource:
+    formats = [_format(path) for path in paths]
+    for label, found in zip(labels, formats, strict=True):
+        if found != formats[0]:
+            raise InputError(
+                f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}."
+            )
+    if formats[0] == "Parquet":
+        return open_parquet(paths, options, files)
+    opener = Worksheet if formats[0] == "Excel" else DelimitedFile
+    return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files)
+
+
+def _format(path: Path) -> str:
+    with path.open("rb") as file:
+        return _FORMAT_BY_START.get(file.read(4), "text")

@@ -1,0 +1,28 @@
+"""The one door for data: any input becomes a `TableSource`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from logitkit.tables.frames import open_frame
+from logitkit.tables.series import library_of
+from logitkit.tables.source import ReadOptions, TableSource
+
+__all__ = ["ReadOptions", "TableSource", "open_table"]
+
+_DEFAULTS = ReadOptions()
+
+
+def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> TableSource:
+    """Open a pandas, polars or Arrow table, a dict of columns, a LazyFrame, a path or glob, or "-"."""
+    # Files and LazyFrames need polars, which a pandas user should not wait for.
+    if isinstance(data, str | os.PathLike):
+        from logitkit.tables.paths import open_path
+
+        return open_path(os.fsdecode(data), options)
+    if library_of(data) == "polars" and hasattr(data, "collect"):
+        from logitkit.tables.lazy import LazySource
+
+        return LazySource(data, options)
+    return open_frame(data, options)

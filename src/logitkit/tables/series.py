@@ -1,0 +1,116 @@
+"""One column of NumPy, pandas, polars or Arrow, as numbers or as cells, without a needless copy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.tables.cells import Cells
+from logitkit.tables.table import Kind, Numbers
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BOOLEANS = (False, True)
+
+
+def library_of(data: object) -> str:
+    """Which table library an object comes from, found without importing any."""
+    libraries = (cls.__module__.partition(".")[0] for cls in type(data).__mro__)
+    return next((name for name in libraries if name in ("pandas", "polars", "pyarrow")), "")
+
+
+def is_column(data: object) -> bool:
+    sized = isinstance(data, Sized) and not isinstance(data, str | bytes | set | frozenset | Mapping)
+    return sized and getattr(data, "ndim", 1) == 1
+
+
+def raw_column(name: str, data: Any, kind: Kind | None) -> Numbers | Cells:
+    """Numbers where the column's type is numeric and numbers will do, otherwise its cells."""
+    convert = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
+    try:
+        return convert.get(library_of(data), _from_sequence)(data, kind in (None, "numbers"))
+    except (TypeError, NotImplementedError, OverflowError) as error:
+        raise InputError(
+            f'Column "{name}" holds values that are neither numbers nor labels ({error}). Convert it first.'
+        ) from error
+
+
+def polars_cells(series: pl.Series) -> Cells:
+    import polars as pl
+
+    values = series.unique(maintain_order=True).drop_nulls()
+    if series.dtype == pl.String:
+        codes = series.cast(pl.Enum(values)).to_physical().cast(pl.Int32)
+    else:
+        codes = series.replace_strict(values, pl.int_range(len(values), eager=True), default=None)
+    return Cells(codes.cast(pl.Int32).fill_null(-1).to_numpy(), values.to_list())
+
+
+def _from_sequence(data: Any, as_numbers: bool) -> Numbers | Cells:
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.tolist()
+    if not isinstance(data, np.ndarray) or data.dtype.kind == "O":
+        types = set(map(type, data))
+        if as_numbers and types <= {int, float, np.float64, np.int64, type(None)}:
+            return Numbers(np.array(list(data), dtype=np.float64))
+        return Cells.of(data)
+    if data.dtype.kind == "b":
+        return Cells(data.view(np.int8), _BOOLEANS)
+    if data.dtype.kind in "fiu" and as_numbers:
+        return Numbers(data.astype(np.float64, copy=False))
+    if data.dtype.kind in "UST":
+        return Cells.of((data.astype(str) if data.dtype.kind == "S" else data).tolist())
+    values, codes = np.unique(data, return_inverse=True)
+    return Cells(codes, list(values) if data.dtype.kind in "Mm" else values.tolist())
+
+
+def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
+    import pandas as pd
+
+    series = data if isinstance(data, pd.Series) else pd.Series(data)
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Cells(series.array.codes, dtype.categories.tolist(), categorical=True, declared_order=True)
+    if dtype.kind == "b":
+        return Cells(series.to_numpy(np.int8, na_value=-1), _BOOLEANS)
+    if as_numbers and dtype.kind in "fiu":
+        if isinstance(dtype, np.dtype):
+            return Numbers(series.to_numpy().astype(np.float64, copy=False))
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    if as_numbers and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    codes, values = series.factorize()
+    return Cells(codes, values.tolist())
+
+
+def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:
+    import polars as pl
+
+    dtype = series.dtype
+    if as_numbers and (dtype.is_numeric() or dtype == pl.Null):
+        return Numbers(series.cast(pl.Float64).to_numpy())
+    if dtype == pl.Boolean:
+        return Cells(series.cast(pl.Int8).fill_null(-1).to_numpy(), _BOOLEANS)
+    if isinstance(dtype, pl.Enum):
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Cells(codes, dtype.categories.to_list(), categorical=True, declared_order=True)
+    if dtype in (pl.Categorical, pl.Null):
+        cells = polars_cells(series.cast(pl.String))
+        return Cells(cells.codes, cells.values, categorical=True)
+    if dtype.is_nested() or dtype == pl.Object:
+        return Cells.of(series.to_list())
+    return polars_cells(series)
+
+
+def _from_arrow(data: Any, as_numbers: bool) -> Numbers | Cells:
+    if hasattr(data.type, "index_type"):  # A dictionary, whose order polars would forget.
+        array = data.combine_chunks() if hasattr(data, "chunks") else data
+        codes = array.indices.cast("int32").fill_null(-1).to_numpy()
+        return Cells(codes, array.dictionary.to_pylist(), categorical=True, declared_order=True)
+    import polars as pl
+
+    return _from_polars(pl.Series(data), as_numbers)

@@ -1,0 +1,68 @@
+"""One sheet of an Excel or OpenDocument workbook, as rows of text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from logitkit.errors import InputError, import_extra, suggestion
+from logitkit.tables.blocks import Block, RowBlock
+from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.source import ReadOptions, setting
+
+
+class Worksheet:
+    separator = ","
+
+    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+        fastexcel = import_extra("fastexcel", "excel")
+        try:
+            book = fastexcel.read_excel(path.read_bytes())
+            name = _chosen_sheet(book, options.sheet, label)
+            rows = [Row(line, cells) for line, cells in enumerate(_cells(book, name).iter_rows(), start=1)]
+        except (fastexcel.FastExcelError, pl.exceptions.PolarsError, OSError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"Could not read {label} as a workbook: {reason}") from error
+        sample = rows[: SAMPLE_ROWS + (options.header_row or 0)]
+        self.layout = find_layout(sample, options.header_row, f'sheet "{name}" of {label}', "row")
+        self._rows = rows[self.layout.header_row.line :]
+        self._notes = []
+        if options.sheet is None and (others := [other for other in book.sheet_names if other != name]):
+            self._notes.append(f'Read the sheet "{name}". For another, use {setting("sheet", others[0])}.')
+
+    def estimated_rows(self) -> int:
+        return len(self._rows)
+
+    def blocks(self, notes: list[str]) -> Iterator[Block]:
+        notes += self._notes
+        yield RowBlock(self.layout.body(self._rows, True, notes))
+
+
+def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
+    names: list[str] = book.sheet_names
+    if sheet is None:  # The first that shows a table, which a cover or a page of remarks does not.
+        pages = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
+        tables = (page.name for page in pages if page.visible == "visible" and page.width > 1)
+        return next(tables, names[0]) if len(names) > 1 else names[0]
+    if str(sheet) in names:
+        return str(sheet)
+    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    hint = suggestion(str(sheet), names) or f" Its sheets are: {', '.join(names)}."
+    raise InputError(f'There is no sheet "{sheet}" in {label}.{hint}')
+
+
+def _cells(book: Any, name: str) -> pl.DataFrame:
+    """fastexcel rounds a number that it gives as text, so those digits come from a second reading."""
+    texts, floats = (
+        pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype))
+        for dtype in ("string", "float")
+    )
+    columns = []
+    for text, exact in zip(texts, floats, strict=True):
+        shown = text.cast(pl.Float64, strict=False)
+        columns.append(exact.cast(pl.String).zip_with((shown != exact).fill_null(False), text).fill_null(""))
+    return pl.DataFrame(columns)
