@@ -1,0 +1,153 @@
+"""A learnt design: all that is needed to turn a table into the same columns again, with NumPy alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from logitkit.errors import InputError, suggestion
+from logitkit.formula.encoding import Encoder, SlopeEncoder, Unseen
+from logitkit.formula.levels import plain
+from logitkit.formula.nodes import Input, inputs
+from logitkit.formula.terms import CategoricalFactor, Coded, Factor, NumericFactor, Term
+from logitkit.matrices.parts import Part
+from logitkit.tables.table import Label, Numbers, Table
+
+FAR = 0.5  # A value is far outside the training range when it misses it by more than this share of its width.
+
+
+@dataclass(frozen=True)
+class NumberVariable:
+    """A numeric input as it was in training, where that is known."""
+
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+
+
+@dataclass(frozen=True)
+class CategoryVariable:
+    """A categorical input as it was in training."""
+
+    levels: tuple[Label, ...]
+    reference: Label
+    counts: tuple[float, ...] | None = None  # Rows of each level, or their total weight.
+
+
+Variable = NumberVariable | CategoryVariable
+
+
+class Encoded(NamedTuple):
+    parts: list[Part]
+    valid: np.ndarray  # False for a row with a missing input. Such a row's values mean nothing.
+
+
+@dataclass(frozen=True)
+class Design:
+    """The columns of a model, the intercept apart."""
+
+    intercept: bool
+    terms: tuple[Term, ...]
+    variables: Mapping[str, Variable]  # By the name of each table column that the terms read.
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for term in self.terms for name in term.names)
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        return tuple({factor.name: factor for term in self.terms for factor in term.factors}.values())
+
+    @property
+    def kinds(self) -> dict[str, Literal["numbers", "categories"]]:
+        """How to read each column at prediction."""
+        return {
+            name: "numbers" if isinstance(variable, NumberVariable) else "categories"
+            for name, variable in self.variables.items()
+        }
+
+    def encode(self, table: Table, unseen: Unseen = "error", *, caller_checks: bool = False) -> Encoded:
+        """The design's columns, one row for each row of the table.
+
+        With `caller_checks`, a numeric column that is only passed through is not read at all, so a missing or
+        infinite value in it is the caller's to find.
+        """
+        if unseen not in get_args(Unseen):
+            raise InputError(f'unseen must be "error", "reference" or "nan", not {unseen!r}.')
+        encoder = Encoder(table, self._complete(table, caller_checks), unseen, caller_checks)
+        return Encoded(encoder.parts(self.terms), encoder.valid)
+
+    def derivative(self, table: Table, column: str, unseen: Unseen = "error") -> list[Part]:
+        """d(design)/d(column) for a numeric column, in parts laid out as those of `encode`."""
+        if not isinstance(self.variables.get(column), NumberVariable):
+            raise InputError(
+                f'The model has no numeric column "{column}".{suggestion(column, self.variables)}'
+            )
+        return SlopeEncoder(table, self._complete(table, False), unseen, column).parts(self.terms)
+
+    def count_far_outside(self, table: Table) -> dict[str, int]:
+        """For each column that has any, the number of values far outside the training range."""
+        counts = {}
+        for name, variable in self.variables.items():
+            match variable, table.columns.get(name):
+                case NumberVariable(float(low) | int(low), float(high) | int(high)), Numbers(values):
+                    margin = FAR * (high - low)
+                    counts[name] = int(np.count_nonzero((values < low - margin) | (values > high + margin)))
+        return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def _computed_from(self) -> list[str]:
+        """The table columns that are used in any way other than being passed through."""
+        return inputs(
+            *(
+                node
+                for term in self.terms
+                for factor in term.factors
+                for node in factor.nodes
+                if len(term.factors) > 1
+                or isinstance(factor, CategoricalFactor)
+                or not isinstance(node, Input)
+            )
+        )
+
+    def _complete(self, table: Table, caller_checks: bool) -> np.ndarray:
+        for name in self.variables:
+            if name not in table.columns:
+                others = (other for other in table.columns if other not in self.variables)
+                raise InputError(
+                    f'The data has no column "{name}", which the model needs.{suggestion(name, others)}'
+                )
+        missing = np.zeros(table.n_rows, dtype=bool)
+        for name in self._computed_from if caller_checks else self.variables:
+            missing |= table.columns[name].missing()
+        return ~missing
+
+
+class PlainColumn(NamedTuple):
+    """A column for `plain_design`: numeric, or categorical if it has levels."""
+
+    name: str
+    levels: Sequence[Label] | None = None
+    full: bool = False  # A column for every level. Otherwise the first is the reference and has none.
+
+
+def plain_design(columns: Iterable[str | PlainColumn], intercept: bool = True) -> Design:
+    """The design with one term for each column, made without a formula or data."""
+    terms, start = [], 0
+    variables: dict[str, Variable] = {}
+    for column in columns:
+        name, given, full = PlainColumn(column) if isinstance(column, str) else column
+        if given is None:
+            coded = Coded(NumericFactor(name, (Input(name),)))
+            variables[name] = NumberVariable()
+        else:
+            levels = tuple(map(plain, given))
+            coded = Coded(CategoricalFactor(name, Input(name), levels, levels[0]), reduced=not full)
+            variables[name] = CategoryVariable(levels, levels[0])
+        terms.append(Term((coded.factor,), ((coded,),), start))
+        start += coded.width
+    return Design(intercept, tuple(terms), variables)

@@ -1,0 +1,132 @@
+"""Computing the columns of each block of a design from a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.formula.computing import Calculator
+from logitkit.formula.levels import as_categories, offer
+from logitkit.formula.nodes import Input, Node
+from logitkit.formula.terms import Block, CategoricalFactor, Coded, NumericFactor, Term, combinations
+from logitkit.matrices.parts import Codes, Part
+from logitkit.tables.table import Table
+
+Unseen = Literal["error", "reference", "nan"]
+
+
+class Encoder:
+    """Encodes one table. `valid` starts as the complete rows, and loses those that `unseen="nan"` drops."""
+
+    def __init__(self, table: Table, valid: np.ndarray, unseen: Unseen, caller_checks: bool) -> None:
+        self.table, self.valid, self.unseen, self.caller_checks = table, valid, unseen, caller_checks
+        self.calculator = Calculator(table)
+        self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def parts(self, terms: Sequence[Term]) -> list[Part]:
+        return [part for term in terms for block in term.blocks for part in self._block(block, term.name)]
+
+    def _block(self, block: Block, term: str) -> Iterator[Part]:
+        if any(coded.width == 0 for coded in block):
+            return
+        # The categories before the first basis vary fastest, so they fold into one set of codes. Those after it
+        # interleave with its columns, so each of their levels needs parts of its own.
+        numeric = [coded.factor for coded in block if isinstance(coded.factor, NumericFactor)]
+        folded, width, split = None, 1, False
+        choices: list[list] = []
+        masks: list[bool] = []
+        for coded in block:
+            if isinstance(coded.factor, NumericFactor):
+                choices.append(list(range(coded.width)))
+                masks.append(False)
+                split = split or coded.width > 1
+                continue
+            codes = self._codes(coded, coded.factor)
+            if split:
+                choices.append([codes == column for column in range(coded.width)])
+                masks.append(True)
+            else:
+                folded = (
+                    codes
+                    if folded is None
+                    else np.where((folded < 0) | (codes < 0), -1, folded + width * codes)
+                )
+                width *= coded.width
+        products: dict[tuple[int, ...], np.ndarray] = {}
+        for chosen in combinations(choices):
+            columns = tuple(item for item, is_mask in zip(chosen, masks, strict=True) if not is_mask)
+            if columns not in products:
+                nodes = [factor.nodes[column] for factor, column in zip(numeric, columns, strict=True)]
+                if (product := self._product(nodes, term, alone=len(block) == 1)) is not None:
+                    products[columns] = product
+            values, selected = products.get(columns), folded
+            for mask in (item for item, is_mask in zip(chosen, masks, strict=True) if is_mask):
+                selected = np.where(mask, np.int32(0) if selected is None else selected, np.int32(-1))
+            yield products[columns] if selected is None else Codes(selected, width, values)
+
+    def _product(self, nodes: list[Node], term: str, alone: bool) -> np.ndarray | None:
+        """The product of a block's numeric columns, or None for a product of ones."""
+        if not nodes:
+            return None
+        if alone and self.caller_checks and isinstance(nodes[0], Input):
+            return self.calculator.numbers(nodes[0].name)
+        values = [self.calculator.finite(node, term, self.valid) for node in nodes]
+        if len(values) == 1:
+            return values[0]
+        with np.errstate(all="ignore"):
+            product = reduce(np.multiply, values[1:], values[0].astype(np.float64, copy=False))
+        self.calculator.require_finite(product, term, nodes, self.valid)
+        return product
+
+    def _codes(self, coded: Coded, factor: CategoricalFactor) -> np.ndarray:
+        if factor.name not in self._matches:
+            self._matches[factor.name] = self._match(factor)
+        codes, positions = self._matches[factor.name]
+        if coded.reduced:
+            reference = factor.levels.index(factor.reference)
+            positions = np.where(positions == reference, -1, positions - (positions > reference))
+        return positions.take(codes)
+
+    def _match(self, factor: CategoricalFactor) -> tuple[np.ndarray, np.ndarray]:
+        """The table's own codes, and for each its position among the factor's levels. Code -1 reads a last -1."""
+        column = as_categories(self.calculator.column(factor.source, factor.name, self.valid))
+        found = [factor.finder.find(label) for label in column.levels]
+        if None in found and self.unseen != "reference":
+            rows = np.array([*(position is None for position in found), False])[column.codes] & self.valid
+            if self.unseen == "error" and rows.any():
+                row = int(rows.argmax())
+                label = column.levels[column.codes[row]]
+                name = f'Column "{factor.source.name}"' if isinstance(factor.source, Input) else factor.name
+                raise InputError(
+                    f'{name} has the level "{label}" at {self.table.place(row)}, which the model was not fitted '
+                    f'on.{offer(label, factor.levels)} To score such rows, set unseen to "reference" or "nan".'
+                )
+            self.valid &= ~rows
+        reference = factor.levels.index(factor.reference)
+        return column.codes, np.array([*(reference if p is None else p for p in found), -1], dtype=np.int32)
+
+
+class SlopeEncoder(Encoder):
+    """Encodes the derivative of each design column by one numeric column of the table."""
+
+    def __init__(self, table: Table, valid: np.ndarray, unseen: Unseen, column: str) -> None:
+        super().__init__(table, valid, unseen, caller_checks=False)
+        self.column, self._zeros = column, np.zeros(table.n_rows)
+
+    def _product(self, nodes: list[Node], term: str, alone: bool) -> np.ndarray:
+        total = self._zeros
+        with np.errstate(all="ignore"):
+            for index, node in enumerate(nodes):
+                if (slope := self.calculator.slope(node, self.column)) is not None:
+                    others = (
+                        self.calculator.finite(n, term, self.valid)
+                        for n in nodes[:index] + nodes[index + 1 :]
+                    )
+                    total = total + reduce(np.multiply, others, slope)
+        if total is not self._zeros:
+            self.calculator.require_finite(total, f"The slope of {term}", nodes, self.valid)
+        return total

@@ -1,0 +1,69 @@
+"""The minimum, maximum and sum of many columns in one read of memory, whatever their layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+CHUNK = 65_536  # Values reduced three times while they are in the processor's cache.
+WIDTH = 1_024  # NumPy reduces down the rows quickly only when they are about this long.
+
+
+@dataclass(frozen=True)
+class Extents:
+    """One entry for each column."""
+
+    low: np.ndarray
+    high: np.ndarray
+    total: np.ndarray  # Weighted.
+
+    def __add__(self, other: Extents) -> Extents:
+        return Extents(
+            np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.total + other.total
+        )
+
+
+def measure(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> Extents:
+    """The extents of columns that have at least one row."""
+    result = np.empty((3, len(columns)))
+    with np.errstate(all="ignore"):  # The caller sees an infinity in the result.
+        for positions, block in _blocks(columns):
+            result[:, positions] = _reduce(block, weights)
+    return Extents(*result)
+
+
+def _blocks(columns: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Columns that lie side by side in a row-major array, as one view. One by one, each would read all of it."""
+    runs: list[list[int]] = []
+    expected = None
+    layouts = [(column.strides, column.dtype.str, column.ctypes.data) for column in columns]
+    for position in sorted(range(len(columns)), key=layouts.__getitem__):
+        strides, dtype, address = layouts[position]
+        if layouts[position] != expected:
+            runs.append([])
+        runs[-1].append(position)
+        expected = strides, dtype, address + columns[position].itemsize
+    for run in runs:
+        first = columns[run[0]]
+        shape, steps = (len(first), len(run)), (first.strides[0], first.itemsize)
+        yield run, first[:, None] if len(run) == 1 else np.lib.stride_tricks.as_strided(first, shape, steps)
+
+
+def _reduce(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    n_rows, n_columns = block.shape
+    fold = max(1, WIDTH // n_columns) if n_columns > 1 else 1  # Rows laid end to end to make a long one.
+    step = fold * max(1, CHUNK // (fold * n_columns))
+    low, high, total = (np.full(fold * n_columns, start) for start in (np.inf, -np.inf, 0.0))
+    for start in range(0, n_rows, step):
+        chunk = np.ascontiguousarray(block[start : start + step])
+        width = n_columns * (1 if len(chunk) % fold else fold)
+        folded = chunk.reshape(-1, width)
+        np.minimum(low[:width], folded.min(axis=0), out=low[:width])
+        np.maximum(high[:width], folded.max(axis=0), out=high[:width])
+        if weights is not None:
+            folded = (chunk * weights[start : start + step, None]).reshape(-1, width)
+        total[:width] += folded.sum(axis=0, dtype=np.float64)
+    shape = (fold, n_columns)
+    return np.array([low.reshape(shape).min(0), high.reshape(shape).max(0), total.reshape(shape).sum(0)])

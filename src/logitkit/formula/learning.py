@@ -1,0 +1,225 @@
+"""Learning a formula's levels, means and knots from the data, to make its design."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logitkit.errors import InputError, suggestion
+from logitkit.formula.bases import orthogonal_basis, spline_basis
+from logitkit.formula.coding import code_terms
+from logitkit.formula.computing import settle
+from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
+from logitkit.formula.levels import LevelFinder, offer
+from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise, apply, inputs, rewrite, walk
+from logitkit.formula.parsing import Formula
+from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
+from logitkit.formula.summaries import LevelCounts, Moments
+from logitkit.formula.survey import Findings, Survey
+from logitkit.formula.terms import CategoricalFactor, Factor, NumericFactor
+from logitkit.tables.table import Label, Table
+
+Scan = Callable[[Callable[[Table], Any]], Any]
+
+
+def learn(
+    formula: Formula, scan: Scan, reference: Mapping[str, Label] | None = None, weights: str | None = None
+) -> Design:
+    """The design of a formula on some data.
+
+    `scan(function)` applies the function to each table of complete rows and adds the results. It is called once,
+    and once more for each level at which learnt transforms nest. `reference` gives reference levels by column.
+    `weights` names a column that says how often each row counts; a row of weight 0 is ignored.
+    """
+    if not isinstance(reference, Mapping | None):
+        raise InputError('reference must map columns to levels, as in {"arm": "placebo"}.')
+    recipes, answers, findings = _gather(formula, scan, weights)
+    chosen = dict(reference or {})
+    counts = findings.inputs.categories
+    levels = {name: found.levels() for name, found in counts.items()}
+    factors: list[Factor] = []
+    for recipe in recipes:
+        first = recipe.arguments[0]
+        column = first.name if isinstance(first, Input) else None
+        if column in counts and (isinstance(recipe.expansion, AsCategory) or recipe.name == column):
+            factors.append(_category(recipe, counts[column], chosen))
+            continue
+        arguments = tuple(_settled(argument, levels, recipe.name) for argument in recipe.arguments)
+        settled = recipe if arguments == recipe.arguments else replace(recipe, arguments=arguments)
+        if isinstance(recipe.expansion, AsCategory):
+            factors.append(_category(settled, answers[recipe], chosen))
+        else:
+            factors.append(_numeric(settled, answers.get(recipe)))
+    _check_references(chosen, factors)
+    columns = inputs(*(argument for recipe in recipes for argument in recipe.arguments))
+    terms = code_terms(factors, formula.terms, formula.intercept)
+    design = Design(formula.intercept, terms, _variables(columns, findings, factors))
+    names = Counter(design.names + ("Intercept",) * design.intercept)
+    for name, count in (names | Counter(factor.name for factor in factors)).items():
+        if count > 1:
+            raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')
+    return design
+
+
+def _gather(
+    formula: Formula, scan: Scan, weights: str | None
+) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
+    """Scan until all is known: the recipes with `center` and `scale` as arithmetic, and their summaries."""
+    recipes, first = list(formula.factors), None
+    columns = tuple(inputs(*(argument for recipe in recipes for argument in recipe.arguments)))
+    categorical = frozenset(formula.categorical)
+    answers: dict[Recipe, Any] = {}
+    while True:
+        innermost = {
+            node: Recipe(recipe.name, node.arguments[:1])
+            for recipe in recipes
+            for node in _unlearnt(recipe.arguments)
+            if not _unlearnt(node.arguments)
+        }
+        ready = [
+            recipe
+            for recipe in recipes
+            if isinstance(recipe.expansion, AsCategory | Orthogonal | Spline)
+            and not (recipe in answers or _unlearnt(recipe.arguments))
+            and not (isinstance(node := recipe.arguments[0], Input) and node.name in categorical)
+        ]
+        questions = (*innermost.values(), *ready)
+        if first is not None and not questions:
+            return recipes, answers, first
+        findings = scan(Survey(columns if first is None else (), categorical, questions, weights))
+        if findings is None:
+            raise InputError(
+                "There are no rows to fit: each has a missing value or no weight, or the data is empty."
+            )
+        first = first or findings
+        answers.update(zip(questions, findings.answers, strict=True))
+        if innermost:
+            learnt = {
+                node: _standardize(node, q.name, answers[q], first.n_rows) for node, q in innermost.items()
+            }
+            recipes = [
+                replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in recipes
+            ]  # type: ignore[arg-type]
+
+
+def _unlearnt(nodes: Sequence[Node]) -> list[Apply]:
+    return [
+        node for node in walk(*nodes) if isinstance(node, Apply) and node.operation in ("center", "scale")
+    ]
+
+
+def _standardize(node: Apply, name: str, moments: Moments, n_rows: int) -> Node:
+    centred = apply("-", node.arguments[0], moments.mean)
+    match node:
+        case Apply("scale", (_, Constant(ddof))):
+            if not 0 < moments.squares < math.inf:
+                problem = "is constant" if moments.squares == 0 else "is too large"
+                raise InputError(f"{name} cannot be scaled, because its column {problem}. Leave out scale().")
+            count = max(moments.weight, n_rows)  # Weights that average under 1 cannot be repeat counts.
+            return apply("/", centred, math.sqrt(moments.squares / moments.weight * count / (count - ddof)))
+    return centred
+
+
+def _settled(node: Node, levels: Mapping[str, Sequence[Label]], name: str) -> Node:
+    """The tree for columns whose types are now known. A level that it tests for must exist."""
+
+    def known(part: Node) -> Node | None:
+        if not isinstance(part, Is):
+            return None
+        if part.name not in levels:
+            raise InputError(
+                f'{name} compares the numeric column "{part.name}" with text. Leave out the quotes.'
+            )
+        if part.level is True and levels[part.name] == (False,):
+            return part
+        return Is(part.name, _find(part.level, levels[part.name], part.name))
+
+    return (
+        node if isinstance(node, Input) and node.name not in levels else rewrite(settle(node, levels), known)
+    )
+
+
+def _find(label: Label, levels: Sequence[Label], name: str) -> Label:
+    position = LevelFinder(levels).find(label.item() if isinstance(label, np.generic) else label)
+    if position is None:
+        raise InputError(f'"{name}" has no level "{label}" in the rows used.{offer(label, levels)}')
+    return levels[position]
+
+
+def _category(recipe: Recipe, counts: LevelCounts, chosen: Mapping[str, Label]) -> CategoricalFactor:
+    (source,), levels = recipe.arguments, counts.levels()
+    options = recipe.expansion if isinstance(recipe.expansion, AsCategory) else AsCategory()
+    name = source.name if isinstance(source, Input) else recipe.name
+    if options.order is not None:
+        finder = LevelFinder(levels)
+        ordered = dict.fromkeys(levels[i] for i in map(finder.find, options.order) if i is not None)
+        if absent := [level for level in levels if level not in ordered]:
+            raise InputError(
+                f'The levels listed in {recipe.name} lack "{absent[0]}", which the data has. Add it.'
+            )
+        levels = tuple(ordered)
+    given = (options.reference, chosen.get(name), chosen.get(recipe.name))
+    wanted = {_find(label, levels, name) for label in given if label is not None}
+    if len(wanted) > 1:
+        raise InputError(f"{recipe.name} is given two different reference levels. Keep one.")
+    return CategoricalFactor(recipe.name, source, levels, wanted.pop() if wanted else levels[0])
+
+
+def _numeric(recipe: Recipe, summary: Any) -> NumericFactor:
+    name, arguments = recipe.name, recipe.arguments
+    match recipe.expansion:
+        case Products(labels, powers):
+            columns = (
+                [arguments[i] if k == 1 else apply("**", arguments[i], k) for i, k in pairs]
+                for pairs in powers
+            )
+            return NumericFactor(name, tuple(apply("*", *c) if len(c) > 1 else c[0] for c in columns), labels)
+        case Unit(labels):
+            squares = apply("+", 0, *(apply("**", argument, 2) for argument in arguments))
+            length = apply(
+                "sqrt", apply("+", squares, apply("==", squares, 0))
+            )  # A zero row is divided by 1.
+            return NumericFactor(name, tuple(apply("/", argument, length) for argument in arguments), labels)
+        case Orthogonal() | Spline() as basis:
+            with np.errstate(all="ignore"):
+                if isinstance(basis, Spline):
+                    nodes = spline_basis(name, arguments[0], basis, summary)
+                else:
+                    nodes = orthogonal_basis(name, arguments[0], summary)
+            if not all(np.isfinite(node.coefficients).all() for node in nodes if isinstance(node, Piecewise)):
+                raise InputError(
+                    f"The values in {name} are too large or too small for it. Change their units."
+                )
+            return NumericFactor(name, nodes, tuple(str(k + 1) for k in range(len(nodes))))
+    return NumericFactor(name, arguments)
+
+
+def _check_references(chosen: Mapping[str, Label], factors: Sequence[Factor]) -> None:
+    categories = [factor for factor in factors if isinstance(factor, CategoricalFactor)]
+    known = [f.name for f in categories] + [f.source.name for f in categories if isinstance(f.source, Input)]
+    for name in chosen:
+        if name not in known:
+            numeric = any(factor.name == name for factor in factors)
+            advice = " It holds numbers: put it inside C()." if numeric else suggestion(str(name), known)
+            raise InputError(f'reference names "{name}", which is not a category in the formula.{advice}')
+
+
+def _variables(columns: Sequence[str], findings: Findings, factors: Sequence[Factor]) -> dict[str, Variable]:
+    found, extents = findings.inputs, findings.inputs.extents
+    means = np.clip(extents.total / findings.weight, extents.low, extents.high)  # Rounding may stray outside.
+    rows = np.column_stack([extents.low, extents.high, means]).tolist()
+    variables: dict[str, Variable] = {
+        n: NumberVariable(*row) for n, row in zip(found.numeric, rows, strict=True)
+    }
+    by_source = {f.source: f for f in reversed(factors) if isinstance(f, CategoricalFactor)}
+    for name, counts in found.categories.items():
+        factor = by_source.get(Input(name))
+        levels = factor.levels if factor else counts.levels()
+        reference = factor.reference if factor else levels[0]
+        variables[name] = CategoryVariable(levels, reference, tuple(counts.counts[level] for level in levels))
+    return {name: variables[name] for name in columns}

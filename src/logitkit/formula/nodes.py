@@ -1,0 +1,94 @@
+"""The expression trees that compute a design's numeric columns. Plain data, with all learnt state inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from logitkit.tables.table import Label
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+LOGICAL = (*COMPARISONS, "and", "or", "not")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column of the table."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class Is:
+    """1 where a categorical column has this level, otherwise 0."""
+
+    name: str
+    level: Label
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operation on numbers.
+
+    `+ - * /`, `and` and `or` take two or more arguments, from left to right. `**` and the comparisons take
+    two, and `not log log1p exp sqrt abs floor` one. True is 1, false is 0, and any other number counts as
+    true. Before learning there are also `center` and `scale`, which become arithmetic.
+    """
+
+    operation: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Σₖ coefficients[i][k]·(x − origins[i])ᵏ, where i counts the breaks that are ≤ x."""
+
+    argument: Node
+    breaks: tuple[float, ...]
+    origins: tuple[float, ...]
+    coefficients: tuple[tuple[float, ...], ...]
+
+
+Node = Input | Constant | Is | Apply | Piecewise
+
+
+def apply(operation: str, *arguments: Node | float) -> Apply:
+    """An `Apply` whose arguments may be bare numbers."""
+    return Apply(operation, tuple(a if isinstance(a, Node) else Constant(float(a)) for a in arguments))
+
+
+def is_logical(node: Node) -> bool:
+    return isinstance(node, Is) or (isinstance(node, Apply) and node.operation in LOGICAL)
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    """Every node from left to right, parents first. A subtree that several share comes once."""
+    stack, seen = list(reversed(roots)), set()
+    while stack:
+        node = stack.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            if isinstance(node, Apply):
+                stack.extend(reversed(node.arguments))
+            elif isinstance(node, Piecewise):
+                stack.append(node.argument)
+
+
+def inputs(*roots: Node) -> list[str]:
+    """The table columns that the trees read."""
+    return list(dict.fromkeys(node.name for node in walk(*roots) if isinstance(node, Input | Is)))
+
+
+def rewrite(node: Node, rule: Callable[[Node], Node | None]) -> Node:
+    """The tree with each outermost subtree for which `rule` gives a replacement replaced."""
+    if (replacement := rule(node)) is not None:
+        return replacement
+    if isinstance(node, Apply):
+        return replace(node, arguments=tuple(rewrite(argument, rule) for argument in node.arguments))
+    return node

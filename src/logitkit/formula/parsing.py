@@ -1,0 +1,168 @@
+"""From a formula's text to its target and terms, checked against the table's column names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.formula.algebra import expand
+from logitkit.formula.computing import Calculator, settle
+from logitkit.formula.nodes import Input, inputs, walk
+from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
+from logitkit.formula.tokens import BRACKETS, Source, Token, quote
+from logitkit.tables.table import Categories, Column, Table
+
+__all__ = ["Formula", "parse", "parse_target", "quote"]
+
+TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula. It has seen column names, and no data."""
+
+    text: str
+    outcome: Recipe
+    intercept: bool
+    factors: tuple[Recipe, ...]
+    terms: tuple[tuple[int, ...], ...]  # Positions in `factors`.
+    columns: tuple[str, ...]  # Every table column needed, the target's first.
+    categorical: tuple[str, ...]  # Those used only directly inside C().
+
+    @property
+    def target(self) -> str:
+        """A column's name, or an expression such as "I(delay > 15)"."""
+        return self.outcome.name
+
+    def response(self, table: Table) -> Column:
+        """The target in each row, missing where its inputs are. A comparison gives False and True."""
+        return response(self.outcome, table)
+
+
+def response(outcome: Recipe, table: Table) -> Column:
+    (node,) = outcome.arguments
+    if isinstance(node, Input):
+        return table.columns[node.name]
+    columns = {name: table.columns[name] for name in inputs(node)}
+    valid = ~np.any([column.missing() for column in columns.values()], axis=0)
+    levels = {name: column.levels for name, column in columns.items() if isinstance(column, Categories)}
+    return Calculator(table).column(settle(node, levels), outcome.name, valid)
+
+
+def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Formula:
+    """Read "target ~ terms". `names` are the table's columns, and "." leaves out those in `reserved`."""
+    if not isinstance(text, str):
+        raise InputError(f'The formula must be text such as "y ~ a + b", not {type(text).__name__}.')
+    source = Source(text, dict.fromkeys(names))
+    pieces = list(_pieces(source.tokens()))
+    tilde = next((i for i, piece in enumerate(pieces) if piece[0].text == "~"), None)
+    if not tilde or tilde == len(pieces) - 1:
+        position = 0 if not tilde else pieces[tilde][0].start
+        raise source.error('Write the target, then "~", then the terms: "y ~ a + b".', position)
+    outcome = _outcome(pieces[:tilde], source)
+    used = {*inputs(*outcome.arguments), *reserved}
+    recipes, products = _right_side(pieces[tilde + 1 :], source, [n for n in source.names if n not in used])
+    if not products:
+        raise InputError("The formula leaves no terms, not even the intercept. Add a term.")
+
+    positions = {old: new for new, old in enumerate(dict.fromkeys(i for term in products for i in term))}
+    factors = tuple(recipes[old] for old in positions)
+    columns: dict[str, bool] = {}  # Whether every use so far is directly inside C().
+    for recipe in (outcome, *factors):
+        direct = isinstance(recipe.expansion, AsCategory) and isinstance(recipe.arguments[0], Input)
+        for name in inputs(*recipe.arguments):
+            if recipe is not outcome and Input(name) in outcome.arguments:
+                raise InputError(
+                    f'The target "{name}" is also among the terms. Take it out of the right side.'
+                )
+            columns[name] = direct and columns.get(name, True)
+    return Formula(
+        text=text,
+        outcome=outcome,
+        intercept=() in products,
+        factors=factors,
+        terms=tuple(tuple(positions[old] for old in term) for term in products if term),
+        columns=tuple(columns),
+        categorical=tuple(name for name, direct in columns.items() if direct),
+    )
+
+
+def parse_target(text: str, names: Iterable[str]) -> Recipe:
+    """The left side alone of a formula that is known to parse, for `response`. Needs no formulaic."""
+    source = Source(text, dict.fromkeys(names))
+    return _outcome([next(_pieces(source.tokens()))], source)
+
+
+def _pieces(tokens: list[Token]) -> Iterator[list[Token]]:
+    """The tokens one by one, except that a function call or a pair of braces stays together."""
+    start = 0
+    while start < len(tokens):
+        stop = start + 1
+        called = tokens[start].kind == "word" and stop < len(tokens) and tokens[stop].text == "("
+        if called or tokens[start].text == "{":
+            stop, depth = stop + called, 1
+            while depth:
+                depth += (tokens[stop].text in BRACKETS) - (tokens[stop].text in BRACKETS.values())
+                stop += 1
+        yield tokens[start:stop]
+        start = stop
+
+
+def _recipe(piece: list[Token], source: Source) -> Recipe:
+    first = piece[0]
+    if len(piece) == 1:
+        return Recipe(first.name, (Input(source.column(first.name, first.start)),))
+    if len(piece) == 2:
+        raise source.error("These braces are empty.", first.start)
+    return read_recipe(piece[1:-1] if first.text == "{" else piece, source)
+
+
+def _outcome(pieces: list[list[Token]], source: Source) -> Recipe:
+    if len(pieces) > 1:
+        problem = "The target must be one column, or one expression such as I(delay > 15)."
+        raise source.error(problem, pieces[1][0].start)
+    if pieces[0][0].text == "cbind":
+        raise source.error("Make the successes the target, and give the totals as the trials option.", 0)
+    outcome = _recipe(pieces[0], source)
+    learns = any(getattr(node, "operation", "") in ("center", "scale") for node in walk(*outcome.arguments))
+    if learns or outcome.expansion not in (None, AsCategory()):
+        problem = "The target cannot use this function. To choose a class, use the event or baseline option."
+        raise source.error(problem, pieces[0][0].start)
+    return outcome
+
+
+def _right_side(
+    pieces: list[list[Token]], source: Source, unused: Sequence[str]
+) -> tuple[list[Recipe], list[tuple[int, ...]]]:
+    """The distinct factors, and the terms as positions among them."""
+    numbers: dict[Recipe, int] = {}
+    operands: dict[int, list[int]] = {}
+    dot: list[int] = []
+    skeleton = [" "] * len(source.text)
+    after_term = False
+    for piece in pieces:
+        first = piece[0]
+        is_operator = first.kind in ("symbol", "string") and len(piece) == 1
+        if is_operator and first.text not in TERM_OPERATORS:
+            advice = (
+                "Random effects are not supported." if first.text == "|" else "Put expressions inside I()."
+            )
+            raise source.error(f"{first.text} cannot stand between terms. {advice}", first.start)
+        if after_term and (not is_operator or first.text == "("):
+            raise source.error('An operator such as "+" is missing before this.', first.start)
+        after_term = not is_operator or first.text == ")"
+        if is_operator or (first.kind == "number" and first.text.isdecimal()):
+            skeleton[first.start : first.start + len(first.text)] = first.text
+            continue
+        skeleton[first.start] = "x"
+        if first.text == "." and len(piece) == 1:
+            dot = dot or [numbers.setdefault(Recipe(name, (Input(name),)), len(numbers)) for name in unused]
+            operands[first.start] = dot
+        elif first.kind != "number":
+            operands[first.start] = [numbers.setdefault(_recipe(piece, source), len(numbers))]
+    if not after_term:
+        raise source.error("A term is missing after this.", pieces[-1][0].start)
+    return list(numbers), expand("".join(skeleton), operands, source)

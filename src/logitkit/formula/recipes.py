@@ -1,0 +1,152 @@
+"""What each factor of a formula asks for, before any data is seen."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+from logitkit.formula.expressions import Expression
+from logitkit.formula.limits import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS
+from logitkit.formula.nodes import Node, inputs
+from logitkit.formula.tokens import Source, Token
+from logitkit.tables.table import Label
+
+CUBIC = 3
+
+
+@dataclass(frozen=True)
+class AsCategory:
+    reference: Label | None = None
+    order: tuple[Label, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Orthogonal:
+    degree: int
+
+
+@dataclass(frozen=True)
+class Spline:
+    natural: bool
+    degree: int
+    knots: tuple[float, ...]  # Inner knots that were given,
+    n_quantiles: int  # or else how many to place at quantiles.
+    lower: float | None
+    upper: float | None
+
+
+@dataclass(frozen=True)
+class Products:
+    labels: tuple[str, ...]
+    powers: tuple[tuple[tuple[int, int], ...], ...]  # For each column, pairs of an argument and its power.
+
+
+@dataclass(frozen=True)
+class Unit:
+    labels: tuple[str, ...]
+
+
+Expansion = AsCategory | Orthogonal | Spline | Products | Unit
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A factor: its arguments, and how they expand to columns. With no expansion it is its one argument."""
+
+    name: str
+    arguments: tuple[Node, ...]
+    expansion: Expansion | None = None
+
+
+def read_recipe(tokens: Sequence[Token], source: Source) -> Recipe:
+    """The recipe for a function call, or for the inside of braces."""
+    try:
+        expression = Expression(tokens, source)
+        root, function = expression.root, expression.function(expression.root)
+        if isinstance(root, ast.Call) and function in _READERS:
+            arguments, expansion = _READERS[function](expression, root)
+        else:
+            arguments, expansion = [expression.node(root)], None
+        if not all(inputs(argument) for argument in arguments):
+            raise expression.error("This uses no column where one is needed.", root)
+        return Recipe(expression.printed(root), tuple(arguments), expansion)
+    except (RecursionError, MemoryError):  # How Python's own parser and printer refuse a very long chain.
+        raise source.too_deep(tokens[0].start) from None
+
+
+def _category(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
+    given = expression.arguments(call, "x", "contrasts", "levels", "reference")
+    reference = given.get("reference")
+    if contrasts := given.get("contrasts"):
+        named = contrasts.func if isinstance(contrasts, ast.Call) else contrasts
+        if reference or getattr(named, "id", None) not in ("Treatment", "contr.treatment"):
+            raise expression.error('Levels are compared with one reference: C(x, reference="a").', contrasts)
+        if isinstance(contrasts, ast.Call) and (contrasts.args or contrasts.keywords):
+            parameter = "base" if any(k.arg == "base" for k in contrasts.keywords) else "reference"
+            reference = expression.arguments(contrasts, parameter)[parameter]
+    order = tuple(map(expression.label, expression.items(given["levels"]))) if "levels" in given else None
+    return [expression.node(given["x"])], AsCategory(
+        expression.label(reference) if reference else None, order
+    )
+
+
+def _polynomial(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
+    n_columns = next((i for i, a in enumerate(call.args) if isinstance(a, ast.Constant)), len(call.args))
+    columns = call.args[: max(n_columns, 1)]
+    shortened = ast.copy_location(
+        ast.Call(call.func, columns[:1] + call.args[len(columns) :], call.keywords), call
+    )
+    given = expression.arguments(shortened, "x", "degree", "raw")
+    columns = columns or [given["x"]]
+    nodes = [expression.node(column) for column in columns]
+    degree = expression.whole(given["degree"], 1, MAX_DEGREE) if "degree" in given else 1
+    raw = expression.whole(given["raw"], 0, 1) if "raw" in given else len(nodes) > 1
+    if len(nodes) == 1:
+        if not raw:
+            return nodes, Orthogonal(degree)
+        return nodes, Products(tuple(map(str, range(degree))), tuple(((0, k + 1),) for k in range(degree)))
+    if not raw:
+        raise expression.error("poly() of several columns gives raw products. Leave out raw=False.", call)
+    if math.comb(len(nodes) + degree, degree) - 1 > MAX_PRODUCTS:
+        raise expression.error(f"This makes more than {MAX_PRODUCTS:,} columns. Lower the degree.", call)
+    names = [
+        expression.printed(column)
+        if isinstance(column, ast.Name | ast.Call)
+        else f"({expression.printed(column)})"
+        for column in columns
+    ]
+    powers = tuple(
+        tuple(Counter(chosen).items())
+        for total in range(1, degree + 1)
+        for chosen in combinations_with_replacement(range(len(nodes)), total)
+    )
+    labels = ("*".join(names[i] if k == 1 else f"{names[i]}^{k}" for i, k in pairs) for pairs in powers)
+    return nodes, Products(tuple(labels), powers)
+
+
+def _spline(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
+    natural = expression.function(call) == "ns"
+    bounds = ("lower_bound", "upper_bound")
+    given = expression.arguments(call, "x", "df", "knots", *([] if natural else ["degree"]), *bounds)
+    degree = expression.whole(given["degree"], 1, MAX_DEGREE) if "degree" in given else CUBIC
+    fewest = 1 if natural else degree  # The columns with no inner knot; each knot adds one.
+    df = expression.whole(given["df"], fewest, fewest + MAX_KNOTS) if "df" in given else fewest
+    knots = sorted(map(expression.number, expression.items(given["knots"]))) if "knots" in given else []
+    if ("df" in given and "knots" in given) or len(knots) > MAX_KNOTS:
+        raise expression.error(f"Give either df or up to {MAX_KNOTS} knots.", given["knots"])
+    lower, upper = (expression.number(given[bound]) if bound in given else None for bound in bounds)
+    return [expression.node(given["x"])], Spline(natural, degree, tuple(knots), df - fewest, lower, upper)
+
+
+def _unit(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
+    if call.keywords or not call.args:
+        raise expression.error("unit() takes only columns: unit(a, b).", call)
+    nodes = [expression.node(argument) for argument in call.args]
+    return nodes, Unit(tuple(map(expression.printed, call.args)))
+
+
+_READERS = {"C": _category, "poly": _polynomial, "bs": _spline, "ns": _spline, "unit": _unit}
