@@ -95,7 +95,7 @@ class _Expander:
 
     def _power(self, base: Terms, exponent: Any) -> Terms:
         digits = getattr(exponent, "token", "")
-        if not digits.isdecimal() or not 1 <= float(digits):
+        if not digits.isdecimal() or float(digits) < 1:
             position = getattr(exponent, "source_start", None) or len(self.source.text) - 1
             raise self.source.error("The power of a sum of terms must be a whole number from 1 up.", position)
         terms = base

@@ -15,9 +15,12 @@ SHOVE = 1 / 8  # As in R, a knot that falls on a boundary moves this share of th
 def orthogonal_basis(name: str, x: Node, rule: Quadrature) -> tuple[Node, ...]:
     """R's `poly`: columns of length 1 that are orthogonal to each other and to the intercept."""
     diagonal, beside = lanczos(rule.points, rule.weights, rule.size)
+    if not np.isfinite(diagonal).all():
+        raise _out_of_range(name)
     if len(diagonal) < rule.size:
         raise InputError(
-            f"{name} needs more distinct values than its degree, and the data has {len(diagonal)}. Lower the degree."
+            f"{name} needs more distinct values than its degree, and the data has {len(diagonal)}. "
+            "Lower the degree."
         )
     mean, spread = rule.origin + diagonal[0], beside[0]
     # In powers of the standardised column, whose recurrence has these coefficients.
@@ -33,7 +36,7 @@ def orthogonal_basis(name: str, x: Node, rule: Quadrature) -> tuple[Node, ...]:
 
 
 def spline_basis(name: str, x: Node, spline: Spline, quantiles: Quantiles | None) -> tuple[Node, ...]:
-    """R's `bs` or `ns` without an intercept. Past the boundary knots, each column goes on as a straight line."""
+    """R's `bs` or `ns` without an intercept. Past the boundary knots, each column is a straight line."""
     knots = _knots(name, spline, quantiles)
     breaks = np.unique(knots)
     padded = np.pad(knots, spline.degree, mode="edge")
@@ -46,15 +49,22 @@ def spline_basis(name: str, x: Node, spline: Spline, quantiles: Quantiles | None
     )
     if spline.natural:
         curvatures = np.column_stack([pieces[0, :, 2], pieces[-1] @ to_end[2]])
-        straight_ends = np.linalg.qr(curvatures + 0.0, mode="complete").Q[:, 2:]  # −0 would flip a sign.
+        curvatures[:-3, 1] = 0  # Exactly: the sign of a rounding error here would choose another basis.
+        straight_ends = np.linalg.qr(curvatures, mode="complete").Q[:, 2:]
         pieces = straight_ends.T @ pieces
     before, after = np.zeros((2, 1, *pieces.shape[1:]))
     before[0, :, :2], after[0, :, :2] = pieces[0, :, :2], pieces[-1] @ to_end[:2].T
+    if not np.isfinite([before, after]).all() or not np.isfinite(pieces).all():
+        raise _out_of_range(name)
     places = tuple(breaks.tolist())
     return tuple(
         Piecewise(x, places, (places[0], *places), tuple(map(tuple, column)))
         for column in np.concatenate([before, pieces, after]).transpose(1, 0, 2).tolist()
     )
+
+
+def _out_of_range(name: str) -> InputError:
+    return InputError(f"The values in {name} are too large or too small for it. Change their units.")
 
 
 def _knots(name: str, spline: Spline, quantiles: Quantiles | None) -> np.ndarray:
@@ -70,7 +80,7 @@ def _knots(name: str, spline: Spline, quantiles: Quantiles | None) -> np.ndarray
     inner = np.array(spline.knots) if spline.knots else quantiles.values
     if low == high or (len(inner) and (inner[-1] == low or inner[0] == high)):
         raise InputError(
-            f"{name} has too few distinct values to place its knots. Give knots=[...], or use the column as it is."
+            f"{name} has too few distinct values to place its knots. Give knots=[...], or use no spline."
         )
     if low in inner:
         inner = np.where(inner == low, low + SHOVE * (inner[inner > low][0] - low), inner)
@@ -80,7 +90,7 @@ def _knots(name: str, spline: Spline, quantiles: Quantiles | None) -> np.ndarray
 
 
 def _b_splines(knots: np.ndarray, left: float, degree: int) -> np.ndarray:
-    """Every B-spline on the piece that starts at `left`, in powers of x − left (the Cox–de Boor recursion)."""
+    """Every B-spline on the piece that starts at `left`, in powers of x − left (Cox and de Boor)."""
     splines = np.zeros((len(knots) - 1, degree + 1))
     splines[np.searchsorted(knots, left, side="right") - 1, 0] = 1
     for k in range(1, degree + 1):

@@ -1,7 +1,7 @@
 """Choosing where a category keeps its reference column, so that the design has full rank.
 
-This is patsy's algorithm, with formulaic's order. A term spans one subspace for each subset of its categories,
-all reduced. Those that earlier terms span are dropped, and the rest are joined by the rule
+This is patsy's algorithm, with formulaic's order. A term spans one subspace for each subset of its
+categories, all reduced. Those that earlier terms span are dropped, and the rest are joined by the rule
 X + X:reduced(a) = X:full(a).
 """
 

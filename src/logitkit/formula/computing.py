@@ -89,8 +89,9 @@ def settle(node: Node, levels: Mapping[str, Sequence[Label]]) -> Node:
 class Calculator:
     """Evaluates trees on one table. Work on a subtree that several trees share is done once."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, levels: Mapping[str, Sequence[Label]] | None = None) -> None:
         self.table = table
+        self._levels = levels or {}  # Those seen in training, by column.
         # Keyed by identity, which is far quicker than a tree's hash. Holding the node keeps its id its own.
         self._values: dict[int, tuple[Node, np.ndarray]] = {}
         self._slopes: dict[tuple[int, str], np.ndarray | None] = {}
@@ -179,8 +180,12 @@ class Calculator:
         return result
 
     def _has_level(self, name: str, level: Label) -> np.ndarray:
-        column, finder = as_categories(self.table.columns[name]), LevelFinder([level])
-        return np.array([*(finder.find(label) == 0 for label in column.levels), np.nan])[column.codes]
+        column = as_categories(self.table.columns[name])
+        # Among all the levels, so that "07" is not taken for "7" where the data has both.
+        finder = LevelFinder(self._levels.get(name, column.levels))
+        if (wanted := finder.find(level)) is None:
+            finder, wanted = LevelFinder([level]), 0
+        return np.array([*(finder.find(label) == wanted for label in column.levels), np.nan])[column.codes]
 
     def _horner(self, node: Piecewise, coefficients: np.ndarray) -> np.ndarray:
         x, key = self._value(node.argument), (id(node.argument), node.breaks)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from logitkit.errors import InputError, suggestion
+from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Encoder, SlopeEncoder, Unseen
 from logitkit.formula.levels import plain
 from logitkit.formula.nodes import Input, inputs
@@ -78,7 +79,9 @@ class Design:
         """
         if unseen not in get_args(Unseen):
             raise InputError(f'unseen must be "error", "reference" or "nan", not {unseen!r}.')
-        encoder = Encoder(table, self._complete(table, caller_checks), unseen, caller_checks)
+        encoder = Encoder(
+            Calculator(table, self._levels), self._complete(table, caller_checks), unseen, caller_checks
+        )
         return Encoded(encoder.parts(self.terms), encoder.valid)
 
     def derivative(self, table: Table, column: str, unseen: Unseen = "error") -> list[Part]:
@@ -87,7 +90,8 @@ class Design:
             raise InputError(
                 f'The model has no numeric column "{column}".{suggestion(column, self.variables)}'
             )
-        return SlopeEncoder(table, self._complete(table, False), unseen, column).parts(self.terms)
+        valid = self._complete(table, caller_checks=False)
+        return SlopeEncoder(Calculator(table, self._levels), valid, unseen, column).parts(self.terms)
 
     def count_far_outside(self, table: Table) -> dict[str, int]:
         """For each column that has any, the number of values far outside the training range."""
@@ -98,6 +102,10 @@ class Design:
                     margin = FAR * (high - low)
                     counts[name] = int(np.count_nonzero((values < low - margin) | (values > high + margin)))
         return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def _levels(self) -> dict[str, tuple[Label, ...]]:
+        return {name: v.levels for name, v in self.variables.items() if isinstance(v, CategoryVariable)}
 
     @cached_property
     def _computed_from(self) -> list[str]:

@@ -14,17 +14,18 @@ from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.nodes import Input, Node
 from logitkit.formula.terms import Block, CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.matrices.parts import Codes, Part
-from logitkit.tables.table import Table
 
 Unseen = Literal["error", "reference", "nan"]
 
 
 class Encoder:
-    """Encodes one table. `valid` starts as the complete rows, and loses those that `unseen="nan"` drops."""
+    """Encodes one table. `valid` starts as the complete rows, and `unseen="nan"` takes more out."""
 
-    def __init__(self, table: Table, valid: np.ndarray, unseen: Unseen, caller_checks: bool) -> None:
-        self.table, self.valid, self.unseen, self.caller_checks = table, valid, unseen, caller_checks
-        self.calculator = Calculator(table)
+    def __init__(
+        self, calculator: Calculator, valid: np.ndarray, unseen: Unseen, caller_checks: bool
+    ) -> None:
+        self.calculator, self.table = calculator, calculator.table
+        self.valid, self.unseen, self.caller_checks = valid, unseen, caller_checks
         self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def parts(self, terms: Sequence[Term]) -> list[Part]:
@@ -33,8 +34,8 @@ class Encoder:
     def _block(self, block: Block, term: str) -> Iterator[Part]:
         if any(coded.width == 0 for coded in block):
             return
-        # The categories before the first basis vary fastest, so they fold into one set of codes. Those after it
-        # interleave with its columns, so each of their levels needs parts of its own.
+        # The categories before the first basis vary fastest, so they fold into one set of codes. Those after
+        # it interleave with its columns, so each of their levels needs parts of its own.
         numeric = [coded.factor for coded in block if isinstance(coded.factor, NumericFactor)]
         folded, width, split = None, 1, False
         choices: list[list] = []
@@ -92,7 +93,7 @@ class Encoder:
         return positions.take(codes)
 
     def _match(self, factor: CategoricalFactor) -> tuple[np.ndarray, np.ndarray]:
-        """The table's own codes, and for each its position among the factor's levels. Code -1 reads a last -1."""
+        """The table's own codes, and the position of each among the factor's levels, with -1 at the end."""
         column = as_categories(self.calculator.column(factor.source, factor.name, self.valid))
         found = [factor.finder.find(label) for label in column.levels]
         if None in found and self.unseen != "reference":
@@ -102,8 +103,9 @@ class Encoder:
                 label = column.levels[column.codes[row]]
                 name = f'Column "{factor.source.name}"' if isinstance(factor.source, Input) else factor.name
                 raise InputError(
-                    f'{name} has the level "{label}" at {self.table.place(row)}, which the model was not fitted '
-                    f'on.{offer(label, factor.levels)} To score such rows, set unseen to "reference" or "nan".'
+                    f'{name} has the level "{label}" at {self.table.place(row)}, which the model was not '
+                    f"fitted on.{offer(label, factor.levels)} "
+                    'To score such rows, set unseen to "reference" or "nan".'
                 )
             self.valid &= ~rows
         reference = factor.levels.index(factor.reference)
@@ -113,9 +115,9 @@ class Encoder:
 class SlopeEncoder(Encoder):
     """Encodes the derivative of each design column by one numeric column of the table."""
 
-    def __init__(self, table: Table, valid: np.ndarray, unseen: Unseen, column: str) -> None:
-        super().__init__(table, valid, unseen, caller_checks=False)
-        self.column, self._zeros = column, np.zeros(table.n_rows)
+    def __init__(self, calculator: Calculator, valid: np.ndarray, unseen: Unseen, column: str) -> None:
+        super().__init__(calculator, valid, unseen, caller_checks=False)
+        self.column, self._zeros = column, np.zeros(len(valid))
 
     def _product(self, nodes: list[Node], term: str, alone: bool) -> np.ndarray:
         total = self._zeros

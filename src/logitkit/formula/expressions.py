@@ -17,11 +17,16 @@ from logitkit.formula.tokens import KEYWORDS, Source, Token, quote
 # As in R, ^ is a power, and & and | bind less tightly than a comparison.
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
 SPELLINGS |= {"TRUE": "True", "FALSE": "False"}
-OPERATORS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.FloorDiv: "//"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
-    **{ast.And: "and", ast.Or: "or"},
+ARITHMETIC: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+TESTS: dict[type, str] = {
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
+OPERATORS = ARITHMETIC | TESTS | {ast.FloorDiv: "//", ast.And: "and", ast.Or: "or"}
 ELEMENTWISE = ("log", "log1p", "exp", "sqrt", "abs", "floor")
 LOG_BASES = {"log2": 2, "log10": 10}
 WHOLE_FACTORS = ("C", "poly", "bs", "ns", "unit")

@@ -35,7 +35,7 @@ def measure(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> Extent
 
 
 def _blocks(columns: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Columns that lie side by side in a row-major array, as one view. One by one, each would read all of it."""
+    """Neighbours in a row-major array as one view. One by one, each would read much of the array."""
     runs: list[list[int]] = []
     expected = None
     layouts = [(column.strides, column.dtype.str, column.ctypes.data) for column in columns]

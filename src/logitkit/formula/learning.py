@@ -16,7 +16,7 @@ from logitkit.formula.coding import code_terms
 from logitkit.formula.computing import settle
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.levels import LevelFinder, offer
-from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise, apply, inputs, rewrite, walk
+from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
 from logitkit.formula.summaries import LevelCounts, Moments
@@ -32,9 +32,9 @@ def learn(
 ) -> Design:
     """The design of a formula on some data.
 
-    `scan(function)` applies the function to each table of complete rows and adds the results. It is called once,
-    and once more for each level at which learnt transforms nest. `reference` gives reference levels by column.
-    `weights` names a column that says how often each row counts; a row of weight 0 is ignored.
+    `scan(function)` applies the function to each table of complete rows and adds the results. It is called
+    once, and once more for each level at which learnt transforms nest. `reference` gives reference levels by
+    column. `weights` names a column that says how often each row counts; a row of weight 0 is ignored.
     """
     if not isinstance(reference, Mapping | None):
         raise InputError('reference must map columns to levels, as in {"arm": "placebo"}.')
@@ -191,10 +191,6 @@ def _numeric(recipe: Recipe, summary: Any) -> NumericFactor:
                     nodes = spline_basis(name, arguments[0], basis, summary)
                 else:
                     nodes = orthogonal_basis(name, arguments[0], summary)
-            if not all(np.isfinite(node.coefficients).all() for node in nodes if isinstance(node, Piecewise)):
-                raise InputError(
-                    f"The values in {name} are too large or too small for it. Change their units."
-                )
             return NumericFactor(name, nodes, tuple(str(k + 1) for k in range(len(nodes))))
     return NumericFactor(name, arguments)
 

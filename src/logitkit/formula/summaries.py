@@ -82,8 +82,8 @@ class Moments:
 class Quadrature:
     """The Gauss rule of a column (Golub and Welsch, 1969).
 
-    Its k weighted points have the same moments as the rows up to order 2k − 1, so they have the same orthogonal
-    polynomials. Unlike sums of powers, they lose no digits.
+    Its k weighted points have the same moments as the rows up to order 2k − 1, so they have the same
+    orthogonal polynomials. Unlike sums of powers, they lose no digits.
     """
 
     size: int
@@ -178,7 +178,7 @@ def _thin(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _quantiles(points: np.ndarray, weights: np.ndarray, n_rows: int, probabilities: np.ndarray) -> np.ndarray:
-    """R's default quantiles of the points repeated by their weights, which are scaled up to average at least 1."""
+    """R's default quantiles of the points repeated by their weights, scaled up to average at least 1."""
     ranks = np.cumsum(weights) * max(1.0, n_rows / weights.sum())
     whole, fraction = np.divmod((ranks[-1] - 1) * probabilities, 1)
     below, above = (points.take(np.searchsorted(ranks, whole + step), mode="clip") for step in (0.5, 1.5))

@@ -13,7 +13,7 @@ from logitkit.formula.extents import Extents, measure
 from logitkit.formula.nodes import Input, Node
 from logitkit.formula.recipes import AsCategory, Orthogonal, Recipe, Spline
 from logitkit.formula.summaries import LevelCounts, Moments, Quadrature, Quantiles
-from logitkit.tables.table import Categories, Table
+from logitkit.tables.table import Categories, Numbers, Table
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,9 @@ class Survey:
 
     def _inputs(self, calculator: Calculator, weights: np.ndarray | None) -> Inputs:
         columns = calculator.table.columns
+        for name in self.columns:
+            if name in self.categorical and isinstance(columns[name], Numbers):
+                calculator.finite(Input(name), name)
         categories = {
             name: LevelCounts.of(name, columns[name], weights)
             for name in self.columns
