@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from logitkit.errors import InputError
 from tests.formula.designs import design_of, matrix_of, mixed_columns, table_of
 
-COLUMNS = mixed_columns() | {"my col": np.arange(60.0) % 7, "年龄": np.arange(60.0) % 5}
+COLUMNS = mixed_columns() | {"my col": np.arange(60) % 7, "年龄": np.arange(60.0) % 5}
 TABLE, FRAME = table_of(**COLUMNS), pd.DataFrame(COLUMNS)
 
 
@@ -44,6 +44,7 @@ def assert_same_as_formulaic(terms):
         "(a + b) / x",
         "x %in% a",
         "C(k) * x",
+        "Q('a') + I(b)",
         "C(k, levels=[10, 1, 2])",
         "C(a, Treatment('q')) + C(b, contr.treatment(base=\"v\"))",
         'C(a, Treatment(reference="r")):b',

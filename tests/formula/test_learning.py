@@ -107,7 +107,7 @@ def test_reference_comes_from_the_option_or_the_formula():
         ("C(a, Treatment('q'))", {"a": "r"}, "two different reference levels"),
         ("C(a, levels=['q', 'p'])", None, 'lack "r"'),
         ("log(a)", None, '"a" holds categories'),
-        ("I(a)", None, '"a" holds categories'),
+        ("I(a + 1)", None, '"a" holds categories'),
         ("poly(a, 2)", None, '"a" holds categories'),
         ("I(a == 's')", None, 'no level "s"'),
         ("I(x == 'p')", None, "numeric column"),

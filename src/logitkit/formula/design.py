@@ -97,10 +97,13 @@ class Design:
         """For each column that has any, the number of values far outside the training range."""
         counts = {}
         for name, variable in self.variables.items():
-            match variable, table.columns.get(name):
-                case NumberVariable(float(low) | int(low), float(high) | int(high)), Numbers(values):
-                    margin = FAR * (high - low)
-                    counts[name] = int(np.count_nonzero((values < low - margin) | (values > high + margin)))
+            column = table.columns.get(name)
+            if not isinstance(variable, NumberVariable) or not isinstance(column, Numbers):
+                continue
+            if variable.min is not None and variable.max is not None:
+                margin = FAR * (variable.max - variable.min)
+                far = (column.values < variable.min - margin) | (column.values > variable.max + margin)
+                counts[name] = int(np.count_nonzero(far))
         return {name: count for name, count in counts.items() if count}
 
     @cached_property

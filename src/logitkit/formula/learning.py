@@ -46,7 +46,7 @@ def learn(
     for recipe in recipes:
         first = recipe.arguments[0]
         column = first.name if isinstance(first, Input) else None
-        if column in counts and (isinstance(recipe.expansion, AsCategory) or recipe.name == column):
+        if column in counts and isinstance(recipe.expansion, AsCategory | None):
             factors.append(_category(recipe, counts[column], chosen))
             continue
         arguments = tuple(_settled(argument, levels, recipe.name) for argument in recipe.arguments)
@@ -99,12 +99,12 @@ def _gather(
         first = first or findings
         answers.update(zip(questions, findings.answers, strict=True))
         if innermost:
-            learnt = {
+            learnt: dict[Node, Node] = {
                 node: _standardize(node, q.name, answers[q], first.n_rows) for node, q in innermost.items()
             }
             recipes = [
                 replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in recipes
-            ]  # type: ignore[arg-type]
+            ]
 
 
 def _unlearnt(nodes: Sequence[Node]) -> list[Apply]:
