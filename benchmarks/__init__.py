@@ -1,0 +1,1 @@
+"""logitkit against its peers, each at its best setting: `python -m benchmarks --help`."""

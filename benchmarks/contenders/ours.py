@@ -1,0 +1,102 @@
+"""logitkit at its defaults, and the floor under any fit: one read of X."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+from scipy import sparse
+
+import logitkit as lk
+from benchmarks.contenders import job
+from benchmarks.contenders.job import Job
+from benchmarks.data import Coded, Table
+from benchmarks.workloads import Problem, lasso_grid
+
+LAYOUTS = {
+    "as given": lambda problem: problem.frame if isinstance(problem, Coded) else problem.X,
+    "float32": lambda problem: problem.X.astype(np.float32),
+    "columns": lambda problem: np.asfortranarray(problem.X),
+    "pandas": job.as_frame,
+}
+
+
+def fit(problem: Problem, layout: str = "as given") -> Job:
+    model = lk.LogisticRegression(alpha=problem.alpha, l1_ratio=problem.l1_ratio)
+    return job.fit_job(model, problem, LAYOUTS[layout](problem), compiles=True)
+
+
+def path(problem: Problem) -> Job:
+    alphas = lasso_grid(problem.X, problem.y)
+    return Job(
+        lambda: lk.path(problem.X, problem.y, alphas=alphas),
+        lambda fits: job.path_objectives(problem, alphas, fits.coefs, fits.intercepts),
+        compiles=True,
+    )
+
+
+def cv(problem: Problem) -> Job:
+    return job.cv_job(lk.LogisticRegressionCV(alphas=job.CV_ALPHAS), problem, compiles=True)
+
+
+def descent(problem: Problem) -> Job:
+    model = lk.GradientDescentClassifier(0.001, 10_000, coef_init=np.ones(2), intercept_init=4.0)
+    return job.fit_job(model, problem, compiles=True)
+
+
+def sgd(problem: Problem, rate: float) -> Job:
+    model = lk.GradientDescentClassifier(rate, 1, batch_size=1, random_state=0)
+    return Job(lambda: model.fit(problem.X, problem.y), compiles=True)
+
+
+def one_row(problem: Problem) -> Job:
+    model, row = fit(problem).run(), problem.X[:1]
+    return Job(lambda: model.predict_proba(row), compiles=True)
+
+
+def _with_errors(formula: str, frame: Any) -> Job:
+    def run() -> Any:
+        model = lk.fit(formula, frame)
+        return model, model.std_err, model.diagnosis
+
+    return Job(run, lambda done: job.log_loss(frame["y"], done[0].predict_proba(frame)[1]), compiles=True)
+
+
+def formula(table: Table) -> Job:
+    return _with_errors(f"y ~ {table.terms}", table.frame)
+
+
+def errors(problem: Problem) -> Job:
+    return _with_errors("y ~ .", job.as_frame(problem).assign(y=problem.y))
+
+
+def firth(problem: Problem) -> Job:
+    frame = job.as_frame(problem).assign(y=problem.y)
+
+    def run() -> Any:
+        model = lk.fit("y ~ .", frame, method="firth")
+        model.conf_int(method="profile")
+        return model.coef.to_numpy()
+
+    return Job(run, lambda coef: job.firth_objective(problem, coef[0], coef[1:]), compiles=True)
+
+
+@numba.njit(nogil=True)
+def _touch(words: np.ndarray) -> int:
+    # Four streams at once keep more of the memory's prefetchers busy than one does.
+    size, total = len(words) // 4, np.uint32(0)
+    a, b, c, d = words[:size], words[size:], words[2 * size :], words[3 * size :]
+    for i in range(size):
+        total = np.uint32(total ^ a[i] ^ b[i] ^ c[i] ^ d[i])
+    return total
+
+
+def read(problem: Problem) -> Job:
+    X, threads = problem.X, os.cpu_count() or 1
+    arrays = [X.data, X.indices] if sparse.issparse(X) else [X.ravel("K")]
+    pieces = [piece for array in arrays for piece in np.array_split(array.view(np.uint32), threads)]
+    pool = ThreadPoolExecutor(threads)
+    return Job(lambda: list(pool.map(_touch, pieces)), compiles=True)

@@ -1,0 +1,84 @@
+"""A seeded simulation: how often do the 95% intervals hold the true value?"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+import logitkit as lk
+from benchmarks.kinds import Options
+from benchmarks.results import Result, verdict
+
+LEVEL, REPEATS = 0.95, 500
+MARGIN = 3 * (LEVEL * (1 - LEVEL) / REPEATS) ** 0.5  # three standard errors of the simulation
+INTERCEPT, SLOPE = -0.5, 0.8
+FORMULA = "y ~ x + noise"
+
+# Each study draws a sample, and returns its interval and the true value.
+Trial = tuple[Any, float]
+
+
+def _sample(rng: np.random.Generator, x: np.ndarray, uniform: np.ndarray | None = None) -> dict[str, Any]:
+    uniform = rng.random(len(x)) if uniform is None else uniform
+    y = (uniform < expit(INTERCEPT + SLOPE * x)).astype(int)
+    return {"y": y, "x": x, "noise": rng.standard_normal(len(x))}
+
+
+def slope(rng: np.random.Generator, n: int, interval: str = "wald", **options: Any) -> Trial:
+    model = lk.fit(FORMULA, _sample(rng, rng.standard_normal(n)), **options)
+    return model.conf_int(method=interval).loc["x"], SLOPE
+
+
+def clusters(rng: np.random.Generator) -> Trial:
+    """Half of the rows share their cluster's random draw: the model holds, but independence does not."""
+    ids = np.repeat(np.arange(150), 8)
+    uniform = np.where(rng.random(len(ids)) < 0.5, rng.random(150)[ids], rng.random(len(ids)))
+    data = _sample(rng, rng.standard_normal(150)[ids], uniform) | {"id": ids}
+    return lk.fit(FORMULA, data, cluster="id").conf_int().loc["x"], SLOPE
+
+
+def sampling_weights(rng: np.random.Generator) -> Trial:
+    """The chance of being sampled depends on x and y together, which biases an unweighted fit."""
+    population = _sample(rng, rng.standard_normal(3000))
+    chance = np.where((population["y"] == 1) & (population["x"] > 0), 0.6, 0.15)
+    taken = rng.random(len(chance)) < chance
+    data = {name: column[taken] for name, column in (population | {"w": 1 / chance}).items()}
+    return lk.fit(FORMULA, data, weights="w", weight_kind="sampling").conf_int().loc["x"], SLOPE
+
+
+def marginal_effect(rng: np.random.Generator) -> Trial:
+    x = rng.standard_normal(500)
+    p = expit(INTERCEPT + SLOPE * x)
+    return lk.fit(FORMULA, _sample(rng, x)).marginal_effects().loc["x"], SLOPE * np.mean(p * (1 - p))
+
+
+def prediction(rng: np.random.Generator) -> Trial:
+    model = lk.fit(FORMULA, _sample(rng, rng.standard_normal(500)))
+    return model.proba_interval({"x": [1.5], "noise": [0.0]}).iloc[0], expit(INTERCEPT + SLOPE * 1.5)
+
+
+STUDIES: dict[str, Callable[[np.random.Generator], Trial]] = {
+    "wald": partial(slope, n=500),
+    "profile": partial(slope, n=200, interval="profile"),
+    "firth": partial(slope, n=40, interval="profile", method="firth"),
+    **{cov.lower(): partial(slope, n=500, cov=cov) for cov in ("HC0", "HC1", "HC3")},
+    "cluster": clusters,
+    "sampling-weights": sampling_weights,
+    "marginal-effect": marginal_effect,
+    "prediction": prediction,
+}
+
+
+def rows(name: str, options: Options) -> Iterator[Result]:
+    for seed, (kind, study) in enumerate(STUDIES.items()):
+        rng = np.random.default_rng(seed)
+        with warnings.catch_warnings(action="ignore", category=lk.SeparationWarning):
+            trials = [study(rng) for _ in range(REPEATS)]
+        share = np.mean([limits["lower"] <= truth <= limits["upper"] for limits, truth in trials])
+        target, met = f"{LEVEL:.0%} ± {MARGIN:.1%}", abs(share - LEVEL) <= MARGIN
+        yield Result(f"{name}-{kind}", f"{share:.1%} of {REPEATS} cover", target=target, verdict=verdict(met))

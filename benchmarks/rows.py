@@ -1,0 +1,175 @@
+"""Every row, with its target and the peers' settings. To add one, add a line to a group.
+
+A recorded `tol` is the loosest found to reach the accuracy; a run tightens it if it falls short.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from benchmarks import coverage, data, workloads
+from benchmarks.kinds import Data, Deadline, Growth, Memory, Race, Row, light_help
+from benchmarks.measure import Entry
+
+
+def made(maker: Any, **arguments: Any) -> Data:
+    return partial(data.cached, maker, **arguments)
+
+
+def ours(contender: str) -> Entry:
+    return Entry("logitkit", contender)
+
+
+def peer(label: str, contender: str) -> Entry:
+    return Entry(label, contender, "peers")
+
+
+TALL, RAW, SMALL = made(workloads.tall), made(workloads.raw), made(workloads.small)
+MULTI, TEXT, WIDE = made(workloads.multi), made(workloads.text), made(workloads.wide)
+FIFTH, CATEGORIES, PENGUINS = made(workloads.tall, n=200_000), made(data.categories), made(data.penguins)
+FIT, CV, SGD = ours("ours.fit"), ours("ours.cv"), ours("ours.sgd")(rate=0.01)
+
+SKLEARN = peer("scikit-learn", "peers.sklearn")
+CHOLESKY, CG, LBFGS = (SKLEARN(solver=solver) for solver in ("newton-cholesky", "newton-cg", "lbfgs"))
+LIBLINEAR = SKLEARN(solver="liblinear", intercept_scaling=100)  # scaled, as it penalises the intercept
+STANDARDISED = peer("scikit-learn from a standardised start", "peers.sklearn_standardised")
+SKLEARN_CV, SKLEARN_ERRORS = (
+    peer("scikit-learn", "peers.sklearn_cv"),
+    peer("scikit-learn", "peers.sklearn_errors"),
+)
+SKLEARN_SGD = peer("scikit-learn", "peers.sklearn_sgd")(learning_rate="constant", eta0=0.01)
+INTELEX = Entry("scikit-learn-intelex", "peers.intelex", "intelex", {"solver": "lbfgs"})
+INTELEX_ERRORS = Entry("scikit-learn-intelex", "peers.sklearn_errors", "intelex", {"accelerated": True})
+GLUM, GLUM_FORMULA = peer("glum", "peers.glum"), peer("glum", "peers.glum_formula")
+SKGLM, ADELIE = peer("skglm", "peers.skglm"), Entry("adelie", "peers.adelie", "adelie")
+STATSMODELS, SCRIPT = (
+    peer("statsmodels", "peers.statsmodels_formula"),
+    peer("statsmodels", "commands.statsmodels"),
+)
+FIRTHMODELS, NUMPY_LOOP = peer("firthmodels", "peers.firthmodels"), peer("NumPy loop", "peers.numpy_descent")
+GLM, LOGISTF = Entry("R glm", "commands.glm"), Entry("R logistf", "commands.logistf")
+
+EXACT, EXACT_CG = CHOLESKY(1e-10), CG(1e-11)
+DENSE = [LBFGS(1e-5), CG(1e-5), INTELEX(1e-5, solver="newton-cg"), GLUM(1e-5, solver="lbfgs")]
+
+
+def layout(name: str) -> Race:
+    return Race(TALL, FIT(layout=name), 1 / 1.5, [FIT(layout="as given")], exact=EXACT)
+
+
+def with_errors(table: Any, speedup: float, tol: float) -> Race:
+    others = [GLM(1e-4), STATSMODELS(1e-2)]
+    return Race(made(table), ours("ours.formula"), speedup, [GLUM_FORMULA(tol)], others, GLUM_FORMULA(1e-7))
+
+
+GROUPS: dict[str, dict[str, Row]] = {
+    "dense": {
+        "tall": Race(TALL, FIT, 15, [CHOLESKY(1e-3), INTELEX(1e-2)], [GLUM(1e-3), *DENSE], EXACT, read=True),
+        "raw": Race(
+            RAW,
+            FIT,
+            15,
+            [GLUM(1e-5), CHOLESKY(1e-2)],
+            [STANDARDISED(1e-3), INTELEX(1e-4), *DENSE],
+            EXACT,
+            read=True,
+        ),
+        "tall-float32": layout("float32"),
+        "tall-columns": layout("columns"),
+        "tall-pandas": layout("pandas"),
+        "small": Race(SMALL, FIT, 3, [CHOLESKY(1e-3), INTELEX(1e-2)], [GLUM(1e-3), *DENSE], EXACT, read=True),
+        "tall-memory": Memory(TALL, FIT, 0.15),
+    },
+    "descent": {
+        "iris-descent": Race(made(data.iris), ours("ours.descent"), 1, [NUMPY_LOOP], exact=NUMPY_LOOP),
+        "tall-sgd": Race(TALL, SGD, 2, [SKLEARN_SGD]),
+        "text-sgd": Race(TEXT, SGD, 1, [SKLEARN_SGD]),
+    },
+    "shapes": {
+        "multi": Race(
+            MULTI, FIT, 6, [INTELEX(1e-2)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True
+        ),
+        "text": Race(
+            TEXT,
+            FIT,
+            10,
+            [CG(1e-6)],
+            [LBFGS(1e-7), LIBLINEAR(1e-5), INTELEX(1e-6, solver="newton-cg")],
+            EXACT_CG,
+            read=True,
+        ),
+        "wide": Race(
+            WIDE,
+            FIT,
+            2,
+            [SKGLM(1e-5), ADELIE(1e-8)],
+            [SKLEARN(1e-5, solver="newton-cd"), LIBLINEAR(1e-5)],
+            ADELIE(1e-16),
+            read=True,
+        ),
+        "wide-path": Race(
+            WIDE,
+            ours("ours.path"),
+            3,
+            [ADELIE(3e-11, path=True)],
+            [ADELIE(3e-11, path=True, threaded=True), peer("skglm", "peers.skglm_path")(1e-6)],
+            ADELIE(1e-16, path=True),
+        ),
+        "categories": Race(
+            CATEGORIES, FIT, 8, [CG(1e-5)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG
+        ),
+        "cv": Race(
+            FIFTH,
+            CV,
+            15,
+            [SKLEARN_CV(1e-5, solver="newton-cholesky")],
+            [SKLEARN_CV(1e-5, solver="newton-cholesky", n_jobs=-1), SKLEARN_CV(1e-6, solver="lbfgs")],
+            SKLEARN_CV(1e-10, solver="newton-cholesky"),
+        ),
+    },
+    "growth": {
+        "multi-growth": Growth(made(workloads.multi, n=20_000), MULTI, FIT),
+        "text-growth": Growth(made(workloads.text, n=30_000), TEXT, FIT),
+        "text-sgd-growth": Growth(made(workloads.text, n=30_000), TEXT, SGD),
+        "wide-growth": Growth(made(workloads.wide, n=100), WIDE, FIT),
+        "categories-growth": Growth(made(data.categories, every=10), CATEGORIES, FIT),
+        "cv-growth": Growth(made(workloads.tall, n=20_000), FIFTH, CV),
+    },
+    "inference": {
+        "fertility": with_errors(data.fertility, 4, 1e-3),
+        "flights": with_errors(data.flights, 3, 1e-3),
+        "tall-errors": Race(
+            made(data.unpenalised, n=1_000_000, p=100),
+            ours("ours.errors"),
+            8,
+            [SKLEARN_ERRORS(1e-3, solver="newton-cholesky"), INTELEX_ERRORS(1e-2)],
+            [peer("glum", "peers.glum_errors")(1e-3), peer("statsmodels", "peers.statsmodels")(1e-2)],
+            EXACT,
+        ),
+        "firth": Race(
+            made(data.unpenalised, n=10_000, p=20),
+            ours("ours.firth"),
+            3,
+            [FIRTHMODELS(1e-1, backend="numba"), FIRTHMODELS(1e-1, backend="numpy")],
+            [LOGISTF(1e-1)],
+            FIRTHMODELS(1e-9, backend="numpy"),
+        ),
+        "coverage": coverage.rows,
+    },
+    "command": {
+        "penguins": Race(PENGUINS, ours("commands.fit_penguins"), 1, [SCRIPT(1e-4, engine="c")]),
+        "first-run": Deadline(PENGUINS, ours("commands.first_fit"), 10),
+        "csv": Race(
+            made(data.mixed_csv, n=1_000_000),
+            ours("commands.fit_mixed"),
+            5,
+            [SCRIPT(1e-1, engine="pyarrow"), SCRIPT(1e-1, engine="c")],
+            exact=SCRIPT(1e-10, engine="pyarrow"),
+            memory_saving=3,
+        ),
+        "predict": Race(PENGUINS, ours("commands.predict"), 1, [peer("scikit-learn", "commands.pipeline")]),
+        "help": light_help,
+        "one-row": Race(SMALL, ours("ours.one_row"), 3, [peer("scikit-learn", "peers.sklearn_one_row")]),
+    },
+}

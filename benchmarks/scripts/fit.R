@@ -1,0 +1,17 @@
+# Rscript fit.R FILE FORMULA glm|logistf TOL: the best of two times, then the log loss or coefficients.
+arguments <- commandArgs(trailingOnly = TRUE)
+frame <- read.csv(arguments[1], stringsAsFactors = TRUE)
+formula <- formula(terms(as.formula(arguments[2]), data = frame))
+tol <- as.numeric(arguments[4])
+fit <- switch(arguments[3],
+  glm = function() summary(glm(formula, binomial, frame, control = list(epsilon = tol)))$deviance / 2,
+  logistf = function() {
+    control <- logistf::logistf.control(lconv = tol, gconv = tol, xconv = tol)
+    # 1e-4 is the default of firthmodels, and looser than logistf's own.
+    profile <- logistf::logistpl.control(lconv = 1e-4, xconv = 1e-4)
+    coef(logistf::logistf(formula, frame, control = control, plcontrol = profile))
+  }
+)
+seconds <- Inf
+for (run in 1:2) seconds <- min(seconds, system.time(numbers <- fit())[["elapsed"]])
+cat(sprintf("%.17g", c(seconds, numbers)))
