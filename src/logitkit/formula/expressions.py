@@ -12,7 +12,7 @@ from typing import Any
 from logitkit.errors import InputError, suggestion
 from logitkit.formula.limits import MAX_NESTING
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply
-from logitkit.formula.tokens import KEYWORDS, Source, Token, quote
+from logitkit.formula.tokens import KEYWORDS, Source, Token
 
 # As in R, ^ is a power, and & and | bind less tightly than a comparison.
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
@@ -64,7 +64,7 @@ class Expression:
         for node in ast.walk(root):
             if isinstance(node, ast.Name):
                 token = self._names[id(node)] = self._token_at[node.col_offset]
-                node.id = quote(token.name) if token.kind == "quoted" else token.text
+                node.id = token.text
             elif isinstance(node, ast.keyword) and node.arg:
                 node.arg = self._token_at[node.col_offset].name
             elif isinstance(node, ast.Constant) and node.value == "":
