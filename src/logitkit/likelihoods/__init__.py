@@ -1,0 +1,1 @@
+"""Loss, residual and curvature from logits. A likelihood knows nothing of the design matrix."""

@@ -1,0 +1,86 @@
+"""Two classes: the loss of a row with logit z is log(1 + eᶻ) − y·z."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitkit.likelihoods.elementary import exp_negative, log1p_unit
+from logitkit.likelihoods.likelihood import Outcome
+from logitkit.runtime.compiling import formula, helper, kernel
+
+
+@dataclass(frozen=True)
+class BinaryCurvature:
+    variance: np.ndarray  # w·p·(1 − p)
+
+    def entry(self, a: int, b: int) -> np.ndarray:
+        return self.variance
+
+    def trace(self) -> np.ndarray:
+        return self.variance
+
+    def total(self) -> np.ndarray:
+        return np.array([[self.variance.sum()]])
+
+
+@dataclass(frozen=True)
+class Binary:
+    n_logits = 1
+    symmetric = False
+
+    def residuals(self, logits: np.ndarray, outcome: Outcome) -> tuple[float, np.ndarray]:
+        residual = np.empty_like(logits)
+        return _residuals(logits[0], outcome.y, outcome.weight, residual[0]), residual
+
+    def curvature(self, logits: np.ndarray, outcome: Outcome) -> BinaryCurvature:
+        variance = np.empty(logits.shape[1])
+        _variances(logits[0], variance)
+        if outcome.weight.size:
+            variance *= outcome.weight
+        return BinaryCurvature(variance)
+
+    def class_totals(self, outcome: Outcome) -> np.ndarray:
+        weight = outcome.weights()
+        return np.array([weight @ (1 - outcome.y), weight @ outcome.y])
+
+    def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
+        return np.log(class_totals[1:] / class_totals[0])
+
+
+@formula
+def loss_and_residual(z: float, y: float) -> tuple[float, float]:
+    """One row's loss and p − y, both to full relative accuracy however well the row is fitted."""
+    e = exp_negative(-abs(z))
+    tail = e / (1 + e)
+    surprise = 1 - y if z > 0 else y  # The share of the class that z speaks against.
+    return log1p_unit(e) + surprise * abs(z), (surprise - tail if z > 0 else tail - surprise)
+
+
+@helper
+def binary_residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray) -> float:
+    """Fill `residual` with w·(p − y) for the rows of `z`, and return their loss."""
+    total = 0.0
+    if weight.size:
+        for i in range(z.size):
+            loss, difference = loss_and_residual(z[i], y[i])
+            total += weight[i] * loss
+            residual[i] = weight[i] * difference
+    else:
+        for i in range(z.size):
+            loss, residual[i] = loss_and_residual(z[i], y[i])
+            total += loss
+    return total
+
+
+@kernel
+def _residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray) -> float:
+    return binary_residuals(z, y, weight, residual)
+
+
+@kernel
+def _variances(z: np.ndarray, variance: np.ndarray) -> None:
+    for i in range(z.size):
+        e = exp_negative(-abs(z[i]))
+        variance[i] = e / ((1 + e) * (1 + e))

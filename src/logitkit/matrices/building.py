@@ -1,0 +1,101 @@
+"""Choose the storage for an array, a SciPy matrix or loose columns, copying as little as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from scipy import sparse
+
+from logitkit.matrices.categorical import from_codes
+from logitkit.matrices.column_major import ColumnMajor
+from logitkit.matrices.dense import CENTRE_ROWS, Dense
+from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.parts import Codes, Part, spans, to_array
+from logitkit.matrices.row_major import RowMajor
+from logitkit.matrices.sparse import Sparse, repeats_a_column
+
+SMALL_DESIGN = 2**16  # Up to this many values, writing categories out beats keeping them as codes.
+OFF_CENTRE = 100  # A column this many times its range from 0 loses four digits in a Gram matrix.
+
+
+def from_array(values: np.ndarray) -> Dense:
+    """Floats with contiguous rows or columns are read where they lie."""
+    values = np.require(values, _float_type(values), "A")
+    n, p = values.shape
+    if values.strides[0] == values.itemsize and n > 1:
+        return ColumnMajor.of_array(values)
+    return RowMajor(
+        values if values.strides[1] == values.itemsize or p == 1 else np.ascontiguousarray(values)
+    )
+
+
+def from_scipy(matrix: Any) -> Matrix:
+    """Any SciPy sparse format. CSR without repeated entries is read where it lies."""
+    rows = matrix.tocsr().astype(_float_type(matrix), copy=False)
+    if not rows.has_canonical_format and repeats_a_column(_from_csr(rows)):
+        rows = rows.copy()
+        rows.sum_duplicates()
+    is_dense = _off_centre(rows)
+    if not is_dense.any():
+        return _from_csr(rows)
+    return Mixed(from_array(rows[:, is_dense].toarray()), _from_csr(rows[:, ~is_dense]), is_dense)
+
+
+def from_parts(parts: Sequence[Part], n_rows: int) -> Matrix:
+    """Columns and categories side by side."""
+    placed = list(spans(parts))
+    width = placed[-1][1].stop if placed else 0
+    if n_rows * width <= SMALL_DESIGN:
+        return RowMajor(to_array(parts, n_rows))
+    columns, categories, is_dense = [], [], np.ones(width, bool)
+    for part, span in placed:
+        if not isinstance(part, Codes):
+            columns.append(part)
+        elif part.n_columns == 1:
+            columns.append((part.codes == 0) * (1.0 if part.values is None else part.values))
+        elif part.n_columns:
+            categories.append(part)
+            is_dense[span] = False
+    if not columns:
+        return from_codes(categories, n_rows)
+    dense = _rows_behind(columns) or ColumnMajor.of_columns(columns, n_rows)
+    return Mixed(dense, from_codes(categories, n_rows), is_dense) if categories else dense
+
+
+def _float_type(values: Any) -> type:
+    return np.float32 if values.dtype == np.float32 else np.float64
+
+
+def _from_csr(rows: Any) -> Sparse:
+    starts, indices, values = map(np.ascontiguousarray, (rows.indptr, rows.indices, rows.data))
+    return Sparse(starts, indices, values, rows.shape[1])
+
+
+def _off_centre(rows: Any) -> np.ndarray:
+    """Columns such as timestamps: stored in nearly every row and far from 0. They need centring."""
+    sample = sparse.csr_array(rows[np.arange(0, rows.shape[0], -(-rows.shape[0] // CENTRE_ROWS))])
+    off_centre = np.bincount(sample.indices, minlength=rows.shape[1]) == sample.shape[0]
+    if off_centre.any() and sample.shape[0] > 1:
+        full = sample[:, off_centre].toarray()
+        with np.errstate(invalid="ignore", over="ignore"):  # The fit's first pass reports what is not finite.
+            off_centre[off_centre] = np.abs(full).min(axis=0) > OFF_CENTRE * np.ptp(full, axis=0)
+    return off_centre
+
+
+def _rows_behind(columns: Sequence[np.ndarray]) -> Dense | None:
+    """The row-major array of which these are adjacent columns, as in a frame wrapped around one."""
+    first = columns[0]
+    adjacent = all(
+        column.base is not None
+        and column.base is first.base
+        and (column.dtype, column.strides) == (_float_type(first), first.strides)
+        and column.ctypes.data == first.ctypes.data + j * first.itemsize
+        for j, column in enumerate(columns)
+    )
+    if not adjacent:
+        return None
+    return from_array(as_strided(first, (len(first), len(columns)), (first.strides[0], first.itemsize)))

@@ -1,0 +1,167 @@
+"""Dense values stored column by column: a Fortran-ordered array, or a frame's separate columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitkit.likelihoods.binary import binary_residuals
+from logitkit.matrices.dense import Dense, Kernels
+from logitkit.matrices.lines import Places, add_dots, add_multiples, four_places
+from logitkit.runtime.compiling import helper, kernel, pointer
+from logitkit.runtime.patches import SIDE, across
+
+TILE_ROWS = 1024  # Long enough for the processor to see each column as a stream.
+
+Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.
+
+
+class ColumnMajor(Dense):
+    def __init__(self, owner: Any, storage: Storage, n_rows: int, centre: np.ndarray | None = None) -> None:
+        self._owner = owner  # Keeps the memory behind the addresses alive.
+        self._addresses, self._like = storage
+        self.shape = (n_rows, len(self._addresses))
+        self.centre = np.zeros(self.shape[1]) if centre is None else centre
+
+    @classmethod
+    def of_array(cls, values: np.ndarray, centre: np.ndarray | None = None) -> ColumnMajor:
+        """From a two-dimensional array whose columns are contiguous."""
+        addresses = values.ctypes.data + values.strides[1] * np.arange(values.shape[1], dtype=np.intp)
+        return cls(values, (addresses, values.dtype.type()), len(values), centre)
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[np.ndarray], n_rows: int) -> ColumnMajor:
+        """From separate columns. Only those that are not contiguous floats of the common type are copied."""
+        dtype = np.float32 if columns and all(c.dtype == np.float32 for c in columns) else np.float64
+        kept = [np.require(column, dtype, "CA") for column in columns]
+        return cls(kept, (np.array([column.ctypes.data for column in kept], np.intp), dtype()), n_rows)
+
+    @property
+    def _storage(self) -> Storage:
+        return self._addresses, self._like
+
+    def __copy__(self) -> ColumnMajor:
+        return ColumnMajor(self._owner, self._storage, self.shape[0], self.centre)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_transposed, (self._gather(np.arange(self.shape[0])), self.centre)
+
+    def rows(self, index: slice | np.ndarray) -> ColumnMajor:
+        if isinstance(index, slice):
+            span = range(self.shape[0])[index]
+            if span.step == 1:
+                addresses = self._addresses + span.start * self._like.itemsize
+                return ColumnMajor(self._owner, (addresses, self._like), len(span), self.centre)
+            index = np.array(span)
+        return ColumnMajor.of_array(self._gather(index).T, self.centre)
+
+    def columns(self, index: np.ndarray) -> ColumnMajor:
+        return ColumnMajor(
+            self._owner, (self._addresses[index], self._like), self.shape[0], self.centre[index]
+        )
+
+    def _gather(self, rows: np.ndarray) -> np.ndarray:
+        if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
+            raise IndexError("row out of range")
+        out = np.empty((self.shape[1], len(rows)), self._like.dtype)
+        _copy_rows(self._storage, np.ascontiguousarray(rows, np.intp), out)
+        return out
+
+    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
+        out = np.empty((self.shape[1], len(scale)))
+        _copy_scaled(self._storage, self.centre, start, scale, out)
+        return out.T
+
+
+def _of_transposed(values: np.ndarray, centre: np.ndarray) -> ColumnMajor:
+    return ColumnMajor.of_array(values.T, centre)
+
+
+@helper
+def column(storage: Storage, j: int) -> Any:
+    addresses, like = storage
+    return pointer(addresses[j], like)
+
+
+@helper
+def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> tuple[Any, Any, Places]:
+    places = four_places(j, 1, centre.size)
+    j0, j1, j2, j3 = places[0]
+    lines = column(storage, j0), column(storage, j1), column(storage, j2), column(storage, j3)
+    return lines, across(centre[j0], centre[j1], centre[j2], centre[j3]), places
+
+
+@helper
+def _tile_times(
+    storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, start: int, out: np.ndarray
+) -> None:
+    for j in range(0, centre.size, SIDE):
+        lines, middle, places = _four_columns(storage, centre, j)
+        add_multiples(lines, middle, squared, coef, places, out, start, min(start + TILE_ROWS, out.shape[1]))
+
+
+@helper
+def _tile_transposed_times(
+    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, start: int, out: np.ndarray
+) -> None:
+    for j in range(0, centre.size, SIDE):
+        lines, middle, places = _four_columns(storage, centre, j)
+        add_dots(lines, middle, squared, values, start, min(start + TILE_ROWS, values.shape[1]), out, places)
+
+
+@kernel
+def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    for start in range(0, out.shape[1], TILE_ROWS):
+        _tile_times(storage, centre, coef, squared, start, out)
+
+
+@kernel
+def _transposed_times(
+    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray
+) -> None:
+    for start in range(0, values.shape[1], TILE_ROWS):
+        _tile_transposed_times(storage, centre, values, squared, start, out)
+
+
+@kernel
+def _binary_sweep(
+    storage: Storage,
+    centre: np.ndarray,
+    coef: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    z: np.ndarray,
+    residual: np.ndarray,
+    gradient: np.ndarray,
+) -> float:
+    """Both products on a tile while it is in cache."""
+    loss = 0.0
+    for start in range(0, y.size, TILE_ROWS):
+        tile = slice(start, start + TILE_ROWS)
+        _tile_times(storage, centre, coef[:1], False, start, z)
+        loss += binary_residuals(z[0][tile], y[tile], weight[tile], residual[0][tile])
+        _tile_transposed_times(storage, centre, residual[:1], False, start, gradient)
+    return loss
+
+
+@kernel
+def _copy_scaled(
+    storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray
+) -> None:
+    for j in range(centre.size):
+        x, c = column(storage, j), centre[j]
+        for i in range(scale.size):
+            out[j, i] = (x[start + i] - c) * scale[i]
+
+
+@kernel
+def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        x = column(storage, j)
+        for i in range(rows.size):
+            out[j, i] = x[rows[i]]
+
+
+ColumnMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep)

@@ -1,0 +1,98 @@
+"""What the two dense layouts share: all but their loops."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from logitkit.likelihoods.binary import Binary
+from logitkit.likelihoods.likelihood import Likelihood, Outcome
+from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+
+CENTRE_ROWS = 31  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
+GRAM_TILE = 2**15  # Values handed to BLAS at a time: they stay in the second-level cache.
+MIN_GRAM_ROWS = 256  # With fewer, writing the result costs more than computing it.
+
+
+class Kernels(NamedTuple):
+    """A layout's loops. Each takes the layout's `_storage` and the centre first."""
+
+    times: Any
+    transposed_times: Any
+    binary_sweep: Any
+
+
+class Dense(ABC):
+    """Dense float32 or float64 values, read where they lie."""
+
+    kernels: ClassVar[Kernels]
+    exclusive = np.empty(0, np.intp)
+    shape: tuple[int, int]
+    centre: np.ndarray
+
+    @property
+    @abstractmethod
+    def _storage(self) -> tuple[Any, ...]:
+        """Where the values lie, as the kernels take it."""
+
+    @abstractmethod
+    def rows(self, index: slice | np.ndarray) -> Dense: ...
+
+    @abstractmethod
+    def columns(self, index: np.ndarray) -> Dense: ...
+
+    @abstractmethod
+    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
+        """The centred rows from `start` on, each times its entry of `scale`, as a new array."""
+
+    @property
+    def cost(self) -> Cost:
+        n, p = self.shape
+        return Cost(product=0.5 * n * p, gram=n * p * (1.5 + 0.03 * p))
+
+    def typical_values(self) -> np.ndarray:
+        n = self.shape[0]
+        sample = self.rows(np.arange(0, n, -(-n // CENTRE_ROWS))).to_array()
+        return np.sort(sample, axis=0)[len(sample) // 2]
+
+    def centred(self, centre: np.ndarray) -> Self:
+        moved = copy.copy(self)
+        moved.centre = centre
+        return moved
+
+    def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
+        out = np.zeros((len(coef), self.shape[0]))
+        self.kernels.times(self._storage, self.centre, np.ascontiguousarray(coef), squared, out)
+        return out
+
+    def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
+        out = np.zeros((len(values), self.shape[1]))
+        self.kernels.transposed_times(self._storage, self.centre, np.ascontiguousarray(values), squared, out)
+        return out
+
+    def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+        n, p = self.shape
+        root, step = np.sqrt(weight), max(GRAM_TILE // max(p, 1), MIN_GRAM_ROWS, p // 2)
+        gram = np.zeros((p if head is None else len(head), p))
+        for start in range(0, n, step):
+            tile = self._scaled_rows(start, root[start : start + step])
+            gram += (tile if head is None else tile[:, head]).T @ tile
+        return gram
+
+    def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        if not isinstance(likelihood, Binary):
+            return sweep_in_steps(self, likelihood, theta, outcome)
+        z, residual = np.empty((2, 1, self.shape[0]))
+        np.add(outcome.offset if outcome.offset.size else 0.0, theta[0, 0], out=z)
+        gradient = np.zeros(theta.shape)
+        loss = self.kernels.binary_sweep(
+            self._storage, self.centre, theta[:, 1:], outcome.y, outcome.weight, z, residual, gradient[:, 1:]
+        )
+        gradient[0, 0] = residual.sum()
+        return Sweep(loss, gradient, z)
+
+    def to_array(self) -> np.ndarray:
+        return self._scaled_rows(0, np.ones(self.shape[0]))

@@ -1,0 +1,89 @@
+"""Dense and sparse columns side by side, in any order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Likelihood, Outcome
+from logitkit.matrices.dense import Dense
+from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+from logitkit.matrices.sparse import Sparse
+
+CROSS_TILE = 2**16  # Dense values written out at a time for the Gram block between the two kinds.
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    dense: Dense
+    sparse: Sparse
+    is_dense: np.ndarray  # For each column.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.dense.shape[0], len(self.is_dense)
+
+    @property
+    def cost(self) -> Cost:
+        dense, sparse = self.dense.cost, self.sparse.cost
+        cross = dense.product * 3 + sparse.product * (1 + self.dense.shape[1] / 4)
+        return Cost(dense.product + sparse.product, dense.gram + sparse.gram + cross)
+
+    @property
+    def exclusive(self) -> np.ndarray:
+        return np.flatnonzero(~self.is_dense)[self.sparse.exclusive]
+
+    def rows(self, index: slice | np.ndarray) -> Mixed:
+        return replace(self, dense=self.dense.rows(index), sparse=self.sparse.rows(index))
+
+    def columns(self, index: np.ndarray) -> Mixed:
+        of_dense, of_sparse = self._split(index)
+        return Mixed(self.dense.columns(of_dense), self.sparse.columns(of_sparse), self.is_dense[index])
+
+    def typical_values(self) -> np.ndarray:
+        return self._join(self.dense.typical_values(), self.sparse.typical_values())
+
+    def centred(self, centre: np.ndarray) -> Mixed:
+        return replace(self, dense=self.dense.centred(centre[self.is_dense]))
+
+    def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
+        out = self.dense.times(coef[:, self.is_dense], squared)
+        out += self.sparse.times(coef[:, ~self.is_dense], squared)
+        return out
+
+    def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
+        return self._join(*(part.transposed_times(values, squared) for part in (self.dense, self.sparse)))
+
+    def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+        n, width = self.dense.shape
+        cross = np.zeros((width, self.sparse.n_columns))
+        step = max(CROSS_TILE // max(width, 1), self.sparse.n_columns, 1)
+        for tile in (slice(start, start + step) for start in range(0, n, step)):
+            cross += self.sparse.rows(tile).transposed_times(
+                self.dense.rows(tile).to_array().T * weight[tile]
+            )
+        head = np.arange(self.shape[1]) if head is None else head
+        of_dense, of_sparse = self._split(head)
+        gram = np.empty((len(head), self.shape[1]))
+        gram[self.is_dense[head]] = self._join(self.dense.gram(weight)[of_dense], cross[of_dense])
+        gram[~self.is_dense[head]] = self._join(cross.T[of_sparse], self.sparse.gram(weight, of_sparse))
+        return gram
+
+    def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        return sweep_in_steps(self, likelihood, theta, outcome)
+
+    def to_array(self) -> np.ndarray:
+        return self._join(self.dense.to_array(), self.sparse.to_array())
+
+    def _split(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Column positions as positions within each part."""
+        chosen = np.zeros(self.shape[1], bool)
+        chosen[index] = True
+        return np.flatnonzero(chosen[self.is_dense]), np.flatnonzero(chosen[~self.is_dense])
+
+    def _join(self, of_dense: np.ndarray, of_sparse: np.ndarray) -> np.ndarray:
+        """Results for each part's columns, along the last axis, in the columns' own order."""
+        out = np.empty((*of_dense.shape[:-1], self.shape[1]))
+        out[..., self.is_dense], out[..., ~self.is_dense] = of_dense, of_sparse
+        return out

@@ -1,0 +1,120 @@
+"""Dense values stored row by row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from logitkit.likelihoods.binary import binary_residuals
+from logitkit.matrices.dense import Dense, Kernels
+from logitkit.matrices.lines import Places, add_dots, add_multiples, four_places
+from logitkit.runtime.compiling import helper, kernel, pointer
+from logitkit.runtime.patches import SIDE
+
+TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
+
+Storage = tuple[int, int, Any]  # The first row's address, the bytes from row to row, a scalar of their type.
+
+
+class RowMajor(Dense):
+    def __init__(self, values: np.ndarray, centre: np.ndarray | None = None) -> None:
+        """Each row of `values` is contiguous. Rows may lie apart, as in `data[:, :-1]`."""
+        self.values = values
+        self.shape = values.shape
+        self.centre = np.zeros(values.shape[1]) if centre is None else centre
+
+    @property
+    def _storage(self) -> Storage:
+        return self.values.ctypes.data, self.values.strides[0], self.values.dtype.type()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowMajor, (np.ascontiguousarray(self.values), self.centre)
+
+    def rows(self, index: slice | np.ndarray) -> RowMajor:
+        return RowMajor(self.values[index], self.centre)
+
+    def columns(self, index: np.ndarray) -> RowMajor:
+        return RowMajor(np.ascontiguousarray(self.values.take(index, axis=1)), self.centre[index])
+
+    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
+        out = np.empty((len(scale), self.shape[1]))
+        _copy_scaled(self._storage, self.centre, start, scale, out)
+        return out
+
+
+@helper
+def row(storage: Storage, i: int) -> Any:
+    address, stride, like = storage
+    return pointer(address + i * stride, like)
+
+
+@helper
+def _four_rows(storage: Storage, i: int, n: int) -> tuple[Any, Places]:
+    """Row i of each quarter. Memory serves four distant streams twice as fast as four adjacent rows."""
+    places = four_places(i, _quarter(n), n)
+    i0, i1, i2, i3 = places[0]
+    return (row(storage, i0), row(storage, i1), row(storage, i2), row(storage, i3)), places
+
+
+@helper
+def _quarter(n: int) -> int:
+    return (n + SIDE - 1) // SIDE
+
+
+@kernel
+def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    n = out.shape[1]
+    for i in range(_quarter(n)):
+        lines, places = _four_rows(storage, i, n)
+        add_dots(lines, centre, squared, coef, 0, centre.size, out, places)
+
+
+@kernel
+def _transposed_times(
+    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray
+) -> None:
+    n = values.shape[1]
+    for i in range(_quarter(n)):
+        lines, places = _four_rows(storage, i, n)
+        add_multiples(lines, centre, squared, values, places, out, 0, centre.size)
+
+
+@kernel
+def _binary_sweep(
+    storage: Storage,
+    centre: np.ndarray,
+    coef: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    z: np.ndarray,
+    residual: np.ndarray,
+    gradient: np.ndarray,
+) -> float:
+    """The gradient trails the logits by a tile: its rows are still in cache, and memory never idles."""
+    loss, n, p, quarter = 0.0, y.size, centre.size, _quarter(y.size)
+    for start in range(0, quarter + TILE_ROWS, TILE_ROWS):
+        for i in range(start, start + TILE_ROWS):
+            if i < quarter:
+                lines, places = _four_rows(storage, i, n)
+                add_dots(lines, centre, False, coef[:1], 0, p, z, places)
+            if 0 <= i - TILE_ROWS < quarter:
+                lines, places = _four_rows(storage, i - TILE_ROWS, n)
+                add_multiples(lines, centre, False, residual[:1], places, gradient[:1], 0, p)
+        for first in range(0, n, max(quarter, 1)):
+            tile = slice(first + start, first + min(start + TILE_ROWS, quarter))
+            loss += binary_residuals(z[0][tile], y[tile], weight[tile], residual[0][tile])
+    return loss
+
+
+@kernel
+def _copy_scaled(
+    storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(scale.size):
+        x, factor = row(storage, start + i), scale[i]
+        for j in range(centre.size):
+            out[i, j] = (x[j] - centre[j]) * factor
+
+
+RowMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep)

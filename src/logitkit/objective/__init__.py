@@ -1,0 +1,1 @@
+"""Source + likelihood + penalty: the value, gradient and curvature that solvers see."""

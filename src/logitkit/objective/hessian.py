@@ -1,0 +1,82 @@
+"""The exact Hessian, in float64. Its rows follow `theta.ravel()`, or each logit's `Objective.basis`."""
+
+from __future__ import annotations
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.matrices.building import from_array
+from logitkit.matrices.matrix import Matrix, bordered_gram
+from logitkit.objective.cholesky import Cholesky
+from logitkit.objective.objective import Objective, Point
+from logitkit.sources.source import Block
+
+BASIS_TILE = 2**18  # Values written out at a time to change basis.
+
+
+def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
+    """The Gram matrix of [1, X]·basis. Forming the product first keeps the digits that squaring would lose."""
+    if basis is None:
+        return bordered_gram(X, weight)
+    gram, step = np.zeros((basis.shape[1],) * 2), max(BASIS_TILE // len(basis), len(basis))
+    for tile in (slice(start, start + step) for start in range(0, len(weight), step)):
+        gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
+    return gram
+
+
+def loss_hessian(
+    block: Block, logits: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None
+) -> np.ndarray:
+    """One block's share, without the penalty."""
+    curvature, k = likelihood.curvature(logits, block.outcome), likelihood.n_logits
+    if k == 1:
+        return gram_in_basis(block.X, curvature.entry(0, 0), basis)
+    size = block.X.shape[1] + 1 if basis is None else basis.shape[1]
+    hessian = np.empty((k, size, k, size))
+    for a, b in combinations_with_replacement(range(k), 2):
+        sign = 1 if a == b else -1  # Logits compete, so the entries between two are never positive.
+        hessian[a, :, b] = hessian[b, :, a] = sign * gram_in_basis(
+            block.X, sign * curvature.entry(a, b), basis
+        )
+    return hessian.reshape(k * size, k * size)
+
+
+def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
+    """One pass. The point's `extra` is the loss's Hessian."""
+    likelihood, basis = objective.likelihood, objective.basis
+    return objective.evaluate(theta, lambda block, logits: loss_hessian(block, logits, likelihood, basis))
+
+
+class Hessian:
+    """The objective's Hessian over the free columns, factored."""
+
+    def __init__(self, objective: Objective, of_loss: np.ndarray) -> None:
+        self.k, self.free, self.basis = objective.shape[0], objective.free, objective.basis
+        size, l2 = len(of_loss) // self.k, objective.penalty.l2
+        blocks = of_loss.reshape(self.k, size, self.k, size).copy()
+        ridge = np.diag(l2) if self.basis is None else self.basis.T * l2 @ self.basis
+        for a in range(self.k):
+            blocks[a, :, a] += ridge
+        if objective.likelihood.symmetric:
+            # Moving all logits together changes no loss, and the optimum sums to zero over them. Curvature
+            # added in that direction leaves steps as they are, and makes the matrix definite.
+            blocks += np.einsum("aiaj->ij", blocks)[:, None] / self.k**2
+        if self.basis is None and not self.free.all():
+            blocks = blocks[:, self.free][..., self.free]
+        self.factor = Cholesky(blocks.reshape(2 * [self.k * blocks.shape[1]]))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """H⁻¹·gradient, shaped as theta."""
+        if self.basis is not None:
+            return self.factor.solve((gradient @ self.basis).ravel()).reshape(self.k, -1) @ self.basis.T
+        step = np.zeros(gradient.shape)
+        step[:, self.free] = self.factor.solve(gradient[:, self.free].ravel()).reshape(self.k, -1)
+        return step
+
+    def inverse(self) -> np.ndarray:
+        """H⁻¹ over `theta.ravel()`, 0 for fixed columns. With symmetric logits, only differences mean anything."""
+        basis = np.eye(len(self.free))[:, self.free] if self.basis is None else self.basis
+        directions = np.kron(np.eye(self.k), basis)
+        return directions @ self.factor.solve(directions.T)

@@ -1,0 +1,100 @@
+"""The function that every solver minimises.
+
+Its argument theta has shape (logits, 1 + columns): each row is an intercept, for the source's centred
+columns, followed by the coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.sources.source import Block, Source
+
+
+class NotFiniteError(ArithmeticError):
+    """The data hold NaN or infinity, or overflow. The door that let them in finds the place."""
+
+
+class Penalty(NamedTuple):
+    """Σ l1·|θ| + l2/2·θ², with one strength for each column of theta. The intercept's are 0."""
+
+    l1: np.ndarray
+    l2: np.ndarray
+
+    @classmethod
+    def none(cls, n_columns: int) -> Penalty:
+        return cls(np.zeros(n_columns + 1), np.zeros(n_columns + 1))
+
+
+class Point(NamedTuple):
+    """The smooth part of the objective at theta: everything but the L1 penalty."""
+
+    theta: np.ndarray
+    value: float
+    gradient: np.ndarray
+    loss: float  # The value without any penalty.
+    extra: Any = None  # The sum of what `also` returned.
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    source: Source
+    likelihood: Likelihood
+    penalty: Penalty
+    free: np.ndarray  # Which columns of theta may move: not an absent intercept, nor an aliased column.
+    basis: np.ndarray | None = None  # If the columns are nearly dependent, combinations of them that are not.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.likelihood.n_logits, len(self.free)
+
+    def evaluate(self, theta: np.ndarray, also: Callable[[Block, np.ndarray], Any] | None = None) -> Point:
+        """One pass. `also(block, logits)` is summed in the same pass, while the block is at hand."""
+        likelihood = self.likelihood
+
+        def on_block(block: Block) -> tuple[float, np.ndarray, Any]:
+            with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
+                loss, gradient, logits = block.X.sweep(likelihood, theta, block.outcome)
+                return loss, gradient, also(block, logits) if also else None
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss, gradient, extra = self.source.sum(on_block)
+            pull = self.penalty.l2 * theta
+            return Point(theta, loss + np.vdot(pull, theta) / 2, (gradient + pull) * self.free, loss, extra)
+
+    def null_theta(self) -> np.ndarray:
+        """Zero coefficients, and an intercept that knows the weights and the mean offset."""
+        theta, likelihood = np.zeros(self.shape), self.likelihood
+
+        def on_block(block: Block) -> tuple[np.ndarray, float]:
+            outcome = block.outcome
+            return likelihood.class_totals(
+                outcome
+            ), outcome.weights() @ outcome.offset if outcome.offset.size else 0
+
+        if self.free[0]:
+            totals, offset = self.source.sum(on_block)
+            # A sample or a fold may lack a class.
+            theta[:, 0] = (
+                likelihood.null_logits(np.maximum(totals, 1e-15 * totals.sum())) - offset / totals.sum()
+            )
+        return theta
+
+    def to_original(self, theta: np.ndarray) -> np.ndarray:
+        """Theta for the columns as the user gave them."""
+        return np.column_stack([theta[:, 0] - theta[:, 1:] @ self.source.centre, theta[:, 1:]])
+
+    def from_original(self, theta: np.ndarray) -> np.ndarray:
+        return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.source.centre, theta[:, 1:]])
+
+
+def require_finite(point: Point) -> Point:
+    """Any NaN or infinity in X reaches the gradient, so the first pass checks the data at no cost."""
+    if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
+        raise NotFiniteError
+    return point

@@ -1,0 +1,178 @@
+"""A 4 × 4 patch of float64 held in vector registers, for kernels.
+
+A patch is four positions along each of four lines, a line being a row or a column of a matrix. LLVM's
+own vectoriser does poorly on loops as short as a row; written with patches they run at the speed of
+memory on any processor, and sum in an order that we choose. `count` says how many of the four exist:
+the rest read as 0 and are not written.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic, models, register_model
+
+SIDE = 4
+
+_INT32 = ir.IntType(32)
+_LINE = ir.VectorType(ir.DoubleType(), SIDE)
+_PATCH = ir.ArrayType(_LINE, SIDE)
+_CONTRACT = ("contract",)  # A product and a sum may fuse.
+
+
+class _PatchType(numba.types.Type):
+    def __init__(self) -> None:
+        super().__init__("logitkit_patch")
+
+
+@register_model(_PatchType)
+class _PatchModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _PATCH)
+
+
+_patch = _PatchType()
+
+
+def _lines(builder: Any, patch: Any) -> list[Any]:
+    return [builder.extract_value(patch, k) for k in range(SIDE)]
+
+
+def _join(builder: Any, lines: Sequence[Any]) -> Any:
+    patch = _PATCH(None)
+    for k, line in enumerate(lines):
+        patch = builder.insert_value(patch, line, k)
+    return patch
+
+
+def _pick(builder: Any, a: Any, b: Any, positions: Sequence[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, SIDE)([_INT32(k) for k in positions]))
+
+
+def _each(builder: Any, count: Any, action: Callable[[Any], None], whole: Callable[[], None]) -> None:
+    """`whole()` for a full four, else `action(k)` for each that exists. A constant count folds the test away."""
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(SIDE)), likely=True) as (full, partial):
+        with full:
+            whole()
+        with partial:
+            for k in range(SIDE - 1):
+                with builder.if_then(builder.icmp_signed(">", count, count.type(k))):
+                    action(_INT32(k))
+
+
+def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any:
+    """Four numbers from the pointer `start`, as float64."""
+    stored = ir.VectorType(context.get_value_type(dtype), SIDE)
+    slot = numba.core.cgutils.alloca_once_value(builder, stored(None))
+
+    def one(k: Any) -> None:
+        builder.store(
+            builder.insert_element(builder.load(slot), builder.load(builder.gep(start, [k])), k), slot
+        )
+
+    def whole() -> None:
+        builder.store(builder.load(builder.bitcast(start, stored.as_pointer()), align=1), slot)
+
+    _each(builder, count, one, whole)
+    return builder.load(slot) if stored == _LINE else builder.fpext(builder.load(slot), _LINE)
+
+
+def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return _patch(), lambda *_: _PATCH(None)
+
+
+@intrinsic
+def read(_: Any, lines: Any, at: Any, count: Any) -> Any:
+    """`read(lines, at, count)`: positions from `at` on of a tuple of four pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        starts = [builder.gep(line, [arguments[1]]) for line in _lines(builder, arguments[0])]
+        return _join(builder, [_load(context, builder, lines.dtype.dtype, s, arguments[2]) for s in starts])
+
+    return _patch(lines, numba.intp, numba.intp), generate
+
+
+@intrinsic
+def along(_: Any, vector: Any, at: Any, count: Any) -> Any:
+    """`along(vector, at, count)`: the same four entries on every line. A patch stands for itself."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if vector == _patch:
+            return arguments[0]
+        start = _element(context, builder, vector, *arguments[:2])
+        return _join(builder, [_load(context, builder, vector.dtype, start, arguments[2])] * SIDE)
+
+    return _patch(vector, numba.intp, numba.intp), generate
+
+
+@intrinsic
+def across(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """`across(a, b, c, d)`: each number fills one line."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        firsts = [builder.insert_element(_LINE(None), number, _INT32(0)) for number in arguments]
+        return _join(builder, [_pick(builder, first, first, [0] * SIDE) for first in firsts])
+
+    return _patch(*[numba.float64] * SIDE), generate
+
+
+@intrinsic
+def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any) -> Any:
+    """`add_by_position(vector, at, count, patch)`: add all four lines to the entries from `at` on."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start, count = _element(context, builder, vector, *arguments[:2]), arguments[2]
+        total = _load(context, builder, vector.dtype, start, count)
+        for line in _lines(builder, arguments[3]):
+            total = builder.fadd(total, line, flags=_CONTRACT)
+        _each(
+            builder,
+            count,
+            lambda k: builder.store(builder.extract_element(total, k), builder.gep(start, [k])),
+            lambda: builder.store(total, builder.bitcast(start, _LINE.as_pointer()), align=1),
+        )
+        return context.get_dummy_value()
+
+    return numba.void(vector, numba.intp, numba.intp, patch), generate
+
+
+@intrinsic
+def line_sums(_: Any, patch: Any) -> Any:
+    """`line_sums(patch)`: a tuple of each line's sum."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def fold(a: Any, b: Any, left: Sequence[int], right: Sequence[int]) -> Any:
+            return builder.fadd(_pick(builder, a, b, left), _pick(builder, a, b, right))
+
+        lines = _lines(builder, arguments[0])
+        halves = [fold(lines[k], lines[k + 1], (0, 4, 2, 6), (1, 5, 3, 7)) for k in (0, 2)]
+        sums = fold(halves[0], halves[1], (0, 1, 4, 5), (2, 3, 6, 7))
+        numbers = [builder.extract_element(sums, _INT32(k)) for k in range(SIDE)]
+        return context.make_tuple(builder, signature.return_type, numbers)
+
+    return numba.types.UniTuple(numba.float64, SIDE)(patch), generate
+
+
+def _define_operator(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
+    @numba.extending.type_callable(symbol)
+    def result_type(_: Any) -> Any:
+        return lambda a, b: _patch if a == b == _patch else None
+
+    @numba.extending.lower_builtin(symbol, _PatchType, _PatchType)
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        pairs = zip(*(_lines(builder, patch) for patch in arguments), strict=True)
+        return _join(builder, [getattr(builder, instruction)(a, b, flags=_CONTRACT) for a, b in pairs])
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

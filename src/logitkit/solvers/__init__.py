@@ -1,0 +1,1 @@
+"""Minimisers. They see an objective, never data."""

@@ -1,0 +1,1 @@
+"""Where the rows are. A source sums a function over blocks of them."""

@@ -1,0 +1,92 @@
+"""Rows held in memory, summed on threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from logitkit.matrices.matrix import Cost
+from logitkit.runtime.sums import add
+from logitkit.runtime.threads import in_order, team
+from logitkit.sources.source import Block
+
+T = TypeVar("T")
+
+# Blocks are sized by the cost of one product with them, in nanoseconds.
+SMALLEST_BLOCK = 2.5e5  # Below this, handing a block to a thread costs more than it saves.
+LARGEST_BLOCK = 4e6  # Above this, a block's temporaries leave the cache and Ctrl-C waits.
+USUAL_BLOCKS = 32
+FEWEST_ROWS = 480  # Shorter columns do not stream from memory.
+COST_PER_COLUMN = 16  # A block's result has an entry for each column, and must be cheap beside the block.
+COST_PER_ROW = 5  # The likelihood's share.
+
+
+class MemorySource:
+    def __init__(self, whole: Block, centre: np.ndarray, block_cost: float | None = None) -> None:
+        """`whole` is already centred. `MemorySource.of` is the usual way in."""
+        self.whole = whole
+        self.centre = centre
+        self.shape = whole.X.shape
+        self._block_cost = block_cost
+
+    @classmethod
+    def of(cls, whole: Block, centred: bool) -> MemorySource:
+        """Only a model with an intercept can work with centred columns."""
+        if not centred:
+            return cls(whole, np.zeros(whole.X.shape[1]))
+        centre = whole.X.typical_values()
+        return cls(whole._replace(X=whole.X.centred(centre)), centre)
+
+    @cached_property
+    def cost(self) -> Cost:
+        return self.whole.X.cost
+
+    @property
+    def exclusive(self) -> np.ndarray:
+        return self.whole.X.exclusive
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """They follow from the shape of the data alone, and are a power of two so that threads end together."""
+        n, p = self.shape
+        total = self.cost.product + COST_PER_ROW * n
+        each = self._block_cost or min(max(total / USUAL_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
+        most = min(total / max(each, COST_PER_COLUMN * p), n / FEWEST_ROWS)
+        if most < 2:
+            return [self.whole]
+        count = 2 ** int(np.log2(most) + 1e-9)
+        return [self.whole.take(slice(*ends)) for ends in pairwise(n * k // count for k in range(count + 1))]
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        with team():
+            return reduce(add, in_order(function, self.blocks))
+
+    def map(self, function: Callable[[Block], Block]) -> MemorySource:
+        return MemorySource(function(self.whole), self.centre)
+
+    def columns(self, index: np.ndarray) -> MemorySource:
+        return MemorySource(self.whole._replace(X=self.whole.X.columns(index)), self.centre[index])
+
+    def in_blocks_costing(self, cost: float) -> MemorySource:
+        return MemorySource(self.whole, self.centre, cost)
+
+    def sample(self, size: int) -> MemorySource:
+        """Each class gets an equal share of the sample, as far as its rows go."""
+        outcome = self.whole.outcome
+        weight, label = outcome.weight if outcome.weight.size else None, np.ceil(outcome.y).astype(np.intp)
+        totals = np.bincount(label, weight)
+        rates = np.divide(
+            size / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0
+        )
+        return self.draw(rates[label] if weight is None else rates[label] * weight)
+
+    def draw(self, chance: np.ndarray) -> MemorySource:
+        """Keep each row with this chance, and weight it by the inverse. The seed is fixed."""
+        rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+        drawn = self.whole.take(rows)
+        weight = drawn.outcome.weights() / np.minimum(chance[rows], 1)
+        return MemorySource(drawn._replace(outcome=drawn.outcome._replace(weight=weight)), self.centre)

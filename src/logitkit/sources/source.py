@@ -1,0 +1,59 @@
+"""What the rest of the package asks of a source of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Outcome
+from logitkit.matrices.matrix import Cost, Matrix
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Some consecutive rows."""
+
+    X: Matrix
+    outcome: Outcome
+    start: int = 0  # The position of the first among all the source's rows.
+    clusters: np.ndarray | None = None  # Each row's cluster, numbered from 0 over the whole source.
+
+    def take(self, rows: slice | np.ndarray) -> Block:
+        start = self.start + (rows.start or 0) if isinstance(rows, slice) else 0
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Block(self.X.rows(rows), self.outcome.take(rows), start, clusters)
+
+
+class Source(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def centre(self) -> np.ndarray:
+        """What has been subtracted from the columns of every block."""
+
+    @property
+    def cost(self) -> Cost:
+        """Over all blocks. `product` includes what it takes to fetch them."""
+
+    @property
+    def exclusive(self) -> np.ndarray:
+        """As `Matrix.exclusive`."""
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        """One pass: the results for every block, added by `runtime.sums.add` in a fixed order.
+
+        The function may run on another thread or machine, and must leave the block as it is.
+        """
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        """The same rows, changed block by block: other weights, labels or offsets."""
+
+    def columns(self, index: np.ndarray) -> Source:
+        """The same rows, with the columns at these increasing positions."""
+
+    def sample(self, size: int) -> Source:
+        """About `size` rows in memory, weighted to stand for all of them. Only speed may depend on it."""
