@@ -44,7 +44,7 @@ class Race:
     ours: Entry
     speedup: float
     winners: Sequence[Entry]  # always timed
-    others: Sequence[Entry] = ()  # tried and slower: timed only in a search
+    others: Sequence[Entry] = ()  # the remaining candidates, timed only in a search
     exact: Entry | None = None  # finds the optimum; None where the job has none
     read: bool = False
     memory_saving: float | None = None  # of whole processes

@@ -99,5 +99,5 @@ def chart(picture: Path, file: Path = FILE) -> None:
     ax.set_yticks(range(len(rows)), [f"{row['row']} ({row['timings'][1]['entry']['label']})" for row in rows])
     ax.spines[["top", "right"]].set_visible(False)
     handles = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
-    ax.legend(handles.values(), handles, loc="lower right", frameon=False)
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(picture, dpi=150)

@@ -1,6 +1,7 @@
 """Every row, with its target and the peers' settings. To add one, add a line to a group.
 
-A recorded `tol` is the loosest found to reach the accuracy; a run tightens it if it falls short.
+A `tol` is where a peer starts: a run tightens it until the peer reaches the accuracy, and prints the
+value it ended on. `--search` starts looser and tries every candidate; record its winners here.
 """
 
 from __future__ import annotations
@@ -65,13 +66,13 @@ def with_errors(table: Any, speedup: float, tol: float) -> Race:
 
 GROUPS: dict[str, dict[str, Row]] = {
     "dense": {
-        "tall": Race(TALL, FIT, 15, [CHOLESKY(1e-3), INTELEX(1e-2)], [GLUM(1e-3), *DENSE], EXACT, read=True),
+        "tall": Race(TALL, FIT, 15, [CHOLESKY(1e-3), INTELEX(3.0)], [GLUM(1e-3), *DENSE], EXACT, read=True),
         "raw": Race(
             RAW,
             FIT,
             15,
             [GLUM(1e-5), CHOLESKY(1e-2)],
-            [STANDARDISED(1e-3), INTELEX(1e-4), *DENSE],
+            [STANDARDISED(1e-3), INTELEX(1.0), *DENSE],
             EXACT,
             read=True,
         ),
@@ -88,7 +89,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     },
     "shapes": {
         "multi": Race(
-            MULTI, FIT, 6, [INTELEX(1e-2)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True
+            MULTI, FIT, 6, [INTELEX(1.0)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True
         ),
         "text": Race(
             TEXT,
@@ -117,7 +118,7 @@ GROUPS: dict[str, dict[str, Row]] = {
             ADELIE(1e-16, path=True),
         ),
         "categories": Race(
-            CATEGORIES, FIT, 8, [CG(1e-5)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG
+            CATEGORIES, FIT, 8, [CG(3e-6)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG
         ),
         "cv": Race(
             FIFTH,
@@ -143,7 +144,7 @@ GROUPS: dict[str, dict[str, Row]] = {
             made(data.unpenalised, n=1_000_000, p=100),
             ours("ours.errors"),
             8,
-            [SKLEARN_ERRORS(1e-3, solver="newton-cholesky"), INTELEX_ERRORS(1e-2)],
+            [SKLEARN_ERRORS(1e-3, solver="newton-cholesky"), INTELEX_ERRORS(3.0)],
             [peer("glum", "peers.glum_errors")(1e-3), peer("statsmodels", "peers.statsmodels")(1e-2)],
             EXACT,
         ),

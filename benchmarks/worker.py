@@ -20,7 +20,6 @@ import numpy as np
 from benchmarks.contenders.job import Job
 
 REPEAT_SECONDS = 3.0  # calls are repeated until this is spent, and the fastest counts
-TOLERANCE_STEP = 10**0.5
 TIGHTEST = 1e-16
 LIBRARIES = "logitkit numpy numba scikit-learn scikit-learn-intelex glum skglm adelie statsmodels firthmodels"
 
@@ -29,6 +28,11 @@ def _timed(job: Job) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = job.run()
     return getattr(answer, "seconds", None) or time.perf_counter() - start, answer
+
+
+def _tighter(tol: float) -> float:
+    """The next of …, 3e-4, 1e-4, 3e-5, …"""
+    return float(f"{10 ** ((round(2 * np.log10(tol)) - 1) / 2):.0e}")
 
 
 def _status_bytes(field: str) -> int:
@@ -59,7 +63,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         ceiling = request["ceiling"]
         if ceiling is None or "tol" not in settings or np.all(objective <= ceiling):
             break
-        settings["tol"] = float(f"{settings['tol'] / TOLERANCE_STEP:.0e}")
+        settings["tol"] = _tighter(settings["tol"])
         if settings["tol"] < TIGHTEST:
             raise RuntimeError("no tolerance reaches the accuracy")
         job = prepare(data, **settings)

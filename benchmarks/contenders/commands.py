@@ -23,6 +23,8 @@ LOGITKIT = Path(sys.executable).with_name("logitkit")
 SCRIPTS = Path(__file__).parent.parent / "scripts"
 PENGUINS = "sex ~ species + bill_length_mm + body_mass_g"
 MIXED = "y ~ " + " + ".join(f"x{j}" for j in range(20))
+# As after an ordinary installation, both sides have their bytecode cached.
+INSTALLED = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Finished:
 
 def _run(*command: Any, **variables: str) -> Finished:
     with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | variables
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=INSTALLED | variables
     ) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
