@@ -1,1 +1,67 @@
-"""Logistic regression that is exact, fast, and says when a fit cannot be trusted."""
+"""Logistic regression that is exact, fast, and says when a fit cannot be trusted.
+
+The names below are the public interface; the modules behind them are not. Each is imported on first use.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from logitkit.errors import AliasWarning, ConvergenceWarning, InputError, SeparationWarning
+
+if TYPE_CHECKING:
+    from logitkit import plot
+    from logitkit.estimators.cross_validated import LogisticRegressionCV
+    from logitkit.estimators.descent import GradientDescentClassifier
+    from logitkit.estimators.gaussian import GaussianClassifier
+    from logitkit.estimators.learning_curves import learning_curves
+    from logitkit.estimators.logistic import LogisticRegression
+    from logitkit.estimators.penalty_path import path
+    from logitkit.model import Model, compare, fit, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AliasWarning",
+    "ConvergenceWarning",
+    "GaussianClassifier",
+    "GradientDescentClassifier",
+    "InputError",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Model",
+    "SeparationWarning",
+    "compare",
+    "fit",
+    "learning_curves",
+    "load",
+    "path",
+    "plot",
+]
+
+_HOMES = {
+    "GaussianClassifier": "estimators.gaussian",
+    "GradientDescentClassifier": "estimators.descent",
+    "LogisticRegression": "estimators.logistic",
+    "LogisticRegressionCV": "estimators.cross_validated",
+    "Model": "model",
+    "compare": "model",
+    "fit": "model",
+    "learning_curves": "estimators.learning_curves",
+    "load": "model",
+    "path": "estimators.penalty_path",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("logitkit.plot")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'logitkit' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"logitkit.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

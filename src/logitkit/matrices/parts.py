@@ -30,15 +30,15 @@ def spans(parts: Sequence[Part]) -> Iterator[tuple[Part, slice]]:
 
 
 def logits(parts: Sequence[Part], coef: np.ndarray, intercept: np.ndarray, n_rows: int) -> np.ndarray:
-    """X·coef + intercept for coef of shape (columns, logits). Unlike BLAS, equal rows give equal bits."""
+    """coef·Xᵀ + intercept, of shape (logits, rows). Unlike BLAS, it gives equal rows equal bits."""
     total = np.tile(np.asarray(intercept, dtype=float)[:, None], n_rows)
     for part, span in spans(parts):
         if isinstance(part, Codes):
-            gathered = np.pad(coef[span].T, ((0, 0), (0, 1)))[:, part.codes]  # Code -1 reads the padding.
+            gathered = np.pad(coef[:, span], ((0, 0), (0, 1)))[:, part.codes]  # Code -1 reads the padding.
             total += gathered if part.values is None else gathered * part.values
         else:
-            total += coef[span].T * part
-    return total.T
+            total += coef[:, span] * part
+    return total
 
 
 def to_array(parts: Sequence[Part], n_rows: int) -> np.ndarray:

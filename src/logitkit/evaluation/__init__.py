@@ -1,0 +1,1 @@
+"""How well a model predicts: metrics, calibration, held-out rows and cross-validation."""

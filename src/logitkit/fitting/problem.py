@@ -1,0 +1,85 @@
+"""A fit ready to run: where the two doors meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import Classes
+from logitkit.formula.design import Design
+from logitkit.likelihoods.binary import Binary
+from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.objective.objective import Objective, Penalty
+from logitkit.solvers.solution import Stopping
+from logitkit.sources.source import Block, Source
+from logitkit.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """With two classes the source's y is 1 for the event; with more, it indexes `classes.labels`."""
+
+    source: Source  # Centred if there is an intercept.
+    classes: Classes
+    intercept: bool
+    describe: Callable[[], Design]  # Naming 100,000 columns takes longer than fitting them, so it waits.
+    options: FitOptions
+    penalty_factor: np.ndarray | None = None
+    class_weighted: bool = False
+    stopping: Stopping = Stopping()  # noqa: RUF009
+    start: np.ndarray | None = None  # Theta for the columns as given.
+
+    @property
+    def likelihood(self) -> Likelihood:
+        count = len(self.classes.labels)
+        return Binary() if count == 2 else Multinomial(count)
+
+    def objective(self, alpha: float) -> Objective:
+        width = self.source.shape[1]
+        factor = (
+            np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
+        )
+        spread = np.append(1.0, column_spreads(self.source)) if alpha and self.options.standardize else 1.0
+        ratio = self.options.l1_ratio
+        penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2)
+        return Objective(
+            self.source, self.likelihood, penalty, np.append(self.intercept, np.ones(width, bool))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows behind a formula's fit, kept for the questions that need them."""
+
+    problem: Problem
+    table: Table | None  # The rows used. None if they were never in memory together.
+    rows_used: np.ndarray | None  # Over the rows of the input.
+    index: Any = None  # The input's, if it was a pandas frame.
+
+
+def require_rows(training: Training | None, what: str) -> Training:
+    if training is None:
+        raise InputError(
+            f"{what} needs the training rows, which a loaded model or an estimator does not keep. "
+            "Fit again with logitkit.fit."
+        )
+    return training
+
+
+def column_spreads(source: Source) -> np.ndarray:
+    """Weighted population standard deviations, and 1 for a constant column."""
+
+    def on_block(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
+        weight = block.outcome.weights()[None]
+        return weight.sum(), block.X.transposed_times(weight)[0], block.X.transposed_times(weight, True)[0]
+
+    with np.errstate(over="ignore", invalid="ignore"):  # The solver's first pass reports what is not finite.
+        weight, sums, squares = source.sum(on_block)
+        variance = squares / weight - (sums / weight) ** 2
+        return np.sqrt(np.where(variance > 1e-14 * squares / weight, variance, 1.0))

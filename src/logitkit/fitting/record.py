@@ -1,0 +1,86 @@
+"""All that a fit leaves behind, without its rows. This is what is saved, printed and scored with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from logitkit.fitting.options import FitOptions
+from logitkit.formula.design import Design
+from logitkit.tables.table import Label
+
+INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Whether a fit can be trusted.
+
+    Attributes:
+        converged: The solver reached the optimum.
+        separated: Terms with no finite estimate, each with "+", "-" or, if it can diverge either way, "±".
+            With three or more classes, each with a mapping from class to sign, against the baseline.
+        aliased: Terms left out because they repeat earlier ones.
+        notes: What a reader should know about the fit, in sentences.
+    """
+
+    converged: bool = True
+    separated: dict[str, str | dict[Label, str]] = field(default_factory=dict)
+    aliased: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Classes:
+    labels: tuple[Label, ...]  # In their sorted or declared order; (0, 1) with trials.
+    baseline: int  # The position of the class whose logit is 0: with two, the one that is not the event.
+    totals: tuple[float, ...]  # Each one's rows or trials, weighted.
+
+    @property
+    def compared(self) -> tuple[Label, ...]:
+        """Those that have coefficients."""
+        return self.labels[: self.baseline] + self.labels[self.baseline + 1 :]
+
+    @property
+    def event(self) -> Label | None:
+        return self.compared[0] if len(self.labels) == 2 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The numbers of a fit. Coefficients are on the columns' own scale, and always finite."""
+
+    coef: np.ndarray  # `Classes.compared` by `FitRecord.terms`.
+    covariance: np.ndarray | None  # Over `coef.ravel()`. NaN for separated and aliased terms.
+    covariance_kind: str | None  # "model", "HC0", "HC1", "HC3", "cluster" or "sampling".
+    why_no_inference: str | None  # A sentence, whenever there is no covariance.
+    alpha: float  # As given, or as tuned.
+    log_likelihood: float
+    deviance: float
+    null_deviance: float
+    aic: float  # NaN where the number of parameters is not defined, as under a penalty.
+    bic: float
+    iterations: int
+    diagnosis: Diagnosis
+    # Firth's own answers, shaped as `coef`. They need the rows, so they are found at once and kept.
+    firth_p_value: np.ndarray | None = None
+    firth_limits: np.ndarray | None = None  # Lower and upper at 95%, along a first axis.
+
+
+@dataclass(frozen=True, eq=False)
+class FitRecord:
+    formula: str | None  # None for an estimator's fit.
+    target: str
+    design: Design
+    options: FitOptions
+    classes: Classes
+    estimate: Estimate
+    n_used: int
+    n_dropped: int = 0
+    missing: Mapping[str, int] = field(default_factory=dict)  # Missing values in each column that has any.
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return (INTERCEPT,) * self.design.intercept + self.design.names

@@ -1,0 +1,376 @@
+"""`fit`, `load` and `compare`, and the result that users hold.
+
+Each method imports what it needs when it is called, so that scoring with a saved model starts quickly.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.fitting.options import Covariance, FitOptions
+from logitkit.fitting.record import Diagnosis, FitRecord
+from logitkit.formula.encoding import Unseen
+from logitkit.tables.reading import ReadOptions, TableSource, open_table
+from logitkit.tables.table import Label
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from logitkit.evaluation.judging import Evaluation
+    from logitkit.fitting.problem import Training
+    from logitkit.report.odds_ratios import OddsRatios
+    from logitkit.report.summary import Summary
+
+Interval = Literal["wald", "profile"]
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    event: Label | None = None,
+    baseline: Label | None = None,
+    reference: Mapping[str, Label] | None = None,
+    weights: str | None = None,
+    weight_kind: Literal["frequency", "sampling"] = "frequency",
+    trials: str | None = None,
+    offset: str | None = None,
+    method: Literal["mle", "firth"] = "mle",
+    cov: Covariance | None = None,
+    cluster: str | None = None,
+    alpha: float | Literal["cv"] = 0.0,
+    l1_ratio: float = 0.0,
+    standardize: bool = True,
+    missing: Literal["drop", "error"] = "drop",
+    memory_limit: str | int | None = None,
+    **reading: Any,
+) -> Model:
+    """Fit a logistic regression to a table.
+
+    Args:
+        formula: Such as "low ~ age + C(race) + smoke". A dot stands for every column that no option uses.
+        data: A pandas, polars or Arrow table, a dict of columns, a path or glob, a LazyFrame or a Dask frame.
+        event: With two labels, the one counted as 1. By default the last in sorted order.
+        baseline: With more, the one that the others are compared with. By default the first.
+        reference: Reference levels by column, such as {"arm": "placebo"}.
+        weights: A column of weights.
+        weight_kind: "frequency" for repeat counts, or "sampling" for survey weights.
+        trials: A column of trials. The target then counts successes.
+        offset: A column added to the logit.
+        method: "mle", or "firth" for estimates that stay finite when the classes are separated.
+        cov: "model", "HC0", "HC1" or "HC3". By default what the weights and clusters call for.
+        cluster: A column of cluster ids, for cluster-robust errors.
+        alpha: The strength of the penalty, or "cv" to choose it by cross-validation.
+        l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
+        standardize: Penalise as if each column had a standard deviation of 1.
+        missing: "drop" the rows that miss a value, or raise an "error".
+        memory_limit: Such as "1GB". Files that would take more are streamed.
+        **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `sheet`, `na_values`
+            and `exact_labels`. Every method that takes data takes these too.
+
+    Example:
+        >>> data = {"dose": [1, 2, 3, 4, 5, 6], "cured": ["no", "no", "yes", "no", "yes", "yes"]}
+        >>> model = fit("cured ~ dose", data)
+        >>> model.event, round(float(model.coef["dose"]), 4)
+        ('yes', 1.214)
+    """
+    from logitkit.fitting.routing import fit_data
+
+    options = FitOptions(
+        event=event,
+        baseline=baseline,
+        reference=reference,
+        weights=weights,
+        weight_kind=weight_kind,
+        trials=trials,
+        offset=offset,
+        method=method,
+        cov=cov,
+        cluster=cluster,
+        alpha=alpha,
+        l1_ratio=l1_ratio,
+        standardize=standardize,
+        missing=missing,
+    )
+    return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. No code from the file is run."""
+    from logitkit.export.model_file import read_model
+
+    return Model(read_model(path))
+
+
+def compare(a: Model, b: Model) -> pd.Series:
+    """Test the smaller of two nested models, fitted to the same rows, against the larger."""
+    from logitkit.analysis.comparison import compare_nested
+
+    return compare_nested((a._record, a._rows("compare")), (b._record, b._rows("compare")))
+
+
+class Model:
+    """A fitted logistic regression. `fit` and `load` make one.
+
+    Results by term are pandas Series or, with three or more classes, frames of terms by classes.
+    """
+
+    def __init__(self, record: FitRecord, training: Training | None = None) -> None:
+        self._record, self._training = record, training
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Like a saved model, a pickled one holds no training rows."""
+        return Model, (self._record,)
+
+    # What was fitted
+
+    @property
+    def formula(self) -> str | None:
+        """As given to `fit`; None for an estimator's model."""
+        return self._record.formula
+
+    @property
+    def classes(self) -> list[Label]:
+        """The target's labels, in order."""
+        return list(self._record.classes.labels)
+
+    @property
+    def event(self) -> Label | None:
+        """The label whose probability is modelled; None with three or more."""
+        return self._record.classes.event
+
+    @property
+    def baseline(self) -> Label:
+        """The label that the others are compared with."""
+        return self.classes[self._record.classes.baseline]
+
+    @property
+    def alpha(self) -> float:
+        """The strength of the penalty, as given or as tuned."""
+        return self._record.estimate.alpha
+
+    @property
+    def n_used(self) -> int:
+        """Rows in the fit."""
+        return self._record.n_used
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows left out for a missing value."""
+        return self._record.n_dropped
+
+    @property
+    def rows_used(self) -> np.ndarray:
+        """For each row of the data, whether it was in the fit."""
+        rows = self._rows("rows_used").rows_used
+        if rows is None:
+            raise InputError("rows_used needs a table in memory, and this model's was read in blocks.")
+        return rows.copy()
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """Whether the fit can be trusted, and why not."""
+        return self._record.estimate.diagnosis
+
+    # Estimates
+
+    @property
+    def coef(self) -> pd.Series | pd.DataFrame:
+        """Log odds ratios: the finite values that predictions use."""
+        from logitkit.analysis.coefficients import by_term
+
+        return by_term(self._record, self._record.estimate.coef)
+
+    @property
+    def std_err(self) -> pd.Series | pd.DataFrame:
+        """Standard errors; NaN where there is no valid one."""
+        from logitkit.analysis.coefficients import by_term, standard_errors
+
+        return by_term(self._record, standard_errors(self._record))
+
+    @property
+    def p_value(self) -> pd.Series | pd.DataFrame:
+        """Two-sided, from a Wald test or, for Firth's method, the penalised likelihood ratio."""
+        from logitkit.analysis.coefficients import by_term, p_values
+
+        return by_term(self._record, p_values(self._record))
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """Of the coefficients."""
+        from logitkit.analysis.coefficients import covariance_frame
+
+        return covariance_frame(self._record)
+
+    @property
+    def log_likelihood(self) -> float:
+        """At the estimate, without any penalty."""
+        return self._record.estimate.log_likelihood
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's distance from that of a parameter for each row."""
+        return self._record.estimate.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """Of the model with the intercept and any offset alone."""
+        return self._record.estimate.null_deviance
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return self._record.estimate.aic
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's information criterion."""
+        return self._record.estimate.bic
+
+    def summary(self) -> Summary:
+        """The coefficients and the diagnosis, to print or export."""
+        from logitkit.report.summary import Summary
+
+        return Summary(self._record)
+
+    # Inference
+
+    def conf_int(self, level: float = 0.95, method: Interval | None = None) -> pd.DataFrame:
+        """Limits `lower` and `upper` by term: "wald", or "profile", which is the default for Firth's method."""
+        from logitkit.analysis.intervals import confidence_intervals
+
+        return confidence_intervals(self._record, self._training, level, method)
+
+    def odds_ratios(
+        self, level: float = 0.95, method: Interval | None = None, crude: bool = False
+    ) -> OddsRatios:
+        """The table for a paper. With `crude`, each term's unadjusted ratio stands beside its adjusted one."""
+        from logitkit.report.odds_ratios import odds_ratio_table
+
+        return odds_ratio_table(self._record, self._training, level, method, crude)
+
+    def term_tests(self) -> pd.DataFrame:
+        """Type II tests of each formula term: `statistic`, `df`, `p_value`."""
+        from logitkit.analysis.term_tests import term_tests
+
+        return term_tests(self._record, self._training)
+
+    def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """The average change in probability for each column, through all interactions and transforms."""
+        from logitkit.analysis.margins import marginal_effects
+
+        return marginal_effects(self._record, self._rows("marginal_effects"), level)
+
+    def contrast(self, text: str, level: float = 0.95) -> pd.Series:
+        """A Wald test of a linear hypothesis, such as "age = 0" or "race[T.b] - race[T.c] = 0"."""
+        from logitkit.analysis.contrasts import contrast
+
+        return contrast(self._record, text, level)
+
+    def vif(self) -> pd.Series:
+        """Generalised variance inflation by formula term."""
+        from logitkit.analysis.collinearity import variance_inflation
+
+        return variance_inflation(self._record, self._training)
+
+    def influence(self) -> pd.DataFrame:
+        """`leverage`, `cooks_distance` and residuals for each row used."""
+        from logitkit.analysis.influence import influence
+
+        return influence(self._record, self._rows("influence"))
+
+    # New rows
+
+    def predict_proba(self, data: Any, *, unseen: Unseen = "error", **reading: Any) -> pd.DataFrame:
+        """A column for each class and a row for each row of the data; NaN where an input is missing.
+
+        A level that the fit never saw is an "error", is taken as the "reference", or gives "nan".
+        """
+        from logitkit.analysis.predictions import probability_frame
+
+        return probability_frame(self._record, _open(data, reading), unseen)
+
+    def predict(
+        self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any
+    ) -> pd.Series:
+        """The event where its probability reaches the threshold; with more classes, the likeliest."""
+        from logitkit.analysis.predictions import label_series
+
+        return label_series(self._record, _open(data, reading), threshold, unseen)
+
+    def proba_interval(
+        self, data: Any, level: float = 0.95, *, unseen: Unseen = "error", **reading: Any
+    ) -> pd.DataFrame:
+        """Confidence limits `lower` and `upper` for the event's probability in each row."""
+        from logitkit.analysis.bands import probability_intervals
+
+        return probability_intervals(self._record, _open(data, reading), level, unseen)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        threshold: float = 0.5,
+        costs: Sequence[float] | None = None,
+        unseen: Unseen = "error",
+        **reading: Any,
+    ) -> Evaluation:
+        """Accuracy, AUC, calibration and more over the complete rows.
+
+        `costs` are those of a false positive and of a false negative, for finding the best threshold.
+        """
+        from logitkit.evaluation.judging import evaluate
+
+        return evaluate(self._record, _open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
+
+    # Taking the model elsewhere
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, without its training rows."""
+        from logitkit.export.model_file import write_model
+
+        write_model(self._record, path)
+
+    def to_sql(self, dialect: str, table: str = "data", *, unseen: Unseen = "nan") -> str:
+        """One SELECT for "sqlite", "duckdb" or "postgresql": the table's columns, then the probabilities."""
+        from logitkit.export.sql import to_sql
+
+        return to_sql(self._record, dialect, table, unseen)
+
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` with an input for each column."""
+        from logitkit.export.onnx_graph import to_onnx
+
+        return to_onnx(self._record)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page about the fit."""
+        from logitkit.report.page import write_report
+
+        write_report(self._record, self._training, path)
+
+    def _rows(self, what: str) -> Training:
+        from logitkit.fitting.problem import require_rows
+
+        return require_rows(self._training, what)
+
+
+def _read_options(given: Mapping[str, Any]) -> ReadOptions:
+    for name in given.keys() - ReadOptions.__dataclass_fields__.keys():
+        known = [*ReadOptions.__dataclass_fields__, *FitOptions.__dataclass_fields__]
+        raise InputTypeError(f'There is no option "{name}".{suggestion(name, known)}')
+    return ReadOptions(**given)
+
+
+def _open(data: Any, reading: Mapping[str, Any]) -> TableSource:
+    return open_table(data, _read_options(reading))

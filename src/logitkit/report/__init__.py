@@ -1,0 +1,1 @@
+"""A fit for people to read: tables in several formats, and the HTML page."""
