@@ -20,7 +20,8 @@ from logitkit.tables.table import Numbers
 class Plain:
     """The expectation that a column holds only numbers as a program writes them."""
 
-    mark: str | None  # None for whole numbers, which could yet turn out to be codes.
+    mark: str | None  # None where the mark is in doubt, so that only whole numbers are plain.
+    whole: bool  # No fraction has been seen, so a leading zero would make the column codes.
 
 
 Plans = Mapping[int, Plain | None]  # By position in the file.
@@ -60,31 +61,57 @@ class LineBlock:
         if not plans:
             return {}
         try:
-            frame = self._parse(plans, floats={at for at, plan in plans.items() if plan == Plain(".")})
+            frame = self._parse(self._direct_types(plans))
         except pl.exceptions.ComputeError:
-            frame = self._parse(plans, floats=set())
+            frame = self._parse(dict.fromkeys(plans, pl.String()))
         return {at: _column(frame.get_column(str(at)), plan) for at, plan in plans.items()}
 
-    def _parse(self, plans: Plans, floats: set[int]) -> pl.DataFrame:
-        schema = {str(at): pl.Float64 if at in floats else pl.String for at in range(self.width)}
+    def _direct_types(self, plans: Plans) -> dict[int, pl.DataType]:
+        """Types that spare polars from making strings, wherever no spelling that matters would be lost."""
+        codes_possible = any(plan and plan.whole for plan in plans.values()) and self._has_leading_zero()
+        types: dict[int, pl.DataType] = {}
+        for at, plan in plans.items():
+            if plan is None:
+                types[at] = pl.Categorical(pl.Categories.random())
+            elif plan.whole:
+                types[at] = pl.String() if codes_possible else pl.Int64()
+            else:
+                types[at] = pl.Float64() if plan.mark == "." else pl.String()
+        return types
+
+    def _has_leading_zero(self) -> bool:
+        data = np.frombuffer(b"\n" + self.data, np.uint8)
+        before, digit, after = data[:-2], data[1:-1], data[2:]
+        starts_cell = (before <= ord('"')) | (before == ord(self.separator))  # A quote or white space, too.
+        return bool((starts_cell & (digit == ord("0")) & (after - ord("0") < 10)).any())
+
+    def _parse(self, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
         return pl.read_csv(
-            self.data, has_header=False, separator=self.separator, schema=schema, columns=sorted(plans)
+            self.data,
+            has_header=False,
+            separator=self.separator,
+            schema={str(at): types.get(at, pl.String) for at in range(self.width)},
+            columns=sorted(types),
+            null_values={str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()} or None,
         )
 
 
 def _column(series: pl.Series, plan: Plain | None) -> Numbers | Cells:
-    if series.dtype == pl.Float64:
-        return Numbers(series.to_numpy())
-    values = _plain_numbers(series, plan.mark) if plan else None
+    if series.dtype.is_numeric():
+        return Numbers(series.cast(pl.Float64).to_numpy())
+    if isinstance(series.dtype, pl.Categorical):
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Cells(codes, series.dtype.categories.to_series().to_list())
+    values = _plain_numbers(series, plan) if plan else None
     return polars_cells(series) if values is None else Numbers(values.cast(pl.Float64).to_numpy())
 
 
-def _plain_numbers(series: pl.Series, mark: str | None) -> pl.Series | None:
-    if mark == ",":
+def _plain_numbers(series: pl.Series, plan: Plain) -> pl.Series | None:
+    if plan.mark == ",":
         if series.str.contains(".", literal=True).any():
             return None
         series = series.str.replace(",", ".", literal=True)
-    dtype = pl.Float64 if mark else pl.Int64
+    dtype = pl.Float64 if plan.mark else pl.Int64
     values = series.cast(dtype, strict=False)
     if values.null_count() > series.null_count():
         series = series.str.strip_chars()
@@ -92,6 +119,6 @@ def _plain_numbers(series: pl.Series, mark: str | None) -> pl.Series | None:
         others = series.filter(values.is_null()).drop_nulls().unique()
         if not others.str.to_lowercase().is_in(list(spellings.MISSING)).all():
             return None
-    if mark is None and (series.str.starts_with("0") & (series.str.len_bytes() > 1)).any():
+    if plan.whole and series.str.contains("^0[0-9]+$").any():
         return None
     return values

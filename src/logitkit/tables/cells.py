@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from logitkit.tables import spellings
+from logitkit.tables.table import Label
 
 Place = Callable[[int], str]  # From a row's position to "line 14".
 _LONGEST_QUOTE = 60
@@ -51,3 +55,18 @@ class Cells:
         row = int(np.isin(self.codes, list(among)).argmax())
         text = str(self.values[self.codes[row]]).strip()
         return text[:_LONGEST_QUOTE] + ("…" if len(text) > _LONGEST_QUOTE else ""), place(row)
+
+
+def is_absent(cell: Any) -> bool:
+    """None, NaN, or the NA and NaT of pandas, told without importing it."""
+    if isinstance(cell, (float, np.floating, Decimal, np.datetime64, np.timedelta64)):
+        return bool(cell != cell)
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def as_label(cell: Any) -> Label:
+    if isinstance(cell, np.number | np.bool_ | np.str_):
+        cell = cell.item()
+    if isinstance(cell, float):
+        return spellings.as_level(cell)
+    return cell if isinstance(cell, str | int) else str(cell)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -13,15 +12,16 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.tables import spellings
-from logitkit.tables.cells import Cells, Place
-from logitkit.tables.labels import LabelMerger, booleans, categories, yes_no_synonyms
+from logitkit.tables.cells import Cells, Place, as_label, is_absent
+from logitkit.tables.labels import LabelMerger, booleans, categories
 from logitkit.tables.numerals import NumberParser
-from logitkit.tables.source import Kinds, ReadOptions, setting
-from logitkit.tables.table import Categories, Column, Kind, Label, Numbers, Table, level_key
+from logitkit.tables.source import ReadOptions, setting
+from logitkit.tables.table import Categories, Column, Kind, Numbers, level_key
 
 FEW_NUMBERS = 10  # Up to here, numbers beside words can be a scale of labels: 0, 1, 2, "3+".
 STRAY_SHARE = 0.05  # Words rarer than this among numbers are slips, not labels,
 STRAY_ROWS = 2  # and so are this few, however short the table.
+_REALS = (numbers.Real, Decimal, np.bool_)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 Raw = Numbers | Cells
@@ -36,32 +36,6 @@ class Conventions:
     untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are believed.
     file_mark: str | None = None
     doubt_points: bool = False
-
-
-@dataclass
-class TableBuilder:
-    """Types the columns of one read, or of each batch of one pass."""
-
-    conventions: Conventions
-    kinds: Kinds
-    _readers: dict[str, ColumnReader] = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set)
-
-    def column(self, name: str) -> ColumnReader:
-        if name not in self._readers:
-            self._readers[name] = ColumnReader(name, self.kinds.get(name), self.conventions)
-        return self._readers[name]
-
-    def build(self, raw: Mapping[str, Raw], rows: Table, place: Place | None = None) -> Table:
-        """Fill `rows`, a table without columns. A column's notes come with the first batch to have any."""
-        columns, notes = {}, list(rows.notes)
-        for name, cells in raw.items():
-            said: list[str] = []
-            columns[name] = self.column(name).read(cells, place or rows.place, said)
-            if said and name not in self._said:
-                self._said.add(name)
-                notes += said
-        return Table(columns, rows.row_numbers, rows.row_word, tuple(notes))
 
 
 class ColumnReader:
@@ -79,12 +53,13 @@ class ColumnReader:
             self.kind = "numbers"
             return self._without_sentinels(raw)
         if self.kind == "text":
-            untouched = {at: _label(cell) for at, cell in enumerate(raw.values) if not _is_absent(cell)}
+            untouched = {at: as_label(cell) for at, cell in enumerate(raw.values) if not is_absent(cell)}
             return categories(raw, untouched, list(dict.fromkeys(untouched.values())))
         texts = self._texts(raw, place)
         if self.kind != "numbers":
             if raw.declared_order:
-                return self._declared(raw, texts, notes)
+                self.kind = "categories"
+                return self.merger.keep_declared(raw, texts, notes)
             if texts and all(isinstance(raw.values[at], bool | np.bool_) for at in texts):
                 self.kind = "categories"
                 return booleans(raw, {at: bool(raw.values[at]) for at in texts})
@@ -97,7 +72,7 @@ class ColumnReader:
         texts = {}
         for at, cell in enumerate(cells.values):
             if not isinstance(cell, str):
-                if _is_absent(cell):
+                if is_absent(cell):
                     continue
                 if self.kind != "categories" and not cells.categorical and isinstance(cell, _TIMES):
                     self._refuse_dates(cells, [at], place)
@@ -119,7 +94,7 @@ class ColumnReader:
         if words:
             self._check_words(cells, texts, words, place, notes)
             return "categories"
-        if any(map(spellings.is_code, texts.values())) and not any("." in text for text in texts.values()):
+        if any(map(spellings.is_code, texts.values())) and not _has_fractions(texts):
             notes.append(f'Column "{self.name}" has leading zeros, so it was read as codes, not numbers.')
             return "categories"
         if self.untyped or not texts or not all(isinstance(cells.values[at], str) for at in texts):
@@ -171,7 +146,7 @@ class ColumnReader:
             values |= {at: float(level_key(texts[at])) for at in words}
             notes.append(f'Column "{self.name}" has yes and no, which were read as 1 and 0.')
         codes = [at for at, text in written.items() if spellings.is_code(text)]
-        if codes and not self.forced and self.parser.mark is None:
+        if codes and not self.forced and not _has_fractions(texts):
             self._refuse(
                 cells,
                 codes,
@@ -214,7 +189,7 @@ class ColumnReader:
                 return categories(cells, {at: level for at, level in levels.items() if level is not None})
             self.numeric_levels = False if words else None
         if self.untyped and not self.exact:
-            texts = self._present_among_labels(texts, notes)
+            texts = self.merger.present(texts, notes)
         return self.merger.merge(cells, texts, notes)
 
     def _numeric_level(self, cell: Any, text: str) -> int | float | None:
@@ -223,35 +198,6 @@ class ColumnReader:
         if self.untyped and (self.parser.mark or self.parser.file_mark) == "," and "." not in text:
             text = text.replace(",", ".")
         return spellings.plain_number(text)
-
-    def _present_among_labels(self, texts: Texts, notes: list[str]) -> Texts:
-        labels = set(texts.values())
-        present = {at: text for at, text in texts.items() if text.casefold() not in spellings.MISSING}
-        if any(not text.strip("+") for text in labels):  # A test's result: "+" and "-".
-            return present | {at: text for at, text in texts.items() if not text.strip("-")}
-        others = set(present.values())
-        if "NA" in labels and others and all(len(text) == 2 and text.isupper() for text in others - {"NO"}):
-            if not yes_no_synonyms({text.casefold() for text in others}):
-                notes.append(
-                    f'In column "{self.name}", "NA" was read as missing. '
-                    f"If it is a code like the others, use {setting('exact_labels', True)}."
-                )
-        return present
-
-    def _declared(self, cells: Cells, texts: Texts, notes: list[str]) -> Categories:
-        """A categorical type's levels are the user's own choice, so none are merged."""
-        self.kind = "categories"
-        labels = {at: _label(cells.values[at]) for at in texts}
-        first_spelling: dict[str, Label] = {}
-        for at, label in labels.items():
-            twin = first_spelling.setdefault(texts[at].casefold(), label)
-            if twin != label and not self.exact:
-                notes.append(
-                    f'The levels "{twin}" and "{label}" of "{self.name}" differ only by case or padding. '
-                    "They were kept apart, because its categorical type declares both."
-                )
-                break
-        return categories(cells, labels, list(dict.fromkeys(labels.values())))
 
     def _refuse_word(self, cells: Cells, words: list[int], place: Place) -> NoReturn:
         cell, _ = cells.first(words, place)
@@ -277,22 +223,8 @@ class ColumnReader:
         raise InputError(f'Column "{self.name}" has "{cell}" in {where}, {problem}')
 
 
-_REALS = (numbers.Real, Decimal, np.bool_)
-
-
-def _is_absent(cell: Any) -> bool:
-    """None, NaN, or the NA and NaT of pandas, told without importing it."""
-    if isinstance(cell, (float, np.floating, Decimal, np.datetime64, np.timedelta64)):
-        return bool(cell != cell)
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
-
-
-def _label(cell: Any) -> Label:
-    if isinstance(cell, np.number | np.bool_ | np.str_):
-        cell = cell.item()
-    if isinstance(cell, float):
-        return spellings.as_level(cell)
-    return cell if isinstance(cell, str | int) else str(cell)
+def _has_fractions(texts: Texts) -> bool:
+    return any("." in text or "," in text for text in texts.values())
 
 
 def _could_be_number(text: str) -> bool:

@@ -50,6 +50,8 @@ class DelimitedFile:
         rows, unclosed = self._rows(lines, 1)
         if unclosed and not rows:
             raise self._unclosed(1)
+        if self.separator != "," and _starts_with_row_names(rows):
+            rows[0] = Row(rows[0].line, ["", *rows[0].cells])
         self.layout = find_layout(rows, options.header_row, label, "line")
         heading = self.layout.header_row
         self._header_lines = heading.line + "".join(heading.cells).count("\n")
@@ -173,6 +175,15 @@ def _past_byte_order_mark(stream: TextIO) -> TextIO:
     return stream
 
 
+def _starts_with_row_names(rows: Sequence[Row]) -> bool:
+    """R's write.table starts each row with its name, and leaves that cell out of the header."""
+    body = [row.cells for row in rows[1:]]
+    if len(body) < 2 or len(rows[0].cells) < 2:
+        return False
+    one_more = all(len(cells) == len(rows[0].cells) + 1 and cells[-1] for cells in body)
+    return one_more and len({cells[0] for cells in body}) == len(body)
+
+
 def _likeliest_separator(lines: Sequence[str]) -> str:
     """The one that gives the most lines the same number of cells. The header tips a decimal comma's tie."""
     unquoted = [line for line in re.sub(r'"[^"]*"', "_", "".join(lines)).split("\n") if line.strip()]
@@ -184,9 +195,9 @@ def _likeliest_separator(lines: Sequence[str]) -> str:
         return counts.total() + max(counts.values())
 
     best = max(_SEPARATORS, key=agreement)
-    if best == "," and "," not in unquoted[0] if unquoted else False:
-        if all(re.fullmatch(r"[-+\d.,%\s]+", line) for line in unquoted[1:]):
-            return ";"  # One column of numbers with commas in them.
+    numbers_below = all(re.fullmatch(r"[-+\d.,%\s]+", line) for line in unquoted[1:])
+    if best == "," and numbers_below and "," not in "".join(unquoted[:1]):
+        return ";"  # One column of numbers with commas in them.
     if agreement(best):
         return best
     widths = {len(line.split()) for line in unquoted}

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from logitkit.errors import InputError
-from logitkit.tables.columns import Conventions, TableBuilder
+from logitkit.tables.builder import TableBuilder
+from logitkit.tables.columns import Conventions
 from logitkit.tables.series import is_column, library_of, raw_column
 from logitkit.tables.source import BATCH_ROWS, Kinds, ReadOptions, distinct_names, positions, slices
 from logitkit.tables.table import Table

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from logitkit.tables import spellings
-from logitkit.tables.cells import Cells
+from logitkit.tables.cells import Cells, as_label
 from logitkit.tables.source import setting
 from logitkit.tables.table import Categories, Label
 
@@ -54,7 +54,7 @@ class LabelMerger:
     def merge(self, cells: Cells, texts: Mapping[int, str], notes: list[str]) -> Categories:
         if self.exact:
             return categories(cells, texts)
-        folded = {value: text.casefold() for value, text in texts.items()}
+        folded = {value: spellings.fold(text) for value, text in texts.items()}
         if self._synonyms is None and texts:
             self._synonyms = yes_no_synonyms(set(folded.values()))
             self.parse_booleans &= self._synonyms is _TRUTH and any(len(text) > 1 for text in texts.values())
@@ -76,6 +76,33 @@ class LabelMerger:
         if synonyms and levels == [self._chosen.get("1"), self._chosen.get("0")]:
             return categories(cells, labels, levels[::-1])  # "Yes" sorts before "no", yet is the event.
         return categories(cells, labels, None if all(isinstance(x, str) for x in levels) else levels)
+
+    def keep_declared(self, cells: Cells, texts: Mapping[int, str], notes: list[str]) -> Categories:
+        """A categorical type's levels are the user's own choice, so none are merged."""
+        labels = {value: as_label(cells.values[value]) for value in texts}
+        first_spelling: dict[str, Label] = {}
+        for value, label in labels.items():
+            twin = first_spelling.setdefault(texts[value].casefold(), label)
+            if twin != label and not self.exact:
+                notes.append(
+                    f'The levels "{twin}" and "{label}" of "{self.name}" differ only by case or padding. '
+                    "They were kept apart, because its categorical type declares both."
+                )
+                break
+        return categories(cells, labels, list(dict.fromkeys(labels.values())))
+
+    def present(self, texts: Mapping[int, str], notes: list[str]) -> dict[int, str]:
+        """The texts of a file that are labels, and not ways to write a missing value."""
+        present = {value: text for value, text in texts.items() if text.casefold() not in spellings.MISSING}
+        if any(not text.strip("+") for text in texts.values()):  # A test's result: "+" and "-".
+            return present | {value: text for value, text in texts.items() if not text.strip("-")}
+        among_codes = present and all(len(text) == 2 and text.isupper() for text in present.values())
+        if among_codes and "NA" in texts.values():
+            notes.append(
+                f'In column "{self.name}", "NA" was read as missing. '
+                f"If it is a code like the others, use {setting('exact_labels', True)}."
+            )
+        return present
 
     def _note_merges(self, cells: Cells, labels: Mapping[int, Label], notes: list[str]) -> None:
         spelt = {value: str(cells.values[value]) for value in labels}

@@ -62,10 +62,9 @@ class Layout:
                 row = Row(row.line, [*row.cells, *[""] * (width - len(row.cells))])
             elif len(row.cells) > width and "".join(row.cells[width:]).strip():
                 raise InputError(
-                    f"{self.place(row).capitalize()} of {self.label} has {len(row.cells)} cells, but the header "
-                    f"in {self.place(self.header_row)} has {width}. Put quotes around a cell that holds the "
-                    f"separator. If the header or the separator is another, give header_row (--header-row) "
-                    "or separator (--separator)."
+                    f"{self.place(row).capitalize()} of {self.label} has {len(row.cells)} cells, but the "
+                    f"header in {self.place(self.header_row)} has {width}. Put quotes around a cell that "
+                    "holds the separator, or give header_row (--header-row) or separator (--separator)."
                 )
             body.append(row)
         if skipped:
@@ -124,8 +123,8 @@ def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_wor
     heading, sample = rows[at], rows[at + 1 :]
     if header_row is None and _is_data(heading):
         raise InputError(
-            f'{row_word.capitalize()} {heading.line} of {label} looks like data: "{heading.excerpt()}". Add a '
-            f"row of column names, or use {setting('header_row', heading.line)} if these are the names."
+            f'{row_word.capitalize()} {heading.line} of {label} looks like data: "{heading.excerpt()}". '
+            f"Add a row of names, or use {setting('header_row', heading.line)} if these are the names."
         )
     header = tuple(spellings.tidy(cell) or None for cell in heading.cells)
     notes = []
@@ -155,6 +154,8 @@ def _header_position(rows: Sequence[Row]) -> int:
     best = candidates[0]
     for at in candidates[1:FOOTER_ROWS]:
         if any(map(_is_value, rows[at].filled())):
+            if len(rows[at].cells) < width:
+                continue
             return best
         complete = named[best] >= in_use - {0} and len(rows[best].cells) >= width - 1
         if complete and not rows[best].is_comment():

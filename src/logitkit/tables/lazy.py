@@ -9,7 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from logitkit.errors import InputError
-from logitkit.tables.columns import Conventions, TableBuilder
+from logitkit.tables.builder import TableBuilder
+from logitkit.tables.columns import Conventions
 from logitkit.tables.series import raw_column
 from logitkit.tables.source import BATCH_ROWS, BYTES_PER_CELL, Kinds, ReadOptions, distinct_names, positions
 from logitkit.tables.table import Table

@@ -44,7 +44,8 @@ def _matching(path: Path) -> tuple[Path, ...]:
         parquet = sorted(file for file in found if file.suffix.lower() in (".parquet", ".pq"))
         if not parquet:
             raise InputError(
-                f'"{path}" is a folder with no Parquet files. Name a file, or a pattern such as "{path / "*.csv"}".'
+                f'"{path}" is a folder with no Parquet files. '
+                f'Name a file, or a pattern such as "{path / "*.csv"}".'
             )
         return tuple(parquet)
     if path.exists():

@@ -76,7 +76,8 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
     if isinstance(dtype, pd.CategoricalDtype):
         return Cells(series.array.codes, dtype.categories.tolist(), categorical=True, declared_order=True)
     if dtype.kind == "b":
-        return Cells(series.to_numpy(np.int8, na_value=-1), _BOOLEANS)
+        truths = series.to_numpy(bool, na_value=False).view(np.int8)
+        return Cells(np.where(series.isna(), -1, truths), _BOOLEANS)
     if as_numbers and dtype.kind in "fiu":
         if isinstance(dtype, np.dtype):
             return Numbers(series.to_numpy().astype(np.float64, copy=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -13,9 +14,10 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.tables import spellings
-from logitkit.tables.blocks import Block, Plain
+from logitkit.tables.blocks import Block, Plain, Plans
+from logitkit.tables.builder import TableBuilder
 from logitkit.tables.cells import Cells
-from logitkit.tables.columns import Conventions, Raw, TableBuilder
+from logitkit.tables.columns import Conventions, Raw
 from logitkit.tables.layout import Layout
 from logitkit.tables.numerals import mark_of_file
 from logitkit.tables.source import (
@@ -48,6 +50,23 @@ class _Origin:
     lines: range | np.ndarray
 
 
+class _Pile:
+    """A column's pieces. Numbers go into one buffer that grows in place, so they are never held twice."""
+
+    def __init__(self) -> None:
+        self.numbers = bytearray()
+        self.cells: list[Cells] = []
+
+    def add(self, piece: Raw) -> None:
+        if isinstance(piece, Numbers):
+            self.numbers += piece.values.data
+        else:
+            self.cells.append(piece)
+
+    def joined(self) -> Raw:
+        return Cells.joined(self.cells) if self.cells else Numbers(np.frombuffer(self.numbers))
+
+
 class SheetSource:
     """One or more sheets, stacked by column name."""
 
@@ -64,11 +83,11 @@ class SheetSource:
     def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
         plans = self._plans(names, kinds or {})
         notes: list[str] = []
-        origins, pieces = self._collect(plans, notes)
+        origins, piles = self._collect(plans, notes)
         # Numbers have lost their spelling, so a column that was not plain to the end is read again.
-        if spoilt := [name for name, parts in pieces.items() if len(set(map(type, parts))) > 1]:
-            pieces |= self._collect(dict.fromkeys(spoilt), [])[1]
-        raw = {name: _joined(pieces.pop(name)) for name in plans}
+        if spoilt := [name for name, pile in piles.items() if pile.numbers and pile.cells]:
+            piles |= self._collect(dict.fromkeys(spoilt), [])[1]
+        raw = {name: piles.pop(name).joined() for name in plans}
         return self._table(TableBuilder(self._conventions, kinds or {}), raw, origins, 0, notes)
 
     def batches(
@@ -107,11 +126,10 @@ class SheetSource:
         if any(spellings.plain_number(text.replace(",", ".")) is None for text in texts):
             return None
         marks = {mark for mark in ".," if any(mark in text for text in texts)}
-        if not marks:
-            return Plain(None)
         proven = next(filter(None, map(spellings.proven_mark, texts)), None)
         mark = conventions.options.decimal or proven or conventions.file_mark
-        return Plain(mark) if marks == {mark} else None
+        mark = mark or (None if conventions.doubt_points else ".")
+        return Plain(mark, whole=not marks) if marks <= {mark} else None
 
     def _blocks(
         self, plans: dict[str, Plain | None], notes: list[str]
@@ -122,19 +140,19 @@ class SheetSource:
             except InputError as error:
                 raise InputError(f"In {sheet.layout.label}: {error}") from None
             notes += [note for note in sheet.layout.notes if note not in notes]
-            for block in sheet.blocks(notes):
-                columns = block.columns({at[name]: plan for name, plan in plans.items()})
+            by_position = {at[name]: plan for name, plan in plans.items()}
+            for block, columns in _parsed_ahead(sheet.blocks(notes), by_position):
                 yield _Origin(sheet.layout, block.lines), {name: columns[at[name]] for name in plans}
 
     def _collect(
         self, plans: dict[str, Plain | None], notes: list[str]
-    ) -> tuple[list[_Origin], dict[str, list[Raw]]]:
-        origins, pieces = [], {name: list[Raw]() for name in plans}
+    ) -> tuple[list[_Origin], dict[str, _Pile]]:
+        origins, piles = [], {name: _Pile() for name in plans}
         for origin, raw in self._blocks(plans, notes):
             origins.append(origin)
             for name, piece in raw.items():
-                pieces[name].append(piece)
-        return origins, pieces
+                piles[name].add(piece)
+        return origins, piles
 
     def _table(
         self, builder: TableBuilder, raw: dict[str, Raw], origins: list[_Origin], start: int, notes: list[str]
@@ -152,12 +170,15 @@ class SheetSource:
         return builder.build(raw, Table({}, range(start, start + starts[-1]), notes=tuple(notes)), place)
 
 
-def _joined(pieces: list[Raw]) -> Raw:
-    if len(pieces) == 1:
-        return pieces[0]
-    if numbers := [piece.values for piece in pieces if isinstance(piece, Numbers)]:
-        return Numbers(np.concatenate(numbers))
-    return Cells.joined([piece for piece in pieces if isinstance(piece, Cells)])
+def _parsed_ahead(blocks: Iterator[Block], plans: Plans) -> Iterator[tuple[Block, dict[int, Raw]]]:
+    """Each block with its columns, which are parsed while the next block is read and checked."""
+    with ThreadPoolExecutor(1) as pool:
+        block = next(blocks, None)
+        while block is not None:
+            columns = pool.submit(block.columns, plans)
+            following = next(blocks, None)
+            yield block, columns.result()
+            block = following
 
 
 def _joined_lines(pieces: list[range | np.ndarray]) -> range | np.ndarray:

@@ -16,6 +16,7 @@ MISSING_AMONG_NUMBERS = "None"
 YES_NO = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,100}")  # Python refuses to parse integers of thousands of digits.
 _CODE = re.compile(r"0[0-9]+")
@@ -69,7 +70,9 @@ def tidy(cell: str) -> str:
 
 
 def fold(cell: str) -> str:
-    return tidy(cell).casefold()
+    """Also without case, and with full-width letters made plain."""
+    text = tidy(cell).casefold()
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def is_code(text: str) -> bool:

@@ -1,0 +1,237 @@
+import gzip
+import io
+import sys
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from logitkit.errors import InputError
+from logitkit.tables import delimited
+from logitkit.tables.reading import ReadOptions, open_table
+from logitkit.tables.table import Numbers
+
+CLEAN = "dose,smoker,zip\n1250.5,yes,01234\n0.25,no,90210\n,yes,02139\n-3,no,90210\n"
+EXPECTED = {
+    "dose": [1250.5, 0.25, None, -3.0],
+    "smoker": ["yes", "no", "yes", "no"],
+    "zip": ["01234", "90210", "02139", "90210"],
+}
+
+
+def cells(column):
+    if isinstance(column, Numbers):
+        return [None if np.isnan(value) else value for value in column.values.tolist()]
+    return [column.levels[code] if code >= 0 else None for code in column.codes]
+
+
+def contents(source):
+    return {name: cells(column) for name, column in source.read(source.names).columns.items()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return open_table(path, ReadOptions(**options))
+
+    return save
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
+    monkeypatch.setattr(delimited, "_FOOTER_CHARACTERS", 50)
+
+
+SAVED_AGAIN = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace("\n,", "\nNA,").replace(",", "  "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "titles": "Trial 7, second wave\nExported,2024-03-01\n\n" + CLEAN,
+    "padded title": "Trial 7,,\n,,\n" + CLEAN,
+    "comments": "# made by hand, twice, badly\n" + CLEAN,
+    "footers": CLEAN + "Total,,\n\nSource: the clinic\n",
+    "empty rows": CLEAN.replace("\n0.25", "\n\n,,\n0.25") + ",,\n",
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "padding": CLEAN.replace(",", " , "),
+    "thousands": CLEAN.replace("1250.5", '"$1,250.50"').replace("-3", "(3)"),
+    "missing": CLEAN.replace("\n,", "\n#N/A,"),
+    "header again": CLEAN.replace("\n0.25", "\ndose,smoker,zip\n0.25"),
+    "row names": "".join(f"{at or ''} {line}\n" for at, line in enumerate(CLEAN.split()))
+    .replace(" ,", " NA,")
+    .replace(",", " "),
+    "guarded codes": CLEAN.replace("01234", '="01234"'),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AGAIN)
+def test_a_file_saved_another_way_reads_the_same(saved, way):
+    assert contents(saved(SAVED_AGAIN[way])) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,x\n2,x\noops,y\n4,y\n", '"a" has "oops" in line 4.*--na-values oops'),
+        ("a;b\n1,250;x\n2,500;y\n", "could be 1250 or 1.25.*--decimal ,"),
+        ("a;b\n1.250;x\n2.500;y\n", "could be 1.25 or 1250"),
+        ("a;b\n1,5;x\n2,5;y\n3.5;x\n", '"3.5" in line 4, but its decimal mark'),
+        ("a,b\n5%,x\n7%,y\n9,x\n", '"9" in line 4.*one unit'),
+        ("a,b\n03/01/2024,1\n04/01/2024,0\n", "line 2, which is a date"),
+        ('a,b\n"Mar 1, 2024",1\n2 March 2024,0\n', "line 2, which is a date"),
+        ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", 'Line 4 of .*data.csv" has 3 cells'),
+        ('a,b\n1,x\n2,"y\n3,z\n', "quote opens in line 3"),
+        ('a,b\n1,"x\n2,y\n3,z"\n4,w\n', "quote opens in line 2"),
+        ("1.5,0\n2.5,1\n", "looks like data"),
+        ("a,a\n1,2\n", "Columns 1 and 2"),
+        ("a,b\ncafé,1\n".encode("cp1252"), "--encoding cp1252"),
+        (b"PK\x03\x04junk", "as a workbook"),
+        (b"PAR1junk", "Could not read"),
+        (gzip.compress(CLEAN.encode())[:-12], "Could not read"),
+        ("", "empty"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused_by_place(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        contents(saved(content))
+
+
+def test_options_settle_what_is_ambiguous(saved):
+    assert contents(saved("a;b\n1,250;x\n", decimal=","))["a"] == [1.25]
+    assert contents(saved("a;b\n1,250;x\n", decimal="."))["a"] == [1250]
+    assert contents(saved("年龄,b\n3,x\n".encode("utf-16"), encoding="utf-16"))["年龄"] == [3]
+    assert contents(saved("a,b\n-99,x\n2,x\nrefused,y\n", na_values=[-99, "refused"]))["a"] == [None, 2, None]
+    assert contents(saved("x,y\na,b\n1,2\n", header_row=2)) == {"a": [1], "b": [2]}
+    assert contents(saved("a,b\nAA,1\nAa,1\nNA,0\n", exact_labels=True))["a"] == ["AA", "Aa", "NA"]
+
+
+def test_labels_are_merged_only_where_they_are_the_same(saved):
+    table = saved("a,b,c,d,e\nNorth,TRUE,Yes,N,None\nnorth ,false,no,F,Some\nNorth,T,Yes,F,NA\n").read(
+        list("abcde")
+    )
+    levels = [column.levels for column in table.columns.values()]
+    assert levels == [("North",), (False, True), ("no", "Yes"), ("F", "N"), ("None", "Some")]
+    assert any('"north " as "North"' in note for note in table.notes)
+
+
+def test_percentages_are_fractions(saved):
+    assert contents(saved("a,b\n7%,x\n12.5 %,y\n"))["a"] == [0.07, 0.125]
+
+
+def test_forced_kinds_type_a_short_file_as_the_training_file_was(saved):
+    kinds = {"a": "categories", "b": "categories", "c": "text", "d": "numbers"}
+    table = saved("a,b,c,d,e\n10,, 007,007,2024-01-01\n2.0,,NA,8,x\n").read(list(kinds), kinds)
+    assert repr(table.columns["a"].levels) == "(2, 10)"
+    assert [cells(table.columns[name]) for name in "bcd"] == [[None, None], [" 007", "NA"], [7, 8]]
+
+
+def test_rows_know_their_lines(saved):
+    table = saved('Title\n\na,b,c\n1,"two\nlines",x\n\n2,y,z\n').read(["a"])
+    assert [table.place(0), table.place(1)] == ["line 4", "line 7"]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_batches_add_up_to_the_whole(saved):
+    labels = ['"a, b"', "c", "NA", "C"]
+    lines = [f"{row / 4},{labels[row % 4]},{row if row % 7 else 'NA'}" for row in range(1000)]
+    lines[500] = '125,"' + "long\n" * 400 + '",500'
+    source = saved("x,g,k\n" + "\n".join(lines) + "\nSource: made up\n")
+    whole, batches = source.read(source.names), list(source.batches(source.names, rows=64))
+    assert cells(whole.columns["x"]) == [row / 4 for row in range(1000)]
+    assert whole.place(999) == "line 1401"
+    assert max(batch.n_rows for batch in batches) == 64
+    assert [line for batch in batches for line in batch.row_numbers] == list(whole.row_numbers)
+    for name, column in whole.columns.items():
+        assert [cell for batch in batches for cell in cells(batch.columns[name])] == cells(column)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(("late", "read_as"), [("007", "007"), ('"1,500.5"', 1500.5), ("2.5", 2.5)])
+def test_a_late_cell_counts_toward_the_type(saved, late, read_as):
+    assert contents(saved("a,b\n" + "12,x\n" * 900 + f"{late},x\n"))["a"][-1] == read_as
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(("early", "late"), [("12", "007"), ("12", "oops"), ("1.5", "1,5"), ("1,5", "1.5")])
+def test_a_late_contradiction_stops_a_stream(saved, early, late):
+    with pytest.raises(InputError, match=f'"{late}" in line 902'):
+        list(saved("a;b\n" + f"{early};x\n" * 900 + f"{late};x\n").batches(["a"]))
+
+
+def test_standard_input_can_be_read_twice(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    source = open_table("-")
+    assert contents(source) == contents(source) == EXPECTED
+
+
+def test_a_pattern_stacks_files_by_column_name(tmp_path):
+    (tmp_path / "1.csv").write_text("a,b\n1,x\n")
+    (tmp_path / "2.csv").write_text("b,a\ny,2\n")
+    assert contents(open_table(tmp_path / "*.csv")) == {"a": [1, 2], "b": ["x", "y"]}
+    with pytest.raises(InputError, match="folder with no Parquet"):
+        open_table(tmp_path)
+    with pytest.raises(InputError, match=r'Did you mean "1\.csv"'):
+        open_table(tmp_path / "1.cvs")
+
+
+def test_a_parquet_folder_streams_with_its_partitions(tmp_path):
+    frame = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0, None], "site": list("aaabb")})
+    frame.write_parquet(tmp_path, partition_by="site")
+    source = open_table(tmp_path)
+    assert contents(source) == frame.to_dict(as_series=False)
+    assert (len(source.files), source.size_hint(["x"])) == (2, 40)
+    batches = list(source.batches(["x"], rows=2))
+    assert [row for batch in batches for row in batch.row_numbers] == [0, 1, 2, 3, 4]
+    assert max(batch.n_rows for batch in batches) == 2
+
+
+def test_a_workbook_keeps_its_digits_codes_and_row_numbers(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yyyy"}) as book:
+        book.add_worksheet("Cover").write(0, 0, "Read me")
+        sheet = book.add_worksheet("Data")
+        sheet.write(1, 1, "Trial 7")
+        sheet.write_row(3, 1, ["x", "zip", "ill", "when"])
+        sheet.write_row(4, 1, [0.123456789012345, "007", True, date(2024, 3, 1)])
+        sheet.write_row(5, 1, [1e-12, "120", False, date(2024, 3, 2)])
+    source = open_table(tmp_path / "book.xlsx")
+    table = source.read(["x", "zip", "ill"])
+    expected = [[0.123456789012345, 1e-12], ["007", "120"], [True, False]]
+    assert [cells(column) for column in table.columns.values()] == expected
+    with pytest.raises(InputError, match="row 5, which is a date"):
+        source.read(["when"])
+    with pytest.raises(InputError, match='Did you mean "Data"'):
+        open_table(tmp_path / "book.xlsx", ReadOptions(sheet="data"))
+
+
+PIECES = [*',,,;\t\n\n\n\r" .-%#0127aé\0\ufeff', '""', "NA", "yes", "1e999", "sep=", "Total", "1,000", "²"]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.sampled_from(["", "a,b\n", "a;b\n1,5;2\n"]),
+    st.lists(st.sampled_from(PIECES), max_size=25),
+    st.sampled_from([None, "numbers", "categories", "text"]),
+)
+def test_any_text_gives_a_table_or_an_input_error(saved, start, pieces, kind):
+    try:
+        source = saved(start + "".join(pieces))
+        table = source.read(source.names, dict.fromkeys(source.names if kind else [], kind))
+    except InputError:
+        return
+    assert all(len(column.missing()) == table.n_rows for column in table.columns.values())
+
+
+def test_the_commonest_spelling_of_yes_and_no_stands_for_the_others(saved):
+    source = saved("a\nyes\nno\nY\nyes\nTRUE\nno\nN\n0\n")
+    assert contents(source)["a"] == ["yes", "no", "yes", "yes", "yes", "no", "no", "no"]
