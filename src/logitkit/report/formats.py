@@ -1,0 +1,216 @@
+"""One small table type that prints as text, HTML, Markdown, LaTeX and CSV. All escaping happens here."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import math
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+LINE_WIDTH = 100  # Sentences are wrapped to this in plain text.
+GAP = "  "
+
+# What makes a spreadsheet take a cell for a formula. It must suit both Python's `re` and polars.
+FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+PLAIN_NUMBER = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\textquotedbl{}",
+        "`": r"\textasciigrave{}",
+        # In braces, so that a row that starts with one is not read as an argument of the line break before it.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "−": "$-$",
+        "–": "--",
+        "∞": r"$\infty$",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "²": "$^2$",
+        "…": r"\dots{}",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number as people read it. CSV gets the exact value instead, and nothing for NaN."""
+
+    text: str
+    value: float
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Indented:
+    """A first cell that belongs under the row above, such as a level under its column."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Cell = str | Figure | Indented
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """A row with one cell only is a heading for the rows below it."""
+
+    header: Sequence[str]  # All empty for a table without one.
+    rows: Sequence[Sequence[Cell]]
+    title: str = ""
+    notes: Sequence[str] = ()  # Sentences that stand below.
+    left: int = 1  # How many of the first columns are aligned left.
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def to_text(self) -> str:
+        head, *body = self._aligned([self.header, *self.rows], visible, "  ")
+        lines = [GAP.join(row).rstrip() for row in body]
+        if any(self.header):
+            lines[:0] = GAP.join(head).rstrip(), "─" * display_width(GAP.join(head))
+        return "\n".join([*map(wrap, filter(None, [self.title])), *lines, *map(wrap, self.notes)])
+
+    def to_markdown(self) -> str:
+        head, *body = self._aligned([self.header, *self.rows], markdown_text, "&emsp;")
+        dashes = ["-" * max(display_width(name) - 1, 1) for name in head]
+        rule = [f":{line}" if column < self.left else f"{line}:" for column, line in enumerate(dashes)]
+        body = [[f"**{row[0]}**", *[""] * (len(head) - 1)] if self._is_heading(row) else row for row in body]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
+        title = [f"**{markdown_text(self.title)}**"] if self.title else []
+        return "\n\n".join([*title, table, *map(markdown_text, self.notes)])
+
+    def to_html(self) -> str:
+        def cells(row: Sequence[Cell], tag: str) -> Iterator[str]:
+            for column, cell in enumerate(row):
+                style = f"text-align:{'left' if column < self.left else 'right'}"
+                style += ";padding-left:1.5em" if isinstance(cell, Indented) else ""
+                span = f' colspan="{len(self.header)}"' if self._is_heading(row) else ""
+                yield f'<{tag}{span} style="{style}">{html_text(str(cell))}</{tag}>'
+
+        lines = ["<table>"]
+        if self.title:
+            lines.append(f'<caption style="text-align:left">{html_text(self.title)}</caption>')
+        if any(self.header):
+            lines.append(f"<thead><tr>{''.join(cells(self.header, 'th'))}</tr></thead>")
+        body = (
+            f"<tr>{''.join(cells(row, 'th' if self._is_heading(row) else 'td'))}</tr>" for row in self.rows
+        )
+        notes = (f"<p>{html_text(note)}</p>" for note in self.notes)
+        return "\n".join([*lines, "<tbody>", *body, "</tbody>", "</table>", *notes])
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        count = len(self.header)
+        head, *body = self._aligned([self.header, *self.rows], latex_text, r"\quad ")
+        body = [
+            [rf"\multicolumn{{{count}}}{{l}}{{{row[0]}}}"] if self._is_heading(row) else row for row in body
+        ]
+        lines = [
+            rf"\begin{{tabular}}{{{('l' * self.left).ljust(count, 'r')}}}",
+            r"\toprule",
+            *([" & ".join(head) + r" \\", r"\midrule"] if any(self.header) else []),
+            *(" & ".join(row) + r" \\" for row in body),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+        title = [rf"\textbf{{{latex_text(self.title)}}}"] if self.title else []
+        return "\n\n".join([*title, "\n".join(lines), *map(latex_text, self.notes)])
+
+    def to_csv(self) -> str:
+        """The header and the rows alone."""
+        out = io.StringIO()
+        # With "\r" in the line ending, Python quotes a cell that holds one.
+        writer = csv.writer(out, lineterminator="\r\n")
+        lines = []
+        for row in [self.header, *self.rows]:
+            writer.writerow([*map(_csv_cell, row), *[""] * (len(self.header) - len(row))])
+            lines.append(out.getvalue().removesuffix("\r\n") + "\n")
+            out.seek(0)
+            out.truncate()
+        return "".join(lines)
+
+    def _is_heading(self, row: Sequence[Cell]) -> bool:
+        return len(row) == 1 < len(self.header)
+
+    def _aligned(
+        self, rows: Sequence[Sequence[Cell]], escape: Callable[[str], str], indent: str
+    ) -> list[list[str]]:
+        """Escaped cells, padded to the width of their column."""
+        texts = [[indent * isinstance(cell, Indented) + escape(str(cell)) for cell in row] for row in rows]
+        full = [row for row in texts if not self._is_heading(row)]
+        for column in range(len(self.header)):
+            widths = [display_width(row[column]) for row in full]
+            widest = max(widths)
+            for row, width in zip(full, widths, strict=True):
+                padding = " " * (widest - width)
+                row[column] = row[column] + padding if column < self.left else padding + row[column]
+        return texts
+
+
+def visible(text: str) -> str:
+    """With line breaks and control codes spelled out, so that a label cannot move a terminal's cursor."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def html_text(text: str) -> str:
+    # Notebooks typeset what lies between two dollar signs, unless they stand in different elements.
+    return html.escape(visible(text)).replace("$", "<span>$</span>")
+
+
+def markdown_text(text: str) -> str:
+    return html.escape(_MARKDOWN.sub(r"\\\g<0>", visible(text)), quote=False)
+
+
+def latex_text(text: str) -> str:
+    return visible(text).translate(_LATEX)
+
+
+def csv_text(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula. Signed numbers stay as they are."""
+    return "'" + text if re.match(FORMULA_START, text) and not re.match(PLAIN_NUMBER, text) else text
+
+
+def wrap(sentence: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        visible(sentence),
+        LINE_WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def display_width(text: str) -> int:
+    """Columns on a terminal: two for a wide character such as 年, and none for an accent."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def _csv_cell(cell: Cell) -> str:
+    if not isinstance(cell, Figure):
+        return csv_text(str(cell))
+    return "" if math.isnan(cell.value) else str(cell.value)
