@@ -125,6 +125,16 @@ def test_labels_are_merged_only_where_they_are_the_same(saved):
     assert any('"north " as "North"' in note for note in table.notes)
 
 
+def test_a_last_row_that_only_resembles_a_footer_is_data(saved):
+    assert contents(saved("g,b\nlow,1\naverage,2\n"))["g"] == ["low", "average"]
+    assert contents(saved("g,b\ntotal,1\npartial,0\ntotal,2\n"))["b"] == [1, 0, 2]
+    assert contents(saved("id,a,b\nP1,1,2\nP2,,\n"))["id"] == ["P1", "P2"]
+
+
+def test_a_title_as_wide_as_the_table_is_skipped(saved):
+    assert contents(saved("Report,2024\na,b\n1,2\n")) == {"a": [1], "b": [2]}
+
+
 def test_percentages_are_fractions(saved):
     assert contents(saved("a,b\n7%,x\n12.5 %,y\n"))["a"] == [0.07, 0.125]
 

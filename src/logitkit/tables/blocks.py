@@ -15,6 +15,8 @@ from logitkit.tables.layout import Row
 from logitkit.tables.series import polars_cells
 from logitkit.tables.table import Numbers
 
+_SCAN_BYTES = 2**16  # Temporaries this small stay in cache and need no fresh pages.
+
 
 @dataclass(frozen=True)
 class Plain:
@@ -72,7 +74,7 @@ class LineBlock:
         types: dict[int, pl.DataType] = {}
         for at, plan in plans.items():
             if plan is None:
-                types[at] = pl.Categorical(pl.Categories.random())
+                types[at] = pl.String()
             elif plan.whole:
                 types[at] = pl.String() if codes_possible else pl.Int64()
             else:
@@ -80,28 +82,30 @@ class LineBlock:
         return types
 
     def _has_leading_zero(self) -> bool:
-        data = np.frombuffer(b"\n" + self.data, np.uint8)
-        before, digit, after = data[:-2], data[1:-1], data[2:]
-        starts_cell = (before <= ord('"')) | (before == ord(self.separator))  # A quote or white space, too.
-        return bool((starts_cell & (digit == ord("0")) & (after - ord("0") < 10)).any())
+        data = np.frombuffer(self.data, np.uint8)
+        for start in range(0, len(data), _SCAN_BYTES):
+            part = data[start : start + _SCAN_BYTES + 2]
+            before, digit, after = part[:-2], part[1:-1], part[2:]
+            starts_cell = (before <= ord('"')) | (before == ord(self.separator))  # Or white space.
+            if (starts_cell & (digit == ord("0")) & (after - ord("0") < 10)).any():
+                return True
+        return self.data.startswith(b"0") and self.data[1:2].isdigit()
 
     def _parse(self, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
+        nulls = {str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()}
         return pl.read_csv(
             self.data,
             has_header=False,
             separator=self.separator,
             schema={str(at): types.get(at, pl.String) for at in range(self.width)},
             columns=sorted(types),
-            null_values={str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()} or None,
+            null_values=nulls if nulls and b"N" in self.data else None,
         )
 
 
 def _column(series: pl.Series, plan: Plain | None) -> Numbers | Cells:
     if series.dtype.is_numeric():
         return Numbers(series.cast(pl.Float64).to_numpy())
-    if isinstance(series.dtype, pl.Categorical):
-        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Cells(codes, series.dtype.categories.to_series().to_list())
     values = _plain_numbers(series, plan) if plan else None
     return polars_cells(series) if values is None else Numbers(values.cast(pl.Float64).to_numpy())
 

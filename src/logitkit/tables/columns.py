@@ -86,7 +86,7 @@ class ColumnReader:
         return texts
 
     def _decide(self, cells: Cells, texts: Texts, place: Place, notes: list[str]) -> Kind:
-        if cells.categorical:
+        if cells.categorical or not (texts or self.untyped):
             return "categories"
         texts = _present_among_numbers(texts)
         numeric = {at: text for at, text in texts.items() if _could_be_number(text)}

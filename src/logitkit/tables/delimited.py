@@ -200,16 +200,18 @@ def _likeliest_separator(lines: Sequence[str]) -> str:
         return ";"  # One column of numbers with commas in them.
     if agreement(best):
         return best
-    widths = {len(line.split()) for line in unquoted}
-    return " " if len(unquoted) > 1 and len(widths) == 1 and widths != {1} else ","
+    widths = [len(line.split()) for line in unquoted]
+    spaced = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
+    return " " if spaced else ","
 
 
 def _count_full_rows(data: np.ndarray, separator: int, width: int) -> int | None:
     """The number of lines, if each has `width` cells, is not empty, and quotes only whole cells."""
-    ends = np.flatnonzero(data == _NEWLINE)
+    found = np.empty(len(data), bool)  # One buffer for three searches: fresh pages cost more than they do.
+    ends = np.flatnonzero(np.equal(data, _NEWLINE, out=found))
     starts = np.concatenate([[0], ends[:-1] + 1])
-    separators = data == separator
-    quotes = np.flatnonzero(data == _QUOTE)
+    quotes = np.flatnonzero(np.equal(data, _QUOTE, out=found))
+    separators = np.equal(data, separator, out=found)
     if len(quotes):
         edges = np.zeros(256, bool)
         edges[[separator, _NEWLINE, _QUOTE]] = True

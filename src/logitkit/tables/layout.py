@@ -15,8 +15,9 @@ from logitkit.tables.source import setting
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 FOOTER_ROWS = 20
 _TOTAL = re.compile(
-    r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|mean|average|合计|总计|合計", re.IGNORECASE
+    r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|合计|总计|合計", re.IGNORECASE
 )
+_AVERAGE = re.compile("mean|average", re.IGNORECASE)  # These are also ordinary labels.
 
 
 class Row(NamedTuple):
@@ -88,8 +89,11 @@ class Layout:
             return False
         at = next(at for at, cell in enumerate(row.cells) if spellings.tidy(cell))
         above = [other.cells[at] for other in self.sample if other.line < row.line and at < len(other.cells)]
-        if _TOTAL.fullmatch(filled[0].rstrip(":")) and all(map(_is_value, filled[1:])):
-            return not any(_TOTAL.fullmatch(cell.strip()) for cell in above[:-FOOTER_ROWS] or above[:-1])
+        word = filled[0].rstrip(":")
+        if _AVERAGE.fullmatch(word):
+            return set_apart or any(map(_is_value, above[:1]))
+        if _TOTAL.fullmatch(word) and all(map(_is_value, filled[1:])):
+            return row.cells[at] not in above
         if _is_value(filled[0]) or filled[0].casefold() in spellings.MISSING:
             return False
         if len(row.cells) < len(self.header) and (set_apart or len(filled) == 1):
@@ -158,11 +162,13 @@ def _header_position(rows: Sequence[Row]) -> int:
                 continue
             return best
         complete = named[best] >= in_use - {0} and len(rows[best].cells) >= width - 1
-        if complete and not rows[best].is_comment():
+        outranked = rows[best].is_comment() or _is_data(rows[best])
+        if complete and not outranked:
             break
-        if len(named[at]) > len(named[best]) or rows[best].is_comment():
+        if len(named[at]) > len(named[best]) or outranked:
             best = at
-    return best if any(_is_value(cell) for row in rows for cell in row.filled()) else candidates[0]
+    has_values = any(_is_value(cell) for row in rows for cell in row.filled())
+    return best if has_values or len(rows[candidates[0]].cells) < width else candidates[0]
 
 
 def _is_value(text: str) -> bool:

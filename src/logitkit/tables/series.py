@@ -42,10 +42,12 @@ def raw_column(name: str, data: Any, kind: Kind | None) -> Numbers | Cells:
 def polars_cells(series: pl.Series) -> Cells:
     import polars as pl
 
-    values = series.unique(maintain_order=True).drop_nulls()
     if series.dtype == pl.String:
-        codes = series.cast(pl.Enum(values)).to_physical().cast(pl.Int32)
+        categories = pl.Categories.random()  # Its own, so that the codes count from 0.
+        labelled = series.cast(pl.Categorical(categories))
+        codes, values = labelled.to_physical(), categories.to_series()
     else:
+        values = series.unique(maintain_order=True).drop_nulls()
         codes = series.replace_strict(values, pl.int_range(len(values), eager=True), default=None)
     return Cells(codes.cast(pl.Int32).fill_null(-1).to_numpy(), values.to_list())
 
@@ -82,10 +84,24 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
         if isinstance(dtype, np.dtype):
             return Numbers(series.to_numpy().astype(np.float64, copy=False))
         return Numbers(series.to_numpy(np.float64, na_value=np.nan))
-    if as_numbers and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    if (isinstance(dtype, np.dtype) and dtype.kind == "O") or getattr(dtype, "storage", "") == "python":
+        return _from_objects(np.asarray(series), as_numbers)
     codes, values = series.factorize()
     return Cells(codes, values.tolist())
+
+
+def _from_objects(objects: np.ndarray, as_numbers: bool) -> Numbers | Cells:
+    """Equal labels are mostly one object, and hashing addresses is ten times faster than hashing text."""
+    import pandas as pd
+
+    by_address, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+    distinct = np.empty(len(addresses), np.intp)
+    distinct[by_address] = np.arange(len(objects))
+    series = pd.Series(objects[distinct], dtype=object)
+    if as_numbers and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan)[by_address])
+    codes, values = series.factorize()
+    return Cells(codes[by_address], values.tolist())
 
 
 def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:

@@ -77,4 +77,4 @@ class Table:
         if isinstance(numbers, range) and not isinstance(rows, slice):
             numbers = np.arange(numbers.start, numbers.stop, numbers.step)
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return Table(columns, numbers[rows], self.row_word, self.notes)  # type: ignore[index]
+        return Table(columns, numbers[rows], self.row_word, self.notes)  # type: ignore[arg-type]
