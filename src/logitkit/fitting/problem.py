@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ from logitkit.sources.source import Block, Source
 from logitkit.tables.table import Table
 
 
+class Grouping(NamedTuple):
+    """Weighted sums over rows that count events among trials."""
+
+    failures: float
+    events: float
+    log_ways: float  # Of the binomial coefficients, which the likelihood has and the loss has not.
+    saturated_loss: float  # With a parameter for each row.
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """With two classes the source's y is 1 for the event; with more, it indexes `classes.labels`."""
@@ -34,6 +43,8 @@ class Problem:
     class_weighted: bool = False
     stopping: Stopping = Stopping()  # noqa: RUF009
     start: np.ndarray | None = None  # Theta for the columns as given.
+    n_observations: float | None = None  # For BIC and the sandwiches. By default the classes' total weight.
+    grouping: Grouping | None = None
 
     @property
     def likelihood(self) -> Likelihood:

@@ -67,6 +67,9 @@ class Estimate:
     # Firth's own answers, shaped as `coef`. They need the rows, so they are found at once and kept.
     firth_p_value: np.ndarray | None = None
     firth_limits: np.ndarray | None = None  # Lower and upper at 95%, along a first axis.
+    # For the columns as given, with the intercept's column and a row for each logit: the symmetric softmax,
+    # which under a lasso does not follow from `coef`. It is not saved.
+    theta: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,28 @@
+"""Predictions for new rows, as pandas objects."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from logitkit.fitting import scoring
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.encoding import Unseen
+from logitkit.tables.reading import TableSource
+
+
+def probability_frame(record: FitRecord, source: TableSource, unseen: Unseen) -> pd.DataFrame:
+    return pd.DataFrame(_probabilities(record, source, unseen), source.index, list(record.classes.labels))
+
+
+def label_series(record: FitRecord, source: TableSource, threshold: float, unseen: Unseen) -> pd.Series:
+    """Of the labels' own type or, if some rows have no prediction, the nullable form of it."""
+    chosen = scoring.choices(record, _probabilities(record, source, unseen), threshold)
+    known = pd.Series(record.classes.labels)
+    if (chosen < 0).any():
+        known = known.convert_dtypes()
+    return pd.Series(known.array.take(chosen, allow_fill=True), source.index, name=record.target)
+
+
+def _probabilities(record: FitRecord, source: TableSource, unseen: Unseen) -> np.ndarray:
+    return scoring.probabilities(record, source.read(*scoring.columns_needed(record)), unseen)

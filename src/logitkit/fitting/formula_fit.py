@@ -1,0 +1,54 @@
+"""A formula's fit to rows in memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.fitting.estimation import estimate
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.problem import Training
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import Design, NumberVariable
+from logitkit.formula.learning import learn
+from logitkit.formula.levels import as_categories
+from logitkit.formula.parsing import Formula
+from logitkit.objective.objective import NotFiniteError
+from logitkit.runtime.threads import team
+from logitkit.sources.memory import MemorySource
+from logitkit.tables.table import Table
+
+
+def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
+    """The formula and options have been through `checking.checked`, and the table has the columns they use."""
+    preparation = Preparation(formula, options)
+    with team():
+        used, rows_used, dropped = preparation.complete(table)
+        census = preparation.census(used)
+        classes = preparation.classes(census, dropped)
+        assert census is not None
+        design = learn(formula, lambda survey: survey(used), options.reference, options.weights)
+        block = preparation.block(used, design, classes)
+        if options.cluster is not None:
+            block = block._replace(
+                clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp)
+            )
+        problem = preparation.problem(MemorySource.of(block, design.intercept), design, classes, census)
+        try:
+            found = estimate(problem)
+        except NotFiniteError:
+            raise overflow(design) from None
+    return preparation.record(problem, found, census, dropped), Training(problem, used, rows_used)
+
+
+def overflow(design: Design) -> InputError:
+    """Every value was finite when it was read, so a sum that is not has overflowed."""
+    sizes = {
+        name: max(abs(variable.min or 0), abs(variable.max or 0))
+        for name, variable in design.variables.items()
+        if isinstance(variable, NumberVariable)
+    }
+    largest = max(sizes, key=sizes.__getitem__, default=None)
+    hint = f' The largest column is "{largest}", which reaches {sizes[largest]:.3g}.' if largest else ""
+    return InputError(f"The terms, weights or offsets are too large to compute with. Use larger units.{hint}")

@@ -1,0 +1,214 @@
+"""From a table to a block of rows. Each step takes one table, so the same steps serve data read in parts.
+
+First `Preparation.complete` and `.census`, whose results add up over tables; then `formula.learning.learn`;
+then `.block` for each table, and `.problem` and `.record` once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaln, entr
+
+from logitkit.errors import InputError
+from logitkit.fitting.notes import data_notes
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.problem import Grouping, Problem
+from logitkit.fitting.record import Classes, Estimate, FitRecord
+from logitkit.fitting.targets import Labels, choose_classes, class_numbers, count_labels
+from logitkit.formula.computing import Calculator
+from logitkit.formula.design import Design
+from logitkit.formula.nodes import Input
+from logitkit.formula.parsing import Formula
+from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.matrices.building import from_parts
+from logitkit.sources.source import Block, Source
+from logitkit.tables.table import Kind, Numbers, Table
+
+WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
+
+
+class Dropped(NamedTuple):
+    """What was left out of some rows, and what the reader said of them."""
+
+    n_rows: int
+    by_column: Counter[str]
+    notes: list[str]
+
+
+class Census(NamedTuple):
+    """Sums over complete rows."""
+
+    n_rows: int
+    n_weighted: int  # Rows whose weight and trials are above 0.
+    repeats: float  # Their total weight, without the trials.
+    fractional: int  # Weights that are not whole.
+    labels: Labels | None  # None with trials.
+    grouping: Grouping | None  # None without.
+
+
+@dataclass(frozen=True)
+class Preparation:
+    formula: Formula
+    options: FitOptions
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those to read."""
+        return tuple(dict.fromkeys(self.formula.columns + self.options.columns))
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """How to read those whose use settles it."""
+        options = self.options
+        kinds: dict[str, Kind] = dict.fromkeys(self.formula.categorical, "categories")
+        if options.cluster is not None and options.cluster not in self.formula.columns:
+            kinds[options.cluster] = "categories"
+        counted = self.formula.target if options.trials and self.formula.target in self.columns else None
+        numeric = (options.weights, options.trials, options.offset, counted)
+        return kinds | {name: "numbers" for name in numeric if name is not None}
+
+    def complete(self, table: Table) -> tuple[Table, np.ndarray, Dropped]:
+        """The rows that miss no value, and a mask of them over the table's."""
+        keep, counts = np.ones(table.n_rows, bool), Counter[str]()
+        for name, column in table.columns.items():
+            missing = column.missing()
+            if missing.any():
+                counts[name] = int(np.count_nonzero(missing))
+                keep &= ~missing
+                if self.options.missing == "error":
+                    raise InputError(
+                        f'Column "{name}" has no value at {table.place(int(missing.argmax()))}. '
+                        'Fill it in, or use missing="drop" to leave out such rows.'
+                    )
+        used = table.take(np.flatnonzero(keep)) if counts else table
+        return used, keep, Dropped(table.n_rows - used.n_rows, counts, list(table.notes))
+
+    def census(self, table: Table) -> Census | None:
+        """Check and count the targets, weights and trials of complete rows."""
+        if not table.n_rows:
+            return None
+        weights = _non_negative(table, self.options.weights, "weight")
+        repeats = np.ones(table.n_rows) if weights is None else weights
+        labels, grouping = None, None
+        if self.options.trials is None:
+            labels = count_labels(self.formula, table, weights)
+        else:
+            events, trials = self._counts(table)
+            repeats, share = repeats * (trials > 0), events / np.maximum(trials, 1)
+            ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1)
+            entropy = trials * (entr(share) + entr(1 - share))
+            grouping = Grouping(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
+        if weights is None and grouping is None:
+            return Census(table.n_rows, table.n_rows, table.n_rows, 0, labels, None)
+        fractional = int(np.count_nonzero(repeats != np.rint(repeats)))
+        return Census(
+            table.n_rows, int(np.count_nonzero(repeats)), float(repeats.sum()), fractional, labels, grouping
+        )
+
+    def classes(self, census: Census | None, dropped: Dropped) -> Classes:
+        """From the sums over all tables. It refuses data that cannot be fitted."""
+        if census is None and not dropped.n_rows:
+            raise InputError("The data has no rows.")
+        if census is None:
+            name, count = dropped.by_column.most_common(1)[0]
+            raise InputError(
+                f'There are no rows to fit: all {dropped.n_rows:,} miss a value, {count:,} of them in "{name}". '
+                "Leave that column out, or fill it in."
+            )
+        if not census.n_weighted:
+            names = " or ".join(f'"{name}"' for name in (self.options.weights, self.options.trials) if name)
+            raise InputError(f"There are no rows to fit: {names} is 0 in every row.")
+        if census.labels is not None:
+            return choose_classes(census.labels, self.options)
+        assert census.grouping is not None
+        totals = census.grouping.failures, census.grouping.events
+        if not all(totals):
+            raise InputError(
+                f'The target "{self.formula.target}" has only one class: every trial is a '
+                f"{'failure' if totals[0] else 'success'}. A fit needs some of both."
+            )
+        return Classes((0, 1), 0, totals)
+
+    def block(self, table: Table, design: Design, classes: Classes) -> Block:
+        """Complete rows as the engine takes them: not yet centred, and without their clusters."""
+        weights, trials = _non_negative(table, self.options.weights, "weight"), ABSENT
+        if self.options.trials is None:
+            y = class_numbers(self.formula, table, classes)
+        else:
+            events, trials = self._counts(table)
+            y, weights = events / np.maximum(trials, 1), trials if weights is None else trials * weights
+        offset = ABSENT if self.options.offset is None else _finite(table, self.options.offset)
+        outcome = Outcome(y, ABSENT if weights is None else weights, offset)
+        # A level that the design lacks is only ever in rows of weight 0, where any coding will do.
+        parts = design.encode(table, "reference", caller_checks=True).parts
+        return Block(from_parts(parts, table.n_rows), outcome)
+
+    def problem(self, source: Source, design: Design, classes: Classes, census: Census) -> Problem:
+        frequency = self.options.weight_kind == "frequency"
+        return Problem(
+            source,
+            classes,
+            design.intercept,
+            lambda: design,
+            self.options,
+            n_observations=census.repeats if frequency else census.n_weighted,
+            grouping=census.grouping,
+        )
+
+    def record(self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped) -> FitRecord:
+        design, diagnosis = problem.describe(), estimate.diagnosis
+        notes = [*diagnosis.notes, *dropped.notes, *data_notes(design, self.options, census, dropped)]
+        return FitRecord(
+            self.formula.text,
+            self.formula.target,
+            design,
+            self.options,
+            problem.classes,
+            replace(estimate, diagnosis=replace(diagnosis, notes=notes)),
+            census.n_rows,
+            dropped.n_rows,
+            dict(dropped.by_column),
+        )
+
+    def _counts(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's events and trials."""
+        target, column = self.formula.target, self.formula.response(table)
+        if not isinstance(column, Numbers):
+            raise InputError(f'With trials the target must count successes, but "{target}" holds labels.')
+        trials = _non_negative(table, self.options.trials, "number of trials")
+        assert trials is not None
+        events = column.values.astype(float)
+        _require(table, trials, _is_whole(trials), self.options.trials, "Trials must be whole numbers.")
+        advice = "With trials the target must count successes; multiply a proportion by the trials first."
+        _require(table, events, _is_whole(events), target, advice)
+        events, trials = np.rint(events), np.rint(trials)
+        advice = f'Successes must lie between 0 and the trials in "{self.options.trials}".'
+        _require(table, events, (events >= 0) & (events <= trials), target, advice)
+        return events, trials
+
+
+def _finite(table: Table, name: str) -> np.ndarray:
+    return np.require(Calculator(table).finite(Input(name), name), float, "CAW")
+
+
+def _non_negative(table: Table, name: str | None, what: str) -> np.ndarray | None:
+    if name is None:
+        return None
+    values = _finite(table, name)
+    _require(table, values, values >= 0, name, f"A {what} cannot be negative.")
+    return values
+
+
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.abs(values - np.rint(values)) <= WHOLE * np.abs(values)
+
+
+def _require(table: Table, values: np.ndarray, sound: np.ndarray, name: str | None, rule: str) -> None:
+    if not sound.all():
+        row = int(sound.argmin())
+        raise InputError(f'Column "{name}" has {values[row]:g} at {table.place(row)}. {rule}')

@@ -1,0 +1,72 @@
+"""Probabilities and labels from the record of a fit, with NumPy alone."""
+
+from __future__ import annotations
+
+from numbers import Real
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.computing import Calculator
+from logitkit.formula.encoding import Unseen
+from logitkit.formula.nodes import Input
+from logitkit.matrices import parts
+from logitkit.tables.table import Kind, Table
+
+DEFAULT_THRESHOLD = 0.5
+
+
+def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]:
+    """The columns that scoring reads, and how to read each."""
+    kinds: dict[str, Kind] = dict(record.design.kinds)
+    if record.options.offset is not None:
+        kinds[record.options.offset] = "numbers"
+    return tuple(kinds), kinds
+
+
+def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
+    """`Classes.compared` by rows, against the baseline and with any offset. NaN where an input is missing."""
+    design, coef, offset = record.design, record.estimate.coef, record.options.offset
+    encoded = design.encode(table, unseen)
+    intercept = coef[:, 0] if design.intercept else np.zeros(len(coef))
+    with np.errstate(over="ignore", invalid="ignore"):  # Rows that are not valid may hold anything.
+        total = parts.logits(encoded.parts, coef[:, int(design.intercept) :], intercept, table.n_rows)
+        if offset is not None:
+            present = encoded.valid & ~table.columns[offset].missing()
+            total += Calculator(table).finite(Input(offset), offset, present)
+    total[:, ~encoded.valid] = np.nan
+    return total
+
+
+def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
+    """Rows by `Classes.labels`. NaN where an input is missing."""
+    largest = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
+    every = np.insert(
+        logits(record, table, unseen).clip(-largest, largest), record.classes.baseline, 0.0, axis=0
+    )
+    every -= every.max(axis=0)
+    np.exp(every, out=every)
+    every /= every.sum(axis=0)
+    return every.T
+
+
+def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:
+    """The position of each row's predicted class among `Classes.labels`, or -1 where an input is missing."""
+    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+    baseline = record.classes.baseline
+    if record.classes.event is not None:
+        chosen = np.where(probabilities[:, 1 - baseline] >= threshold, 1 - baseline, baseline)
+    elif threshold == DEFAULT_THRESHOLD:
+        chosen = probabilities.argmax(axis=1)
+    else:
+        raise InputError(
+            "A threshold needs two classes. With more, the likeliest is predicted: leave it out."
+        )
+    return np.where(np.isnan(probabilities[:, 0]), -1, chosen)
+
+
+def labels(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:
+    """Each row's predicted label, as objects. None where an input is missing."""
+    return np.array([*record.classes.labels, None], object)[choices(record, probabilities, threshold)]

@@ -1,0 +1,119 @@
+"""The target of a formula: its labels, counted table by table, and then each row's class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.fitting.checking import check_for_many_classes
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import Classes
+from logitkit.formula.levels import LevelFinder, as_categories, offer
+from logitkit.formula.parsing import Formula
+from logitkit.formula.recipes import AsCategory
+from logitkit.formula.summaries import LevelCounts
+from logitkit.formula.tokens import quote
+from logitkit.tables.table import Categories, Label, Numbers, Table
+
+MAX_CLASSES = 1000
+MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
+
+
+class Labels(NamedTuple):
+    """The rows of each label, and their weight."""
+
+    rows: LevelCounts
+    weights: LevelCounts
+
+
+def count_labels(formula: Formula, table: Table, weights: np.ndarray | None) -> Labels:
+    column = _labels(formula, table)
+    rows = LevelCounts.of(formula.target, column, None)
+    return Labels(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
+
+
+def choose_classes(labels: Labels, options: FitOptions) -> Classes:
+    target, levels = labels.rows.name, labels.rows.levels()
+    _check_count(target, len(levels))
+    if len(levels) < 2:
+        raise InputError(
+            f'The target "{target}" has only one class, "{levels[0]}", in the rows used. A fit needs two or more.'
+        )
+    for level in levels:
+        if level not in labels.weights.counts:
+            raise InputError(
+                f'Every row of class "{level}" has a weight of 0 in "{options.weights}". '
+                "Each class needs some weight: correct the weights, or leave out those rows."
+            )
+    baseline = _position("baseline", options.baseline, levels, target)
+    if len(levels) > 2:
+        check_for_many_classes(options, target, len(levels))
+    elif (event := _position("event", options.event, levels, target)) is not None:
+        if event == baseline:
+            raise InputError(
+                f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.'
+            )
+        baseline = 1 - event
+    return Classes(levels, baseline or 0, tuple(float(labels.weights.counts[level]) for level in levels))
+
+
+def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarray:
+    """Each row's y, as the engine takes it."""
+    column = as_categories(formula.response(table))
+    two = len(classes.labels) == 2
+    numbers = {label: i != classes.baseline if two else i for i, label in enumerate(classes.labels)}
+    return np.array([numbers.get(level, 0) for level in column.levels], float).take(column.codes)
+
+
+def _labels(formula: Formula, table: Table) -> Categories:
+    column, target = formula.response(table), formula.target
+    if isinstance(column, Categories):
+        _check_count(target, int(np.count_nonzero(np.bincount(column.codes))))
+        return column
+    return _numeric_labels(column, target, table, isinstance(formula.outcome.expansion, AsCategory))
+
+
+def _numeric_labels(column: Numbers, target: str, table: Table, declared: bool) -> Categories:
+    values = column.values
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        raise InputError(f'The target "{target}" is {values[row]} at {table.place(row)}. Correct that value.')
+    labels = as_categories(column)
+    present = [labels.levels[code] for code in np.flatnonzero(np.bincount(labels.codes))]
+    fractions = len(present) > 2 and any(isinstance(level, float) for level in present)
+    if not declared and (fractions or len(present) > MAX_NUMERIC_CLASSES):
+        shares = fractions and 0 <= values.min() <= values.max() <= 1
+        advice = (
+            "For proportions, make the count of successes the target and give the totals as trials"
+            if shares
+            else f'Choose a threshold, as in "I({quote(target)} > {np.median(values):g}) ~ ...", or give trials if '
+            "it counts successes"
+        )
+        raise InputError(
+            f'The target "{target}" is continuous, with {len(present):,} different values, and logistic regression '
+            f"needs classes. {advice}. If each value is a class, write C({quote(target)})."
+        )
+    _check_count(target, len(present))
+    return labels
+
+
+def _check_count(target: str, count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(
+            f'The target "{target}" has {count:,} labels, and the limit is {MAX_CLASSES:,}. '
+            "Check that it is the right column, or merge its rare labels."
+        )
+
+
+def _position(option: str, label: Label | None, levels: Sequence[Label], target: str) -> int | None:
+    if label is None:
+        return None
+    position = LevelFinder(levels).find(label)
+    if position is None:
+        raise InputError(
+            f'{option} is "{label}", but "{target}" has no such label in the rows used.{offer(label, levels)}'
+        )
+    return position
