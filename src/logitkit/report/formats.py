@@ -32,7 +32,7 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
         '"': r"\textquotedbl{}",
         "`": r"\textasciigrave{}",
-        # In braces, so that a row that starts with one is not read as an argument of the line break before it.
+        # In braces, or the line break before a row would take its first character for an argument.
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
@@ -187,7 +187,7 @@ def latex_text(text: str) -> str:
 
 
 def csv_text(text: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula. Signed numbers stay as they are."""
+    """With an apostrophe before what a spreadsheet would run as a formula. Numbers keep their sign."""
     return "'" + text if re.match(FORMULA_START, text) and not re.match(PLAIN_NUMBER, text) else text
 
 

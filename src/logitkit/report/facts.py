@@ -1,0 +1,121 @@
+"""What a reader must know about a fit beside its coefficients, in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from logitkit.fitting.record import FitRecord
+from logitkit.report.figures import count, fixed
+
+Fact = tuple[str, str]  # A name, and what there is to say under it.
+
+_LISTED = 12  # Classes or columns named in one sentence.
+_ERRORS = {
+    "model": "model-based standard errors",
+    "HC0": "robust (HC0) standard errors",
+    "HC1": "robust (HC1) standard errors",
+    "HC3": "robust (HC3) standard errors",
+    "sampling": "sandwich standard errors for sampling weights",
+}
+
+
+def title(record: FitRecord) -> str:
+    return "Logistic regression" if record.classes.event is not None else "Multinomial logistic regression"
+
+
+def setting(record: FitRecord) -> list[Fact]:
+    """What was modelled, on which rows, and how."""
+    options = record.options
+    facts = [
+        ("Formula", record.formula and " ".join(record.formula.split())),
+        _outcome(record),
+        ("Rows", _rows(record)),
+        ("Weights", options.weights and f"{options.weights} ({options.weight_kind} weights)"),
+        ("Offset", options.offset),
+        ("Method", _method(record)),
+    ]
+    return [(name, text) for name, text in facts if text]
+
+
+def fit_statistics(record: FitRecord) -> str:
+    estimate = record.estimate
+    statistics = {
+        "log-likelihood": estimate.log_likelihood,
+        "deviance": estimate.deviance,
+        "null deviance": estimate.null_deviance,
+        "AIC": estimate.aic,
+        "BIC": estimate.bic,
+    }
+    return ", ".join(f"{name} {fixed(value)}" for name, value in statistics.items() if not math.isnan(value))
+
+
+def is_sound(record: FitRecord) -> bool:
+    diagnosis = record.estimate.diagnosis
+    return diagnosis.converged and not diagnosis.separated and not diagnosis.aliased
+
+
+def verdict(record: FitRecord) -> str:
+    diagnosis = record.estimate.diagnosis
+    if is_sound(record):
+        return "The fit converged, and no term is separated or aliased."
+    sentences = [] if diagnosis.converged else ["The fit did not converge, so its numbers cannot be trusted."]
+    if diagnosis.separated:
+        sentences.append(
+            f"The classes are separated: no finite estimate for {listed(list(diagnosis.separated))}."
+        )
+    if diagnosis.aliased:
+        sentences.append(f"Left out as aliased: {listed(diagnosis.aliased)}.")
+    return " ".join(sentences)
+
+
+def notes(record: FitRecord) -> list[str]:
+    estimate = record.estimate
+    return list(dict.fromkeys(filter(None, [*estimate.diagnosis.notes, estimate.why_no_inference])))
+
+
+def listed(items: Sequence[str]) -> str:
+    rest = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + rest
+
+
+def _outcome(record: FitRecord) -> Fact:
+    classes, trials = record.classes, record.options.trials
+    others = [
+        f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)
+    ]
+    baseline = others.pop(classes.baseline)
+    if trials:
+        return (
+            "Event",
+            f"{record.target} ({count(classes.totals[1])}) out of {trials} ({count(sum(classes.totals))})",
+        )
+    if classes.event is None:
+        return "Baseline", f"{record.target} = {baseline}, compared with {listed(others)}"
+    return "Event", f"{record.target} = {others[0]}, against {baseline}"
+
+
+def _rows(record: FitRecord) -> str:
+    if not record.n_dropped:
+        return f"{record.n_used:,} used, none dropped"
+    most_first = sorted(record.missing.items(), key=lambda item: -item[1])
+    by_column = listed([f"{name} {missing:,}" for name, missing in most_first])
+    dropped = f"{record.n_used:,} used, {record.n_dropped:,} dropped"
+    return f"{dropped} for missing values ({by_column})" if by_column else dropped
+
+
+def _method(record: FitRecord) -> str:
+    options, estimate = record.options, record.estimate
+    method = "Maximum likelihood"
+    if options.method == "firth":
+        method = "Firth's penalised likelihood, with p-values and intervals from its profile"
+    elif estimate.alpha:
+        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(
+            options.l1_ratio, f"Elastic net (l1_ratio {options.l1_ratio:g})"
+        )
+        method = f"{kind}, alpha {estimate.alpha:.4g}"
+        method += " by cross-validation" if options.alpha == "cv" else ""
+        method += ", on standardised columns" if options.standardize else ""
+    if estimate.covariance_kind == "cluster":
+        return f"{method}; standard errors clustered by {options.cluster}"
+    return f"{method}; {_ERRORS[estimate.covariance_kind]}" if estimate.covariance_kind else method

@@ -1,0 +1,126 @@
+"""The coefficients of a fit, a row for each class and term, as tables for people and for programs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.analysis.coefficients import p_values, standard_errors
+from logitkit.fitting.record import FitRecord
+from logitkit.report import figures
+from logitkit.report.formats import Cell, Figure, TextTable
+from logitkit.tables.table import Label
+
+Z_95 = NormalDist().inv_cdf(0.975)
+ALIASED = "aliased"
+_INFINITY = {"+": "+∞", "-": "−∞", "±": "±∞"}
+_LIMIT = {"+∞": math.inf, "−∞": -math.inf}
+
+
+class TermRow(NamedTuple):
+    """A number that does not exist is NaN. `lower` and `upper` are the 95% limits of the coefficient."""
+
+    label: Label
+    term: str
+    is_intercept: bool
+    mark: str  # What stands for a coefficient that is no estimate: "+∞", "−∞", "±∞" or "aliased".
+    coef: float
+    std_err: float
+    z: float
+    p_value: float
+    lower: float
+    upper: float
+
+    @property
+    def estimate(self) -> float:
+        """The coefficient itself, where `coef` is only the finite value that predictions use."""
+        return _LIMIT.get(self.mark, math.nan) if self.mark else self.coef
+
+    @property
+    def odds_ratios(self) -> list[float]:
+        """The ratio and its two limits."""
+        with np.errstate(over="ignore"):
+            return np.exp([self.estimate, self.lower, self.upper]).tolist()
+
+
+def term_rows(record: FitRecord) -> list[TermRow]:
+    estimate = record.estimate
+    coef, errors = estimate.coef, standard_errors(record)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z = coef / errors
+    limits = np.array([coef - Z_95 * errors, coef + Z_95 * errors])
+    if estimate.firth_limits is not None:  # Firth's tests and limits do not come from z.
+        z, limits = np.full_like(coef, np.nan), estimate.firth_limits
+    numbers = np.stack([coef, errors, z, p_values(record), *limits], axis=-1).tolist()
+    aliased = set(estimate.diagnosis.aliased)
+
+    def mark(label: Label, term: str) -> str:
+        sign = estimate.diagnosis.separated.get(term, "")
+        sign = sign.get(label, "") if isinstance(sign, Mapping) else sign
+        return ALIASED if term in aliased else _INFINITY.get(sign, "")
+
+    return [
+        TermRow(label, term, record.design.intercept and position == 0, mark(label, term), *values)
+        for label, by_term in zip(record.classes.compared, numbers, strict=True)
+        for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
+    ]
+
+
+def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None = None) -> TextTable:
+    """Of at most `most` rows. A column with nothing in it, such as p under a penalty, is left out."""
+    shown, notes = _shorten(rows, most)
+    header = ["Term", "Coefficient", "Std. error", "z", "p", "Odds ratio", "95% interval"]
+    cells = [_readable_cells(row) for row in shown]
+    kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
+    baseline = record.classes.labels[record.classes.baseline]
+    body: list[list[Cell]] = []
+    for label, group in groupby(zip(shown, cells, strict=True), key=lambda pair: pair[0].label):
+        if record.classes.event is None:
+            body.append([f"{label} against {baseline}"])
+        body += [[row[column] for column in kept] for _, row in group]
+    return TextTable([header[column] for column in kept], body, notes=notes)
+
+
+def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
+    """For CSV: every row and every digit, under names that a program can use."""
+    numeric = ["coef", "std_err", "z", "p_value", "odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]
+    body: list[list[Cell]] = []
+    for row in rows:
+        numbers = [row.estimate, row.std_err, row.z, row.p_value, *row.odds_ratios]
+        diagnosis = f"separated: {row.mark}" if row.mark in _INFINITY.values() else row.mark
+        body.append([row.term, str(row.label), *(Figure("", value) for value in numbers), diagnosis])
+    return TextTable(
+        ["term", "class" if record.classes.event is None else "event", *numeric, "diagnosis"], body
+    )
+
+
+def _readable_cells(row: TermRow) -> list[Cell]:
+    ratio, lower, upper = (figures.ratio(value).text for value in row.odds_ratios)
+    interval = f"{lower} to {upper}" if lower and upper else ""
+    return [
+        row.term,
+        row.mark or figures.number(row.coef),
+        figures.number(row.std_err),
+        figures.fixed(row.z),
+        figures.p_value(row.p_value),
+        *(("", "") if row.is_intercept else (ratio, interval)),  # The intercept gives odds, not a ratio.
+    ]
+
+
+def _shorten(rows: Sequence[TermRow], most: int | None) -> tuple[Sequence[TermRow], list[str]]:
+    """Keep the marked rows first, then those that a lasso did not set to zero, each in their order."""
+    if most is None or len(rows) <= most:
+        return rows, []
+    wanted = [position for position, row in enumerate(rows) if row.mark or row.coef]
+    wanted.sort(key=lambda position: not (rows[position].mark or rows[position].is_intercept))
+    shown = [rows[position] for position in sorted(wanted[:most])]
+    zeros = f", {len(rows) - len(wanted):,} of them zero" if len(wanted) < len(rows) else ""
+    return shown, [
+        f"Not shown: {len(rows) - len(shown):,} of {len(rows):,} coefficients{zeros}. "
+        "For all of them, use summary().to_csv() or --format csv."
+    ]
