@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _BOOLEANS = (False, True)
+_OBJECTS_SAMPLED = 1000
 
 
 def library_of(data: object) -> str:
@@ -91,17 +92,21 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
 
 
 def _from_objects(objects: np.ndarray, as_numbers: bool) -> Numbers | Cells:
-    """Equal labels are mostly one object, and hashing addresses is ten times faster than hashing text."""
+    """Where equal labels are one object, as after `read_csv`, their addresses are quicker to hash."""
     import pandas as pd
 
-    by_address, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
-    distinct = np.empty(len(addresses), np.intp)
-    distinct[by_address] = np.arange(len(objects))
-    series = pd.Series(objects[distinct], dtype=object)
-    if as_numbers and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan)[by_address])
+    rows: np.ndarray | slice = slice(None)
+    if 2 * len(set(map(id, objects[:_OBJECTS_SAMPLED]))) < min(len(objects), _OBJECTS_SAMPLED):
+        rows, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+        distinct = np.empty(len(addresses), np.intp)
+        distinct[rows] = np.arange(len(objects))
+        objects = objects[distinct]
+    series = pd.Series(objects, dtype=object, copy=False)
+    numeric = as_numbers and not any(isinstance(cell, str) for cell in objects[:1])
+    if numeric and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan)[rows])
     codes, values = series.factorize()
-    return Cells(codes[by_address], values.tolist())
+    return Cells(codes[rows], values.tolist())
 
 
 def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:

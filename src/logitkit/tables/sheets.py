@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -32,6 +33,7 @@ from logitkit.tables.source import (
 from logitkit.tables.table import Numbers, Table
 
 _CELLS_SAMPLED = 5_000
+_BLOCKS_AHEAD = 2  # One is in polars while the other is in NumPy or Python.
 
 
 class Sheet(Protocol):
@@ -171,14 +173,14 @@ class SheetSource:
 
 
 def _parsed_ahead(blocks: Iterator[Block], plans: Plans) -> Iterator[tuple[Block, dict[int, Raw]]]:
-    """Each block with its columns, which are parsed while the next block is read and checked."""
-    with ThreadPoolExecutor(1) as pool:
-        block = next(blocks, None)
-        while block is not None:
-            columns = pool.submit(block.columns, plans)
-            following = next(blocks, None)
+    """Each block with its columns, which are parsed while later blocks are read and checked."""
+    with ThreadPoolExecutor(_BLOCKS_AHEAD) as pool:
+        jobs = ((block, pool.submit(block.columns, plans)) for block in blocks)
+        started = deque(islice(jobs, _BLOCKS_AHEAD))
+        while started:
+            started.extend(islice(jobs, 1))
+            block, columns = started.popleft()
             yield block, columns.result()
-            block = following
 
 
 def _joined_lines(pieces: list[range | np.ndarray]) -> range | np.ndarray:
