@@ -1,0 +1,171 @@
+"""The one door by which every estimator checks X, y, weights and offsets.
+
+X is never searched for NaN or infinity in advance. They show in the first product with it, and only then
+is their place looked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from logitkit.errors import InputError
+from logitkit.estimators import frames
+from logitkit.estimators.arrays import as_array, as_floats, per_row, require_real, require_table_shape, spelled
+from logitkit.estimators.labels import class_factors, class_totals, read_labels, read_weights, require_two_classes
+from logitkit.estimators.layout import Layout
+from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.matrices.building import from_array, from_scipy
+from logitkit.matrices.matrix import Matrix
+from logitkit.objective.objective import NotFiniteError
+from logitkit.sources.memory import MemorySource
+from logitkit.sources.source import Block
+
+
+class Features(NamedTuple):
+    """X, not centred, and what is needed to read another X the same way."""
+
+    matrix: Matrix
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    outcome: Outcome  # Its weights include the class weights.
+    classes: np.ndarray
+    totals: np.ndarray  # Each class's weight.
+
+
+def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool = True) -> Features:
+    """X at fit. The other arguments choose how categories are coded; `penalised` may go by column of X."""
+    frame = frames.Frame.of(X)
+    if frame is None:
+        matrix = _read_array(X)
+        return Features(matrix, Layout(matrix.shape[1]))
+    n, p = X.shape
+    require_table_shape((n, p))
+    layout = Layout(p, frame.names())
+    frames.require_distinct(layout.names or ())
+    if (numbers := frame.as_one_array()) is not None:
+        return Features(_read_array(numbers), layout)
+    columns = frame.columns(layout)
+    by_column = np.broadcast_to(penalised if np.shape(penalised) == (p,) else np.any(penalised), p)
+    layout = replace(layout, codings=frames.learn_codings(columns, layout, by_column, intercept))
+    return Features(frames.assemble(columns, layout, n, ignore_unknown=False), layout)
+
+
+def read_target(
+    y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None
+) -> Target:
+    labels, weight = read_labels(y, n_rows), read_weights(sample_weight, n_rows)
+    totals = class_totals(labels, weight)
+    if class_weight is not None:
+        factors = class_factors(class_weight, labels.classes, totals)
+        by_row = factors[labels.codes.astype(np.intp)]
+        weight, totals = by_row * weight if weight.size else by_row, totals * factors
+    require_two_classes(labels.classes, totals)
+    outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes)))
+    return Target(outcome, labels.classes, totals)
+
+
+def read_offset(offset: Any, n_rows: int, n_classes: int) -> np.ndarray:
+    if offset is None:
+        return ABSENT
+    if n_classes > 2:
+        raise InputError(f"An offset needs two classes, and y has {n_classes}.")
+    return per_row(offset, "offset", n_rows)
+
+
+def source_of(features: Features, target: Target, centred: bool) -> MemorySource:
+    with np.errstate(invalid="ignore"):
+        return MemorySource.of(Block(features.matrix, target.outcome), centred)
+
+
+def remember(estimator: Any, layout: Layout) -> None:
+    """Set `n_features_in_` and `feature_names_in_`, and keep what `read_like_training` needs."""
+    estimator._layout, estimator.n_features_in_ = layout, layout.n_inputs
+    if layout.names:
+        estimator.feature_names_in_ = np.array(layout.names, object)
+    else:
+        vars(estimator).pop("feature_names_in_", None)
+
+
+def read_like_training(estimator: Any, X: Any) -> Features:
+    """X at prediction, for an estimator that `remember` has seen or whose `coef_` was set by hand."""
+    layout = getattr(estimator, "_layout", None) or Layout(estimator.coef_.shape[-1])
+    frame = frames.Frame.of(X)
+    if (frame and frame.names()) != layout.names:
+        _check_names(estimator, X)
+    if frame is None and layout.codings:
+        raise InputError("The fit had categorical columns, so X must be a frame with the same columns.")
+    if frame is not None:
+        require_table_shape(X.shape)
+        _require_width(estimator, X.shape[1], layout)
+        if layout.codings or (X := frame.as_one_array()) is None:
+            ignore = getattr(estimator, "handle_unknown", "error") == "ignore"
+            return Features(frames.assemble(frame.columns(layout), layout, len(frame.data), ignore), layout)
+    matrix = _read_array(X)
+    _require_width(estimator, matrix.shape[1], layout)
+    return Features(matrix, layout)
+
+
+@contextmanager
+def naming_bad_values(features: Features) -> Iterator[None]:
+    """Turn the engine's `NotFiniteError` into an `InputError` that names the row and column."""
+    try:
+        yield
+    except NotFiniteError:
+        raise bad_value(features) from None
+
+
+def bad_value(features: Features) -> InputError:
+    """For an X with which some sum was not finite."""
+    X, layout = features
+    with np.errstate(all="ignore"):
+        spoilt = np.isnan(X.times(np.zeros((1, X.shape[1])))[0])  # 0 times infinity is NaN too.
+        if spoilt.any():
+            row = int(spoilt.argmax())
+            values = X.rows(np.array([row])).to_array()[0]
+            column = int(np.isfinite(values).argmin())
+            return InputError(
+                f"X contains {spelled(values[column])} in row {row}, {layout.place(column)} "
+                f"({spoilt.sum():,} of its rows are not finite). Drop those rows or fill them in, "
+                "as sklearn.impute.SimpleImputer does."
+            )
+        column = int(X.transposed_times(np.ones((1, X.shape[0])), squared=True).argmax())
+    return InputError(
+        f"Sums over X overflow. Its largest values are in {layout.place(column)}: "
+        "rescale that, and any very large weights or offsets."
+    )
+
+
+def _read_array(X: Any) -> Matrix:
+    if sparse.issparse(X):
+        require_table_shape(X.shape)
+        require_real(X.dtype, "X")
+        return from_scipy(X)
+    values = as_array(X, "X")
+    require_table_shape(values.shape)
+    return from_array(as_floats(values, "X"))
+
+
+def _check_names(estimator: Any, X: Any) -> None:
+    """scikit-learn words the warning or error, so that users' filters for it keep working."""
+    try:
+        validate_data(estimator, X, reset=False, skip_check_array=True, ensure_2d=False)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _require_width(estimator: Any, width: int, layout: Layout) -> None:
+    if width != layout.n_inputs:
+        raise InputError(
+            f"X has {width} features, but {type(estimator).__name__} is expecting {layout.n_inputs} "
+            "features as input."
+        )
