@@ -1,0 +1,120 @@
+"""The `design` object of the model file: how a table becomes the columns that have coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from logitkit.export.steps import StepReader, StepWriter
+from logitkit.export.strict_json import Field, spell, spell_label
+from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
+from logitkit.formula.limits import MAX_ORDER
+from logitkit.formula.terms import Block, CategoricalFactor, Coded, Factor, NumericFactor, Term
+from logitkit.tables.table import Label
+
+T = TypeVar("T")
+
+_TYPES = ("number", "category")
+
+
+def write_design(design: Design) -> dict[str, Any]:
+    writer = StepWriter()
+    factors = [_write_factor(factor, writer) for factor in design.factors]
+    return {
+        "intercept": bool(design.intercept),
+        "columns": [_write_column(*named) for named in design.variables.items()],
+        "steps": writer.steps,
+        "factors": factors,
+        "terms": list(map(_write_term, design.terms)),
+    }
+
+
+def read_design(field: Field) -> Design:
+    variables = _by_name((column["name"], _read_column(column)) for column in field["columns"].items())
+    reader = StepReader(field["steps"], variables)
+    factors = _by_name((factor["name"], _read_factor(factor, reader)) for factor in field["factors"].items())
+    terms, start = [], 0
+    for term in field["terms"].items():
+        terms.append(_read_term(term, factors, start))
+        start = terms[-1].columns.stop
+    return Design(field["intercept"].flag(), tuple(terms), variables)
+
+
+def _by_name(pairs: Iterable[tuple[Field, T]]) -> dict[str, T]:
+    named: dict[str, T] = {}
+    for name, item in pairs:
+        if name.text() in named:
+            name.refuse("a name of its own")
+        named[name.text()] = item
+    return named
+
+
+def _write_levels(category: CategoryVariable | CategoricalFactor) -> dict[str, Any]:
+    return {"levels": list(map(spell_label, category.levels)), "reference": spell_label(category.reference)}
+
+
+def _read_levels(field: Field) -> tuple[tuple[Label, ...], Label]:
+    levels = field["levels"].labels(fewest=1)
+    return levels, field["reference"].label_among(levels)
+
+
+def _write_column(name: str, variable: Variable) -> dict[str, Any]:
+    if isinstance(variable, NumberVariable):
+        extent = {"min": spell(variable.min), "max": spell(variable.max), "mean": spell(variable.mean)}
+        return {"name": name, "type": "number", **extent}
+    return {"name": name, "type": "category", **_write_levels(variable), "counts": variable.counts}
+
+
+def _read_column(field: Field) -> Variable:
+    if field["type"].choice(_TYPES) == "number":
+        extent = field["min"], field["max"], field["mean"]
+        return NumberVariable(*(value.number(finite=False) if value else None for value in extent))
+    levels, reference = _read_levels(field)
+    counts = field["counts"]
+    return CategoryVariable(levels, reference, tuple(counts.numbers(len(levels))) if counts else None)
+
+
+def _write_factor(factor: Factor, writer: StepWriter) -> dict[str, Any]:
+    if isinstance(factor, NumericFactor):
+        values = list(map(writer.operand, factor.nodes))
+        return {"name": factor.name, "type": "number", "values": values, "labels": factor.labels}
+    value = writer.operand(factor.source)
+    return {"name": factor.name, "type": "category", "value": value, **_write_levels(factor)}
+
+
+def _read_factor(field: Field, reader: StepReader) -> Factor:
+    name = field["name"].text()
+    if field["type"].choice(_TYPES) == "category":
+        source = reader.operand(field["value"], allow_category=True)
+        return CategoricalFactor(name, source, *_read_levels(field))
+    nodes = tuple(map(reader.operand, field["values"].items(1)))
+    labels = field["labels"].items(0 if len(nodes) == 1 else len(nodes), len(nodes))
+    return NumericFactor(name, nodes, tuple(label.text() for label in labels))
+
+
+def _write_term(term: Term) -> dict[str, Any]:
+    names = [factor.name for factor in term.factors]
+    codings = ({c.factor.name: "reduced" if c.reduced else "full" for c in block} for block in term.blocks)
+    return {
+        "factors": names,
+        "blocks": [[coding.get(name, "absent") for name in names] for coding in codings],
+    }
+
+
+def _read_term(field: Field, known: Mapping[str, Factor], start: int) -> Term:
+    names = field["factors"].items(1, MAX_ORDER)
+    factors = tuple(known[name.choice(known, "the name of one of the factors")] for name in names)
+    return Term(factors, tuple(_read_block(block, factors) for block in field["blocks"].items()), start)
+
+
+def _read_block(field: Field, factors: tuple[Factor, ...]) -> Block:
+    block = []
+    for factor, item in zip(factors, field.items(len(factors), len(factors)), strict=True):
+        coding = item.choice(
+            ("full",) if isinstance(factor, NumericFactor) else ("full", "reduced", "absent")
+        )
+        if coding != "absent":
+            block.append(Coded(factor, reduced=coding == "reduced"))
+    if not block:
+        field.refuse("a block with a factor in it")
+    return tuple(block)

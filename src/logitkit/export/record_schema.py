@@ -1,0 +1,216 @@
+"""A fit's record as the object in a model file, and back. docs/model-file.md describes each key.
+
+Keys are spelt out one by one, so that renaming a field in the code cannot change the format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitkit.export.design_schema import read_design, write_design
+from logitkit.export.strict_json import Field, spell, spell_array, spell_label
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import INTERCEPT, Classes, Diagnosis, Estimate, FitRecord
+from logitkit.formula.design import Design
+from logitkit.tables.table import Label
+
+_COVARIANCES = ("model", "HC0", "HC1", "HC3")
+_SIGNS = ("+", "-", "±")
+
+
+def write_record(record: FitRecord) -> dict[str, Any]:
+    classes, estimate = record.classes, record.estimate
+    return {
+        "formula": record.formula,
+        "target": record.target,
+        "classes": {
+            "labels": list(map(spell_label, classes.labels)),
+            "baseline": spell_label(classes.labels[classes.baseline]),
+            "totals": classes.totals,
+        },
+        "diagnosis": _write_diagnosis(estimate.diagnosis),
+        "coefficients": [[n, *row] for n, row in zip(record.terms, estimate.coef.T.tolist(), strict=True)],
+        "design": write_design(record.design),
+        "options": _write_options(record.options),
+        "fit": {
+            "rows_used": record.n_used,
+            "rows_dropped": record.n_dropped,
+            "missing": dict(record.missing),
+            "alpha": estimate.alpha,
+            "iterations": estimate.iterations,
+            "log_likelihood": spell(estimate.log_likelihood),
+            "deviance": spell(estimate.deviance),
+            "null_deviance": spell(estimate.null_deviance),
+            "aic": spell(estimate.aic),
+            "bic": spell(estimate.bic),
+        },
+        "inference": _write_inference(estimate),
+    }
+
+
+def read_record(document: Field) -> FitRecord:
+    classes, design = _read_classes(document["classes"]), read_design(document["design"])
+    terms, coef = _read_coefficients(document["coefficients"], design, classes)
+    fit, inference, formula = document["fit"], document["inference"], document["formula"]
+    if formula and "~" not in formula.text():
+        formula.refuse('a formula such as "y ~ x"')
+    covariance, kind, firth = inference["covariance"], inference["covariance_kind"], inference["firth"]
+    estimate = Estimate(
+        coef=coef,
+        covariance=_read_covariance(covariance, coef.size) if covariance else None,
+        covariance_kind=kind.choice((*_COVARIANCES, "cluster", "sampling")) if kind or covariance else None,
+        why_no_inference=inference["why_none"].optional_text()
+        if covariance
+        else inference["why_none"].text(),
+        alpha=fit["alpha"].number(),
+        log_likelihood=fit["log_likelihood"].number(finite=False),
+        deviance=fit["deviance"].number(finite=False),
+        null_deviance=fit["null_deviance"].number(finite=False),
+        aic=fit["aic"].number(finite=False),
+        bic=fit["bic"].number(finite=False),
+        iterations=fit["iterations"].count(),
+        diagnosis=_read_diagnosis(document["diagnosis"], terms, classes),
+        firth_p_value=_shaped(firth["p_value"], coef) if firth else None,
+        firth_limits=np.array([_shaped(firth[side], coef) for side in ("lower", "upper")]) if firth else None,
+    )
+    return FitRecord(
+        formula=formula.optional_text(),
+        target=document["target"].text(),
+        design=design,
+        options=_read_options(document["options"]),
+        classes=classes,
+        estimate=estimate,
+        n_used=fit["rows_used"].count(),
+        n_dropped=fit["rows_dropped"].count(),
+        missing={name: count.count() for name, count in fit["missing"].entries()},
+    )
+
+
+def _read_classes(field: Field) -> Classes:
+    labels = field["labels"].labels(fewest=2)
+    totals = field["totals"].numbers(len(labels))
+    if min(totals) < 0 or max(totals) == 0:
+        field["totals"].refuse("weights that are not negative and not all zero")
+    return Classes(labels, labels.index(field["baseline"].label_among(labels)), tuple(totals))
+
+
+def _read_coefficients(field: Field, design: Design, classes: Classes) -> tuple[Sequence[str], np.ndarray]:
+    # Counted before they are named: a few damaged terms can multiply out to billions of columns.
+    count = design.intercept + (design.terms[-1].columns.stop if design.terms else 0)
+    if count == 0:
+        field.refuse("those of a design with at least one column")
+    rows, width = field.items(count, count), len(classes.labels)
+    terms, values = (INTERCEPT,) * design.intercept + design.names, []
+    for term, row in zip(terms, rows, strict=True):
+        name, *numbers = row.items(width, width)
+        name.choice((term,), f'"{term}", as the design has it')
+        values.append([number.number() for number in numbers])
+    return terms, np.array(values).T.copy()
+
+
+def _write_inference(estimate: Estimate) -> dict[str, Any]:
+    covariance, firth = None, None
+    if estimate.covariance is not None:
+        covariance = [spell_array(row[: i + 1]) for i, row in enumerate(estimate.covariance)]
+    if estimate.firth_p_value is not None and estimate.firth_limits is not None:
+        arrays = estimate.firth_p_value, *estimate.firth_limits
+        firth = dict(
+            zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True)
+        )
+    return {
+        "covariance_kind": estimate.covariance_kind,
+        "why_none": estimate.why_no_inference,
+        "firth": firth,
+        "covariance": covariance,
+    }
+
+
+def _read_covariance(field: Field, size: int) -> np.ndarray:
+    rows = [row.numbers(i + 1, finite=False) for i, row in enumerate(field.items(size, size))]
+    matrix = np.empty((size, size))
+    for i, row in enumerate(rows):
+        matrix[i, : i + 1] = row
+        matrix[:i, i] = matrix[i, :i]
+    return matrix
+
+
+def _shaped(field: Field, coef: np.ndarray) -> np.ndarray:
+    return np.reshape(field.numbers(coef.size, finite=False), coef.shape)
+
+
+def _write_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
+    # Pairs, because the key of an object can only be text, and a class need not be.
+    separated = {
+        term: signs if isinstance(signs, str) else [[spell_label(c), sign] for c, sign in signs.items()]
+        for term, signs in diagnosis.separated.items()
+    }
+    return {
+        "converged": diagnosis.converged,
+        "separated": separated,
+        "aliased": diagnosis.aliased,
+        "notes": diagnosis.notes,
+    }
+
+
+def _read_diagnosis(field: Field, terms: Sequence[str], classes: Classes) -> Diagnosis:
+    def read_signs(signs: Field) -> str | dict[Label, str]:
+        if len(classes.labels) == 2:
+            return signs.choice(_SIGNS)
+        pairs = (pair.items(2, 2) for pair in signs.items())
+        return {label.label_among(classes.compared): sign.choice(_SIGNS) for label, sign in pairs}
+
+    known = set(terms)
+    separated = {term: read_signs(signs) for term, signs in field["separated"].entries()}
+    if not known.issuperset(separated):
+        field["separated"].refuse("keyed by the names of coefficients")
+    return Diagnosis(
+        converged=field["converged"].flag(),
+        separated=separated,
+        aliased=[term.choice(known, "the name of a coefficient") for term in field["aliased"].items()],
+        notes=[note.text() for note in field["notes"].items()],
+    )
+
+
+def _write_options(options: FitOptions) -> dict[str, Any]:
+    reference = options.reference
+    return {
+        "event": spell_label(options.event),
+        "baseline": spell_label(options.baseline),
+        "reference": None
+        if reference is None
+        else {name: spell_label(reference[name]) for name in reference},
+        "weights": options.weights,
+        "weight_kind": options.weight_kind,
+        "trials": options.trials,
+        "offset": options.offset,
+        "method": options.method,
+        "cov": options.cov,
+        "cluster": options.cluster,
+        "alpha": "cv" if options.alpha == "cv" else float(options.alpha),
+        "l1_ratio": float(options.l1_ratio),
+        "standardize": bool(options.standardize),
+        "missing": options.missing,
+    }
+
+
+def _read_options(field: Field) -> FitOptions:
+    reference = field["reference"]
+    return FitOptions(
+        event=field["event"].label() if field["event"] else None,
+        baseline=field["baseline"].label() if field["baseline"] else None,
+        reference={name: level.label() for name, level in reference.entries()} if reference else None,
+        weights=field["weights"].optional_text(),
+        weight_kind=field["weight_kind"].choice(("frequency", "sampling")),
+        trials=field["trials"].optional_text(),
+        offset=field["offset"].optional_text(),
+        method=field["method"].choice(("mle", "firth")),
+        cov=field["cov"].choice(_COVARIANCES) if field["cov"] else None,
+        cluster=field["cluster"].optional_text(),
+        alpha="cv" if field["alpha"].value == "cv" else field["alpha"].number(),
+        l1_ratio=field["l1_ratio"].number(),
+        standardize=field["standardize"].flag(),
+        missing=field["missing"].choice(("drop", "error")),
+    )
