@@ -89,7 +89,7 @@ def test_float_columns_are_not_copied(order):
 
 
 def test_labels_that_differ_by_case_are_merged_with_a_note():
-    table = open_table({"a": ["Male", "male ", "Male", "Female"]}).read(["a"])
+    table = open_table({"a": ["Male", "male ", "Male", "Female", "male."]}).read(["a"])
     assert table.columns["a"].levels == ("Female", "Male")
     assert '"male " as "Male"' in table.notes[0]
 

@@ -70,8 +70,10 @@ def tidy(cell: str) -> str:
 
 
 def fold(cell: str) -> str:
-    """Also without case, and with full-width letters made plain."""
+    """Also without case or a full stop after a word, and with full-width letters made plain."""
     text = tidy(cell).casefold()
+    if text.endswith(".") and text[-2:-1].isalpha():
+        text = text[:-1]
     return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
