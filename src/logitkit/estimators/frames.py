@@ -97,8 +97,12 @@ def learn_codings(
 
 def assemble(columns: Sequence[Values], layout: Layout, n_rows: int, ignore_unknown: bool) -> Matrix:
     parts = [
-        _codes(column, coding, layout.name(at), ignore_unknown) if coding else _numbers(column, layout.name(at))
-        for at, (column, coding) in enumerate(zip(columns, layout.codings or [None] * len(columns), strict=True))
+        _codes(column, coding, layout.name(at), ignore_unknown)
+        if coding
+        else _numbers(column, layout.name(at))
+        for at, (column, coding) in enumerate(
+            zip(columns, layout.codings or [None] * len(columns), strict=True)
+        )
     ]
     if any(map(sparse.issparse, parts)):
         return from_scipy(sparse.hstack([_as_sparse(part, n_rows) for part in parts], "csc", np.float64))
@@ -163,7 +167,9 @@ def _numbers(column: Values, name: str) -> Any:
 
 def _codes(column: Values, coding: Coding, name: str, ignore_unknown: bool) -> Codes:
     if not isinstance(column, Cells):
-        values, codes = np.unique(column.toarray() if sparse.issparse(column) else column, return_inverse=True)
+        values, codes = np.unique(
+            column.toarray() if sparse.issparse(column) else column, return_inverse=True
+        )
         column = Cells(codes.ravel(), values.tolist())
     missing, unknown = -2, -3
     found = [missing if is_absent(c) else coding.column_of.get(as_label(c), unknown) for c in column.values]

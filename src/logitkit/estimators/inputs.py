@@ -17,8 +17,21 @@ from sklearn.utils.validation import validate_data
 
 from logitkit.errors import InputError
 from logitkit.estimators import frames
-from logitkit.estimators.arrays import as_array, as_floats, per_row, require_real, require_table_shape, spelled
-from logitkit.estimators.labels import class_factors, class_totals, read_labels, read_weights, require_two_classes
+from logitkit.estimators.arrays import (
+    as_array,
+    as_floats,
+    per_row,
+    require_real,
+    require_table_shape,
+    spelled,
+)
+from logitkit.estimators.labels import (
+    class_factors,
+    class_totals,
+    read_labels,
+    read_weights,
+    require_two_classes,
+)
 from logitkit.estimators.layout import Layout
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array, from_scipy

@@ -43,7 +43,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     weight = per_row(sample_weight, "sample_weight", n_rows)
     if weight.min() < 0:
         row = np.argmax(weight < 0)
-        raise InputError(f"sample_weight is negative in row {row}: {weight[row]:g}. Weights must be 0 or more.")
+        raise InputError(
+            f"sample_weight is negative in row {row}: {weight[row]:g}. Weights must be 0 or more."
+        )
     if not weight.any():
         raise InputError("Every sample_weight is zero, so there is nothing to fit.")
     return weight
@@ -53,7 +55,9 @@ def class_totals(labels: Labels, weight: np.ndarray) -> np.ndarray:
     if len(labels.classes) == 2 and not weight.size:
         events = labels.codes.sum()
         return np.array([len(labels.codes) - events, events])
-    return np.bincount(labels.codes.astype(np.intp), weight if weight.size else None, len(labels.classes)) * 1.0
+    return (
+        np.bincount(labels.codes.astype(np.intp), weight if weight.size else None, len(labels.classes)) * 1.0
+    )
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -94,7 +98,9 @@ def _as_column(y: Any, n_rows: int) -> np.ndarray:
         )
         values = values[:, 0]
     if values.ndim != 1:
-        raise InputError(f"y should be a 1d array, with one label for each row, but has the shape {values.shape}.")
+        raise InputError(
+            f"y should be a 1d array, with one label for each row, but has the shape {values.shape}."
+        )
     require_length(len(values), "y", n_rows)
     if values.dtype.kind not in "Mm":
         require_real(values.dtype, "y")
@@ -135,8 +141,12 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     values = [cells.values[at] for at in used]
     if dtype.kind == "O" and not all(isinstance(value, str) for value in values):
         if not all(isinstance(value, numbers.Real | np.bool_) for value in values):
-            _, where = cells.first([at for at in used if not isinstance(cells.values[at], str)], "row {}".format)
-            raise InputError(f"Unknown label type in {where} of y. Labels must be all text or all whole numbers.")
+            _, where = cells.first(
+                [at for at in used if not isinstance(cells.values[at], str)], "row {}".format
+            )
+            raise InputError(
+                f"Unknown label type in {where} of y. Labels must be all text or all whole numbers."
+            )
         dtype = np.array(values).dtype
     classes = np.array(values, dtype)
     order, rank = classes.argsort(), np.zeros(len(cells.values))
@@ -145,7 +155,9 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     if dtype.kind == "f":
         _require_whole(labels)
     if len(classes) > max(MANY_CLASSES, len(cells.codes) / 2):
-        warn(f"y has {len(classes):,} classes in {len(cells.codes):,} rows. Does it hold amounts, not labels?")
+        warn(
+            f"y has {len(classes):,} classes in {len(cells.codes):,} rows. Does it hold amounts, not labels?"
+        )
     return labels
 
 

@@ -1,0 +1,61 @@
+"""What the estimators that solve to the optimum share: their settings, last fit, diagnosis and `model_`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from logitkit import errors
+from logitkit.estimators import settings
+from logitkit.estimators.inputs import naming_bad_values, remember
+from logitkit.estimators.linear import LinearClassifier
+from logitkit.estimators.posing import ConvergenceWarning, Posed, Setup
+from logitkit.fitting.estimation import estimate as solve
+from logitkit.fitting.record import Estimate, FitRecord
+
+if TYPE_CHECKING:
+    from logitkit.model import Model
+
+
+class ExactClassifier(LinearClassifier):
+    fit_intercept: bool
+    class_weight: Any
+    penalty_factor: Any
+    standardize: bool
+    handle_unknown: str
+    tol: float
+    max_iter: int
+    solver: str
+    multi_class: str
+
+    @property
+    def model_(self) -> Model:
+        """The fit as `logitkit.fit` gives it, without its rows: to read, save or export."""
+        from logitkit.model import Model
+
+        self._require_fitted()
+        intercept, options, classes, estimate, n_rows = self._result
+        design = self._layout.design(intercept)  # Naming many columns is slow, so it waits until here.
+        return Model(FitRecord(None, "y", design, options, classes, estimate, n_rows))
+
+    def _setup(self) -> Setup:
+        settings.check_legacy(self.solver, self.multi_class)
+        settings.choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
+        stopping = settings.stopping(self.tol, self.max_iter)
+        return Setup(self.fit_intercept, self.class_weight, self.penalty_factor, self.standardize, stopping)
+
+    def _solve(self, posed: Posed) -> Estimate:
+        with naming_bad_values(posed.features):
+            estimate, warnings = solve(posed.problem), []
+        for message, category in warnings:
+            errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
+        return estimate
+
+    def _keep(self, posed: Posed, estimate: Estimate) -> None:
+        """Nothing is set before this, so a fit that fails leaves the estimator as it was."""
+        problem, theta = posed.problem, estimate.theta
+        assert theta is not None
+        remember(self, posed.features.layout)
+        self.classes_ = posed.target.classes
+        self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
+        self.diagnosis_, self.solver_ = estimate.diagnosis, "auto"
+        self._result = problem.intercept, problem.options, problem.classes, estimate, problem.source.shape[0]

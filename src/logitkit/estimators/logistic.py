@@ -1,0 +1,128 @@
+"""Logistic regression at one strength of penalty."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from logitkit.errors import InputError, warn
+from logitkit.estimators import settings
+from logitkit.estimators.exact import ExactClassifier
+from logitkit.estimators.posing import Data, Posed
+
+
+class LogisticRegression(ExactClassifier):
+    """Logistic regression for two or more classes, in place of scikit-learn's.
+
+    It minimises Σ wᵢ·loglossᵢ + alpha·Σ fⱼ·(l1_ratio·|βⱼ| + (1 − l1_ratio)/2·βⱼ²). The intercept is never
+    penalised. X is an array, a SciPy sparse matrix or a frame, whose text and categorical columns need no
+    encoding. Columns need no scaling for the solver's sake.
+
+    Args:
+        alpha: The strength of the penalty. With 0, `model_` has standard errors and p-values.
+        l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
+        fit_intercept: Whether the model has an intercept.
+        class_weight: "balanced", or a factor for each class's weights, as a dict.
+        penalty_factor: f above, for each column of X. A column with 0 is not penalised.
+        standardize: Penalise as if each column had a standard deviation of 1. `coef_` keeps X's units.
+        handle_unknown: At prediction, a level that the fit did not see is an "error" or, with "ignore",
+            adds nothing to the logit.
+        tol: The fit stops when the objective is within tol² of its minimum, relative.
+        max_iter: The most steps that the solver may take.
+        warm_start: Start from the previous fit. This changes the time taken, never the answer.
+        C: 1/alpha, in place of `alpha`.
+        penalty: "l2", "l1", "elasticnet" or None, as in scikit-learn before 1.8.
+        solver, dual, intercept_scaling, multi_class, n_jobs, random_state, verbose: Accepted, so that code
+            for scikit-learn runs. They change nothing, and multi_class="ovr" is refused.
+
+    Attributes:
+        classes_: The labels, sorted. With two, the coefficients are for the second.
+        coef_: Of shape (1, columns) for two classes, otherwise (classes, columns).
+        intercept_: Of shape (1,) or (classes,).
+        diagnosis_: Whether the fit converged, and which terms are separated or aliased.
+        model_: The fit as `logitkit.fit` gives it, without its rows.
+        n_iter_, n_features_in_, feature_names_in_, solver_: As in scikit-learn.
+
+    Example:
+        >>> fit = LogisticRegression(alpha=0).fit([[1], [2], [3], [4], [5], [6]], [0, 0, 1, 0, 1, 1])
+        >>> fit.coef_.round(4)
+        array([[1.214]])
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "auto",
+        *,
+        alpha: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+        handle_unknown: str = "error",
+        tol: float = settings.DEFAULT_STOPPING.tol,
+        max_iter: int = settings.DEFAULT_STOPPING.max_iter,
+        warm_start: bool = False,
+        C: float | None = None,
+        solver: str = "auto",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        multi_class: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.penalty_factor = penalty_factor
+        self.standardize = standardize
+        self.handle_unknown = handle_unknown
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.C = C
+        self.solver = solver
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.multi_class = multi_class
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes."""
+        posed = self._setup().pose(Data(X, y, sample_weight, offset), self._alpha(), self._l1_ratio())
+        if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
+            posed = self._started_from_last_fit(posed)
+        estimate = self._solve(posed)
+        self._keep(posed, estimate)
+        self.n_iter_ = np.array([estimate.iterations], np.int32)
+        return self
+
+    def _alpha(self) -> float:
+        alpha = settings.number("alpha", self.alpha)
+        if not settings.is_unset(self.C):
+            if alpha != 1:
+                raise InputError("Set either alpha or C, which is 1/alpha, but not both.")
+            alpha = settings.alpha_from_C("C", self.C)
+        if self.penalty is None and alpha not in (0, 1):
+            warn("alpha and C are ignored, because penalty=None.")
+        return 0.0 if self.penalty is None else alpha
+
+    def _l1_ratio(self) -> float:
+        if self.l1_ratio is None and self.penalty == "elasticnet":
+            raise InputError('penalty="elasticnet" needs an l1_ratio, from 0 to 1.')
+        ratio = 0.0 if self.l1_ratio is None else settings.number("l1_ratio", self.l1_ratio, most=1)
+        return settings.l1_ratios_under(self.penalty, [ratio], "l1_ratio")[0]
+
+    def _started_from_last_fit(self, posed: Posed) -> Posed:
+        problem, coef = posed.problem, self._dense_coef()
+        if coef.shape != (problem.likelihood.n_logits, problem.source.shape[1]):
+            return posed
+        intercept = np.broadcast_to(self.intercept_ if problem.intercept else 0.0, len(coef))
+        return posed._replace(problem=replace(problem, start=np.column_stack([intercept, coef])))

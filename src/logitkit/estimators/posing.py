@@ -1,0 +1,75 @@
+"""From X, y and an estimator's settings to the problem that the engine solves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import exceptions
+
+from logitkit import errors
+from logitkit.estimators import settings
+from logitkit.estimators.inputs import Features, Target, read_features, read_target, source_of
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.problem import Problem
+from logitkit.fitting.record import Classes
+from logitkit.formula.levels import plain
+from logitkit.solvers.solution import Stopping
+
+
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter for either logitkit's or scikit-learn's catches it."""
+
+
+class Data(NamedTuple):
+    """As the user gave them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+
+
+class Posed(NamedTuple):
+    problem: Problem
+    features: Features
+    target: Target
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that one fit, a path and a cross-validation share, not yet checked."""
+
+    fit_intercept: Any
+    class_weight: Any
+    penalty_factor: Any
+    standardize: Any
+    stopping: Stopping
+
+    def pose(self, data: Data, alpha: float, l1_ratio: float) -> Posed:
+        intercept = settings.flag("fit_intercept", self.fit_intercept)
+        standardize = settings.flag("standardize", self.standardize)
+        factors = self.penalty_factor
+        if factors is not None:
+            factors = settings.number_list("penalty_factor", factors)
+        features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
+        target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight)
+        problem = Problem(
+            source_of(features, target, centred=intercept),
+            _classes(target),
+            intercept,
+            partial(features.layout.design, intercept),
+            FitOptions(alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
+            penalty_factor=None if factors is None else settings.factors_by_column(factors, features.layout),
+            class_weighted=self.class_weight is not None,
+            stopping=self.stopping,
+        )
+        return Posed(problem, features, target)
+
+
+def _classes(target: Target) -> Classes:
+    labels = target.classes if target.classes.dtype.kind not in "MmS" else target.classes.astype(str)
+    baseline = int(np.argmax(target.totals > 0))
+    return Classes(tuple(map(plain, labels.tolist())), baseline, tuple(target.totals.tolist()))

@@ -1,0 +1,105 @@
+"""The estimators' parameters: checked, and translated from scikit-learn's older spellings."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from logitkit.errors import InputError, InputTypeError, warn
+from logitkit.estimators.arrays import as_array, as_floats
+from logitkit.estimators.layout import Layout
+from logitkit.solvers.solution import Stopping
+
+DEFAULT_STOPPING = Stopping()
+SOLVERS = (
+    *("auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram"),
+    *("newton-cg", "newton-cholesky", "sag", "saga"),
+)
+_UNSET = ("auto", "deprecated", "warn")  # What scikit-learn's get_params gives for one that was not set.
+
+
+def is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value in _UNSET)
+
+
+def number(name: str, value: Any, most: float = math.inf) -> float:
+    """Finite, and from 0 to `most`."""
+    is_number = isinstance(value, float | int | numbers.Real)  # The plain types first, for speed.
+    if is_number and 0 <= value <= most and value < math.inf:
+        return float(value)
+    span = "0 or more" if most == math.inf else f"from 0 to {most:g}"
+    raise (InputError if is_number else InputTypeError)(f"{name} must be a number, {span}, not {value!r}.")
+
+
+def number_list(name: str, values: Any, most: float = math.inf) -> np.ndarray:
+    array = as_floats(as_array(values, name), name).astype(np.float64)
+    if array.ndim != 1 or not array.size:
+        raise InputError(f"{name} must be a list of one or more numbers, not {values!r}.")
+    if not (allowed := np.isfinite(array) & (array >= 0) & (array <= most)).all():
+        number(f"{name}[{allowed.argmin()}]", float(array[allowed.argmin()]), most)
+    return array
+
+
+def count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, int | numbers.Integral) and value >= least:
+        return int(value)
+    raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value in (0, 1)):
+        return bool(value)
+    raise InputTypeError(f"{name} must be True or False, not {value!r}.")
+
+
+def choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(f'"{option}"' for option in choices)
+        raise InputError(f"{name} must be one of {listed}, not {value!r}.")
+
+
+def stopping(tol: Any, max_iter: Any) -> Stopping:
+    return Stopping(number("tol", tol), count("max_iter", max_iter, 0))
+
+
+def alpha_from_C(name: str, C: Any) -> float:
+    if not isinstance(C, numbers.Real) or not float(C) > 0:
+        raise InputError(f"{name} must be a number above 0, not {C!r}.")
+    return number(f"1/{name}", 1 / float(C))
+
+
+def l1_ratios_under(penalty: Any, given: list[float], name: str) -> list[float]:
+    """`penalty` is the older way to ask for ridge or lasso, and overrules the ratios, as it always did."""
+    if is_unset(penalty):
+        return given
+    choice("penalty", penalty, ("l1", "l2", "elasticnet", "auto"))
+    if penalty == "elasticnet":
+        return given
+    implied = [float(penalty == "l1")]
+    if any(given) and given != implied:
+        warn(f'{name} is ignored, because penalty="{penalty}". Leave penalty out to use it.')
+    return implied
+
+
+def check_legacy(solver: Any, multi_class: Any) -> None:
+    choice("solver", solver, SOLVERS)
+    if multi_class == "ovr":
+        raise InputError(
+            'multi_class="ovr" is not supported. For one model of each class against the rest, '
+            "wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
+        )
+    if not is_unset(multi_class):
+        choice("multi_class", multi_class, ("auto", "multinomial"))
+
+
+def factors_by_column(factors: np.ndarray, layout: Layout) -> np.ndarray:
+    """From one for each column of X, or one for each coefficient."""
+    widths = layout.widths()
+    if len(factors) == layout.n_inputs:
+        return np.repeat(factors, widths)
+    if len(factors) != widths.sum():
+        raise InputError(f"penalty_factor has {len(factors)} entries, but X has {layout.n_inputs} columns.")
+    return factors
