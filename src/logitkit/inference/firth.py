@@ -1,0 +1,159 @@
+"""Firth's (1993) estimate for two classes: the minimum of the loss minus half the log-determinant of its Hessian.
+
+It is finite even when the classes are separated. Limits and p-values come from the same penalised loss, as in
+Heinze and Schemper (2002), so a restricted fit keeps the whole model's penalty.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from logitkit.errors import InputError
+from logitkit.inference.profiles import Profile
+from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
+from logitkit.matrices.forms import Form
+from logitkit.matrices.matrix import logits
+from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
+from logitkit.objective.hessian import evaluate_with_hessian, gram_in_basis
+from logitkit.objective.objective import NotFiniteError, Objective, require_finite
+from logitkit.runtime.threads import in_order, team
+from logitkit.solvers.solution import Stopping
+from logitkit.sources.source import Block
+
+MOST_COEFFICIENTS = 1000  # Each has three refits, whose every step inverts the Hessian.
+STORED_LEVEL = 0.95
+CONVERGED = 1e-22  # A promised decrease that puts the estimate within 1e-10 of a standard error.
+LOST_PIVOT = 10 * SMALLEST_SHIFT  # Below this the determinant is rounding, and its barrier would give way.
+NOISY = 1e-10  # With more rounding than this in the determinant, a change of basis pays.
+MOST_BASES = 5
+THREADED_COST = 5e4  # Nanoseconds for one product. Below this, threads only queue for the interpreter.
+
+
+class FirthFit(NamedTuple):
+    theta: np.ndarray
+    converged: bool
+    iterations: int
+    loss: float  # Without the penalty.
+    hessian: np.ndarray  # The loss's, as `evaluate_with_hessian` gives it.
+    # Shaped as theta, for the columns as given. NaN for those that are not free.
+    p_value: np.ndarray
+    limits: np.ndarray  # Lower and upper at `STORED_LEVEL`, along a first axis.
+
+
+class PenalisedLoss:
+    """A surface: two passes give the value and its exact gradient."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        basis, free = objective.basis, objective.free
+        self.kept = np.flatnonzero(free) if basis is None else np.arange(basis.shape[1])
+        # The Hessian is largest where every probability is ½. Measured from there, no value is negative.
+        weight, largest = objective.source.sum(
+            lambda block: (
+                block.outcome.weights().sum(),
+                gram_in_basis(block.X, block.outcome.weights() / 4, basis),
+            )
+        )
+        self.ceiling = _half_log_determinant(self._factor(largest))
+        # The penalty curves like one more trial for each coefficient, spread over the rows.
+        self.damping = weight / (weight + len(self.kept))
+
+    def __call__(self, theta: np.ndarray) -> Spot:
+        objective, basis = self.objective, self.objective.basis
+        point = evaluate_with_hessian(objective, theta[None])
+        if not np.isfinite(point.value) or not np.isfinite(point.extra).all():
+            return Spot.out_of_reach(theta)
+        factor = self._factor(point.extra)
+        if factor.pivots.min() < LOST_PIVOT:
+            return Spot.out_of_reach(theta)
+        inverse = np.zeros(point.extra.shape)
+        inverse[np.ix_(self.kept, self.kept)] = factor.solve(np.eye(len(self.kept)))
+        form = Form(inverse, basis)
+
+        def on_block(block: Block) -> np.ndarray:
+            """Σ h·(p − ½)·[1, x], where h is the row's leverage."""
+            z = logits(block.X, theta[None], block.outcome)
+            leverage = objective.likelihood.curvature(z, block.outcome).trace() * form.by_row(block.X)
+            pull = leverage * np.tanh(z / 2) / 2
+            return np.append(pull.sum(), block.X.transposed_times(pull))
+
+        value = point.loss + self.ceiling - _half_log_determinant(factor)
+        gradient = point.gradient[0] + objective.source.sum(on_block) * objective.free
+        noise = ROUNDING * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
+        model = inverse if basis is None else basis @ inverse @ basis.T
+        return Spot(theta, value, gradient, self.damping * model, noise)
+
+    def whitened_at(self, theta: np.ndarray) -> PenalisedLoss:
+        """The same loss, but for a constant, in the basis that makes its Hessian at theta the identity."""
+        objective = self.objective
+        factor = self._factor(evaluate_with_hessian(objective, theta[None]).extra)
+        root = factor.scale[:, None] * np.linalg.inv(np.tril(factor.lower)).T
+        directions = np.eye(len(theta))[:, self.kept] if objective.basis is None else objective.basis
+        return PenalisedLoss(replace(objective, basis=directions @ root))
+
+    def _factor(self, hessian: np.ndarray) -> Cholesky:
+        return Cholesky(hessian[np.ix_(self.kept, self.kept)])
+
+
+def firth(objective: Objective, stopping: Stopping) -> FirthFit:
+    """The estimate with its tests and limits. The objective has no penalty, and its free columns are independent."""
+    with team():
+        profile, descent = penalised_profile(objective, most_steps=stopping.max_iter)
+        theta, free = descent.spot.theta[None], np.flatnonzero(objective.free)
+        combinations = objective.to_original(np.eye(theta.size)).T
+
+        def examine(j: int) -> list[float]:
+            statistic = profile.ratio_statistic(combinations[j, :, None])
+            return [chdtrc(1, statistic), *(profile.limit(combinations[j], side, STORED_LEVEL) for side in (-1, 1))]
+
+        found = np.full((3, *theta.shape), np.nan)
+        if descent.converged:
+            each = in_order if objective.source.cost.product > THREADED_COST else map
+            found[:, 0, free] = np.transpose(list(each(examine, free)))
+        point = evaluate_with_hessian(objective, theta)
+        return FirthFit(theta, descent.converged, descent.iterations, point.loss, point.extra, found[0], found[1:])
+
+
+def penalised_profile(
+    objective: Objective, start: np.ndarray | None = None, most_steps: int = Stopping().max_iter
+) -> tuple[Profile, Descent]:
+    """Minimise the penalised loss, and give the means to explore around the minimum."""
+    _check(objective)
+    null = objective.null_theta()[0]
+    require_finite(objective.evaluate(null[None]))
+    surface, theta, spent = PenalisedLoss(objective), null if start is None else start.ravel(), 0
+    for bases_left in reversed(range(MOST_BASES)):
+        while not np.isfinite((spot := surface(theta)).value) and bases_left:
+            surface, bases_left = surface.whitened_at(theta), bases_left - 1
+        if not np.isfinite(spot.value):
+            raise NotFiniteError
+        descent = descend(surface, spot, np.empty((len(theta), 0)), CONVERGED, most_steps - spent)
+        theta, spent = descent.spot.theta, spent + descent.iterations
+        # On separated data the few rows near the boundary carry the Hessian, and can make it nearly singular.
+        if not bases_left or descent.spot.noise - ROUNDING * descent.spot.value < NOISY:
+            break
+        surface = surface.whitened_at(theta)
+    origin = surface(null)
+    profile = Profile([surface], descent.spot, origin if np.isfinite(origin.value) else descent.spot)
+    return profile, descent._replace(iterations=spent)
+
+
+def _half_log_determinant(factor: Cholesky) -> float:
+    return np.log(factor.lower.diagonal() / factor.scale).sum()
+
+
+def _check(objective: Objective) -> None:
+    if objective.shape[0] > 1:
+        raise InputError(
+            f'method="firth" needs two classes, and the target has {objective.shape[0]}. '
+            "Fit two classes at a time, or use a penalty such as alpha=1."
+        )
+    if (count := np.count_nonzero(objective.free)) > MOST_COEFFICIENTS:
+        raise InputError(
+            f'method="firth" takes at most {MOST_COEFFICIENTS:,} coefficients, and this model has {count:,}. '
+            "Merge rare levels, or use a penalty such as alpha=1."
+        )
