@@ -84,7 +84,7 @@ def test_quote_writes_any_name(name):
         ("body mass ~ age", "in backticks: `body mass`"),
         ("y ~ rate (%)", "in backticks: `rate (%)`"),
         ("y ~ 2019", "in backticks: `2019`"),
-        ("y ~ age + * dose", "character 9. This operator is misplaced"),
+        ("y ~ age + * dose", "character 11. A term is missing before"),
         ("y ~ age dose", "\n    y ~ age dose\n            ^"),
         ("y ~ age +", "A term is missing"),
         ("y ~ log(age", "character 8. This bracket is never closed"),

@@ -1,13 +1,9 @@
-"""Multiplying out the operators between factors (Wilkinson and Rogers, 1973), within the limits.
-
-formulaic parses the operators. Its own expansion of them has no bound on time, so this one follows the same
-rules and order and counts its work.
-"""
+"""Multiplying out the operators between factors (Wilkinson and Rogers, 1973), in formulaic's order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from logitkit.errors import InputError
 from logitkit.formula.limits import MAX_ORDER, MAX_TERMS, MAX_WORK
@@ -17,26 +13,17 @@ Product = tuple[int, ...]  # A term as the numbers of its factors, in the order 
 Terms = dict[frozenset[int], Product]
 
 
-def expand(skeleton: str, operands: Mapping[int, Sequence[int]], source: Source) -> list[Product]:
-    """The terms of a right-hand side, those of fewest factors first.
+class Item(NamedTuple):
+    """An operator or number, or else the factors that an operand stands for: one, or many for "."."""
 
-    `skeleton` is the formula with each operand blanked to one letter in its place, and `operands` gives the
-    factors that each such place stands for: one, or many for ".".
-    """
-    from formulaic.errors import FormulaParsingError
-    from formulaic.parser import DefaultFormulaParser
+    text: str
+    start: int
+    factors: Sequence[int] | None = None
 
-    try:
-        tree = DefaultFormulaParser().get_ast(skeleton)
-    except FormulaParsingError as error:
-        # Its message quotes the text after a blank line, with a mark before the mistake.
-        position = str(error).partition("\n\n")[2].find("⧛")
-        problem = "This operator is misplaced, or lacks a term on one side."
-        raise source.error(problem, position if position >= 0 else len(skeleton.rstrip()) - 1) from None
-    try:
-        terms = _Expander(operands, source).terms(tree)
-    except RecursionError:
-        raise source.too_deep(min(operands, default=0)) from None
+
+def expand(items: Sequence[Item], source: Source) -> list[Product]:
+    """The terms of a right-hand side, those of fewest factors first."""
+    terms = _Expander(items, source).sum({frozenset(): ()})
     if sum(2 ** len(term) for term in terms) > MAX_WORK:
         raise _too_many()
     return sorted(terms.values(), key=len)
@@ -50,58 +37,75 @@ def _too_many() -> InputError:
 
 
 class _Expander:
-    def __init__(self, operands: Mapping[int, Sequence[int]], source: Source) -> None:
-        self.operands, self.source, self.work = operands, source, 0
+    """Recursive descent, one method for each level of precedence. It counts its work against the limits."""
 
-    def terms(self, tree: Any) -> Terms:
-        steps = []  # A long sum leans left. Walk down it in a loop, since it may be thousands deep.
-        while len(getattr(tree, "args", ())) == 2:
-            steps.append((tree.operator.symbol, tree.args[1]))
-            tree = tree.args[0]
-        if hasattr(tree, "args"):
-            terms = self.terms(tree.args[0]) if tree.operator.symbol == "+" else {}
-        else:
-            terms = self._operand(tree)
-        for symbol, right in reversed(steps):
-            terms = (
-                self._power(terms, right)
-                if symbol in ("**", "^")
-                else self._join(symbol, terms, self.terms(right))
-            )
+    def __init__(self, items: Sequence[Item], source: Source) -> None:
+        self.ahead, self.source, self.work = list(reversed(items)), source, 0
+
+    def _take(self, *texts: str) -> Item | None:
+        return self.ahead.pop() if self.ahead and self.ahead[-1].text in texts else None
+
+    def sum(self, terms: Terms) -> Terms:
+        while True:
+            remove = False
+            while sign := self._take("+", "-"):
+                remove ^= sign.text == "-"
+            if self._take("0"):  # It means -1.
+                remove = not remove
+                right: Terms = {frozenset(): ()}
+            else:
+                right = self._product()
+            if remove:
+                for key in right:
+                    terms.pop(key, None)
+            else:
+                self._add(terms, right.values())
+            if not self.ahead or self._take(")"):
+                return terms
+            if self.ahead[-1].text not in ("+", "-"):
+                raise self.source.error("This operator is misplaced.", self.ahead[-1].start)
+
+    def _product(self) -> Terms:
+        terms = self._interaction()
+        while operator := self._take("*", "/", "%in%"):
+            right = self._interaction()
+            if operator.text == "*":
+                crossed = self._cross(terms.values(), right.values())
+                self._add(terms, right.values())
+            else:
+                terms, inner = (terms, right) if operator.text == "/" else (right, terms)
+                common = tuple(factor for term in terms.values() for factor in term)
+                crossed = self._cross([tuple(dict.fromkeys(common))], inner.values())
+            self._add(terms, crossed.values())
         return terms
 
-    def _operand(self, token: Any) -> Terms:
-        if token.token == "1":
+    def _interaction(self) -> Terms:
+        terms = self._power()
+        while self._take(":"):
+            terms = self._cross(terms.values(), self._power().values())
+        return terms
+
+    def _power(self) -> Terms:
+        terms = base = self._operand()
+        if self._take("**", "^"):
+            digits, start, _ = self.ahead.pop()
+            if not digits.isdecimal() or float(digits) < 1:
+                raise self.source.error("The power of terms must be a whole number from 1 up.", start)
+            for _step in range(int(min(float(digits), len(base))) - 1):
+                terms = self._cross(terms.values(), base.values())
+        return terms
+
+    def _operand(self) -> Terms:
+        text, start, factors = self.ahead.pop()
+        if factors is not None:
+            return self._add({}, ((factor,) for factor in factors))
+        if text == "(":
+            return self.sum({})
+        if text == "1":
             return {frozenset(): ()}
-        if token.source_start not in self.operands:
-            raise self.source.error("A number is not a term. Put arithmetic inside I().", token.source_start)
-        return self._add({}, ((factor,) for factor in self.operands[token.source_start]))
-
-    def _join(self, symbol: str, left: Terms, right: Terms) -> Terms:
-        if symbol == "+":
-            return self._add(left, right.values())
-        if symbol == "-":
-            for key in right:
-                left.pop(key, None)
-            return left
-        if symbol == ":":
-            return self._cross(left.values(), right.values())
-        if symbol == "*":
-            crossed = self._cross(left.values(), right.values())
-            return self._add(self._add(left, right.values()), crossed.values())
-        outer, inner = (left, right) if symbol == "/" else (right, left)  # a / b is b %in% a.
-        common = tuple(factor for term in outer.values() for factor in term)
-        return self._add(outer, self._cross([common], inner.values()).values())
-
-    def _power(self, base: Terms, exponent: Any) -> Terms:
-        digits = getattr(exponent, "token", "")
-        if not digits.isdecimal() or float(digits) < 1:
-            position = getattr(exponent, "source_start", None) or len(self.source.text) - 1
-            raise self.source.error("The power of a sum of terms must be a whole number from 1 up.", position)
-        terms = base
-        for _ in range(int(min(float(digits), len(base))) - 1):
-            terms = self._cross(terms.values(), base.values())
-        return terms
+        if text[-1].isdigit() or text[0].isdigit():
+            raise self.source.error("A number is not a term. Put arithmetic inside I().", start)
+        raise self.source.error("A term is missing before this.", start)
 
     def _cross(self, left: Iterable[Product], right: Iterable[Product]) -> Terms:
         return self._add({}, (first + second for first in left for second in right))

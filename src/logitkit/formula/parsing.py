@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.formula.algebra import expand
+from logitkit.formula.algebra import Item, expand
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Input, inputs, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
@@ -91,7 +91,7 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
 
 
 def parse_target(text: str, names: Iterable[str]) -> Recipe:
-    """The left side alone of a formula that is known to parse, for `response`. Needs no formulaic."""
+    """The left side alone of a formula that is known to parse, for `response`."""
     source = Source(text, dict.fromkeys(names))
     return _outcome([next(_pieces(source.tokens()))], source)
 
@@ -139,9 +139,8 @@ def _right_side(
 ) -> tuple[list[Recipe], list[tuple[int, ...]]]:
     """The distinct factors, and the terms as positions among them."""
     numbers: dict[Recipe, int] = {}
-    operands: dict[int, list[int]] = {}
+    items: list[Item] = []
     dot: list[int] = []
-    skeleton = [" "] * len(source.text)
     after_term = False
     for piece in pieces:
         first = piece[0]
@@ -154,15 +153,13 @@ def _right_side(
         if after_term and (not is_operator or first.text == "("):
             raise source.error('An operator such as "+" is missing before this.', first.start)
         after_term = not is_operator or first.text == ")"
-        if is_operator or (first.kind == "number" and first.text.isdecimal()):
-            skeleton[first.start : first.start + len(first.text)] = first.text
-            continue
-        skeleton[first.start] = "x"
-        if first.text == "." and len(piece) == 1:
+        if is_operator or first.kind == "number":
+            items.append(Item(first.text, first.start))
+        elif first.text == "." and len(piece) == 1:
             dot = dot or [numbers.setdefault(Recipe(name, (Input(name),)), len(numbers)) for name in unused]
-            operands[first.start] = dot
-        elif first.kind != "number":
-            operands[first.start] = [numbers.setdefault(_recipe(piece, source), len(numbers))]
+            items.append(Item("", first.start, dot))
+        else:
+            items.append(Item("", first.start, [numbers.setdefault(_recipe(piece, source), len(numbers))]))
     if not after_term:
         raise source.error("A term is missing after this.", pieces[-1][0].start)
-    return list(numbers), expand("".join(skeleton), operands, source)
+    return list(numbers), expand(items, source)
