@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from logitkit import errors
 from logitkit.estimators import settings
 from logitkit.estimators.inputs import naming_bad_values, remember
 from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.posing import ConvergenceWarning, Posed, Setup
 from logitkit.fitting.estimation import estimate as solve
-from logitkit.fitting.record import Estimate, FitRecord
+from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 
 if TYPE_CHECKING:
     from logitkit.model import Model
@@ -33,6 +35,8 @@ class ExactClassifier(LinearClassifier):
         from logitkit.model import Model
 
         self._require_fitted()
+        if not hasattr(self, "_result"):
+            raise AttributeError("model_ needs coefficients from a fit to all rows. Use refit=True.")
         intercept, options, classes, estimate, n_rows = self._result
         design = self._layout.design(intercept)  # Naming many columns is slow, so it waits until here.
         return Model(FitRecord(None, "y", design, options, classes, estimate, n_rows))
@@ -44,18 +48,21 @@ class ExactClassifier(LinearClassifier):
         return Setup(self.fit_intercept, self.class_weight, self.penalty_factor, self.standardize, stopping)
 
     def _solve(self, posed: Posed) -> Estimate:
+        """Fit, and keep the result."""
+        problem = posed.problem
         with naming_bad_values(posed.features):
-            estimate, warnings = solve(posed.problem), []
+            estimate, warnings = solve(problem), []
+        assert estimate.theta is not None
+        self._keep(posed, estimate.theta, estimate.diagnosis)
+        self._result = problem.intercept, problem.options, problem.classes, estimate, problem.source.shape[0]
         for message, category in warnings:
             errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
         return estimate
 
-    def _keep(self, posed: Posed, estimate: Estimate) -> None:
-        """Nothing is set before this, so a fit that fails leaves the estimator as it was."""
-        problem, theta = posed.problem, estimate.theta
-        assert theta is not None
+    def _keep(self, posed: Posed, theta: np.ndarray, diagnosis: Diagnosis) -> None:
+        """Nothing is set before this, so bad input leaves the estimator as it was."""
         remember(self, posed.features.layout)
         self.classes_ = posed.target.classes
         self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
-        self.diagnosis_, self.solver_ = estimate.diagnosis, "auto"
-        self._result = problem.intercept, problem.options, problem.classes, estimate, problem.source.shape[0]
+        self.diagnosis_, self.solver_ = diagnosis, "auto"
+        vars(self).pop("_result", None)

@@ -77,7 +77,7 @@ class Frame:
 def learn_codings(
     columns: Sequence[Values], layout: Layout, penalised: np.ndarray, intercept: bool
 ) -> tuple[Coding | None, ...] | None:
-    """A penalised category has a column for every level. So has the first that stands in for the intercept."""
+    """A penalised category has a column for every level. So has one that stands in for the intercept."""
     codings: list[Coding | None] = []
     for at, column in enumerate(columns):
         if not isinstance(column, Cells) or not _holds_labels(column, layout.name(at)):
@@ -128,7 +128,7 @@ def _values(series: Any, name: str, library: str) -> Values:
 
 
 def _holds_labels(cells: Cells, name: str) -> bool:
-    """Numbers written as text are numbers, as in scikit-learn, unless a leading zero shows them to be codes."""
+    """Numbers written as text are numbers, as in scikit-learn, unless a leading zero marks them as codes."""
     if cells.categorical:
         return True
     present = {at: cell for at, cell in enumerate(cells.values) if not is_absent(cell)}

@@ -18,14 +18,14 @@ from logitkit.sources.source import Block
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
-    """An `offset` is added to each row's logit. A model fitted with one predicts without it unless given one."""
+    """An `offset` is added to each row's logit. Left out, it is 0, even if the fit had one."""
 
     classes_: np.ndarray
     coef_: Any
     intercept_: Any
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The log odds of `classes_[1]` for each row or, with more classes, a logit for each row and class."""
+        """Each row's log odds of `classes_[1]` or, with more classes, its logit for each."""
         logits = self._logits(X, offset)
         return logits[0] if len(logits) == 1 else np.ascontiguousarray(logits.T)
 

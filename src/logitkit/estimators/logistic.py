@@ -99,9 +99,7 @@ class LogisticRegression(ExactClassifier):
         posed = self._setup().pose(Data(X, y, sample_weight, offset), self._alpha(), self._l1_ratio())
         if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
             posed = self._started_from_last_fit(posed)
-        estimate = self._solve(posed)
-        self._keep(posed, estimate)
-        self.n_iter_ = np.array([estimate.iterations], np.int32)
+        self.n_iter_ = np.array([self._solve(posed).iterations], np.int32)
         return self
 
     def _alpha(self) -> float:

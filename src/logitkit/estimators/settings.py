@@ -49,6 +49,13 @@ def count(name: str, value: Any, least: int) -> int:
     raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
+def grid(name: str, value: Any) -> int | np.ndarray:
+    """How many values to choose, or the values themselves."""
+    if isinstance(value, numbers.Integral):
+        return count(name, value, 1)
+    return number_list(name, value)
+
+
 def flag(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value in (0, 1)):
         return bool(value)

@@ -1,0 +1,242 @@
+"""Logistic regression with its penalty chosen by cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+
+from logitkit.errors import InputError, InputTypeError
+from logitkit.estimators import settings, validation
+from logitkit.estimators.exact import ExactClassifier
+from logitkit.estimators.inputs import naming_bad_values
+from logitkit.estimators.posing import ConvergenceWarning, Data, Posed
+from logitkit.fitting import tuning
+from logitkit.fitting.record import Diagnosis
+from logitkit.runtime.threads import team
+
+DEFAULT_ALPHAS, DEFAULT_RATIOS = 10, (0.0,)
+LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
+
+
+class LogisticRegressionCV(ExactClassifier):
+    """`LogisticRegression` with alpha and l1_ratio chosen by cross-validation, in place of scikit-learn's.
+
+    Args:
+        alphas: The strengths to try, or how many to space over a range that comes from the data.
+        l1_ratios: The mixes to try, each from 0 (ridge) to 1 (lasso).
+        cv: A number of stratified folds (by default 5), a splitter, or pairs of training and test rows.
+            With a number, `groups` given to `fit` are kept whole.
+        scoring: Any scikit-learn scorer or its name. By default log loss chooses, and `score` is accuracy.
+        rule: "best" takes the best mean score. "1se" takes the largest alpha within a standard error of it.
+        refit: Fit all rows with the chosen penalty. Otherwise average each fold's best fit.
+        Cs: Values of 1/alpha in place of `alphas`, or how many to space from 1e-4 to 1e4.
+        use_legacy_attributes: Give `scores_`, `C_` and the others the shapes of scikit-learn before 1.10.
+
+    The other arguments are those of `LogisticRegression`.
+
+    Attributes:
+        alpha_, l1_ratio_, C_: The choice.
+        alphas_, l1_ratios_, Cs_: What was tried.
+        scores_, n_iter_: By fold, ratio and alpha.
+        coefs_paths_: By fold, ratio, alpha and row of `coef_`: the coefficients, then any intercept.
+
+    The other attributes are those of `LogisticRegression`. `model_` needs `refit`.
+    """
+
+    # These go to the splitter and the scorer, which make their own requests.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
+
+    def __init__(
+        self,
+        *,
+        alphas: Any = DEFAULT_ALPHAS,
+        l1_ratios: Any = DEFAULT_RATIOS,
+        cv: Any = None,
+        scoring: Any = "auto",
+        rule: str = "best",
+        refit: bool = True,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+        handle_unknown: str = "error",
+        tol: float = settings.DEFAULT_STOPPING.tol,
+        max_iter: int = settings.DEFAULT_STOPPING.max_iter,
+        Cs: Any = None,
+        penalty: str = "auto",
+        use_legacy_attributes: bool = False,
+        solver: str = "auto",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        multi_class: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.alphas = alphas
+        self.l1_ratios = l1_ratios
+        self.cv = cv
+        self.scoring = scoring
+        self.rule = rule
+        self.refit = refit
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.penalty_factor = penalty_factor
+        self.standardize = standardize
+        self.handle_unknown = handle_unknown
+        self.tol = tol
+        self.max_iter = max_iter
+        self.Cs = Cs
+        self.penalty = penalty
+        self.use_legacy_attributes = use_legacy_attributes
+        self.solver = solver
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.multi_class = multi_class
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Choose the penalty, and fit with it. Other `params` need scikit-learn's metadata routing."""
+        grid, ratios = self._grid(), self._l1_ratios()
+        settings.choice("rule", self.rule, ("best", "1se"))
+        refit, cautious = settings.flag("refit", self.refit), self.rule == "1se"
+        if cautious and not refit:
+            raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
+        posed = self._setup().pose(Data(X, y, sample_weight, offset), float(np.max(grid)), ratios[0])
+        for_splitter, for_scorer = self._route_fit(posed, groups, params)
+        folds = validation.split(self.cv, X, posed, for_splitter)
+        scoring = self._scoring(validation.LOG_LOSS)
+        scorer = validation.fold_scorer(scoring, X, posed, for_scorer)
+
+        with team(), naming_bad_values(posed.features):
+            alphas = tuning.alpha_grid(posed.problem, grid, ratios) if isinstance(grid, int) else grid
+            trials = tuning.cross_validate(posed.problem, alphas, ratios, folds, scorer)
+            thetas, iterations, converged, scores = (
+                np.reshape(each, (len(folds), len(ratios), *each[0].shape))
+                for each in zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
+            )
+        tuning.warn_unconverged(converged, alphas, ConvergenceWarning)
+
+        if refit:
+            r, a = tuning.best(scores, alphas, cautious)
+            alpha, ratio = float(alphas[a]), ratios[r]
+            options = replace(posed.problem.options, alpha=alpha, l1_ratio=ratio)
+            start = thetas[:, r, a].mean(axis=0)
+            self._solve(posed._replace(problem=replace(posed.problem, options=options, start=start)))
+        else:
+            rs, at = np.transpose([tuning.best(fold[None], alphas) for fold in scores])
+            chosen = np.arange(len(folds)), rs, at
+            alpha, ratio = self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean())
+            note = "The coefficients are a mean over folds, not a fit to all rows."
+            self._keep(
+                posed, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note])
+            )
+
+        self.alpha_, self.l1_ratio_, self.alphas_, self.l1_ratios_ = alpha, ratio, alphas, np.array(ratios)
+        with np.errstate(divide="ignore"):
+            self.C_, self.Cs_ = float(np.reciprocal(alpha)), 1 / alphas
+        self.scores_, self.n_iter_ = scores, iterations
+        self.coefs_paths_ = np.roll(thetas, -1, axis=-1) if self.fit_intercept else thetas[..., 1:]
+        self._scores = scoring if isinstance(scoring, str) else "score", scores  # For plots, in one shape.
+        if not settings.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
+            self._use_legacy_shapes()
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> float:
+        """By `scoring` if that was given, otherwise accuracy."""
+        scorer = validation.sklearn_scorer(self._scoring("accuracy"))
+        given = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if _routes(params):
+            given = process_routing(self, "score", **given, **params).scorer.score
+        if offset is None:
+            return float(scorer(self, X, y, **given))
+        return validation.score_logits(scorer, self._logits(X, offset), self.classes_, y, given)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What the splitter and the scorer ask for, when scikit-learn's metadata routing is on."""
+        to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        return (
+            MetadataRouter(owner=type(self).__name__)
+            .add_self_request(self)
+            .add(
+                splitter=validation.splitter(self.cv, grouped=True),
+                method_mapping=MethodMapping().add(caller="fit", callee="split"),
+            )
+            .add(scorer=validation.sklearn_scorer(self._scoring("accuracy")), method_mapping=to_scorer)
+        )
+
+    def _route_fit(self, posed: Posed, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+        """The splitter's arguments and the scorer's. As in scikit-learn, class weights count in the score."""
+        weight = posed.target.outcome.weight
+        grouping = {} if groups is None else {"groups": groups}
+        weighting = {"sample_weight": weight} if weight.size else {}
+        if not _routes(params):
+            return grouping, weighting
+        routed = process_routing(self, "fit", **grouping, **weighting, **params)
+        return routed.splitter.split, routed.scorer.score
+
+    def _scoring(self, default: str) -> Any:
+        return (
+            "accuracy"
+            if self.scoring is None
+            else default
+            if settings.is_unset(self.scoring)
+            else self.scoring
+        )
+
+    def _grid(self) -> int | np.ndarray:
+        grid = settings.grid("alphas", self.alphas)
+        if settings.is_unset(self.Cs):
+            return grid
+        if not isinstance(grid, int) or grid != DEFAULT_ALPHAS:
+            raise InputError("Set either alphas or Cs, which are 1/alphas, but not both.")
+        if np.ndim(self.Cs) == 0:
+            return np.geomspace(*LEGACY_GRID, settings.count("Cs", self.Cs, 1))
+        return settings.number_list("Cs", [settings.alpha_from_C("Each of Cs", C) for C in self.Cs])
+
+    def _l1_ratios(self) -> list[float]:
+        unset = settings.is_unset(self.l1_ratios)
+        if unset and self.penalty == "elasticnet":
+            raise InputError('penalty="elasticnet" needs l1_ratios, each from 0 to 1.')
+        if self.penalty is None:
+            raise InputError("With penalty=None there is nothing to choose. Use LogisticRegression(alpha=0).")
+        ratios = [0.0] if unset else settings.number_list("l1_ratios", self.l1_ratios, most=1).tolist()
+        return settings.l1_ratios_under(self.penalty, ratios, "l1_ratios")
+
+    def _mean_alpha(self, alphas: np.ndarray) -> float:
+        """The mean is taken in the terms that the user chose."""
+        with np.errstate(divide="ignore"):
+            return float(alphas.mean() if settings.is_unset(self.Cs) else 1 / np.mean(1 / alphas))
+
+    def _use_legacy_shapes(self) -> None:
+        """Dicts by class of arrays by fold, alpha and ratio. That last axis is there if ratios were given."""
+        labels = self.classes_[-len(self.coef_) :].tolist()
+        given = not settings.is_unset(self.l1_ratios) and not (
+            isinstance(self.l1_ratios, tuple) and self.l1_ratios == DEFAULT_RATIOS
+        )
+
+        def by_alpha(values: np.ndarray) -> np.ndarray:
+            return values.swapaxes(1, 2) if given else values[:, 0]
+
+        self.coefs_paths_ = {label: by_alpha(self.coefs_paths_[:, :, :, k]) for k, label in enumerate(labels)}
+        self.scores_ = {label: by_alpha(self.scores_) for label in labels}
+        self.n_iter_ = by_alpha(self.n_iter_)[None]
+        for name in ("alpha_", "C_", "l1_ratio_"):
+            setattr(self, name, np.full(len(labels), getattr(self, name)))
+
+
+def _routes(params: dict[str, Any]) -> bool:
+    if params and not validation.routing_enabled():
+        raise InputTypeError(
+            f"Passing {', '.join(params)} is only supported if enable_metadata_routing=True. "
+            "Set that with sklearn.set_config."
+        )
+    return validation.routing_enabled()

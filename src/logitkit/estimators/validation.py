@@ -1,0 +1,142 @@
+"""scikit-learn's splitters and scorers, as the folds and scores that tuning works with."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn import get_config, metrics
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils import _safe_indexing  # Public, despite its name.
+
+from logitkit.errors import InputError, suggestion
+from logitkit.estimators import settings
+from logitkit.estimators.inputs import remember
+from logitkit.estimators.linear import LinearClassifier, times
+from logitkit.estimators.logistic import LogisticRegression
+from logitkit.estimators.posing import Posed
+from logitkit.fitting.folds import Fold
+from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
+
+LOG_LOSS = "neg_log_loss"
+# What `make_scorer` gives. Such a scorer sees only predictions, so it needs no rows of X.
+_METRIC_SCORER = type(metrics.get_scorer("accuracy"))
+
+
+def splitter(cv: Any, grouped: bool) -> Any:
+    if cv is None or isinstance(cv, numbers.Integral):
+        count = settings.count("cv", FOLDS if cv is None else cv, 2)
+        return StratifiedGroupKFold(count) if grouped else StratifiedKFold(count)
+    try:
+        return check_cv(cv)
+    except ValueError:
+        raise InputError(
+            f"cv must be a number of folds, a splitter or a list of folds, not {cv!r}."
+        ) from None
+
+
+def split(cv: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -> list[Fold]:
+    codes = posed.target.outcome.y.astype(np.intp)
+    rows = np.arange(len(codes))
+    try:
+        pairs = splitter(cv, params.get("groups") is not None).split(X, codes, **params)
+        # Indexing checks the positions, and settles masks and those that count from the end.
+        folds = [Fold(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in pairs]
+    except (ValueError, IndexError) as error:
+        raise InputError(f"cv cannot split these rows: {error}") from error
+    if not folds:
+        raise InputError("cv gave no folds. A generator is empty once it has been used: pass a list.")
+    return folds
+
+
+def sklearn_scorer(scoring: Any) -> Any:
+    """A scorer given by name takes the weights without being asked."""
+    if callable(scoring):
+        return scoring
+    names = metrics.get_scorer_names()
+    if not isinstance(scoring, str) or scoring not in names:
+        raise InputError(
+            f"scoring must be a scorer or the name of one, not {scoring!r}.{suggestion(str(scoring), names)}"
+        )
+    scorer = metrics.get_scorer(scoring)
+    return scorer.set_score_request(sample_weight=True) if routing_enabled() else scorer
+
+
+def routing_enabled() -> bool:
+    return bool(get_config()["enable_metadata_routing"])
+
+
+def fold_scorer(scoring: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -> Scorer:
+    """As in scikit-learn, a scorer sees the classes numbered from 0."""
+    if scoring == LOG_LOSS:
+        return log_loss_scorer(posed.problem)
+    outcome, classes = posed.target.outcome, np.arange(len(posed.target.classes))
+    scorer = _told_classes(scoring, classes) or sklearn_scorer(scoring)
+    needs_X = not isinstance(scorer, _METRIC_SCORER)
+    if outcome.offset.size:
+        _require_metric(scorer)
+    if needs_X and not routing_enabled() and not _takes_weights(scorer):
+        params = {}
+
+    def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
+        y = outcome.y[fold.test].astype(np.intp)
+        given = {name: _rows_of(value, fold.test, len(outcome.y)) for name, value in params.items()}
+        if needs_X:
+            rows = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, fold.test)
+            return np.array([scorer(_fitted(theta, classes, posed), rows, y, **given) for theta in thetas])
+        return np.array(
+            [score_logits(scorer, _logits(theta, posed, fold), classes, y, given) for theta in thetas]
+        )
+
+    return score
+
+
+def score_logits(
+    scorer: Any, logits: np.ndarray, classes: np.ndarray, y: Any, params: Mapping[str, Any]
+) -> float:
+    """The scorer is handed the logits as X, and a classifier that passes them through."""
+    _require_metric(scorer)
+    model = LinearClassifier()
+    model.classes_, model.coef_, model.intercept_ = classes, np.eye(len(logits)), np.zeros(len(logits))
+    return float(scorer(model, logits.T, y, **params))
+
+
+def _require_metric(scorer: Any) -> None:
+    if not isinstance(scorer, _METRIC_SCORER):
+        raise InputError("With an offset, scoring must be a name or come from sklearn.metrics.make_scorer.")
+
+
+def _told_classes(scoring: Any, classes: np.ndarray) -> Any:
+    """These scores of probabilities must be told the classes, since a fold may lack one."""
+    if len(classes) == 2 or scoring not in ("neg_brier_score", "d2_brier_score", "d2_log_loss_score"):
+        return None
+    is_loss = scoring == "neg_brier_score"
+    metric = getattr(metrics, "brier_score_loss" if is_loss else scoring)
+    return metrics.make_scorer(
+        metric, greater_is_better=not is_loss, response_method="predict_proba", labels=classes
+    )
+
+
+def _takes_weights(scorer: Any) -> bool:
+    parameters = inspect.signature(scorer).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _rows_of(value: Any, rows: np.ndarray, n_rows: int) -> Any:
+    return _safe_indexing(value, rows) if np.shape(value)[:1] == (n_rows,) else value
+
+
+def _logits(theta: np.ndarray, posed: Posed, fold: Fold) -> np.ndarray:
+    logits = times(posed.features.matrix, theta[:, 1:])[:, fold.test] + theta[:, :1]
+    offset = posed.target.outcome.offset
+    return logits + offset[fold.test] if offset.size else logits
+
+
+def _fitted(theta: np.ndarray, classes: np.ndarray, posed: Posed) -> LogisticRegression:
+    model = LogisticRegression()
+    model.classes_, model.coef_, model.intercept_ = classes, theta[:, 1:], theta[:, 0]
+    remember(model, posed.features.layout)
+    return model
