@@ -6,7 +6,6 @@ import math
 
 from logitkit.report.formats import Figure
 
-MINUS = "−"
 SMALLEST_P = 0.001  # Journals ask for "<0.001" below this.
 _FIXED_RANGE = 1e-4, 1e6  # Outside it, an exponent is easier to read than a row of zeros.
 
@@ -15,12 +14,12 @@ def number(value: float, digits: int = 4) -> Figure:
     """With `digits` significant digits, or all those before the point. NaN is blank."""
     value = float(value)
     if not math.isfinite(value):
-        return Figure({math.inf: "+∞", -math.inf: MINUS + "∞"}.get(value, ""), value)
+        return Figure({math.inf: "+∞", -math.inf: "−∞"}.get(value, ""), value)
     if value == 0:
         return Figure("0", value)
     scientific = f"{value:.{digits - 1}e}"
     if not _FIXED_RANGE[0] <= abs(float(scientific)) < _FIXED_RANGE[1]:
-        return Figure(scientific.replace("-", MINUS), value)
+        return Figure(scientific, value)
     return fixed(value, max(digits - 1 - int(scientific.partition("e")[2]), 0))
 
 
@@ -28,7 +27,7 @@ def fixed(value: float, decimals: int = 2) -> Figure:
     value = float(value)
     if not math.isfinite(value):
         return number(value)
-    return Figure(f"{value:z,.{decimals}f}".replace("-", MINUS), value)
+    return Figure(f"{value:z,.{decimals}f}", value)
 
 
 def count(value: float) -> Figure:

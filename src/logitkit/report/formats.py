@@ -85,14 +85,14 @@ class TextTable:
         return self.to_text()
 
     def to_text(self) -> str:
-        head, *body = self._aligned([self.header, *self.rows], visible, "  ")
+        head, *body = self._aligned(lambda cell: visible(str(cell)), "  ")
         lines = [GAP.join(row).rstrip() for row in body]
         if any(self.header):
             lines[:0] = GAP.join(head).rstrip(), "─" * display_width(GAP.join(head))
         return "\n".join([*map(wrap, filter(None, [self.title])), *lines, *map(wrap, self.notes)])
 
     def to_markdown(self) -> str:
-        head, *body = self._aligned([self.header, *self.rows], markdown_text, "&emsp;")
+        head, *body = self._aligned(lambda cell: markdown_text(str(cell)), "&emsp;")
         dashes = ["-" * max(display_width(name) - 1, 1) for name in head]
         rule = [f":{line}" if column < self.left else f"{line}:" for column, line in enumerate(dashes)]
         body = [[f"**{row[0]}**", *[""] * (len(head) - 1)] if self._is_heading(row) else row for row in body]
@@ -106,7 +106,7 @@ class TextTable:
                 style = f"text-align:{'left' if column < self.left else 'right'}"
                 style += ";padding-left:1.5em" if isinstance(cell, Indented) else ""
                 span = f' colspan="{len(self.header)}"' if self._is_heading(row) else ""
-                yield f'<{tag}{span} style="{style}">{html_text(str(cell))}</{tag}>'
+                yield f'<{tag}{span} style="{style}">{html_text(_typeset(cell))}</{tag}>'
 
         lines = ["<table>"]
         if self.title:
@@ -122,7 +122,7 @@ class TextTable:
     def to_latex(self) -> str:
         """A `tabular` that needs the booktabs package."""
         count = len(self.header)
-        head, *body = self._aligned([self.header, *self.rows], latex_text, r"\quad ")
+        head, *body = self._aligned(lambda cell: latex_text(_typeset(cell)), r"\quad ")
         body = [
             [rf"\multicolumn{{{count}}}{{l}}{{{row[0]}}}"] if self._is_heading(row) else row for row in body
         ]
@@ -153,11 +153,10 @@ class TextTable:
     def _is_heading(self, row: Sequence[Cell]) -> bool:
         return len(row) == 1 < len(self.header)
 
-    def _aligned(
-        self, rows: Sequence[Sequence[Cell]], escape: Callable[[str], str], indent: str
-    ) -> list[list[str]]:
-        """Escaped cells, padded to the width of their column."""
-        texts = [[indent * isinstance(cell, Indented) + escape(str(cell)) for cell in row] for row in rows]
+    def _aligned(self, escape: Callable[[Cell], str], indent: str) -> list[list[str]]:
+        """The header and the rows as escaped cells, padded to the width of their column."""
+        rows = [self.header, *self.rows]
+        texts = [[indent * isinstance(cell, Indented) + escape(cell) for cell in row] for row in rows]
         full = [row for row in texts if not self._is_heading(row)]
         for column in range(len(self.header)):
             widths = [display_width(row[column]) for row in full]
@@ -208,6 +207,11 @@ def display_width(text: str) -> int:
         return len(text)
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def _typeset(cell: Cell) -> str:
+    """With a true minus sign. Plain text keeps the hyphen, so that a number can be pasted into code."""
+    return cell.text.replace("-", "−") if isinstance(cell, Figure) else str(cell)
 
 
 def _csv_cell(cell: Cell) -> str:

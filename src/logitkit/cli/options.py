@@ -1,0 +1,155 @@
+"""Flags that several commands share, and their layout in the help."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FORMATS = ("text", "json", "csv", "markdown", "latex")
+UNSEEN = ("error", "reference", "nan")
+_NAMES_WIDTH = 24
+
+
+class Flag(click.Option):
+    """An option that the help lists under a heading."""
+
+    def __init__(self, *args: Any, section: str, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.section = section
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        """Padded so that all sections line up, and without click's notation for ranges."""
+        names, _ = super().get_help_record(ctx) or ("", "")
+        return names.ljust(_NAMES_WIDTH), self.help or ""
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(line)
+        if isinstance(self, click.Group):
+            self.format_commands(ctx, formatter)
+        for heading, lines in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(lines, _NAMES_WIDTH)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write_text(self.epilog or "")
+
+
+def examples(*lines: str) -> str:
+    return "\n".join(["\b", *lines])  # The mark keeps click from wrapping them.
+
+
+def flags(section: str, *declared: tuple[str, dict[str, Any]]) -> Callable[[F], F]:
+    """One decorator for the flags under a heading."""
+
+    def decorate(function: F) -> F:
+        for names, settings in reversed(declared):
+            function = click.option(*names.split(), cls=Flag, section=section, **settings)(function)
+        return function
+
+    return decorate
+
+
+def flag(
+    names: str, takes: str | tuple[str, ...] | None, help: str, **settings: Any
+) -> tuple[str, dict[str, Any]]:
+    """`takes` is the name of the value in the help, or the values allowed, or None for a switch."""
+    if isinstance(takes, tuple):
+        settings = {"type": click.Choice(takes), "metavar": "|".join(takes)} | settings
+    elif takes:
+        settings["metavar"] = takes
+    else:
+        settings["is_flag"] = True
+    return names, settings | {"help": help}
+
+
+def pop_reading(given: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of the `reading` flags out of a command's own."""
+    return {name: given.pop(name) for name in _READING}
+
+
+def _spellings(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    for text in given:
+        if found := re.fullmatch(r"(-?\d+),(\d+)", text):
+            raise click.BadParameter(
+                f"{text} could be one number or two. Write {found[1]}.{found[2]}, or repeat the flag for each."
+            )
+    return tuple(cell for text in given for cell in next(csv.reader([" ".join(text.splitlines())])))
+
+
+def _costs(_context: click.Context, _flag: click.Parameter, given: str | None) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    try:
+        false_positive, false_negative = map(float, re.split("[,:]", given))
+    except ValueError:
+        raise click.BadParameter(
+            f'give the cost of a false positive and of a false negative, such as 1,5, not "{given}".'
+        ) from None
+    return false_positive, false_negative
+
+
+class Share(click.FloatRange):
+    """A number from 0 to 1. click's own range lets NaN through."""
+
+    def __init__(self, ends: bool) -> None:
+        super().__init__(0, 1, min_open=not ends, max_open=not ends)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        share = super().convert(value, param, ctx)
+        return self.fail("it must be a number from 0 to 1.", param, ctx) if math.isnan(share) else share
+
+
+_READING = "encoding", "separator", "decimal", "header_row", "sheet", "na_values", "exact_labels"
+
+reading = flags(
+    "Reading DATA",
+    flag("--encoding", "NAME", "Of a text file, such as cp1252. UTF-8 by default.", default="utf-8"),
+    flag("--separator", "CHARACTER", 'Between cells, or "tab". Found from the file by default.'),
+    flag("--decimal", "MARK", "A point or a comma. Found from the numbers by default."),
+    flag("--header-row", "LINE", "Where the column names are, counting from 1.", type=int),
+    flag("--sheet", "SHEET", "Of a workbook, by name or by position from 1."),
+    flag("--na-values", "LIST", "More spellings of missing, such as -999,refused.", multiple=True,
+         callback=_spellings),
+    flag("--exact-labels", None, "Keep AA apart from Aa, and NA as a label."),
+)  # fmt: skip
+
+THRESHOLD = flag(
+    "--threshold",
+    "P",
+    "Predict the event from this probability up; 0.5 by default.",
+    type=Share(True),
+    default=0.5,
+)
+COSTS = flag(
+    "--costs",
+    "FP,FN",
+    "Find the threshold with the least cost of false positives and negatives.",
+    callback=_costs,
+)
+UNSEEN_LEVELS = flag(
+    "--unseen",
+    UNSEEN,
+    "For a new level: error (the default), reference or nan.",
+    default="error",
+    metavar="ACTION",
+)
+FORMAT = flag(
+    "--format style",
+    FORMATS,
+    "text (the default), json, csv, markdown or latex.",
+    default="text",
+    metavar="FORMAT",
+)

@@ -1,0 +1,56 @@
+"""Printing a fit or an evaluation in the format asked for."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from logitkit.cli import console
+from logitkit.errors import warn
+from logitkit.model import Model
+
+if TYPE_CHECKING:
+    from logitkit.evaluation.result import Evaluation
+
+
+def print_fit(model: Model, evaluation: Evaluation | None, style: str) -> None:
+    summary = model.summary()
+    if style == "json":
+        _print_json(summary.to_dict() | ({"evaluation": evaluation.to_dict()} if evaluation else {}))
+        return
+    if style == "csv":  # One table, so the rest goes where a person will see it.
+        console.emit(summary.to_csv())
+        if evaluation:
+            console.tell(str(evaluation))
+        for note in model.diagnosis.notes:
+            warn(note)
+        return
+    if style == "text":
+        console.show(summary.to_text())
+        console.mark_as_shown(model.diagnosis.notes)
+    else:
+        console.emit(summary.to_markdown() if style == "markdown" else summary.to_latex())
+    if evaluation:
+        console.emit("")
+        print_evaluation(evaluation, style)
+
+
+def print_evaluation(evaluation: Evaluation, style: str) -> None:
+    from logitkit.report.performance import exact_figures, figures_table
+
+    if style == "text":
+        console.show(str(evaluation))
+        console.mark_as_shown(evaluation.notes)
+    elif style == "json":
+        _print_json(evaluation.to_dict())
+    elif style == "csv":
+        console.emit(exact_figures(evaluation).to_csv())
+        for note in evaluation.notes:
+            warn(note)
+    else:
+        table = figures_table(evaluation)
+        console.emit(table.to_markdown() if style == "markdown" else table.to_latex())
+
+
+def _print_json(values: dict[str, Any]) -> None:
+    console.emit(json.dumps(values, indent=2, allow_nan=False))
