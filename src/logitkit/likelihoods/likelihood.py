@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
     y: np.ndarray  # The class's index or, with two classes, the share of trials that were events.
     weight: np.ndarray = ABSENT
     offset: np.ndarray = ABSENT  # Added to the logit; two classes only.
+    trials: np.ndarray = ABSENT  # Already a factor of the weight. Sandwich errors tell them from repeats.
 
     def take(self, rows: np.ndarray | slice) -> Outcome:
         return Outcome(*(array[rows] if array.size else array for array in self))

@@ -94,10 +94,21 @@ def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> tuple[Any, An
 
 
 @helper
+def _all_zero(coef: np.ndarray) -> bool:
+    for k in range(coef.shape[0]):
+        for j in range(coef.shape[1]):
+            if coef[k, j] != 0:
+                return False
+    return True
+
+
+@helper
 def _tile_times(
     storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, start: int, out: np.ndarray
 ) -> None:
     for j in range(0, centre.size, SIDE):
+        if _all_zero(coef[:, j : j + SIDE]):  # Under a lasso, most columns need not be read.
+            continue
         lines, middle, places = _four_columns(storage, centre, j)
         add_multiples(lines, middle, squared, coef, places, out, start, min(start + TILE_ROWS, out.shape[1]))
 

@@ -13,7 +13,7 @@ from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
 
 CENTRE_ROWS = 31  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
-GRAM_TILE = 2**15  # Values handed to BLAS at a time: they stay in the second-level cache.
+GRAM_TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
 MIN_GRAM_ROWS = 256  # With fewer, writing the result costs more than computing it.
 
 

@@ -79,7 +79,12 @@ def sweep_in_steps(X: Matrix, likelihood: Likelihood, theta: np.ndarray, outcome
     """`Matrix.sweep` from two products, for any matrix and likelihood."""
     z = logits(X, theta, outcome)
     loss, residual = likelihood.residuals(z, outcome)
-    return Sweep(loss, np.column_stack([residual.sum(axis=1), X.transposed_times(residual)]), z)
+    return Sweep(loss, bordered_sums(X, residual), z)
+
+
+def bordered_sums(X: Matrix, values: np.ndarray, squared: bool = False) -> np.ndarray:
+    """`Matrix.transposed_times` with the intercept's column in front."""
+    return np.concatenate([values.sum(axis=1, keepdims=True), X.transposed_times(values, squared)], axis=1)
 
 
 def bordered_gram(X: Matrix, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:

@@ -49,20 +49,28 @@ def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
     return objective.evaluate(theta, lambda block, logits: loss_hessian(block, logits, likelihood, basis))
 
 
+def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
+    """With the ridge, and made definite in the directions that symmetric logits leave open."""
+    k, basis, (l1, l2) = objective.shape[0], objective.basis, objective.penalty
+    blocks = of_loss.reshape(k, len(of_loss) // k, k, -1).copy()
+    ridge = np.diag(l2) if basis is None else basis.T * l2 @ basis
+    for a in range(k):
+        blocks[a, :, a] += ridge
+    if objective.likelihood.symmetric:
+        # Moving all of a column's logits together changes no loss, and without a lasso its optimum sums to
+        # zero over them. Curvature added in that direction leaves steps as they are.
+        shared = np.einsum("aiaj->ij", blocks) / k**2
+        blocks += (shared * np.outer(l1 == 0, l1 == 0) if l1.any() else shared)[:, None]
+    return blocks.reshape(of_loss.shape)
+
+
 class Hessian:
     """The objective's Hessian over the free columns, factored."""
 
     def __init__(self, objective: Objective, of_loss: np.ndarray) -> None:
         self.k, self.free, self.basis = objective.shape[0], objective.free, objective.basis
-        size, l2 = len(of_loss) // self.k, objective.penalty.l2
-        blocks = of_loss.reshape(self.k, size, self.k, size).copy()
-        ridge = np.diag(l2) if self.basis is None else self.basis.T * l2 @ self.basis
-        for a in range(self.k):
-            blocks[a, :, a] += ridge
-        if objective.likelihood.symmetric:
-            # Moving all logits together changes no loss, and the optimum sums to zero over them. Curvature
-            # added in that direction leaves steps as they are, and makes the matrix definite.
-            blocks += np.einsum("aiaj->ij", blocks)[:, None] / self.k**2
+        size = len(of_loss) // self.k
+        blocks = penalised_hessian(objective, of_loss).reshape(self.k, size, self.k, size)
         if self.basis is None and not self.free.all():
             blocks = blocks[:, self.free][..., self.free]
         self.factor = Cholesky(blocks.reshape(2 * [self.k * blocks.shape[1]]))

@@ -6,13 +6,14 @@ columns, followed by the coefficients.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.sources.source import Block, Source
 
 
@@ -30,6 +31,9 @@ class Penalty(NamedTuple):
     def none(cls, n_columns: int) -> Penalty:
         return cls(np.zeros(n_columns + 1), np.zeros(n_columns + 1))
 
+    def lasso(self, theta: np.ndarray) -> float:
+        return float(np.abs(theta).sum(axis=0) @ self.l1)
+
 
 class Point(NamedTuple):
     """The smooth part of the objective at theta: everything but the L1 penalty."""
@@ -38,6 +42,7 @@ class Point(NamedTuple):
     value: float
     gradient: np.ndarray
     loss: float  # The value without any penalty.
+    loss_gradient: np.ndarray
     extra: Any = None  # The sum of what `also` returned.
 
 
@@ -59,13 +64,46 @@ class Objective:
 
         def on_block(block: Block) -> tuple[float, np.ndarray, Any]:
             with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
-                loss, gradient, logits = block.X.sweep(likelihood, theta, block.outcome)
-                return loss, gradient, also(block, logits) if also else None
+                loss, gradient, z = block.X.sweep(likelihood, theta, block.outcome)
+                return loss, gradient, also(block, z) if also else None
 
         with np.errstate(over="ignore", invalid="ignore"):
-            loss, gradient, extra = self.source.sum(on_block)
-            pull = self.penalty.l2 * theta
-            return Point(theta, loss + np.vdot(pull, theta) / 2, (gradient + pull) * self.free, loss, extra)
+            return self.point(theta, *self.source.sum(on_block))
+
+    def point(self, theta: np.ndarray, loss: float, loss_gradient: np.ndarray, extra: Any = None) -> Point:
+        """Add the penalty to what a pass found."""
+        pull = self.penalty.l2 * theta
+        value, gradient = loss + np.vdot(pull, theta) / 2, (loss_gradient + pull) * self.free
+        return Point(theta, value, gradient, loss, loss_gradient, extra)
+
+    def revisit(self, point: Point) -> Point:
+        """A point of the same rows under another penalty, without a pass."""
+        return self.point(point.theta, point.loss, point.loss_gradient, point.extra)
+
+    def evaluate_many(self, thetas: Sequence[np.ndarray], gradients: bool = True) -> tuple[np.ndarray, Any]:
+        """The loss at each theta, and its gradient if wanted, without the penalty. It is still one pass."""
+        likelihood, stacked = self.likelihood, np.concatenate(thetas)
+
+        def on_block(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+            each = np.split(logits(block.X, stacked, block.outcome), len(thetas))
+            losses, residuals = zip(*(likelihood.residuals(z, block.outcome) for z in each), strict=True)
+            return np.array(losses), bordered_sums(block.X, np.concatenate(residuals)) if gradients else None
+
+        losses, gradient = self.source.sum(on_block)
+        return losses, None if gradient is None else np.split(gradient, len(thetas))
+
+    def restricted(self, kept: np.ndarray) -> Objective:
+        """With only the columns of theta that `kept` marks, the intercept's among them."""
+        if kept.all():
+            return self
+        penalty = Penalty(self.penalty.l1[kept], self.penalty.l2[kept])
+        return Objective(
+            self.source.columns(np.flatnonzero(kept[1:])), self.likelihood, penalty, self.free[kept]
+        )
+
+    def scaled(self, alpha: float) -> Objective:
+        """With the penalty multiplied by alpha."""
+        return replace(self, penalty=Penalty(self.penalty.l1 * alpha, self.penalty.l2 * alpha))
 
     def null_theta(self) -> np.ndarray:
         """Zero coefficients, and an intercept that knows the weights and the mean offset."""

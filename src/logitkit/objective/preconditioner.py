@@ -1,7 +1,4 @@
-"""Cheap stand-ins for the Hessian, of the form (curvature between logits) ⊗ (Gram matrix) + ridge.
-
-With two classes the first factor is 1. The Gram matrix is kept whole, as an arrow, or as its diagonal.
-"""
+"""Cheap stand-ins for the Hessian, for quasi-Newton solvers to correct."""
 
 from __future__ import annotations
 
@@ -11,69 +8,80 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.matrix import bordered_gram, logits
+from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
-from logitkit.objective.objective import Objective
+from logitkit.objective.objective import NotFiniteError, Objective
 from logitkit.sources.source import Block
 
-Solve = Callable[[np.ndarray], np.ndarray]
+Solve = Callable[[np.ndarray], np.ndarray]  # From a gradient to an approximate H⁻¹·gradient.
 
 
 class Form(Enum):
+    """The first two stand for (curvature between logits) ⊗ (Gram matrix); with two classes, they are exact."""
+
     WHOLE = auto()
-    ARROW = auto()  # Also exact: the block between a wide category's own levels is diagonal.
-    DIAGONAL = auto()  # Of the columns centred at their means, so that the intercept comes apart from them.
+    ARROW = auto()  # The Gram block between a wide category's own levels is diagonal, and is kept so.
+    DIAGONAL = auto()  # For each logit, with the columns centred so that the intercept comes apart from them.
 
 
 class _Sums(NamedTuple):
-    between_logits: np.ndarray
-    rows: np.ndarray  # The Gram matrix's rows for the head columns.
+    rows: np.ndarray  # Of the Gram matrix: the head columns', or for a diagonal each logit's intercept's.
     diagonal: np.ndarray
+    between_logits: np.ndarray | None = None
 
 
-def preconditioner(objective: Objective, theta: np.ndarray, form: Form) -> Solve:
-    """One pass. The result maps a gradient to an approximate H⁻¹·gradient."""
-    is_head = np.full(objective.shape[1], form is not Form.DIAGONAL)
-    if form is Form.ARROW:
-        is_head[1 + objective.source.exclusive] = False
-    is_head[0] = True
-    sums = _sum(objective, theta, form, np.flatnonzero(is_head[1:]))
+class CurvatureModel:
+    """The loss's curvature as last measured, on an objective's own rows or on a sample of them."""
 
-    strengths, mixes = np.linalg.eigh(sums.between_logits / np.trace(sums.between_logits))
-    if objective.likelihood.symmetric:  # The weakest mix moves all logits together, and has no gradient.
-        strengths, mixes = np.maximum(strengths[1:], SMALLEST_SHIFT), mixes[:, 1:]
-        mixes = mixes - mixes.mean(axis=0)
-    free, l2 = objective.free, objective.penalty.l2
-    rows = sums.rows if free.all() else sums.rows * free * free[is_head, None]
-    factor = _centred_diagonal if form is Form.DIAGONAL else _arrow
-    solvers = [factor(rows * s, np.where(free, sums.diagonal * s + l2, 1), is_head) for s in strengths]
-    if len(mixes) == 1:
-        return lambda gradient: solvers[0](gradient[0])[None]
-    return lambda gradient: mixes @ [solve(g) for solve, g in zip(solvers, mixes.T @ gradient, strict=True)]
+    def __init__(self, measured_on: Objective, form: Form, cost: float) -> None:
+        self.measured_on, self.form = measured_on, form
+        self.cost = cost  # Of one measurement, in passes.
+        self.drift = np.inf  # How far theta has moved since, as a relative decrease of the objective.
+        self.is_head = np.ones(measured_on.shape[1], bool)
+        if form is Form.ARROW:
+            self.is_head[1 + measured_on.source.exclusive] = False
 
+    def measure(self, theta: np.ndarray) -> None:
+        likelihood, form, head = self.measured_on.likelihood, self.form, np.flatnonzero(self.is_head[1:])
 
-def _sum(objective: Objective, theta: np.ndarray, form: Form, head: np.ndarray) -> _Sums:
-    likelihood = objective.likelihood
+        def on_block(block: Block) -> _Sums:
+            X = block.X
+            curvature = likelihood.curvature(logits(X, theta, block.outcome), block.outcome)
+            if form is Form.DIAGONAL:
+                each = np.array([curvature.entry(k, k) for k in range(len(theta))])
+                return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
+            weight = curvature.trace()
+            if form is Form.WHOLE:
+                rows = bordered_gram(X, weight)
+                return _Sums(rows, rows.diagonal(), curvature.total())
+            return _Sums(
+                bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total()
+            )
 
-    def on_block(block: Block) -> _Sums:
-        X = block.X
-        curvature = likelihood.curvature(logits(X, theta, block.outcome), block.outcome)
-        weight = curvature.trace()
-        if form is Form.WHOLE:
-            rows = bordered_gram(X, weight)
-            return _Sums(curvature.total(), rows, rows.diagonal())
-        total = weight.sum()
-        rows = (
-            bordered_gram(X, weight, head)
-            if len(head)
-            else np.append(total, X.transposed_times(weight[None]))
+        self._sums = self.measured_on.source.sum(np.errstate(over="ignore", invalid="ignore")(on_block))
+        if not np.isfinite(self._sums.diagonal).all():
+            raise NotFiniteError
+        self.drift = 0.0
+
+    def solver(self, objective: Objective) -> Solve:
+        """With this objective's ridge and free columns."""
+        (rows, diagonal, between), free, l2 = self._sums, objective.free, objective.penalty.l2
+        if between is None:
+            solve = _centred_diagonal(rows * free * free[0], np.where(free, diagonal + l2, 1))
+            # Without a lasso, theta stays where it sums to zero over the logits.
+            return _summing_to_zero(solve) if len(rows) > 1 and not objective.penalty.l1.any() else solve
+
+        strengths, mixes = np.linalg.eigh(between / np.trace(between))
+        if objective.likelihood.symmetric:  # The weakest mix moves all logits together, and has no gradient.
+            strengths, mixes = (
+                np.maximum(strengths[1:], SMALLEST_SHIFT),
+                mixes[:, 1:] - mixes[:, 1:].mean(axis=0),
+            )
+        rows = rows if free.all() else rows * free * free[self.is_head, None]
+        solvers = [_arrow(rows * s, np.where(free, diagonal * s + l2, 1), self.is_head) for s in strengths]
+        return lambda gradient: (
+            mixes @ [solve(g) for solve, g in zip(solvers, mixes.T @ gradient, strict=True)]
         )
-        return _Sums(
-            curvature.total(), np.atleast_2d(rows), np.append(total, X.transposed_times(weight[None], True))
-        )
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        return objective.source.sum(on_block)
 
 
 def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve:
@@ -92,14 +100,24 @@ def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve
     return solve
 
 
-def _centred_diagonal(rows: np.ndarray, diagonal: np.ndarray, _: np.ndarray) -> Solve:
+def _centred_diagonal(rows: np.ndarray, diagonal: np.ndarray) -> Solve:
     """Eliminate the intercept, and keep the diagonal of its Schur complement."""
-    mean = rows[0, 1:] / diagonal[0]
-    spread = np.maximum(diagonal[1:] - mean * rows[0, 1:], SMALLEST_SHIFT * diagonal[1:])
+    mean = rows / diagonal[:, :1]
+    mean[:, 0] = 0
+    spread = np.maximum(diagonal - mean * rows, SMALLEST_SHIFT * diagonal)
     inverse = 1 / np.where(spread > 0, spread, 1)
 
     def solve(gradient: np.ndarray) -> np.ndarray:
-        slopes = (gradient[1:] - mean * gradient[0]) * inverse
-        return np.append(gradient[0] / diagonal[0] - mean @ slopes, slopes)
+        step = (gradient - mean * gradient[:, :1]) * inverse
+        step[:, 0] -= np.einsum("kj,kj->k", mean, step)
+        return step
 
     return solve
+
+
+def _summing_to_zero(solve: Solve) -> Solve:
+    def projected(gradient: np.ndarray) -> np.ndarray:
+        step = solve(gradient)
+        return step - step.mean(axis=0)
+
+    return projected

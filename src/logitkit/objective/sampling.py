@@ -6,56 +6,56 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.matrices.matrix import logits
+from logitkit.objective.objective import NotFiniteError, Objective
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
+from logitkit.sources.source import Block, Source
 
 CACHED_BLOCK = 3e5  # The cost of a block that is still in cache when it is read a second time.
-PRIOR_ROWS = 0.3  # The pilot's ridge, in sampled rows that sit at a column's extreme.
+PRIOR_ROWS = 0.5  # A sample's ridge is worth this many of its rows.
+LONGEST_ROW = 100  # No row counts as more than this many typical ones.
+EVEN = 0.4  # A plain sample serves if it is worth at least this share of one drawn by importance.
 
 
-def pilot(objective: Objective, size: int) -> Objective:
-    """The objective on a sample, with a slight ridge: rare columns often separate a sample's classes."""
-    sample = objective.source.sample(size)
+def on_sample(objective: Objective, sample: Source) -> Objective:
+    """With a slight ridge, which keeps the optimum finite when a sample's classes are separated."""
 
-    def on_block(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
-        ones = np.ones((1, block.X.shape[0]))
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = block.X.transposed_times(ones), block.X.transposed_times(ones, squared=True)
-        return block.outcome.weight.sum(), *sums
+    def on_block(block: Block) -> np.ndarray:
+        return block.X.transposed_times(block.outcome.weights()[None], squared=True)[0]
 
-    weight, sums, squares = sample.sum(on_block)
-    rows = sample.shape[0]
-    # Σx²/|Σx| is a rare flag's height, however rare. For a column without skew, the spread bounds it.
-    with np.errstate(over="ignore", invalid="ignore"):
-        height = squares / np.maximum(np.abs(sums), np.sqrt(squares) * np.sqrt(rows) / 30 + 1e-300)
-        ridge = (
-            PRIOR_ROWS * weight / rows * np.where(np.abs(sums) < 30 * height, height**2, squares / rows)[0]
-        )
-    l2 = objective.penalty.l2 + np.append(0, np.minimum(ridge, weight / rows * squares[0]))
-    return replace(objective, source=sample, penalty=objective.penalty._replace(l2=l2))
+    ridge = np.append(0, sample.sum(on_block)) * (PRIOR_ROWS / max(sample.shape[0], 1))
+    if not np.isfinite(ridge).all():
+        raise NotFiniteError
+    return replace(
+        objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge)
+    )
 
 
-def evaluate_and_sketch(objective: Objective, theta: np.ndarray, size: int) -> tuple[Point, Objective]:
-    """One pass, which also picks about `size` rows whose Hessian is close to that of all.
+def telling_sample(objective: Objective, rough: Objective, theta: np.ndarray, size: int) -> Source:
+    """About `size` rows that carry the most of the gradient's variance and the Hessian's trace near theta.
 
-    A row's chance is its share of the Hessian's trace, with columns scaled to unit variance. That keeps
-    the few rows which set a rare flag or hold an outlier, where a plain sample would miss them.
+    A row's chance is its residual times its squared length, with columns scaled to unit variance (after
+    Wang, Zhu and Ma 2018). That keeps rare events, rows near the boundary and the few that set a rare flag.
+    It takes a pass, so it is skipped where the small sample `rough` shows that rows are much alike.
     """
     source, likelihood = objective.source, objective.likelihood
-    assert isinstance(source, MemorySource)
-    glance = source.whole.X.rows(np.linspace(0, source.shape[0] - 1, 1000).astype(np.intp))
-    with np.errstate(over="ignore", invalid="ignore"):
-        variance = glance.transposed_times(np.full((1, 1000), 1e-3), squared=True)
-    # A column that never left its centre in the glance is rare: any row that sets it is worth keeping.
-    precision = 1 / np.where(variance > 0, variance, 1e-30) / source.shape[1]
+    if not isinstance(source, MemorySource):
+        return source.sample(size)
+    rows, width = rough.source.shape
+    squares = rough.source.sum(lambda block: block.X.transposed_times(np.ones((1, block.X.shape[0])), True))
+    # A column that never left its centre in the small sample is rare: any row that sets it is worth keeping.
+    precision = rows / width / np.where(squares > 0, squares, 1e-30)
 
-    def importance(block: Block, logits: np.ndarray) -> list[np.ndarray]:
-        length = np.minimum(block.X.times(precision, squared=True)[0], 100)
-        return [likelihood.curvature(logits, block.outcome).trace() * (0.1 + length)]
+    def importance(block: Block) -> list[np.ndarray]:
+        length = np.minimum(block.X.times(precision, squared=True)[0], LONGEST_ROW)
+        z = logits(block.X, theta, block.outcome)
+        surprise = np.abs(likelihood.residuals(z, block.outcome)[1]).sum(axis=0)
+        return [(surprise + likelihood.curvature(z, block.outcome).trace()) * (0.1 + length)]
 
-    in_cache = replace(objective, source=source.in_blocks_costing(CACHED_BLOCK))
-    point = require_finite(in_cache.evaluate(theta, importance))
-    shares = np.concatenate(point.extra)
-    shares *= size / shares.sum()
-    return point._replace(extra=None), replace(objective, source=source.draw(shares))
+    seen = np.concatenate(rough.source.sum(importance))
+    if squares.all() and seen.sum() ** 2 >= EVEN * rows * (seen @ seen):
+        return source.sample(size)
+    shares = np.concatenate(source.in_blocks_costing(CACHED_BLOCK).sum(importance))
+    if not np.isfinite(total := shares.sum()):
+        raise NotFiniteError
+    return source.draw(lambda block: shares[block.start :][: block.X.shape[0]] * (size / total))

@@ -1,127 +1,103 @@
-"""Pick the solver, and its start, from the shape of the problem."""
+"""Pick the solver for a smooth objective, and its start, from the shape of the problem."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, require_finite
-from logitkit.objective.preconditioner import Form, preconditioner
-from logitkit.objective.sampling import evaluate_and_sketch, pilot
+from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.sampling import on_sample, telling_sample
 from logitkit.runtime.threads import team
+from logitkit.solvers.costs import CALL, FLOP, MOST_UNKNOWNS, hessian_cost, pass_cost, sample_rows, tightened
 from logitkit.solvers.newton import newton
-from logitkit.solvers.quasi_newton import CurvatureModel, quasi_newton
+from logitkit.solvers.quasi_newton import quasi_newton
 from logitkit.solvers.solution import Solution, Stopping
-from logitkit.sources.memory import MemorySource
 
-# Costs are nanoseconds on one core, as in `Cost`.
-CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
-ROW = 8  # Of the likelihood, for one row and logit.
-FLOP = 0.04  # Of one operation in a factorisation.
-CHEAP_PASS = 5e6  # Up to here, going on to the last digit takes no time that anyone notices.
-
-LAST_DIGIT = 3e-9  # The tolerance that asks for it.
-MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
-NEWTON_PASSES = 3  # Newton is chosen if its Hessian costs no more passes than this,
+NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
 PATIENCE = 3  # A solver gives way to a stronger one after spending the price of this many of its steps.
+ROUGH_ROWS_PER_COLUMN = 25
+PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
 
-SAMPLE_ROWS_PER_COLUMN = 400  # A step on a Hessian from this many leaves about 1/400 of the distance.
-FEWEST_ROWS_PER_COLUMN = 10
-LARGEST_SAMPLE = 0.06  # As a share of the rows: two samples stay well below a copy of the data.
-PILOT = Stopping(tol=0.05, max_iter=20)  # Going further would fit the sample's noise.
-
-
-class _Rung(NamedTuple):
-    """A way to solve the problem, and what one measure of its curvature costs, in passes."""
-
-    form: Form | None  # None is the exact Hessian.
-    cost: float
-    sketch_rows: int = 0  # If the curvature is measured on a sample.
+Rung = CurvatureModel | None  # For quasi-Newton; None is Newton's method itself.
 
 
-def minimise(objective: Objective, stopping: Stopping, start: np.ndarray | None = None) -> Solution:
-    """The minimum of a smooth objective: one without an L1 penalty."""
+def minimise(
+    objective: Objective, stopping: Stopping, start: np.ndarray | Solution | None = None
+) -> Solution:
+    """The minimum of an objective without an L1 penalty.
+
+    A `Solution` of the same rows under another penalty is the best start: what it measured still holds.
+    """
     with team():
-        if pass_cost(objective) <= CHEAP_PASS:
-            stopping = stopping._replace(tol=min(stopping.tol, LAST_DIGIT))
-        if start is None:
-            start = _start(objective) if stopping.max_iter else np.zeros(objective.shape)
-        return _climb(objective, start, stopping)
+        stopping = tightened(stopping, objective)
+        if isinstance(start, Solution):
+            ladder = _ladder(objective, None)
+            if start.model and start.model.form is not Form.DIAGONAL:
+                ladder = [start.model, *(rung for rung in ladder if rung is None)]
+            elif not start.model:
+                ladder = [None]
+            return _climb(objective, objective.revisit(start.last), ladder, stopping)
+        if not stopping.max_iter and start is None:
+            start = np.zeros(objective.shape)
+        start, sample = _pilot(objective, start)
+        return _climb(objective, start, _ladder(objective, sample), stopping)
 
 
-def pass_cost(objective: Objective) -> float:
-    k, source = objective.shape[0], objective.source
-    return CALL + source.cost.product * (1 + k / 2) + ROW * k * source.shape[0]
-
-
-def _sample_rows(objective: Objective) -> int:
-    """0 if the problem is too small for a sample to help."""
-    n, width = objective.source.shape[0], objective.shape[1]
-    rows = int(min(SAMPLE_ROWS_PER_COLUMN * max(width, 20), LARGEST_SAMPLE * n))
-    return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) else 0
-
-
-def _start(objective: Objective) -> np.ndarray:
-    """A fit to a sample, itself started from a smaller one, saves the first few passes."""
-    rows = _sample_rows(objective)
+def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray, Objective | None]:
+    """A start from a fit to a sample, which saves the first few passes, and that sample."""
+    rows = sample_rows(objective)
     if not rows:
-        return objective.null_theta()
-    sample = pilot(objective, rows)
-    return _climb(sample, _start(sample), PILOT).theta
+        return objective.null_theta() if start is None else start, None
+    rough_rows = min(rows, ROUGH_ROWS_PER_COLUMN * max(objective.shape[1], 40))
+    rough = on_sample(objective, objective.source.sample(rough_rows))
+    theta = _climb(rough, rough.null_theta(), _ladder(rough, None), PILOT).theta if start is None else start
+    sample = on_sample(objective, telling_sample(objective, rough, theta, rows))
+    if start is None:
+        theta = _climb(sample, theta, _ladder(sample, rough if 4 * rough_rows < rows else None), PILOT).theta
+    return theta, sample
 
 
-def _ladder(objective: Objective) -> list[_Rung]:
-    """The solvers that fit in memory, from the cheapest worth trying to the strongest."""
+def _ladder(objective: Objective, sample: Objective | None) -> list[Rung]:
+    """The solvers that fit in memory, from the first worth trying to the strongest."""
     (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
+    exact = hessian_cost(objective) / one_pass
+    if objective.basis is not None or exact <= NEWTON_PASSES:
+        return [None]
     gram, head = CALL + source.cost.gram, width - len(source.exclusive)
-
-    def rung(form: Form | None, cost: float, sketch_rows: int = 0) -> _Rung:
-        return _Rung(form, cost / one_pass, sketch_rows)
-
-    exact = rung(None, k * (k + 1) / 2 * gram + FLOP * (k * width) ** 3 / 3)
-    if objective.basis is not None or exact.cost <= NEWTON_PASSES:
-        return [exact]
-    rungs = [rung(Form.DIAGONAL, 1.5 * one_pass)]
+    models = [CurvatureModel(objective, Form.DIAGONAL, 1.5)]
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
-        rungs.append(rung(Form.ARROW, one_pass + gram + FLOP * k * head**2 * width))
-    elif k * width**2 <= MOST_UNKNOWNS**2:
-        factors, rows = FLOP * k * width**3 / 3, _sample_rows(objective)
-        if rows and isinstance(source, MemorySource):
-            rungs.append(rung(Form.WHOLE, (one_pass + gram) * rows / source.shape[0] + factors, rows))
-        elif k > 1:
-            rungs.append(rung(Form.WHOLE, one_pass + gram + factors))
-    if k * width <= MOST_UNKNOWNS:
-        rungs.append(exact)
-    affordable = [i for i, (form, cost, _) in enumerate(rungs) if form and cost <= MODEL_PASSES]
-    if affordable[-1] == 0 and rungs[-1].cost <= MODEL_PASSES:
-        return rungs[-1:]
-    return rungs[affordable[-1] :]
+        cost = 1 + (gram + FLOP * k * head**2 * width) / one_pass
+        models.append(CurvatureModel(objective, Form.ARROW, cost))
+    elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or k > 1):
+        measured = replace(objective, source=sample.source) if sample else objective
+        cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
+        models.append(CurvatureModel(measured, Form.WHOLE, cost / one_pass))
+    if len(models) > 1 and models[1].cost <= MODEL_PASSES:
+        del models[0]
+    elif exact <= MODEL_PASSES:
+        return [None]
+    return [*models, None] if k * width <= MOST_UNKNOWNS else [*models]
 
 
-def _climb(objective: Objective, theta: np.ndarray, stopping: Stopping) -> Solution:
-    ladder, spent = _ladder(objective), 0
-    for rung, stronger in zip(ladder, [*ladder[1:], None], strict=True):
+def _climb(
+    objective: Objective, start: np.ndarray | Point, ladder: list[Rung], stopping: Stopping
+) -> Solution:
+    spent = 0
+    for position, model in enumerate(ladder):
         allowed = stopping.max_iter - spent
-        if stronger:
-            allowed = min(allowed, int(PATIENCE * (1 + stronger.cost)))
-        solution = _run(objective, theta, rung, stopping._replace(max_iter=allowed))
-        theta, spent = solution.theta, spent + solution.iterations
+        for stronger in ladder[position + 1 :][:1]:
+            price = stronger.cost if stronger else hessian_cost(objective) / pass_cost(objective)
+            allowed = min(allowed, int(PATIENCE * (2 + price)))
+        limit = stopping._replace(max_iter=allowed)
+        if model is None:
+            solution = newton(objective, start, limit)
+        else:
+            point = start if isinstance(start, Point) else require_finite(objective.evaluate(start))
+            solution = quasi_newton(objective, point, model, limit)
+        start, spent = solution.last, spent + solution.iterations
         if solution.converged or spent >= stopping.max_iter:
             break
     return solution._replace(iterations=min(spent, stopping.max_iter))
-
-
-def _run(objective: Objective, theta: np.ndarray, rung: _Rung, stopping: Stopping) -> Solution:
-    form = rung.form
-    if form is None:
-        return newton(objective, theta, stopping)
-    if rung.sketch_rows:
-        point, measured = evaluate_and_sketch(objective, theta, rung.sketch_rows)
-    else:
-        point, measured = require_finite(objective.evaluate(theta)), objective
-    model = CurvatureModel(
-        lambda at: preconditioner(measured, at, form), rung.cost, form is not Form.DIAGONAL
-    )
-    return quasi_newton(objective, point, model, stopping)

@@ -17,7 +17,7 @@ def search(evaluate: Callable[[np.ndarray], Point], start: Point, step: np.ndarr
     """A lower point along the step, or None if rounding hides all progress."""
     slope = np.vdot(start.gradient, step)
     # No loss is negative, so a step that promises many times the whole value has met a flat tail.
-    length = min(1.0, 10 * start.value / -slope)
+    length = min(1.0, 10 * start.value / -slope) if slope < 0 else 0.0
     for _ in range(MOST_TRIALS):
         trial = evaluate(start.theta + length * step)
         rise = trial.value - start.value

@@ -10,14 +10,17 @@ from functools import partial
 import numpy as np
 
 from logitkit.objective.hessian import Hessian, evaluate_with_hessian
-from logitkit.objective.objective import Objective, require_finite
+from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import VANISHED, Solution, Stopping
 
 
-def newton(objective: Objective, theta: np.ndarray, stopping: Stopping) -> Solution:
+def newton(objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
     evaluate = partial(evaluate_with_hessian, objective)
-    point = require_finite(evaluate(theta))
+    if isinstance(start, Point):
+        point = start if start.extra is not None else evaluate(start.theta)
+    else:
+        point = require_finite(evaluate(start))
     first_value, previous = point.value, np.inf
     for iteration in range(stopping.max_iter + 1):
         step = -Hessian(objective, point.extra).solve(point.gradient)

@@ -28,7 +28,7 @@ COST_PER_ROW = 5  # The likelihood's share.
 class MemorySource:
     def __init__(self, whole: Block, centre: np.ndarray, block_cost: float | None = None) -> None:
         """`whole` is already centred. `MemorySource.of` is the usual way in."""
-        self.whole = whole
+        self.whole = whole._replace(start=0)
         self.centre = centre
         self.shape = whole.X.shape
         self._block_cost = block_cost
@@ -75,18 +75,22 @@ class MemorySource:
         return MemorySource(self.whole, self.centre, cost)
 
     def sample(self, size: int) -> MemorySource:
-        """Each class gets an equal share of the sample, as far as its rows go."""
-        outcome = self.whole.outcome
-        weight, label = outcome.weight if outcome.weight.size else None, np.ceil(outcome.y).astype(np.intp)
-        totals = np.bincount(label, weight)
-        rates = np.divide(
-            size / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0
-        )
-        return self.draw(rates[label] if weight is None else rates[label] * weight)
+        """A row's chance follows its weight."""
+        weight = self.whole.outcome.weight
+        rate = size / (weight.sum() if weight.size else self.shape[0])
+        return self.draw(lambda block: rate * block.outcome.weights())
 
-    def draw(self, chance: np.ndarray) -> MemorySource:
-        """Keep each row with this chance, and weight it by the inverse. The seed is fixed."""
-        rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    def draw(self, chances: Callable[[Block], np.ndarray]) -> MemorySource:
+        """Keep each row with its chance, and weight it by the inverse. The seeds are fixed."""
+
+        def pick(block: Block) -> tuple[list[np.ndarray], list[np.ndarray]]:
+            chance = chances(block)
+            rows = np.flatnonzero(np.random.default_rng(block.start).random(len(chance), np.float32) < chance)
+            return [block.start + rows], [np.minimum(chance[rows], 1)]
+
+        rows, chance = map(np.concatenate, self.sum(pick))
         drawn = self.whole.take(rows)
-        weight = drawn.outcome.weights() / np.minimum(chance[rows], 1)
-        return MemorySource(drawn._replace(outcome=drawn.outcome._replace(weight=weight)), self.centre)
+        return MemorySource(
+            drawn._replace(outcome=drawn.outcome._replace(weight=drawn.outcome.weights() / chance)),
+            self.centre,
+        )

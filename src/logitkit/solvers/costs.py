@@ -1,0 +1,43 @@
+"""What a pass and a measure of curvature cost, in nanoseconds on one core. They decide speed alone."""
+
+from __future__ import annotations
+
+from logitkit.objective.objective import Objective
+from logitkit.solvers.solution import Stopping
+
+CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
+ROW = 8  # Of the likelihood, for one row and logit.
+FLOP = 0.04  # Of one operation in a factorisation.
+CHEAP_PASS = 5e6  # Up to here, going on to the last digit takes no time that anyone notices.
+LAST_DIGIT = 3e-9  # The tolerance that asks for it.
+
+MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
+
+SAMPLE_ROWS_PER_COLUMN = 500  # A step on a Hessian from this many leaves about 1/300 of the distance.
+FEWEST_ROWS_PER_COLUMN = 10
+LARGEST_SAMPLE = 0.08  # As a share of the rows, so that samples stay well below a copy of the data.
+
+
+def pass_cost(objective: Objective) -> float:
+    k, source = objective.shape[0], objective.source
+    return CALL + source.cost.product * (1 + k / 2) + ROW * k * source.shape[0]
+
+
+def hessian_cost(objective: Objective) -> float:
+    k, width = objective.shape
+    return k * (k + 1) / 2 * (CALL + objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
+
+
+def sample_rows(objective: Objective) -> int:
+    """The size of a sample that saves passes, or 0 if none would."""
+    n, width = objective.source.shape[0], objective.shape[1]
+    rows = int(min(SAMPLE_ROWS_PER_COLUMN * max(width, 20), LARGEST_SAMPLE * n))
+    return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) else 0
+
+
+def tightened(stopping: Stopping, objective: Objective) -> Stopping:
+    return (
+        stopping._replace(tol=min(stopping.tol, LAST_DIGIT))
+        if pass_cost(objective) <= CHEAP_PASS
+        else stopping
+    )
