@@ -61,7 +61,7 @@ def require_table_shape(shape: tuple[int, ...]) -> None:
 def require_length(length: int, name: str, n_rows: int) -> None:
     if length != n_rows:
         raise InputError(
-            f"X and {name} have inconsistent numbers of samples: X has {n_rows:,} rows "
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
             f"and {name} has {length:,}."
         )
 

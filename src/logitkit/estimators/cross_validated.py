@@ -17,7 +17,7 @@ from logitkit.fitting import tuning
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.threads import team
 
-DEFAULT_ALPHAS, DEFAULT_RATIOS = 10, (0.0,)
+DEFAULT_ALPHAS = 10
 LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
 
 
@@ -54,7 +54,7 @@ class LogisticRegressionCV(ExactClassifier):
         self,
         *,
         alphas: Any = DEFAULT_ALPHAS,
-        l1_ratios: Any = DEFAULT_RATIOS,
+        l1_ratios: Any = (0.0,),
         cv: Any = None,
         scoring: Any = "auto",
         rule: str = "best",
@@ -158,7 +158,7 @@ class LogisticRegressionCV(ExactClassifier):
             given = process_routing(self, "score", **given, **params).scorer.score
         if offset is None:
             return float(scorer(self, X, y, **given))
-        return validation.score_logits(scorer, self._logits(X, offset), self.classes_, y, given)
+        return validation.score_logits(scorer, self.decision_function(X, offset), self.classes_, y, given)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """What the splitter and the scorer ask for, when scikit-learn's metadata routing is on."""
@@ -217,14 +217,11 @@ class LogisticRegressionCV(ExactClassifier):
             return float(alphas.mean() if settings.is_unset(self.Cs) else 1 / np.mean(1 / alphas))
 
     def _use_legacy_shapes(self) -> None:
-        """Dicts by class of arrays by fold, alpha and ratio. That last axis is there if ratios were given."""
+        """Dicts by class of arrays by fold, alpha and ratio. With l1_ratios=None, that last axis goes."""
         labels = self.classes_[-len(self.coef_) :].tolist()
-        given = not settings.is_unset(self.l1_ratios) and not (
-            isinstance(self.l1_ratios, tuple) and self.l1_ratios == DEFAULT_RATIOS
-        )
 
         def by_alpha(values: np.ndarray) -> np.ndarray:
-            return values.swapaxes(1, 2) if given else values[:, 0]
+            return values[:, 0] if settings.is_unset(self.l1_ratios) else values.swapaxes(1, 2)
 
         self.coefs_paths_ = {label: by_alpha(self.coefs_paths_[:, :, :, k]) for k, label in enumerate(labels)}
         self.scores_ = {label: by_alpha(self.scores_) for label in labels}

@@ -6,7 +6,7 @@ is their place looked for.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ from logitkit.estimators.layout import Layout
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array, from_scipy
 from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.sparse import Sparse
 from logitkit.objective.objective import NotFiniteError
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -96,8 +97,7 @@ def read_offset(offset: Any, n_rows: int, n_classes: int) -> np.ndarray:
 
 
 def source_of(features: Features, target: Target, centred: bool) -> MemorySource:
-    with np.errstate(invalid="ignore"):
-        return MemorySource.of(Block(features.matrix, target.outcome), centred)
+    return MemorySource.of(Block(features.matrix, target.outcome), centred)
 
 
 def remember(estimator: Any, layout: Layout) -> None:
@@ -123,7 +123,7 @@ def read_like_training(estimator: Any, X: Any) -> Features:
         if layout.codings or (X := frame.as_one_array()) is None:
             ignore = getattr(estimator, "handle_unknown", "error") == "ignore"
             return Features(frames.assemble(frame.columns(layout), layout, len(frame.data), ignore), layout)
-    matrix = _read_array(X)
+    matrix = _read_array(X, _sparse_rows)
     _require_width(estimator, matrix.shape[1], layout)
     return Features(matrix, layout)
 
@@ -147,7 +147,7 @@ def bad_value(features: Features) -> InputError:
             values = X.rows(np.array([row])).to_array()[0]
             column = int(np.isfinite(values).argmin())
             return InputError(
-                f"X contains {spelled(values[column])} in row {row}, {layout.place(column)} "
+                f"Input X contains {spelled(values[column])} in row {row}, {layout.place(column)} "
                 f"({spoilt.sum():,} of its rows are not finite). Drop those rows or fill them in, "
                 "as sklearn.impute.SimpleImputer does."
             )
@@ -158,14 +158,22 @@ def bad_value(features: Features) -> InputError:
     )
 
 
-def _read_array(X: Any) -> Matrix:
+def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Matrix:
     if sparse.issparse(X):
         require_table_shape(X.shape)
         require_real(X.dtype, "X")
-        return from_scipy(X)
+        return from_sparse(X)
     values = as_array(X, "X")
     require_table_shape(values.shape)
     return from_array(as_floats(values, "X"))
+
+
+def _sparse_rows(X: Any) -> Matrix:
+    """For products alone, which mind neither repeated entries nor columns far from 0."""
+    rows = X.tocsr()
+    arrays = rows.indptr, rows.indices, as_floats(rows.data, "X")
+    starts, indices, values = map(np.ascontiguousarray, arrays)
+    return Sparse(starts, indices, values, X.shape[1])
 
 
 def _check_names(estimator: Any, X: Any) -> None:

@@ -11,6 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from logitkit.errors import InputError, warn
 from logitkit.estimators.arrays import as_array, per_row, require_length, require_real, spelled
+from logitkit.formula.levels import SMALL_RANGE
 from logitkit.likelihoods.likelihood import ABSENT
 from logitkit.tables.cells import Cells, is_absent
 from logitkit.tables.series import library_of, raw_column
@@ -21,6 +22,7 @@ MANY_CLASSES = 20  # Past this, labels of which most occur once are probably amo
 class Labels(NamedTuple):
     classes: np.ndarray  # Sorted, and of y's own type.
     codes: np.ndarray  # Each row's position among them, as float64.
+    counts: np.ndarray  # Each one's rows.
 
 
 def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Labels:
@@ -34,7 +36,13 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Label
         labels = _from_cells(cells, np.dtype(object))
     else:
         labels = _from_array(_as_column(y, n_rows))
-    return labels if classes is None else _among(labels, classes)
+    if labels.classes.dtype.kind == "f":
+        _require_whole(labels)
+    if classes is not None:
+        return _among(labels, classes)
+    if len(labels.classes) > max(MANY_CLASSES, n_rows / 2):
+        warn(f"y has {len(labels.classes):,} classes in {n_rows:,} rows. Does it hold amounts, not labels?")
+    return labels
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -52,12 +60,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 
 def class_totals(labels: Labels, weight: np.ndarray) -> np.ndarray:
-    if len(labels.classes) == 2 and not weight.size:
-        events = labels.codes.sum()
-        return np.array([len(labels.codes) - events, events])
-    return (
-        np.bincount(labels.codes.astype(np.intp), weight if weight.size else None, len(labels.classes)) * 1.0
-    )
+    if not weight.size:
+        return labels.counts.astype(np.float64)
+    return np.bincount(labels.codes.astype(np.intp), weight, len(labels.classes))
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -108,7 +113,7 @@ def _as_column(y: Any, n_rows: int) -> np.ndarray:
 
 
 def _from_array(values: np.ndarray) -> Labels:
-    labels = None if values.dtype == object else _two_classes(values)
+    labels = None if values.dtype == object else _two_classes(values) or _small_integers(values)
     if labels is None:
         import pandas as pd
 
@@ -117,33 +122,39 @@ def _from_array(values: np.ndarray) -> Labels:
         except TypeError as error:
             raise InputError(f"Unknown label type: y must hold numbers or text ({error}).") from error
         labels = _from_cells(Cells(codes, list(distinct)), values.dtype)
-    if values.dtype.kind == "f":
-        _require_whole(labels)
     return labels
 
 
 def _two_classes(values: np.ndarray) -> Labels | None:
     """Two comparisons settle the usual case, many times faster than hashing or sorting."""
-    is_other = values != values[0]
-    first, other = values[0], values[is_other.argmax()]
-    if np.count_nonzero(values == other) != np.count_nonzero(is_other) or not is_other.any():
+    is_second = values != values[0]
+    classes, n_second = values[[0, is_second.argmax()]], np.count_nonzero(is_second)
+    if not n_second or np.count_nonzero(values == classes[1]) != n_second:
         return None
-    if other > first:
-        return Labels(np.array([first, other], values.dtype), is_other.astype(np.float64))
-    return Labels(np.array([other, first], values.dtype), (~is_other).astype(np.float64))
+    if classes[1] < classes[0]:
+        classes, is_second, n_second = classes[::-1].copy(), ~is_second, len(values) - n_second
+    return Labels(classes, is_second.astype(np.float64), np.array([len(values) - n_second, n_second]))
+
+
+def _small_integers(values: np.ndarray) -> Labels | None:
+    """These index a table themselves."""
+    if values.dtype.kind != "i" or values.min() < 0 or values.max() > SMALL_RANGE:
+        return None
+    counts = np.bincount(values)
+    present = np.flatnonzero(counts)
+    codes = values.astype(np.float64) if counts.all() else (np.cumsum(counts > 0) - 1.0).take(values)
+    return Labels(present.astype(values.dtype), codes, counts[present])
 
 
 def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     used = [at for at, count in enumerate(cells.counts) if count and not is_absent(cells.values[at])]
-    if sum(cells.counts[at] for at in used) < len(cells.codes):
+    values, counts = [cells.values[at] for at in used], np.take(cells.counts, used)
+    if counts.sum() < len(cells.codes):
         row = np.isin(cells.codes, used).argmin()
-        raise InputError(f"y contains NaN, a missing label, in row {row}. Drop that row.")
-    values = [cells.values[at] for at in used]
-    if dtype.kind == "O" and not all(isinstance(value, str) for value in values):
+        raise InputError(f"Input y contains NaN, a missing label, in row {row}. Drop that row.")
+    if dtype.kind == "O" and (others := [at for at in used if not isinstance(cells.values[at], str)]):
         if not all(isinstance(value, numbers.Real | np.bool_) for value in values):
-            _, where = cells.first(
-                [at for at in used if not isinstance(cells.values[at], str)], "row {}".format
-            )
+            _, where = cells.first(others, "row {}".format)
             raise InputError(
                 f"Unknown label type in {where} of y. Labels must be all text or all whole numbers."
             )
@@ -151,14 +162,7 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     classes = np.array(values, dtype)
     order, rank = classes.argsort(), np.zeros(len(cells.values))
     rank[np.array(used)[order]] = np.arange(len(used))
-    labels = Labels(classes[order], rank.take(cells.codes))
-    if dtype.kind == "f":
-        _require_whole(labels)
-    if len(classes) > max(MANY_CLASSES, len(cells.codes) / 2):
-        warn(
-            f"y has {len(classes):,} classes in {len(cells.codes):,} rows. Does it hold amounts, not labels?"
-        )
-    return labels
+    return Labels(classes[order], rank.take(cells.codes), counts[order])
 
 
 def _require_whole(labels: Labels) -> None:
@@ -168,7 +172,7 @@ def _require_whole(labels: Labels) -> None:
     row = whole[labels.codes.astype(np.intp)].argmin()
     value = labels.classes[int(labels.codes[row])]
     if not np.isfinite(value):
-        raise InputError(f"y contains {spelled(value)} in row {row}. Drop that row.")
+        raise InputError(f"Input y contains {spelled(value)} in row {row}. Drop that row.")
     raise InputError(
         f"Unknown label type: continuous. y has {value:g} in row {row}, but must hold classes. "
         "For counts of successes, use logitkit.fit with trials=."
@@ -185,4 +189,4 @@ def _among(labels: Labels, classes: np.ndarray) -> Labels:
             f"y has {labels.classes[int(labels.codes[row])]} in row {row}, "
             f"which is not among the classes {classes.tolist()}."
         )
-    return Labels(classes, found)
+    return Labels(classes, found, np.bincount(found.astype(np.intp), minlength=len(classes)))

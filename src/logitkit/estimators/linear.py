@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +12,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
+from logitkit.errors import InputError
 from logitkit.estimators.inputs import bad_value, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.matrices.matrix import Matrix
-from logitkit.sources.memory import SMALLEST_BLOCK, MemorySource
+from logitkit.objective.objective import NotFiniteError
+from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
+
+WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting them takes.
+
+Finish = Callable[[np.ndarray], np.ndarray]  # From logits by rows to a result for each row.
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -26,24 +33,20 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Each row's log odds of `classes_[1]` or, with more classes, its logit for each."""
-        logits = self._logits(X, offset)
-        return logits[0] if len(logits) == 1 else np.ascontiguousarray(logits.T)
+        return self._for_each_row(_decisions, X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest class of each row."""
-        logits = self._logits(X, offset)
-        return np.take(self.classes_, logits[0] > 0 if len(logits) == 1 else logits.argmax(axis=0))
+        likeliest = self._for_each_row(_likeliest, X, offset)
+        return np.take(self.classes_, likeliest)
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Probabilities, rows by `classes_`."""
-        return probabilities(self._logits(X, offset))
+        return self._for_each_row(probabilities, X, offset)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Their logarithms, which stay finite where a probability rounds to 0."""
-        logits = self._logits(X, offset)
-        if len(logits) == 1:
-            return special.log_expit(logits.T * [-1.0, 1.0])
-        return np.ascontiguousarray(special.log_softmax(logits, axis=0).T)
+        return self._for_each_row(_log_probabilities, X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted."""
@@ -74,33 +77,61 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
         return np.array(coef, np.float64, copy=None, ndmin=2)
 
-    def _logits(self, X: Any, offset: Any) -> np.ndarray:
+    def _for_each_row(self, finish: Finish, X: Any, offset: Any) -> np.ndarray:
         self._require_fitted()
         features, coef = read_like_training(self, X), self._dense_coef()
-        logits = times(features.matrix, coef)
+        n, width = features.matrix.shape
+        if coef.shape[1] != width:  # The kernels trust their shapes, and anyone can assign to coef_.
+            raise InputError(f"coef_ has {coef.shape[1]} columns, but X gives {width}.")
+        rows = Block(features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, len(coef))))
+        try:
+            return from_logits(finish, rows, coef, np.asarray(self.intercept_))
+        except NotFiniteError:
+            raise bad_value(features) from None
+
+
+def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """Block by block, while the logits are in cache, and on threads if there is enough to share."""
+
+    def on_block(block: Block) -> list[np.ndarray]:
+        logits = block.X.times(coef)
         if not np.isfinite(logits).all():
-            raise bad_value(features)
-        logits += np.asarray(self.intercept_).reshape(-1, 1)
-        if offset is not None:
-            logits += read_offset(offset, logits.shape[1], len(coef))
-        return logits
+            raise NotFiniteError
+        logits += intercept.reshape(-1, 1)
+        if block.outcome.offset.size:
+            logits += block.outcome.offset
+        return [finish(logits)]
 
-
-def times(X: Matrix, coef: np.ndarray) -> np.ndarray:
-    """coef·Xᵀ, on threads if it is worth them."""
-    if X.shape[1] != coef.shape[1]:  # The kernels trust their shapes, and anyone can assign to coef_.
-        raise ValueError(f"coef_ has {coef.shape[1]} columns, but X gives {X.shape[1]}.")
-    if X.cost.product < 4 * SMALLEST_BLOCK:
-        return X.times(coef)
-    source = MemorySource.of(Block(X, Outcome(ABSENT)), centred=False)
-    return np.concatenate(source.sum(lambda block: [block.X.times(coef)]), axis=1)
+    if rows.X.cost.product * len(coef) < WORTH_THREADS:
+        return np.ascontiguousarray(on_block(rows)[0])
+    pieces = MemorySource.of(rows, centred=False).sum(on_block)
+    return np.concatenate(pieces, out=np.empty((rows.X.shape[0], *pieces[0].shape[1:]), pieces[0].dtype))
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
     """Rows by classes, each to full relative accuracy."""
     if len(logits) > 1:
-        return np.ascontiguousarray(special.softmax(logits, axis=0).T)
-    both = np.empty((logits.shape[1], 2))
-    special.expit(-logits[0], out=both[:, 0])
-    special.expit(logits[0], out=both[:, 1])
-    return both
+        odds = np.exp(logits - logits.max(axis=0))
+        odds /= reduce(np.add, odds)  # `sum` would add a lone row's terms in another order.
+        return odds.T
+    odds_against = np.empty((logits.shape[1], 2))
+    odds_against[:, 0] = logits[0]
+    np.negative(logits[0], out=odds_against[:, 1])
+    with np.errstate(over="ignore"):  # Infinite odds give a probability of 0, as they should.
+        np.exp(odds_against, out=odds_against)
+    odds_against += 1
+    return np.reciprocal(odds_against, out=odds_against)
+
+
+def _decisions(logits: np.ndarray) -> np.ndarray:
+    return logits[0] if len(logits) == 1 else logits.T
+
+
+def _likeliest(logits: np.ndarray) -> np.ndarray:
+    return (logits[0] > 0).view(np.int8) if len(logits) == 1 else logits.argmax(axis=0)
+
+
+def _log_probabilities(logits: np.ndarray) -> np.ndarray:
+    if len(logits) == 1:
+        return special.log_expit(logits.T * [-1.0, 1.0])
+    return special.log_softmax(logits, axis=0).T

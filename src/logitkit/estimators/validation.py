@@ -15,11 +15,12 @@ from sklearn.utils import _safe_indexing  # Public, despite its name.
 from logitkit.errors import InputError, suggestion
 from logitkit.estimators import settings
 from logitkit.estimators.inputs import remember
-from logitkit.estimators.linear import LinearClassifier, times
+from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.posing import Posed
 from logitkit.fitting.folds import Fold
 from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
+from logitkit.sources.source import Block
 
 LOG_LOSS = "neg_log_loss"
 # What `make_scorer` gives. Such a scorer sees only predictions, so it needs no rows of X.
@@ -88,7 +89,7 @@ def fold_scorer(scoring: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -
             rows = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, fold.test)
             return np.array([scorer(_fitted(theta, classes, posed), rows, y, **given) for theta in thetas])
         return np.array(
-            [score_logits(scorer, _logits(theta, posed, fold), classes, y, given) for theta in thetas]
+            [score_logits(scorer, _decisions(theta, posed, fold), classes, y, given) for theta in thetas]
         )
 
     return score
@@ -99,9 +100,9 @@ def score_logits(
 ) -> float:
     """The scorer is handed the logits as X, and a classifier that passes them through."""
     _require_metric(scorer)
-    model = LinearClassifier()
-    model.classes_, model.coef_, model.intercept_ = classes, np.eye(len(logits)), np.zeros(len(logits))
-    return float(scorer(model, logits.T, y, **params))
+    model, logits = LinearClassifier(), logits.reshape(len(logits), -1)
+    model.classes_, model.coef_, model.intercept_ = classes, np.eye(logits.shape[1]), 0.0
+    return float(scorer(model, logits, y, **params))
 
 
 def _require_metric(scorer: Any) -> None:
@@ -129,10 +130,9 @@ def _rows_of(value: Any, rows: np.ndarray, n_rows: int) -> Any:
     return _safe_indexing(value, rows) if np.shape(value)[:1] == (n_rows,) else value
 
 
-def _logits(theta: np.ndarray, posed: Posed, fold: Fold) -> np.ndarray:
-    logits = times(posed.features.matrix, theta[:, 1:])[:, fold.test] + theta[:, :1]
-    offset = posed.target.outcome.offset
-    return logits + offset[fold.test] if offset.size else logits
+def _decisions(theta: np.ndarray, posed: Posed, fold: Fold) -> np.ndarray:
+    rows = Block(posed.features.matrix, posed.target.outcome)
+    return from_logits(np.transpose, rows, theta[:, 1:], theta[:, 0])[fold.test]
 
 
 def _fitted(theta: np.ndarray, classes: np.ndarray, posed: Posed) -> LogisticRegression:

@@ -95,9 +95,12 @@ def cross_validate(
         product(enumerate(folds, 1), l1_ratios), "Cross-validating", len(folds) * len(l1_ratios)
     ):
         training = replace(_with_ratio(problem, ratio), source=only(problem.source, fold.train), start=start)
-        _require_two_classes(training, number)
-        fits = fit_path(training, alphas)
-        start = fits.thetas[alphas.argmax()]
+        if _has_two_classes(training, number):
+            fits = fit_path(training, alphas)
+            start = fits.thetas[alphas.argmax()]
+        else:
+            thetas = np.tile(training.objective(0).null_theta(), (len(alphas), 1, 1))
+            fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
         yield Trial(fits, scorer(fold, fits.thetas))
 
 
@@ -145,11 +148,14 @@ def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
     return replace(problem, options=replace(problem.options, l1_ratio=l1_ratio))
 
 
-def _require_two_classes(training: Problem, number: int) -> None:
+def _has_two_classes(training: Problem, number: int) -> bool:
     likelihood = training.likelihood
     totals = training.source.sum(lambda block: likelihood.class_totals(block.outcome))
-    if np.count_nonzero(totals) < 2:
-        raise InputError(
-            f'Fold {number} has no training rows of class "{training.classes.labels[totals.argmin()]}". '
-            "Cross-validation needs each class in at least two rows, or groups, that fall in different folds."
+    if not totals.any():
+        raise InputError(f"Fold {number} has no training rows. Cross-validation needs more rows or groups.")
+    if not totals.all() and training.classes.totals[totals.argmin()]:
+        warn(
+            f'Fold {number} has no training rows of class "{training.classes.labels[totals.argmin()]}", '
+            "so its scores say little. Each class needs rows in at least two folds."
         )
+    return bool(np.count_nonzero(totals) > 1)
