@@ -125,15 +125,16 @@ class LogisticRegressionCV(ExactClassifier):
             )
         tuning.warn_unconverged(converged, alphas, ConvergenceWarning)
 
+        scored = tuning.scored_folds(scores)
         if refit:
             r, a = tuning.best(scores, alphas, cautious)
             alpha, ratio = float(alphas[a]), ratios[r]
             options = replace(posed.problem.options, alpha=alpha, l1_ratio=ratio)
-            start = thetas[:, r, a].mean(axis=0)
+            start = thetas[scored, r, a].mean(axis=0)
             self._solve(posed._replace(problem=replace(posed.problem, options=options, start=start)))
         else:
-            rs, at = np.transpose([tuning.best(fold[None], alphas) for fold in scores])
-            chosen = np.arange(len(folds)), rs, at
+            rs, at = np.transpose([tuning.best(scores[k, None], alphas) for k in scored])
+            chosen = scored, rs, at
             alpha, ratio = self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean())
             note = "The coefficients are a mean over folds, not a fit to all rows."
             self._keep(
@@ -145,7 +146,7 @@ class LogisticRegressionCV(ExactClassifier):
             self.C_, self.Cs_ = float(np.reciprocal(alpha)), 1 / alphas
         self.scores_, self.n_iter_ = scores, iterations
         self.coefs_paths_ = np.roll(thetas, -1, axis=-1) if self.fit_intercept else thetas[..., 1:]
-        self._scores = scoring if isinstance(scoring, str) else "score", scores  # For plots, in one shape.
+        self._scores = scoring if isinstance(scoring, str) else "score", scores[scored]  # For plots.
         if not settings.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
             self._use_legacy_shapes()
         return self

@@ -41,6 +41,8 @@ from logitkit.objective.objective import NotFiniteError
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
 
+NO_OVERFLOW = 1e-100  # Finite values times this have a finite sum.
+
 
 class Features(NamedTuple):
     """X, not centred, and what is needed to read another X the same way."""
@@ -141,7 +143,7 @@ def bad_value(features: Features) -> InputError:
     """For an X with which some sum was not finite."""
     X, layout = features
     with np.errstate(all="ignore"):
-        spoilt = np.isnan(X.times(np.zeros((1, X.shape[1])))[0])  # 0 times infinity is NaN too.
+        spoilt = not_finite(X, np.ones(X.shape[1], bool))
         if spoilt.any():
             row = int(spoilt.argmax())
             values = X.rows(np.array([row])).to_array()[0]
@@ -156,6 +158,11 @@ def bad_value(features: Features) -> InputError:
         f"Sums over X overflow. Its largest values are in {layout.place(column)}: "
         "rescale that, and any very large weights or offsets."
     )
+
+
+def not_finite(X: Matrix, columns: np.ndarray) -> np.ndarray:
+    """Whether each row has NaN or infinity in the columns marked."""
+    return ~np.isfinite(X.times(NO_OVERFLOW * columns[None])[0])
 
 
 def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Matrix:

@@ -33,7 +33,7 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Label
         require_length(len(y), "y", n_rows)
         cells = raw_column("y", y, "categories")  # The library finds distinct text without Python objects.
         assert isinstance(cells, Cells)
-        labels = _from_cells(cells, np.dtype(object))
+        labels = _from_cells(cells, np.dtype(object if library_of(y) == "pandas" else str))
     else:
         labels = _from_array(_as_column(y, n_rows))
     if labels.classes.dtype.kind == "f":
@@ -97,6 +97,10 @@ def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:
 
 def _as_column(y: Any, n_rows: int) -> np.ndarray:
     values = as_array(y, "y")
+    if values.dtype.kind == "U" and values.ndim == 1 and isinstance(y, list | tuple):
+        values = (
+            values if all(isinstance(label, str) for label in y) else np.array(y, object)
+        )  # NaN is not "nan".
     if values.ndim == 2 and values.shape[1] == 1:
         warn(
             "A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning
@@ -152,7 +156,7 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     if counts.sum() < len(cells.codes):
         row = np.isin(cells.codes, used).argmin()
         raise InputError(f"Input y contains NaN, a missing label, in row {row}. Drop that row.")
-    if dtype.kind == "O" and (others := [at for at in used if not isinstance(cells.values[at], str)]):
+    if dtype.kind in "OU" and (others := [at for at in used if not isinstance(cells.values[at], str)]):
         if not all(isinstance(value, numbers.Real | np.bool_) for value in values):
             _, where = cells.first(others, "row {}".format)
             raise InputError(

@@ -13,12 +13,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from logitkit.errors import InputError
-from logitkit.estimators.inputs import bad_value, read_like_training, read_offset
+from logitkit.estimators.inputs import bad_value, not_finite, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.matrices.column_major import ColumnMajor
+from logitkit.matrices.mixed import Mixed
 from logitkit.objective.objective import NotFiniteError
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
 
+LARGEST_LOGIT = 709.0  # Its exponential is still finite.
 WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting them takes.
 
 Finish = Callable[[np.ndarray], np.ndarray]  # From logits by rows to a result for each row.
@@ -92,10 +95,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
     """Block by block, while the logits are in cache, and on threads if there is enough to share."""
+    # A product with separate columns skips those whose coefficients are 0, and so would miss a NaN there.
+    skips = type(rows.X) in (ColumnMajor, Mixed) and not coef.all()
+    unread = ~coef.any(axis=0) if skips else None
 
     def on_block(block: Block) -> list[np.ndarray]:
         logits = block.X.times(coef)
-        if not np.isfinite(logits).all():
+        if not np.isfinite(logits).all() or (unread is not None and not_finite(block.X, unread).any()):
             raise NotFiniteError
         logits += intercept.reshape(-1, 1)
         if block.outcome.offset.size:
@@ -114,13 +120,11 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(axis=0))
         odds /= reduce(np.add, odds)  # `sum` would add a lone row's terms in another order.
         return odds.T
-    odds_against = np.empty((logits.shape[1], 2))
-    odds_against[:, 0] = logits[0]
-    np.negative(logits[0], out=odds_against[:, 1])
-    with np.errstate(over="ignore"):  # Infinite odds give a probability of 0, as they should.
-        np.exp(odds_against, out=odds_against)
-    odds_against += 1
-    return np.reciprocal(odds_against, out=odds_against)
+    odds = np.minimum(logits[0], LARGEST_LOGIT)
+    total, both = np.exp(odds, out=odds) + 1, np.empty((len(odds), 2))
+    np.divide(1.0, total, out=both[:, 0])
+    np.divide(odds, total, out=both[:, 1])
+    return both
 
 
 def _decisions(logits: np.ndarray) -> np.ndarray:

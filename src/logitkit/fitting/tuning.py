@@ -20,6 +20,7 @@ from logitkit.solvers.penalised import largest_alpha, losses, solve_path
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
 TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
+RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
 
 
 class Fits(NamedTuple):
@@ -65,8 +66,9 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
         # The loss's steepest slope by each column, for the lasso, or its curvature, for ridge. The median
         # takes the grid down to the usual column even if a few are in far larger units.
         pull = totals.sum() * (np.sqrt(noise) * spread if ratio else noise * spread**2)
-        typical = float(np.median(pull[strength > 0] / strength[strength > 0]))
-        top = largest_alpha(objective) or typical
+        matching = pull[strength > 0] / strength[strength > 0]
+        typical = float(np.median(matching))
+        top = (largest_alpha(objective) or typical) if ratio else RIDGE_HEIGHT * float(matching.sum())
         largest, smallest = max(largest, top), min(smallest, top, typical)
     return np.geomspace(largest, smallest * (TALL_DEPTH if n > p else WIDE_DEPTH), count)
 
@@ -89,7 +91,10 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> F
 def cross_validate(
     problem: Problem, alphas: np.ndarray, l1_ratios: Sequence[float], folds: Sequence[Fold], scorer: Scorer
 ) -> Iterator[Trial]:
-    """For each fold, and within it each ratio. A fold's own rows set the scaling of its penalty."""
+    """For each fold, and within it each ratio. A fold's own rows set the scaling of its penalty.
+
+    A fold that would train on one class is not fitted, and its scores are NaN.
+    """
     start = None
     for (number, fold), ratio in progress(
         product(enumerate(folds, 1), l1_ratios), "Cross-validating", len(folds) * len(l1_ratios)
@@ -98,10 +103,11 @@ def cross_validate(
         if _has_two_classes(training, number):
             fits = fit_path(training, alphas)
             start = fits.thetas[alphas.argmax()]
+            yield Trial(fits, scorer(fold, fits.thetas))
         else:
-            thetas = np.tile(training.objective(0).null_theta(), (len(alphas), 1, 1))
+            thetas = np.full((len(alphas), *training.objective(0).shape), np.nan)
             fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
-        yield Trial(fits, scorer(fold, fits.thetas))
+            yield Trial(fits, np.full(len(alphas), np.nan))
 
 
 def log_loss_scorer(problem: Problem) -> Scorer:
@@ -122,15 +128,24 @@ def best(scores: np.ndarray, alphas: np.ndarray, one_standard_error: bool = Fals
 
     The rule of one standard error takes the largest alpha whose mean score is that close to the best.
     """
-    scores = scores[~np.isnan(scores).any(axis=(1, 2))]
-    if not len(scores):
-        raise InputError("No fold has a score that is a number. Use fewer folds, or another scoring.")
+    scores = scores[scored_folds(scores)]
     mean = scores.mean(axis=0)
     ratio, alpha = np.unravel_index(mean.argmax(), mean.shape)
     if one_standard_error and len(scores) > 1:
         error = scores[:, ratio, alpha].std(ddof=1) / np.sqrt(len(scores))
         alpha = np.where(mean[ratio] >= mean[ratio, alpha] - error, alphas, -1).argmax()
     return int(ratio), int(alpha)
+
+
+def scored_folds(scores: np.ndarray) -> np.ndarray:
+    """The positions of the folds whose scores are all numbers."""
+    scored = np.flatnonzero(~np.isnan(scores).any(axis=(1, 2)))
+    if not scored.size:
+        raise InputError(
+            "No fold could be scored. Cross-validation needs each class in several rows or groups, "
+            "spread over the folds."
+        )
+    return scored
 
 
 def warn_unconverged(converged: np.ndarray, alphas: np.ndarray, category: type[Warning]) -> None:
@@ -151,11 +166,15 @@ def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
 def _has_two_classes(training: Problem, number: int) -> bool:
     likelihood = training.likelihood
     totals = training.source.sum(lambda block: likelihood.class_totals(block.outcome))
-    if not totals.any():
-        raise InputError(f"Fold {number} has no training rows. Cross-validation needs more rows or groups.")
-    if not totals.all() and training.classes.totals[totals.argmin()]:
-        warn(
-            f'Fold {number} has no training rows of class "{training.classes.labels[totals.argmin()]}", '
-            "so its scores say little. Each class needs rows in at least two folds."
+    lacking = [
+        label
+        for label, here, all_rows in zip(
+            training.classes.labels, totals, training.classes.totals, strict=True
         )
-    return bool(np.count_nonzero(totals) > 1)
+        if all_rows and not here
+    ]
+    enough = bool(np.count_nonzero(totals) > 1)
+    if lacking:
+        outcome = "so its scores are poor" if enough else "and was left out"
+        warn(f'Fold {number} has no training rows of class "{lacking[0]}", {outcome}.')
+    return enough

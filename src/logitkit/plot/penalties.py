@@ -76,7 +76,7 @@ def cv_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
         raise InputTypeError("plot.cv_scores needs a fitted logitkit.LogisticRegressionCV.")
     name, scores = estimator._scores
     order = np.argsort(estimator.alphas_)
-    alphas, scores = estimator.alphas_[order], scores[~np.isnan(scores).any(axis=(1, 2))][..., order]
+    alphas, scores = estimator.alphas_[order], scores[..., order]
     if name.startswith("neg_"):
         name, scores = name.removeprefix("neg_"), -scores
 
