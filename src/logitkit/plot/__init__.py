@@ -1,5 +1,22 @@
-"""Pictures of models and of how they learn. Each function takes `ax=` and returns the axes that it drew on."""
+"""Pictures of models and of how they learn. Each function takes `ax=` and returns the axes it drew on."""
 
 from logitkit.errors import import_extra
 
 import_extra("matplotlib", "plot")
+
+from logitkit.plot.inference import effect, forest  # noqa: E402
+from logitkit.plot.learning import descent_path, learning_curves, loss_curves  # noqa: E402
+from logitkit.plot.penalties import cv_scores, path  # noqa: E402
+from logitkit.plot.probabilities import contours, sigmoid  # noqa: E402
+
+__all__ = [
+    "contours",
+    "cv_scores",
+    "descent_path",
+    "effect",
+    "forest",
+    "learning_curves",
+    "loss_curves",
+    "path",
+    "sigmoid",
+]

@@ -1,4 +1,4 @@
-"""The look that all plots share. It is set on each axes, so the user's matplotlib settings stay as they are."""
+"""The look that all plots share. It is set on each axes, and leaves matplotlib's settings as they are."""
 
 from __future__ import annotations
 
@@ -49,3 +49,25 @@ def literal(text: object) -> str:
     """A user's name or label, kept from being read as mathematics or, in a legend, as hidden."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def heading(ax: Axes, text: str) -> None:
+    """It is the ordinary title, moved to the left, so `ax.set_title` replaces it."""
+    ax.set_title(text[:1].upper() + text[1:], x=0, horizontalalignment="left", fontsize=11, color=INK)
+
+
+def legend_below(ax: Axes, columns: int = 4) -> None:
+    """Under the axis label, where it hides no data."""
+    from matplotlib.transforms import ScaledTranslation
+
+    below = ax.transAxes + ScaledTranslation(0, -0.48, ax.figure.dpi_scale_trans)
+    ax.legend(
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=below,
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        handletextpad=0.4,
+        columnspacing=1.2,
+    )

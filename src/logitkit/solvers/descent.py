@@ -119,7 +119,8 @@ class _Stepper:
             return (start.theta - step * start.gradient)[None], np.empty(0)
         orders, outcome = np.tile(np.arange(self.n), (count, 1)), self.landscape.rows.outcome
         if self.shuffler:
-            self.shuffler.permuted(orders, axis=1, out=orders)
+            for order in orders:
+                self.shuffler.shuffle(order)
         thetas, met = take_passes(self.rows, outcome, start.theta, orders, pace)
         # A full batch meets exactly the loss at which the pass before it ended.
         losses = met[1:] if self.batch == self.n or count == 1 else losses_at(self.rows, outcome, thetas[:-1])

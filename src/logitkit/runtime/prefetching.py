@@ -1,0 +1,41 @@
+"""Asking for memory before it is needed. The processor foresees rows in order, but not shuffled ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from logitkit.runtime.compiling import helper
+
+CACHE_LINE = 64
+LONGEST = 2048  # Bytes. By then the processor has seen the stream and fetches the rest itself.
+
+_INT32 = ir.IntType(32)
+_HINTS = (_INT32(0), _INT32(3), _INT32(1))  # For reading, into every level of the cache, as data.
+
+
+@intrinsic
+def _prefetch_line(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        where = builder.inttoptr(arguments[0], numba.core.cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [where.type, _INT32, _INT32, _INT32])
+        function = numba.core.cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [where, *_HINTS])
+        return context.get_dummy_value()
+
+    return numba.void(numba.intp), generate
+
+
+@helper
+def prefetch(address: int, size: int) -> None:
+    """Start loading `size` bytes. It is only a hint, so any address is harmless."""
+    for line in range(address & -CACHE_LINE, address + min(size, LONGEST), CACHE_LINE):
+        _prefetch_line(line)
+
+
+@helper
+def prefetch_entries(array: Any, start: int, stop: int) -> None:
+    prefetch(numba.intp(array.ctypes.data) + start * array.itemsize, (stop - start) * array.itemsize)
