@@ -35,7 +35,7 @@ def spell_label(label: Label | None) -> Any:
 
 
 def lay_out(value: Any, indent: str = "") -> Iterator[str]:
-    """The text, in pieces: a line for each key of an object, and for each item of a list of lists or objects."""
+    """The text in pieces: a line for each key of an object, and for each list or object inside a list."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
         for position, (key, item) in enumerate(value.items()):
@@ -114,9 +114,9 @@ class Field:
         value = self.value
         if type(value) is int and abs(value) < 1e308:
             return float(value)
-        if (type(value) is float and math.isfinite(value)) or (not finite and value in NOT_FINITE):
-            return float(value)
-        self.refuse("a finite number" if finite else "a number")
+        if not (type(value) is float and math.isfinite(value)) and (finite or value not in NOT_FINITE):
+            self.refuse("a finite number" if finite else "a number")
+        return float(value)
 
     def numbers(self, length: int | None = None, finite: bool = True) -> list[float]:
         if length is not None:

@@ -1,0 +1,74 @@
+"""Whether probabilities mean what they say: Cox's (1958) slope and intercept, and the curve."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.evaluation.scores import Scores, expit
+
+GROUPS = 10
+MAX_STEPS = 100
+SETTLED = 1e-11  # A Newton step this short, on columns of unit spread, leaves only rounding.
+LONGEST_STEP = 4.0  # Or the distance already gone. Far from the optimum the curvature says little.
+
+
+class Calibration(NamedTuple):
+    """For groups of about equal weight in order of score: the mean probability and the class's share."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    weight: np.ndarray
+
+
+def calibration_curve(scores: Scores) -> Calibration:
+    weight = scores.weights[:2].sum(axis=0)
+    middle = (weight.cumsum() - weight / 2) / weight.sum()
+    group = np.minimum(middle * GROUPS, GROUPS - 1).astype(int)
+    sums = np.array(
+        [np.bincount(group, x) for x in (weight * expit(scores.logits), scores.weights[1], weight)]
+    )
+    predicted, observed, total = sums[:, sums[2] > 0]
+    return Calibration(predicted / total, observed / total, total)
+
+
+def calibration_slope(scores: Scores) -> float:
+    """Of the outcome on the logit: 1 is right, and less is overconfident. NaN unless the classes overlap."""
+    others, own = (scores.logits[side > 0] for side in scores.weights[:2])
+    if not (len(others) and len(own) and own[0] < others[-1] and others[0] < own[-1]):
+        return math.nan
+    standard = (scores.logits - scores.logits.mean()) / (spread := scores.logits.std())
+    return float(_fit(np.array([np.ones_like(standard), standard]), 0.0, scores)[1] / spread)
+
+
+def calibration_intercept(scores: Scores) -> float:
+    """What to add to every logit so that the mean probability is the class's share."""
+    if not scores.weights[:2].any(axis=1).all():
+        return math.nan
+    return float(_fit(np.ones((1, len(scores.logits))), scores.logits, scores)[0])
+
+
+def _fit(columns: np.ndarray, offset: np.ndarray | float, scores: Scores) -> np.ndarray:
+    """Damped Newton in NumPy, so that judging a saved model starts no compiler. NaN if it does not settle."""
+    others, own = scores.weights[:2] / scores.weights[:2].sum()
+
+    def loss_at(coef: np.ndarray) -> float:
+        logits = coef @ columns + offset
+        return (others + own) @ np.log1p(np.exp(-abs(logits))) + np.where(logits > 0, others, -own) @ logits
+
+    coef = np.zeros(len(columns))
+    loss = loss_at(coef)
+    for _ in range(MAX_STEPS):
+        logits = coef @ columns + offset
+        p, q = expit(logits), expit(-logits)
+        hessian = (columns * ((others + own) * p * q)) @ columns.T + 1e-100 * np.eye(len(coef))
+        step = np.linalg.lstsq(hessian, columns @ (own * q - others * p))[0]
+        if abs(step).max() <= SETTLED * (1 + abs(coef).max()):
+            return coef + step
+        step *= min(1.0, max(LONGEST_STEP, abs(coef).max()) / abs(step).max())
+        while (lower := loss_at(coef + step)) > loss * (1 + 1e-12):
+            step /= 2
+        coef, loss = coef + step, lower
+    return coef * np.nan

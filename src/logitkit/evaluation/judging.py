@@ -1,0 +1,170 @@
+"""Judging a fitted model on rows whose outcome is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import chain
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.evaluation.calibration import calibration_curve, calibration_intercept, calibration_slope
+from logitkit.evaluation.ranking import auc_with_interval, average_precision, cheapest_threshold, roc_curve
+from logitkit.evaluation.result import ClassFigures, Evaluation
+from logitkit.evaluation.scores import Scores
+from logitkit.evaluation.tally import Judge, Tally
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.encoding import Unseen
+from logitkit.runtime.sums import add
+from logitkit.tables.source import BATCH_ROWS, TableSource, slices
+from logitkit.tables.table import Table
+
+BATCH_CELLS = 2**21  # Rows times classes at a time: 16 MB an array.
+SAME_FIT = 1e-6  # Relative. Wide enough for a fit in float32, or for rows that went through a text file.
+
+
+def evaluate(
+    record: FitRecord,
+    source: TableSource,
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+    unseen: Unseen = "error",
+) -> Evaluation:
+    checked = checked_costs(record, costs)
+    judge = Judge.of(record, source.names, threshold, unseen)
+    return conclude(judge, tally_of(judge, source.batches(*judge.columns())), checked)
+
+
+def evaluate_tables(
+    record: FitRecord,
+    tables: Iterable[Table],
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+    unseen: Unseen = "error",
+) -> Evaluation:
+    """The same for one or more tables that are already read."""
+    checked, rest = checked_costs(record, costs), iter(tables)
+    first = next(rest)
+    judge = Judge.of(record, first.columns, threshold, unseen)
+    return conclude(judge, tally_of(judge, chain([first], rest)), checked)
+
+
+def tally_of(judge: Judge, tables: Iterable[Table]) -> Tally:
+    rows = min(BATCH_ROWS, BATCH_CELLS // len(judge.record.classes.labels))
+    return reduce(add, (judge(part) for table in tables for part in slices(table, rows)))
+
+
+def checked_costs(record: FitRecord, costs: Sequence[float] | None) -> tuple[float, float] | None:
+    if costs is None:
+        return None
+    if record.classes.event is None:
+        raise InputError("costs choose a threshold, which needs two classes. Leave them out.")
+    try:
+        pair = np.asarray(costs, dtype=float)
+    except (TypeError, ValueError):
+        pair = np.empty(0)
+    if pair.shape != (2,) or not (np.isfinite(pair).all() and pair.min() >= 0 and pair.any()):
+        raise InputError(
+            "costs must be two numbers, of a false positive and of a false negative, such as (1, 5), "
+            f"with neither below 0 and not both 0. They cannot be {costs!r}."
+        )
+    return float(pair[0]), float(pair[1])
+
+
+def conclude(
+    judge: Judge, tally: Tally, costs: tuple[float, float] | None, measured_on: str | None = None
+) -> Evaluation:
+    """The figures from the sum of all tallies. Without `measured_on`, training rows are recognised."""
+    record, total = judge.record, float(tally.confusion.sum())
+    if not total:
+        raise InputError(
+            f"There are no rows to evaluate: of {tally.n_used + tally.n_dropped:,}, none is complete and has weight."
+        )
+    labels, event = record.classes.labels, record.classes.event
+    positions = range(len(labels)) if event is None else [1 - record.classes.baseline]
+    by_class = {
+        labels[position]: _class_figures(scores, tally.confusion, position)
+        for position, scores in zip(positions, tally.scores, strict=True)
+    }
+    training = measured_on is None and _is_training(record, tally)
+    found = Evaluation(
+        measured_on=measured_on or ("the training rows" if training else "the rows given"),
+        on_training_rows=training,
+        classes=labels,
+        event=event,
+        n_used=tally.n_used,
+        n_dropped=tally.n_dropped,
+        total_weight=total,
+        threshold=None if event is None else float(judge.threshold),
+        accuracy=float(tally.confusion.trace()) / total,
+        confusion=tally.confusion,
+        log_loss=tally.loss / total,
+        brier=tally.squared_error / total,
+        auc=_mean([figures.auc for figures in by_class.values()]),
+        average_precision=_mean([figures.average_precision for figures in by_class.values()]),
+        by_class=by_class,
+        notes=_notes(judge, tally, training),
+    )
+    if event is None:
+        return found
+    threshold, cost = cheapest_threshold(tally.scores[0], costs) if costs else (None, None)
+    return replace(found, **vars(by_class[event]), costs=costs, best_threshold=threshold, best_cost=cost)
+
+
+def _class_figures(scores: Scores, confusion: np.ndarray, position: int) -> ClassFigures:
+    hits, others = confusion[position, position], np.delete(confusion, position, axis=0).sum(axis=0)
+    return ClassFigures(
+        _share(hits, confusion[position].sum()),
+        1 - _share(others[position], others.sum()),
+        _share(hits, confusion[:, position].sum()),
+        *auc_with_interval(scores),
+        average_precision(scores),
+        calibration_slope(scores),
+        calibration_intercept(scores),
+        calibration_curve(scores),
+        roc_curve(scores),
+    )
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _mean(values: list[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return _share(sum(defined), len(defined))
+
+
+def _is_training(record: FitRecord, tally: Tally) -> bool:
+    """A saved model keeps no rows, but other rows would hardly give the same totals and deviance."""
+    deviance = 2 * (tally.loss - tally.least_loss)
+    return (
+        tally.n_used == record.n_used
+        and np.allclose(tally.confusion.sum(axis=1), record.classes.totals, rtol=SAME_FIT, atol=0)
+        and math.isclose(deviance, record.estimate.deviance, rel_tol=SAME_FIT, abs_tol=SAME_FIT)
+    )
+
+
+def _notes(judge: Judge, tally: Tally, training: bool) -> list[str]:
+    options, labels = judge.record.options, judge.record.classes.labels
+    notes = list(dict.fromkeys(tally.notes))
+    if training:
+        notes.append("The model was fitted to these rows, so expect worse figures on new ones.")
+    if options.weights is not None and judge.weights is None:
+        notes.append(f'The data has no column "{options.weights}" of weights, so each row counts once.')
+    if absent := [f'"{label}"' for label, row in zip(labels, tally.confusion, strict=True) if not row.any()]:
+        effect = "are undefined" if len(labels) - len(absent) < 2 else "cover only the other classes"
+        notes.append(f"No row has the class {' or '.join(absent)}, so AUC and average precision {effect}.")
+    if options.cluster is not None:
+        notes.append("The interval of the AUC treats rows as independent, and ignores the clusters.")
+    if width := max(scores.bin_width for scores in tally.scores):
+        notes.append(
+            f"There were more than {tally.scores[0].limit:,} distinct scores, so AUC, average precision, "
+            f"calibration and the best threshold use logits in bins of {width:.2g}. The other figures are exact."
+        )
+    return notes

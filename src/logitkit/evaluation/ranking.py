@@ -1,0 +1,80 @@
+"""How well scores order the rows: AUC, average precision, the ROC curve and the cheapest threshold."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.evaluation.scores import Scores, expit
+
+Z_95 = 1.959963984540054
+ROC_POINTS = 500  # More than a plot can show.
+
+
+class Roc(NamedTuple):
+    """The rates when the class is predicted from each threshold up. They rise from 0 to 1."""
+
+    false_positive_rate: np.ndarray
+    true_positive_rate: np.ndarray
+    threshold: np.ndarray
+
+
+def auc_with_interval(scores: Scores) -> tuple[float, tuple[float, float]]:
+    """Ties count half. The 95% interval is that of DeLong, DeLong and Clarke-Pearson (1988)."""
+    totals = scores.weights[:2].sum(axis=1, keepdims=True)
+    if not totals.all():
+        return math.nan, (math.nan, math.nan)
+    shares = scores.weights[:2] / totals
+    below = shares.cumsum(axis=1) - shares / 2
+    placements = np.array([1 - below[1], below[0]])  # The share of its pairs that a row has in order.
+    auc = min(float(shares[1] @ placements[1]), 1.0)
+    parts = scores.weights[-2:] / totals / totals
+    one_in_n = parts.sum(axis=1)  # For plain rows or repeat counts, exactly 1/n.
+    if (one_in_n > 1 - 1e-12).any():
+        return auc, (math.nan, math.nan)
+    margin = Z_95 * math.sqrt(((parts * (placements - auc) ** 2).sum(axis=1) / (1 - one_in_n)).sum())
+    return auc, (max(auc - margin, 0.0), min(auc + margin, 1.0))
+
+
+def average_precision(scores: Scores) -> float:
+    """The precision at each score, weighted by the recall that it adds."""
+    false, true = _from_the_top(scores)[:, 1:]
+    if not (false[-1] and true[-1]):
+        return math.nan
+    return float(scores.weights[1, ::-1] @ (true / (true + false)) / true[-1])
+
+
+def roc_curve(scores: Scores) -> Roc | None:
+    """Every point or, where there are many, some at even distances along the curve."""
+    counts = _from_the_top(scores)
+    if not counts[:, -1].all():
+        return None
+    curve = np.vstack([counts / counts[:, -1:], _thresholds(scores)])
+    if curve.shape[1] > ROC_POINTS:
+        reached = np.searchsorted(curve[0] + curve[1], np.linspace(0, 2, ROC_POINTS // 2)[1:])
+        curve = curve[:, np.unique([0, *(reached - 1), *reached])]  # Both ends of a long step.
+    return Roc(*curve)
+
+
+def cheapest_threshold(scores: Scores, costs: tuple[float, float]) -> tuple[float, float]:
+    """The threshold of least cost, and that cost per row."""
+    false, true = _from_the_top(scores)
+    cost = (costs[0] * false + costs[1] * (true[-1] - true)) / (false[-1] + true[-1])
+    thresholds = _thresholds(scores)
+    # No threshold can part two logits whose probabilities round to the same number.
+    cost[:-1][thresholds[:-1] <= expit(scores.logits[::-1])] = np.inf
+    best = cost.argmin()
+    return float(thresholds[best]), float(cost[best])
+
+
+def _from_the_top(scores: Scores) -> np.ndarray:
+    """False and true positives when none, one, two and so on of the highest scores are predicted."""
+    return np.pad(scores.weights[:2, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+def _thresholds(scores: Scores) -> np.ndarray:
+    """For each of those cuts, a probability midway between its two sides."""
+    falling = np.append(1.0, expit(scores.logits[::-1]))
+    return np.append((falling[:-1] + falling[1:]) / 2, 0.0)

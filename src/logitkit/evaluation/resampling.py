@@ -1,0 +1,161 @@
+"""Judging a formula on rows that its fit never saw. Tuning and learnt transforms stay inside each fit."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.evaluation.judging import checked_costs, conclude, tally_of
+from logitkit.evaluation.result import Evaluation
+from logitkit.evaluation.splitting import Units
+from logitkit.evaluation.tally import Judge, Tally
+from logitkit.fitting.formula_fit import fit_table
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.record import Classes, FitRecord
+from logitkit.fitting.targets import class_numbers
+from logitkit.formula.computing import Calculator
+from logitkit.formula.parsing import Formula
+from logitkit.runtime.progress import progress
+from logitkit.runtime.sums import add
+from logitkit.tables.table import Numbers, Table
+
+MAX_FOLDS = 10_000  # Room to leave one out wherever that is practical.
+
+
+def holdout(
+    formula: Formula,
+    table: Table,
+    options: FitOptions,
+    share: float,
+    seed: int | None,
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+) -> Evaluation:
+    """Judge, on this share of the complete rows, a fit to the others."""
+    if not isinstance(share, Real) or not 0 < share < 1:
+        raise InputError(f"The share to hold out must lie between 0 and 1, such as 0.25, not {share!r}.")
+    rows = _Rows.of(formula, table, options)
+    sizes = rows.units.share_sizes(share)
+    if not sizes.any():
+        raise InputError(f"A share of {share:g} holds out no rows. Use a larger share, or more data.")
+    return rows.judge(sizes[None], seed, threshold, costs, f"a holdout of {100 * share:.3g}%")
+
+
+def cross_validate(
+    formula: Formula,
+    table: Table,
+    options: FitOptions,
+    folds: int,
+    seed: int | None,
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+) -> Evaluation:
+    """Predict each fold from a fit to the others, and judge all those predictions together."""
+    rows = _Rows.of(formula, table, options)
+    most = min(int(rows.units.sizes.sum()), MAX_FOLDS)
+    if not isinstance(folds, Integral) or not 2 <= folds <= most:
+        unit = "rows" if options.cluster is None else "clusters"
+        raise InputError(
+            f"The number of folds must be from 2 to the number of {unit}, and here at most {most:,}, not {folds!r}."
+        )
+    return rows.judge(rows.units.fold_sizes(folds), seed, threshold, costs, f"{folds}-fold cross-validation")
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The complete rows that have weight, ready to be split."""
+
+    formula: Formula
+    options: FitOptions
+    table: Table
+    n_dropped: int
+    classes: Classes
+    units: Units
+
+    @staticmethod
+    def of(formula: Formula, table: Table, options: FitOptions) -> _Rows:
+        preparation = Preparation(formula, options)
+        used, _, dropped = preparation.complete(table)
+        classes = preparation.classes(preparation.census(used), dropped)
+        if options.weights is not None:
+            used = used.take(np.flatnonzero(Calculator(used).numbers(options.weights)))
+        if options.trials is None:
+            outcomes = class_numbers(formula, used, classes).astype(int)
+        else:  # No successes, some, or nothing else.
+            successes = formula.response(used)
+            assert isinstance(successes, Numbers)
+            outcomes = np.add(
+                successes.values > 0, successes.values >= Calculator(used).numbers(options.trials), dtype=int
+            )
+        used = replace(used, notes=())  # The fit to all rows reports them.
+        return _Rows(formula, options, used, dropped.n_rows, classes, Units.of(used, options, outcomes))
+
+    def judge(
+        self, sizes: np.ndarray, seed: int | None, threshold: float, costs: Sequence[float] | None, name: str
+    ) -> Evaluation:
+        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+            raise InputError(f"The seed must be a whole number that is not negative, not {seed!r}.")
+        total: Tally | None = None
+        troubles: Counter[str] = Counter()
+        judged, unseen = np.zeros((2, self.table.n_rows), bool)
+        for held in progress(self.units.draw(sizes, seed), "Fitting", len(sizes)):
+            record = self._fit(self.units.counts[self.units.of_row] - held, name)
+            checked, tested = checked_costs(record, costs), self._part(held)
+            judge = Judge.of(record, tested.columns, threshold, "reference")
+            total = add(total, tally_of(judge, [tested]))
+            troubles.update(_troubles(record))
+            judged |= held > 0
+            unseen[held > 0] |= ~record.design.encode(tested, "nan").valid
+        assert total is not None
+        notes = [
+            (f"In {count} of the {len(sizes)} fits" if len(sizes) > 1 else "In the fit to the other rows")
+            + trouble
+            for trouble, count in troubles.items()
+        ]
+        if unseen.any():
+            notes.append(
+                f"In {unseen.sum():,} of the held-out rows a level was not among those fitted, "
+                "and was scored as the reference level."
+            )
+        total = total._replace(n_used=int(judged.sum()), n_dropped=self.n_dropped, notes=notes)
+        return conclude(judge, total, checked, name)
+
+    def _part(self, counts: np.ndarray) -> Table:
+        part = self.table.take(np.flatnonzero(counts))
+        if self.options.weights is None or not self.units.repeats:
+            return part
+        return replace(
+            part, columns={**part.columns, self.options.weights: Numbers(counts[counts > 0] * 1.0)}
+        )
+
+    def _fit(self, counts: np.ndarray, name: str) -> FitRecord:
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Summed up in the notes.
+                record, _ = fit_table(self.formula, self._part(counts), self.options)
+        except InputError as error:
+            raise InputError(f"The rows left for fitting in {name} are not enough. {error}") from None
+        if lost := [label for label in self.classes.labels if label not in record.classes.labels]:
+            raise InputError(
+                f'The class "{lost[0]}" is too rare for {name}: one fit would have none of its rows. '
+                "Merge it with another class, or leave it out."
+            )
+        return record
+
+
+def _troubles(record: FitRecord) -> list[str]:
+    diagnosis = record.estimate.diagnosis
+    found = {
+        ", the classes were separated, which makes some probabilities extreme.": diagnosis.separated,
+        ", some terms were aliased and left out.": diagnosis.aliased,
+        ", the solver did not converge.": not diagnosis.converged,
+    }
+    return [trouble for trouble, present in found.items() if present]
