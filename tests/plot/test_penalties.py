@@ -23,7 +23,7 @@ def test_the_path_names_its_largest_coefficients_and_draws_all(ax):
     X, y = numbers(p=9)
     fits = lk.path(X, y, alphas=8)
     assert penalties.path(fits, ax=ax) is ax
-    largest = np.abs(fits.coefs).max(axis=0).argmax()
+    largest = np.abs(fits.coefs).mean(axis=0).argmax()
     assert (legend(ax)[0], legend(ax)[-1]) == (f"x{largest}", "3 more")
     np.testing.assert_array_equal(ax.lines[1].get_xydata()[::-1].T, [fits.alphas, fits.coefs[:, largest]])
     assert len(ax.collections[0].get_segments()) == 3

@@ -27,7 +27,7 @@ class Path(Protocol):
 
 
 def path(fits: Path, *, label: Any = None, ax: Axes | None = None) -> Axes:
-    """Each coefficient against alpha. The largest are named.
+    """Each coefficient against alpha. The largest, on average along the path, are named.
 
     Args:
         fits: What `logitkit.path` returns.
@@ -47,7 +47,7 @@ def path(fits: Path, *, label: Any = None, ax: Axes | None = None) -> Axes:
     order = np.argsort(fits.alphas)
     alphas = fits.alphas[order]
     coefs = (fits.coefs[:, classes.index(label)] if fits.coefs.ndim == 3 else fits.coefs)[order]
-    size = np.abs(coefs).max(axis=0)
+    size = np.abs(coefs).mean(axis=0)
     ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
 
     ax = _alpha_axes(ax, alphas)
@@ -93,7 +93,7 @@ def cv_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
     mix = f", l1_ratio = {ratio:.3g}" if len(estimator.l1_ratios_) > 1 else ""
     ax.axvline(alpha, color=style.INK, linestyle="--", linewidth=1, label=f"Chosen: alpha = {alpha:.3g}{mix}")
     ax.set_ylabel(f"Held-out {name.replace('_', ' ')}, mean ± standard error")
-    ax.legend(frameon=False, fontsize=9)
+    ax.legend(edgecolor="none", framealpha=0.95, fontsize=9)
     return ax
 
 
