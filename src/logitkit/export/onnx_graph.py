@@ -1,0 +1,182 @@
+"""A model as an ONNX graph, in double precision. Whatever is missing, unseen or undefined gives NaN."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from logitkit.errors import import_extra
+from logitkit.export.summands import Summand, summands
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
+from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise
+from logitkit.tables.table import Label
+
+# The oldest that can look up doubles, so that older runtimes load the graph.
+OPSETS = {"": 19, "ai.onnx.ml": 4}
+IR_VERSION = 9
+
+_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow"}
+_FUNCTIONS = {"log": "Log", "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "floor": "Floor"}
+_TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
+
+
+def to_onnx(record: FitRecord) -> Any:
+    onnx = import_extra("onnx", "onnx")
+    helper, variables = onnx.helper, dict(record.design.variables)
+    if record.options.offset is not None:
+        variables.setdefault(record.options.offset, NumberVariable())
+    graph = _Graph(onnx, variables)
+    baseline = record.classes.baseline
+    logits = reduce(partial(graph.add, "Add"), (graph.product(s, baseline) for s in summands(record)))
+    # Zero, or NaN for a row with a missing input or an infinite logit. Runtimes differ on NaN in a softmax.
+    blanks = [graph.add("Unsqueeze", graph.blank(name), graph.constant([1])) for name in variables]
+    blanks.append(graph.add("ReduceSum", graph.add("Sub", logits, logits), graph.constant([1])))
+    probabilities = reduce(partial(graph.add, "Add"), blanks, graph.add("Softmax", logits, axis=1))
+    output = "probabilities"
+    while output in variables:
+        output += "_"
+    graph.nodes.append(helper.make_node("Identity", [probabilities], [output]))
+    shape = ["rows" if variables else 1, len(record.classes.labels)]
+    model = helper.make_model(
+        helper.make_graph(
+            graph.nodes,
+            "logitkit",
+            [helper.make_tensor_value_info(name, graph.input_type(name), ["rows"]) for name in variables],
+            [helper.make_tensor_value_info(output, onnx.TensorProto.DOUBLE, shape)],
+        ),
+        producer_name="logitkit",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+    )
+    described = {"classes": record.classes.labels, "event": record.classes.event, "formula": record.formula}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
+    return model
+
+
+class _Graph:
+    """Each method adds nodes and returns the name of their result."""
+
+    def __init__(self, onnx: Any, variables: dict[str, Variable]) -> None:
+        self.nodes: list[Any] = []
+        self._onnx, self._types, self._variables = onnx, onnx.TensorProto, variables
+        self._values: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
+        self._prefix = "step"
+        while any(name.startswith(self._prefix) for name in variables):
+            self._prefix = "_" + self._prefix
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._prefix}{len(self.nodes)}"
+        self.nodes.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def constant(self, values: Any) -> str:
+        return self.add("Constant", value=self._tensor(values))
+
+    def input_type(self, name: str) -> int:
+        variable = self._variables[name]
+        levels = variable.levels if isinstance(variable, CategoryVariable) else (0.0,)
+        if all(isinstance(level, bool) for level in levels):
+            return self._types.BOOL
+        exact = all(not isinstance(level, str) and float(level) == level for level in levels)
+        return self._types.DOUBLE if exact else self._types.STRING
+
+    def blank(self, name: str) -> str:
+        """NaN where the column is missing, which for text is where it is empty, and otherwise 0."""
+        if self.input_type(name) == self._types.STRING:
+            return self.add("Gather", self.constant([np.nan, 0.0]), self._position(Input(name), [""]))
+        return self.add("Sub", value := self.value(Input(name)), value)
+
+    def product(self, summand: Summand, baseline: int) -> str:
+        """Rows by classes."""
+        table = np.insert(summand.coefficients, baseline, 0.0, axis=0).T
+        if summand.categories:
+            sizes = [len(factor.levels) for factor in summand.categories]
+            # Each category's last position is for a level that it does not have.
+            padding = [(0, 1)] * len(sizes) + [(0, 0)]
+            table = np.pad(table.reshape(*sizes, -1), padding, constant_values=np.nan)
+            positions = (self._position(factor.source, factor.levels) for factor in summand.categories)
+            columns = [self.add("Unsqueeze", position, self.constant([1])) for position in positions]
+            product = self.add("GatherND", self.constant(table), self.add("Concat", *columns, axis=1))
+        else:
+            product = self.constant(table)
+        if not summand.numbers:
+            return product
+        number = reduce(partial(self.add, "Mul"), map(self.value, summand.numbers))
+        return self.add("Mul", product, self.add("Unsqueeze", number, self.constant([1])))
+
+    def value(self, node: Node) -> str:
+        if isinstance(node, Input):
+            return self._double(node.name) if self.input_type(node.name) == self._types.BOOL else node.name
+        if isinstance(node, Constant):
+            return self.constant(node.value)
+        if id(node) not in self._values:
+            self._values[id(node)] = node, self._compute(node)
+        return self._values[id(node)][1]
+
+    def _tensor(self, values: Any) -> Any:
+        return self._onnx.numpy_helper.from_array(np.asarray(values))
+
+    def _double(self, name: str) -> str:
+        return self.add("Cast", name, to=self._types.DOUBLE)
+
+    def _position(self, source: Node, levels: Sequence[Label]) -> str:
+        is_text = isinstance(source, Input) and self.input_type(source.name) == self._types.STRING
+        return self.add(
+            "LabelEncoder",
+            self.value(source),
+            domain="ai.onnx.ml",
+            keys_tensor=self._tensor(
+                np.array(list(map(str, levels)), object) if is_text else np.array(levels, float)
+            ),
+            values_tensor=self._tensor(np.arange(len(levels))),
+            default_tensor=self._tensor([len(levels)]),
+        )
+
+    def _compute(self, node: Is | Apply | Piecewise) -> str:
+        if isinstance(node, Is):
+            return self.add(
+                "Gather", self.constant([1.0, 0.0]), self._position(Input(node.name), [node.level])
+            )
+        if isinstance(node, Piecewise):
+            return self._piecewise(node)
+        operation, values = node.operation, list(map(self.value, node.arguments))
+        if operation in _ARITHMETIC:
+            return reduce(partial(self.add, _ARITHMETIC[operation]), values)
+        if operation in _FUNCTIONS:
+            return self.add(_FUNCTIONS[operation], *values)
+        if operation == "log1p":  # log(u) − (u − 1 − x)/u takes back the rounding of u = 1 + x.
+            u = self.add("Add", values[0], one := self.constant(1.0))
+            rounding = self.add("Sub", self.add("Sub", u, one), values[0])
+            return self.add("Sub", self.add("Log", u), self.add("Div", rounding, u))
+        result = self._double(self._test(operation, values))
+        for value in values:  # A test of something undefined is undefined, and not false.
+            result = self.add("Where", self.add("Equal", value, value), result, value)
+        return result
+
+    def _test(self, operation: str, values: list[str]) -> str:
+        if operation in _TESTS:
+            return self.add(_TESTS[operation], *values)
+        if operation == "!=":
+            return self.add("Not", self.add("Equal", *values))
+        false = [self.add("Equal", value, self.constant(0.0)) for value in values]
+        if operation == "not":
+            return false[0]
+        return self.add("Not", reduce(partial(self.add, "Or" if operation == "and" else "And"), false))
+
+    def _piecewise(self, node: Piecewise) -> str:
+        x, piece = self.value(node.argument), self.constant([0])
+        for end in node.breaks:
+            passed = self.add("Cast", self.add("GreaterOrEqual", x, self.constant(end)), to=self._types.INT64)
+            piece = self.add("Add", piece, passed)
+        offset = self.add("Sub", x, self.add("Gather", self.constant(node.origins), piece))
+        total = self.constant(0.0)
+        for power in np.array(node.coefficients).T[::-1]:
+            total = self.add(
+                "Add", self.add("Mul", total, offset), self.add("Gather", self.constant(power), piece)
+            )
+        return total

@@ -1,0 +1,117 @@
+"""A model as one SELECT."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from logitkit.errors import InputError, suggestion
+from logitkit.export.dialects import DIALECTS, identifier
+from logitkit.export.sql_expressions import ROW, SqlWriter, chained, infix
+from logitkit.export.summands import Summand, summands
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.encoding import Unseen
+
+Stages = Sequence[dict[str, str]]
+
+
+def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen = "nan") -> str:
+    name = str(dialect).lower()
+    if name not in DIALECTS:
+        raise InputError(
+            f'dialect must be "sqlite", "duckdb" or "postgresql", not {dialect!r}.{suggestion(name, DIALECTS)}'
+        )
+    if unseen not in ("nan", "reference"):
+        raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
+    if not isinstance(table, str) or not all(table.split(".")):
+        raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
+    writer = SqlWriter(DIALECTS[name], record.design, unseen == "reference")
+    outputs = dict(zip(_output_names(record), _probabilities(record, writer), strict=True))
+    if record.classes.event is not None and record.classes.baseline == 1:
+        outputs = dict(reversed(outputs.items()))  # The event's comes last.
+    source = f"{'.'.join(map(identifier, table.split('.')))} AS {ROW}"
+    return {"sqlite": _sqlite, "duckdb": _duckdb, "postgresql": _postgresql}[name](
+        source, writer.stages, outputs
+    )
+
+
+def _output_names(record: FitRecord) -> list[str]:
+    """Apart from each other and from every column that the model knows, even where case is ignored."""
+    taken = {name.casefold() for name in (record.target, *record.design.variables, *record.options.columns)}
+    names = []
+    for label in record.classes.labels:
+        name = f"probability_{label}"
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        names.append(identifier(name))
+    return names
+
+
+def _probabilities(record: FitRecord, writer: SqlWriter) -> list[str]:
+    """The softmax, shifted by the largest logit so that nothing overflows."""
+    by_class: list[list[str]] = [[] for _ in record.classes.compared]
+    for summand in summands(record):
+        for parts, sql in zip(by_class, _products(summand, writer), strict=True):
+            parts.append(sql)
+    zero = writer.dialect.number(0)
+    idle = [name for name in record.design.variables if name not in writer.columns_read]
+    present = [f"CASE WHEN {writer.column(name)} IS NOT NULL THEN {zero} END" for name in idle]
+    logits = [writer.named(infix("+", parts + present)) for parts in by_class]
+    logits.insert(record.classes.baseline, zero)
+    largest = writer.named(chained(logits, lambda group: f"{writer.dialect.greatest}({', '.join(group)})"))
+    powers = [writer.named(writer.exp(f"{logit} - {largest}")) for logit in logits]
+    total = writer.named(infix("+", powers))
+    return [f"{power} / {total}" for power in powers]
+
+
+def _products(summand: Summand, writer: SqlWriter) -> list[str]:
+    """For each compared class."""
+    numbers = [infix("*", list(map(writer.value, summand.numbers)))] if summand.numbers else []
+    index = ""
+    for factor in summand.categories:
+        position = writer.position(factor)
+        index = f"({index} * {len(factor.levels)} + {position})" if index else position
+    if summand.categories[1:]:
+        index = writer.named(index)
+    products = []
+    for row in summand.coefficients.tolist():
+        branches = " ".join(f"WHEN {i} THEN {writer.dialect.number(value)}" for i, value in enumerate(row))
+        coefficient = f"CASE {index} {branches} END" if index else writer.dialect.number(row[0])
+        products.append(" * ".join([coefficient, *numbers]))
+    return products
+
+
+# Each database has its own way to keep the named steps out of the result, and the rows in their order.
+
+
+def _listed(columns: dict[str, str]) -> str:
+    return ",".join(f"\n  {sql} AS {name}" for name, sql in columns.items())
+
+
+def _duckdb(source: str, stages: Stages, outputs: dict[str, str]) -> str:
+    for stage in stages:
+        source = f"(SELECT *,{_listed(stage)}\nFROM {source}) AS {ROW}"
+    steps = ", ".join(name for stage in stages for name in stage)
+    return f"SELECT * EXCLUDE ({steps}),{_listed(outputs)}\nFROM {source}"
+
+
+def _postgresql(source: str, stages: Stages, outputs: dict[str, str]) -> str:
+    # OFFSET 0 stops the planner from copying a step into each place that uses it.
+    joins = (
+        f"\nCROSS JOIN LATERAL (SELECT{_listed(stage)}\nOFFSET 0) AS s{i}" for i, stage in enumerate(stages)
+    )
+    return f"SELECT {ROW}.*,{_listed(outputs)}\nFROM {source}{''.join(joins)}"
+
+
+def _sqlite(source: str, stages: Stages, outputs: dict[str, str]) -> str:
+    """With no lateral joins, each probability is a subquery that repeats the steps."""
+    steps = ",\n".join(
+        f"s{i} AS (SELECT *,{_listed(stage)}\n  FROM s{i - 1} LIMIT -1 OFFSET 0)"
+        if i
+        else f"s0 AS (SELECT{_listed(stage)})"
+        for i, stage in enumerate(stages)
+    )
+    columns = {
+        name: f"(WITH {steps}\n  SELECT {sql} FROM s{len(stages) - 1})" for name, sql in outputs.items()
+    }
+    return f"SELECT {ROW}.*,{_listed(columns)}\nFROM {source}"
