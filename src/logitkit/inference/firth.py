@@ -7,20 +7,21 @@ Heinze and Schemper (2002), so a restricted fit keeps the whole model's penalty.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
 from logitkit.errors import InputError
-from logitkit.inference.profiles import Profile
+from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
 from logitkit.matrices.forms import Form
 from logitkit.matrices.matrix import logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian, gram_in_basis
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
-from logitkit.runtime.threads import in_order, team
+from logitkit.runtime.threads import team
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block
 
@@ -30,7 +31,8 @@ CONVERGED = 1e-22  # A promised decrease that puts the estimate within 1e-10 of 
 LOST_PIVOT = 10 * SMALLEST_SHIFT  # Below this the determinant is rounding, and its barrier would give way.
 NOISY = 1e-10  # With more rounding than this in the determinant, a change of basis pays.
 MOST_BASES = 5
-THREADED_COST = 5e4  # Nanoseconds for one product. Below this, threads only queue for the interpreter.
+MOST_VALLEYS = 5
+LOWER_VALLEY = 1e-8  # A likelihood-ratio statistic this far below 0 is no rounding.
 
 
 class FirthFit(NamedTuple):
@@ -102,20 +104,25 @@ class PenalisedLoss:
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
     """The estimate with its tests and limits. The objective has no penalty, and its free columns are independent."""
     with team():
-        profile, descent = penalised_profile(objective, most_steps=stopping.max_iter)
-        theta, free = descent.spot.theta[None], np.flatnonzero(objective.free)
-        combinations = objective.to_original(np.eye(theta.size)).T
-
-        def examine(j: int) -> list[float]:
-            statistic = profile.ratio_statistic(combinations[j, :, None])
-            return [chdtrc(1, statistic), *(profile.limit(combinations[j], side, STORED_LEVEL) for side in (-1, 1))]
-
-        found = np.full((3, *theta.shape), np.nan)
-        if descent.converged:
-            each = in_order if objective.source.cost.product > THREADED_COST else map
-            found[:, 0, free] = np.transpose(list(each(examine, free)))
+        free = np.flatnonzero(objective.free)
+        combinations = objective.to_original(np.eye(len(objective.free))).T
+        found, start, iterations = np.full((3, *objective.shape), np.nan), None, 0
+        for _ in range(MOST_VALLEYS):
+            profile, descent = penalised_profile(objective, start, stopping.max_iter)
+            iterations += descent.iterations
+            if not descent.converged:
+                found[:] = np.nan
+                break
+            rows = side_by_side(partial(_examine, profile), combinations[free], objective)
+            statistics, thetas, limits = zip(*rows, strict=True)
+            found[0, 0, free], found[1:, 0, free] = chdtrc(1, np.maximum(statistics, 0)), np.transpose(limits)
+            # With very few rows the penalised loss can have several minima, and a restricted fit may show a lower.
+            if not np.less(statistics, -max(LOWER_VALLEY, 10 * descent.spot.noise)).any():
+                break
+            start = thetas[np.nanargmin(statistics)]
+        theta = descent.spot.theta[None]
         point = evaluate_with_hessian(objective, theta)
-        return FirthFit(theta, descent.converged, descent.iterations, point.loss, point.extra, found[0], found[1:])
+        return FirthFit(theta, descent.converged, iterations, point.loss, point.extra, found[0], found[1:])
 
 
 def penalised_profile(
@@ -140,6 +147,11 @@ def penalised_profile(
     origin = surface(null)
     profile = Profile([surface], descent.spot, origin if np.isfinite(origin.value) else descent.spot)
     return profile, descent._replace(iterations=spent)
+
+
+def _examine(profile: Profile, combination: np.ndarray) -> tuple[float, np.ndarray, list[float]]:
+    null, limits = profile.test_and_limits(combination, STORED_LEVEL)
+    return profile.rise(null), null.theta, limits
 
 
 def _half_log_determinant(factor: Cholesky) -> float:

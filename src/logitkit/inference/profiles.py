@@ -6,19 +6,27 @@ the level set of a quadratic model. Where that model misleads, the limit is brac
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import chdtri
 
-from logitkit.inference.surfaces import Memory, Spot, Surface, descend, moved_to
+from logitkit.inference.surfaces import Descent, Memory, Spot, Surface, descend, loss_surface, moved_to
+from logitkit.objective.objective import Objective
+from logitkit.runtime.threads import in_order
+from logitkit.sources.memory import MemorySource
+
+T = TypeVar("T")
 
 # The squared length, in standard errors, of a last step. It leaves an error in the limit smaller still.
 LAST_STEP = 4e-10
 MOST_DIRECT_STEPS = 25
 MOST_DOUBLINGS = 60
+WALK = 8  # Refits on the way from an estimate to 0, each started from the last.
 BRACKET_TOLERANCE = 1e-11  # As a share of the bracket.
+THREADED_COSTS = 5e4, 4e6  # Of one product with the matrix, in nanoseconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +37,44 @@ class Profile:
     optimum: Spot
     origin: Spot  # A spot far from any flat tail, to start again from.
 
-    def ratio_statistic(self, held: np.ndarray) -> float:
-        """Twice the rise in the loss when theta·held is 0."""
-        return max(2 * (self._refit(self.optimum, held, 0.0).value - self.optimum.value), 0.0)
+    def rise(self, spot: Spot) -> float:
+        """The likelihood-ratio statistic of a restricted fit."""
+        return 2 * (spot.value - self.optimum.value)
+
+    def restricted(self, held: np.ndarray) -> Spot:
+        """The minimum with theta·held = 0. Its value is NaN if it was not reached."""
+        return self._refit(self.optimum, held, 0.0)
+
+    def test_and_limits(self, combination: np.ndarray, level: float) -> tuple[Spot, list[float]]:
+        """The fit with the combination at 0, and both limits, for a loss that may have several valleys.
+
+        Where the two disagree on whether 0 is in the interval, one has missed a valley that the other found.
+        """
+        held, target, estimate = combination[:, None], self._target(level), self.optimum.theta @ combination
+        null, limits = self.restricted(held), [self.limit(combination, side, level) for side in (-1, 1)]
+        if null.value <= target and limits[0] * limits[1] > 0:
+            side = -1 if estimate > 0 else 1
+            limits[side > 0] = side * self._bracket(null, side * combination, target)
+        elif not null.value <= target and not limits[0] * limits[1] > 0:
+            walked = self.optimum
+            for value in np.linspace(estimate, 0, WALK)[1:]:
+                walked = self._refit(walked, held, value)
+            null = walked if walked.value < null.value or np.isnan(null.value) else null
+        return null, limits
 
     def limit(self, combination: np.ndarray, side: int, level: float, diverges: bool = False) -> float:
         """The lower (side −1) or upper (+1) limit for theta·combination; NaN if it cannot be found.
 
         With `diverges`, the estimate is infinite on the other side, and its curvature means nothing.
         """
-        target = self.optimum.value + chdtri(1, 1 - level) / 2
+        target = self._target(level)
         for surface in () if diverges else self.surfaces:
             if (found := _solve_directly(surface, self.optimum, side * combination, target)) is not None:
                 return side * found
-        return side * self._bracket(side * combination, target)
+        return side * self._bracket(self.optimum, side * combination, target)
+
+    def _target(self, level: float) -> float:
+        return self.optimum.value + chdtri(1, 1 - level) / 2
 
     def _refit(self, near: Spot, held: np.ndarray, value: float) -> Spot:
         """The minimum with theta·held = value. Its value is NaN if it was not reached."""
@@ -54,12 +86,13 @@ class Profile:
             return descent.spot
         return near._replace(value=np.nan)
 
-    def _bracket(self, combination: np.ndarray, target: float) -> float:
+    def _bracket(self, start: Spot, combination: np.ndarray, target: float) -> float:
+        """Step outwards from a fit inside the interval until one is outside, then close in."""
         from scipy.optimize import brentq
 
         held, lowest = combination[:, None], self.optimum.value
-        inner = self.optimum.theta @ combination
-        known = {inner: self.optimum}
+        inner = start.theta @ combination
+        known = {inner: start}
 
         def excess(value: float) -> float:
             """On the scale of a square root, where a profile is nearly straight."""
@@ -79,6 +112,23 @@ class Profile:
                     break
             inner, stride = (inner, stride / 4) if np.isnan(over) else (inner + stride, 2 * stride)
         return np.nan
+
+
+def likelihood_profile(objective: Objective, theta: np.ndarray) -> tuple[Profile, Descent]:
+    """Of the plain loss, from a theta near its minimum. Most limits need no Hessian but the minimum's."""
+    exact = loss_surface(objective)
+    descent = descend(exact, exact(theta.ravel()), np.empty((theta.size, 0)))
+    surfaces = [loss_surface(objective, descent.spot.inverse), exact]
+    return Profile(surfaces, descent.spot, exact(objective.null_theta().ravel())), descent
+
+
+def side_by_side(function: Callable[[Any], T], items: Iterable[Any], objective: Objective) -> list[T]:
+    """`map`, on threads where a pass is too short to share among them and too long to be all interpreter."""
+    source = objective.source
+    threaded = (
+        isinstance(source, MemorySource) and THREADED_COSTS[0] < source.cost.product < THREADED_COSTS[1]
+    )
+    return list(in_order(function, items) if threaded else map(function, items))
 
 
 def _solve_directly(surface: Surface, optimum: Spot, combination: np.ndarray, target: float) -> float | None:

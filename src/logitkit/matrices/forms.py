@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +42,20 @@ class Form(NamedTuple):
         total = _pairs(X.sparse, self.matrix[np.ix_(tail, tail)])
         for tile in tiles(*X.dense.shape):
             rows, crossed = X.dense.rows(tile).to_array(), X.sparse.rows(tile).times(across)
-            total[tile] += within._of_array(rows) + 2 * (crossed[0] + np.einsum("ij,ji->i", rows, crossed[1:]))
+            total[tile] += within._of_array(rows) + 2 * (
+                crossed[0] + np.einsum("ij,ji->i", rows, crossed[1:])
+            )
         return total
+
+
+def row_covariances(X: Matrix, blocks: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+    """Rows by logits by logits, from theta's covariance laid out as (logit, column, logit, column)."""
+    k = len(blocks)
+    found = np.empty((X.shape[0], k, k))
+    for a, b in combinations_with_replacement(range(k), 2):
+        block = blocks[a, :, b]
+        found[:, a, b] = found[:, b, a] = Form(block if a == b else (block + block.T) / 2, basis).by_row(X)
+    return found
 
 
 def tiles(n_rows: int, width: int) -> list[slice]:
@@ -62,4 +75,6 @@ def _add_pairs(storage: Storage, values: np.ndarray | None, matrix: np.ndarray, 
     starts, indices = storage
     for i in range(out.size):
         for entry in range(starts[i], starts[i + 1]):
-            out[i] += value_at(values, entry, False) * row_dot(storage, values, i, False, matrix[indices[entry]])
+            out[i] += value_at(values, entry, False) * row_dot(
+                storage, values, i, False, matrix[indices[entry]]
+            )

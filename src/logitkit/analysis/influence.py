@@ -1,0 +1,24 @@
+"""Leverage, Cook's distance and residuals, by row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from logitkit.analysis.rows import fitted, in_memory
+from logitkit.analysis.validity import aliased, divergence
+from logitkit.fitting.problem import Training
+from logitkit.fitting.record import FitRecord
+from logitkit.inference.influence import row_influence
+from logitkit.runtime.threads import team
+
+
+def influence(record: FitRecord, training: Training) -> pd.DataFrame:
+    """Indexed as the rows were in a pandas frame, and otherwise by their position in the data."""
+    in_memory(training, "influence")
+    with team():
+        fit = fitted(record, training, "influence")
+        rank, separated = np.count_nonzero(~aliased(record)), (divergence(record) != "").any()
+        found = row_influence(fit.objective, fit.theta, fit.hessian(), rank, separated)
+    used = np.flatnonzero(training.rows_used)  # type: ignore[arg-type]
+    return pd.DataFrame(found._asdict(), used if training.index is None else training.index[used])

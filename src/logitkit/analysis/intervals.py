@@ -1,0 +1,82 @@
+"""Confidence intervals for the coefficients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from logitkit.analysis.coefficients import standard_errors
+from logitkit.analysis.validity import aliased, divergence, has_likelihood, is_firth, normal_quantile
+from logitkit.errors import InputError
+from logitkit.fitting.record import FitRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from logitkit.fitting.problem import Training
+
+STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
+
+
+def confidence_intervals(
+    record: FitRecord, training: Training | None, level: float, method: str | None
+) -> pd.DataFrame:
+    """By term or, with three or more classes, by class and term."""
+    import pandas as pd
+
+    index = pd.Index(record.terms)
+    if record.classes.event is None:
+        index = pd.MultiIndex.from_product([record.classes.compared, record.terms], names=["class", "term"])
+    limits = coefficient_limits(record, training, level, method)
+    return pd.DataFrame(limits.reshape(2, -1).T, index, ["lower", "upper"], copy=True)
+
+
+def choose_method(record: FitRecord, method: str | None) -> str:
+    if method not in (None, "wald", "profile"):
+        raise InputError(f'method must be "wald" or "profile", not {method!r}.')
+    if not has_likelihood(record) and method == "profile":
+        raise InputError(
+            "Profile intervals rest on the likelihood, which robust errors, clusters and sampling weights do "
+            'not trust. Use method="wald".'
+        )
+    return method or ("profile" if is_firth(record) and has_likelihood(record) else "wald")
+
+
+def coefficient_limits(
+    record: FitRecord, training: Training | None, level: float, method: str | None
+) -> np.ndarray:
+    """Lower and upper, each shaped as the coefficients."""
+    quantile, estimate = normal_quantile(level), record.estimate
+    if choose_method(record, method) == "wald":
+        return estimate.coef + np.multiply.outer([-quantile, quantile], standard_errors(record))
+    if estimate.firth_limits is not None and level == STORED_LEVEL:
+        return estimate.firth_limits
+    return _profile_limits(record, training, level)
+
+
+def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:
+    from logitkit.analysis.rows import fitted
+    from logitkit.inference.firth import penalised_profile
+    from logitkit.inference.profiles import likelihood_profile, side_by_side
+    from logitkit.runtime.threads import team
+
+    signs, wanted = divergence(record).ravel(), np.flatnonzero(~aliased(record))
+    with team():
+        fit = fitted(record, training, "A profile interval")
+        explore = penalised_profile if is_firth(record) else likelihood_profile
+        profile, combinations = explore(fit.objective, fit.theta)[0], fit.combinations
+
+        def both(j: int) -> list[float]:
+            if is_firth(record):
+                return profile.test_and_limits(combinations[j], level)[1]
+            return [
+                side * np.inf
+                if signs[j] in (sign, "±")
+                else profile.limit(combinations[j], side, level, signs[j] != "")
+                for side, sign in ((-1, "-"), (1, "+"))
+            ]
+
+        limits = np.full((len(signs), 2), np.nan)
+        limits[wanted] = np.reshape(side_by_side(both, wanted, fit.objective), (-1, 2))
+    return limits.T.reshape(2, *record.estimate.coef.shape)

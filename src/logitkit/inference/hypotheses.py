@@ -1,0 +1,40 @@
+"""Chi-square tests of linear hypotheses."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import chdtrc
+
+from logitkit.objective.cholesky import Cholesky
+
+WALD, RATIO, PENALISED_RATIO = "Wald", "likelihood ratio", "penalised likelihood ratio"
+SINGULAR = 1e-12  # A smaller pivot is rounding, as when there are fewer clusters than equations.
+
+
+class Test(NamedTuple):
+    statistic: float
+    df: int
+    p_value: float
+    test: str
+
+    @classmethod
+    def of(cls, statistic: float, df: int, test: str) -> Test:
+        """With no degrees of freedom there is nothing to test."""
+        statistic = float(np.maximum(statistic, 0)) if df else np.nan
+        return cls(statistic, int(df), float(chdtrc(df, statistic)), test)
+
+
+def wald(estimates: np.ndarray, covariance: np.ndarray, given: int = 0) -> Test:
+    """That the estimates are all 0, beyond what the first `given` of them would explain if they were not."""
+    df = len(estimates) - given
+    if (
+        not df
+        or not np.isfinite(covariance).all()
+        or (factor := Cholesky(covariance)).pivots.min() < SINGULAR
+    ):
+        return Test.of(np.nan, df, WALD)
+    independent = solve_triangular(factor.lower, factor.scale * estimates, lower=True)[given:]
+    return Test.of(independent @ independent, df, WALD)

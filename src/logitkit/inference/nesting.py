@@ -1,0 +1,84 @@
+"""Models inside models: refits with fewer columns, and the restrictions that make one model of another."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.inference.firth import penalised_profile
+from logitkit.inference.rank import without_aliases
+from logitkit.likelihoods.binary import Binary
+from logitkit.matrices.matrix import bordered_gram
+from logitkit.objective.hessian import Hessian, gram_in_basis
+from logitkit.objective.objective import Objective
+from logitkit.solvers.choice import minimise
+from logitkit.solvers.solution import Stopping
+from logitkit.sources.source import Block
+
+REFIT = Stopping(tol=1e-7)  # A statistic is a small difference between two large losses.
+IN_SPAN = 1e-7  # The most of a column's length that may lie outside a span that holds it.
+
+
+def without(objective: Objective, free: np.ndarray, doubtful: bool) -> Objective:
+    """With only these columns. If `doubtful`, some may repeat others, or nearly so."""
+    reduced = replace(objective, free=free, basis=None)
+    return without_aliases(reduced)[0] if doubtful and free.any() else reduced
+
+
+def least_loss(objective: Objective, start: np.ndarray | None = None) -> float:
+    """The infimum, if the classes are separated. NaN if it was not reached."""
+    if not objective.free.any():
+        return objective.evaluate(np.zeros(objective.shape)).loss
+    solution = minimise(objective, REFIT, start)
+    return objective.evaluate(solution.theta).loss if solution.converged else np.nan
+
+
+def penalised_statistic(larger: Objective, held: np.ndarray) -> float:
+    """Firth's likelihood ratio for theta·held = 0, both fits under the larger model's penalty."""
+    profile, descent = penalised_profile(larger)
+    return profile.rise(profile.restricted(held)) if descent.converged else np.nan
+
+
+class Span:
+    """Weighted least squares on an objective's free columns."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = replace(objective, likelihood=Binary())
+        source, basis = objective.source, objective.basis
+        self.gram = source.sum(lambda block: bordered_gram(block.X, block.outcome.weights()))
+        in_basis = self.gram
+        if basis is not None:
+            in_basis = source.sum(lambda block: gram_in_basis(block.X, block.outcome.weights(), basis))
+        self.solver = Hessian(self.objective, in_basis)
+
+    def of_own(self, columns: np.ndarray) -> np.ndarray:
+        """A theta, in each row, for each of the source's columns at these positions in theta."""
+        return np.reshape([self.solver.solve(self.gram[j, None]) for j in columns], (-1, len(self.gram)))
+
+    def fit(self, values: np.ndarray) -> np.ndarray | None:
+        """The theta, of one row, that gives each of the source's rows its value; None if there is none."""
+        theta = np.zeros((1, len(self.gram)))
+
+        def on_block(block: Block) -> tuple[float, np.ndarray]:
+            rest = (
+                values[block.start : block.start + block.X.shape[0]]
+                - theta[0, 0]
+                - block.X.times(theta[:, 1:])
+            )
+            weighted = rest * block.outcome.weights()
+            return np.vdot(weighted, rest), np.append(weighted.sum(), block.X.transposed_times(weighted))
+
+        squares = []
+        for _ in range(3):  # Solve, correct for rounding, and measure what is left.
+            left, products = self.objective.source.sum(on_block)
+            theta = theta + self.solver.solve(products[None])
+            squares.append(left)
+        return theta if squares[-1] <= IN_SPAN**2 * squares[0] else None
+
+    def restrictions(self, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Columns that span the combinations of theta[own] that are 0 for every theta among the rows of `others`."""
+        held = np.zeros((len(self.gram), len(own) - len(others)))
+        scale = np.sqrt(self.gram.diagonal()[own, None])
+        held[own] = scale * np.linalg.qr(scale * others[:, own].T, mode="complete").Q[:, len(others) :]
+        return held
