@@ -46,8 +46,8 @@ def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float
     flag("--reference", "COLUMN=LEVEL", "A reference level. Repeat for more.", multiple=True,
          callback=_references),
     flag("--weights", "COLUMN", "Each row's weight."),
-    flag("--weight-kind", ("frequency", "sampling"), "frequency (the default) or sampling.", default="frequency",
-         metavar="KIND"),
+    flag("--weight-kind", ("frequency", "sampling"), "frequency (the default) or sampling.",
+         default="frequency", metavar="KIND"),
     flag("--trials", "COLUMN", "Each row's trials. The target then counts successes."),
     flag("--offset", "COLUMN", "Added to the logit."),
     flag("--missing", ("drop", "error"), "For a row that misses a value; drop by default.", default="drop"),
@@ -57,7 +57,7 @@ def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float
     flag("--method", ("mle", "firth"), "Firth's stays finite when the classes are separated.", default="mle"),
     flag("--cov", ("model", "HC0", "HC1", "HC3"), "The kind of standard errors."),
     flag("--cluster", "COLUMN", "Cluster ids, for cluster-robust errors."),
-    flag("--alpha", "NUMBER|cv", "The strength of a penalty, or cv to tune it.", default="0", callback=_alpha),
+    flag("--alpha", "NUMBER|cv", "A penalty's strength, or cv to tune it.", default="0", callback=_alpha),
     flag("--l1-ratio", "NUMBER", "The penalty's mix, from 0 (ridge) to 1 (lasso).", type=float, default=0.0),
     flag("--standardize/--no-standardize", None, "Penalise each column per sd. On by default.", default=True),
     flag("--memory-limit", "SIZE", "Such as 1GB. Files that would take more are streamed."),
@@ -65,9 +65,9 @@ def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float
 )  # fmt: skip
 @flags(
     "Judging on unseen rows",
-    flag("--holdout", "SHARE", "Judge on this share of the rows, held out of a second fit.", type=Share(False)),
+    flag("--holdout", "SHARE", "Judge a second fit on this share of held-out rows.", type=Share(False)),
     flag("--cv", "FOLDS", "Judge by cross-validation.", type=click.IntRange(2)),
-    flag("--seed", "NUMBER", "For the split into rows or folds; 0 by default.", type=click.IntRange(0), default=0),
+    flag("--seed", "NUMBER", "For the random split; 0 by default.", type=click.IntRange(0), default=0),
     options.THRESHOLD,
     options.COSTS,
 )  # fmt: skip

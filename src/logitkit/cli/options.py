@@ -65,7 +65,7 @@ def flags(section: str, *declared: tuple[str, dict[str, Any]]) -> Callable[[F], 
 def flag(
     names: str, takes: str | tuple[str, ...] | None, help: str, **settings: Any
 ) -> tuple[str, dict[str, Any]]:
-    """`takes` is the name of the value in the help, or the values allowed, or None for a switch."""
+    """`takes` is the value's name in the help, or the values allowed, or None for a switch."""
     if isinstance(takes, tuple):
         settings = {"type": click.Choice(takes), "metavar": "|".join(takes)} | settings
     elif takes:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @flags(
     "Results",
     flag("-o --output", "FILE", "A .csv, .tsv, .gz or .parquet file, instead of standard output."),
-    flag("--keep --id keep", "COLUMN", "Copy this column of DATA, such as an id. Repeat for more.", multiple=True),
+    flag("--keep --id keep", "COLUMN", "Copy a column, such as an id. Repeat for more.", multiple=True),
     flag("--keep-all", None, "Copy every column of DATA."),
     options.THRESHOLD,
     options.UNSEEN_LEVELS,
