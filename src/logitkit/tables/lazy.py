@@ -29,7 +29,7 @@ class LazySource:
     def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
         builder = TableBuilder(Conventions(self._options), kinds or {})
         with self._explained():
-            frame = self._selected(names).collect()
+            frame = self.select(names).collect()
         return self._table(frame, names, builder, 0)
 
     def batches(
@@ -37,7 +37,7 @@ class LazySource:
     ) -> Iterator[Table]:
         builder = TableBuilder(Conventions(self._options), kinds or {})
         start = 0
-        for frame in self._frames(self._selected(names), rows):
+        for frame in self._frames(self.select(names), rows):
             yield self._table(frame, names, builder, start)
             start += frame.height
         if start == 0:
@@ -47,7 +47,7 @@ class LazySource:
         with self._explained():
             return self._frame.select(pl.len()).collect().item() * len(names) * BYTES_PER_CELL
 
-    def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
+    def select(self, names: Sequence[str]) -> pl.LazyFrame:
         # By position, since polars takes a name such as "*" or "^a$" for a pattern.
         positions(names, self.names)
         at = positions(names, self._frame.collect_schema().names())

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from logitkit.tables.frames import open_frame
-from logitkit.tables.series import library_of
+from logitkit.tables.series import is_dask, library_of
 from logitkit.tables.source import ReadOptions, TableSource
 
 __all__ = ["ReadOptions", "TableSource", "open_table"]
@@ -25,4 +25,8 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> TableSource:
         from logitkit.tables.lazy import LazySource
 
         return LazySource(data, options)
+    if is_dask(data) and hasattr(data, "columns"):
+        from logitkit.tables.partitions import DaskFrameSource
+
+        return DaskFrameSource(data, options)
     return open_frame(data, options)

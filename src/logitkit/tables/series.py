@@ -24,6 +24,10 @@ def library_of(data: object) -> str:
     return next((name for name in libraries if name in ("pandas", "polars", "pyarrow")), "")
 
 
+def is_dask(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
 def is_column(data: object) -> bool:
     sized = isinstance(data, Sized) and not isinstance(data, str | bytes | set | frozenset | Mapping)
     return sized and getattr(data, "ndim", 1) == 1

@@ -1,0 +1,53 @@
+"""Parts that are read again for every pass, a few at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import count
+from typing import Any, TypeVar
+
+from logitkit.runtime.progress import progress
+from logitkit.runtime.sums import add
+from logitkit.runtime.threads import in_order, team
+
+T = TypeVar("T")
+
+PARTS_AT_ONCE = 4  # However many threads there are: this is what bounds memory.
+READING = 5  # Nanoseconds to read and decode one value.
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    read: Callable[[], Generator[Any, None, None]]
+    expected: int  # About how many parts there are, for the progress bar.
+    make: Callable[[int, Any], Any] = lambda _, part: part
+    passes: Iterator[int] = field(default_factory=lambda: count(1))
+
+    def sum(self, function: Callable[[Any], T]) -> T:
+        room = threading.Semaphore(PARTS_AT_ONCE)
+
+        def admitted(parts: Iterable[Any]) -> Iterator[list[Any]]:
+            for position, part in enumerate(parts):
+                room.acquire()
+                yield [position, part]
+
+        def work(numbered: list[Any]) -> T:
+            try:
+                return function(self.make(*numbered))
+            finally:
+                numbered.clear()  # The pool keeps its arguments for a while.
+                room.release()
+
+        with team(), closing(self.read()) as parts:
+            shown = progress(parts, f"Pass {next(self.passes)} over the data", self.expected)
+            return reduce(add, in_order(work, admitted(shown)))
+
+    def map(self, function: Callable[[int, Any], Any]) -> Stream:
+        return replace(self, make=lambda position, part: function(position, self.make(position, part)))
+
+    def fetching(self, n_values: int) -> float:
+        return READING * n_values
