@@ -144,7 +144,10 @@ def test_each_cause_is_named():
         GradientDescentClassifier(3, decay=1e4, batch_size=100, coef_init=-3), X, y
     )
     assert "Raise n_iterations" in complaint(GradientDescentClassifier(3, 1, coef_init=-3), X, y)
-    assert "noisy" in complaint(GradientDescentClassifier(0.5, 20, batch_size=1, **start), X, y)
+    assert "noisy" in complaint(GradientDescentClassifier(0.45, 20, batch_size=1, **start), X, y)
+    assert "column 2 has a mean of 6" in complaint(
+        GradientDescentClassifier(0.1, 100, **start), X + np.array([0, 0, 6]), y
+    )
     frame = pd.DataFrame(X * [1, 1000, 1], columns=["a", "income", "c"])
     model = GradientDescentClassifier(**start)
     assert re.search('StandardScaler.*"income"', complaint(model, frame, y))
@@ -209,6 +212,15 @@ def test_sparse_rows_and_categories_descend_as_their_dense_form():
     expected = model.fit(dense, y).coef_
     for X in (frame, sparse.csc_array(dense)):
         np.testing.assert_allclose(model.fit(X, y).coef_, expected, atol=1e-12)
+
+
+@stops_short
+def test_a_wide_model_needs_a_penalty_to_be_measured():
+    X, y = sparse.eye_array(20, 50_000, format="csr"), np.arange(20) % 2
+    model = GradientDescentClassifier(1, 100, reduction="sum", coef_init=0, alpha=0.1).fit(X, y)
+    assert model.distance_from_optimum(X, y).coef_distance < 1e-6
+    with pytest.raises(InputError, match="limited to 6,000 coefficients"):
+        model.set_params(alpha=0).distance_from_optimum(X, y)
 
 
 @stops_short

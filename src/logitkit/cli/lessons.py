@@ -60,7 +60,7 @@ def sigmoid(figure: Figure) -> None:
     """A fitted sigmoid, and the cross-entropy that it minimises"""
     left, right = _panels(figure, 2)
     X, y = iris.irises(*OVERLAPPING)
-    X = X[iris.PETALS[:1]]
+    X = X[iris.SEPALS[:1]]
     plot.sigmoid(LogisticRegression(alpha=0).fit(X, y), X, y, ax=left)
     style.heading(left, "The model")
     z = np.linspace(-5, 5, 200)
@@ -83,13 +83,11 @@ def descent_path(figure: Figure) -> None:
     X, y = iris.irises(*OVERLAPPING)
     X = X[iris.SEPALS[:1]]
     cases = {
-        "As measured: 2,000 steps along a ravine": (X, 0.18, 2000, -8),
-        "Standardised: 30 steps into a bowl": ((X - X.mean()) / X.std(), 2, 30, -2),
+        "As measured: 2,000 steps, and still in the ravine": (X, 0.18, 2000, 0),
+        "Standardised: 30 steps to the bottom of a bowl": ((X - X.mean()) / X.std(), 2, 30, -1),
     }
     for ax, (title, (rows, rate, steps, intercept)) in zip(_panels(figure, 2), cases.items(), strict=True):
-        model = GradientDescentClassifier(rate, steps, coef_init=[-0.5], intercept_init=intercept).fit(
-            rows, y
-        )
+        model = GradientDescentClassifier(rate, steps, coef_init=-0.2, intercept_init=intercept).fit(rows, y)
         plot.descent_path(model, rows, y, ax=ax)
         style.heading(ax, title)
 
@@ -124,7 +122,6 @@ def oscillation(figure: Figure) -> None:
     (ax,) = _panels(figure, 1)
     run, _ = iris.virginica_by_unit_rows()
     plot.loss_curves(*run, newton=False, ax=ax)
-    ax.lines[0].set_linewidth(0.7)
     style.heading(ax, f"A rate of {run.model.learning_rate:g}, where {run.model.stable_rate_:.2g} is stable")
 
 
@@ -144,10 +141,14 @@ def boundaries(figure: Figure) -> None:
 
 def little_data(figure: Figure) -> None:
     """Naive Bayes against logistic regression, as the rows grow"""
-    (ax,) = _panels(figure, 1)
     X, y = load_breast_cancer(return_X_y=True)
-    plot.learning_curves(learning_curves(X, y), ax=ax)
-    style.heading(ax, "Wisconsin breast cancer, 30 columns")
+    cases = {"Logistic regression with almost no penalty": 1e-4, "With a ridge penalty of 1": 1.0}
+    panels = _panels(figure, 2)
+    panels[1].sharey(panels[0])
+    for ax, (title, alpha) in zip(panels, cases.items(), strict=True):
+        logistic = LogisticRegression(alpha=alpha, standardize=True)
+        plot.learning_curves(learning_curves(X, y, discriminative=logistic), ax=ax)
+        style.heading(ax, title)
 
 
 def _panels(figure: Figure, count: int) -> list[Axes]:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import textwrap
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from logitkit.cli import iris
 from logitkit.errors import ConvergenceWarning, SeparationWarning, import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DOTS_PER_INCH = 120
 WIDTH = 88
@@ -30,8 +35,17 @@ def run(folder: Path) -> None:
         for lesson in LESSONS:
             figure, name = Figure(layout="constrained"), f"{lesson.__name__}.png"
             lesson(figure)
-            figure.savefig(folder / name, dpi=DOTS_PER_INCH)
+            _save(figure, folder / name)
             click.echo(f"  {name:<19}{lesson.__doc__}")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    """A palette of 256 colours makes the file a third of the size."""
+    from PIL import Image
+
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=DOTS_PER_INCH)
+    Image.open(picture).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
 
 
 def _first_result() -> str:

@@ -50,9 +50,8 @@ class Spread:
         fourth = (squares**2).sum(axis=1) if self.axes is None else squares.sum(axis=1) ** 2
         noise = (weight @ fourth / total - self.variances @ self.variances) / total
         distance = ((self.variances - 1) ** 2).sum() + self.n_rest
-        shrinkage = float(np.clip(noise / distance, 0, 1)) if distance else 0.0
-        # One or two rows show no noise at all. Then the identity counts as one more row.
-        return 1 / (1 + total) if self.shrunk(shrinkage).is_singular else shrinkage
+        # One or two rows show no noise at all, so the identity always counts for at least one row.
+        return float(np.clip(noise / distance if distance else 0.0, 1 / (1 + total), 1))
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
         """Σ⁻¹·x for each row x."""

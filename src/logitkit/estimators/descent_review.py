@@ -15,20 +15,18 @@ from logitkit.matrices.dense import Dense
 from logitkit.objective.objective import NotFiniteError, Point, require_finite
 from logitkit.runtime.threads import team
 from logitkit.solvers import descent_limits as limits
-from logitkit.solvers.choice import pass_cost
+from logitkit.solvers.costs import pass_cost
 from logitkit.solvers.descent import Landscape, Schedule
 from logitkit.solvers.descent_history import Trail
 from logitkit.solvers.solution import Stopping
 
-FAR = 0.05  # A descent is far off if it leaves this share of the loss of a model without columns.
+FAR = 0.02  # A descent is far off if it leaves this share of the loss of a model without columns.
 REVIEW = Stopping(tol=0.03, max_iter=20)  # An exact solver needs no more to tell near from far.
 UNNOTICED = 2e7  # Nanoseconds that a review may take after even the shortest descent.
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 1000
 BADLY_SCALED = 10  # Columns whose sizes differ by this factor slow a descent a hundredfold.
 RECENT = 10  # Iterations.
-NOISY_RATE = (
-    0.1  # As a share of the stable rate. Below it, the noise of batches cannot leave a descent far off.
-)
+NOISY_RATE = 0.04  # Of the stable rate. Below it, the noise of batches does not leave a descent far off.
 
 SEPARATED = (
     "The classes are separated, so there is no optimum: the loss keeps falling as the coefficients grow, and "
@@ -121,8 +119,7 @@ class Review:
         rose = (np.diff(self._losses[-RECENT:]) > 0).any() or self._losses[-1] > self._losses.min()
         if rate > self.stable_rate and (rose or worse_than_null):
             return self._too_fast()
-        in_batches = self.landscape.batch(self.schedule) < self.landscape.rows.X.shape[0]
-        if in_batches and rate > NOISY_RATE * self.stable_rate and (rose or self.trail.passes == 1):
+        if self._in_batches and rate > NOISY_RATE * self.stable_rate and (rose or self.trail.passes == 1):
             return "Small batches give noisy steps. Set decay above 0, raise batch_size or lower the rate."
         if rate < self.stable_rate / 4:
             cure = "Raise it" if self.schedule.rate < self.stable_rate / 4 else "Lower decay"
@@ -130,7 +127,10 @@ class Review:
         return "It is still on its way down. Raise n_iterations."
 
     def _too_fast(self) -> str:
-        return f"With learning_rate={self.schedule.rate:g} its steps overshoot: {self._advice()}."
+        cause = f"With learning_rate={self.schedule.rate:g} the steps overshoot: {self._advice()}."
+        return (
+            f"{cause} Batches need far less than that, or a decay, to settle." if self._in_batches else cause
+        )
 
     def _advice(self) -> str:
         if not self.stable_rate:
@@ -139,17 +139,20 @@ class Review:
         return f"any rate below {rounded:g} is stable for these data"
 
     def _scaling(self) -> Iterator[str]:
-        """The largest column limits the rate, and the narrowest sets the time needed. The intercept's is 1."""
+        """The largest column limits the rate, and the narrowest sets the time. The intercept's size is 1."""
         X = self._sample.rows.X
         share = np.full((1, X.shape[0]), 1 / X.shape[0])
-        size = np.sqrt(X.transposed_times(share, squared=True)[0])
-        spread = np.sqrt(size**2 - X.transposed_times(share)[0] ** 2)
-        spread[~(spread > 1e-7 * size) | (not isinstance(X, Dense))] = np.inf  # Constant, or mostly zeros.
-        if max(size.max(), 1) > BADLY_SCALED * min(spread.min(), 1):
-            facts = [f"values in {self.layout.place(int(size.argmax()))} are about {size.max():.2g}"]
-            if spread.min() < 1:
-                facts += [f"{self.layout.place(int(spread.argmin()))} varies by {spread.min():.2g}"]
-            yield (f"Scale the columns first, as scikit-learn's StandardScaler does: {', and '.join(facts)}.")
+        mean, size = X.transposed_times(share)[0], np.sqrt(X.transposed_times(share, squared=True)[0])
+        spread = np.where(size < np.inf, np.sqrt(np.abs(size**2 - mean**2)), np.inf)
+        # Far from 0, a column nearly repeats the intercept. One that is constant or sparse is passed over.
+        width = np.where((spread > 1e-7 * size) & isinstance(X, Dense), spread / np.hypot(1, mean), np.inf)
+        if size.max(initial=1) > BADLY_SCALED * width.min(initial=1):
+            worst = int(np.fmax(size, 1 / width).argmax())
+            yield (
+                "Scale the columns first, as scikit-learn's StandardScaler does: "
+                f"{self.layout.place(worst)} has a mean of {mean[worst]:.2g} "
+                f"and a spread of {spread[worst]:.2g}."
+            )
 
     def _null_value(self) -> float:
         if not self.landscape.intercept:
@@ -166,6 +169,10 @@ class Review:
             )
         except NotFiniteError:  # The squares of X overflow, which the descent itself never forms.
             return np.inf
+
+    @property
+    def _in_batches(self) -> bool:
+        return self.landscape.batch(self.schedule) < self.landscape.rows.X.shape[0]
 
     @cached_property
     def _thorough(self) -> bool:

@@ -54,9 +54,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
         features = inputs.read_features(_dense(X))
         if features.layout.codings:
             name = features.layout.name([bool(coding) for coding in features.layout.codings].index(True))
-            raise InputError(
-                f'Column "{name}" holds categories. A Gaussian needs numbers: encode or drop it.'
-            )
+            raise InputError(f'Column "{name}" holds categories, not numbers. Encode or drop it.')
         target = inputs.read_target(y, features.matrix.shape[0], sample_weight)
         priors = self._priors(target.totals)
         rows, label, weight = _values(features), target.outcome.y.astype(np.intp), target.outcome.weights()
@@ -87,7 +85,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of `classes_[1]` for each row or, with more classes, a logit for each row and class."""
+        """The log odds of `classes_[1]` for each row or, with more classes, a logit for each class."""
         logits = self._logits(X)
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 

@@ -84,7 +84,8 @@ def learning_curves(
 
     Args:
         X, y: As an estimator takes them.
-        generative: Any classifier. By default `GaussianClassifier("diagonal", shrinkage="auto")`.
+        generative: Any classifier. By default `GaussianClassifier(shrinkage=1)`, the naive Bayes whose log
+            odds are linear, so that the two differ only in how they are fitted.
         discriminative: Any classifier. By default `LogisticRegression(standardize=True)`.
         sizes: The numbers of training rows. By default eight, up to 70% of the rows or 1,000.
         n_repeats: Samples of each size.
@@ -101,7 +102,7 @@ def learning_curves(
     if not 0 < settings.number("level", level, most=1) < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     models = (
-        GaussianClassifier("diagonal", shrinkage="auto") if generative is None else generative,
+        GaussianClassifier(shrinkage=1) if generative is None else generative,
         LogisticRegression(standardize=True) if discriminative is None else discriminative,
     )
     errors = np.empty((len(models), len(chosen), settings.count("n_repeats", n_repeats, 2)))

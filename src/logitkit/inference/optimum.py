@@ -8,7 +8,7 @@ import numpy as np
 
 from logitkit.inference.separation import is_separated
 from logitkit.solvers.descent import Landscape
-from logitkit.solvers.descent_limits import solve_exactly
+from logitkit.solvers.descent_limits import require_room_for_hessian, solve_exactly
 from logitkit.solvers.solution import Stopping
 
 
@@ -18,6 +18,10 @@ class Optimum(NamedTuple):
 
 
 def exact_optimum(landscape: Landscape, near: np.ndarray) -> Optimum:
+    if not landscape.alpha:
+        require_room_for_hessian(
+            near, "Deciding whether there is an optimum", "With alpha above 0 there always is."
+        )
     best = solve_exactly(landscape, near, Stopping(tol=1e-8))
     separated = not landscape.alpha and is_separated(landscape.centred_objective)
     return Optimum(None if separated else best.theta, best.last.value / landscape.weight)

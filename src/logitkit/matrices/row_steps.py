@@ -36,7 +36,7 @@ class Pace(NamedTuple):
 def take_passes(
     X: SingleRows, outcome: Outcome, theta: np.ndarray, orders: np.ndarray, pace: Pace
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A pass from theta for each row of `orders`: theta after each and, for full batches, the loss before each."""
+    """A pass for each row of `orders`: theta after each and, for full batches, the loss before each."""
     trail = np.empty((len(orders) + 1, *theta.shape))
     trail[0] = _as_stored(X, theta)
     losses = _run(X, outcome, orders, pace, trail[:-1], trail[1:])

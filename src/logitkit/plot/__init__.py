@@ -7,9 +7,11 @@ import_extra("matplotlib", "plot")
 from logitkit.plot.inference import effect, forest  # noqa: E402
 from logitkit.plot.learning import descent_path, learning_curves, loss_curves  # noqa: E402
 from logitkit.plot.penalties import cv_scores, path  # noqa: E402
+from logitkit.plot.performance import calibration, roc  # noqa: E402
 from logitkit.plot.probabilities import contours, sigmoid  # noqa: E402
 
 __all__ = [
+    "calibration",
     "contours",
     "cv_scores",
     "descent_path",
@@ -18,5 +20,6 @@ __all__ = [
     "learning_curves",
     "loss_curves",
     "path",
+    "roc",
     "sigmoid",
 ]

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import PercentFormatter
 
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.plot import style
+from logitkit.plot.contour_labels import label_contours
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 CLOSEST = 1e-12  # An excess loss below this is mostly rounding.
 DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))
-GRID = 101
-MARGIN = 0.2
+ROUGH = 20  # A curve that rises more often is drawn thin and behind, or it would hide the others.
+GRID = 121
+MARGIN = 0.25
 SURFACE_ROWS = 5000  # The surface takes a pass for each point of the grid, so it is drawn from no more.
 RINGS = 12
 SHADES = LinearSegmentedColormap.from_list("loss", ["#FFFFFF", "#B7CDDD"])
@@ -85,6 +86,8 @@ def loss_curves(
 
     for k, (name, history) in enumerate(zip(named, histories, strict=True)):
         look = {"color": style.colour(k), "linestyle": DASHES[k % len(DASHES)], "linewidth": 1.5}
+        if np.count_nonzero(np.diff(history.loss) > CLOSEST) > ROUGH:
+            look |= {"linewidth": 0.9, "zorder": 1.9}
         ax.plot(history.iterations, heights(history.loss), label=style.literal(name), **look)
     if newton:
         _, losses = newton_way(landscapes[0], _thetas(histories[0])[0])
@@ -144,7 +147,9 @@ def descent_path(
         ways["optimum"] = best[None]
 
     ax = style.axes(ax)
-    _draw_surface(ax, landscape, thetas[-1], pair, np.concatenate(list(ways.values()))[:, 0, pair])
+    # The frame looks a little past the optimum. It ignores Newton, whose first steps may go far afield.
+    framed = thetas if best is None else np.concatenate([thetas, [best + MARGIN * (best - thetas[0])]])
+    _draw_surface(ax, landscape, thetas[-1], pair, framed[:, 0, pair])
     for name, way in ways.items():
         ax.plot(*way[:, 0, pair].T, label=name, **LOOKS[name])
     across, up = (f"Coefficient of {style.literal(names[at])}" if at else "Intercept" for at in pair)
@@ -183,7 +188,7 @@ def learning_curves(curves: Curves, *, ax: Axes | None = None) -> Axes:
     )
     ax.set_xticks(table.index, [f"{size:,}" for size in table.index])
     ax.minorticks_off()
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.grid(axis="y", color=style.FAINT)
     ax.legend(frameon=False, fontsize=9)
     return ax
@@ -225,4 +230,5 @@ def _draw_surface(
     levels = loss.min() + (np.ptp(loss) or 1.0) * np.linspace(0, 1, RINGS + 1) ** 2
     ax.contourf(across, up, loss, levels, colors=SHADES(np.linspace(0, 1, RINGS)))
     rings = ax.contour(across, up, loss, levels[1:-1], colors=style.GREY, linewidths=0.4)
-    ax.clabel(rings, levels[2:-1:2], fmt="%.2g", fontsize=7.5)
+    label_contours(ax, rings, levels[2:-1:2], points, fmt="%.2f", fontsize=7.5)
+    ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])

@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgb
 
 from logitkit.errors import InputError
 from logitkit.plot import style
+from logitkit.plot.contour_labels import label_contours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 
 GRID = 241  # Points along each axis.
 MARGIN = 0.07  # Beyond the rows, as a share of their range.
-LEVELS = (0.1, 0.25, 0.75, 0.9)
+LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 SURE = (0.5, 0.75, 0.9)  # With many classes, the likeliest one's colour deepens at these probabilities.
 TINTS = (0.05, 0.12, 0.2, 0.3)  # The share of a class's colour in its bands, from unsure to sure.
 MOST_POINTS = 5000  # More only hide each other.
-BINS = 10
+MOST_BINS = 10
+ROWS_PER_BIN = 15  # The share of fewer is mostly noise.
 
 
 def contours(
@@ -50,12 +52,11 @@ def contours(
     scene = scene_of(model, X, y)
     chosen = scene.choose(columns, 2)
     grid, chances = _over_grid(scene, chosen)
-    ax = style.axes(ax)
+    ax, (across, up) = style.axes(ax), (scene.values(at) for at in chosen)
     if len(scene.classes) == 2:
-        _draw_two_classes(ax, grid, chances[scene.event], scene.event)
+        _draw_two_classes(ax, grid, chances[scene.event], scene.event, np.column_stack([across, up]))
     else:
         _draw_regions(ax, grid, chances)
-    across, up = (scene.values(at) for at in chosen)
     if scene.observed is None:
         _scatter(ax, across, up, np.ones(len(up), bool), color=style.GREY)
     for k, label in enumerate(scene.classes):
@@ -129,13 +130,17 @@ def _span(scene: Scene, at: int, margin: float) -> np.ndarray:
     return np.linspace(values.min() - extra, values.max() + extra, GRID)
 
 
-def _draw_two_classes(ax: Axes, grid: Sequence[np.ndarray], chance: np.ndarray, event: int) -> None:
+def _draw_two_classes(
+    ax: Axes, grid: Sequence[np.ndarray], chance: np.ndarray, event: int, rows: np.ndarray
+) -> None:
     tints = [_tint(1 - event, share) for share in TINTS[:0:-1]] + [_tint(event, share) for share in TINTS[1:]]
-    ax.contourf(*grid, chance, [-1, *sorted([*LEVELS, 0.5]), 2], colors=tints)
-    for levels, colour, width in ((LEVELS, style.GREY, 0.7), ((0.5,), style.INK, 1.8)):
-        if crossed := [level for level in levels if chance.min() < level < chance.max()]:
-            lines = ax.contour(*grid, chance, crossed, colors=colour, linewidths=width)
-            ax.clabel(lines, fmt="%g", fontsize=8.5, colors=style.INK)
+    ax.contourf(*grid, chance, [-1, *LEVELS, 2], colors=tints)
+    if levels := [level for level in LEVELS if chance.min() < level < chance.max()]:
+        colours, widths = zip(
+            *((style.INK, 1.8) if level == 0.5 else (style.GREY, 0.7) for level in levels), strict=True
+        )
+        lines = ax.contour(*grid, chance, levels, colors=colours, linewidths=widths)
+        label_contours(ax, lines, levels, rows, fmt="%g", fontsize=8.5, colors=style.INK)
 
 
 def _draw_regions(ax: Axes, grid: Sequence[np.ndarray], chances: np.ndarray) -> None:
@@ -153,10 +158,10 @@ def _draw_regions(ax: Axes, grid: Sequence[np.ndarray], chances: np.ndarray) -> 
 
 def _draw_shares(ax: Axes, values: np.ndarray, events: np.ndarray) -> None:
     known = np.isfinite(values) & np.isfinite(events)
-    if known.sum() >= 4 * BINS:
+    if (count := min(known.sum() // ROWS_PER_BIN, MOST_BINS)) > 2:
         values, events = values[known], events[known]
         _, bins = np.unique(
-            np.searchsorted(np.quantile(values, np.arange(1, BINS) / BINS), values), return_inverse=True
+            np.searchsorted(np.quantile(values, np.arange(1, count) / count), values), return_inverse=True
         )
         middles, shares = (np.bincount(bins, each) / np.bincount(bins) for each in (values, events))
         ax.plot(
@@ -167,12 +172,13 @@ def _draw_shares(ax: Axes, values: np.ndarray, events: np.ndarray) -> None:
             markerfacecolor="white",
             markersize=5,
             label="observed share",
+            zorder=4,
         )
 
 
 def _scatter(ax: Axes, across: np.ndarray, up: np.ndarray, rows: np.ndarray, **look: Any) -> None:
     drawn = np.flatnonzero(rows)[:: -(-len(rows) // MOST_POINTS)]
-    size = np.clip(12_000 / len(rows), 6, 34)
+    size = np.clip(12_000 / len(rows), 6, 40)
     ax.scatter(across[drawn], up[drawn], s=size, edgecolors="white", linewidths=size / 60, zorder=3, **look)
 
 

@@ -15,8 +15,9 @@ from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.matrices.row_steps import Pace, losses_at, take_passes
 from logitkit.matrices.single_rows import SingleRows
 from logitkit.objective.objective import Objective, Penalty, Point, require_finite
+from logitkit.runtime.shuffling import random_orders
 from logitkit.runtime.threads import team
-from logitkit.solvers.choice import CALL, pass_cost
+from logitkit.solvers.costs import CALL, pass_cost
 from logitkit.solvers.descent_history import Trail
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -117,10 +118,11 @@ class _Stepper:
         if count == 1 and self.batch == self.n:  # The gradient is at hand, and was summed on threads.
             step = pace.rate / (1 + pace.decay * made) / (self.n if pace.averaged else 1)
             return (start.theta - step * start.gradient)[None], np.empty(0)
-        orders, outcome = np.tile(np.arange(self.n), (count, 1)), self.landscape.rows.outcome
         if self.shuffler:
-            for order in orders:
-                self.shuffler.shuffle(order)
+            orders = random_orders(self.shuffler, count, self.n)
+        else:
+            orders = np.tile(np.arange(self.n), (count, 1))
+        outcome = self.landscape.rows.outcome
         thetas, met = take_passes(self.rows, outcome, start.theta, orders, pace)
         # A full batch meets exactly the loss at which the pass before it ended.
         losses = met[1:] if self.batch == self.n or count == 1 else losses_at(self.rows, outcome, thetas[:-1])

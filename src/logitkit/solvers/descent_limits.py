@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitkit.errors import InputError
 from logitkit.matrices.matrix import logits
 from logitkit.solvers.choice import minimise
+from logitkit.solvers.costs import MOST_UNKNOWNS
 from logitkit.solvers.descent import Landscape, Schedule
 from logitkit.solvers.newton import newton
 from logitkit.solvers.solution import Solution, Stopping
@@ -74,6 +76,7 @@ def coefficient_distance(theta: np.ndarray, other: np.ndarray) -> float:
 
 def newton_way(landscape: Landscape, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Theta and the loss for each unit of weight, at the start and after each of Newton's steps."""
+    require_room_for_hessian(start, "Newton's method", "Set newton=False.")
     objective, one_step = landscape.centred_objective, Stopping(tol=1e-8, max_iter=1)
     thetas = [_summing_to_zero(objective.from_original(start))]
     for _ in range(MOST_NEWTON_STEPS):
@@ -83,6 +86,11 @@ def newton_way(landscape: Landscape, start: np.ndarray) -> tuple[np.ndarray, np.
             break
     losses = np.array([objective.evaluate(theta).value for theta in thetas]) / landscape.weight
     return np.array([objective.to_original(theta) for theta in thetas]), losses
+
+
+def require_room_for_hessian(theta: np.ndarray, what: str, cure: str) -> None:
+    if theta.size > MOST_UNKNOWNS:
+        raise InputError(f"{what} is limited to {MOST_UNKNOWNS:,} coefficients, not {theta.size:,}. {cure}")
 
 
 def loss_surface(
