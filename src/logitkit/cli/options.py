@@ -84,7 +84,7 @@ def _spellings(_context: click.Context, _flag: click.Parameter, given: tuple[str
     for text in given:
         if found := re.fullmatch(r"(-?\d+),(\d+)", text):
             raise click.BadParameter(
-                f"{text} could be one number or two. Write {found[1]}.{found[2]}, or repeat the flag for each."
+                f"{text} could be one number or two. Write {found[1]}.{found[2]}, or repeat the flag."
             )
     return tuple(cell for text in given for cell in next(csv.reader([" ".join(text.splitlines())])))
 
