@@ -133,6 +133,7 @@ def test_a_class_without_weight_is_never_predicted(kind):
         ({}, (sparse.csr_array(X), y), "toarray"),
         ({}, (pd.DataFrame({"a": [1.0, 2], "b": ["u", "v"]}), [0, 1]), 'Column "b" holds categories'),
         ({}, ([[1, 2], [3, np.nan]], [0, 1]), "NaN in row 1, column 1"),
+        ({}, ([[1.7e308], [-1.7e308]], [0, 1]), "overflow"),
     ],
 )
 def test_bad_input_is_named(options, data, message):

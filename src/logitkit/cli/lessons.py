@@ -112,8 +112,9 @@ def iris_contours(figure: Figure) -> None:
     """Result 1: setosa against versicolor after 10,000 steps"""
     (ax,) = _panels(figure, 1)
     plot.contours(*iris.setosa_by_sepals(), ax=ax)
-    for text, name in zip(ax.get_legend().get_texts(), ("versicolor", "setosa"), strict=True):
-        text.set_text(name)
+    for points, name in zip(ax.get_legend_handles_labels()[0], ("versicolor", "setosa"), strict=True):
+        points.set_label(name)
+    style.legend_below(ax)
     style.heading(ax, "P(setosa) after 10,000 steps")
 
 

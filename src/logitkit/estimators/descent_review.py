@@ -29,8 +29,9 @@ RECENT = 10  # Iterations.
 NOISY_RATE = 0.04  # Of the stable rate. Below it, the noise of batches does not leave a descent far off.
 
 SEPARATED = (
-    "The classes are separated, so there is no optimum: the loss keeps falling as the coefficients grow, and "
-    "their values depend on where the descent stops. With alpha above 0 there is one."
+    "The classes are separated, wholly or in part, so there is no optimum: the loss keeps falling as the "
+    "coefficients grow, and their values depend on where the descent stops. "
+    "With alpha above 0 there is an optimum."
 )
 
 
@@ -143,6 +144,7 @@ class Review:
         X = self._sample.rows.X
         share = np.full((1, X.shape[0]), 1 / X.shape[0])
         mean, size = X.transposed_times(share)[0], np.sqrt(X.transposed_times(share, squared=True)[0])
+        size[np.isnan(size)] = np.inf
         spread = np.where(size < np.inf, np.sqrt(np.abs(size**2 - mean**2)), np.inf)
         # Far from 0, a column nearly repeats the intercept. One that is constant or sparse is passed over.
         width = np.where((spread > 1e-7 * size) & isinstance(X, Dense), spread / np.hypot(1, mean), np.inf)
@@ -150,8 +152,8 @@ class Review:
             worst = int(np.fmax(size, 1 / width).argmax())
             yield (
                 "Scale the columns first, as scikit-learn's StandardScaler does: "
-                f"{self.layout.place(worst)} has a mean of {mean[worst]:.2g} "
-                f"and a spread of {spread[worst]:.2g}."
+                f"{self.layout.place(worst)} has a mean of {mean[worst]:.3g} "
+                f"and a spread of {spread[worst]:.3g}."
             )
 
     def _null_value(self) -> float:

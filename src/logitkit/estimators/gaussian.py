@@ -62,7 +62,10 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
             rows, label, weight = rows[weight > 0], label[weight > 0], weight[weight > 0]
 
         # Each column is brought to [0, 1] first, so that no square overflows and no large mean costs digits.
-        low, width = rows.min(axis=0), np.ptp(rows, axis=0)
+        with np.errstate(over="ignore"):
+            low, width = rows.min(axis=0), np.ptp(rows, axis=0)
+        if not np.isfinite(width).all():
+            raise inputs.bad_value(features)
         varies = width > 0  # A constant column says nothing of the class.
         rows = (rows[:, varies] - low[varies]) / width[varies]
         share = sparse.csr_array(
@@ -184,7 +187,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
         spread = Spread.of(residuals, weight, diagonal=self.covariance == "diagonal")
         if self.shrinkage is None and not spread.is_singular:
             return spread
-        if self.shrinkage in (None, "auto"):
+        if self.shrinkage is None or str(self.shrinkage) == "auto":
             return spread.shrunk(spread.best_shrinkage(residuals, weight))
         spread = spread.shrunk(settings.number('shrinkage, unless "auto" or None,', self.shrinkage, most=1))
         if spread.is_singular:

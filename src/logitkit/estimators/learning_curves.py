@@ -48,7 +48,7 @@ class LearningCurves:
 
         Both models see the same samples, so the difference is known more closely than either error.
         """
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         difference = self.errors["generative"] - self.errors["discriminative"]
         for name, errors in {**self.errors, "difference": difference}.items():
             mean, repeats = errors.mean(axis=1), errors.shape[1]

@@ -85,7 +85,11 @@ def loss_curves(
         return np.maximum(losses - lowest, CLOSEST / 1000) if excess else losses
 
     for k, (name, history) in enumerate(zip(named, histories, strict=True)):
-        look = {"color": style.colour(k), "linestyle": DASHES[k % len(DASHES)], "linewidth": 1.5}
+        look: dict[str, Any] = {
+            "color": style.colour(k),
+            "linestyle": DASHES[k % len(DASHES)],
+            "linewidth": 1.5,
+        }
         if np.count_nonzero(np.diff(history.loss) > CLOSEST) > ROUGH:
             look |= {"linewidth": 0.9, "zorder": 1.9}
         ax.plot(history.iterations, heights(history.loss), label=style.literal(name), **look)
@@ -96,14 +100,17 @@ def loss_curves(
     if excess:
         ax.set(yscale="log", ylabel=f"Mean loss above the {goal}")
         ax.set_ylim(
-            bottom=max(ax.get_ylim()[0], CLOSEST), top=3 * max(line.get_ydata().max() for line in ax.lines)
+            bottom=max(ax.get_ylim()[0], CLOSEST),
+            top=3 * max(np.asarray(line.get_ydata()).max() for line in ax.lines),
         )
     else:
         ax.axhline(lowest, color=style.GREY, linestyle="--", linewidth=1, label=goal, zorder=1)
         ax.set_ylabel("Mean loss")
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.set(xlabel="Passes over the rows", xlim=(0, max(np.max(line.get_xdata()) for line in ax.lines)))
+    ax.set(
+        xlabel="Passes over the rows", xlim=(0, max(np.asarray(line.get_xdata()).max() for line in ax.lines))
+    )
     ax.grid(color=style.FAINT)
     style.legend_below(ax)
     return ax

@@ -90,7 +90,11 @@ def sigmoid(
     if two:
         ax.plot(grid, chances[scene.event], color=style.INK, linewidth=2)
     for k, label in enumerate(scene.classes):
-        look = {"color": style.colour(k), "marker": style.marker(k), "label": style.literal(label)}
+        look: dict[str, Any] = {
+            "color": style.colour(k),
+            "marker": style.marker(k),
+            "label": style.literal(label),
+        }
         if not two:
             ax.plot(grid, chances[k], linewidth=2, markevery=0.15, markersize=5, **look)
             del look["label"]
@@ -158,7 +162,7 @@ def _draw_regions(ax: Axes, grid: Sequence[np.ndarray], chances: np.ndarray) -> 
 
 def _draw_shares(ax: Axes, values: np.ndarray, events: np.ndarray) -> None:
     known = np.isfinite(values) & np.isfinite(events)
-    if (count := min(known.sum() // ROWS_PER_BIN, MOST_BINS)) > 2:
+    if (count := min(int(known.sum()) // ROWS_PER_BIN, MOST_BINS)) > 2:
         values, events = values[known], events[known]
         _, bins = np.unique(
             np.searchsorted(np.quantile(values, np.arange(1, count) / count), values), return_inverse=True

@@ -154,7 +154,7 @@ def _of_formula(model: Any, data: Any, read_target: bool) -> Scene:
     return Scene(
         names,
         numeric,
-        lambda at: table.columns[names[at]].values,
+        lambda at: Calculator(table).numbers(names[at]),
         predict,
         record.classes.labels,
         event,

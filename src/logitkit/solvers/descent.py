@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -104,9 +105,7 @@ class _Stepper:
         self.n, self.batch = landscape.rows.X.shape[0], landscape.batch(schedule)
         self.shuffler = shuffler if self.batch < self.n else None
         is_small = pass_cost(landscape.objective) < 1.5 * CALL
-        self.most_passes = (
-            STRETCH_VALUES // max(self.n, np.prod(landscape.objective.shape)) if is_small else 1
-        )
+        self.most_passes = STRETCH_VALUES // max(self.n, prod(landscape.objective.shape)) if is_small else 1
 
     @cached_property
     def rows(self) -> SingleRows:

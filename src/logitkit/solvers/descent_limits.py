@@ -64,8 +64,9 @@ def stable_rate(landscape: Landscape, sample: Landscape, schedule: Schedule, cur
 def solve_exactly(landscape: Landscape, theta: np.ndarray, stopping: Stopping) -> Solution:
     """For the columns as given. Where many points are optimal, starting from theta finds one near it."""
     objective = landscape.centred_objective
-    starts = [objective.null_theta(), _summing_to_zero(objective.from_original(theta))]
-    start = min(starts, key=lambda start: objective.evaluate(start).value)
+    start, null = _summing_to_zero(objective.from_original(theta)), objective.null_theta()
+    if not objective.evaluate(start).value < 2 * objective.evaluate(null).value:  # The descent went astray.
+        start = null
     solution = minimise(objective, stopping, start)
     return solution._replace(theta=objective.to_original(solution.theta))
 
