@@ -42,8 +42,10 @@ class Binary:
         return BinaryCurvature(variance)
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
-        weight = outcome.weights()
-        return np.array([weight @ (1 - outcome.y), weight @ outcome.y])
+        y, weight = outcome.y, outcome.weight
+        return np.array(
+            [weight @ (1 - y), weight @ y] if weight.size else [len(y) - (events := y.sum()), events]
+        )
 
     def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
         return np.log(class_totals[1:] / class_totals[0])
@@ -56,6 +58,13 @@ def loss_and_residual(z: float, y: float) -> tuple[float, float]:
     tail = e / (1 + e)
     surprise = 1 - y if z > 0 else y  # The share of the class that z speaks against.
     return log1p_unit(e) + surprise * abs(z), (surprise - tail if z > 0 else tail - surprise)
+
+
+@formula
+def variance_at(z: float) -> float:
+    """p·(1 − p)."""
+    e = exp_negative(-abs(z))
+    return e / ((1 + e) * (1 + e))
 
 
 @helper
@@ -82,5 +91,4 @@ def _residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.nd
 @kernel
 def _variances(z: np.ndarray, variance: np.ndarray) -> None:
     for i in range(z.size):
-        e = exp_negative(-abs(z[i]))
-        variance[i] = e / ((1 + e) * (1 + e))
+        variance[i] = variance_at(z[i])

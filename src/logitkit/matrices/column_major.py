@@ -21,7 +21,7 @@ Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their
 class ColumnMajor(Dense):
     def __init__(self, owner: Any, storage: Storage, n_rows: int, centre: np.ndarray | None = None) -> None:
         self._owner = owner  # Keeps the memory behind the addresses alive.
-        self._addresses, self._like = storage
+        self._addresses, self._like = self.storage = storage
         self.shape = (n_rows, len(self._addresses))
         self.centre = np.zeros(self.shape[1]) if centre is None else centre
 
@@ -38,12 +38,8 @@ class ColumnMajor(Dense):
         kept = [np.require(column, dtype, "CA") for column in columns]
         return cls(kept, (np.array([column.ctypes.data for column in kept], np.intp), dtype()), n_rows)
 
-    @property
-    def _storage(self) -> Storage:
-        return self._addresses, self._like
-
-    def __copy__(self) -> ColumnMajor:
-        return ColumnMajor(self._owner, self._storage, self.shape[0], self.centre)
+    def centred(self, centre: np.ndarray) -> ColumnMajor:
+        return ColumnMajor(self._owner, self.storage, self.shape[0], centre)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _of_transposed, (self._gather(np.arange(self.shape[0])), self.centre)
@@ -63,15 +59,15 @@ class ColumnMajor(Dense):
         )
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:
-        if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
-            raise IndexError("row out of range")
-        out = np.empty((self.shape[1], len(rows)), self._like.dtype)
-        _copy_rows(self._storage, np.ascontiguousarray(rows, np.intp), out)
+        out, (addresses, like) = np.empty((self.shape[1], len(rows)), self._like.dtype), self.storage
+        self._in_pieces(
+            rows, lambda rows, piece: _copy_rows((addresses[piece], like), rows, out[piece]), len(out)
+        )
         return out
 
     def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
         out = np.empty((self.shape[1], len(scale)))
-        _copy_scaled(self._storage, self.centre, start, scale, out)
+        _copy_scaled(self.storage, self.centre, start, scale, out)
         return out.T
 
 

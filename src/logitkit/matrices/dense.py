@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import iadd
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+from logitkit.runtime.threads import in_order
 
-CENTRE_ROWS = 31  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
+CENTRE_ROWS = 9  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
 GRAM_TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
+GATHER_PIECE = 2**19  # Values copied by one thread at a time.
 MIN_GRAM_ROWS = 256  # With fewer, writing the result costs more than computing it.
 
 
 class Kernels(NamedTuple):
-    """A layout's loops. Each takes the layout's `_storage` and the centre first."""
+    """A layout's loops. Each takes the layout's `storage` and the centre first."""
 
     times: Any
     transposed_times: Any
@@ -32,11 +36,10 @@ class Dense(ABC):
     exclusive = np.empty(0, np.intp)
     shape: tuple[int, int]
     centre: np.ndarray
+    storage: tuple[Any, ...]  # Where the values lie, as the kernels take it.
 
-    @property
     @abstractmethod
-    def _storage(self) -> tuple[Any, ...]:
-        """Where the values lie, as the kernels take it."""
+    def centred(self, centre: np.ndarray) -> Dense: ...
 
     @abstractmethod
     def rows(self, index: slice | np.ndarray) -> Dense: ...
@@ -48,6 +51,14 @@ class Dense(ABC):
     def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
         """The centred rows from `start` on, each times its entry of `scale`, as a new array."""
 
+    def _in_pieces(self, rows: np.ndarray, copy: Callable[[np.ndarray, slice], None], n_lines: int) -> None:
+        """Gather rows on the team's threads, each of which copies a piece of the result's lines."""
+        if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
+            raise IndexError("row out of range")
+        rows, count = np.array(rows, np.intp), max(1, min(n_lines, len(rows) * self.shape[1] // GATHER_PIECE))
+        pieces = [slice(n_lines * k // count, n_lines * (k + 1) // count) for k in range(count)]
+        list(in_order(partial(copy, rows), pieces))
+
     @property
     def cost(self) -> Cost:
         n, p = self.shape
@@ -55,32 +66,25 @@ class Dense(ABC):
 
     def typical_values(self) -> np.ndarray:
         n = self.shape[0]
-        sample = self.rows(np.arange(0, n, -(-n // CENTRE_ROWS))).to_array()
-        return np.sort(sample, axis=0)[len(sample) // 2]
-
-    def centred(self, centre: np.ndarray) -> Self:
-        moved = copy.copy(self)
-        moved.centre = centre
-        return moved
+        sample = self.rows(slice(0, n, -(-n // CENTRE_ROWS))).to_array()
+        sample.sort(axis=0)
+        return sample[len(sample) // 2].copy()
 
     def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
         out = np.zeros((len(coef), self.shape[0]))
-        self.kernels.times(self._storage, self.centre, np.ascontiguousarray(coef), squared, out)
+        self.kernels.times(self.storage, self.centre, np.ascontiguousarray(coef), squared, out)
         return out
 
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
         out = np.zeros((len(values), self.shape[1]))
-        self.kernels.transposed_times(self._storage, self.centre, np.ascontiguousarray(values), squared, out)
+        self.kernels.transposed_times(self.storage, self.centre, np.ascontiguousarray(values), squared, out)
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         n, p = self.shape
-        root, step = np.sqrt(weight), max(GRAM_TILE // max(p, 1), MIN_GRAM_ROWS, p // 2)
-        gram = np.zeros((p if head is None else len(head), p))
-        for start in range(0, n, step):
-            tile = self._scaled_rows(start, root[start : start + step])
-            gram += (tile if head is None else tile[:, head]).T @ tile
-        return gram
+        root, step = np.sqrt(weight), max(GRAM_TILE // max(p, 1), MIN_GRAM_ROWS, p)
+        tiles = (self._scaled_rows(start, root[start : start + step]) for start in range(0, max(n, 1), step))
+        return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in tiles))
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         if not isinstance(likelihood, Binary):
@@ -89,7 +93,7 @@ class Dense(ABC):
         np.add(outcome.offset if outcome.offset.size else 0.0, theta[0, 0], out=z)
         gradient = np.zeros(theta.shape)
         loss = self.kernels.binary_sweep(
-            self._storage, self.centre, theta[:, 1:], outcome.y, outcome.weight, z, residual, gradient[:, 1:]
+            self.storage, self.centre, theta[:, 1:], outcome.y, outcome.weight, z, residual, gradient[:, 1:]
         )
         gradient[0, 0] = residual.sum()
         return Sweep(loss, gradient, z)

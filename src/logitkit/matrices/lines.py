@@ -104,15 +104,15 @@ def add_multiples(
         u, v, a, b = out[k], out[k + 1], _by_line(factors[k], places), _by_line(factors[k + 1], places)
         for j in range(start, whole, SIDE):
             x = _centred(lines, centre, False, j, SIDE)
-            add_by_position(u, j, SIDE, x * a)
-            add_by_position(v, j, SIDE, x * b)
+            add_by_position(u, j, SIDE, x, a)
+            add_by_position(v, j, SIDE, x, b)
         if rest:
             x = _centred(lines, centre, False, whole, rest)
-            add_by_position(u, whole, rest, x * a)
-            add_by_position(v, whole, rest, x * b)
+            add_by_position(u, whole, rest, x, a)
+            add_by_position(v, whole, rest, x, b)
     for k in range(paired, len(factors)):
         u, a = out[k], _by_line(factors[k], places)
         for j in range(start, whole, SIDE):
-            add_by_position(u, j, SIDE, _centred(lines, centre, squared, j, SIDE) * a)
+            add_by_position(u, j, SIDE, _centred(lines, centre, squared, j, SIDE), a)
         if rest:
-            add_by_position(u, whole, rest, _centred(lines, centre, squared, whole, rest) * a)
+            add_by_position(u, whole, rest, _centred(lines, centre, squared, whole, rest), a)

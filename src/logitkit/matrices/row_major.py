@@ -11,6 +11,7 @@ from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.lines import Places, add_dots, add_multiples, four_places
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.patches import SIDE
+from logitkit.runtime.prefetching import prefetch
 
 TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
 
@@ -22,24 +23,30 @@ class RowMajor(Dense):
         """Each row of `values` is contiguous. Rows may lie apart, as in `data[:, :-1]`."""
         self.values = values
         self.shape = values.shape
+        self.storage: Storage = values.ctypes.data, values.strides[0], values.dtype.type()
         self.centre = np.zeros(values.shape[1]) if centre is None else centre
 
-    @property
-    def _storage(self) -> Storage:
-        return self.values.ctypes.data, self.values.strides[0], self.values.dtype.type()
+    def centred(self, centre: np.ndarray) -> RowMajor:
+        return RowMajor(self.values, centre)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowMajor, (np.ascontiguousarray(self.values), self.centre)
 
     def rows(self, index: slice | np.ndarray) -> RowMajor:
-        return RowMajor(self.values[index], self.centre)
+        if isinstance(index, slice):
+            return RowMajor(self.values[index], self.centre)
+        out = np.empty((len(index), self.shape[1]), self.values.dtype)
+        self._in_pieces(
+            index, lambda rows, piece: _copy_rows(self.storage, rows[piece], out[piece]), len(index)
+        )
+        return RowMajor(out, self.centre)
 
     def columns(self, index: np.ndarray) -> RowMajor:
         return RowMajor(np.ascontiguousarray(self.values.take(index, axis=1)), self.centre[index])
 
     def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
         out = np.empty((len(scale), self.shape[1]))
-        _copy_scaled(self._storage, self.centre, start, scale, out)
+        _copy_scaled(self.storage, self.centre, start, scale, out)
         return out
 
 
@@ -62,12 +69,21 @@ def _quarter(n: int) -> int:
     return (n + SIDE - 1) // SIDE
 
 
+@helper
+def _fetch_ahead(storage: Storage, places: Places, k: int, n_logits: int, width: int) -> None:
+    """With many logits memory would idle while the same rows are used again, so each pair fetches a later row."""
+    if n_logits > 2 and k < 2 * SIDE:
+        prefetch(storage[0] + (places[0][k // 2] + 2) * storage[1], min(storage[1], 8 * width))
+
+
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
     n = out.shape[1]
     for i in range(_quarter(n)):
         lines, places = _four_rows(storage, i, n)
-        add_dots(lines, centre, squared, coef, 0, centre.size, out, places)
+        for k in range(0, len(coef), 2):
+            _fetch_ahead(storage, places, k, len(coef), centre.size)
+            add_dots(lines, centre, squared, coef[k : k + 2], 0, centre.size, out[k : k + 2], places)
 
 
 @kernel
@@ -77,7 +93,9 @@ def _transposed_times(
     n = values.shape[1]
     for i in range(_quarter(n)):
         lines, places = _four_rows(storage, i, n)
-        add_multiples(lines, centre, squared, values, places, out, 0, centre.size)
+        for k in range(0, len(values), 2):
+            _fetch_ahead(storage, places, k, len(values), centre.size)
+            add_multiples(lines, centre, squared, values[k : k + 2], places, out[k : k + 2], 0, centre.size)
 
 
 @kernel
@@ -115,6 +133,14 @@ def _copy_scaled(
         x, factor = row(storage, start + i), scale[i]
         for j in range(centre.size):
             out[i, j] = (x[j] - centre[j]) * factor
+
+
+@kernel
+def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(rows.size):
+        x = row(storage, rows[i])
+        for j in range(out.shape[1]):
+            out[i, j] = x[j]
 
 
 RowMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep)

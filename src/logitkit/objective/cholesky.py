@@ -16,12 +16,13 @@ class Cholesky:
     def __init__(self, matrix: np.ndarray, diagonal: np.ndarray | None = None) -> None:
         """`diagonal` stands for the matrix's own if that has been through a cancellation."""
         diagonal = matrix.diagonal() if diagonal is None else diagonal
-        if not np.isfinite(diagonal).all():
+        if not diagonal.max(initial=0) < np.inf:
             raise NotFiniteError
         self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         for shift in (SMALLEST_SHIFT * 100**attempt for attempt in range(9)):
-            scaled = matrix * self.scale * self.scale[:, None]
-            scaled.flat[:: len(scaled) + 1] += shift
+            scaled = np.multiply(matrix, self.scale, order="C")
+            scaled *= self.scale[:, None]
+            scaled.reshape(-1)[:: len(scaled) + 1] += shift
             self.lower, failed = dpotrf(scaled.T, lower=True, overwrite_a=True)
             if not failed:
                 return

@@ -53,9 +53,10 @@ def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
     """With the ridge, and made definite in the directions that symmetric logits leave open."""
     k, basis, (l1, l2) = objective.shape[0], objective.basis, objective.penalty
     blocks = of_loss.reshape(k, len(of_loss) // k, k, -1).copy()
-    ridge = np.diag(l2) if basis is None else basis.T * l2 @ basis
-    for a in range(k):
-        blocks[a, :, a] += ridge
+    if basis is None:
+        np.einsum("aiai->ai", blocks)[...] += l2
+    else:
+        np.einsum("aiaj->aij", blocks)[...] += basis.T * l2 @ basis
     if objective.likelihood.symmetric:
         # Moving all of a column's logits together changes no loss, and without a lasso its optimum sums to
         # zero over them. Curvature added in that direction leaves steps as they are.

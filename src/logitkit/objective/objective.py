@@ -34,6 +34,18 @@ class Penalty(NamedTuple):
     def lasso(self, theta: np.ndarray) -> float:
         return float(np.abs(theta).sum(axis=0) @ self.l1)
 
+    def best_shift(self, theta: np.ndarray) -> np.ndarray:
+        """What to subtract from every logit's coefficient, column by column, for the least penalty.
+
+        It is a median (Li and Osher 2009). Where several are as good, it is the one nearest the mean.
+        """
+        k, huge = len(theta), np.where(self.l1 > 0, 1e300, 0)
+        ratio = np.divide(self.l1, self.l2, out=huge, where=self.l2 > 0)
+        candidates = np.concatenate(
+            [theta, theta.mean(axis=0) + np.arange(-k, k + 1, 2)[:, None] / k * ratio]
+        )
+        return np.partition(candidates, k, axis=0)[k]
+
 
 class Point(NamedTuple):
     """The smooth part of the objective at theta: everything but the L1 penalty."""
@@ -64,6 +76,8 @@ class Objective:
 
         def on_block(block: Block) -> tuple[float, np.ndarray, Any]:
             with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
+                if also is None and _is_left_out(block):
+                    return 0.0, np.zeros(theta.shape), None
                 loss, gradient, z = block.X.sweep(likelihood, theta, block.outcome)
                 return loss, gradient, also(block, z) if also else None
 
@@ -85,6 +99,8 @@ class Objective:
         likelihood, stacked = self.likelihood, np.concatenate(thetas)
 
         def on_block(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+            if _is_left_out(block):
+                return np.zeros(len(thetas)), np.zeros(stacked.shape) if gradients else None
             each = np.split(logits(block.X, stacked, block.outcome), len(thetas))
             losses, residuals = zip(*(likelihood.residuals(z, block.outcome) for z in each), strict=True)
             return np.array(losses), bordered_sums(block.X, np.concatenate(residuals)) if gradients else None
@@ -129,6 +145,11 @@ class Objective:
 
     def from_original(self, theta: np.ndarray) -> np.ndarray:
         return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.source.centre, theta[:, 1:]])
+
+
+def _is_left_out(block: Block) -> bool:
+    """Such as a block that lies within a held-out fold."""
+    return block.outcome.weight.size > 0 and not block.outcome.weight.any()
 
 
 def require_finite(point: Point) -> Point:

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.matrices.building import from_array
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
+from logitkit.objective.hessian import Hessian, loss_hessian
 from logitkit.objective.objective import NotFiniteError, Objective
 from logitkit.sources.source import Block
 
 Solve = Callable[[np.ndarray], np.ndarray]  # From a gradient to an approximate H⁻¹·gradient.
 
+MOST_LOGITS = 24  # For the exact correction, whose matrix has their square as its side.
+DISTINCT_LOGITS = 1e-6  # The least pivot at which the logits still span as many directions as there are.
+
 
 class Form(Enum):
-    """The first two stand for (curvature between logits) ⊗ (Gram matrix); with two classes, they are exact."""
+    """The first two stand for (curvature between logits) ⊗ (Gram matrix), exact with two classes."""
 
     WHOLE = auto()
     ARROW = auto()  # The Gram block between a wide category's own levels is diagonal, and is kept so.
@@ -28,6 +34,7 @@ class _Sums(NamedTuple):
     rows: np.ndarray  # Of the Gram matrix: the head columns', or for a diagonal each logit's intercept's.
     diagonal: np.ndarray
     between_logits: np.ndarray | None = None
+    of_logits: np.ndarray | None = None  # The exact Hessian, with the logits themselves as the columns.
 
 
 class CurvatureModel:
@@ -46,14 +53,18 @@ class CurvatureModel:
 
         def on_block(block: Block) -> _Sums:
             X = block.X
-            curvature = likelihood.curvature(logits(X, theta, block.outcome), block.outcome)
+            z = logits(X, theta, block.outcome)
+            curvature = likelihood.curvature(z, block.outcome)
             if form is Form.DIAGONAL:
                 each = np.array([curvature.entry(k, k) for k in range(len(theta))])
                 return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
             weight = curvature.trace()
             if form is Form.WHOLE:
                 rows = bordered_gram(X, weight)
-                return _Sums(rows, rows.diagonal(), curvature.total())
+                exact = None
+                if 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
+                    exact = loss_hessian(block._replace(X=from_array(z[1:].T)), z, likelihood, None)
+                return _Sums(rows, rows.diagonal(), curvature.total(), exact)
             return _Sums(
                 bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total()
             )
@@ -61,17 +72,17 @@ class CurvatureModel:
         self._sums = self.measured_on.source.sum(np.errstate(over="ignore", invalid="ignore")(on_block))
         if not np.isfinite(self._sums.diagonal).all():
             raise NotFiniteError
-        self.drift = 0.0
+        self.drift, self._theta = 0.0, theta
 
     def solver(self, objective: Objective) -> Solve:
         """With this objective's ridge and free columns."""
-        (rows, diagonal, between), free, l2 = self._sums, objective.free, objective.penalty.l2
+        (rows, diagonal, between, of_logits), free, l2 = self._sums, objective.free, objective.penalty.l2
         if between is None:
             solve = _centred_diagonal(rows * free * free[0], np.where(free, diagonal + l2, 1))
             # Without a lasso, theta stays where it sums to zero over the logits.
             return _summing_to_zero(solve) if len(rows) > 1 and not objective.penalty.l1.any() else solve
 
-        strengths, mixes = np.linalg.eigh(between / np.trace(between))
+        strengths, mixes = np.linalg.eigh(between := between / np.trace(between))
         if objective.likelihood.symmetric:  # The weakest mix moves all logits together, and has no gradient.
             strengths, mixes = (
                 np.maximum(strengths[1:], SMALLEST_SHIFT),
@@ -79,9 +90,18 @@ class CurvatureModel:
             )
         rows = rows if free.all() else rows * free * free[self.is_head, None]
         solvers = [_arrow(rows * s, np.where(free, diagonal * s + l2, 1), self.is_head) for s in strengths]
-        return lambda gradient: (
-            mixes @ [solve(g) for solve, g in zip(solvers, mixes.T @ gradient, strict=True)]
-        )
+
+        def kronecker(gradient: np.ndarray) -> np.ndarray:
+            return mixes @ [solve(g) for solve, g in zip(solvers, mixes.T @ gradient, strict=True)]
+
+        # The Kronecker form is worst along the logits themselves, which are what curvature depends on. There
+        # the exact Hessian is small, and takes its place.
+        basis = np.column_stack([np.eye(len(free), 1), self._theta[1:].T]) * free[:, None]
+        if of_logits is None or Cholesky(gram := basis.T @ rows @ basis).pivots.min() < DISTINCT_LOGITS:
+            return kronecker
+        along_logits = replace(objective, basis=basis)
+        exact, modelled = Hessian(along_logits, of_logits), Hessian(along_logits, np.kron(between, gram))
+        return lambda gradient: kronecker(gradient) + exact.solve(gradient) - modelled.solve(gradient)
 
 
 def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve:

@@ -18,44 +18,53 @@ EVEN = 0.4  # A plain sample serves if it is worth at least this share of one dr
 
 
 def on_sample(objective: Objective, sample: Source) -> Objective:
-    """With a slight ridge, which keeps the optimum finite when a sample's classes are separated."""
+    """With a ridge of about one row at each column's extreme, since a rare flag often separates a sample."""
+    rows, squares = sample.shape[0], _column_squares(sample)
+    precision = 1 / np.where(squares > 0, squares, np.inf)
 
-    def on_block(block: Block) -> np.ndarray:
-        return block.X.transposed_times(block.outcome.weights()[None], squared=True)[0]
+    def on_block(block: Block) -> tuple[float, np.ndarray]:
+        # Weighting x² by how far its row's leverage is above the mean picks out the extremes.
+        above_mean = block.X.times(precision, squared=True) - np.count_nonzero(squares) / rows
+        return block.outcome.weights().sum(), block.X.transposed_times(above_mean, squared=True)
 
-    ridge = np.append(0, sample.sum(on_block)) * (PRIOR_ROWS / max(sample.shape[0], 1))
-    if not np.isfinite(ridge).all():
-        raise NotFiniteError
+    weight, extremes = sample.sum(on_block)
+    ridge = PRIOR_ROWS * weight / rows * np.append(0, np.maximum(extremes, squares / rows))
     return replace(
         objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge)
     )
 
 
-def telling_sample(objective: Objective, rough: Objective, theta: np.ndarray, size: int) -> Source:
+def _column_squares(sample: Source) -> np.ndarray:
+    squares = sample.sum(lambda block: block.X.transposed_times(np.ones((1, block.X.shape[0])), squared=True))
+    if not np.isfinite(squares).all():
+        raise NotFiniteError
+    return squares
+
+
+def telling_sample(objective: Objective, rough: Objective, theta: np.ndarray, size: int) -> Source | None:
     """About `size` rows that carry the most of the gradient's variance and the Hessian's trace near theta.
 
     A row's chance is its residual times its squared length, with columns scaled to unit variance (after
     Wang, Zhu and Ma 2018). That keeps rare events, rows near the boundary and the few that set a rare flag.
-    It takes a pass, so it is skipped where the small sample `rough` shows that rows are much alike.
+    It takes a pass, so the answer is None where the small sample `rough` shows that rows are much alike.
     """
     source, likelihood = objective.source, objective.likelihood
     if not isinstance(source, MemorySource):
-        return source.sample(size)
-    rows, width = rough.source.shape
-    squares = rough.source.sum(lambda block: block.X.transposed_times(np.ones((1, block.X.shape[0])), True))
+        return None
+    (rows, width), squares = rough.source.shape, _column_squares(rough.source)
     # A column that never left its centre in the small sample is rare: any row that sets it is worth keeping.
     precision = rows / width / np.where(squares > 0, squares, 1e-30)
 
     def importance(block: Block) -> list[np.ndarray]:
-        length = np.minimum(block.X.times(precision, squared=True)[0], LONGEST_ROW)
         z = logits(block.X, theta, block.outcome)
+        length = np.minimum(block.X.times(precision, squared=True)[0], LONGEST_ROW)
         surprise = np.abs(likelihood.residuals(z, block.outcome)[1]).sum(axis=0)
         return [(surprise + likelihood.curvature(z, block.outcome).trace()) * (0.1 + length)]
 
     seen = np.concatenate(rough.source.sum(importance))
     if squares.all() and seen.sum() ** 2 >= EVEN * rows * (seen @ seen):
-        return source.sample(size)
+        return None
     shares = np.concatenate(source.in_blocks_costing(CACHED_BLOCK).sum(importance))
-    if not np.isfinite(total := shares.sum()):
+    if not np.isfinite(shares.sum()):
         raise NotFiniteError
-    return source.draw(lambda block: shares[block.start :][: block.X.shape[0]] * (size / total))
+    return source.draw(shares, size)

@@ -54,7 +54,7 @@ def _pick(builder: Any, a: Any, b: Any, positions: Sequence[int]) -> Any:
 
 
 def _each(builder: Any, count: Any, action: Callable[[Any], None], whole: Callable[[], None]) -> None:
-    """`whole()` for a full four, else `action(k)` for each that exists. A constant count folds the test away."""
+    """`whole()` for all four, else `action(k)` for each that exists. A constant count needs no test."""
     with builder.if_else(builder.icmp_signed(">=", count, count.type(SIDE)), likely=True) as (full, partial):
         with full:
             whole()
@@ -126,14 +126,17 @@ def across(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
-def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any) -> Any:
-    """`add_by_position(vector, at, count, patch)`: add all four lines to the entries from `at` on."""
+def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any, factor: Any) -> Any:
+    """`add_by_position(vector, at, count, patch, factor)`: add all lines of the product to the entries."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         start, count = _element(context, builder, vector, *arguments[:2]), arguments[2]
         total = _load(context, builder, vector.dtype, start, count)
-        for line in _lines(builder, arguments[3]):
-            total = builder.fadd(total, line, flags=_CONTRACT)
+        # Fused explicitly: left to choose, LLVM rounds the last few positions unlike the others.
+        signature = ir.FunctionType(_LINE, [_LINE] * 3)
+        multiply_add = builder.module.declare_intrinsic(f"llvm.fmuladd.v{SIDE}f64", fnty=signature)
+        for pair in zip(_lines(builder, arguments[3]), _lines(builder, arguments[4]), strict=True):
+            total = builder.call(multiply_add, [*pair, total])
         _each(
             builder,
             count,
@@ -142,7 +145,7 @@ def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any) -> Any
         )
         return context.get_dummy_value()
 
-    return numba.void(vector, numba.intp, numba.intp, patch), generate
+    return numba.void(vector, numba.intp, numba.intp, patch, factor), generate
 
 
 @intrinsic

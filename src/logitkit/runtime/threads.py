@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -48,7 +48,7 @@ class _BlasLimit:
             self.holders += 1
             limits = [count for _, count in self.saved]
             limits += [lib.num_threads for lib in self.libraries if lib.user_api == "openmp"]
-        return min(filter(None, limits), default=os.cpu_count() or 1)
+        return min(filter(None, limits), default=0) or os.cpu_count() or 1
 
     def release(self) -> None:
         with self.lock:
@@ -72,12 +72,13 @@ if hasattr(os, "register_at_fork"):
 _team: ContextVar[tuple[ThreadPoolExecutor | None, int] | None] = ContextVar("team", default=None)
 
 
-@contextmanager
-def team() -> Iterator[None]:
+def team() -> AbstractContextManager[None]:
     """The scope of one fit, or of any numerical work whose bits must not depend on threads. It nests."""
-    if _team.get():
-        yield
-        return
+    return nullcontext() if _team.get() else _new_team()
+
+
+@contextmanager
+def _new_team() -> Iterator[None]:
     size = _blas_limit.acquire()
     # A worker that meets more blocks inside its own takes them alone.
     pool = ThreadPoolExecutor(size, "logitkit", _team.set, ((None, 1),)) if size > 1 else None

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.objective.preconditioner import CurvatureModel, Form
 from logitkit.objective.sampling import on_sample, telling_sample
+from logitkit.objective.small import small_start
 from logitkit.runtime.threads import team
 from logitkit.solvers.costs import CALL, FLOP, MOST_UNKNOWNS, hessian_cost, pass_cost, sample_rows, tightened
 from logitkit.solvers.newton import newton
@@ -40,9 +41,10 @@ def minimise(
             elif not start.model:
                 ladder = [None]
             return _climb(objective, objective.revisit(start.last), ladder, stopping)
-        if not stopping.max_iter and start is None:
-            start = np.zeros(objective.shape)
-        start, sample = _pilot(objective, start)
+        if stopping.max_iter > PILOT.max_iter:
+            start, sample = _pilot(objective, start)
+        else:  # So few iterations are asked for that a pilot's would be most of them.
+            start, sample = objective.null_theta() if start is None else start, None
         return _climb(objective, start, _ladder(objective, sample), stopping)
 
 
@@ -50,13 +52,15 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray, 
     """A start from a fit to a sample, which saves the first few passes, and that sample."""
     rows = sample_rows(objective)
     if not rows:
-        return objective.null_theta() if start is None else start, None
+        return small_start(objective, objective.null_theta() if start is None else start), None
     rough_rows = min(rows, ROUGH_ROWS_PER_COLUMN * max(objective.shape[1], 40))
     rough = on_sample(objective, objective.source.sample(rough_rows))
     theta = _climb(rough, rough.null_theta(), _ladder(rough, None), PILOT).theta if start is None else start
-    sample = on_sample(objective, telling_sample(objective, rough, theta, rows))
+    telling = telling_sample(objective, rough, theta, rows)
+    sample = on_sample(objective, telling or objective.source.sample(rows))
     if start is None:
-        theta = _climb(sample, theta, _ladder(sample, rough if 4 * rough_rows < rows else None), PILOT).theta
+        guide = rough if telling is None and 4 * rough_rows < rows else sample
+        theta = _climb(sample, theta, _ladder(sample, guide), PILOT).theta
     return theta, sample
 
 

@@ -13,6 +13,7 @@ from logitkit.runtime.compiling import kernel
 
 SWEEPS = 30  # Between solves, if signs keep changing.
 MOST_ROUNDS = 200
+STALLED = 1e-6  # A round that adds less than this share to the gain is the last.
 TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
 
 
@@ -27,9 +28,14 @@ class LassoQuadratic:
 
     def minimise(self, gradient: np.ndarray, start: np.ndarray) -> np.ndarray:
         x, slope = start.copy(), gradient.copy()
+        change, finite_l1 = 0.0, np.nan_to_num(self.l1, posinf=0)
         for _ in range(MOST_ROUNDS):
             _descend(self.hessian, self.l1, x, slope)
             kept_signs = self._solve_on_support(x, slope)
+            move = x - start
+            before, change = change, (gradient + slope) @ move / 2 + finite_l1 @ (np.abs(x) - np.abs(start))
+            if change >= before + STALLED * before:
+                break
             if kept_signs and not (np.abs(slope) > self.l1 * (1 + TIE))[(x == 0) & (self.l1 > 0)].any():
                 break
         return x

@@ -32,7 +32,7 @@ def sample_rows(objective: Objective) -> int:
     """The size of a sample that saves passes, or 0 if none would."""
     n, width = objective.source.shape[0], objective.shape[1]
     rows = int(min(SAMPLE_ROWS_PER_COLUMN * max(width, 20), LARGEST_SAMPLE * n))
-    return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) else 0
+    return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) and width > 1 else 0
 
 
 def tightened(stopping: Stopping, objective: Objective) -> Stopping:

@@ -14,11 +14,9 @@ from logitkit.solvers.choice import PILOT, minimise
 from logitkit.solvers.coordinate_descent import TIE
 from logitkit.solvers.costs import sample_rows, tightened
 from logitkit.solvers.solution import Solution, Stopping
-from logitkit.solvers.working_set import pressure, working_set
+from logitkit.solvers.working_set import pressure, restrict, working_set
 
-RIDGE_AS_LASSO = (
-    1e-3  # No ridge zeroes a coefficient. As in glmnet, its path starts where this l1_ratio's would.
-)
+RIDGE_AS_LASSO = 1e-3  # No ridge zeroes a coefficient, so its path starts where this l1_ratio's would.
 STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
 SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of the columns.
 
@@ -81,7 +79,7 @@ def _stretch(unit: Objective, alphas: list[float], trail: list[Point], stopping:
         return [working_set(objective, _ahead(objective, trail), stopping)]
 
     short, found = unit.restricted(kept), []
-    points = [short.point(p.theta[:, kept], p.loss, p.loss_gradient[:, kept]) for p in trail]
+    points = [restrict(point, kept) for point in trail]
     for alpha in alphas:
         found.append(working_set(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping))
         points.append(found[-1].last._replace(theta=found[-1].theta))
@@ -105,7 +103,7 @@ def _ahead(objective: Objective, trail: list[Point]) -> Point:
     before, now = trail[0], trail[-1]
     theta = 2 * now.theta - before.theta
     theta[(theta * now.theta <= 0) & (objective.penalty.l1 > 0)] = 0
-    return objective.point(theta, now.loss, now.loss_gradient)
+    return objective.point(theta, now.loss, 2 * now.loss_gradient - before.loss_gradient)
 
 
 def _without_penalised(objective: Objective) -> Point:
@@ -120,8 +118,4 @@ def _unique(objective: Objective, solution: Solution) -> Solution:
     """Of equally good symmetric solutions, the one nearest to summing to zero over the logits."""
     if not objective.likelihood.symmetric:
         return solution
-    theta, (l1, l2) = solution.theta, objective.penalty
-    # A pure lasso is the same for any shift between a column's two middle values.
-    ordered, mean = np.sort(theta, axis=0), theta.mean(axis=0)
-    flat = np.clip(mean, ordered[(len(theta) - 1) // 2], ordered[len(theta) // 2])
-    return solution._replace(theta=theta - np.where(l1 == 0, mean, np.where(l2 == 0, flat, 0)))
+    return solution._replace(theta=solution.theta - objective.penalty.best_shift(solution.theta))

@@ -29,6 +29,8 @@ def proximal_newton(objective: Objective, theta: np.ndarray, stopping: Stopping)
         if point.extra is not None:
             model = LassoQuadratic(penalised_hessian(objective, point.extra), l1)
         target = model.minimise(point.gradient.ravel(), point.theta.ravel()).reshape(theta.shape)
+        if objective.likelihood.symmetric:  # The loss is flat this way, too flat for the model to resolve.
+            target -= penalty.best_shift(target)
         step, value = target - point.theta, point.value + penalty.lasso(point.theta)
         # Differences first: near the optimum the two terms cancel.
         slope = np.sum(point.gradient * step + penalty.l1 * (np.abs(target) - np.abs(point.theta)))

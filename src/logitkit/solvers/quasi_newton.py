@@ -16,6 +16,8 @@ from logitkit.solvers.secants import Secants, remainder
 from logitkit.solvers.solution import VANISHED, Solution, Stopping
 
 STALE = 1e-2  # After this relative decrease, the curvature has changed enough to be measured again.
+DIAGONAL_WAIT = 20  # Iterations. A fresh diagonal saves fewer passes than it costs in a shorter run.
+SLOW = 0.1  # A step that leaves more than this share of the decrement.
 UNSEEN = 100  # How far above the tolerance the ridge's bound may stay.
 EXHAUSTED = 1e-17  # A decrement this small ends the search whatever else is known.
 
@@ -23,13 +25,17 @@ EXHAUSTED = 1e-17  # A decrement this small ends the search whatever else is kno
 def quasi_newton(objective: Objective, point: Point, model: CurvatureModel, stopping: Stopping) -> Solution:
     secants, decrements = Secants(point.theta.size), []
     first_value, measured_at, correlated = point.value, 0, model.form is not Form.DIAGONAL
+    wait = int(model.cost) if correlated else DIAGONAL_WAIT
+    exact_form = correlated and len(point.theta) == 1
     for iteration in range(stopping.max_iter + 1):
         # Measuring again waits until the last time has been paid for, and twice as long each time.
-        paid_for = iteration - measured_at >= max(int(model.cost), measured_at)
-        if stale := model.drift > STALE and (paid_for or not iteration):
+        paid_for = iteration - measured_at >= max(wait, measured_at)
+        # An exact form that converges slowly has been left behind by a few coefficients, such as a rare flag's.
+        lagging = exact_form and len(decrements) > 1 and decrements[-1] > SLOW * decrements[-2]
+        if stale := (model.drift > STALE or lagging) and (paid_for or not iteration):
             model.measure(point.theta)
             measured_at = iteration
-            if correlated and len(point.theta) == 1:
+            if exact_form:
                 secants.pairs.clear()  # They describe curvature left behind, and this model needs little help.
         if stale or not iteration:
             solve = model.solver(objective)

@@ -15,10 +15,13 @@ from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.proximal_newton import proximal_newton
 from logitkit.solvers.solution import Solution, Stopping
 
-FEW_UNKNOWNS = 128  # All are taken at once; it is also the most that join a small working set.
+FEW_UNKNOWNS = 128  # So few are all taken at once.
 MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
 NEWTON_PASSES = 400  # About what the orthant-wise solver needs for each of Newton's steps on a hard problem.
 NEARLY = 0.98  # Columns this close to entering come along, which often saves a round.
+MANY_COLUMNS = 4000
+SHORTLIST = 0.12  # As a share of them.
+SLOW_PASS = 2e6  # In the units of `Cost`.
 ROUGH = 1e-2  # The tolerance while many columns are still entering.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
@@ -31,7 +34,7 @@ def pressure(objective: Objective, gradient: np.ndarray) -> np.ndarray:
 
 
 def working_set(objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
-    """A `Point` to start from need only be near its theta's: it just chooses the first columns."""
+    """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns."""
     theta = start.theta if isinstance(start, Point) else start
     if theta.size <= FEW_UNKNOWNS:
         return _solve(objective, theta, stopping)
@@ -39,15 +42,26 @@ def working_set(objective: Objective, start: np.ndarray | Point, stopping: Stopp
     kept, spent, settled = np.zeros(objective.shape[1], bool), 0, False
     for attempt in range(stopping.max_iter + 1):
         shares = pressure(objective, point.gradient)
-        wanting = np.count_nonzero((shares > 1 + TIE) & ~kept)
+        wanting = (shares[~kept] > 1 + TIE).any()
         if (settled and not wanting) or spent >= stopping.max_iter:
             break
         needed = point.theta.any(axis=0) | np.isinf(shares) | (kept & (attempt > SHRINKING_ROUNDS))
-        needed[0] = True
-        kept = needed | _strongest(np.where(needed, 0, shares), max(FEW_UNKNOWNS // len(theta), needed.sum()))
-        settled = not (shares[~kept] > 1).any() and np.count_nonzero(shares[~needed] > 1) <= needed.sum() / 2
+        needed[0], shares[needed] = True, 0
+        held, entering = np.count_nonzero(needed), np.count_nonzero(shares > 1)
+        settled = entering <= held / 4
         limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
-        solution = _solve(objective.restricted(kept), np.ascontiguousarray(point.theta[:, kept]), limit)
+        # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
+        shortlisted = (
+            len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS
+        )
+        if shortlisted:
+            kept = needed | _strongest(shares, int(SHORTLIST * len(kept)))
+        else:
+            kept = needed | _strongest(
+                shares * (shares > NEARLY), max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
+            )
+        short, within = objective.restricted(kept), restrict(point, kept)
+        solution = working_set(short, within, limit) if shortlisted else _solve(short, within.theta, limit)
         theta, spent = np.zeros(objective.shape), spent + solution.iterations
         theta[:, kept] = solution.theta
         point = objective.evaluate(theta)
@@ -55,8 +69,16 @@ def working_set(objective: Objective, start: np.ndarray | Point, stopping: Stopp
     return Solution(point.theta, converged, min(spent, stopping.max_iter), point)
 
 
+def restrict(point: Point, kept: np.ndarray) -> Point:
+    """For `Objective.restricted`, if theta is zero in the other columns."""
+    theta, gradient, of_loss = (
+        a.compress(kept, axis=1) for a in (point.theta, point.gradient, point.loss_gradient)
+    )
+    return Point(theta, point.value, gradient, point.loss, of_loss)
+
+
 def _strongest(shares: np.ndarray, count: int) -> np.ndarray:
-    chosen = shares > NEARLY
+    chosen = shares > 0
     if np.count_nonzero(chosen) > count:
         chosen[np.argpartition(shares, -count)[:-count]] = False
     return chosen

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from logitkit.matrices.matrix import Cost
+from logitkit.runtime.compiling import kernel
 from logitkit.runtime.sums import add
 from logitkit.runtime.threads import in_order, team
 from logitkit.sources.source import Block
@@ -19,10 +20,13 @@ T = TypeVar("T")
 # Blocks are sized by the cost of one product with them, in nanoseconds.
 SMALLEST_BLOCK = 2.5e5  # Below this, handing a block to a thread costs more than it saves.
 LARGEST_BLOCK = 4e6  # Above this, a block's temporaries leave the cache and Ctrl-C waits.
+SHARED_GRAM = 2e6  # A Gram matrix that costs more is worth two threads, however cheap a product is.
 USUAL_BLOCKS = 32
 FEWEST_ROWS = 480  # Shorter columns do not stream from memory.
 COST_PER_COLUMN = 16  # A block's result has an entry for each column, and must be cheap beside the block.
 COST_PER_ROW = 5  # The likelihood's share.
+
+GOLDEN = (5**0.5 - 1) / 2
 
 
 class MemorySource:
@@ -55,7 +59,8 @@ class MemorySource:
         n, p = self.shape
         total = self.cost.product + COST_PER_ROW * n
         each = self._block_cost or min(max(total / USUAL_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
-        most = min(total / max(each, COST_PER_COLUMN * p), n / FEWEST_ROWS)
+        most = total / max(each, COST_PER_COLUMN * p)
+        most = min(max(most, 2 * (self.cost.gram > SHARED_GRAM)), n / FEWEST_ROWS)
         if most < 2:
             return [self.whole]
         count = 2 ** int(np.log2(most) + 1e-9)
@@ -75,22 +80,42 @@ class MemorySource:
         return MemorySource(self.whole, self.centre, cost)
 
     def sample(self, size: int) -> MemorySource:
-        """A row's chance follows its weight."""
-        weight = self.whole.outcome.weight
-        rate = size / (weight.sum() if weight.size else self.shape[0])
-        return self.draw(lambda block: rate * block.outcome.weights())
+        """Each class gets an equal share of the sample, as far as its rows go."""
+        return self.draw(self._balanced_shares, size)
 
-    def draw(self, chances: Callable[[Block], np.ndarray]) -> MemorySource:
-        """Keep each row with its chance, and weight it by the inverse. The seeds are fixed."""
+    @cached_property
+    def _balanced_shares(self) -> np.ndarray:
+        y, weight = self.whole.outcome[:2]
+        totals, shares = np.zeros(int(np.ceil(y.max())) + 1), np.empty(len(y))
+        _share_within_class(y, weight, totals, shares)
+        return shares
 
-        def pick(block: Block) -> tuple[list[np.ndarray], list[np.ndarray]]:
-            chance = chances(block)
-            rows = np.flatnonzero(np.random.default_rng(block.start).random(len(chance), np.float32) < chance)
-            return [block.start + rows], [np.minimum(chance[rows], 1)]
+    def draw(self, shares: np.ndarray, size: int) -> MemorySource:
+        """About `size` rows, by chances in proportion to `shares`, weighted by their inverse. Calls draw alike."""
+        rate, rows = size / shares.sum(), np.empty(len(shares), np.intp)
+        rows = rows[: _pick(shares, rate, rows)]
+        with team():
+            drawn = self.whole.take(rows)
+        outcome = drawn.outcome._replace(weight=drawn.outcome.weights() / np.minimum(rate * shares[rows], 1))
+        return MemorySource(drawn._replace(outcome=outcome), self.centre)
 
-        rows, chance = map(np.concatenate, self.sum(pick))
-        drawn = self.whole.take(rows)
-        return MemorySource(
-            drawn._replace(outcome=drawn.outcome._replace(weight=drawn.outcome.weights() / chance)),
-            self.centre,
-        )
+
+@kernel
+def _share_within_class(y: np.ndarray, weight: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
+    """A row with any events among its trials counts as an event."""
+    for i in range(y.size):
+        shares[i] = weight[i] if weight.size else 1.0
+        totals[int(np.ceil(y[i]))] += shares[i]
+    for i in range(y.size):
+        shares[i] /= max(totals[int(np.ceil(y[i]))], 1e-300)
+
+
+@kernel
+def _pick(shares: np.ndarray, rate: float, rows: np.ndarray) -> int:
+    """Multiples of the golden ratio, modulo 1, are spread evenly and follow no period that data could have."""
+    count = 0
+    for i in range(shares.size):
+        turns = (i + 1) * GOLDEN
+        rows[count] = i
+        count += turns - np.floor(turns) < rate * shares[i]
+    return count
