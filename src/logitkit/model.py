@@ -47,6 +47,7 @@ def fit(
     standardize: bool = True,
     missing: Literal["drop", "error"] = "drop",
     memory_limit: str | int | None = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> Model:
     """Fit a logistic regression to a table.
@@ -69,6 +70,7 @@ def fit(
         standardize: Penalise as if each column had a standard deviation of 1.
         missing: "drop" the rows that miss a value, or raise an "error".
         memory_limit: Such as "1GB". Files that would take more are streamed.
+        scheduler: The address of a Dask scheduler, whose cluster then reads the files and fits.
         **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `sheet`, `na_values`
             and `exact_labels`. Every method that takes data takes these too.
 
@@ -96,7 +98,7 @@ def fit(
         standardize=standardize,
         missing=missing,
     )
-    return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit))
+    return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit, scheduler))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,0 +1,56 @@
+"""What tests of every layer share: seeded property tests, and one design in each kind of storage."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from scipy import sparse
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "csr", "csr64", "codes", "mixed"]
+
+
+def _store(kind, n, rng):
+    """A matrix of that kind with 13 columns, and the same values as a float64 array."""
+    from logitkit.matrices import building
+    from logitkit.matrices.categorical import from_codes
+    from logitkit.matrices.column_major import ColumnMajor
+    from logitkit.matrices.mixed import Mixed
+    from logitkit.matrices.parts import Codes, to_array
+
+    if kind in ("codes", "mixed"):
+        parts = [Codes(rng.integers(-1, 8, n), 8), Codes(rng.integers(-1, 2, n), 2)]
+        if kind == "codes":
+            parts.append(Codes(rng.integers(-1, 3, n), 3))
+            return from_codes(parts, n), to_array(parts, n)
+        parts[1] = Codes(parts[1].codes, 2, rng.standard_normal(n))
+        columns = list(rng.standard_normal((3, n)) + 2)
+        is_dense = np.isin(np.arange(13), [0, 9, 10])
+        ordered = [columns[0], parts[0], columns[1], columns[2], parts[1]]
+        return Mixed(ColumnMajor.of_columns(columns, n), from_codes(parts, n), is_dense), to_array(ordered, n)
+
+    values = rng.standard_normal((n, 13)) * np.geomspace(0.3, 3, 13) + rng.standard_normal((n, 1))
+    if kind.startswith("csr"):
+        values *= rng.random(values.shape) < 0.4
+        rows = sparse.csr_array(values)
+        if kind == "csr64":
+            rows.indices, rows.indptr = rows.indices.astype(np.int64), rows.indptr.astype(np.int64)
+        return building.from_scipy(rows), values
+    values = (values + 3).astype(np.float32 if kind.endswith("32") else np.float64)
+    if kind == "frame":
+        return ColumnMajor.of_columns([column.copy() for column in values.T], n), values
+    if kind == "rows-apart":
+        return building.from_array(
+            np.pad(values, ((0, 0), (0, 2)), constant_values=np.nan)[::-1, :13]
+        ), values[::-1]
+    ordered = np.asfortranarray(values) if kind.startswith("columns") else values
+    return building.from_array(ordered), values.astype(float)
+
+
+@pytest.fixture(params=STORAGES)
+def stored(request):
+    """`stored(n)` gives (matrix, array) with n rows, once for each kind of storage."""
+    return lambda n: _store(request.param, n, np.random.default_rng(n))
