@@ -21,6 +21,7 @@ docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict --quiet
 
 # Some rows only: make bench ROWS="tall raw"
+bench: export PYTHONDONTWRITEBYTECODE =
 bench: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks $(ROWS)
 

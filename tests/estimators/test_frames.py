@@ -138,7 +138,28 @@ def test_other_columns_at_prediction_are_refused():
         fit.predict(one_hot(FRAME))
 
 
-@pytest.mark.parametrize("alpha", [0, 1])
-def test_the_model_predicts_as_the_estimator_does(alpha):
-    fit = lk.LogisticRegression(alpha=alpha).fit(FRAME, y)
-    np.testing.assert_allclose(fit.model_.predict_proba(FRAME), fit.predict_proba(FRAME), rtol=1e-12)
+@pytest.mark.parametrize("labels", [y, np.arange(200) % 3], ids=["two classes", "three"])
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0}, {"l1_ratio": 1, "fit_intercept": False}], ids=str)
+def test_the_model_predicts_as_the_estimator_does_even_once_saved(settings, labels, tmp_path):
+    fit = lk.LogisticRegression(**settings).fit(FRAME, labels)
+    fit.sparsify().model_.save(tmp_path / "model.json")
+    loaded = lk.load(tmp_path / "model.json")
+    np.testing.assert_allclose(loaded.predict_proba(FRAME), fit.predict_proba(FRAME), rtol=1e-12)
+
+
+def test_the_models_target_is_named_after_y_and_never_after_a_column():
+    data = FRAME.rename(columns={"age": "y"}).assign(state=y)
+    fit = lk.LogisticRegression().fit(data.drop(columns="state"), data.state)
+    assert fit.model_.evaluate(data).accuracy == fit.score(data.drop(columns="state"), y)
+    assert fit.fit(data.drop(columns="state"), y).model_._record.target == "y_"
+
+
+def test_one_row_of_a_category_is_predicted_as_among_many():
+    frame = FRAME.astype({"town": "category"})
+    fit = lk.LogisticRegression().fit(frame, y)
+    np.testing.assert_allclose(fit.predict_proba(frame[7:8]), fit.predict_proba(frame)[7:8], rtol=1e-14)
+
+
+def test_a_category_with_one_level_leaves_the_intercept_alone():
+    fit = lk.LogisticRegression(alpha=0).fit(pd.DataFrame({"town": ["Ely"] * 200}), y)
+    assert fit.predict_proba(pd.DataFrame({"town": ["Ely"]}))[0, 1] == pytest.approx(np.mean(y == "well"))

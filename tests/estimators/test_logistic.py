@@ -172,6 +172,14 @@ def test_a_fit_keeps_no_training_data():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).predict_proba(X), fit.predict_proba(X))
 
 
+def test_sparsify_shrinks_a_lasso_and_changes_no_prediction():
+    rows, labels = numbers(40, 3000)
+    fit = lk.LogisticRegression(alpha=5, l1_ratio=1).fit(rows, labels)
+    size, expected = len(pickle.dumps(fit)), fit.predict_proba(rows)
+    assert len(pickle.dumps(fit.sparsify())) < size / 5
+    np.testing.assert_array_equal(fit.predict_proba(rows), expected)
+
+
 def test_a_refused_fit_leaves_the_last_one_whole():
     fit = lk.LogisticRegression().fit(X, y)
     before = fit.predict(X)

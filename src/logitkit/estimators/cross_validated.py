@@ -46,6 +46,9 @@ class LogisticRegressionCV(ExactClassifier):
     The other attributes are those of `LogisticRegression`. `model_` needs `refit`.
     """
 
+    scores_: Any
+    coefs_paths_: Any
+
     # These go to the splitter and the scorer, which make their own requests.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}

@@ -24,7 +24,9 @@ def is_elsewhere(X: Any) -> bool:
     return type(X) is not np.ndarray and (is_dask(X) or is_on_device(X))
 
 
-def read_elsewhere(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, Source, type[Problem]]:
+def read_elsewhere(
+    data: Any, class_weight: Any, centred: bool
+) -> tuple[Features, Target, Source, type[Problem]]:
     """With the kind of problem that suits the source."""
     if is_dask(data.X):
         from logitkit.estimators.distributed import read_distributed

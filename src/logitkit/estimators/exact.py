@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from logitkit import errors
 from logitkit.estimators import settings
 from logitkit.estimators.inputs import naming_bad_values, remember
+from logitkit.estimators.layout import Layout
 from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.posing import ConvergenceWarning, Posed, Setup
-from logitkit.fitting.estimation import estimate as solve
-from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
+from logitkit.fitting.estimation import solve
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import Classes, Diagnosis, Estimate, FitRecord
+from logitkit.likelihoods.likelihood import ABSENT
 
 if TYPE_CHECKING:
     from logitkit.model import Model
+
+
+class _Result(NamedTuple):
+    """What `model_` needs besides the coefficients, which are held once so that `sparsify` saves space."""
+
+    target: str
+    intercept: bool
+    options: FitOptions
+    classes: Classes
+    estimate: Estimate
+    n_rows: int
 
 
 class ExactClassifier(LinearClassifier):
@@ -28,6 +43,8 @@ class ExactClassifier(LinearClassifier):
     max_iter: int
     solver: str
     multi_class: str
+    _layout: Layout
+    _result: _Result | None
 
     @property
     def model_(self) -> Model:
@@ -35,11 +52,19 @@ class ExactClassifier(LinearClassifier):
         from logitkit.model import Model
 
         self._require_fitted()
-        if not hasattr(self, "_result"):
+        if self._result is None:
             raise AttributeError("model_ needs coefficients from a fit to all rows. Use refit=True.")
-        intercept, options, classes, estimate, n_rows = self._result
+        target, intercept, options, classes, estimate, n_rows = self._result
         design = self._layout.design(intercept)  # Naming many columns is slow, so it waits until here.
-        return Model(FitRecord(None, "y", design, options, classes, estimate, n_rows))
+        while target in design.variables:
+            target += "_"
+        coef = self._dense_coef()
+        theta = np.column_stack([np.broadcast_to(self.intercept_, len(coef)), coef])
+        compared = (
+            theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
+        )
+        estimate = replace(estimate, coef=compared[:, int(not intercept) :], theta=theta)
+        return Model(FitRecord(None, target, design, options, classes, estimate, n_rows))
 
     def _setup(self) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
@@ -51,10 +76,18 @@ class ExactClassifier(LinearClassifier):
         """Fit, and keep the result."""
         problem = posed.problem
         with naming_bad_values(posed.features):
-            estimate, warnings = solve(problem), []
+            estimate, warnings = solve(problem)
         assert estimate.theta is not None
         self._keep(posed, estimate.theta, estimate.diagnosis)
-        self._result = problem.intercept, problem.options, problem.classes, estimate, problem.source.shape[0]
+        rest = replace(estimate, coef=ABSENT, theta=None)
+        self._result = _Result(
+            posed.target_name,
+            problem.intercept,
+            problem.options,
+            problem.classes,
+            rest,
+            problem.source.shape[0],
+        )
         for message, category in warnings:
             errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
         return estimate
@@ -65,4 +98,4 @@ class ExactClassifier(LinearClassifier):
         self.classes_ = posed.target.classes
         self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
         self.diagnosis_, self.solver_ = diagnosis, "auto"
-        vars(self).pop("_result", None)
+        self._result = None

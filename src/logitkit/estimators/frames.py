@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +26,7 @@ from logitkit.tables.columns import FEW_NUMBERS, STRAY_SHARE
 from logitkit.tables.series import library_of, raw_column
 from logitkit.tables.table import Numbers
 
-Values = np.ndarray | sparse.csc_array | Cells  # One column: dense numbers, sparse numbers or labels.
+Values: TypeAlias = "np.ndarray | sparse.csc_array | Cells"  # One column: numbers, or cells of any kind.
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,10 +167,11 @@ def _numbers(column: Values, name: str) -> Any:
 
 def _codes(column: Values, coding: Coding, name: str, ignore_unknown: bool) -> Codes:
     if not isinstance(column, Cells):
-        values, codes = np.unique(
-            column.toarray() if sparse.issparse(column) else column, return_inverse=True
-        )
-        column = Cells(codes.ravel(), values.tolist())
+        dense = column if isinstance(column, np.ndarray) else column.toarray().ravel()
+        values, codes = np.unique(dense, return_inverse=True)
+        column = Cells(codes, values.tolist())
+    elif len(column.codes) < len(column.values):  # A few rows must not pay for thousands of declared levels.
+        column = Cells.of(column.values[code] if code >= 0 else None for code in column.codes)
     missing, unknown = -2, -3
     found = [missing if is_absent(c) else coding.column_of.get(as_label(c), unknown) for c in column.values]
     codes = column.spread(found, missing, np.int32)

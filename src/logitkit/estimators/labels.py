@@ -29,7 +29,7 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Label
     """`classes`, which are sorted, may hold some that y lacks."""
     if y is None:
         raise InputError("The fit requires y to be passed, but the target y is None.")
-    if library_of(y) and len(getattr(y, "shape", ())) == 1 and np.asarray(y.head(1)).dtype.kind in "OU":
+    if library_of(y) and len(getattr(y, "shape", ())) == 1 and np.asarray(y[:1]).dtype.kind in "OU":
         require_length(len(y), "y", n_rows)
         cells = raw_column("y", y, "categories")  # The library finds distinct text without Python objects.
         assert isinstance(cells, Cells)

@@ -70,7 +70,7 @@ def path(
     """
     grid, ratio = settings.grid("alphas", alphas), settings.number("l1_ratio", l1_ratio, most=1)
     setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, settings.stopping(tol, max_iter))
-    problem, features, target = setup.pose(Data(X, y, sample_weight, offset), float(np.max(grid)), ratio)
+    problem, features, target, _ = setup.pose(Data(X, y, sample_weight, offset), float(np.max(grid)), ratio)
     with team(), naming_bad_values(features):
         grid = alpha_grid(problem, grid, [ratio]) if isinstance(grid, int) else grid
         fits = fit_path(problem, grid, "Fitting the path")

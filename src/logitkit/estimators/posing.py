@@ -36,6 +36,7 @@ class Posed(NamedTuple):
     problem: Problem
     features: Features
     target: Target
+    target_name: str
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Setup:
             class_weighted=self.class_weight is not None,
             stopping=self.stopping,
         )
-        return Posed(problem, features, target)
+        name = getattr(data.y, "name", None)
+        return Posed(problem, features, target, name if isinstance(name, str) and name else "y")
 
 
 def _classes(target: Target) -> Classes:

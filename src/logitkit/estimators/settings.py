@@ -44,7 +44,7 @@ def number_list(name: str, values: Any, most: float = math.inf) -> np.ndarray:
 
 
 def count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, int | numbers.Integral) and value >= least:
+    if isinstance(value, int | numbers.Integral) and int(value) >= least:
         return int(value)
     raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 

@@ -83,7 +83,8 @@ def conclude(
     record, total = judge.record, float(tally.confusion.sum())
     if not total:
         raise InputError(
-            f"There are no rows to evaluate: of {tally.n_used + tally.n_dropped:,}, none is complete and has weight."
+            f"There are no rows to evaluate: {tally.n_dropped:,} are incomplete, "
+            f"and {tally.n_used:,} have no weight."
         )
     labels, event = record.classes.labels, record.classes.event
     positions = range(len(labels)) if event is None else [1 - record.classes.baseline]
@@ -165,6 +166,6 @@ def _notes(judge: Judge, tally: Tally, training: bool) -> list[str]:
     if width := max(scores.bin_width for scores in tally.scores):
         notes.append(
             f"There were more than {tally.scores[0].limit:,} distinct scores, so AUC, average precision, "
-            f"calibration and the best threshold use logits in bins of {width:.2g}. The other figures are exact."
+            f"calibration and the best threshold use logits in bins of {width:.2g}. The rest are exact."
         )
     return notes

@@ -64,9 +64,7 @@ def cross_validate(
     most = min(int(rows.units.sizes.sum()), MAX_FOLDS)
     if not isinstance(folds, Integral) or not 2 <= folds <= most:
         unit = "rows" if options.cluster is None else "clusters"
-        raise InputError(
-            f"The number of folds must be from 2 to the number of {unit}, and here at most {most:,}, not {folds!r}."
-        )
+        raise InputError(f"With these {unit}, the number of folds must be from 2 to {most:,}, not {folds!r}.")
     return rows.judge(rows.units.fold_sizes(folds), seed, threshold, costs, f"{folds}-fold cross-validation")
 
 

@@ -1,4 +1,4 @@
-"""One class's distinct scores with the weight at each: a summary that adds up over tables in bounded memory."""
+"""One class's distinct scores with the weight at each: they add up over tables in bounded memory."""
 
 from __future__ import annotations
 

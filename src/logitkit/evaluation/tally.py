@@ -123,8 +123,8 @@ class Judge:
             row = int(found.argmin())
             label = column.levels[column.codes[row]]
             raise InputError(
-                f'The target "{target}" has the label "{label}" at {table.place(row)}, which the model was not '
-                f"fitted on.{offer(label, labels)} Correct such rows or leave them out."
+                f'The target "{target}" has the label "{label}" at {table.place(row)}, which the model '
+                f"was not fitted on.{offer(label, labels)} Correct such rows or leave them out."
             )
         return (found == np.arange(len(labels))[:, None]).astype(float)
 

@@ -18,7 +18,8 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
     name = str(dialect).lower()
     if name not in DIALECTS:
         raise InputError(
-            f'dialect must be "sqlite", "duckdb" or "postgresql", not {dialect!r}.{suggestion(name, DIALECTS)}'
+            f'dialect must be "sqlite", "duckdb" or "postgresql", not {dialect!r}.'
+            + suggestion(name, DIALECTS)
         )
     if unseen not in ("nan", "reference"):
         raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
@@ -39,7 +40,7 @@ def _output_names(record: FitRecord) -> list[str]:
     taken = {name.casefold() for name in (record.target, *record.design.variables, *record.options.columns)}
     names = []
     for label in record.classes.labels:
-        name = f"probability_{label}"
+        name = f"p_{label}"
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())

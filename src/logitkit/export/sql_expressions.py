@@ -145,11 +145,11 @@ class SqlWriter:
         if name == "exp":
             return self.exp(x)
         x = self.named(x)
+        u = f"(1 + {x})"  # x / (u − 1) is Kahan's correction for its rounding.
         return {
             "log": f"CASE WHEN {x} > 0 THEN ln({x}) END",
             "sqrt": f"CASE WHEN {x} >= 0 THEN sqrt({x}) END",
-            # Kahan's correction for the rounding of 1 + x.
-            "log1p": f"CASE WHEN 1 + {x} = 1 THEN {x} WHEN {x} > -1 THEN ln(1 + {x}) * ({x} / (1 + {x} - 1)) END",
+            "log1p": f"CASE WHEN {u} = 1 THEN {x} WHEN {u} > 0 THEN ln({u}) * ({x} / ({u} - 1)) END",
         }[name]
 
     def _piecewise(self, node: Piecewise) -> str:

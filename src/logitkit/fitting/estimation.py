@@ -2,16 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import log, nan
+
 import numpy as np
 
+from logitkit.errors import InputError, warn
+from logitkit.fitting.diagnosing import Alarm, diagnose
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.record import Diagnosis, Estimate
-from logitkit.objective.hessian import Hessian, evaluate_with_hessian
+from logitkit.fitting.record import Estimate
+from logitkit.fitting.uncertainty import uncertainty
+from logitkit.inference.information import Information
+from logitkit.inference.maximum import Maximum, is_too_wide, maximise
+from logitkit.inference.rank import Aliases, without_aliases
+from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.threads import team
+from logitkit.solvers.choice import minimise
 from logitkit.solvers.penalised import minimise_penalised
+from logitkit.solvers.solution import Stopping
+
+LAST_DIGITS = Stopping(tol=1e-8)
 
 
 def estimate(problem: Problem) -> Estimate:
+    """It warns of whatever cannot be trusted, and lets `NotFiniteError` through to the door."""
+    found, alarms = solve(problem)
+    for message, category in alarms:
+        warn(message, category)
+    return found
+
+
+def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
+    """The estimate, and the warnings that it calls for."""
     with team():
         alpha = problem.options.alpha
         if alpha == "cv":
@@ -20,32 +42,112 @@ def estimate(problem: Problem) -> Estimate:
             alpha = tune_alpha(problem)
         objective = problem.objective(alpha)
         start = None if problem.start is None else objective.from_original(problem.start)
-        solution = minimise_penalised(objective, problem.stopping, start)
-        theta, (k, width) = objective.to_original(solution.theta), objective.shape
+        penalised = objective.penalty.l1 + objective.penalty.l2 > 0
+        if problem.options.method == "firth":
+            return _firth(problem, objective)
+        if penalised.any():
+            maximum = _penalised(problem, objective, penalised, start)
+        else:
+            maximum = maximise(objective, problem.stopping, start, problem.classes.baseline)
+        return _report(problem, objective, maximum, alpha, bool(penalised.any()))
+
+
+def _penalised(
+    problem: Problem, objective: Objective, penalised: np.ndarray, start: np.ndarray | None
+) -> Maximum:
+    """A penalty makes its own columns' coefficients finite and unique. Any others are diagnosed by themselves."""
+    bare = np.flatnonzero(~penalised)  # The intercept's column is the first.
+    aliases, separation, extremes = Aliases.none(len(penalised)), None, None
+    if len(bare) > 1:
+        source = objective.source.columns(bare[1:] - 1)
+        alone = Objective(source, objective.likelihood, Penalty.none(len(bare) - 1), objective.free[bare])
+        found = maximise(alone, Stopping(), None, problem.classes.baseline)
+        separation, extremes = found.separation, found.unchecked_extremes
+        aliases = Aliases(bare[found.aliases.columns], _widened(found.aliases.null, bare, len(penalised)))
+        if separation is not None:
+            separation = replace(separation, signs=_widened(separation.signs, bare, len(penalised)))
+        objective = replace(
+            objective, free=objective.free & ~np.isin(np.arange(len(penalised)), aliases.columns)
+        )
+        start = None if start is None else aliases.removed_from(start)
+    theta, converged, iterations, last, _ = minimise_penalised(objective, problem.stopping, start)
+    # The solver's last step is not evaluated. It ends where the loss's slope balances the penalty's, as it began.
+    loss = last.loss + float(
+        np.vdot(last.gradient / 2 - objective.penalty.l2 * last.theta, theta - last.theta)
+    )
+    if objective.penalty.l1.any() or not converged:
+        loss = last.loss if np.array_equal(theta, last.theta) else objective.evaluate(theta).loss
+    return Maximum(theta, loss, converged, iterations, aliases, separation, None, extremes)
+
+
+def _widened(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
+    wide = np.zeros((len(values), width), values.dtype)
+    wide[:, columns] = values
+    return wide
+
+
+def _firth(problem: Problem, objective: Objective) -> tuple[Estimate, list[Alarm]]:
+    from logitkit.inference.firth import firth
+
+    if is_too_wide(objective):
+        raise InputError(
+            f"Firth's method cannot fit {objective.shape[1]:,} coefficients. Use a penalty, such as alpha=1."
+        )
+    objective, aliases = without_aliases(objective)
+    fit = firth(objective, problem.stopping)
+    information = Information(objective, fit.hessian, 0) if fit.converged else None
+    maximum = Maximum(fit.theta, fit.loss, fit.converged, fit.iterations, aliases, None, information)
+    found, alarms = _report(problem, objective, maximum, 0.0, penalised=False)
+    if found.covariance is not None:
         first = int(not problem.intercept)
-        contrast = (
-            np.eye(1)
-            if k == 1
-            else np.delete(np.eye(k) - np.eye(k)[problem.classes.baseline], problem.classes.baseline, 0)
-        )
-        covariance, loss = None, solution.last.loss
-        if not alpha:
-            point = evaluate_with_hessian(objective, solution.theta)
-            report = np.kron(contrast, objective.to_original(np.eye(width)).T[first:])
-            covariance, loss = report @ Hessian(objective, point.extra).inverse() @ report.T, point.loss
-        totals, coef = np.array(problem.classes.totals), (contrast @ theta)[:, first:]
-        return Estimate(
-            coef,
-            covariance,
-            None if alpha else "model",
-            "A penalised fit has no p-values." if alpha else None,
-            alpha,
-            -loss,
-            2 * loss,
-            -2 * totals @ np.log(totals / totals.sum()),
-            2 * loss + 2 * coef.size,
-            2 * loss + np.log(totals.sum()) * coef.size,
-            solution.iterations,
-            Diagnosis(solution.converged),
-            theta=theta,
-        )
+        found = replace(found, firth_p_value=fit.p_value[:, first:], firth_limits=fit.limits[..., first:])
+    return found, alarms
+
+
+def _report(
+    problem: Problem, objective: Objective, maximum: Maximum, alpha: float, penalised: bool
+) -> tuple[Estimate, list[Alarm]]:
+    theta, baseline = objective.to_original(maximum.theta), problem.classes.baseline
+    coef = theta if len(theta) == 1 else np.delete(theta, baseline, axis=0) - theta[baseline]
+    coef = coef[:, int(not problem.intercept) :]
+    errors = uncertainty(problem, maximum, penalised)
+    diagnosis, alarms = diagnose(problem, maximum, penalised)
+    diagnosis.notes.extend(errors.notes)
+
+    grouping = problem.grouping
+    ways, saturated = (grouping.log_ways, grouping.saturated_loss) if grouping else (0.0, 0.0)
+    log_likelihood = float(ways - maximum.loss)
+    # The criteria need a true likelihood, and a count of parameters that no penalty has shrunk.
+    weighted = problem.class_weighted or problem.options.weight_kind == "sampling"
+    count = nan if penalised or weighted else coef.size - len(coef) * len(maximum.aliases.columns)
+    found = Estimate(
+        coef=coef,
+        covariance=errors.covariance,
+        covariance_kind=errors.kind,
+        why_no_inference=errors.why_not,
+        alpha=float(alpha),
+        log_likelihood=log_likelihood,
+        deviance=max(2 * float(maximum.loss - saturated), 0.0),
+        null_deviance=max(2 * (_null_loss(problem) - saturated), 0.0),
+        aic=2 * count - 2 * log_likelihood,
+        bic=log(problem.observations) * count - 2 * log_likelihood,
+        iterations=int(maximum.iterations),
+        diagnosis=diagnosis,
+        theta=theta,
+    )
+    return found, alarms
+
+
+def _null_loss(problem: Problem) -> float:
+    """Of the intercept, if the model has one, and any offset."""
+    totals = problem.classes.totals
+    total = sum(totals)
+    if problem.has_offset:
+        source = problem.source.columns(np.empty(0, np.intp))
+        objective = Objective(source, problem.likelihood, Penalty.none(0), np.array([problem.intercept]))
+        if problem.intercept:
+            return float(minimise(objective, LAST_DIGITS).last.loss)
+        return float(objective.evaluate(np.zeros((1, 1))).loss)
+    if not problem.intercept:
+        return total * log(len(totals))
+    return -sum(part * log(part / total) for part in totals if part > 0)

@@ -47,6 +47,14 @@ class Problem:
     grouping: Grouping | None = None
 
     @property
+    def observations(self) -> float:
+        return sum(self.classes.totals) if self.n_observations is None else self.n_observations
+
+    @property
+    def has_offset(self) -> bool:
+        return self.options.offset is not None
+
+    @property
     def likelihood(self) -> Likelihood:
         count = len(self.classes.labels)
         return Binary() if count == 2 else Multinomial(count)

@@ -61,7 +61,7 @@ def _run(
 ) -> np.ndarray:
     losses = np.zeros(len(orders))
     scratch = (*np.empty((2, pace.batch)), *np.empty((2, pace.batch * starts.shape[1])))
-    _passes(X.storage, outcome.y, outcome.weight, orders, pace, starts, ends, scratch, losses)
+    _passes(X.storage, outcome, orders, pace, starts, ends, scratch, losses)
     return losses
 
 
@@ -108,27 +108,26 @@ def _shrink(theta: np.ndarray, scale: float, by: float) -> float:
 
 
 @helper
-def _look_ahead(rows: Rows, y: np.ndarray, weight: np.ndarray, order: np.ndarray, at: int) -> None:
+def _look_ahead(rows: Rows, outcome: Outcome, order: np.ndarray, at: int) -> None:
     if at + AHEAD < order.size:
         i, (dense, width, sparse, values) = order[at + AHEAD], rows
         fetch(dense, width, sparse, values, i)
-        prefetch_entries(y, i, i + 1)
-        if weight.size:
-            prefetch_entries(weight, i, i + 1)
+        prefetch_entries(outcome.y, i, i + 1)
+        if outcome.weight.size:
+            prefetch_entries(outcome.weight, i, i + 1)
 
 
 @helper
 def _pass_in_batches(
     rows: Rows,
-    y: np.ndarray,
-    weight: np.ndarray,
+    outcome: Outcome,
     order: np.ndarray,
     pace: Pace,
     made: float,
     theta: np.ndarray,
     scratch: tuple[np.ndarray, ...],
 ) -> float:
-    dense, width, sparse, values = rows
+    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
     batch_y, batch_weight, z, residual = scratch
     n, n_logits, scale, loss = y.size, len(theta), 1.0, 0.0
     for first in range(0, n, pace.batch):
@@ -139,23 +138,16 @@ def _pass_in_batches(
             for k in range(n_logits):
                 z[r * n_logits + k] = theta[k, 0] + scale * dot(dense, width, sparse, values, i, theta[k][1:])
             if pace.batch < n:
-                _look_ahead(rows, y, weight, order, first + r)
+                _look_ahead(rows, outcome, order, first + r)
         loss += _batch_residuals(size, n_logits, scratch)
         step = pace.rate / (1 + pace.decay * (made + first / n)) / (size if pace.averaged else 1)
         scale = _shrink(theta, scale, step * size * pace.l2)
         for k in range(n_logits if step else 0):
             coef, total = theta[k][1:], 0.0
             for r in range(size):
-                total += residual[r * n_logits + k]
-                add(
-                    dense,
-                    width,
-                    sparse,
-                    values,
-                    order[first + r],
-                    -step / scale * residual[r * n_logits + k],
-                    coef,
-                )
+                own = residual[r * n_logits + k]
+                total += own
+                add(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
             theta[k, 0] -= step * total if pace.intercept else 0.0
     _rescale(theta, scale)
     return loss
@@ -163,21 +155,15 @@ def _pass_in_batches(
 
 @helper
 def _pass_row_by_row(
-    rows: Rows,
-    y: np.ndarray,
-    weight: np.ndarray,
-    order: np.ndarray,
-    pace: Pace,
-    made: float,
-    theta: np.ndarray,
+    rows: Rows, outcome: Outcome, order: np.ndarray, pace: Pace, made: float, theta: np.ndarray
 ) -> None:
     """Two classes and batches of one. Each row waits for the last, so every instruction saved shows."""
-    dense, width, sparse, values = rows
+    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
     coef, scale = theta[0][1:], 1.0
     for at in range(y.size):
         i = order[at]
         z = theta[0, 0] + scale * dot(dense, width, sparse, values, i, coef)
-        _look_ahead(rows, y, weight, order, at)
+        _look_ahead(rows, outcome, order, at)
         residual = loss_and_residual(z, y[i])[1] * (weight[i] if weight.size else 1.0)
         step = pace.rate / (1 + pace.decay * (made + at / y.size))
         scale = _shrink(theta, scale, step * pace.l2)
@@ -189,8 +175,7 @@ def _pass_row_by_row(
 @kernel
 def _passes(
     rows: Rows,
-    y: np.ndarray,
-    weight: np.ndarray,
+    outcome: Outcome,
     orders: np.ndarray,
     pace: Pace,
     starts: np.ndarray,
@@ -204,7 +189,7 @@ def _passes(
         for k in range(theta.shape[0]):
             for j in range(theta.shape[1]):
                 theta[k, j] = starts[t, k, j]
-        if len(theta) == 1 and pace.batch == 1 < y.size:
-            _pass_row_by_row(rows, y, weight, orders[t], pace, pace.made + t, theta)
+        if len(theta) == 1 and pace.batch == 1 < outcome.y.size:
+            _pass_row_by_row(rows, outcome, orders[t], pace, pace.made + t, theta)
         else:
-            losses[t] = _pass_in_batches(rows, y, weight, orders[t], pace, pace.made + t, theta, scratch)
+            losses[t] = _pass_in_batches(rows, outcome, orders[t], pace, pace.made + t, theta, scratch)

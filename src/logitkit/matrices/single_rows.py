@@ -36,7 +36,7 @@ class SingleRows(NamedTuple):
 
     @property
     def storage(self) -> Rows:
-        dense = (None, 0) if self.dense is None else (self.dense._storage, self.dense.shape[1])
+        dense = (None, 0) if self.dense is None else (self.dense.storage, self.dense.shape[1])
         sparse = (None, None) if self.sparse is None else (self.sparse.storage, self.sparse.values)
         return (*dense, *sparse)
 

@@ -1,0 +1,150 @@
+"""What the fit found, as a diagnosis and as warnings that say what happened and what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.errors import AliasWarning, ConvergenceWarning, SeparationWarning
+from logitkit.fitting.empty_levels import empty_levels
+from logitkit.fitting.problem import Problem
+from logitkit.fitting.record import Diagnosis
+from logitkit.fitting.wording import MOST_LISTED, counted, listed
+from logitkit.inference.maximum import Maximum
+from logitkit.inference.rank import TRACE, Aliases
+from logitkit.inference.separation import Separation
+from logitkit.tables.table import Label
+
+EVENTS_PER_TERM = 10  # The usual rule, from Peduzzi and others (1996).
+INFINITIES = {"+": "+∞", "-": "−∞", "±": "±∞"}
+
+
+class Alarm(NamedTuple):
+    message: str
+    category: type[Warning]
+
+
+def diagnose(problem: Problem, maximum: Maximum, penalised: bool) -> tuple[Diagnosis, list[Alarm]]:
+    """Each alarm's message is also among the notes, so that it is printed and saved with the model."""
+    aliases, separation = maximum.aliases, maximum.separation
+    names = problem.column_names() if len(aliases.columns) or separation else ()
+    alarms, notes = [], []
+    separated: dict[str, str | dict[Label, str]] = {}
+    if len(aliases.columns):
+        alarms.append(Alarm(_aliasing(problem, aliases, names), AliasWarning))
+    if separation:
+        separated = _signs_by_term(problem, separation, names)
+        alarms.append(Alarm(_separation(problem, separation, separated), SeparationWarning))
+    elif maximum.unchecked_extremes:
+        message = (
+            f"The classes may be separated: in {counted(maximum.unchecked_extremes, 'row')} the fit all but rules "
+            "out a class, and the model is too wide to be sure why. Use a penalty on every term, such as alpha=1."
+        )
+        alarms.append(Alarm(message, SeparationWarning))
+    if not maximum.converged:
+        alarms.append(Alarm(_stopped_short(problem, maximum), ConvergenceWarning))
+    if maximum.unchecked_extremes is not None:
+        notes.append(
+            "The model is too wide to be checked for aliased columns, or for every combination of columns that "
+            "could separate the classes."
+        )
+    if not penalised and problem.options.method == "mle" and not problem.class_weighted:
+        notes += _few_events(problem, problem.source.shape[1] - len(aliases.columns))
+    aliased = [names[column] for column in aliases.columns]
+    return Diagnosis(bool(maximum.converged), separated, aliased, [a.message for a in alarms] + notes), alarms
+
+
+def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:
+    clauses, centre = [], np.append(0, problem.source.centre)
+    for column, null in zip(aliases.columns[:MOST_LISTED], aliases.null, strict=False):
+        uses = null != 0
+        uses[0] = abs(null[0] - null @ centre) > TRACE * (abs(null[0]) + np.abs(null) @ np.abs(centre))
+        uses[column] = False
+        others = [names[j] for j in np.flatnonzero(uses)]
+        if not uses[1:].any():
+            what = "is constant, like the intercept" if others else "is 0 in every row"
+        else:
+            what = f"is a {'multiple' if len(others) == 1 else 'combination'} of {listed(others)}"
+        clauses.append(f"{names[column]} {what}")
+    count = len(aliases.columns)
+    if count > MOST_LISTED:
+        clauses.append(f"and {count - MOST_LISTED:,} more")
+    subject, it = ("A column is", "it") if count == 1 else (f"{count:,} columns are", "them")
+    return (
+        f"{subject} aliased, so the fit went on without {it}: {'; '.join(clauses)}. Predictions for rows like "
+        f"these are unaffected. Leave {it} out, or merge levels that have no rows in common."
+    )
+
+
+def _signs_by_term(
+    problem: Problem, separation: Separation, names: Sequence[str]
+) -> dict[str, str | dict[Label, str]]:
+    compared, signs = problem.classes.compared, separation.signs
+    return {
+        names[j]: str(signs[0, j])
+        if len(compared) == 1
+        else {label: str(sign) for label, sign in zip(compared, signs[:, j], strict=True) if sign}
+        for j in np.flatnonzero((signs != "").any(axis=0))
+    }
+
+
+def _separation(
+    problem: Problem, separation: Separation, separated: dict[str, str | dict[Label, str]]
+) -> str:
+    two = problem.classes.event is not None
+    if separation.complete:
+        opening = (
+            f"Complete separation: the terms predict the class of all {separation.n_rows:,} rows perfectly."
+        )
+    else:
+        verb = "predict the class perfectly" if two else "rule out a class with certainty"
+        opening = f"Quasi-complete separation: the terms {verb} in {separation.n_separated:,} of {separation.n_rows:,} rows."
+    terms = [
+        f"{name} ({INFINITIES[signs]})"
+        if isinstance(signs, str)
+        else f"{name} ({listed([f'{INFINITIES[sign]} for {label}' for label, sign in signs.items()])})"
+        for name, signs in separated.items()
+    ]
+    levels = empty_levels(problem, separation.signs)
+    cures = ['use method="firth" in logitkit.fit'] if two else []
+    cures += ["give every term a penalty, such as alpha=1"] + ["merge rare levels"] * bool(levels)
+    sentences = [
+        opening,
+        *levels[:MOST_LISTED],
+        f"The same goes for {len(levels) - MOST_LISTED:,} more." if len(levels) > MOST_LISTED else "",
+        f"There is no finite estimate, standard error or p-value for {listed(terms)}.",
+        ""
+        if separation.signs_certain
+        else "There are too many to check which could also diverge the other way.",
+        "Check that no term gives the outcome away." if separation.complete else "",
+        f"For finite estimates, {', or '.join(cures)}.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _stopped_short(problem: Problem, maximum: Maximum) -> str:
+    opening = f"The fit did not converge in {counted(maximum.iterations, 'iteration')}"
+    if maximum.separation:
+        return f"{opening}, because the classes are separated and there is no optimum to reach."
+    if maximum.iterations >= problem.stopping.max_iter:
+        return f"{opening}, which is the limit. Raise max_iter, or use a stronger penalty."
+    return (
+        f"{opening}, because rounding hid all further progress. Look for extreme values, weights or offsets and "
+        "for columns that nearly repeat others, or use a stronger penalty."
+    )
+
+
+def _few_events(problem: Problem, n_terms: int) -> list[str]:
+    classes = problem.classes
+    fewest, label = min(zip(classes.totals, classes.labels, strict=True), key=lambda pair: pair[0])
+    if problem.options.weight_kind == "sampling" and problem.grouping is None:
+        fewest *= problem.observations / sum(classes.totals)
+    if fewest >= EVENTS_PER_TERM * n_terms:
+        return []
+    cure = 'method="firth"' if classes.event is not None else "a penalty"
+    return [
+        f'The rarest class, "{label}", has {counted(fewest, "observation")} for {counted(n_terms, "term")}. With '
+        f"fewer than {EVENTS_PER_TERM} for each term, odds ratios tend to be too extreme. Consider fewer terms, or {cure}."
+    ]

@@ -1,0 +1,134 @@
+"""Which columns are combinations of earlier ones, to the accuracy of a QR factorisation, from sums alone.
+
+A Gram matrix squares the condition number, so it cannot tell a dependent column from a nearly dependent one. It
+only names the suspects. Each is replaced by its residual on the sound columns before it, and that is measured
+again from the rows, until every column is either clear of the others or no more than rounding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
+
+from logitkit.inference.comparisons import Comparisons
+from logitkit.objective.cholesky import Cholesky
+from logitkit.objective.objective import Objective
+from logitkit.sources.source import Block, Source
+
+ILL_CONDITIONED = 1e6  # Past this variance inflation, a Gram matrix's inverse has under eight right digits.
+NEGLIGIBLE = 1e-11  # A residual this small beside its column is none. R's glm draws the same line.
+ROUNDING = 1e-14  # What 15 written digits lose of a value.
+TRACE = 1e-9  # A column's share in a combination, below which it is the rounding of a zero.
+MOST_ROUNDS = 20  # Each resolves one more link of a chain such as x, x², x³.
+
+Weigh = Callable[[Block], np.ndarray]  # A weight for each comparison.
+
+
+@dataclass(frozen=True, eq=False)
+class Rank:
+    """Combinations are rows over all the columns, each with a 1 for its own and nothing after that."""
+
+    kept: np.ndarray  # For each column, whether it is independent of those before it.
+    null: np.ndarray  # For each of the others, the combination with kept columns that vanishes.
+    clear: np.ndarray  # For each kept column, a combination; together they are well conditioned.
+    factor: Cholesky  # Of their Gram matrix.
+    lengths: np.ndarray  # Of the columns.
+    strained: bool  # Whether the kept columns are nearly dependent as they stand.
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """A solution of Gram·x = right."""
+        return self.factor.solve(self.clear @ right) @ self.clear
+
+
+def reveal(source: Source, comparisons: Comparisons, weigh: Weigh) -> Rank:
+    """The rank of the weighted comparisons. One pass, and one more for each round that has suspects."""
+    gram = source.sum(lambda block: comparisons.gram(block, weigh(block)))
+    lengths, size = np.sqrt(gram.diagonal()), len(gram)
+    by_logit = comparisons.to_theta(lengths)
+    uncentred = (by_logit + by_logit[:, :1] * np.abs(np.append(0, source.centre)))[comparisons.moving]
+    combinations, kept, changed = np.eye(size), np.ones(size, bool), np.zeros(size, bool)
+    for _ in range(MOST_ROUNDS):
+        noise = np.maximum(NEGLIGIBLE * lengths, ROUNDING * (np.abs(combinations) @ uncentred))
+        kept &= np.sqrt(gram.diagonal()) > noise
+        index = np.flatnonzero(kept)
+        factor = Cholesky(gram[np.ix_(index, index)])
+        suspect = (inverse_factor(factor, scaled=True) ** 2).sum(axis=1) > ILL_CONDITIONED
+        if not suspect.any():
+            break
+        sound, suspects = index[~suspect], index[suspect]
+        combinations[suspects] -= _regress(gram, suspects, sound) @ combinations[sound]
+        changed[suspects] = True
+        again = np.flatnonzero(changed & kept)
+        among, across = _measure(source, comparisons, weigh, combinations[again])
+        gram[again], gram[:, again] = across, across.T
+        gram[np.ix_(again, again)] = among
+    null, clear = combinations[~kept], combinations[kept]
+    if len(null):
+        null = solve_triangular(null[:, ~kept], null, lower=True, unit_diagonal=True)
+        clear -= clear[:, ~kept] @ null
+        null[(np.abs(null) * lengths <= TRACE * lengths[~kept, None]) & kept] = 0
+    return Rank(kept, null, clear, factor, lengths, bool(changed[kept].any()))
+
+
+def inverse_factor(factor: Cholesky, scaled: bool = False) -> np.ndarray:
+    """W such that W·A·Wᵀ = I; with `scaled`, for A scaled to a unit diagonal."""
+    if not len(factor.scale):
+        return np.empty((0, 0))
+    inverse = np.tril(dtrtri(factor.lower, lower=True)[0])
+    return inverse if scaled else inverse * factor.scale
+
+
+def _regress(gram: np.ndarray, suspects: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """Each suspect's coefficients on the sound columns before it."""
+    whiten = inverse_factor(Cholesky(gram[np.ix_(sound, sound)]))
+    return (gram[np.ix_(suspects, sound)] @ whiten.T * (sound < suspects[:, None])) @ whiten
+
+
+def _measure(
+    source: Source, comparisons: Comparisons, weigh: Weigh, combinations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The products of these combinations with each other, and with the columns."""
+
+    def on_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        count, weight = len(combinations), weigh(block)
+        among, across = np.zeros((count, count)), np.zeros(combinations.shape)
+        for rows, tile in comparisons.tiles(block, count):
+            margins = comparisons.margins(tile, combinations)
+            weighted = margins * weight[:, rows]
+            among += weighted.reshape(count, -1) @ margins.reshape(count, -1).T
+            across += comparisons.transposed(tile, weighted)
+        return among, across
+
+    return source.sum(on_block)
+
+
+class Aliases(NamedTuple):
+    columns: np.ndarray  # Of theta.
+    null: np.ndarray  # For each, a row like theta's that changes no logit, with a 1 in that column.
+
+    @classmethod
+    def none(cls, width: int) -> Aliases:
+        return cls(np.empty(0, np.intp), np.empty((0, width)))
+
+    def removed_from(self, theta: np.ndarray) -> np.ndarray:
+        """The same logits, with 0 for every aliased column."""
+        return theta - theta[:, self.columns] @ self.null
+
+
+def without_aliases(objective: Objective) -> tuple[Objective, Aliases]:
+    """The objective with its aliased columns fixed and, if the rest are nearly dependent, a basis for them."""
+    design = Comparisons(1, objective.free)
+
+    def weigh(block: Block) -> np.ndarray:  # Rank depends on which rows have weight, and not on how much.
+        return (block.outcome.weights() > 0) * np.array([[1.0], [0.0]])
+
+    rank = reveal(objective.source, design, weigh)
+    free, aliased = objective.free.copy(), np.flatnonzero(objective.free)[~rank.kept]
+    free[aliased] = False
+    basis = design.to_theta(inverse_factor(rank.factor) @ rank.clear)[:, 0].T if rank.strained else None
+    return replace(objective, free=free, basis=basis), Aliases(aliased, design.to_theta(rank.null)[:, 0])

@@ -1,0 +1,200 @@
+"""Whether some direction favours some rows and harms none, so that the likelihood has no maximum.
+
+That is separation (Albert and Anderson 1984). It is decided in two steps. Comparisons that are proved to overlap
+confine such a direction to their null space, which is usually small or empty. Linear programs then search that
+space, on a working set of comparisons that grows until their answer holds for every row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from logitkit.inference import cones
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.cones import ZERO
+from logitkit.inference.information import OVERLAP, certify
+from logitkit.inference.rank import reveal, without_aliases
+from logitkit.inference.working_set import WorkingSet
+from logitkit.likelihoods.likelihood import Outcome
+from logitkit.objective.objective import Objective
+from logitkit.runtime.threads import team
+from logitkit.solvers.choice import minimise
+from logitkit.solvers.solution import Stopping
+from logitkit.sources.source import Block, Source
+
+DOUBTFUL = 1e-6  # A comparison that the fit gives a smaller chance of losing is left to the linear programs.
+MOST_CUTS = 8
+MOST_ROUNDS = 100
+SIGN_WORK = 1e10  # Operations allowed for finding which signs are certain: some seconds.
+FAR = 30  # A margin at which a row's share of the loss is 1e-13.
+SEARCH = Stopping(max_iter=200)  # Newton gains one unit of margin a step, and stops by FAR.
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    signs: np.ndarray  # "+", "-", "±" or "", for the columns as given, by the classes against the baseline.
+    n_rows: int  # Those that have weight.
+    n_separated: int  # Those that rule out some class with certainty.
+    complete: bool  # Every row's own class is certain.
+    signs_certain: bool  # If not, a "+" or "-" may be only one of two ways in which the term can diverge.
+    theta: np.ndarray  # Far enough out for the separated comparisons to count for nothing.
+    flat: np.ndarray | None = None  # Thetas that span the separating directions.
+
+
+def is_separated(objective: Objective) -> bool:
+    """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
+    from logitkit.objective.objective import Penalty
+
+    with team():
+        objective, _ = without_aliases(replace(objective, penalty=Penalty.none(objective.shape[1] - 1)))
+        theta = minimise(objective, SEARCH).theta
+        return not certify(objective, theta, 0).reached and find_separation(objective, theta, 0) is not None
+
+
+def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> Separation | None:
+    """For an objective with no penalty and no aliased column. A theta near the solver's last saves time."""
+    source, comparisons = objective.source, Comparisons(objective.shape[0], objective.free, baseline)
+    plain, scale = source.sum(_column_sizes)
+    scale = np.tile(np.sqrt(scale / scale[0]), (objective.shape[0], 1))[comparisons.moving]
+    # Only the rows' pattern matters, and uneven weights or offsets would bury some rows in others' rounding.
+    guide = theta if all(plain) else minimise(replace(objective, source=source.map(_pattern)), SEARCH).theta
+    span, guess = _beyond_overlap(source, comparisons, comparisons.from_theta(guide))
+    ray: np.ndarray | None = guess
+    while len(span):
+        sizes = np.abs(span * scale).max(axis=1)
+        span = np.where(np.abs(span * scale) > ZERO * sizes[:, None], span, 0) / sizes[:, None]
+        working = WorkingSet(source, comparisons, span)
+        ray, ties = _interior(working, np.zeros(len(span)) if ray is None else ray * sizes)
+        if ray is not None:
+            signs, certain = _signs(working, ray, objective)
+            reach = working.reach(ray, theta, FAR)
+            theta = theta + reach.distance * comparisons.to_theta(ray @ span)
+            theta = theta - theta.mean(axis=0) if len(theta) > 1 else theta
+            flat = comparisons.to_theta(span)
+            return Separation(signs, reach.n_rows, reach.n_separated, reach.complete, certain, theta, flat)
+        if ties is None:
+            break
+        span = cones.null_space(ties) @ span
+    return None
+
+
+def _column_sizes(block: Block) -> tuple[list[bool], np.ndarray]:
+    """Whether the rows have neither weights nor offsets, and the columns' sums of squares."""
+    counts = (block.outcome.weights() > 0).astype(float)
+    squares = np.append(counts.sum(), block.X.transposed_times(counts[None], squared=True))
+    return [not block.outcome.weight.size and not block.outcome.offset.size], squares
+
+
+def _pattern(block: Block) -> Block:
+    y = block.outcome.y
+    return block._replace(
+        outcome=Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(block.outcome.weights()))
+    )
+
+
+def _beyond_overlap(
+    source: Source, comparisons: Comparisons, fitted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Directions that span every separating one, and the fit's own coordinates among them.
+
+    Weigh each comparison by its fitted chance of being lost, and regress 1 on their forms. If every fitted value
+    is below 1, weight·(1 − value) is positive and sums the forms to zero, so no direction can favour any of them
+    without harming another. Comparisons that spoil this are cut, and the rest are tried again.
+    """
+    tests = fitted[None]
+    for _ in range(MOST_CUTS):
+        weigh = partial(_chance_of_losing, comparisons, tests)
+        rank = reveal(source, comparisons, weigh)
+        regression = rank.solve(source.sum(partial(_pull, comparisons, tests)))
+        if not source.sum(partial(_count_spoilers, comparisons, tests, regression)):
+            return rank.null, fitted[~rank.kept]
+        tests = np.vstack([tests, regression])
+    return np.eye(len(fitted)), fitted
+
+
+def _chance_of_losing(comparisons: Comparisons, tests: np.ndarray, block: Block) -> np.ndarray:
+    """By the fit, which is the first of the tests. It is 0 if doubtful, or cut by one of the others."""
+    margins, present = comparisons.margins(block, tests), comparisons.present(block)
+    if comparisons.n_logits == 1:
+        chance = expit(-margins[0]) / np.maximum(present.sum(axis=0), 1)
+    else:
+        chance = softmax(-margins[0], axis=0)
+    return chance * (present & (chance >= DOUBTFUL) & (margins[1:] < OVERLAP).all(axis=0))
+
+
+def _pull(comparisons: Comparisons, tests: np.ndarray, block: Block) -> np.ndarray:
+    return comparisons.transposed(block, _chance_of_losing(comparisons, tests, block)[None])[0]
+
+
+def _count_spoilers(comparisons: Comparisons, tests: np.ndarray, regression: np.ndarray, block: Block) -> int:
+    spoils = comparisons.margins(block, regression[None])[0] >= OVERLAP
+    return int(np.count_nonzero(_chance_of_losing(comparisons, tests, block)[spoils]))
+
+
+def _interior(working: WorkingSet, ray: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """A direction that favours every comparison that the span moves, or else some that none can favour."""
+    for _ in range(MOST_ROUNDS):
+        if working.holds(ray[None], strictly=True)[0]:
+            return ray, None
+        found = cones.interior(working.rows)
+        if found is None:
+            break
+        ray, tied = found
+        if tied.any():
+            return None, working.rows[tied]
+    return None, None
+
+
+def _signs(working: WorkingSet, ray: np.ndarray, objective: Objective) -> tuple[np.ndarray, bool]:
+    """Each coefficient diverges as it does along the ray, and also the other way if some direction lets it."""
+    comparisons, (size, _) = working.comparisons, working.span.shape
+    thetas = comparisons.to_theta(working.span)
+    if comparisons.n_logits > 1:
+        thetas = np.delete(thetas, comparisons.baseline, axis=1)
+    centred = thetas.reshape(-1, objective.shape[1])
+    given = objective.to_original(centred)
+    given[
+        np.abs(given[:, 0]) <= ZERO * (np.abs(centred) @ np.abs(np.append(1, objective.source.centre))), 0
+    ] = 0
+    forms = given.reshape(size, -1).T
+    infinite = forms.any(axis=1)
+    forms = forms[infinite] / np.linalg.norm(forms[infinite], axis=1, keepdims=True)
+    ray = ray / np.linalg.norm(ray)
+    along = forms @ ray
+    either, certain = _reversible(working, ray, forms * np.sign(along)[:, None])
+    signs = np.full(len(infinite), "")
+    signs[infinite] = np.where(either, "±", np.where(along > 0, "+", "-"))
+    return signs.reshape(thetas.shape[1:]), certain
+
+
+def _reversible(working: WorkingSet, ray: np.ndarray, forms: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Which of these forms, none negative on the ray, is negative elsewhere in the cone; and if all were tried."""
+    either, work = ~forms.any(axis=1), 0.0
+    undecided = ~either
+    for _ in range(MOST_ROUNDS):
+        undecided &= ~cones.held_by_single_rows(working.rows, forms)
+        witnesses, claimed = [], np.zeros(len(forms), bool)
+        for term in np.flatnonzero(undecided):
+            if claimed[term] or work + working.rows.size * len(ray) > SIGN_WORK:
+                continue
+            way_out, rows_used = cones.escape(working.rows, forms[term])
+            work += working.rows.size * (rows_used + 5)
+            if way_out is None:
+                undecided[term] = False
+                continue
+            # Leaning towards the ray takes it off the cone's surface, where rounding would decide.
+            way_out /= np.linalg.norm(way_out)
+            witnesses.append(
+                way_out + ray * min(1, -(forms[term] @ way_out) / max(2 * forms[term] @ ray, ZERO))
+            )
+            claimed |= forms @ witnesses[-1] < -ZERO / 4
+        if not witnesses:
+            break
+        sound = np.array(witnesses)[working.holds(np.array(witnesses), strictly=False)]
+        either |= (forms @ sound.T < -ZERO / 4).any(axis=1)
+        undecided &= ~either
+    return either, not undecided.any()

@@ -1,0 +1,65 @@
+"""The real database engines, each as a function from a frame and a query to the result's names and rows."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import psycopg
+import pytest
+
+TYPES = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A throwaway cluster that listens only on a Unix socket in its own folder."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server is not installed.")
+    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [found[-1].with_name(program), "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--no-sync", "--auth=trust", "--username=tester", "--encoding=UTF8", "--locale=C")
+        run("pg_ctl", "start", "--log=log", "-o", f"-k {folder} -c listen_addresses='' -c fsync=off")
+        try:
+            yield f"host={folder} user=tester dbname=postgres"
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+def dialect(request):
+    return request.param
+
+
+@pytest.fixture
+def query(dialect, request):
+    def connect():
+        if dialect == "postgresql":
+            return psycopg.connect(request.getfixturevalue("postgresql"), cursor_factory=psycopg.RawCursor)
+        return {"sqlite": sqlite3, "duckdb": duckdb}[dialect].connect(":memory:")
+
+    def run(frame, sql, table='"data"'):
+        names = ['"' + name.replace('"', '""') + '"' for name in frame]
+        types = [TYPES.get(dtype.kind, "TEXT") for dtype in frame.dtypes]
+        marks = ", ".join(f"${i + 1}" if dialect == "postgresql" else "?" for i in range(len(names)))
+        with closing(connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(f"CREATE TEMP TABLE {table} ({', '.join(map('{} {}'.format, names, types))})")
+            cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+            cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", cells)
+            cursor.execute(sql)
+            return [column[0] for column in cursor.description], cursor.fetchall()
+
+    return run

@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import logitkit as lk
+from tests.export.models import CASES, HOSTILE, fitted, new_rows, quiet, rows
+
+
+def assert_agrees(model, frame, result, unseen="nan"):
+    names, cells = result
+    order = model.classes if model.event is None else [model.baseline, model.event]
+    assert names[: frame.shape[1]] == list(frame)
+    got = np.array([row[frame.shape[1] :] for row in cells], float)
+    np.testing.assert_allclose(
+        got, quiet(model.predict_proba, frame, unseen=unseen)[order], rtol=0, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_query_agrees_with_predict_proba(case, dialect, query):
+    assert_agrees(fitted(case), new_rows(), query(new_rows(), fitted(case).to_sql(dialect)))
+
+
+def test_an_unseen_level_can_be_the_reference(dialect, query):
+    model = fitted("interactions")
+    assert_agrees(
+        model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen="reference")), "reference"
+    )
+
+
+def test_names_stay_text_and_apart(dialect, query):
+    sql = fitted("hostile").to_sql(dialect, table='x"; --')
+    names, _ = query(new_rows(), sql, table='"x""; --"')
+    assert sorted(names[-2:]) == [f"p_{HOSTILE}", "p_no_"]
+
+
+def test_a_table_may_already_have_a_column_named_like_a_probability(dialect, query):
+    assert_agrees(fitted("plain"), new_rows(), query(new_rows(), fitted("plain").to_sql(dialect)))
+    assert "p_no" in new_rows()
+
+
+def test_an_undefined_value_gives_null_and_not_an_error(dialect, query):
+    frame = rows(4).assign(x=[0.0, -1.0, 1.0, 1.0], k=[1, 1, 0, 1], z=[0.5, 0.5, 0.5, 800.0])
+    _, cells = query(frame, fitted("transforms").to_sql(dialect))
+    assert [row[-2:] for row in cells] == [(None, None)] * 4
+
+
+def test_over_a_thousand_terms(dialect, query):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(40, 47))).add_prefix("x").assign(y=[0, 1] * 20)
+    model = quiet(lk.fit, "y ~ (.) ** 2", frame, alpha=1.0)
+    assert len(model.coef) > 1100
+    assert_agrees(model, frame[:3], query(frame[:3], model.to_sql(dialect)))
+
+
+def test_the_deepest_formula(dialect, query):
+    model = quiet(lk.fit, f"y ~ {'log1p(' * 38}x{')' * 38} + poly(z, 15)", rows(), alpha=1.0)
+    assert_agrees(model, rows()[:5], query(rows()[:5], model.to_sql(dialect)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dialect": "postgres"}, 'Did you mean "postgresql"'),
+        ({"dialect": "sqlite", "unseen": "error"}, "gives NULL"),
+        ({"dialect": "sqlite", "table": ""}, "table must be"),
+        ({"dialect": "sqlite", "table": "a\0"}, "NUL"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(lk.InputError, match=message):
+        fitted("plain").to_sql(**arguments)
