@@ -65,6 +65,7 @@ class Setup:
             FitOptions(alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
             penalty_factor=None if factors is None else settings.factors_by_column(factors, features.layout),
             class_weighted=self.class_weight is not None,
+            has_offset=data.offset is not None,
             stopping=self.stopping,
         )
         name = getattr(data.y, "name", None)

@@ -155,6 +155,7 @@ class Preparation:
             design.intercept,
             lambda: design,
             self.options,
+            has_offset=self.options.offset is not None,
             n_observations=census.repeats if frequency else census.n_weighted,
             grouping=census.grouping,
         )

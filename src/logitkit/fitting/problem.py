@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import Classes
+from logitkit.fitting.record import INTERCEPT, Classes
 from logitkit.formula.design import Design
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Likelihood
@@ -41,6 +41,7 @@ class Problem:
     options: FitOptions
     penalty_factor: np.ndarray | None = None
     class_weighted: bool = False
+    has_offset: bool = False
     stopping: Stopping = Stopping()  # noqa: RUF009
     start: np.ndarray | None = None  # Theta for the columns as given.
     n_observations: float | None = None  # For BIC and the sandwiches. By default the classes' total weight.
@@ -50,9 +51,9 @@ class Problem:
     def observations(self) -> float:
         return sum(self.classes.totals) if self.n_observations is None else self.n_observations
 
-    @property
-    def has_offset(self) -> bool:
-        return self.options.offset is not None
+    def column_names(self) -> tuple[str, ...]:
+        """For theta's columns."""
+        return (INTERCEPT, *self.describe().names)
 
     @property
     def likelihood(self) -> Likelihood:
