@@ -1,0 +1,37 @@
+"""Every `python` block of the manual runs: a page's blocks in order, in one namespace and an empty folder."""
+
+import re
+import shutil
+import warnings
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import logitkit as lk
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
+    plt.switch_backend("Agg")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copy(ROOT / "examples/data/penguins.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    with warnings.catch_warnings():
+        for shown_on_purpose in (lk.SeparationWarning, lk.AliasWarning, lk.ConvergenceWarning):
+            warnings.simplefilter("ignore", shown_on_purpose)
+        for block in BLOCK.finditer(text):
+            lines_before = "\n" * text.count(
+                "\n", 0, block.start(1)
+            )  # A traceback then gives the page's line.
+            exec(compile(lines_before + block[1], str(page), "exec"), namespace)
+    plt.close("all")
