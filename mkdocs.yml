@@ -1,0 +1,59 @@
+site_name: logitkit
+site_description: Logistic regression that is exact, fast, and says when a fit cannot be trusted.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+nav:
+  - index.md
+  - Learning:
+      - Tutorial: tutorial.md
+      - teaching-models.md
+  - Fitting:
+      - formulas.md
+      - inference.md
+      - diagnoses.md
+      - estimators.md
+      - evaluation.md
+      - plots.md
+  - Working:
+      - files.md
+      - command.md
+      - deployment.md
+      - scale.md
+      - moving.md
+  - Reference:
+      - api.md
+      - model-file.md
+      - methods.md
+      - benchmarks.md
+      - architecture.md
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            docstring_options:
+              warnings: false
+
+validation:
+  anchors: warn
+  omitted_files: warn
