@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from logitkit.errors import InputError, InputTypeError, suggestion
@@ -98,7 +99,9 @@ def fit(
         standardize=standardize,
         missing=missing,
     )
-    return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit, scheduler))
+    read_options = _read_options(reading)
+    record, training = fit_data(formula, data, options, read_options, memory_limit, scheduler)
+    return Model(replace(record, reading=read_options.lasting()), training)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -300,7 +303,7 @@ class Model:
         """
         from logitkit.analysis.predictions import probability_frame
 
-        return probability_frame(self._record, _open(data, reading), unseen)
+        return probability_frame(self._record, self._open(data, reading), unseen)
 
     def predict(
         self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any
@@ -308,7 +311,7 @@ class Model:
         """The event where its probability reaches the threshold; with more classes, the likeliest."""
         from logitkit.analysis.predictions import label_series
 
-        return label_series(self._record, _open(data, reading), threshold, unseen)
+        return label_series(self._record, self._open(data, reading), threshold, unseen)
 
     def proba_interval(
         self, data: Any, level: float = 0.95, *, unseen: Unseen = "error", **reading: Any
@@ -316,7 +319,7 @@ class Model:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
         from logitkit.analysis.bands import probability_intervals
 
-        return probability_intervals(self._record, _open(data, reading), level, unseen)
+        return probability_intervals(self._record, self._open(data, reading), level, unseen)
 
     def evaluate(
         self,
@@ -333,7 +336,9 @@ class Model:
         """
         from logitkit.evaluation.judging import evaluate
 
-        return evaluate(self._record, _open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
+        return evaluate(
+            self._record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen
+        )
 
     # Taking the model elsewhere
 
@@ -361,6 +366,9 @@ class Model:
 
         write_report(self._record, self._training, path)
 
+    def _open(self, data: Any, reading: Mapping[str, Any]) -> TableSource:
+        return open_table(data, _read_options(reading).with_lasting(self._record.reading))
+
     def _rows(self, what: str) -> Training:
         from logitkit.fitting.problem import require_rows
 
@@ -372,7 +380,3 @@ def _read_options(given: Mapping[str, Any]) -> ReadOptions:
         known = [*ReadOptions.__dataclass_fields__, *FitOptions.__dataclass_fields__]
         raise InputTypeError(f'There is no option "{name}".{suggestion(name, known)}')
     return ReadOptions(**given)
-
-
-def _open(data: Any, reading: Mapping[str, Any]) -> TableSource:
-    return open_table(data, _read_options(reading))

@@ -131,5 +131,5 @@ def test_an_aliased_column_changes_nothing_else(trial):
 
 
 def test_three_classes_are_refused_by_name(trial):
-    with pytest.raises(lk.InputError, match=r"(?i)firth.*two classes"):
+    with pytest.raises(lk.InputError, match=r"(?i)firth.*two labels"):
         lk.fit("g ~ x", trial, method="firth")

@@ -26,7 +26,9 @@ def probability_intervals(
     """For the event or, with three or more classes, under each class's label."""
     import pandas as pd
 
-    limits = probability_limits(record, source.read(*scoring.columns_needed(record)), level, unseen)
+    from logitkit.analysis.predictions import new_rows
+
+    limits = probability_limits(record, new_rows(record, source), level, unseen)
     if record.classes.event is not None:
         return pd.DataFrame(limits[:, 1 - record.classes.baseline], source.index, ["lower", "upper"])
     columns = pd.MultiIndex.from_product([record.classes.labels, ["lower", "upper"]])

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from logitkit.fitting import scoring
+from logitkit.fitting.cautions import warn_about
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.tables.reading import TableSource
+from logitkit.tables.table import Table
 
 
 def probability_frame(record: FitRecord, source: TableSource, unseen: Unseen) -> pd.DataFrame:
@@ -24,5 +26,12 @@ def label_series(record: FitRecord, source: TableSource, threshold: float, unsee
     return pd.Series(known.array.take(chosen, allow_fill=True), source.index, name=record.target)
 
 
+def new_rows(record: FitRecord, source: TableSource) -> Table:
+    """The columns that scoring needs, with a warning of anything odd in them."""
+    table = source.read(*scoring.columns_needed(record))
+    warn_about(record, table)
+    return table
+
+
 def _probabilities(record: FitRecord, source: TableSource, unseen: Unseen) -> np.ndarray:
-    return scoring.probabilities(record, source.read(*scoring.columns_needed(record)), unseen)
+    return scoring.probabilities(record, new_rows(record, source), unseen)

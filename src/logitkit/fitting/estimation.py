@@ -14,11 +14,11 @@ from logitkit.fitting.record import Estimate
 from logitkit.fitting.uncertainty import uncertainty
 from logitkit.inference.information import Information
 from logitkit.inference.maximum import Maximum, is_too_wide, maximise
-from logitkit.inference.rank import Aliases, without_aliases
+from logitkit.inference.penalised import maximise_penalised
+from logitkit.inference.rank import without_aliases
 from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.threads import team
 from logitkit.solvers.choice import minimise
-from logitkit.solvers.penalised import minimise_penalised
 from logitkit.solvers.solution import Stopping
 
 LAST_DIGITS = Stopping(tol=1e-8)
@@ -42,48 +42,12 @@ def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
             alpha = tune_alpha(problem)
         objective = problem.objective(alpha)
         start = None if problem.start is None else objective.from_original(problem.start)
-        penalised = objective.penalty.l1 + objective.penalty.l2 > 0
         if problem.options.method == "firth":
             return _firth(problem, objective)
-        if penalised.any():
-            maximum = _penalised(problem, objective, penalised, start)
-        else:
-            maximum = maximise(objective, problem.stopping, start, problem.classes.baseline)
-        return _report(problem, objective, maximum, alpha, bool(penalised.any()))
-
-
-def _penalised(
-    problem: Problem, objective: Objective, penalised: np.ndarray, start: np.ndarray | None
-) -> Maximum:
-    """A penalty makes its own columns' coefficients finite and unique. Any others are diagnosed by themselves."""
-    bare = np.flatnonzero(~penalised)  # The intercept's column is the first.
-    aliases, separation, extremes = Aliases.none(len(penalised)), None, None
-    if len(bare) > 1:
-        source = objective.source.columns(bare[1:] - 1)
-        alone = Objective(source, objective.likelihood, Penalty.none(len(bare) - 1), objective.free[bare])
-        found = maximise(alone, Stopping(), None, problem.classes.baseline)
-        separation, extremes = found.separation, found.unchecked_extremes
-        aliases = Aliases(bare[found.aliases.columns], _widened(found.aliases.null, bare, len(penalised)))
-        if separation is not None:
-            separation = replace(separation, signs=_widened(separation.signs, bare, len(penalised)))
-        objective = replace(
-            objective, free=objective.free & ~np.isin(np.arange(len(penalised)), aliases.columns)
-        )
-        start = None if start is None else aliases.removed_from(start)
-    theta, converged, iterations, last, _ = minimise_penalised(objective, problem.stopping, start)
-    # The solver's last step is not evaluated. It ends where the loss's slope balances the penalty's, as it began.
-    loss = last.loss + float(
-        np.vdot(last.gradient / 2 - objective.penalty.l2 * last.theta, theta - last.theta)
-    )
-    if objective.penalty.l1.any() or not converged:
-        loss = last.loss if np.array_equal(theta, last.theta) else objective.evaluate(theta).loss
-    return Maximum(theta, loss, converged, iterations, aliases, separation, None, extremes)
-
-
-def _widened(values: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
-    wide = np.zeros((len(values), width), values.dtype)
-    wide[:, columns] = values
-    return wide
+        penalised = bool(objective.penalty.l1.any() or objective.penalty.l2.any())
+        find = maximise_penalised if penalised else maximise
+        maximum = find(objective, problem.stopping, start, problem.classes.baseline)
+        return _report(problem, objective, maximum, alpha, penalised)
 
 
 def _firth(problem: Problem, objective: Objective) -> tuple[Estimate, list[Alarm]]:
@@ -108,7 +72,11 @@ def _report(
     problem: Problem, objective: Objective, maximum: Maximum, alpha: float, penalised: bool
 ) -> tuple[Estimate, list[Alarm]]:
     theta, baseline = objective.to_original(maximum.theta), problem.classes.baseline
-    coef = theta if len(theta) == 1 else np.delete(theta, baseline, axis=0) - theta[baseline]
+    coef = theta
+    if len(theta) > 1:
+        # Only a lasso's coefficients need not sum to zero, and undoing the centre adds theirs to the intercepts.
+        theta -= theta.mean(axis=0) * (objective.penalty.l1 == 0)
+        coef = np.delete(theta, baseline, axis=0) - theta[baseline]
     coef = coef[:, int(not problem.intercept) :]
     errors = uncertainty(problem, maximum, penalised)
     diagnosis, alarms = diagnose(problem, maximum, penalised)

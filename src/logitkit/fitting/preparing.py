@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import betaln, entr
 
 from logitkit.errors import InputError
-from logitkit.fitting.notes import data_notes
+from logitkit.fitting import notes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
 from logitkit.fitting.record import Classes, Estimate, FitRecord
@@ -46,6 +46,7 @@ class Census(NamedTuple):
     n_weighted: int  # Rows whose weight and trials are above 0.
     repeats: float  # Their total weight, without the trials.
     fractional: int  # Weights that are not whole.
+    measurements: Counter[str]  # Numeric columns that cannot be codes.
     labels: Labels | None  # None with trials.
     grouping: Grouping | None  # None without.
 
@@ -102,12 +103,11 @@ class Preparation:
             ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1)
             entropy = trials * (entr(share) + entr(1 - share))
             grouping = Grouping(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
+        n, measurements = table.n_rows, notes.count_measurements(table)
         if weights is None and grouping is None:
-            return Census(table.n_rows, table.n_rows, table.n_rows, 0, labels, None)
-        fractional = int(np.count_nonzero(repeats != np.rint(repeats)))
-        return Census(
-            table.n_rows, int(np.count_nonzero(repeats)), float(repeats.sum()), fractional, labels, grouping
-        )
+            return Census(n, n, n, 0, measurements, labels, None)
+        weighted, fractional = (int(np.count_nonzero(x)) for x in (repeats, repeats != np.rint(repeats)))
+        return Census(n, weighted, float(repeats.sum()), fractional, measurements, labels, grouping)
 
     def classes(self, census: Census | None, dropped: Dropped) -> Classes:
         """From the sums over all tables. It refuses data that cannot be fitted."""
@@ -143,6 +143,8 @@ class Preparation:
             y, weights = events / np.maximum(trials, 1), trials if weights is None else trials * weights
         offset = ABSENT if self.options.offset is None else _finite(table, self.options.offset)
         outcome = Outcome(y, ABSENT if weights is None else weights, offset)
+        if weights is not None and not weights.all():  # Learning has checked the values of the other rows.
+            design.encode(table.take(np.flatnonzero(weights == 0)), "reference")
         # A level that the design lacks is only ever in rows of weight 0, where any coding will do.
         parts = design.encode(table, "reference", caller_checks=True).parts
         return Block(from_parts(parts, table.n_rows), outcome)
@@ -162,14 +164,22 @@ class Preparation:
 
     def record(self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped) -> FitRecord:
         design, diagnosis = problem.describe(), estimate.diagnosis
-        notes = [*diagnosis.notes, *dropped.notes, *data_notes(design, self.options, census, dropped)]
+        counts = self.options.weight_kind == "frequency" and estimate.covariance is not None
+        sentences = [
+            *diagnosis.notes,
+            *dropped.notes,
+            *notes.dropped_rows(dropped.n_rows, census.n_rows, dropped.by_column),
+            *notes.fractional_weights(census.fractional if counts else 0, self.options.weights),
+            *notes.likely_codes(design, census.measurements, problem.observations),
+            *notes.likely_identifiers(design, census.n_rows),
+        ]
         return FitRecord(
             self.formula.text,
             self.formula.target,
             design,
             self.options,
             problem.classes,
-            replace(estimate, diagnosis=replace(diagnosis, notes=notes)),
+            replace(estimate, diagnosis=replace(diagnosis, notes=sentences)),
             census.n_rows,
             dropped.n_rows,
             dict(dropped.by_column),

@@ -9,6 +9,7 @@ import numpy as np
 
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design
+from logitkit.tables.source import ReadOptions
 from logitkit.tables.table import Label
 
 INTERCEPT = "Intercept"
@@ -83,6 +84,7 @@ class FitRecord:
     n_used: int
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)  # Missing values in each column that has any.
+    reading: ReadOptions = field(default_factory=ReadOptions)  # Those that also hold for new rows.
 
     @property
     def terms(self) -> tuple[str, ...]:

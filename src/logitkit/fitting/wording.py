@@ -1,10 +1,22 @@
-"""Counts and lists as they stand in a sentence."""
+"""Numbers and lists as they stand in a sentence."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 MOST_LISTED = 6
+FIXED_RANGE = 1e-4, 1e6  # Outside it, an exponent is easier to read than a row of zeros.
+
+
+def significant(value: float, digits: int) -> str:
+    """With so many significant digits, or all those before the point. NaN is blank."""
+    if not math.isfinite(value) or not value:
+        return {math.inf: "+∞", -math.inf: "−∞", 0: "0"}.get(value, "")
+    scientific = f"{value:.{digits - 1}e}"
+    if not FIXED_RANGE[0] <= abs(float(scientific)) < FIXED_RANGE[1]:
+        return scientific
+    return f"{value:,.{max(digits - 1 - int(scientific.partition('e')[2]), 0)}f}"
 
 
 def counted(count: float, noun: str) -> str:

@@ -1,31 +1,16 @@
-"""The exact Hessian at the optimum, and the proof that there is an optimum.
-
-If a Newton step moves no row's logit by 1, then the residuals after it, taken to first order, keep their signs
-and sum to zero against every column. No direction can then favour some rows and harm none (Stiemke's lemma), so
-the classes overlap. With many classes the same holds of the range of a row's moves.
-"""
+"""The exact Hessian at the optimum: the Newton step and the covariance that it gives."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lu, solve_triangular
 
 from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
 from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.hessian import loss_hessian
-from logitkit.objective.objective import Objective, Point, require_finite
-from logitkit.solvers.line_search import ROUNDING, search
-from logitkit.sources.source import Block
-
-OVERLAP = 0.5  # Separated rows tend to a move of exactly 1, where rounding would decide.
-SETTLED = 2e-7  # A step that moves no logit further changes no standard error by 1e-7.
-ARRIVED = 1e-7  # Nor does a step of this many standard errors.
-MOST_STEPS = 50
-MOST_BASES = 2
+from logitkit.objective.hessian import penalised_hessian
+from logitkit.objective.objective import Objective
 
 
 class Information:
@@ -43,7 +28,9 @@ class Information:
         self.kept = np.ones((k, len(hessian) // k), bool)
         if objective.basis is None:
             self.kept &= objective.free
-        if k > 1:
+        if objective.penalty.l2.any():  # Then it serves for steps alone, and the penalty moves every class.
+            hessian = penalised_hessian(objective, hessian)
+        elif k > 1:
             self.kept[baseline] = False
         if flat is not None:
             self.kept.flat[self._most_moved(flat, hessian)] = False
@@ -102,103 +89,3 @@ class Information:
         moves = (flat.reshape(-1, self.kept.size) * size)[:, self.kept.ravel()]
         order = lu(moves.T, p_indices=True)[0]
         return np.flatnonzero(self.kept)[order < len(moves)]
-
-
-class Optimum(NamedTuple):
-    theta: np.ndarray
-    loss: float
-    information: Information
-    reached: bool
-
-
-def certify(objective: Objective, theta: np.ndarray, baseline: int) -> Optimum:
-    """From a solver's answer: reached only if the columns are clear of each other and the classes overlap."""
-    return _Polish(objective, baseline, None, vouched=False).run(theta)
-
-
-def settle(objective: Objective, theta: np.ndarray, baseline: int, flat: np.ndarray | None = None) -> Optimum:
-    """The same where rank and separation are already known, and `flat` holds the separating thetas."""
-    optimum = _Polish(objective, baseline, flat, vouched=True).run(theta)
-    for _ in range(MOST_BASES):
-        if flat is not None or not optimum.information.ill_conditioned:
-            break
-        objective = _whitened(objective, optimum.theta)
-        optimum = _Polish(objective, baseline, None, vouched=True).run(optimum.theta)
-    return optimum
-
-
-class _Curvature(NamedTuple):
-    hessian: np.ndarray
-    least: list[float]  # Of any row with weight, for each block.
-    weight: float
-
-
-class _Polish(NamedTuple):
-    """Newton steps until the next would change no standard error. Usually the first pass shows that."""
-
-    objective: Objective
-    baseline: int
-    flat: np.ndarray | None
-    vouched: bool
-
-    def run(self, theta: np.ndarray) -> Optimum:
-        evaluate = partial(_evaluate, self.objective)
-        point, previous = require_finite(evaluate(theta)), np.inf
-        for _ in range(MOST_STEPS):
-            information = Information(self.objective, point.extra.hessian, self.baseline, self.flat)
-            if not self.vouched and information.ill_conditioned:
-                break
-            step = information.step(point.gradient)
-            promise = max(-float(np.vdot(point.gradient, step)), 0.0)
-            move = self._largest_move(point, step, promise)
-            if not self.vouched and not move < OVERLAP:
-                break
-            only_rounding = previous / 2 < promise <= ROUNDING * point.value
-            if move <= SETTLED or only_rounding or not promise:
-                return Optimum(point.theta + step, point.loss - promise / 2, information, True)
-            lower = search(evaluate, point, step)
-            if lower is None:
-                return Optimum(point.theta, point.loss, information, promise <= ROUNDING * point.value)
-            point, previous = lower, promise
-        return Optimum(point.theta, point.loss, information, False)
-
-    def _largest_move(self, point: Point, step: np.ndarray, promise: float) -> float:
-        """Of any row's logits against each other, or 0 where it is known without a pass not to matter."""
-        source, curvature = self.objective.source, point.extra
-        # The promise is Σ curvature·move² over the rows, so it bounds the move of each.
-        overlaps = self.vouched or 2 * promise < OVERLAP**2 * min(curvature.least)
-        if overlaps and promise <= ARRIVED**2 * curvature.weight / source.shape[0]:
-            return 0.0
-
-        def on_block(block: Block) -> list[float]:
-            z = block.X.times(step[:, 1:]) + step[:, :1]
-            moves = np.abs(z[0]) if len(z) == 1 else np.ptp(z, axis=0)
-            return [moves.max(initial=0.0, where=_counts(block))]
-
-        return float(np.max(source.sum(on_block)))
-
-
-def _counts(block: Block) -> np.ndarray | bool:
-    return block.outcome.weight > 0 if block.outcome.weight.size else True
-
-
-def _evaluate(objective: Objective, theta: np.ndarray) -> Point:
-    likelihood, basis = objective.likelihood, objective.basis
-
-    def also(block: Block, logits: np.ndarray) -> _Curvature:
-        curvature, counts = likelihood.curvature(logits, block.outcome), _counts(block)
-        least = min(curvature.entry(a, a).min(initial=np.inf, where=counts) for a in range(len(logits)))
-        weight = block.outcome.weight.sum() if block.outcome.weight.size else logits.shape[1]
-        return _Curvature(loss_hessian(block, logits, likelihood, basis), [least], weight)
-
-    return objective.evaluate(theta, also)
-
-
-def _whitened(objective: Objective, theta: np.ndarray) -> Objective:
-    """With a basis for the rows as the fit weighs them, which may be far more uneven than the design."""
-    k, basis = objective.shape[0], objective.basis
-    hessian = _evaluate(objective, theta).extra.hessian
-    pooled = np.einsum("aiaj->ij", hessian.reshape(k, len(hessian) // k, k, -1))
-    if basis is None:
-        basis, pooled = np.eye(len(pooled))[:, objective.free], pooled[np.ix_(objective.free, objective.free)]
-    return replace(objective, basis=basis @ inverse_factor(Cholesky(pooled)).T)

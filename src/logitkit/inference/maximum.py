@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitkit.inference.information import Information, Optimum, certify, settle
+from logitkit.inference.information import Information
+from logitkit.inference.polishing import Optimum, certify, settle
 from logitkit.inference.rank import Aliases, without_aliases
 from logitkit.inference.screening import screen
 from logitkit.inference.separation import SEARCH, Separation, find_separation

@@ -16,11 +16,11 @@ from scipy.special import expit, softmax
 from logitkit.inference import cones
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.cones import ZERO
-from logitkit.inference.information import OVERLAP, certify
+from logitkit.inference.polishing import OVERLAP, certify
 from logitkit.inference.rank import reveal, without_aliases
 from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
-from logitkit.objective.objective import Objective
+from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.threads import team
 from logitkit.solvers.choice import minimise
 from logitkit.solvers.solution import Stopping
@@ -47,8 +47,6 @@ class Separation:
 
 def is_separated(objective: Objective) -> bool:
     """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
-    from logitkit.objective.objective import Penalty
-
     with team():
         objective, _ = without_aliases(replace(objective, penalty=Penalty.none(objective.shape[1] - 1)))
         theta = minimise(objective, SEARCH).theta

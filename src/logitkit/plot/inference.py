@@ -50,8 +50,8 @@ def forest(
     """The rows of `model.odds_ratios(level, method, crude)` on a logarithmic axis, with their intervals."""
     from matplotlib import ticker
 
+    from logitkit.analysis.ratio_words import interval_text, ratio_text, title
     from logitkit.analysis.ratios import ratio_rows
-    from logitkit.report.odds_ratios import interval_text, ratio_text, title
 
     record = _record_of(model)
     if not 0 < len(record.design.names) * len(record.classes.compared) <= MOST_ROWS:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.analysis.intervals import choose_method
+from logitkit.analysis.ratio_words import INFINITE, interval_text, ratio_text, title
 from logitkit.analysis.ratios import Ratio, RatioRow, ratio_rows
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
@@ -21,8 +22,6 @@ from logitkit.runtime.files import atomic_write
 Path = str | os.PathLike[str]
 
 NUMBERS = ("odds_ratio", "lower", "upper", "p_value")
-NEAR_ONE = 0.1
-_MARKS = {"+": "∞", "-": "0", "±": "0 or ∞"}
 
 
 class OddsRatios(pd.DataFrame):
@@ -109,32 +108,6 @@ def odds_ratio_table(
     return table
 
 
-def title(record: FitRecord) -> str:
-    classes = record.classes
-    if record.options.trials:
-        return f"Odds of {record.target} out of {record.options.trials}"
-    if classes.event is None:
-        return f"Odds of each class of {record.target} against {classes.labels[classes.baseline]}"
-    return f"Odds of {record.target} = {classes.event}"
-
-
-def ratio_text(ratio: Ratio) -> str:
-    return _MARKS.get(ratio.mark, ratio.mark) or figures.ratio(ratio.value).text
-
-
-def interval_text(ratio: Ratio) -> str:
-    if ratio.mark or np.isnan([ratio.lower, ratio.upper]).any():
-        return ""
-    # A ratio near 1 has extra decimals, and limits near it get the same.
-    decimals = len(ratio_text(ratio).partition(".")[2])
-    return " to ".join(
-        figures.fixed(limit, decimals).text
-        if max(abs(ratio.value - 1), abs(limit - 1)) < NEAR_ONE
-        else figures.number(limit, 3).text.lstrip("+")
-        for limit in (ratio.lower, ratio.upper)
-    )
-
-
 def _ratios(row: RatioRow) -> list[Ratio]:
     return [ratio for ratio in (row.crude, row.adjusted) if ratio is not None]
 
@@ -175,7 +148,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None) -> Itera
     if record.options.weights and any(not np.isnan(row.total) for row in rows):
         yield f"Counts are weighted by {record.options.weights}."
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
-    if marks & _MARKS.keys():
+    if marks & INFINITE.keys():
         remedy = ' method="firth" gives finite ones.' if record.classes.event is not None else ""
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"
     if "aliased" in marks:

@@ -1,0 +1,122 @@
+"""The last Newton steps to the optimum, and the proof that there is an optimum.
+
+If a Newton step moves no row's logit by 1, then the residuals after it, taken to first order, keep their signs
+and sum to zero against every column. No direction can then favour some rows and harm none (Stiemke's lemma), so
+the classes overlap. With many classes the same holds of the range of a row's moves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.information import Information
+from logitkit.inference.rank import inverse_factor
+from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
+from logitkit.objective.cholesky import Cholesky
+from logitkit.objective.hessian import evaluate_with_hessian
+from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.solvers.line_search import ROUNDING, search
+from logitkit.sources.source import Block
+
+OVERLAP = 0.5  # Separated rows tend to a move of exactly 1, where rounding would decide.
+SETTLED = 2e-7  # A step that moves no logit further changes no standard error by 1e-7.
+MOST_STEPS = 200  # An extreme value x takes about 2·log(x) of them.
+MOST_BASES = 2
+
+
+class Optimum(NamedTuple):
+    theta: np.ndarray
+    loss: float
+    information: Information
+    reached: bool
+
+
+def certify(objective: Objective, theta: np.ndarray, baseline: int) -> Optimum:
+    """From a solver's answer: reached only if the columns are clear of each other and the classes overlap."""
+    return _Polish(objective, baseline, None, vouched=False).run(theta)
+
+
+def settle(objective: Objective, theta: np.ndarray, baseline: int, flat: np.ndarray | None = None) -> Optimum:
+    """The same where rank and separation are already known, and `flat` holds the separating thetas."""
+    optimum = _Polish(objective, baseline, flat, vouched=True).run(theta)
+    for _ in range(MOST_BASES):
+        if flat is not None or objective.penalty.l2.any() or not optimum.information.ill_conditioned:
+            break
+        objective = _whitened(objective, optimum.theta)
+        optimum = _Polish(objective, baseline, None, vouched=True).run(optimum.theta)
+    return optimum
+
+
+class _Polish(NamedTuple):
+    """Newton steps until the next would change no standard error. Usually the first pass shows that.
+
+    Only a step that moves every logit a little shows anything. One extreme value can supply nearly all of a
+    column's curvature, and make the step promise nothing while the coefficient is far from its estimate.
+    """
+
+    objective: Objective
+    baseline: int
+    flat: np.ndarray | None
+    vouched: bool
+
+    def run(self, theta: np.ndarray) -> Optimum:
+        evaluate = partial(evaluate_with_hessian, self.objective)
+        point, expected = require_finite(evaluate(theta)), np.inf
+        for _ in range(MOST_STEPS):
+            information = Information(self.objective, point.extra, self.baseline, self.flat)
+            if not self.vouched and information.ill_conditioned:
+                break
+            step = information.step(point.gradient)
+            promise = max(-float(np.vdot(point.gradient, step)), 0.0)
+            move = self._move(point, step)
+            if move < OVERLAP:
+                if move <= SETTLED or promise > expected:
+                    return Optimum(point.theta + step, point.loss - promise / 2, information, True)
+                # The curvature changes too little for so short a step to fail, whatever rounding says of the loss.
+                point, expected = evaluate(point.theta + step), promise / 2
+            elif self.vouched and (lower := _not_higher(evaluate, point, step)):
+                point, expected = lower, np.inf
+            else:
+                break
+        return Optimum(point.theta, point.loss, information, False)
+
+    def _move(self, point: Point, step: np.ndarray) -> float:
+        """The largest, of any row's logits against each other. Classes that stay ruled out do not count."""
+        comparisons, both = Comparisons(len(step), self.objective.free), np.vstack([point.theta, step])
+
+        def on_block(block: Block) -> list[float]:
+            z = (block.X.times(both[:, 1:]) + both[:, :1]).reshape(2, len(step), -1)
+            if (largest := max(z[1].max(), 0) - min(z[1].min(), 0)) <= SETTLED:
+                return [largest]
+            z[0] += block.outcome.offset if block.outcome.offset.size else 0
+            margins, moves = comparisons.of_logits(block, z)
+            ruled_out = np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT
+            moves[ruled_out | ~comparisons.present(block)] = 0
+            return [np.abs(moves).max() if len(step) == 1 else np.ptp(moves, axis=0).max()]
+
+        return float(np.max(self.objective.source.sum(on_block)))
+
+
+def _not_higher(evaluate: Callable[[np.ndarray], Point], point: Point, step: np.ndarray) -> Point | None:
+    """The whole step unless the loss is seen to rise, since what one extreme row gains is lost in rounding."""
+    if -np.vdot(point.gradient, step) <= ROUNDING * point.value:
+        trial = evaluate(point.theta + step)
+        if trial.value <= point.value * (1 + ROUNDING):
+            return trial
+    return search(evaluate, point, step)
+
+
+def _whitened(objective: Objective, theta: np.ndarray) -> Objective:
+    """With a basis for the rows as the fit weighs them, which may be far more uneven than the design."""
+    k, basis = objective.shape[0], objective.basis
+    hessian = evaluate_with_hessian(objective, theta).extra
+    pooled = np.einsum("aiaj->ij", hessian.reshape(k, len(hessian) // k, k, -1))
+    if basis is None:
+        basis, pooled = np.eye(len(pooled))[:, objective.free], pooled[np.ix_(objective.free, objective.free)]
+    return replace(objective, basis=basis @ inverse_factor(Cholesky(pooled)).T)
