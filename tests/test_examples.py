@@ -5,9 +5,10 @@ import pytest
 from matplotlib import pyplot
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+# The curved boundaries' counts are those of statsmodels' Logit and scikit-learn's quadratic discriminant.
 PRINTS = {
     "by_hand": ["above the optimum"],
-    "curved_boundaries": ["Formula: 279 of 300", "Pipeline: 279 of 300"],
+    "curved_boundaries": ["Formula: 276 of 300", "Pipeline: 276 of 300", "Gaussians: 272 of 300"],
     "iris_contours": [
         "[-1.48102123  1.37684754], b = 3.7739316803",
         "[-1.48480644  1.38210154], b = 3.7721276425",

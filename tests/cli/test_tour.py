@@ -20,4 +20,4 @@ def test_the_tour_prints_both_results_and_writes_the_tutorials_pictures(tmp_path
     assert {picture.name for picture in pictures} == set(re.findall(r"images/(\w+\.png)", tutorial))
     for picture in pictures:
         with Image.open(picture) as image:
-            assert len(image.getcolors()) > 20
+            assert len(image.convert("L").getcolors()) > 100

@@ -154,6 +154,7 @@ def test_an_unpenalised_fit_has_standard_errors():
 
 
 def test_a_warm_start_saves_steps_and_survives_other_columns():
+    X, y = numbers(classes=3)
     fit = lk.LogisticRegression(warm_start=True)
     cold = fit.fit(X, y).n_iter_[0]
     assert fit.sparsify().fit(X, y).n_iter_[0] < cold - 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_breast_cancer, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -82,9 +83,10 @@ def descent_path(figure: Figure) -> None:
     """The way down, on a column as measured and on the same column standardised"""
     X, y = iris.irises(*OVERLAPPING)
     X = X[iris.SEPALS[:1]]
+    scaled = ((X - X.mean()) / X.std()).set_axis(["sepal length, standardised"], axis=1)
     cases = {
         "As measured: 2,000 steps, and still in the ravine": (X, 0.18, 2000, 0),
-        "Standardised: 30 steps to the bottom of a bowl": ((X - X.mean()) / X.std(), 2, 30, -1),
+        "Standardised: 30 steps to the bottom of a bowl": (scaled, 2, 30, -1),
     }
     for ax, (title, (rows, rate, steps, intercept)) in zip(_panels(figure, 2), cases.items(), strict=True):
         model = GradientDescentClassifier(rate, steps, coef_init=-0.2, intercept_init=intercept).fit(rows, y)
@@ -99,13 +101,15 @@ def loss_curves(figure: Figure) -> None:
     descents = {
         "full batch": GradientDescentClassifier(2.0, 3000, random_state=0),
         "stochastic": GradientDescentClassifier(0.2, 3000, batch_size=1, random_state=0),
-        "with decay": GradientDescentClassifier(0.5, 3000, batch_size=1, decay=0.1, random_state=0),
+        "stochastic, with decay": GradientDescentClassifier(
+            0.5, 3000, batch_size=1, decay=0.1, random_state=0
+        ),
     }
     fitted = {name: model.fit(X, y) for name, model in descents.items()}
     for ax, excess in zip(_panels(figure, 2), (False, True), strict=True):
         plot.loss_curves(fitted, X, y, excess=excess, ax=ax)
-        style.legend_below(ax, columns=3)
-        style.heading(ax, "What is left of it" if excess else "The loss")
+        style.legend_below(ax, columns=3 - excess)
+        style.heading(ax, "How far it is above the optimum" if excess else "The loss")
 
 
 def iris_contours(figure: Figure) -> None:
@@ -134,7 +138,8 @@ def boundaries(figure: Figure) -> None:
     for ax, covariance in zip(panels, ("shared", "separate"), strict=False):
         plot.contours(GaussianClassifier(covariance).fit(X, y), X, y, ax=ax)
         style.heading(ax, f"Gaussians, {covariance} covariance")
-    X, y = make_moons(200, noise=0.25, random_state=0)
+    points, y = make_moons(200, noise=0.25, random_state=0)
+    X = pd.DataFrame(points, columns=["x1", "x2"])
     cubic = make_pipeline(PolynomialFeatures(3, include_bias=False), LogisticRegression(alpha=0.1))
     plot.contours(cubic.fit(X, y), X, y, ax=panels[2])
     style.heading(panels[2], "Logistic, on cubic terms")
@@ -143,12 +148,14 @@ def boundaries(figure: Figure) -> None:
 def little_data(figure: Figure) -> None:
     """Naive Bayes against logistic regression, as the rows grow"""
     X, y = load_breast_cancer(return_X_y=True)
-    cases = {"Logistic regression with almost no penalty": 1e-4, "With a ridge penalty of 1": 1.0}
+    cases = {"With almost no penalty": 1e-4, "With a ridge penalty of 1": 1.0}
+    names = ["naive Bayes (generative)", "logistic regression (discriminative)"]
     panels = _panels(figure, 2)
     panels[1].sharey(panels[0])
     for ax, (title, alpha) in zip(panels, cases.items(), strict=True):
         logistic = LogisticRegression(alpha=alpha, standardize=True)
-        plot.learning_curves(learning_curves(X, y, discriminative=logistic), ax=ax)
+        curves = learning_curves(X, y, discriminative=logistic, sizes=2 ** np.arange(2, 9), n_repeats=40)
+        plot.learning_curves(curves, ax=ax).legend(ax.lines, names, frameon=False, fontsize=9)
         style.heading(ax, title)
 
 

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import io
 import textwrap
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from logitkit.cli import iris
 from logitkit.errors import ConvergenceWarning, SeparationWarning, import_extra
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-DOTS_PER_INCH = 120
+DOTS_PER_INCH = 110
 WIDTH = 88
 
 
@@ -35,17 +30,8 @@ def run(folder: Path) -> None:
         for lesson in LESSONS:
             figure, name = Figure(layout="constrained"), f"{lesson.__name__}.png"
             lesson(figure)
-            _save(figure, folder / name)
+            figure.savefig(folder / name, dpi=DOTS_PER_INCH)
             click.echo(f"  {name:<19}{lesson.__doc__}")
-
-
-def _save(figure: Figure, path: Path) -> None:
-    """A palette of 256 colours makes the file a third of the size."""
-    from PIL import Image
-
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=DOTS_PER_INCH)
-    Image.open(picture).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
 
 
 def _first_result() -> str:
@@ -71,7 +57,7 @@ def _second_result() -> str:
         "Result 2: virginica against versicolor, by four columns with rows scaled to length 1",
         "Summed gradient from a random start, at a rate of 0.1, for 4,000 iterations.",
         f"{right} of {iris.HELD_OUT} held-out rows are right.",
-        f"The stable bound is {model.stable_rate_:.3f}, so the loss oscillates, until iteration {last_rise}.",
+        f"Rates below {model.stable_rate_:.3f} are stable, so this loss oscillates, until step {last_rise}.",
         str(model.distance_from_optimum(X, y)),
     )
 

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from logitkit.errors import InputError, InputTypeError
 from logitkit.estimators import settings, validation
 from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.inputs import naming_bad_values
+from logitkit.estimators.inputs import naming_bad_values, require_finite
 from logitkit.estimators.posing import ConvergenceWarning, Data, Posed
 from logitkit.fitting import tuning
 from logitkit.fitting.record import Diagnosis
@@ -120,6 +120,7 @@ class LogisticRegressionCV(ExactClassifier):
         scorer = validation.fold_scorer(scoring, X, posed, for_scorer)
 
         with team(), naming_bad_values(posed.features):
+            require_finite(posed.features)  # Some rows may be in no fold's training set.
             alphas = tuning.alpha_grid(posed.problem, grid, ratios) if isinstance(grid, int) else grid
             trials = tuning.cross_validate(posed.problem, alphas, ratios, folds, scorer)
             thetas, iterations, converged, scores = (

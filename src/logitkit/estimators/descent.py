@@ -23,7 +23,6 @@ from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.objective.objective import Point
 from logitkit.solvers.descent import LARGEST, Landscape, Schedule, descend
 from logitkit.solvers.descent_history import History, Trail
-from logitkit.sources.source import Block
 
 
 class GradientDescentClassifier(LinearClassifier):
@@ -177,7 +176,7 @@ class GradientDescentClassifier(LinearClassifier):
     def _landscape(self, features: Features, outcome: Outcome, classes: np.ndarray) -> Landscape:
         likelihood = Binary() if len(classes) == 2 else Multinomial(len(classes))
         alpha = settings.number("alpha", self.alpha)
-        return Landscape(Block(features.matrix, outcome), likelihood, alpha, self._has_intercept())
+        return Landscape(inputs.rows_of(features, outcome), likelihood, alpha, self._has_intercept())
 
     def _schedule(self) -> Schedule:
         settings.choice("reduction", self.reduction, ("mean", "sum"))

@@ -36,7 +36,7 @@ class Frame:
 
     @classmethod
     def of(cls, X: Any) -> Frame | None:
-        library = library_of(X)
+        library = "" if type(X) is np.ndarray else library_of(X)
         return cls(X, library) if library and len(getattr(X, "shape", ())) == 2 else None
 
     def names(self) -> tuple[str, ...] | None:

@@ -184,7 +184,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
     def _spread(self, residuals: np.ndarray, weight: np.ndarray) -> Spread:
         if not len(weight):  # A class of no weight is never predicted.
             return Spread(None, np.ones(residuals.shape[1]), 1.0)
-        spread = Spread.of(residuals, weight, diagonal=self.covariance == "diagonal")
+        spread = Spread.of(residuals, weight, diagonal=self.covariance == "diagonal" or self.shrinkage == 1)
         if self.shrinkage is None and not spread.is_singular:
             return spread
         if self.shrinkage is None or str(self.shrinkage) == "auto":

@@ -1,7 +1,7 @@
 """The one door by which every estimator checks X, y, weights and offsets.
 
-X is never searched for NaN or infinity in advance. They show in the first product with it, and only then
-is their place looked for.
+NaN and infinity in X show in the first product with it, and only then is their place looked for. X is
+searched in advance only where some rows may never enter a product, as those without weight.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from logitkit.estimators.arrays import (
     require_table_shape,
     spelled,
 )
+from logitkit.estimators.elsewhere import require_here
 from logitkit.estimators.labels import (
     class_factors,
     class_totals,
@@ -34,8 +35,9 @@ from logitkit.estimators.labels import (
 )
 from logitkit.estimators.layout import Layout
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.matrices.building import from_array, from_scipy
+from logitkit.matrices.building import SMALL_DESIGN, from_array, from_scipy
 from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.objective import NotFiniteError
 from logitkit.sources.memory import MemorySource
@@ -60,6 +62,7 @@ class Target:
 
 def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool = True) -> Features:
     """X at fit. The other arguments choose how categories are coded; `penalised` may go by column of X."""
+    require_here(X)
     frame = frames.Frame.of(X)
     if frame is None:
         matrix = _read_array(X)
@@ -98,8 +101,18 @@ def read_offset(offset: Any, n_rows: int, n_classes: int) -> np.ndarray:
     return per_row(offset, "offset", n_rows)
 
 
-def source_of(features: Features, target: Target, centred: bool) -> MemorySource:
-    return MemorySource.of(Block(features.matrix, target.outcome), centred)
+def rows_of(features: Features, outcome: Outcome) -> Block:
+    if not outcome.weight.all():
+        require_finite(features)
+    return Block(features.matrix, outcome)
+
+
+def require_finite(features: Features) -> None:
+    """One pass over X."""
+    every = np.ones(features.matrix.shape[1], bool)
+    source = MemorySource.of(Block(features.matrix, Outcome(ABSENT)), centred=False)
+    if source.sum(lambda block: np.count_nonzero(not_finite(block.X, every))):
+        raise bad_value(features)
 
 
 def remember(estimator: Any, layout: Layout) -> None:
@@ -113,6 +126,7 @@ def remember(estimator: Any, layout: Layout) -> None:
 
 def read_like_training(estimator: Any, X: Any) -> Features:
     """X at prediction, for an estimator that `remember` has seen or whose `coef_` was set by hand."""
+    require_here(X)
     layout = getattr(estimator, "_layout", None) or Layout(estimator.coef_.shape[-1])
     frame = frames.Frame.of(X)
     if (frame and frame.names()) != layout.names:
@@ -166,13 +180,16 @@ def not_finite(X: Matrix, columns: np.ndarray) -> np.ndarray:
 
 
 def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Matrix:
-    if sparse.issparse(X):
+    if type(X) is not np.ndarray and sparse.issparse(X):
         require_table_shape(X.shape)
         require_real(X.dtype, "X")
         return from_sparse(X)
     values = as_array(X, "X")
     require_table_shape(values.shape)
-    return from_array(as_floats(values, "X"))
+    values = as_floats(values, "X")
+    if values.size > SMALL_DESIGN:
+        return from_array(values)
+    return RowMajor(values if values.flags.carray else values.copy())  # One layout, so less to compile.
 
 
 def _sparse_rows(X: Any) -> Matrix:

@@ -18,6 +18,7 @@ from logitkit.estimators.arrays import as_array
 from logitkit.estimators.gaussian import GaussianClassifier
 from logitkit.estimators.logistic import LogisticRegression
 from logitkit.runtime.progress import progress
+from logitkit.runtime.threads import team
 from logitkit.tables.series import library_of
 
 KINDS = ("generative", "discriminative")
@@ -92,7 +93,9 @@ def learning_curves(
         level: Of the intervals.
         random_state: Seeds the samples.
     """
-    n = inputs.read_features(X).matrix.shape[0]
+    features = inputs.read_features(X)
+    inputs.require_finite(features)  # Here, a bad value's row is counted in X and not in a sample.
+    n = features.matrix.shape[0]
     X = X.tocsr() if sparse.issparse(X) else X if library_of(X) else as_array(X, "X")
     target = inputs.read_target(y, n)
     codes, labels = target.outcome.y, target.classes[target.outcome.y.astype(np.intp)]
@@ -107,15 +110,15 @@ def learning_curves(
     )
     errors = np.empty((len(models), len(chosen), settings.count("n_repeats", n_repeats, 2)))
     random = np.random.default_rng(random_state)
-    for repeat in progress(range(n_repeats), "Samples"):
-        order = _shuffled_with_every_class_first(codes, random)
-        for at, size in enumerate(chosen):
-            train, test = order[:size], order[size:][-MOST_TEST_ROWS:]
-            X_train, X_test = _safe_indexing(X, train), _safe_indexing(X, test)
-            for error, model in zip(errors, models, strict=True):
-                error[at, repeat] = np.mean(
-                    clone(model).fit(X_train, labels[train]).predict(X_test) != labels[test]
-                )
+    with team():  # Once, since the fits are too small to pay for it each.
+        for repeat in progress(range(n_repeats), "Samples"):
+            order = _shuffled_with_every_class_first(codes, random)
+            for at, size in enumerate(chosen):
+                train, test = order[:size], order[size:][-MOST_TEST_ROWS:]
+                X_train, X_test = _safe_indexing(X, train), _safe_indexing(X, test)
+                for error, model in zip(errors, models, strict=True):
+                    predicted = clone(model).fit(X_train, labels[train]).predict(X_test)
+                    error[at, repeat] = np.mean(predicted != labels[test])
     return LearningCurves(chosen, dict(zip(KINDS, errors, strict=True)), level)
 
 

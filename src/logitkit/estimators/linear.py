@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from logitkit.errors import InputError
+from logitkit.estimators.elsewhere import anywhere, on_host
 from logitkit.estimators.inputs import bad_value, not_finite, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.column_major import ColumnMajor
@@ -34,26 +35,31 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     coef_: Any
     intercept_: Any
 
+    @anywhere
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Each row's log odds of `classes_[1]` or, with more classes, its logit for each."""
         return self._for_each_row(_decisions, X, offset)
 
+    @anywhere
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest class of each row."""
         likeliest = self._for_each_row(_likeliest, X, offset)
         return np.take(self.classes_, likeliest)
 
+    @anywhere
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Probabilities, rows by `classes_`."""
         return self._for_each_row(probabilities, X, offset)
 
+    @anywhere
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Their logarithms, which stay finite where a probability rounds to 0."""
         return self._for_each_row(_log_probabilities, X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        y, predicted, sample_weight = map(on_host, (y, self.predict(X, offset), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix, which is smaller when most of it is 0."""
@@ -77,7 +83,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
 
     def _dense_coef(self) -> np.ndarray:
-        coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        coef = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_
         return np.array(coef, np.float64, copy=None, ndmin=2)
 
     def _for_each_row(self, finish: Finish, X: Any, offset: Any) -> np.ndarray:

@@ -96,7 +96,8 @@ class LogisticRegression(ExactClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes."""
-        posed = self._setup().pose(Data(X, y, sample_weight, offset), self._alpha(), self._l1_ratio())
+        data = Data(X, y, sample_weight, offset)
+        posed = self._setup().pose(data, self._alpha(), self._l1_ratio(), anywhere=True)
         if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
             posed = self._started_from_last_fit(posed)
         self.n_iter_ = np.array([self._solve(posed).iterations], np.int32)

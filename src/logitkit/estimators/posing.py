@@ -11,12 +11,14 @@ from sklearn import exceptions
 
 from logitkit import errors
 from logitkit.estimators import settings
-from logitkit.estimators.inputs import Features, Target, read_features, read_target, source_of
+from logitkit.estimators.elsewhere import is_elsewhere, read_elsewhere
+from logitkit.estimators.inputs import Features, Target, read_features, read_target, rows_of
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Classes
 from logitkit.formula.levels import plain
 from logitkit.solvers.solution import Stopping
+from logitkit.sources.memory import MemorySource
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -49,16 +51,21 @@ class Setup:
     standardize: Any
     stopping: Stopping
 
-    def pose(self, data: Data, alpha: float, l1_ratio: float) -> Posed:
+    def pose(self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False) -> Posed:
+        """With `anywhere`, rows that are on a Dask cluster or a device stay there."""
         intercept = settings.flag("fit_intercept", self.fit_intercept)
         standardize = settings.flag("standardize", self.standardize)
         factors = self.penalty_factor
         if factors is not None:
             factors = settings.number_list("penalty_factor", factors)
-        features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
-        target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight)
-        problem = Problem(
-            source_of(features, target, centred=intercept),
+        if anywhere and is_elsewhere(data.X):
+            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept)
+        else:
+            features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
+            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight)
+            source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
+        problem = kind(
+            source,
             _classes(target),
             intercept,
             partial(features.layout.design, intercept),

@@ -85,6 +85,8 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> F
         ):
             fits.thetas[at] = objective.to_original(solution.theta)
             fits.iterations[at], fits.converged[at] = solution.iterations, solution.converged
+    if objective.likelihood.symmetric:  # What all classes' intercepts share changes no probability.
+        fits.thetas[..., 0] -= fits.thetas[..., 0].mean(axis=1, keepdims=True)
     return fits
 
 

@@ -59,35 +59,31 @@ def _as_stored(X: SingleRows, theta: np.ndarray) -> np.ndarray:
 def _run(
     X: SingleRows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    losses = np.zeros(len(orders))
-    scratch = (*np.empty((2, pace.batch)), *np.empty((2, pace.batch * starts.shape[1])))
-    _passes(X.storage, outcome, orders, pace, starts, ends, scratch, losses)
+    losses, n_logits = np.zeros(len(orders)), starts.shape[1]
+    if n_logits == 1 and pace.batch == 1 < len(outcome.y):
+        _passes_row_by_row(X.storage, outcome, orders, pace, starts, ends)
+    else:
+        scratch = (*np.empty((2, pace.batch)), *np.empty((2, pace.batch * n_logits)))
+        n_classes = n_logits if n_logits > 1 else None
+        _passes_in_batches(X.storage, outcome, orders, pace, starts, ends, scratch, n_classes, losses)
     return losses
 
 
 @helper
-def _softmax_residuals(z: np.ndarray, label: int, weight: float, residual: np.ndarray) -> float:
-    """Fill `residual` with w·(p − [k = y]) for one row's logits, and return its loss."""
-    top, norm = z[0], 0.0
-    for k in range(z.size):
-        top = max(top, z[k])
-    for k in range(z.size):
-        residual[k] = exp_negative(z[k] - top)
-        norm += residual[k]
-    for k in range(z.size):
-        residual[k] = weight * (residual[k] / norm - (k == label))
-    return weight * (np.log(norm) + (top - z[label]))
-
-
-@helper
-def _batch_residuals(size: int, n_logits: int, scratch: tuple[np.ndarray, ...]) -> float:
-    y, weight, z, residual = scratch
-    if n_logits == 1:
-        return binary_residuals(z[:size], y, weight, residual)
-    loss = 0.0
+def _softmax_residuals(size: int, n_classes: int, scratch: tuple[np.ndarray, ...]) -> float:
+    """Fill in w·(p − [k = y]) for each logit of a batch, and return its loss."""
+    (y, weight, z, residual), loss = scratch, 0.0
     for r in range(size):
-        own = slice(r * n_logits, (r + 1) * n_logits)
-        loss += _softmax_residuals(z[own], int(y[r]), weight[r], residual[own])
+        first, label = r * n_classes, r * n_classes + int(y[r])
+        top, norm = z[first], 0.0
+        for k in range(first, first + n_classes):
+            top = max(top, z[k])
+        for k in range(first, first + n_classes):
+            residual[k] = exp_negative(z[k] - top)
+            norm += residual[k]
+        for k in range(first, first + n_classes):
+            residual[k] = weight[r] * (residual[k] / norm - (k == label))
+        loss += weight[r] * (np.log(norm) + (top - z[label]))
     return loss
 
 
@@ -118,62 +114,15 @@ def _look_ahead(rows: Rows, outcome: Outcome, order: np.ndarray, at: int) -> Non
 
 
 @helper
-def _pass_in_batches(
-    rows: Rows,
-    outcome: Outcome,
-    order: np.ndarray,
-    pace: Pace,
-    made: float,
-    theta: np.ndarray,
-    scratch: tuple[np.ndarray, ...],
-) -> float:
-    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
-    batch_y, batch_weight, z, residual = scratch
-    n, n_logits, scale, loss = y.size, len(theta), 1.0, 0.0
-    for first in range(0, n, pace.batch):
-        size = min(pace.batch, n - first)
-        for r in range(size):
-            i = order[first + r]
-            batch_y[r], batch_weight[r] = y[i], weight[i] if weight.size else 1.0
-            for k in range(n_logits):
-                z[r * n_logits + k] = theta[k, 0] + scale * dot(dense, width, sparse, values, i, theta[k][1:])
-            if pace.batch < n:
-                _look_ahead(rows, outcome, order, first + r)
-        loss += _batch_residuals(size, n_logits, scratch)
-        step = pace.rate / (1 + pace.decay * (made + first / n)) / (size if pace.averaged else 1)
-        scale = _shrink(theta, scale, step * size * pace.l2)
-        for k in range(n_logits if step else 0):
-            coef, total = theta[k][1:], 0.0
-            for r in range(size):
-                own = residual[r * n_logits + k]
-                total += own
-                add(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
-            theta[k, 0] -= step * total if pace.intercept else 0.0
-    _rescale(theta, scale)
-    return loss
-
-
-@helper
-def _pass_row_by_row(
-    rows: Rows, outcome: Outcome, order: np.ndarray, pace: Pace, made: float, theta: np.ndarray
-) -> None:
-    """Two classes and batches of one. Each row waits for the last, so every instruction saved shows."""
-    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
-    coef, scale = theta[0][1:], 1.0
-    for at in range(y.size):
-        i = order[at]
-        z = theta[0, 0] + scale * dot(dense, width, sparse, values, i, coef)
-        _look_ahead(rows, outcome, order, at)
-        residual = loss_and_residual(z, y[i])[1] * (weight[i] if weight.size else 1.0)
-        step = pace.rate / (1 + pace.decay * (made + at / y.size))
-        scale = _shrink(theta, scale, step * pace.l2)
-        add(dense, width, sparse, values, i, -step / scale * residual, coef)
-        theta[0, 0] -= step * residual if pace.intercept else 0.0
-    _rescale(theta, scale)
+def _begin(starts: np.ndarray, ends: np.ndarray, t: int) -> None:
+    """Pass t goes from starts[t] to ends[t], which may be starts[t + 1]."""
+    for k in range(ends.shape[1]):
+        for j in range(ends.shape[2]):
+            ends[t, k, j] = starts[t, k, j]
 
 
 @kernel
-def _passes(
+def _passes_in_batches(
     rows: Rows,
     outcome: Outcome,
     orders: np.ndarray,
@@ -181,15 +130,59 @@ def _passes(
     starts: np.ndarray,
     ends: np.ndarray,
     scratch: tuple[np.ndarray, ...],
+    n_classes: int | None,
     losses: np.ndarray,
 ) -> None:
-    """Pass t goes from starts[t] to ends[t], which may be starts[t + 1]."""
+    """`n_classes` is None for two, so that the softmax is not compiled for them."""
+    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
+    batch_y, batch_weight, z, residual = scratch
+    n, n_logits = y.size, 1 if n_classes is None else n_classes
     for t in range(len(orders)):
-        theta = ends[t]
-        for k in range(theta.shape[0]):
-            for j in range(theta.shape[1]):
-                theta[k, j] = starts[t, k, j]
-        if len(theta) == 1 and pace.batch == 1 < outcome.y.size:
-            _pass_row_by_row(rows, outcome, orders[t], pace, pace.made + t, theta)
-        else:
-            losses[t] = _pass_in_batches(rows, outcome, orders[t], pace, pace.made + t, theta, scratch)
+        _begin(starts, ends, t)
+        theta, order, scale = ends[t], orders[t], 1.0
+        for first in range(0, n, pace.batch):
+            size = min(pace.batch, n - first)
+            for r in range(size):
+                i = order[first + r]
+                batch_y[r], batch_weight[r] = y[i], weight[i] if weight.size else 1.0
+                for k in range(n_logits):
+                    product = dot(dense, width, sparse, values, i, theta[k][1:])
+                    z[r * n_logits + k] = theta[k, 0] + scale * product
+                if pace.batch < n:
+                    _look_ahead(rows, outcome, order, first + r)
+            if n_classes is None:
+                losses[t] += binary_residuals(z[:size], batch_y, batch_weight, residual)
+            else:
+                losses[t] += _softmax_residuals(size, n_classes, scratch)
+            step = pace.rate / (1 + pace.decay * (pace.made + t + first / n)) / (size if pace.averaged else 1)
+            scale = _shrink(theta, scale, step * size * pace.l2)
+            for k in range(n_logits if step else 0):
+                coef, total = theta[k][1:], 0.0
+                for r in range(size):
+                    own = residual[r * n_logits + k]
+                    total += own
+                    add(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
+                theta[k, 0] -= step * total if pace.intercept else 0.0
+        _rescale(theta, scale)
+
+
+@kernel
+def _passes_row_by_row(
+    rows: Rows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
+) -> None:
+    """Two classes and batches of one. Each row waits for the last, so every instruction saved shows."""
+    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
+    for t in range(len(orders)):
+        _begin(starts, ends, t)
+        theta, order, scale = ends[t], orders[t], 1.0
+        coef = theta[0][1:]
+        for at in range(y.size):
+            i = order[at]
+            z = theta[0, 0] + scale * dot(dense, width, sparse, values, i, coef)
+            _look_ahead(rows, outcome, order, at)
+            residual = loss_and_residual(z, y[i])[1] * (weight[i] if weight.size else 1.0)
+            step = pace.rate / (1 + pace.decay * (pace.made + t + at / y.size))
+            scale = _shrink(theta, scale, step * pace.l2)
+            add(dense, width, sparse, values, i, -step / scale * residual, coef)
+            theta[0, 0] -= step * residual if pace.intercept else 0.0
+        _rescale(theta, scale)

@@ -91,7 +91,7 @@ def loss_curves(
             "linewidth": 1.5,
         }
         if np.count_nonzero(np.diff(history.loss) > CLOSEST) > ROUGH:
-            look |= {"linewidth": 0.9, "zorder": 1.9}
+            look |= {"linestyle": "-", "linewidth": 0.8, "alpha": 0.7 if k else 1, "zorder": 1.9}
         ax.plot(history.iterations, heights(history.loss), label=style.literal(name), **look)
     if newton:
         _, losses = newton_way(landscapes[0], _thetas(histories[0])[0])
