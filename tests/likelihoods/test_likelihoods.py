@@ -38,7 +38,11 @@ def test_huge_logits_do_not_overflow():
         np.array([[1e300, -1e300, 1e300]]), Outcome(np.array([1.0, 0.0, 0.0]))
     )
     assert loss == 1e300
-    np.testing.assert_allclose(residual, [[0, 0, 1]], atol=1e-100)
+    np.testing.assert_array_equal(residual, [[0, 0, 1]])
+
+
+def test_a_row_fitted_beyond_doubt_has_no_curvature_for_a_huge_value_to_multiply():
+    assert not Binary().curvature(np.array([[800.0, -1e70]]), Outcome(np.array([1.0, 0.0]))).trace().any()
 
 
 @given(st.lists(LOGITS, min_size=3, max_size=3), st.integers(0, 2))

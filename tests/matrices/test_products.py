@@ -43,7 +43,7 @@ def test_products(stored, n):
 def test_sweeps(stored, n):
     X, array = centred(stored, n)
     bordered, weight, offset = np.column_stack([np.ones(n), array]), rng.random(n), rng.standard_normal(n)
-    theta, y = rng.standard_normal((3, 14)) / 3, rng.integers(0, 3, n)
+    theta, y = rng.standard_normal((20, 14)) / 3, rng.integers(0, 3, n)
 
     z, event = bordered @ theta[0] + offset, 1.0 * (y == 1)
     sweep = X.sweep(Binary(), theta[:1], Outcome(event, weight, offset))
@@ -51,10 +51,12 @@ def test_sweeps(stored, n):
     close(sweep.gradient[0], weight * (expit(z) - event) @ bordered)
     close(sweep.logits[0], z)
 
-    p = softmax(theta @ bordered.T, axis=0)
-    sweep = X.sweep(Multinomial(3), theta, Outcome(1.0 * y))
-    close(sweep.loss, -np.log(p[y, np.arange(n)]).sum())
-    close(sweep.gradient, (p - np.eye(3)[y].T) @ bordered)
+    for k in (3, 20):
+        p = softmax(theta[:k] @ bordered.T, axis=0)
+        sweep = X.sweep(Multinomial(k), theta[:k], Outcome(1.0 * y, weight))
+        close(sweep.loss, -np.log(p[y, np.arange(n)]) @ weight)
+        close(sweep.gradient, weight * (p - np.eye(k)[y].T) @ bordered)
+        close(sweep.logits, theta[:k] @ bordered.T)
 
 
 def test_gram_matrix_and_some_of_its_rows(stored):

@@ -32,7 +32,8 @@ def objective_for(X, array, classes=2, l1=0.0, l2=0.0, weighted=False, intercept
     y = np.argmax(z + rng.gumbel(size=z.shape), axis=0).astype(float)
     weight = rng.integers(0, 4, n).astype(float) if weighted else ABSENT
     offset = rng.standard_normal(n) if weighted and classes == 2 else ABSENT
-    source = MemorySource.of(Block(X, Outcome(y, weight, offset)), centred=intercept)
+    centre = X.typical_values() * intercept  # Not `MemorySource.of`, which would copy a small matrix.
+    source = MemorySource(Block(X.centred(centre), Outcome(y, weight, offset)), centre)
     factor = np.append(0, np.resize([1, 0, 2, 0.5] if weighted else [1], p))
     likelihood = Binary() if classes == 2 else Multinomial(classes)
     return Objective(
@@ -141,6 +142,21 @@ def test_a_sample_that_misleads_costs_time_alone(signal, shift):
     objective = objective_for(X, array, signal=signal, shift=shift)
     exact = newton(objective, objective.null_theta(), TIGHT).theta
     np.testing.assert_allclose(minimise_penalised(objective, Stopping()).theta, exact, rtol=1e-6)
+
+
+def test_newton_stops_where_the_rounding_of_huge_coefficients_hides_the_rest():
+    rng = np.random.default_rng(0)
+    first, second = rng.standard_normal((2, 300))
+    y = 1.0 * (first + second + rng.logistic(size=300) > 0)
+
+    def solve(*columns):
+        source = MemorySource.of(Block(from_array(np.column_stack(columns)), Outcome(y)), centred=True)
+        return newton(Objective(source, Binary(), Penalty.none(2), np.ones(3, bool)), np.zeros((1, 3)), TIGHT)
+
+    strained = solve(first, first + 1e-6 * second)
+    assert strained.converged
+    assert strained.iterations < 30
+    assert strained.last.value == pytest.approx(solve(first, second).last.value, rel=1e-9)
 
 
 @pytest.mark.parametrize("offset", [30, 300, 3000])

@@ -8,7 +8,7 @@ import numpy as np
 
 from logitkit.runtime.compiling import formula
 
-SMALLEST_EXPONENT = -300.0  # e⁻³⁰⁰ is as good as 0, and its products stay clear of slow subnormal numbers.
+SMALLEST_EXPONENT = -300.0  # From here down eˣ is 0, so that products stay clear of slow subnormal numbers.
 
 _LN2 = log(2)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # k·high is exact (Cody and Waite).
@@ -33,11 +33,12 @@ def _polynomial(x: float, even: tuple[float, ...], odd: tuple[float, ...]) -> fl
 @formula
 def exp_negative(x: float) -> float:
     """eˣ for x ≤ 0, as 2ᵏ·eʳ with |r| ≤ ½ ln 2."""
-    x = x if x > SMALLEST_EXPONENT else SMALLEST_EXPONENT
+    vanishes = not x > SMALLEST_EXPONENT
+    x = SMALLEST_EXPONENT if vanishes else x
     shifted = x * (1 / _LN2) + _ROUNDER
     k = shifted - _ROUNDER
     power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    return _polynomial((x - k * _LN2_HIGH) - k * _LN2_LOW, _EXP_EVEN, _EXP_ODD) * power
+    return _polynomial((x - k * _LN2_HIGH) - k * _LN2_LOW, _EXP_EVEN, _EXP_ODD) * (0.0 if vanishes else power)
 
 
 @formula

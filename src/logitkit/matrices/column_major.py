@@ -9,7 +9,15 @@ import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
 from logitkit.matrices.dense import Dense, Kernels
-from logitkit.matrices.lines import Places, add_dots, add_multiples, four_places
+from logitkit.matrices.lines import (
+    Lines,
+    Span,
+    add_dots,
+    add_dots_by_logit,
+    add_multiples,
+    add_multiples_by_logit,
+    four_places,
+)
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.patches import SIDE, across
 
@@ -82,7 +90,7 @@ def column(storage: Storage, j: int) -> Any:
 
 
 @helper
-def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> tuple[Any, Any, Places]:
+def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> Lines:
     places = four_places(j, 1, centre.size)
     j0, j1, j2, j3 = places[0]
     lines = column(storage, j0), column(storage, j1), column(storage, j2), column(storage, j3)
@@ -90,46 +98,40 @@ def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> tuple[Any, An
 
 
 @helper
-def _all_zero(coef: np.ndarray) -> bool:
-    for k in range(coef.shape[0]):
-        for j in range(coef.shape[1]):
-            if coef[k, j] != 0:
-                return False
-    return True
+def _any(coef: np.ndarray, j: int) -> bool:
+    """Of four columns. Under a lasso most are zero, and need not be read."""
+    found = False
+    for value in coef[j : j + SIDE]:
+        found |= value != 0
+    return found
 
 
 @helper
-def _tile_times(
-    storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, start: int, out: np.ndarray
-) -> None:
-    for j in range(0, centre.size, SIDE):
-        if _all_zero(coef[:, j : j + SIDE]):  # Under a lasso, most columns need not be read.
-            continue
-        lines, middle, places = _four_columns(storage, centre, j)
-        add_multiples(lines, middle, squared, coef, places, out, start, min(start + TILE_ROWS, out.shape[1]))
-
-
-@helper
-def _tile_transposed_times(
-    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, start: int, out: np.ndarray
-) -> None:
-    for j in range(0, centre.size, SIDE):
-        lines, middle, places = _four_columns(storage, centre, j)
-        add_dots(lines, middle, squared, values, start, min(start + TILE_ROWS, values.shape[1]), out, places)
+def _tile(start: int, n: int) -> Span:
+    return start, min(start + TILE_ROWS, n)
 
 
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
-    for start in range(0, out.shape[1], TILE_ROWS):
-        _tile_times(storage, centre, coef, squared, start, out)
+    n = out.shape[1]
+    for start in range(0, n, TILE_ROWS):
+        for j in range(0, centre.size, SIDE):
+            for k in range(len(coef)):
+                if _any(coef[k], j):
+                    add_multiples_by_logit(
+                        _four_columns(storage, centre, j), squared, coef, _tile(start, n), out
+                    )
+                    break
 
 
 @kernel
 def _transposed_times(
     storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray
 ) -> None:
-    for start in range(0, values.shape[1], TILE_ROWS):
-        _tile_transposed_times(storage, centre, values, squared, start, out)
+    n = values.shape[1]
+    for start in range(0, n, TILE_ROWS):
+        for j in range(0, centre.size, SIDE):
+            add_dots_by_logit(_four_columns(storage, centre, j), squared, values, _tile(start, n), out)
 
 
 @kernel
@@ -146,10 +148,13 @@ def _binary_sweep(
     """Both products on a tile while it is in cache."""
     loss = 0.0
     for start in range(0, y.size, TILE_ROWS):
-        tile = slice(start, start + TILE_ROWS)
-        _tile_times(storage, centre, coef[:1], False, start, z)
-        loss += binary_residuals(z[0][tile], y[tile], weight[tile], residual[0][tile])
-        _tile_transposed_times(storage, centre, residual[:1], False, start, gradient)
+        span, tile = _tile(start, y.size), slice(start, start + TILE_ROWS)
+        for j in range(0, centre.size, SIDE):
+            if _any(coef, j):
+                add_multiples(_four_columns(storage, centre, j), False, coef, span, z)
+        loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])
+        for j in range(0, centre.size, SIDE):
+            add_dots(_four_columns(storage, centre, j), False, residual, span, gradient)
     return loss
 
 

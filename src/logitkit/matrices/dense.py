@@ -16,9 +16,10 @@ from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
 from logitkit.runtime.threads import in_order
 
 CENTRE_ROWS = 9  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
-GRAM_TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
+TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
 GATHER_PIECE = 2**19  # Values copied by one thread at a time.
-MIN_GRAM_ROWS = 256  # With fewer, writing the result costs more than computing it.
+FEWEST_TILE_ROWS = 256  # With fewer, writing the result costs more than computing it.
+MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
 
 
 class Kernels(NamedTuple):
@@ -81,22 +82,42 @@ class Dense(ABC):
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
-        n, p = self.shape
-        root, step = np.sqrt(weight), max(GRAM_TILE // max(p, 1), MIN_GRAM_ROWS, p)
-        tiles = (self._scaled_rows(start, root[start : start + step]) for start in range(0, max(n, 1), step))
+        root, fewest = np.sqrt(weight), max(FEWEST_TILE_ROWS, self.shape[1] if head is None else len(head))
+        tiles = (self._scaled_rows(rows.start, root[rows]) for rows in self._tiles(fewest))
         return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in tiles))
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
-        if not isinstance(likelihood, Binary):
-            return sweep_in_steps(self, likelihood, theta, outcome)
-        z, residual = np.empty((2, 1, self.shape[0]))
-        np.add(outcome.offset if outcome.offset.size else 0.0, theta[0, 0], out=z)
-        gradient = np.zeros(theta.shape)
-        loss = self.kernels.binary_sweep(
-            self.storage, self.centre, theta[:, 1:], outcome.y, outcome.weight, z, residual, gradient[:, 1:]
-        )
-        gradient[0, 0] = residual.sum()
-        return Sweep(loss, gradient, z)
+        if isinstance(likelihood, Binary):
+            return self._binary_sweep(theta[0], outcome)
+        if len(theta) >= MANY_LOGITS:
+            return self._sweep_by_blas(likelihood, theta, outcome)
+        return sweep_in_steps(self, likelihood, theta, outcome)
 
     def to_array(self) -> np.ndarray:
         return self._scaled_rows(0, np.ones(self.shape[0]))
+
+    def _binary_sweep(self, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        (z, residual), gradient = np.empty((2, self.shape[0])), np.zeros(theta.shape)
+        np.add(outcome.offset if outcome.offset.size else 0.0, theta[0], out=z)
+        loss = self.kernels.binary_sweep(
+            self.storage, self.centre, theta[1:], outcome.y, outcome.weight, z, residual, gradient[1:]
+        )
+        gradient[0] = residual.sum()
+        return Sweep(loss, gradient[None], z[None])
+
+    def _sweep_by_blas(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        loss, gradient, z = 0.0, np.zeros(theta.shape), np.empty((len(theta), self.shape[0]))
+        for rows in self._tiles(FEWEST_TILE_ROWS, len(theta)):
+            tile = self.rows(rows).to_array()
+            z[:, rows] = own = theta[:, 1:] @ tile.T + theta[:, :1]
+            part, residual = likelihood.residuals(own, outcome.take(rows))
+            loss += part
+            gradient[:, 0] += residual.sum(axis=1)
+            gradient[:, 1:] += residual @ tile
+        return Sweep(loss, gradient, z)
+
+    def _tiles(self, fewest_rows: int, beside: int = 0) -> list[slice]:
+        """Runs of rows to write out, each row with `beside` more values. There is always one."""
+        n, p = self.shape
+        step = max(TILE // max(p + 2 * beside, 1), fewest_rows)
+        return [slice(start, start + step) for start in range(0, max(n, 1), step)]

@@ -1,7 +1,6 @@
 """The two inner loops of every dense product, on four lines at a time. A line is a row or a column.
 
-`centre` is a vector along the lines (for rows) or a patch across them (for columns). The lines meet the
-vectors of two logits at once, which halves the loads for each multiplication.
+By logit, the lines meet two logits' vectors at once, which halves the loads for each multiplication.
 """
 
 from __future__ import annotations
@@ -14,6 +13,9 @@ from logitkit.runtime.compiling import helper
 from logitkit.runtime.patches import SIDE, across, add_by_position, along, line_sums, read, zeros
 
 Places = tuple[tuple[int, int, int, int], int]  # Four lines' positions, and how many of them exist.
+# Four pointers; the centre, as a vector along them (for rows) or a patch across them; and their places.
+Lines = tuple[Any, Any, Places]
+Span = tuple[int, int]  # The positions along the lines: from one, up to another.
 
 
 @helper
@@ -46,73 +48,71 @@ def _add_by_line(vector: np.ndarray, places: Places, patch: Any) -> None:
 
 
 @helper
-def _centred(lines: Any, centre: Any, squared: bool, at: int, count: int) -> Any:
-    x = read(lines, at, count) - along(centre, at, count)
+def _centred(lines: Lines, squared: bool, at: int, count: int) -> Any:
+    x = read(lines[0], at, count) - along(lines[1], at, count)
     return x * x if squared else x
 
 
 @helper
-def add_dots(
-    lines: Any,
-    centre: Any,
-    squared: bool,
-    vectors: np.ndarray,
-    start: int,
-    stop: int,
-    out: np.ndarray,
-    places: Places,
-) -> None:
-    """out[k, place of l] += line l · vectors[k], over the positions from start to stop."""
+def _in_fours(span: Span) -> tuple[int, int, int]:
+    """Where the whole patches start and end, and how many positions are left."""
+    start, stop = span
     rest = (stop - start) % SIDE
-    whole = stop - rest
-    paired = 0 if squared else len(vectors) // 2 * 2
-    for k in range(0, paired, 2):
-        u, v, a, b = vectors[k], vectors[k + 1], zeros(), zeros()
-        for j in range(start, whole, SIDE):
-            x = _centred(lines, centre, False, j, SIDE)
-            a, b = a + x * along(u, j, SIDE), b + x * along(v, j, SIDE)
-        if rest:
-            x = _centred(lines, centre, False, whole, rest)
-            a, b = a + x * along(u, whole, rest), b + x * along(v, whole, rest)
-        _add_by_line(out[k], places, a)
-        _add_by_line(out[k + 1], places, b)
-    for k in range(paired, len(vectors)):
-        u, a = vectors[k], zeros()
-        for j in range(start, whole, SIDE):
-            a = a + _centred(lines, centre, squared, j, SIDE) * along(u, j, SIDE)
-        if rest:
-            a = a + _centred(lines, centre, squared, whole, rest) * along(u, whole, rest)
-        _add_by_line(out[k], places, a)
+    return start, stop - rest, rest
 
 
 @helper
-def add_multiples(
-    lines: Any,
-    centre: Any,
-    squared: bool,
-    factors: np.ndarray,
-    places: Places,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """out[k] += Σₗ factors[k, place of l] · line l, over the positions from start to stop."""
-    rest = (stop - start) % SIDE
-    whole = stop - rest
-    paired = 0 if squared else len(factors) // 2 * 2
+def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.ndarray) -> None:
+    """out[place of l] += line l · u."""
+    (start, whole, rest), a = _in_fours(span), zeros()
+    for j in range(start, whole, SIDE):
+        a = a + _centred(lines, squared, j, SIDE) * along(u, j, SIDE)
+    if rest:
+        a = a + _centred(lines, squared, whole, rest) * along(u, whole, rest)
+    _add_by_line(out, lines[2], a)
+
+
+@helper
+def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
+    """out += Σₗ factors[place of l] · line l."""
+    (start, whole, rest), a = _in_fours(span), _by_line(factors, lines[2])
+    for j in range(start, whole, SIDE):
+        add_by_position(out, j, SIDE, _centred(lines, squared, j, SIDE), a)
+    if rest:
+        add_by_position(out, whole, rest, _centred(lines, squared, whole, rest), a)
+
+
+@helper
+def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Span, out: np.ndarray) -> None:
+    (start, whole, rest), paired = _in_fours(span), 0 if squared else len(vectors) // 2 * 2
     for k in range(0, paired, 2):
-        u, v, a, b = out[k], out[k + 1], _by_line(factors[k], places), _by_line(factors[k + 1], places)
+        u, v, a, b = vectors[k], vectors[k + 1], zeros(), zeros()
         for j in range(start, whole, SIDE):
-            x = _centred(lines, centre, False, j, SIDE)
+            x = _centred(lines, False, j, SIDE)
+            a, b = a + x * along(u, j, SIDE), b + x * along(v, j, SIDE)
+        if rest:
+            x = _centred(lines, False, whole, rest)
+            a, b = a + x * along(u, whole, rest), b + x * along(v, whole, rest)
+        _add_by_line(out[k], lines[2], a)
+        _add_by_line(out[k + 1], lines[2], b)
+    for k in range(paired, len(vectors)):
+        add_dots(lines, squared, vectors[k], span, out[k])
+
+
+@helper
+def add_multiples_by_logit(
+    lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray
+) -> None:
+    (start, whole, rest), paired = _in_fours(span), 0 if squared else len(factors) // 2 * 2
+    for k in range(0, paired, 2):
+        u, v, a, b = out[k], out[k + 1], _by_line(factors[k], lines[2]), _by_line(factors[k + 1], lines[2])
+        for j in range(start, whole, SIDE):
+            x = _centred(lines, False, j, SIDE)
             add_by_position(u, j, SIDE, x, a)
             add_by_position(v, j, SIDE, x, b)
         if rest:
-            x = _centred(lines, centre, False, whole, rest)
+            x = _centred(lines, False, whole, rest)
             add_by_position(u, whole, rest, x, a)
             add_by_position(v, whole, rest, x, b)
     for k in range(paired, len(factors)):
-        u, a = out[k], _by_line(factors[k], places)
-        for j in range(start, whole, SIDE):
-            add_by_position(u, j, SIDE, _centred(lines, centre, squared, j, SIDE), a)
-        if rest:
-            add_by_position(u, whole, rest, _centred(lines, centre, squared, whole, rest), a)
+        add_multiples(lines, squared, factors[k], span, out[k])

@@ -8,7 +8,14 @@ import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
 from logitkit.matrices.dense import Dense, Kernels
-from logitkit.matrices.lines import Places, add_dots, add_multiples, four_places
+from logitkit.matrices.lines import (
+    Lines,
+    add_dots,
+    add_dots_by_logit,
+    add_multiples,
+    add_multiples_by_logit,
+    four_places,
+)
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.patches import SIDE
 from logitkit.runtime.prefetching import prefetch
@@ -57,11 +64,11 @@ def row(storage: Storage, i: int) -> Any:
 
 
 @helper
-def _four_rows(storage: Storage, i: int, n: int) -> tuple[Any, Places]:
+def _four_rows(storage: Storage, centre: np.ndarray, i: int, n: int) -> Lines:
     """Row i of each quarter. Memory serves four distant streams twice as fast as four adjacent rows."""
     places = four_places(i, _quarter(n), n)
     i0, i1, i2, i3 = places[0]
-    return (row(storage, i0), row(storage, i1), row(storage, i2), row(storage, i3)), places
+    return (row(storage, i0), row(storage, i1), row(storage, i2), row(storage, i3)), centre, places
 
 
 @helper
@@ -70,20 +77,21 @@ def _quarter(n: int) -> int:
 
 
 @helper
-def _fetch_ahead(storage: Storage, places: Places, k: int, n_logits: int, width: int) -> None:
-    """With many logits memory would idle while the same rows are used again, so each pair fetches a later row."""
+def _fetch_ahead(storage: Storage, lines: Lines, k: int, n_logits: int) -> None:
+    """Memory would idle while many logits use the same rows, so each pair of them fetches a later row."""
     if n_logits > 2 and k < 2 * SIDE:
-        prefetch(storage[0] + (places[0][k // 2] + 2) * storage[1], min(storage[1], 8 * width))
+        (address, stride, _), (_, centre, places) = storage, lines
+        prefetch(address + (places[0][k // 2] + 2) * stride, min(stride, 8 * centre.size))
 
 
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
     n = out.shape[1]
     for i in range(_quarter(n)):
-        lines, places = _four_rows(storage, i, n)
+        lines = _four_rows(storage, centre, i, n)
         for k in range(0, len(coef), 2):
-            _fetch_ahead(storage, places, k, len(coef), centre.size)
-            add_dots(lines, centre, squared, coef[k : k + 2], 0, centre.size, out[k : k + 2], places)
+            _fetch_ahead(storage, lines, k, len(coef))
+            add_dots_by_logit(lines, squared, coef[k : k + 2], (0, centre.size), out[k : k + 2])
 
 
 @kernel
@@ -92,10 +100,10 @@ def _transposed_times(
 ) -> None:
     n = values.shape[1]
     for i in range(_quarter(n)):
-        lines, places = _four_rows(storage, i, n)
+        lines = _four_rows(storage, centre, i, n)
         for k in range(0, len(values), 2):
-            _fetch_ahead(storage, places, k, len(values), centre.size)
-            add_multiples(lines, centre, squared, values[k : k + 2], places, out[k : k + 2], 0, centre.size)
+            _fetch_ahead(storage, lines, k, len(values))
+            add_multiples_by_logit(lines, squared, values[k : k + 2], (0, centre.size), out[k : k + 2])
 
 
 @kernel
@@ -114,14 +122,14 @@ def _binary_sweep(
     for start in range(0, quarter + TILE_ROWS, TILE_ROWS):
         for i in range(start, start + TILE_ROWS):
             if i < quarter:
-                lines, places = _four_rows(storage, i, n)
-                add_dots(lines, centre, False, coef[:1], 0, p, z, places)
+                add_dots(_four_rows(storage, centre, i, n), False, coef, (0, p), z)
             if 0 <= i - TILE_ROWS < quarter:
-                lines, places = _four_rows(storage, i - TILE_ROWS, n)
-                add_multiples(lines, centre, False, residual[:1], places, gradient[:1], 0, p)
+                add_multiples(
+                    _four_rows(storage, centre, i - TILE_ROWS, n), False, residual, (0, p), gradient
+                )
         for first in range(0, n, max(quarter, 1)):
             tile = slice(first + start, first + min(start + TILE_ROWS, quarter))
-            loss += binary_residuals(z[0][tile], y[tile], weight[tile], residual[0][tile])
+            loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])
     return loss
 
 

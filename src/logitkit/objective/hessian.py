@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.likelihoods.likelihood import Curvature, Likelihood
 from logitkit.matrices.building import from_array
-from logitkit.matrices.matrix import Matrix, bordered_gram
+from logitkit.matrices.matrix import Matrix, bordered_gram, logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
 from logitkit.sources.source import Block
@@ -26,27 +27,43 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
     return gram
 
 
-def loss_hessian(
-    block: Block, logits: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None
-) -> np.ndarray:
-    """One block's share, without the penalty."""
-    curvature, k = likelihood.curvature(logits, block.outcome), likelihood.n_logits
+def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
+    """One block's share at the logits z, without the penalty."""
+    curvature = likelihood.curvature(z, block.outcome)
+    return _by_pairs(curvature, len(z), lambda weight: gram_in_basis(block.X, weight, basis))
+
+
+def _by_pairs(curvature: Curvature, k: int, gram: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A Gram matrix for each pair of logits, weighted by the curvature between them."""
+    first = gram(curvature.entry(0, 0))
     if k == 1:
-        return gram_in_basis(block.X, curvature.entry(0, 0), basis)
-    size = block.X.shape[1] + 1 if basis is None else basis.shape[1]
-    hessian = np.empty((k, size, k, size))
-    for a, b in combinations_with_replacement(range(k), 2):
+        return first
+    pairs = np.empty((k, len(first), k, first.shape[1]))
+    pairs[0, :, 0] = first
+    for a, b in list(combinations_with_replacement(range(k), 2))[1:]:
         sign = 1 if a == b else -1  # Logits compete, so the entries between two are never positive.
-        hessian[a, :, b] = hessian[b, :, a] = sign * gram_in_basis(
-            block.X, sign * curvature.entry(a, b), basis
-        )
-    return hessian.reshape(k * size, k * size)
+        pairs[a, :, b] = pairs[b, :, a] = sign * gram(sign * curvature.entry(a, b))
+    return pairs.reshape(k * len(first), -1)
 
 
 def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
     """One pass. The point's `extra` is the loss's Hessian."""
     likelihood, basis = objective.likelihood, objective.basis
-    return objective.evaluate(theta, lambda block, logits: loss_hessian(block, logits, likelihood, basis))
+    return objective.evaluate(theta, lambda block, z: loss_hessian(block, z, likelihood, basis))
+
+
+def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One pass. The rows of the Hessian, ridge included, for some of theta's columns but not the intercept's."""
+    likelihood, (k, width) = objective.likelihood, objective.shape
+
+    def on_block(block: Block) -> np.ndarray:
+        curvature = likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
+        return _by_pairs(curvature, k, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:])
+
+    rows = objective.source.sum(on_block).reshape(k, len(columns), k, width)
+    for a in range(k):
+        rows[a, np.arange(len(columns)), a, columns] += objective.penalty.l2[columns]
+    return rows.reshape(-1, k * width)
 
 
 def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:

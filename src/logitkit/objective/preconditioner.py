@@ -62,7 +62,7 @@ class CurvatureModel:
             if form is Form.WHOLE:
                 rows = bordered_gram(X, weight)
                 exact = None
-                if 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
+                if 1 < len(z) <= min(MOST_LOGITS, X.shape[1]) and isinstance(z, np.ndarray):  # On the host.
                     exact = loss_hessian(block._replace(X=from_array(z[1:].T)), z, likelihood, None)
                 return _Sums(rows, rows.diagonal(), curvature.total(), exact)
             return _Sums(

@@ -36,7 +36,7 @@ def minimise(
         stopping = tightened(stopping, objective)
         if isinstance(start, Solution):
             ladder = _ladder(objective, None)
-            if start.model and start.model.form is not Form.DIAGONAL:
+            if isinstance(start.model, CurvatureModel) and start.model.form is not Form.DIAGONAL:
                 ladder = [start.model, *(rung for rung in ladder if rung is None)]
             elif not start.model:
                 ladder = [None]

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from logitkit.objective.cholesky import Cholesky
 from logitkit.runtime.compiling import kernel
+from logitkit.solvers.support_factor import SupportFactor
 
 SWEEPS = 30  # Between solves, if signs keep changing.
 MOST_ROUNDS = 200
@@ -18,49 +18,58 @@ TIE = 1e-10  # A slope this close to its threshold, relative, does not make a co
 
 
 class LassoQuadratic:
-    """gᵀ(x − x₀) + (x − x₀)ᵀH(x − x₀)/2 + Σ l1·|x|, for one H and any g and x₀."""
+    """gᵀ(x − x₀) + (x − x₀)ᵀH(x − x₀)/2 + Σ l1·|x|, for one H and any g, x₀ and l1."""
 
-    def __init__(self, hessian: np.ndarray, l1: np.ndarray) -> None:
+    def __init__(self, hessian: np.ndarray) -> None:
+        self._hessian, self._factor = hessian, SupportFactor()
+
+    def bend(self, move: np.ndarray) -> float:
+        return float(move @ self._hessian @ move)
+
+    def border(self, rows: np.ndarray) -> None:
+        """Add unknowns after the others, given their rows of H."""
+        size, hessian = len(self._hessian), np.empty(2 * [rows.shape[1]])
+        hessian[:size, :size], hessian[size:], hessian[:, size:] = self._hessian, rows, rows.T
+        self._hessian = hessian
+
+    def minimise(self, gradient: np.ndarray, start: np.ndarray, l1: np.ndarray) -> np.ndarray:
         """An infinite `l1` holds its coefficient at 0."""
-        self.hessian, self.l1 = hessian, l1
-        self._support = np.empty(0, np.intp)
-        self._factor = Cholesky(np.empty((0, 0)))
-
-    def minimise(self, gradient: np.ndarray, start: np.ndarray) -> np.ndarray:
         x, slope = start.copy(), gradient.copy()
-        change, finite_l1 = 0.0, np.nan_to_num(self.l1, posinf=0)
-        for _ in range(MOST_ROUNDS):
-            _descend(self.hessian, self.l1, x, slope)
-            kept_signs = self._solve_on_support(x, slope)
+        change, finite_l1 = 0.0, np.where(l1 < np.inf, l1, 0)
+
+        def wanting() -> bool:
+            return bool((np.abs(slope) > l1 * (1 + TIE))[(x == 0) & (l1 > 0)].any())
+
+        for attempt in range(MOST_ROUNDS):
+            if attempt or wanting():
+                _descend(self._hessian, l1, x, slope)
+            kept_signs = self._solve_on_support((x != 0) | (l1 == 0), finite_l1, x, slope)
             move = x - start
             before, change = change, (gradient + slope) @ move / 2 + finite_l1 @ (np.abs(x) - np.abs(start))
-            if change >= before + STALLED * before:
-                break
-            if kept_signs and not (np.abs(slope) > self.l1 * (1 + TIE))[(x == 0) & (self.l1 > 0)].any():
+            if (attempt and change >= before + STALLED * before) or (kept_signs and not wanting()):
                 break
         return x
 
-    def _solve_on_support(self, x: np.ndarray, slope: np.ndarray) -> bool:
+    def _solve_on_support(
+        self, support: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray
+    ) -> bool:
         """Move x and its slope to the minimum for x's signs, or toward it if a sign would change."""
-        support = np.flatnonzero((x != 0) | (self.l1 == 0))
-        if not np.array_equal(support, self._support):
-            self._support, self._factor = support, Cholesky(self.hessian.take(support, 0).take(support, 1))
-        now, l1 = x[support], self.l1[support]
-        pull = slope[support] + l1 * np.sign(now)
-        step = -self._factor.solve(pull)
-        crossing = (now * (now + step) < 0) & (l1 > 0)
-        reach = np.divide(-now, step, out=np.full(len(now), np.inf), where=crossing)
+        pull = slope + l1 * np.sign(x)
+        step = -self._factor.solve(self._hessian, support, pull)
+        crossing = (x * (x + step) < 0) & (l1 > 0)
+        reach = np.divide(-x, step, out=np.full(len(x), np.inf), where=crossing)
 
         # Stopping at the first zero always descends. Going on, with each coefficient held once it reaches
         # zero, usually descends further and saves a solve for each.
-        best, move = np.inf, np.zeros(len(x))
-        for length in {1.0, *np.quantile(reach[crossing], [0, 0.5])} if crossing.any() else {1.0}:
-            move[support] = np.where(reach <= length, -now, length * step)
-            turn = self.hessian @ move
-            if (change := pull @ move[support] + move @ turn / 2) < best:
-                best, chosen = change, (move.copy(), turn)
-        x += chosen[0]
-        slope += chosen[1]
+        zeros, turn, options = np.sort(reach[crossing]), self._hessian @ step, []
+        for length in {1.0, *zeros[:1], *zeros[len(zeros) // 2 :][:1]}:
+            held = np.flatnonzero(reach <= length)
+            move = length * step
+            overshoot, move[held] = x[held] + move[held], -x[held]
+            options.append((move, length * turn - overshoot @ self._hessian[held]))
+        move, turn = min(options, key=lambda option: option[0] @ (pull + option[1] / 2))
+        x += move
+        slope += turn
         return not crossing.any()
 
 

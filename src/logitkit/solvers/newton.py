@@ -14,6 +14,10 @@ from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import VANISHED, Solution, Stopping
 
+# Columns that nearly repeat have huge coefficients, whose rounding makes the value noisy up to about this share.
+NOISE = 1e-8
+MOST_LETDOWNS = 3  # Steps that promise less than that and then do not keep their promise.
+
 
 def newton(objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
     evaluate = partial(evaluate_with_hessian, objective)
@@ -21,7 +25,7 @@ def newton(objective: Objective, start: np.ndarray | Point, stopping: Stopping) 
         point = start if start.extra is not None else evaluate(start.theta)
     else:
         point = require_finite(evaluate(start))
-    first_value, previous = point.value, np.inf
+    first_value, previous, letdowns = point.value, np.inf, 0
     for iteration in range(stopping.max_iter + 1):
         step = -Hessian(objective, point.extra).solve(point.gradient)
         decrement = -np.vdot(point.gradient, step) / 2 / point.value
@@ -30,8 +34,11 @@ def newton(objective: Objective, start: np.ndarray | Point, stopping: Stopping) 
         creeping = previous / 10 < decrement < ROUNDING
         if decrement <= stopping.tol**2 or creeping or point.value <= VANISHED * first_value:
             return Solution(point.theta + step, True, iteration + 1, point)
-        lower = search(evaluate, point, step) if iteration < stopping.max_iter else None
+        if iteration == stopping.max_iter:
+            return Solution(point.theta, decrement < ROUNDING, iteration, point)
+        lower = search(evaluate, point, step) if letdowns < MOST_LETDOWNS else None
         if lower is None:
             break
+        letdowns += decrement < NOISE and 1 - lower.value / point.value < decrement / 10
         point, previous = lower, decrement
-    return Solution(point.theta, decrement < ROUNDING, iteration, point)
+    return Solution(point.theta, decrement < NOISE / 10, iteration, point)

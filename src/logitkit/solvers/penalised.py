@@ -14,7 +14,7 @@ from logitkit.solvers.choice import PILOT, minimise
 from logitkit.solvers.coordinate_descent import TIE
 from logitkit.solvers.costs import sample_rows, tightened
 from logitkit.solvers.solution import Solution, Stopping
-from logitkit.solvers.working_set import pressure, restrict, working_set
+from logitkit.solvers.working_set import WorkingSets, pressure, restrict
 
 RIDGE_AS_LASSO = 1e-3  # No ridge zeroes a coefficient, so its path starts where this l1_ratio's would.
 STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
@@ -27,9 +27,9 @@ def minimise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
     with team():
         if start is None and (rows := sample_rows(objective)):
             sample = on_sample(objective, objective.source.sample(rows))
-            start = working_set(sample, sample.null_theta(), PILOT).theta
+            start = WorkingSets().solve(sample, sample.null_theta(), PILOT).theta
         start = objective.null_theta() if start is None else start
-        return _unique(objective, working_set(objective, start, tightened(stopping, objective)))
+        return _unique(objective, WorkingSets().solve(objective, start, tightened(stopping, objective)))
 
 
 def largest_alpha(unit: Objective) -> float:
@@ -52,10 +52,10 @@ def solve_path(
     left, stopping = [alpha for alpha in alphas if alpha > 0], tightened(stopping, unit)
     with team():
         point = require_finite(unit.evaluate(unit.null_theta() if start is None else start))
-    trail = [point]
+    trail, sets = [point], WorkingSets()
     while left:
         with team():  # Not across a yield: the caller's own work must have its threads.
-            solutions = _stretch(unit, left[:STRETCH], trail, stopping)
+            solutions = _stretch(unit, left[:STRETCH], trail, sets, stopping)
         left, trail = left[len(solutions) :], [*trail, *(solution.last for solution in solutions)][-2:]
         yield from (_unique(unit, solution) for solution in solutions)
     yield from (minimise(unit.scaled(0), stopping) for alpha in alphas if alpha == 0)
@@ -66,7 +66,9 @@ def losses(objective: Objective, thetas: Sequence[np.ndarray] | np.ndarray) -> n
     return objective.evaluate_many(list(thetas), gradients=False)[0]
 
 
-def _stretch(unit: Objective, alphas: list[float], trail: list[Point], stopping: Stopping) -> list[Solution]:
+def _stretch(
+    unit: Objective, alphas: list[float], trail: list[Point], sets: WorkingSets, stopping: Stopping
+) -> list[Solution]:
     """Solutions for the first one or more alphas. `trail` holds the last points of the path so far."""
     last = unit.scaled(alphas[-1])
     shares = pressure(last, trail[-1].loss_gradient)
@@ -76,12 +78,14 @@ def _stretch(unit: Objective, alphas: list[float], trail: list[Point], stopping:
     kept[0] = True
     if kept.mean() > SHORTLIST:
         objective = unit.scaled(alphas[0])
-        return [working_set(objective, _ahead(objective, trail), stopping)]
+        return [sets.solve(objective, _ahead(objective, trail), stopping)]
 
-    short, found = unit.restricted(kept), []
+    short, short_sets, found = unit.restricted(kept), WorkingSets(), []
     points = [restrict(point, kept) for point in trail]
     for alpha in alphas:
-        found.append(working_set(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping))
+        found.append(
+            short_sets.solve(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping)
+        )
         points.append(found[-1].last._replace(theta=found[-1].theta))
     thetas = np.zeros((len(alphas), *unit.shape))
     thetas[:, :, kept] = [solution.theta for solution in found]
@@ -93,7 +97,7 @@ def _stretch(unit: Objective, alphas: list[float], trail: list[Point], stopping:
         objective = unit.scaled(alpha)
         point = objective.point(theta, loss, gradient)
         if (pressure(objective, point.gradient)[~kept] > 1 + TIE).any():
-            return [*checked, working_set(objective, point, stopping)]
+            return [*checked, WorkingSets().solve(objective, point, stopping)]
         checked.append(solution._replace(theta=theta, last=point))
     return checked
 

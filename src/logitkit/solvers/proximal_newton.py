@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from logitkit.objective.hessian import evaluate_with_hessian, penalised_hessian
+from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import Objective, require_finite
-from logitkit.solvers.coordinate_descent import LassoQuadratic
+from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.line_search import MOST_TRIALS, ROUNDING, SUFFICIENT_DECREASE
 from logitkit.solvers.secants import remainder
 from logitkit.solvers.solution import Solution, Stopping
@@ -21,14 +21,15 @@ STALE = 3e-3  # A step with this decrement leaves the Hessian behind,
 SLOW = 0.1  # and so has one that left this share of the decrement before it.
 
 
-def proximal_newton(objective: Objective, theta: np.ndarray, stopping: Stopping) -> Solution:
+def proximal_newton(
+    objective: Objective, theta: np.ndarray, stopping: Stopping, model: LassoModel | None = None
+) -> Solution:
     penalty, measure = objective.penalty, partial(evaluate_with_hessian, objective)
-    l1 = np.tile(np.where(objective.free, penalty.l1, np.inf), len(theta))
-    point, decrements = require_finite(measure(theta)), []
+    point, decrements = require_finite(objective.evaluate(theta) if model else measure(theta)), []
     for iteration in range(stopping.max_iter + 1):
-        if point.extra is not None:
-            model = LassoQuadratic(penalised_hessian(objective, point.extra), l1)
-        target = model.minimise(point.gradient.ravel(), point.theta.ravel()).reshape(theta.shape)
+        if model is None or point.extra is not None:
+            model = LassoModel(objective, point)
+        target = model.target(objective, point)
         if objective.likelihood.symmetric:  # The loss is flat this way, too flat for the model to resolve.
             target -= penalty.best_shift(target)
         step, value = target - point.theta, point.value + penalty.lasso(point.theta)
@@ -37,7 +38,7 @@ def proximal_newton(objective: Objective, theta: np.ndarray, stopping: Stopping)
         decrements.append(-slope / 2 / value)
         slow = len(decrements) > 1 and decrements[-1] > SLOW * decrements[-2]
         if remainder(decrements[-2:]) <= stopping.tol**2 or (slow and decrements[-1] < ROUNDING / 100):
-            return Solution(target, True, iteration + 1, point)
+            return Solution(target, True, iteration + 1, point, model)
         if iteration == stopping.max_iter:
             break
         evaluate = measure if slow or decrements[-1] > STALE else objective.evaluate
@@ -50,5 +51,6 @@ def proximal_newton(objective: Objective, theta: np.ndarray, stopping: Stopping)
             length /= 3
         else:
             break
+        model.learn(point, trial)
         point = trial
     return Solution(point.theta, decrements[-1] < ROUNDING, iteration, point)

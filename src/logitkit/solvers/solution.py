@@ -8,6 +8,7 @@ import numpy as np
 
 from logitkit.objective.objective import Point
 from logitkit.objective.preconditioner import CurvatureModel
+from logitkit.solvers.lasso_model import LassoModel
 
 VANISHED = 1e-18  # An objective this far below its start is 0: the classes are separated.
 
@@ -27,4 +28,4 @@ class Solution(NamedTuple):
     converged: bool
     iterations: int
     last: Point  # The last point evaluated, one small step from theta. Newton's has the Hessian.
-    model: CurvatureModel | None = None  # What a quasi-Newton solver measured, for the next penalty.
+    model: CurvatureModel | LassoModel | None = None  # What the solver measured, for the next penalty.

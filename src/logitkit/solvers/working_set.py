@@ -11,6 +11,7 @@ import numpy as np
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.coordinate_descent import TIE
 from logitkit.solvers.costs import hessian_cost, pass_cost
+from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.proximal_newton import proximal_newton
 from logitkit.solvers.solution import Solution, Stopping
@@ -23,6 +24,7 @@ MANY_COLUMNS = 4000
 SHORTLIST = 0.12  # As a share of them.
 SLOW_PASS = 2e6  # In the units of `Cost`.
 ROUGH = 1e-2  # The tolerance while many columns are still entering.
+SLACK = 0.3  # A model is kept while its new and its idle columns together are at most this share.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
 
@@ -33,40 +35,69 @@ def pressure(objective: Objective, gradient: np.ndarray) -> np.ndarray:
     return np.where(objective.free, shares, 0)
 
 
-def working_set(objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
-    """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns."""
-    theta = start.theta if isinstance(start, Point) else start
-    if theta.size <= FEW_UNKNOWNS:
-        return _solve(objective, theta, stopping)
-    point = start if isinstance(start, Point) else require_finite(objective.evaluate(theta))
-    kept, spent, settled = np.zeros(objective.shape[1], bool), 0, False
-    for attempt in range(stopping.max_iter + 1):
-        shares = pressure(objective, point.gradient)
-        wanting = (shares[~kept] > 1 + TIE).any()
-        if (settled and not wanting) or spent >= stopping.max_iter:
-            break
-        needed = point.theta.any(axis=0) | np.isinf(shares) | (kept & (attempt > SHRINKING_ROUNDS))
-        needed[0], shares[needed] = True, 0
-        held, entering = np.count_nonzero(needed), np.count_nonzero(shares > 1)
-        settled = entering <= held / 4
-        limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
-        # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
-        shortlisted = (
-            len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS
-        )
-        if shortlisted:
-            kept = needed | _strongest(shares, int(SHORTLIST * len(kept)))
-        else:
-            kept = needed | _strongest(
-                shares * (shares > NEARLY), max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
+class WorkingSets:
+    """Solves objectives that differ only in their penalty's strength, and keeps its Hessian between them."""
+
+    def __init__(self) -> None:
+        self._model: LassoModel | None = None
+        self._modelled = np.zeros(0, bool)  # The model's columns.
+
+    def solve(self, objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
+        """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns."""
+        theta, kept = start.theta if isinstance(start, Point) else start, np.zeros(objective.shape[1], bool)
+        if theta.size <= FEW_UNKNOWNS:
+            return self._solve_on(objective, ~kept, theta, stopping)[0]
+        point = start if isinstance(start, Point) else require_finite(objective.evaluate(theta))
+        spent, settled, converged = 0, False, False
+        for attempt in range(stopping.max_iter + 1):
+            shares = pressure(objective, point.gradient)
+            wanting = (shares[~kept] > 1 + TIE).any()
+            if (settled and not wanting) or spent >= stopping.max_iter:
+                break
+            needed = point.theta.any(axis=0) | np.isinf(shares) | (kept & (attempt > SHRINKING_ROUNDS))
+            needed[0], shares[needed] = True, 0
+            held, entering = np.count_nonzero(needed), np.count_nonzero(shares > 1)
+            settled = entering <= held / 4
+            limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
+            # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
+            if (
+                len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST)
+                and objective.source.cost.product > SLOW_PASS
+            ):
+                kept = needed | _strongest(shares, int(SHORTLIST * len(kept)))
+                solution = WorkingSets().solve(objective.restricted(kept), restrict(point, kept), limit)
+            else:
+                room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
+                kept = needed | _strongest(shares * (shares > NEARLY), room)
+                solution, kept = self._solve_on(objective, kept, point.theta, limit)
+            theta, spent, converged = (
+                np.zeros(objective.shape),
+                spent + solution.iterations,
+                solution.converged,
             )
-        short, within = objective.restricted(kept), restrict(point, kept)
-        solution = working_set(short, within, limit) if shortlisted else _solve(short, within.theta, limit)
-        theta, spent = np.zeros(objective.shape), spent + solution.iterations
-        theta[:, kept] = solution.theta
-        point = objective.evaluate(theta)
-    converged = settled and not wanting and solution.converged
-    return Solution(point.theta, converged, min(spent, stopping.max_iter), point)
+            theta[:, kept] = solution.theta
+            point = objective.evaluate(theta)
+        return Solution(
+            point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point
+        )
+
+    def _solve_on(
+        self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
+    ) -> tuple[Solution, np.ndarray]:
+        """On these columns, or a few more if the model then still serves. It returns which."""
+        model, wider = self._model, kept | self._modelled if self._model else kept
+        if model and wider.sum() <= (1 + SLACK) * (kept & self._modelled).sum():
+            kept = wider
+        else:
+            model = None
+        short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
+        if theta.size > MOST_UNKNOWNS or hessian_cost(short) > NEWTON_PASSES * pass_cost(short):
+            return orthant_wise(short, theta, stopping), kept
+        if model:
+            model.widen(short, ~self._modelled[kept])
+        solution = proximal_newton(short, theta, stopping, model)
+        self._model, self._modelled = solution.model if isinstance(solution.model, LassoModel) else None, kept
+        return solution, kept
 
 
 def restrict(point: Point, kept: np.ndarray) -> Point:
@@ -82,10 +113,3 @@ def _strongest(shares: np.ndarray, count: int) -> np.ndarray:
     if np.count_nonzero(chosen) > count:
         chosen[np.argpartition(shares, -count)[:-count]] = False
     return chosen
-
-
-def _solve(objective: Objective, theta: np.ndarray, stopping: Stopping) -> Solution:
-    affordable = theta.size <= MOST_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(
-        objective
-    )
-    return (proximal_newton if affordable else orthant_wise)(objective, theta, stopping)

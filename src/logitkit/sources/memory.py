@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from logitkit.matrices.dense import Dense
+from logitkit.matrices.little import MOST_VALUES, Little
 from logitkit.matrices.matrix import Cost
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.sums import add
@@ -43,7 +45,10 @@ class MemorySource:
         if not centred:
             return cls(whole, np.zeros(whole.X.shape[1]))
         centre = whole.X.typical_values()
-        return cls(whole._replace(X=whole.X.centred(centre)), centre)
+        X = whole.X.centred(centre)
+        if isinstance(X, Dense) and X.shape[0] * X.shape[1] <= MOST_VALUES:
+            X = Little(X.to_array())
+        return cls(whole._replace(X=X), centre)
 
     @cached_property
     def cost(self) -> Cost:
@@ -55,7 +60,7 @@ class MemorySource:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """They follow from the shape of the data alone, and are a power of two so that threads end together."""
+        """They follow from the data's shape alone, and are a power of two so that threads end together."""
         n, p = self.shape
         total = self.cost.product + COST_PER_ROW * n
         each = self._block_cost or min(max(total / USUAL_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
@@ -91,7 +96,7 @@ class MemorySource:
         return shares
 
     def draw(self, shares: np.ndarray, size: int) -> MemorySource:
-        """About `size` rows, by chances in proportion to `shares`, weighted by their inverse. Calls draw alike."""
+        """About `size` rows, by chances in proportion to `shares`, weighted by their inverse. No seed."""
         rate, rows = size / shares.sum(), np.empty(len(shares), np.intp)
         rows = rows[: _pick(shares, rate, rows)]
         with team():
@@ -112,7 +117,7 @@ def _share_within_class(y: np.ndarray, weight: np.ndarray, totals: np.ndarray, s
 
 @kernel
 def _pick(shares: np.ndarray, rate: float, rows: np.ndarray) -> int:
-    """Multiples of the golden ratio, modulo 1, are spread evenly and follow no period that data could have."""
+    """Multiples of the golden ratio, modulo 1, are spread evenly and follow no period of the data."""
     count = 0
     for i in range(shares.size):
         turns = (i + 1) * GOLDEN
