@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from benchmarks import coverage, data, workloads
+from benchmarks import coverage, data, scale, workloads
 from benchmarks.kinds import Data, Deadline, Growth, Memory, Race, Row, light_help
 from benchmarks.measure import Entry
 
@@ -50,6 +50,7 @@ STATSMODELS, SCRIPT = (
 )
 FIRTHMODELS, NUMPY_LOOP = peer("firthmodels", "peers.firthmodels"), peer("NumPy loop", "peers.numpy_descent")
 GLM, LOGISTF = Entry("R glm", "commands.glm"), Entry("R logistf", "commands.logistf")
+DASK_ML = Entry("dask-ml", "scale.dask_ml", "dask")
 
 EXACT, EXACT_CG = CHOLESKY(1e-10), CG(1e-11)
 DENSE = [LBFGS(1e-5), CG(1e-5), INTELEX(1e-5, solver="newton-cg"), GLUM(1e-5, solver="lbfgs")]
@@ -156,6 +157,15 @@ GROUPS: dict[str, dict[str, Row]] = {
             exact=FIRTHMODELS(1e-9, backend="numpy"),
         ),
         "coverage": coverage.rows,
+    },
+    "scale": {
+        "parquet": scale.streamed,
+        "dask": scale.OnCluster(
+            10,
+            [DASK_ML(1e-1, solver="newton")],
+            [DASK_ML(1e1, solver="lbfgs"), DASK_ML(1e-3, solver="admm")],
+            EXACT,
+        ),
     },
     "command": {
         "penguins": Race(PENGUINS, ours("commands.fit_penguins"), 1, [SCRIPT(1e-4, engine="c")]),

@@ -91,3 +91,21 @@ def test_export_writes_what_the_library_gives(run, model):
     assert printed.strip() == model.to_sql("duckdb", "birds").strip()
     run("export", "model.json", "--to", "onnx", "-o", "model.onnx")
     assert Path("model.onnx").read_bytes() == model.to_onnx().SerializeToString()
+
+
+@pytest.mark.parametrize("judging", [(), ("--cv", "2")])
+def test_scoring_keeps_the_fits_spellings_of_missing(run, judging):
+    run("fit", "penguins.csv", "sex ~ body_mass_g", "--na-values", "-999", "--save", "model.json", *judging)
+    rows = rows_of(run(*PREDICT, "-", stdin="body_mass_g\n-999\n4000\n").stdout)
+    assert [bool(row["p_male"]) for row in rows] == [False, True]
+
+
+def test_a_file_saved_another_way_scores_the_same_and_says_what_was_done(run, model):
+    header, rows = Path("penguins.csv").read_text().replace(",", ";").replace(".", ",").split("\n", 1)
+    Path("other.csv").write_text(f"Export\n\n{header.upper()}\n;;mm;mm;mm;g;;\n{rows}")
+    scored, judged = run(*PREDICT, "other.csv"), run("evaluate", "model.json", "other.csv")
+    assert scored.stdout == run(*PREDICT, "penguins.csv").stdout
+    assert f"{model.evaluate('penguins.csv').auc:.4f}" in judged.stdout
+    for said in scored.stderr, judged.stdout:
+        assert "looks like units" in said
+        assert "Took the column" in said

@@ -82,7 +82,33 @@ def test_such_a_value_is_found_under_a_coefficient_of_zero(form):
     fit = lk.LogisticRegression(alpha=1e6, l1_ratio=1).fit(X, y)
     assert not fit.coef_.any()
     with pytest.raises(lk.InputError, match="row 3, column 1"):
-        fit.predict_proba(form(changed(X, (3, 1), np.inf)))
+        fit.predict_proba(form(changed(np.tile(X, (200, 1)), (3, 1), np.inf)))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y, used: lk.LogisticRegression().fit(X, y, used),
+        lambda X, y, used: lk.LogisticRegression(l1_ratio=1).fit(X, y, used),
+        lambda X, y, used: lk.LogisticRegression(class_weight={2: 0}).fit(X, np.where(used, y, 2)),
+        lambda X, y, used: lk.path(X, y, alphas=[1], sample_weight=used),
+        lambda X, y, used: lk.LogisticRegressionCV(alphas=[1], cv=[(used, used)], refit=False).fit(X, y),
+        lambda X, y, used: lk.GradientDescentClassifier(n_iterations=1).fit(X, y, used),
+        lambda X, y, used: lk.GaussianClassifier().fit(X, y, used),
+    ],
+)
+def test_such_a_value_is_found_in_a_long_run_of_rows_that_count_for_nothing(fit):
+    rows, labels = np.tile(X, (1000, 1)), np.tile(y, 1000)
+    with pytest.raises(lk.InputError, match="NaN in row 17, column 2"):
+        fit(changed(rows, (17, 2), np.nan), labels, np.arange(len(rows)) > 100_000)
+
+
+@pytest.mark.parametrize("form", ["columns", "every other column", "pandas", "polars", "arrow"])
+def test_a_large_X_in_its_own_layout_gives_the_same_fit(form):
+    given, expected = FORMS[form](np.tile(X, (200, 1))), reference().fit(X, y)
+    fit = lk.LogisticRegression(alpha=200).fit(given, np.tile(y, 200))
+    assert_same_fit(fit, expected)
+    np.testing.assert_allclose(fit.predict_proba(given)[-120:], expected.predict_proba(X), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

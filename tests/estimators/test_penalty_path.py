@@ -27,6 +27,13 @@ def test_given_alphas_keep_their_order_with_many_classes():
     np.testing.assert_allclose(fits.intercepts, [fit.intercept_ for fit in expected], atol=1e-6)
 
 
+def test_many_classes_intercepts_sum_to_zero_under_a_lasso_whose_coefficients_do_not():
+    X, y = numbers(classes=3)
+    fits = lk.path(X + 5, y, alphas=[3, 1])
+    assert np.abs(fits.coefs.sum(axis=1)).max() > 0.1
+    np.testing.assert_allclose(fits.intercepts.sum(axis=1), 0, atol=1e-12)
+
+
 def test_an_unpenalised_column_is_in_from_the_start():
     weight, offset, factors = np.arange(120) % 3, np.linspace(0, 1, 120), np.arange(8)
     fits = lk.path(X, y, alphas=20, sample_weight=weight, offset=offset, penalty_factor=factors)

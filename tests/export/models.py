@@ -28,6 +28,7 @@ CASES = {
     "hostile": (f"label ~ `{HOSTILE}` + p_no + 城市", {"cov": "HC3", "weights": "w"}),
     "firth": ("I(z > 0.2) ~ x + flag", {"method": "firth"}),
     "diagnosed": ("y ~ x + I(2 * x) + rare + gaps + same", {}),
+    "reading": ("y ~ n + C(k) + g", {"na_values": ["3", "10", "r"], "exact_labels": True}),
     "diagnosed_classes": ("c ~ x + rare", {}),
 }
 

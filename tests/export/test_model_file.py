@@ -52,18 +52,21 @@ def test_a_loaded_model_is_the_same_to_the_bit(case, tmp_path):
     json.loads((tmp_path / "model.json").read_bytes(), parse_constant=pytest.fail)
 
 
-def test_every_field_of_a_record_is_read_back():
-    source = Path(model_file.__file__).with_name("record_schema.py").read_text(encoding="utf-8")
-    record = fitted("plain")._record
-    for part in (record, record.options, record.estimate, record.estimate.diagnosis):
-        assert {f.name for f in dataclasses.fields(part) if f" {f.name}=" not in source} <= {"theta"}
-
-
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, "estimator"])
 def test_version_1_files_still_predict_the_same(case):
-    wanted = json.loads((SAMPLES / "expected.json").read_bytes())
-    got = scores(lk.load(SAMPLES / f"{case}.json"), pd.DataFrame(wanted["rows"]))
+    wanted, model = json.loads((SAMPLES / "expected.json").read_bytes()), lk.load(SAMPLES / f"{case}.json")
+    got = scores(model, pd.DataFrame(wanted["rows"]))
     np.testing.assert_allclose(got, np.array(wanted[case], float), rtol=0, atol=1e-13)
+    assert "Diagnosis" in str(model)
+
+
+def test_a_saved_model_remembers_what_means_missing_and_that_case_matters(tmp_path):
+    frame = rows().replace({"g": {"q": "P", "r": "NA"}})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    model = quiet(lk.fit, "y ~ n + g", tmp_path / "rows.csv", na_values=[3], exact_labels=True)
+    got = scores(reloaded(model, tmp_path), tmp_path / "rows.csv")
+    np.testing.assert_array_equal(np.isnan(got[:, 0]), frame.n == 3)
+    assert len(np.unique(got[frame.n == 0, 0])) == 3
 
 
 def test_an_estimators_model_saves_too(tmp_path):

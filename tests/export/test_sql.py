@@ -21,8 +21,9 @@ def test_the_query_agrees_with_predict_proba(case, dialect, query):
     assert_agrees(fitted(case), new_rows(), query(new_rows(), fitted(case).to_sql(dialect)))
 
 
-def test_an_unseen_level_can_be_the_reference(dialect, query):
-    model = fitted("interactions")
+@pytest.mark.parametrize("case", ["interactions", "reading"])
+def test_an_unseen_level_can_be_the_reference(case, dialect, query):
+    model = fitted(case)
     assert_agrees(
         model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen="reference")), "reference"
     )

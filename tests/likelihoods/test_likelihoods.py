@@ -50,7 +50,7 @@ def test_multinomial_terms_keep_their_digits(z, label):
     outcome, logits = Outcome(np.array([float(label)]), np.array([3.0])), np.array(z)[:, None]
     loss, residual = Multinomial(3).residuals(logits, outcome)
     curvature = Multinomial(3).curvature(logits, outcome)
-    ulps = 300  # A difference of two logits is itself rounded, by up to 280 units of the exponential's last place.
+    ulps = 300  # A difference of logits is itself rounded, by up to 280 of the exponential's last place.
     with mpmath.workdps(200):
         p = [mpmath.exp(value) / sum(map(mpmath.exp, z)) for value in z]
         assert loss == to_rounding(-3 * mpmath.log(p[label]), ulps)

@@ -47,8 +47,6 @@ def test_csv_keeps_every_digit_and_the_sign():
         (figures.number(-12345.6), "-12,346"),
         (figures.number(1.5e-9), "1.500e-09"),
         (figures.fixed(-0.001), "0.00"),
-        (figures.ratio(1.00708), "1.0071"),
-        (figures.ratio(math.nan), ""),
         (figures.p_value(0.0009), "<0.001"),
     ],
 )

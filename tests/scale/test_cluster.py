@@ -94,7 +94,7 @@ def test_a_dask_frame_is_scored_and_evaluated(client, frame):
 
 
 def test_a_bad_value_is_named_by_its_row_in_the_whole(client, frame):
-    with pytest.raises(lk.InputError, match=r'"x".*row 5000'):
+    with pytest.raises(lk.InputError, match="x is infinite at row 5000"):
         lk.fit("y ~ x", partitioned(frame.assign(x=frame.x.mask(frame.index == 5000, np.inf))))
     with pytest.raises(lk.InputError, match=r'"oops" in row 5000'):
         lk.fit("y ~ x", partitioned(frame.assign(x=frame.x.astype(str).mask(frame.index == 5000, "oops"))))
@@ -119,7 +119,7 @@ def test_partitions_are_read_once_and_let_go_with_the_model(client, frame, tmp_p
 def test_sums_are_added_in_order_in_a_tree(client):
     class Depth(int):
         def __add__(self, other):
-            return Depth(max(self, other) + 1)
+            return Depth(int(max(self, other)) + 1)
 
     parts = Spread.on_current_cluster([dask.delayed(k) for k in range(FAN_IN**2)])
     order, depth = parts.sum(lambda k: ([k], Depth(0)))

@@ -6,6 +6,7 @@ import tempfile
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from scipy.special import expit
@@ -90,7 +91,7 @@ def test_later_questions_are_answered_from_the_stream(frame, files):
         lk.fit("y ~ x + group", files["csv"], memory_limit=SMALL),
         lk.fit("y ~ x + group", frame),
     )
-    np.testing.assert_allclose(found.term_tests(), expected.term_tests(), rtol=1e-6)
+    pd.testing.assert_frame_equal(found.term_tests(), expected.term_tests(), rtol=1e-6)
     assert found.evaluate(files["parquet"]).auc == pytest.approx(expected.evaluate(frame).auc, abs=1e-12)
     with pytest.raises(lk.InputError, match="in memory"):
         found.influence()
@@ -165,7 +166,7 @@ def test_the_limit_decides_what_is_streamed(limit, streamed, files, reads):
 
 def test_a_bad_value_is_named_by_its_row_in_the_whole(frame, tmp_path):
     frame.assign(x=frame.x.mask(frame.index == 5000, np.inf)).to_parquet(tmp_path / "data.parquet")
-    with pytest.raises(lk.InputError, match=r'"x".*row 5000'):
+    with pytest.raises(lk.InputError, match="x is infinite at row 5000"):
         lk.fit("y ~ x", tmp_path / "data.parquet", memory_limit=SMALL)
 
 

@@ -179,6 +179,37 @@ def test_a_late_contradiction_stops_a_stream(saved, early, late):
         list(saved("a;b\n" + f"{early};x\n" * 900 + f"{late};x\n").batches(["a"]))
 
 
+@pytest.mark.parametrize("units", ["mg,,", "(mg),,-", "-,,", "mg,y/n,code"])
+def test_a_row_of_units_is_skipped_with_a_note(saved, units):
+    source = saved(CLEAN.replace("\n", f"\n{units}\n", 1))
+    assert contents(source) == EXPECTED
+    assert "line 2, which looks like units" in source.read(["dose"]).notes[0]
+
+
+@pytest.mark.parametrize("first", ["NA,NA,NA", "-,yes,", ",maybe,"])
+def test_a_first_row_that_misses_its_numbers_is_still_data(saved, first):
+    assert contents(saved(CLEAN.replace("\n", f"\n{first}\n", 1)))["dose"] == [None, *EXPECTED["dose"]]
+
+
+def test_a_slip_in_the_first_row_is_not_taken_for_units(saved):
+    with pytest.raises(InputError, match='"oops" in line 2'):
+        contents(saved("id,x\na,oops\nb,1\nc,2\nd,3\n"))
+
+
+def test_a_row_of_bare_separators_is_skipped_with_a_note(saved):
+    table = saved("a,b\n1,2\n,\n3,4\n,\n").read(["a"])
+    assert (table.n_rows, table.notes) == (2, ("Skipped empty rows, first in line 3.",))
+
+
+def test_a_header_in_other_case_is_taken_with_a_note_unless_in_doubt(saved):
+    table = saved("DOSE,Age,AGE,X\n1,2,3,4\n").read(["dose"])
+    assert cells(table.columns["dose"]) == [1]
+    assert 'Took the column "DOSE"' in table.notes[0]
+    for names in ["age"], ["x", "X"]:
+        with pytest.raises(InputError, match="There is no column"):
+            saved("DOSE,Age,AGE,X\n1,2,3,4\n").read(names)
+
+
 def test_standard_input_can_be_read_twice(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
     source = open_table("-")

@@ -9,7 +9,7 @@ from logitkit.analysis.rows import fitted, in_memory
 from logitkit.analysis.validity import aliased, divergence
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.inference.influence import row_influence
+from logitkit.inference.influence import Influence, row_influence
 from logitkit.runtime.threads import team
 
 
@@ -20,5 +20,7 @@ def influence(record: FitRecord, training: Training) -> pd.DataFrame:
         fit = fitted(record, training, "influence")
         rank, separated = np.count_nonzero(~aliased(record)), (divergence(record) != "").any()
         found = row_influence(fit.objective, fit.theta, fit.hessian(), rank, separated)
+    unit = training.problem.mean_weight  # The scale of sampling weights is arbitrary.
+    found = Influence(*(values / unit**power for values, power in zip(found, (0, 1, 0.5, 0.5), strict=True)))
     used = np.flatnonzero(training.rows_used)  # type: ignore[arg-type]
     return pd.DataFrame(found._asdict(), used if training.index is None else training.index[used])

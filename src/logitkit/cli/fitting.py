@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from logitkit.model import Model, fit
@@ -34,11 +34,13 @@ def fit_and_judge(
     from logitkit.fitting.preparing import Preparation
     from logitkit.tables.reading import ReadOptions, open_table
 
-    source = open_table(data, ReadOptions(**reading))
+    read_options = ReadOptions(**reading)
+    source = open_table(data, read_options)
     formula, options = checked(text, source.names, FitOptions(**given))
     preparation = Preparation(formula, options)
     table = source.read(preparation.columns, preparation.kinds)
-    model = Model(*fit_table(formula, table, options))
+    record, training = fit_table(formula, table, options)
+    model = Model(replace(record, reading=read_options.lasting()), training)
     scoring: dict[str, Any] = {"threshold": judging.threshold, "costs": judging.costs}
     if judging.holdout is not None:
         return model, holdout(formula, table, options, judging.holdout, judging.seed, **scoring)

@@ -101,7 +101,7 @@ def loss_curves(figure: Figure) -> None:
     descents = {
         "full batch": GradientDescentClassifier(2.0, 3000, random_state=0),
         "stochastic": GradientDescentClassifier(0.2, 3000, batch_size=1, random_state=0),
-        "stochastic, with decay": GradientDescentClassifier(
+        "stochastic, decaying": GradientDescentClassifier(
             0.5, 3000, batch_size=1, decay=0.1, random_state=0
         ),
     }

@@ -51,6 +51,6 @@ def predict(
 
     write = writer_for(output)
     record = read_model(model)
-    source = open_table(data, ReadOptions(**options.pop_reading(given)))
+    source = open_table(data, ReadOptions(**options.pop_reading(given)).with_lasting(record.reading))
     kept = source.names if given["keep_all"] else tuple(dict.fromkeys(given["keep"]))
     write(scored_frames(record, source, kept, threshold, unseen))

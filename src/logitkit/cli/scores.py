@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from logitkit.errors import InputError, warn
 from logitkit.fitting import scoring
+from logitkit.fitting.cautions import Cautions, by_column
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.report.facts import listed
 from logitkit.report.figures import plural
 from logitkit.runtime.progress import progress
+from logitkit.runtime.sums import add
 from logitkit.tables.source import TableSource
-from logitkit.tables.table import Column, Label, Numbers, Table
+from logitkit.tables.table import Column, Label, Numbers
 
 PREDICTION = "prediction"
 
@@ -31,14 +31,21 @@ def scored_frames(
     names = {position: f"p_{classes.labels[position]}" for position in order}
     if clash := next((name for name in kept if name == PREDICTION or name in names.values()), None):
         raise InputError(f'The column "{clash}" has the name of a result. Rename it, or do not keep it.')
-    copies, tally = _Copies(source, kept), _Tally()
+    copies, cautions = _Copies(source, kept), Cautions([], Counter(), Counter())
+    n_rows = n_unscored = 0
     for table in progress(source.batches(*scoring.columns_needed(record)), "Scoring batches"):
         probabilities = scoring.probabilities(record, table, unseen)
         chosen = scoring.choices(record, probabilities, threshold)
-        tally.add(record, table, chosen < 0)
+        cautions = add(cautions, Cautions.of(record, table))
+        n_rows, n_unscored = n_rows + table.n_rows, n_unscored + int(np.count_nonzero(chosen < 0))
         scores = (pl.Series(name, probabilities[:, at], nan_to_null=True) for at, name in names.items())
         yield pl.DataFrame([*copies.take(table.n_rows), _labels(PREDICTION, classes.labels, chosen), *scores])
-    tally.report()
+    for sentence in cautions.sentences():
+        warn(sentence)
+    if n_unscored:
+        incomplete = f"missing values ({by_column(cautions.missing)})" if cautions.missing else ""
+        causes = " or ".join(filter(None, [incomplete, "unseen levels" if unseen == "nan" else ""]))
+        warn(f"No prediction for {n_unscored:,} of {plural(n_rows, 'row')}, because of {causes}.")
 
 
 class _Copies:
@@ -56,40 +63,6 @@ class _Copies:
             )
         taken, self._waiting = self._waiting[:n_rows], self._waiting[n_rows:]
         return taken.get_columns()
-
-
-@dataclass
-class _Tally:
-    """What is worth one warning at the end, however many batches there were."""
-
-    n_rows: int = 0
-    n_unscored: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-    far_out: Counter[str] = field(default_factory=Counter)
-
-    def add(self, record: FitRecord, table: Table, unscored: np.ndarray) -> None:
-        for note in table.notes:
-            warn(note)
-        self.n_rows += table.n_rows
-        self.n_unscored += int(unscored.sum())
-        self.missing.update({name: int(column.missing().sum()) for name, column in table.columns.items()})
-        self.far_out.update(record.design.count_far_outside(table))
-
-    def report(self) -> None:
-        if self.n_unscored:
-            cause = f"missing values ({_by_column(self.missing)})" if +self.missing else "unseen levels"
-            warn(
-                f"No prediction for {self.n_unscored:,} of {plural(self.n_rows, 'row')}, because of {cause}."
-            )
-        if self.far_out:
-            warn(
-                f"Far outside the training range: {plural(self.far_out.total(), 'value')} "
-                f"({_by_column(self.far_out)}). Check the units; predictions there are extrapolations."
-            )
-
-
-def _by_column(counts: Counter[str]) -> str:
-    return listed([f"{name} {count:,}" for name, count in counts.most_common() if count])
 
 
 def _copy(name: str, column: Column) -> pl.Series:

@@ -60,9 +60,8 @@ class Distance:
 
     def __str__(self) -> str:
         if not self.exists:
-            return (
-                f"The loss is {self.loss:.4g}, and could approach {round(self.lowest_loss, 4):g}. {SEPARATED}"
-            )
+            limit = round(self.lowest_loss, 4)
+            return f"The loss is {self.loss:.4g}, and could approach {limit:g}. {SEPARATED}"
         return (
             f"The loss is {self.loss:.6g}, which is {self.excess_loss:.2g} above the optimum's "
             f"{self.lowest_loss:.6g}. The coefficients are {self.coef_distance:,.4g} away from it."

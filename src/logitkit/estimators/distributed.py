@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from logitkit.estimators.arrays import as_array, as_floats, per_row, require_len
 from logitkit.estimators.inputs import Features, Target, bad_value, not_finite
 from logitkit.estimators.labels import class_factors, class_totals, read_labels, require_two_classes
 from logitkit.estimators.layout import Layout
+from logitkit.fitting.parted_fit import stopping_as_in_memory
+from logitkit.fitting.problem import Problem
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array
 from logitkit.sources.cluster import Spread, dask
@@ -40,10 +43,11 @@ class Scanned(NamedTuple):
 
 def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, PartedSource]:
     """`data` holds X, y, the weights and the offset. The features and outcome returned are a sample's."""
-    X, layout = _rows(data[0])
-    n, p = X.shape
     if data[1] is None:
         raise InputError("The fit requires y to be passed, but the target y is None.")
+    data = _read_once(data)
+    X, layout = _rows(data[0])
+    n, p = X.shape
     arrays = [
         X,
         *(_like_rows(v, name, X) for v, name in zip(data[1:], ("y", "sample_weight", "offset"), strict=True)),
@@ -71,6 +75,10 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
     blocks = chunks.map(partial(_blocks, classes, factors, drawn.centre))
     source = PartedSource(blocks, n, drawn, blocks.fetching(n * p))
     return Features(sample.X, layout), Target(outcome, classes, totals), source
+
+
+def distributed_problem(*fields: Any, **named: Any) -> Problem:
+    return stopping_as_in_memory(Problem(*fields, **named))
 
 
 def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: Any, width: int) -> Any:
@@ -103,6 +111,13 @@ def _unless_empty(
     work: Callable[[Any, Any], np.ndarray], like: np.ndarray, X: Any, offset: Any
 ) -> np.ndarray:
     return work(X, offset) if len(X) else like
+
+
+def _read_once(given: Sequence[Any]) -> list[Any]:
+    """Counting the rows of a partition computes it, so those of unknown length are kept, all together."""
+    unknown = [is_dask(v) and (hasattr(v, "to_dask_array") or np.isnan(v.shape).any()) for v in given]
+    kept = iter(dask.persist(*compress(given, unknown)))
+    return [next(kept) if persisted else values for values, persisted in zip(given, unknown, strict=True)]
 
 
 def _rows(X: Any) -> tuple[Any, Layout]:
@@ -142,7 +157,8 @@ def _like_rows(values: Any, name: str, X: Any) -> Any:
 
 def _with_lengths(values: Any) -> Any:
     if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
+        plain = values.ndim > 1 or isinstance(values.dtype, np.dtype)
+        return (values if plain else values.astype(object)).to_dask_array(lengths=True)
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
 
 

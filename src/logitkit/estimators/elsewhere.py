@@ -26,12 +26,12 @@ def is_elsewhere(X: Any) -> bool:
 
 def read_elsewhere(
     data: Any, class_weight: Any, centred: bool
-) -> tuple[Features, Target, Source, type[Problem]]:
-    """With the kind of problem that suits the source."""
+) -> tuple[Features, Target, Source, Callable[..., Problem]]:
+    """With what makes the problem that suits the source."""
     if is_dask(data.X):
-        from logitkit.estimators.distributed import read_distributed
+        from logitkit.estimators.distributed import distributed_problem, read_distributed
 
-        return *read_distributed(data, class_weight, centred), Problem
+        return *read_distributed(data, class_weight, centred), distributed_problem
     from logitkit.estimators.device import DeviceProblem, read_on_device
 
     return *read_on_device(data, class_weight, centred), DeviceProblem

@@ -16,10 +16,11 @@ from logitkit.evaluation.ranking import auc_with_interval, average_precision, ch
 from logitkit.evaluation.result import ClassFigures, Evaluation
 from logitkit.evaluation.scores import Scores
 from logitkit.evaluation.tally import Judge, Tally
+from logitkit.fitting.cautions import by_column
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.sums import add
-from logitkit.tables.source import BATCH_ROWS, TableSource, slices
+from logitkit.tables.source import BATCH_ROWS, TableSource, in_other_case, slices
 from logitkit.tables.table import Table
 
 BATCH_CELLS = 2**21  # Rows times classes at a time: 16 MB an array.
@@ -35,7 +36,8 @@ def evaluate(
     unseen: Unseen = "error",
 ) -> Evaluation:
     checked = checked_costs(record, costs)
-    judge = Judge.of(record, source.names, threshold, unseen)
+    asked = filter(None, [record.target, record.options.weights])
+    judge = Judge.of(record, (*source.names, *in_other_case(asked, source.names)), threshold, unseen)
     return conclude(judge, tally_of(judge, source.batches(*judge.columns())), checked)
 
 
@@ -82,10 +84,7 @@ def conclude(
     """The figures from the sum of all tallies. Without `measured_on`, training rows are recognised."""
     record, total = judge.record, float(tally.confusion.sum())
     if not total:
-        raise InputError(
-            f"There are no rows to evaluate: {tally.n_dropped:,} are incomplete, "
-            f"and {tally.n_used:,} have no weight."
-        )
+        raise InputError(f"There are no rows to evaluate: {_why_none(tally)}.")
     labels, event = record.classes.labels, record.classes.event
     positions = range(len(labels)) if event is None else [1 - record.classes.baseline]
     by_class = {
@@ -115,6 +114,14 @@ def conclude(
         return found
     threshold, cost = cheapest_threshold(tally.scores[0], costs) if costs else (None, None)
     return replace(found, **vars(by_class[event]), costs=costs, best_threshold=threshold, best_cost=cost)
+
+
+def _why_none(tally: Tally) -> str:
+    if tally.n_used:
+        return f"the {tally.n_used:,} complete ones have no weight"
+    if missing := tally.cautions.missing:
+        return f"all {tally.n_dropped:,} are incomplete (missing: {by_column(missing)})"
+    return f"all {tally.n_dropped:,} have unseen levels" if tally.n_dropped else "the data has none"
 
 
 def _class_figures(scores: Scores, confusion: np.ndarray, position: int) -> ClassFigures:
@@ -153,7 +160,7 @@ def _is_training(record: FitRecord, tally: Tally) -> bool:
 
 def _notes(judge: Judge, tally: Tally, training: bool) -> list[str]:
     options, labels = judge.record.options, judge.record.classes.labels
-    notes = list(dict.fromkeys(tally.notes))
+    notes = tally.cautions.sentences()
     if training:
         notes.append("The model was fitted to these rows, so expect worse figures on new ones.")
     if options.weights is not None and judge.weights is None:

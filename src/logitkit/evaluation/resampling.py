@@ -15,6 +15,7 @@ from logitkit.evaluation.judging import checked_costs, conclude, tally_of
 from logitkit.evaluation.result import Evaluation
 from logitkit.evaluation.splitting import Units
 from logitkit.evaluation.tally import Judge, Tally
+from logitkit.fitting.cautions import Cautions
 from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Preparation
@@ -124,7 +125,8 @@ class _Rows:
                 f"In {unseen.sum():,} of the held-out rows a level was not among those fitted, "
                 "and was scored as the reference level."
             )
-        total = total._replace(n_used=int(judged.sum()), n_dropped=self.n_dropped, notes=notes)
+        cautions = Cautions(notes, Counter(), Counter())
+        total = total._replace(n_used=int(judged.sum()), n_dropped=self.n_dropped, cautions=cautions)
         return conclude(judge, total, checked, name)
 
     def _part(self, counts: np.ndarray) -> Table:

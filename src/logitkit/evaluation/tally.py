@@ -11,6 +11,7 @@ import numpy as np
 from logitkit.errors import InputError, suggestion
 from logitkit.evaluation.scores import EXACT_SCORES, Scores
 from logitkit.fitting import scoring
+from logitkit.fitting.cautions import Cautions
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
@@ -31,7 +32,7 @@ class Tally(NamedTuple):
     least_loss: float  # With trials, that of predicting each row's own share.
     squared_error: float
     scores: tuple[Scores, ...]  # The event's or, with three or more classes, each one's.
-    notes: list[str]
+    cautions: Cautions
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Judge:
             -float((actual * np.log(np.where(outcomes > 0, outcomes / sizes, 1))).sum()),
             float(squared_error),
             tuple(scores),
-            list(table.notes),
+            Cautions.of(record, table),
         )
 
     def outcomes(self, table: Table) -> np.ndarray:

@@ -71,7 +71,9 @@ def _read_column(field: Field) -> Variable:
         return NumberVariable(*(value.number(finite=False) if value else None for value in extent))
     levels, reference = _read_levels(field)
     counts = field["counts"]
-    return CategoryVariable(levels, reference, tuple(counts.numbers(len(levels))) if counts else None)
+    if counts and min(counts.numbers(len(levels))) < 0:
+        counts.refuse("weights that are not negative")
+    return CategoryVariable(levels, reference, tuple(counts.value) if counts else None)
 
 
 def _write_factor(factor: Factor, writer: StepWriter) -> dict[str, Any]:

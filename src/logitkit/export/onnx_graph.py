@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import import_extra
-from logitkit.export.summands import Summand, summands
+from logitkit.export.summands import Summand, sentinels, summands
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise
@@ -34,7 +34,7 @@ def to_onnx(record: FitRecord) -> Any:
     baseline = record.classes.baseline
     logits = reduce(partial(graph.add, "Add"), (graph.product(s, baseline) for s in summands(record)))
     # Zero, or NaN for a row with a missing input or an infinite logit. Runtimes differ on NaN in a softmax.
-    blanks = [graph.add("Unsqueeze", graph.blank(name), graph.constant([1])) for name in variables]
+    blanks = [graph.add("Unsqueeze", graph.blank(name, record), graph.constant([1])) for name in variables]
     blanks.append(graph.add("ReduceSum", graph.add("Sub", logits, logits), graph.constant([1])))
     probabilities = reduce(partial(graph.add, "Add"), blanks, graph.add("Softmax", logits, axis=1))
     output = "probabilities"
@@ -85,11 +85,18 @@ class _Graph:
         exact = all(not isinstance(level, str) and float(level) == level for level in levels)
         return self._types.DOUBLE if exact else self._types.STRING
 
-    def blank(self, name: str) -> str:
-        """NaN where the column is missing, which for text is where it is empty, and otherwise 0."""
+    def blank(self, name: str, record: FitRecord) -> str:
+        """NaN where the column is NaN, empty text or one of the fit's `na_values`, and otherwise 0."""
         if self.input_type(name) == self._types.STRING:
-            return self.add("Gather", self.constant([np.nan, 0.0]), self._position(Input(name), [""]))
-        return self.add("Sub", value := self.value(Input(name)), value)
+            return self._nan_at(name, ["", *record.reading.na_values])
+        zero = self.add("Sub", value := self.value(Input(name)), value)
+        absent = sentinels(record) if self.input_type(name) == self._types.DOUBLE else []
+        return self.add("Add", zero, self._nan_at(name, absent)) if absent else zero
+
+    def _nan_at(self, name: str, values: Sequence[Label]) -> str:
+        values = list(dict.fromkeys(values))
+        table = self.constant([np.nan] * len(values) + [0.0])
+        return self.add("Gather", table, self._position(Input(name), values))
 
     def product(self, summand: Summand, baseline: int) -> str:
         """Rows by classes."""

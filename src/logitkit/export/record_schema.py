@@ -15,6 +15,7 @@ from logitkit.export.strict_json import Field, spell, spell_array, spell_label
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import INTERCEPT, Classes, Diagnosis, Estimate, FitRecord
 from logitkit.formula.design import Design
+from logitkit.tables.source import ReadOptions
 from logitkit.tables.table import Label
 
 _COVARIANCES = ("model", "HC0", "HC1", "HC3")
@@ -35,6 +36,7 @@ def write_record(record: FitRecord) -> dict[str, Any]:
         "coefficients": [[n, *row] for n, row in zip(record.terms, estimate.coef.T.tolist(), strict=True)],
         "design": write_design(record.design),
         "options": _write_options(record.options),
+        "reading": {"na_values": record.reading.na_values, "exact_labels": record.reading.exact_labels},
         "fit": {
             "rows_used": record.n_used,
             "rows_dropped": record.n_dropped,
@@ -86,6 +88,10 @@ def read_record(document: Field) -> FitRecord:
         n_used=fit["rows_used"].count(),
         n_dropped=fit["rows_dropped"].count(),
         missing={name: count.count() for name, count in fit["missing"].entries()},
+        reading=ReadOptions(
+            na_values=tuple(text.text() for text in document["reading"]["na_values"].items()),
+            exact_labels=document["reading"]["exact_labels"].flag(),
+        ),
     )
 
 

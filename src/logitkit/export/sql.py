@@ -25,7 +25,7 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
         raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
-    writer = SqlWriter(DIALECTS[name], record.design, unseen == "reference")
+    writer = SqlWriter(DIALECTS[name], record, unseen == "reference")
     outputs = dict(zip(_output_names(record), _probabilities(record, writer), strict=True))
     if record.classes.event is not None and record.classes.baseline == 1:
         outputs = dict(reversed(outputs.items()))  # The event's comes last.

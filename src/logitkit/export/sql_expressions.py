@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from logitkit.export.dialects import Dialect, identifier
-from logitkit.formula.design import CategoryVariable, Design
+from logitkit.export.summands import sentinels
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import CategoryVariable
 from logitkit.formula.levels import LevelFinder
 from logitkit.formula.nodes import COMPARISONS, Apply, Constant, Input, Is, Node, Piecewise, walk
 from logitkit.formula.terms import CategoricalFactor
@@ -35,14 +37,15 @@ def infix(operator: str, parts: Sequence[str]) -> str:
 class SqlWriter:
     """Writes expressions, and names each value that is used twice in a stage after those that it reads."""
 
-    def __init__(self, dialect: Dialect, design: Design, unseen_is_reference: bool) -> None:
-        self.dialect, self._design, self._lenient = dialect, design, unseen_is_reference
+    def __init__(self, dialect: Dialect, record: FitRecord, unseen_is_reference: bool) -> None:
+        self.dialect, self._design, self._lenient = dialect, record.design, unseen_is_reference
+        self._sentinels, self._na_values = sentinels(record), record.reading.na_values
         self.stages: list[dict[str, str]] = []  # Each maps names to expressions.
         self.columns_read: set[str] = set()
         self._names: dict[str, str] = {}
         self._stage_of: dict[str, int] = {}
         self._written: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
-        roots = [node for factor in design.factors for node in factor.nodes]
+        roots = [node for factor in record.design.factors for node in factor.nodes]
         self._uses = Counter(
             id(a) for node in walk(*roots) if isinstance(node, Apply) for a in node.arguments
         )
@@ -59,8 +62,14 @@ class SqlWriter:
         return self._names[sql]
 
     def column(self, name: str) -> str:
+        """NULL too where it holds one of the fit's `na_values`."""
         self.columns_read.add(name)
-        return f"{ROW}.{identifier(name)}"
+        column, variable = f"{ROW}.{identifier(name)}", self._design.variables.get(name)
+        if isinstance(variable, CategoryVariable) and not _are_exact_numbers(variable.levels):
+            key, absent = f"CAST({column} AS TEXT)", list(map(self.dialect.text, self._na_values))
+        else:
+            key, absent = self.dialect.as_number(column), list(map(self.dialect.number, self._sentinels))
+        return f"CASE WHEN {key} NOT IN ({', '.join(absent)}) THEN {column} END" if absent else column
 
     def value(self, node: Node) -> str:
         if isinstance(node, Input):
@@ -83,8 +92,7 @@ class SqlWriter:
         return f"CASE WHEN {x} < {low} THEN 0 WHEN {x} <= {high} THEN exp({x}) END"
 
     def _match(self, source: Node, levels: Sequence[Label], otherwise: str | None) -> str:
-        exact_numbers = all(type(level) in (int, float) and abs(float(level)) <= 2**53 for level in levels)
-        if not isinstance(source, Input) or exact_numbers:
+        if not isinstance(source, Input) or _are_exact_numbers(levels):
             key = self.value(source) if isinstance(source, Input) else self.named(self.value(source))
             if isinstance(source, Input) and self.dialect.name == "sqlite":
                 key = self.column(source.name)  # Its cast would turn any word into 0.
@@ -163,6 +171,10 @@ class SqlWriter:
             f"WHEN {x} < {number(end)} THEN {sql} " for end, sql in zip(node.breaks, pieces, strict=False)
         )
         return f"CASE {''.join(below)}WHEN {x} IS NOT NULL THEN {pieces[-1]} END"
+
+
+def _are_exact_numbers(levels: Sequence[Label]) -> bool:
+    return all(type(level) in (int, float) and abs(level) <= 2**53 for level in levels)  # type: ignore[arg-type]
 
 
 def _is_deep(node: Node) -> bool:

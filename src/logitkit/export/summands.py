@@ -11,6 +11,8 @@ import numpy as np
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import Input, Node
 from logitkit.formula.terms import Block, CategoricalFactor
+from logitkit.tables.spellings import plain_number
+from logitkit.tables.table import level_key
 
 
 class Summand(NamedTuple):
@@ -19,6 +21,12 @@ class Summand(NamedTuple):
     numbers: tuple[Node, ...]
     categories: tuple[CategoricalFactor, ...]
     coefficients: np.ndarray  # Compared classes by combinations of levels, the last category varying fastest.
+
+
+def sentinels(record: FitRecord) -> list[float]:
+    """The numbers that the fit was told mean missing, such as -999."""
+    numbers = (plain_number(level_key(text)) for text in record.reading.na_values)
+    return [float(number) for number in numbers if number is not None]
 
 
 def summands(record: FitRecord) -> Iterator[Summand]:

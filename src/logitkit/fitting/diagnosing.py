@@ -139,8 +139,7 @@ def _stopped_short(problem: Problem, maximum: Maximum) -> str:
 def _few_events(problem: Problem, n_terms: int) -> list[str]:
     classes = problem.classes
     fewest, label = min(zip(classes.totals, classes.labels, strict=True), key=lambda pair: pair[0])
-    if problem.options.weight_kind == "sampling" and problem.grouping is None:
-        fewest *= problem.observations / sum(classes.totals)
+    fewest /= problem.mean_weight
     if fewest >= EVENTS_PER_TERM * n_terms:
         return []
     cure = 'method="firth"' if classes.event is not None else "a penalty"

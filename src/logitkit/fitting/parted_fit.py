@@ -6,7 +6,7 @@ One scan counts the rows, learns the design and draws a sample. Every later pass
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from logitkit.errors import InputError
 from logitkit.fitting.estimation import estimate
 from logitkit.fitting.formula_fit import overflow
 from logitkit.fitting.preparing import Census, Dropped, Preparation
-from logitkit.fitting.problem import Training
+from logitkit.fitting.problem import Problem, Training
 from logitkit.fitting.record import Classes, FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.learning import learn
@@ -24,6 +24,7 @@ from logitkit.formula.levels import as_categories, plain
 from logitkit.matrices.parts import Codes, spans
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import team
+from logitkit.solvers.costs import tightened
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.parted import PartedSource, Parts, draw_by_class, sample_size, standing_for_all
 from logitkit.sources.source import Block
@@ -66,9 +67,9 @@ def fit_parts(preparation: Preparation, tables: Parts[Table], extent: Extent) ->
         scanned, classes, design = _learn(preparation, tables, extent)
         assert scanned.census is not None
         if preparation.options.l1_ratio:
-            require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
+            _require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
         source = _source(preparation, tables, scanned, classes, design)
-        problem = preparation.problem(source, design, classes, scanned.census)
+        problem = stopping_as_in_memory(preparation.problem(source, design, classes, scanned.census))
         try:
             found = estimate(problem)
         except NotFiniteError:
@@ -76,7 +77,14 @@ def fit_parts(preparation: Preparation, tables: Parts[Table], extent: Extent) ->
     return preparation.record(problem, found, scanned.census, scanned.dropped), Training(problem, None, None)
 
 
-def require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:
+def stopping_as_in_memory(problem: Problem) -> Problem:
+    """A small fit goes on to the last digit. Slow access to its rows must not change its answer."""
+    assert isinstance(problem.source, PartedSource)
+    at_hand = replace(problem, source=replace(problem.source, fetching=0))
+    return replace(problem, stopping=tightened(problem.stopping, at_hand.objective(0)))
+
+
+def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:
     unknowns = (n_columns + 1) * (1 if n_classes == 2 else n_classes)
     needed = GRAM_COPIES * BYTES_PER_CELL * unknowns**2
     if needed > max(memory_limit, ROOM_FOR_GRAM):

@@ -142,7 +142,7 @@ class Preparation:
             events, trials = self._counts(table)
             y, weights = events / np.maximum(trials, 1), trials if weights is None else trials * weights
         offset = ABSENT if self.options.offset is None else _finite(table, self.options.offset)
-        outcome = Outcome(y, ABSENT if weights is None else weights, offset)
+        outcome = Outcome(y, ABSENT if weights is None else weights, offset, trials)
         if weights is not None and not weights.all():  # Learning has checked the values of the other rows.
             design.encode(table.take(np.flatnonzero(weights == 0)), "reference")
         # A level that the design lacks is only ever in rows of weight 0, where any coding will do.
@@ -160,6 +160,7 @@ class Preparation:
             has_offset=self.options.offset is not None,
             n_observations=census.repeats if frequency else census.n_weighted,
             grouping=census.grouping,
+            mean_weight=1.0 if frequency else census.repeats / census.n_weighted,
         )
 
     def record(self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped) -> FitRecord:

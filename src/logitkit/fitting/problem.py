@@ -46,6 +46,7 @@ class Problem:
     start: np.ndarray | None = None  # Theta for the columns as given.
     n_observations: float | None = None  # For BIC and the sandwiches. By default the classes' total weight.
     grouping: Grouping | None = None
+    mean_weight: float = 1.0  # Of the observations, without trials. It is 1 unless they are sampling weights.
 
     @property
     def observations(self) -> float:

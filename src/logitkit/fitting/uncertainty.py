@@ -39,11 +39,8 @@ def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertai
         if found.covariance is None:
             return Uncertainty(why_not=found.why_not)
         # The model's variance takes sampling weights for counts, so their scale is taken out of it.
-        unit = sum(problem.classes.totals) / problem.observations if options.weight_kind == "sampling" else 1
-        floor, covariance = (
-            COLLAPSED * unit * covariance.diagonal(),
-            information.for_coefficients(found.covariance),
-        )
+        floor = COLLAPSED * problem.mean_weight * covariance.diagonal()
+        covariance = information.for_coefficients(found.covariance)
         collapsed = ~withheld & (covariance.diagonal() <= floor)
         withheld = withheld | collapsed
         notes = _sandwich_notes(problem, found.n_clusters, len(information.inverse), collapsed.reshape(shape))

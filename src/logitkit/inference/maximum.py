@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitkit.inference.information import Information
-from logitkit.inference.polishing import Optimum, certify, settle
+from logitkit.inference.polishing import Optimum, certify, last_safe, settle
 from logitkit.inference.rank import Aliases, without_aliases
 from logitkit.inference.screening import screen
 from logitkit.inference.separation import SEARCH, Separation, find_separation
@@ -44,17 +44,11 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
     """For an objective without a penalty."""
     if is_too_wide(objective):
         solution = minimise(objective, stopping, start)
-        separation, n_extreme = screen(objective, solution.theta, baseline)
-        loss, aliases = objective.evaluate(solution.theta).loss, Aliases.none(objective.shape[1])
+        theta, aliases = last_safe(solution), Aliases.none(objective.shape[1])
+        separation, extremes = screen(objective, theta, baseline)
+        loss = objective.evaluate(theta).loss
         return Maximum(
-            solution.theta,
-            loss,
-            solution.converged,
-            solution.iterations,
-            aliases,
-            separation,
-            None,
-            n_extreme,
+            theta, loss, solution.converged, solution.iterations, aliases, separation, None, extremes
         )
 
     k = objective.shape[0]
@@ -65,7 +59,7 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
         min(stopping.max_iter, SEARCH.max_iter),
     )
     solution = minimise(objective, first, start)
-    found = _examine(objective, solution.theta, solution.converged, baseline)
+    found = _examine(objective, last_safe(solution), solution.converged, baseline)
     if solution.converged or solution.iterations < stopping.max_iter:
         return replace(found, iterations=min(solution.iterations + found.iterations, stopping.max_iter))
     # The diagnosis went on to the optimum, but the answer keeps to the limit that the user set.
@@ -89,7 +83,7 @@ def _examine(objective: Objective, theta: np.ndarray, converged: bool, baseline:
         objective, aliases = without_aliases(objective)
         if len(aliases.columns) or objective.basis is not None or not converged:
             solution = minimise(objective, SEARCH, aliases.removed_from(theta))
-            optimum, iterations = certify(objective, solution.theta, baseline), solution.iterations
+            optimum, iterations = certify(objective, last_safe(solution), baseline), solution.iterations
     if optimum.reached:
         return result(optimum)
     separation = find_separation(objective, optimum.theta, baseline)

@@ -22,6 +22,7 @@ from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import ROUNDING, search
+from logitkit.solvers.solution import Solution
 from logitkit.sources.source import Block
 
 OVERLAP = 0.5  # Separated rows tend to a move of exactly 1, where rounding would decide.
@@ -35,6 +36,12 @@ class Optimum(NamedTuple):
     loss: float
     information: Information
     reached: bool
+
+
+def last_safe(solution: Solution) -> np.ndarray:
+    """A solver does not evaluate its last step, which can be vast where separation leaves no curvature."""
+    before = solution.last.theta
+    return solution.theta if np.abs(solution.theta - before).max() <= np.abs(before).max() else before
 
 
 def certify(objective: Objective, theta: np.ndarray, baseline: int) -> Optimum:
@@ -87,7 +94,7 @@ class _Polish(NamedTuple):
         return Optimum(point.theta, point.loss, information, False)
 
     def _move(self, point: Point, step: np.ndarray) -> float:
-        """The largest, of any row's logits against each other. Classes that stay ruled out do not count."""
+        """The largest among a row's logits. Once vouched for, a ruled-out class does not count."""
         comparisons, both = Comparisons(len(step), self.objective.free), np.vstack([point.theta, step])
 
         def on_block(block: Block) -> list[float]:
@@ -96,7 +103,7 @@ class _Polish(NamedTuple):
                 return [largest]
             z[0] += block.outcome.offset if block.outcome.offset.size else 0
             margins, moves = comparisons.of_logits(block, z)
-            ruled_out = np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT
+            ruled_out = self.vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
             moves[ruled_out | ~comparisons.present(block)] = 0
             return [np.abs(moves).max() if len(step) == 1 else np.ptp(moves, axis=0).max()]
 

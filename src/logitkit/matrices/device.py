@@ -30,8 +30,9 @@ class DeviceMatrix:
 
     @property
     def cost(self) -> Cost:
+        """A product as on the host, so that a fit stops where it would there. A Gram matrix is cheaper."""
         n, p = self.shape
-        return Cost(product=2.0 * n * p, gram=n * p * (4 + 0.03 * p))
+        return Cost(product=0.5 * n * p, gram=n * p * (1 + 0.008 * p))
 
     def rows(self, index: slice | np.ndarray) -> DeviceMatrix:
         if isinstance(index, slice):

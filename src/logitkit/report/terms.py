@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.analysis.coefficients import p_values, standard_errors
+from logitkit.analysis.ratio_words import ratio_figure
 from logitkit.fitting.record import FitRecord
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
@@ -100,7 +101,7 @@ def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
 
 
 def _readable_cells(row: TermRow) -> list[Cell]:
-    ratio, lower, upper = (figures.ratio(value).text for value in row.odds_ratios)
+    ratio, lower, upper = (ratio_figure(value, row.odds_ratios[0]) for value in row.odds_ratios)
     interval = f"{lower} to {upper}" if lower and upper else ""
     return [
         row.term,

@@ -104,6 +104,9 @@ class Resident(NDArrayOperatorsMixin):
     def sum(self, axis: int | None = None, **options: Any) -> Any:
         return np.add.reduce(self, axis, **options)
 
+    def any(self) -> bool:
+        return bool(self.device.xp.any(self.array != 0))
+
     def min(self, axis: int | None = None, **options: Any) -> Any:
         return np.minimum.reduce(self, axis, **options)
 

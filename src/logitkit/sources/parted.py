@@ -74,10 +74,8 @@ class PartedSource:
 
     def sample(self, size: int) -> MemorySource:
         """Thinned evenly, which keeps the classes as balanced as they were drawn."""
-        chance = GENEROSITY * size / self.drawn.shape[0]
-        if chance >= 1:
-            return self.drawn
-        return self.drawn.draw(lambda block: np.full(block.X.shape[0], chance))
+        size, available = GENEROSITY * size, self.drawn.shape[0]
+        return self.drawn if size >= available else self.drawn.draw(np.ones(available), size)
 
 
 def sample_size(n_columns: int) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -12,6 +11,7 @@ import polars as pl
 from logitkit.tables import spellings
 from logitkit.tables.cells import Cells
 from logitkit.tables.layout import Row
+from logitkit.tables.plans import Parsed, Plain, Plans
 from logitkit.tables.series import polars_cells
 from logitkit.tables.table import Numbers
 
@@ -19,37 +19,15 @@ _SCAN_BYTES = 2**16  # Temporaries this small stay in cache and need no fresh pa
 
 
 @dataclass(frozen=True)
-class Plain:
-    """The expectation that a column holds only numbers as a program writes them."""
-
-    mark: str | None  # None where the mark is in doubt, so that only whole numbers are plain.
-    whole: bool  # No fraction has been seen, so a leading zero would make the column codes.
-
-
-Plans = Mapping[int, Plain | None]  # By position in the file.
-
-
-class Block(Protocol):
-    @property
-    def lines(self) -> range | np.ndarray: ...
-
-    def columns(self, plans: Plans) -> dict[int, Numbers | Cells]:
-        """Numbers for each column that is as plain as planned, and cells for the others."""
-
-
-@dataclass(frozen=True)
 class RowBlock:
     rows: Sequence[Row]
 
-    @property
-    def lines(self) -> np.ndarray:
-        return np.array([row.line for row in self.rows], dtype=np.int64)
-
-    def columns(self, plans: Plans) -> dict[int, Numbers | Cells]:
-        return {
+    def parse(self, plans: Plans) -> Parsed:
+        columns = {
             at: _column(pl.Series([row.cells[at] or None for row in self.rows], dtype=pl.String), plan)
             for at, plan in plans.items()
         }
+        return Parsed(np.array([row.line for row in self.rows], dtype=np.int64), columns)
 
 
 @dataclass(frozen=True)
@@ -59,14 +37,14 @@ class LineBlock:
     width: int
     lines: range
 
-    def columns(self, plans: Plans) -> dict[int, Numbers | Cells]:
+    def parse(self, plans: Plans) -> Parsed:
         if not plans:
-            return {}
+            return Parsed(self.lines, {})
         try:
-            frame = self._parse(self._direct_types(plans))
+            frame = self._frame(self._direct_types(plans))
         except pl.exceptions.ComputeError:
-            frame = self._parse(dict.fromkeys(plans, pl.String()))
-        return {at: _column(frame.get_column(str(at)), plan) for at, plan in plans.items()}
+            frame = self._frame(dict.fromkeys(plans, pl.String()))
+        return Parsed(self.lines, {at: _column(frame[str(at)], plan) for at, plan in plans.items()})
 
     def _direct_types(self, plans: Plans) -> dict[int, pl.DataType]:
         """Types that spare polars from making strings, wherever no spelling that matters would be lost."""
@@ -91,7 +69,7 @@ class LineBlock:
                 return True
         return self.data.startswith(b"0") and self.data[1:2].isdigit()
 
-    def _parse(self, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
+    def _frame(self, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
         nulls = {str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()}
         return pl.read_csv(
             self.data,

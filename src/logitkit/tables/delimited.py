@@ -1,31 +1,38 @@
 """Cut a CSV or TSV file into blocks of whole rows.
 
-A block in which every line is one full row goes to polars. Any other goes to Python's `csv`, which is
-slower but takes ragged rows, stray quotes and cells of several lines, and knows each row's line.
+A large file goes to the compiled scan for as long as it is plain. Otherwise, a block in which every line is
+one full row goes to polars. Any other goes to Python's `csv`, which is slower but takes ragged rows, stray
+quotes and cells of several lines, and knows each row's line.
 """
 
 from __future__ import annotations
 
+import codecs
 import csv
 import gzip
 import io
 import re
+import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TYPE_CHECKING, Any, AnyStr
 
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.tables.blocks import Block, LineBlock, RowBlock
 from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.plans import Parsed, Plans, parsed_ahead
 from logitkit.tables.source import ReadOptions, setting
 
+if TYPE_CHECKING:
+    from logitkit.tables.blocks import LineBlock, RowBlock
+
 BLOCK_CHARACTERS = 2**22  # Large enough for polars to use every core, small enough to stay in cache.
+SCAN_FROM_BYTES = 2**25  # Below this, starting Numba for the scan would cost more than it saves.
 _FOOTER_CHARACTERS = 2**12
 _SEPARATORS = "\t;,|"  # In a tie the first wins: commas stand inside cells more often than the others.
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -36,7 +43,7 @@ _NEWLINE, _QUOTE, _SPACE = b'\n" '
 class DelimitedFile:
     def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
         self._path, self._label, self._encoding = path, label, options.encoding
-        with self._text() as stream:
+        with self._opened("rt") as stream:
             lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
         if any(_END in line for line in lines):
             raise self._not_text()
@@ -53,9 +60,9 @@ class DelimitedFile:
         if self.separator != "," and _starts_with_row_names(rows):
             rows[0] = Row(rows[0].line, ["", *rows[0].cells])
         self.layout = find_layout(rows, options.header_row, label, "line")
-        heading = self.layout.header_row
+        heading = self.layout.last_heading
         self._header_lines = heading.line + "".join(heading.cells).count("\n")
-        self._header_text = lines[heading.line - 1]
+        self._header_text = lines[self.layout.header_row.line - 1]
         self._line_length = sum(map(len, lines)) / len(lines)
 
     def estimated_rows(self) -> int:
@@ -66,10 +73,60 @@ class DelimitedFile:
             size = size * len(zlib.decompressobj(wbits=31).decompress(start)) // len(start)
         return int(size / self._line_length)
 
-    def blocks(self, notes: list[str]) -> Iterator[Block]:
+    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
+        line: int | None = self._header_lines + 1
+        if self._is_scannable():
+            line = yield from self._scanned(plans)
+        if line is not None:
+            yield from parsed_ahead(lambda block: block.parse(plans), self._blocks(line, notes))
+
+    def _is_scannable(self) -> bool:
+        return (
+            self.estimated_rows() * self._line_length >= SCAN_FROM_BYTES
+            and codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
+            and self.separator in _SEPARATORS
+            and len(self.layout.header) > 1
+        )
+
+    def _scanned(self, plans: Plans) -> Generator[Parsed, None, int | None]:
+        """The blocks before the first that is not plain. It returns that one's first line, if there is one."""
+        from logitkit.tables.scanning import scan
+
+        header = self._header_text.rstrip("\n").encode()
+
+        def parse(run: tuple[bytes, bool]) -> tuple[Any, bool]:
+            data, last = run
+            found = None if header in data else scan(data, self.separator, len(self.layout.header), plans)
+            return None if found and last and self._ends_in_footer(data, sys.maxsize) else found, last
+
         line = self._header_lines + 1
+        for found, last in parsed_ahead(parse, self._byte_runs()):
+            if found is None:
+                break
+            n_rows, columns = found
+            yield Parsed(range(line, line + n_rows), columns)
+            line += n_rows
+            if last:
+                return None
+        return line
+
+    def _byte_runs(self) -> Iterator[tuple[bytes, bool]]:
+        """What `_texts` gives, but not decoded, and nothing if the header has old Mac line ends."""
+        with self._opened("rb") as file:
+            for _ in range(self._header_lines):
+                if not re.fullmatch(rb"[^\r]*\r?\n", file.readline(BLOCK_CHARACTERS)):
+                    return
+            yield from _runs(file, b"\r\n\x1a", b"\n")
+
+    def _ends_in_footer(self, data: bytes, line: int) -> bool:
+        rows, _ = self._rows([data[data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")], line)
+        return not rows or self.layout.is_footer(rows[0], set_apart=False)
+
+    def _blocks(self, line: int, notes: list[str]) -> Iterator[LineBlock | RowBlock]:
+        from logitkit.tables.blocks import RowBlock
+
         unclosed = ""
-        for text, last in self._texts():
+        for text, last in self._texts(line):
             text = unclosed + text
             block = self._line_block(text, line, last)
             if block:
@@ -85,33 +142,23 @@ class DelimitedFile:
             unclosed = "".join(lines[len(lines) - n_unclosed :])
             yield RowBlock(self.layout.body(rows, last, notes))
 
-    def _texts(self) -> Iterator[tuple[str, bool]]:
-        """Runs of whole lines under the header, and whether each is the last, which holds all of a footer."""
-        with self._text() as stream:
-            for _ in range(self._header_lines):
+    def _texts(self, line: int) -> Iterator[tuple[str, bool]]:
+        with self._opened("rt") as stream:
+            for _ in range(line - 1):
                 stream.readline()
-            ahead = ""
-            while True:
-                text = "".join([ahead, stream.read(BLOCK_CHARACTERS), stream.readline()])
-                ahead = stream.read(_FOOTER_CHARACTERS)
-                if len(ahead) < _FOOTER_CHARACTERS:
-                    yield (text + ahead).rstrip("\n\x1a") + "\n", True
-                    return
-                yield text, False
+            yield from _runs(stream, "\n\x1a", "\n")
 
     def _line_block(self, text: str, line: int, last: bool) -> LineBlock | None:
         """The block for polars, if there is nothing in it to skip, pad or explain."""
+        from logitkit.tables.blocks import LineBlock
+
         width = len(self.layout.header)
         if width == 1 or self.separator == " " or self._header_text in text:
             return None
         data = text.encode(errors="replace")
         n_rows = _count_full_rows(np.frombuffer(data, np.uint8), ord(self.separator), width)
-        if n_rows is None:
+        if n_rows is None or (last and self._ends_in_footer(data, line + n_rows - 1)):
             return None
-        if last:
-            rows, _ = self._rows([text[text.rfind("\n", 0, -1) + 1 :]], line + n_rows - 1)
-            if self.layout.is_footer(rows[0], set_apart=False):
-                return None
         return LineBlock(data, self.separator, width, range(line, line + n_rows))
 
     def _rows(self, lines: Sequence[str], first: int) -> tuple[list[Row], int]:
@@ -145,11 +192,13 @@ class DelimitedFile:
             return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
     @contextmanager
-    def _text(self) -> Iterator[TextIO]:
+    def _opened(self, mode: str) -> Iterator[IO[Any]]:
         try:
             opener = gzip.open if self._is_gzipped() else open
-            with opener(self._path, "rt", encoding=self._encoding) as stream:
-                yield _past_byte_order_mark(stream)
+            with opener(self._path, mode, encoding=self._encoding if mode == "rt" else None) as stream:
+                if mode == "rt" and stream.read(1) != "\ufeff":  # Past a byte-order mark.
+                    stream.seek(0)
+                yield stream
         except UnicodeError as error:
             raise self._not_text() from error
         except (OSError, EOFError, zlib.error) as error:
@@ -169,10 +218,16 @@ class DelimitedFile:
         )
 
 
-def _past_byte_order_mark(stream: TextIO) -> TextIO:
-    if stream.read(1) != "\ufeff":
-        stream.seek(0)
-    return stream
+def _runs(stream: IO[AnyStr], padding: AnyStr, newline: AnyStr) -> Iterator[tuple[AnyStr, bool]]:
+    """Runs of whole lines, and whether each is the last, which holds all of a footer."""
+    ahead = nothing = newline[:0]
+    while True:
+        run = nothing.join([ahead, stream.read(BLOCK_CHARACTERS), stream.readline()])
+        ahead = stream.read(_FOOTER_CHARACTERS)
+        if len(ahead) < _FOOTER_CHARACTERS:
+            yield (run + ahead).rstrip(padding) + newline, True
+            return
+        yield run, False
 
 
 def _starts_with_row_names(rows: Sequence[Row]) -> bool:

@@ -14,6 +14,7 @@ from logitkit.tables.source import setting
 
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 FOOTER_ROWS = 20
+_FEWEST_UNDER_UNITS = 3  # Fewer rows cannot show what is usual in a column.
 _TOTAL = re.compile(
     r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|合计|总计|合計", re.IGNORECASE
 )
@@ -43,17 +44,23 @@ class Layout:
     row_word: str
     header_row: Row
     header: tuple[str | None, ...]  # None for a column without a name.
+    units: Row | None  # A second row of the header, which is skipped.
     sample: Sequence[Row]  # The first rows under the header.
     notes: tuple[str, ...]
+
+    @property
+    def last_heading(self) -> Row:
+        return self.units or self.header_row
 
     def body(self, rows: Sequence[Row], last: bool, notes: list[str]) -> list[Row]:
         """The rows that hold data, each as wide as the header. `last` says that they end the file."""
         width, heading = len(self.header), list(self.header_row.cells)
         if last:
             rows = self._without_footer(rows, notes)
-        body, short, skipped = [], [], []
+        body, short, skipped, blank = [], [], [], []
         for row in rows:
             if row.is_empty() and width > 1:  # In a single column, an empty line is a missing value.
+                blank += [row] if len(row.cells) == width else []
                 continue
             if width > 1 and (row.cells == heading or (row.is_comment() and len(row.cells) < width)):
                 skipped.append(row)
@@ -68,6 +75,8 @@ class Layout:
                     "holds the separator, or give header_row (--header-row) or separator (--separator)."
                 )
             body.append(row)
+        if blank:  # They may stand for rows that miss every value, which a reader of scores would count.
+            notes.append(f"Skipped empty rows, first in {self.place(blank[0])}.")
         if skipped:
             notes.append(f"Skipped comments or repeats of the header, first in {self.place(skipped[0])}.")
         if short:
@@ -134,10 +143,17 @@ def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_wor
     notes = []
     if at and header_row is None:
         notes.append(f"Took the column names from {row_word} {heading.line}, and skipped the text above it.")
+    units = sample[0] if header_row is None and _starts_with_units(sample) else None
+    if units:
+        sample = sample[1:]
+        notes.append(
+            f'Skipped {row_word} {units.line}, which looks like units: "{units.excerpt()}". '
+            f"If it is data, use {setting('header_row', heading.line)}."
+        )
     for position in (position for position, name in enumerate(header) if name is None):
         if any("".join(row.cells[position : position + 1]).strip() for row in sample):
             notes.append(f"Column {position + 1} has no name, so it was left out.")
-    return Layout(label, row_word, heading, header, sample, tuple(notes))
+    return Layout(label, row_word, heading, header, units, sample, tuple(notes))
 
 
 def _header_position(rows: Sequence[Row]) -> int:
@@ -169,6 +185,26 @@ def _header_position(rows: Sequence[Row]) -> int:
             best = at
     has_values = any(_is_value(cell) for row in rows for cell in row.filled())
     return best if has_values or len(rows[candidates[0]].cells) < width else candidates[0]
+
+
+def _starts_with_units(rows: Sequence[Row]) -> bool:
+    """The first row has words or dashes over columns of numbers, and nothing that the rows below have."""
+    if len(rows) < _FEWEST_UNDER_UNITS + 1 or any(map(_is_value, rows[0].filled())):
+        return False
+    over_numbers = over_others = 0
+    for at, cell in enumerate(map(spellings.tidy, rows[0].cells)):
+        if not cell or (cell != "-" and cell.casefold() in spellings.MISSING):
+            continue
+        below = {spellings.tidy(row.cells[at]) for row in rows[1:] if at < len(row.cells)}
+        if cell in below:
+            return False
+        present = [text for text in below if text.casefold() not in spellings.MISSING]
+        if present and all(map(_is_value, present)):
+            over_numbers += 1
+        else:
+            over_others += 1
+    # One word beside an id is more likely a slip in a row of data.
+    return len(rows[0].cells) > 1 and over_numbers > min(over_others, 1)
 
 
 def _is_value(text: str) -> bool:

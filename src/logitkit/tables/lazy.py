@@ -15,6 +15,8 @@ from logitkit.tables.series import raw_column
 from logitkit.tables.source import BATCH_ROWS, BYTES_PER_CELL, Kinds, ReadOptions, distinct_names, positions
 from logitkit.tables.table import Table
 
+SMALLEST_SHARE = 0.25  # Of the rows asked for in a batch. Smaller pieces are worth the copy that joins them.
+
 
 class LazySource:
     index = None
@@ -54,8 +56,17 @@ class LazySource:
         return self._frame.select(pl.nth(list(at.values()) or [0]))
 
     def _frames(self, selected: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+        """Cut where polars cut them, since a batch that spans two of its pieces has to be copied."""
+        waiting: list[pl.DataFrame] = []
+        held = 0
         with self._explained():
-            yield from (frame for frame in selected.collect_batches(chunk_size=rows) if frame.height)
+            for piece in selected.collect_batches():
+                waiting.append(piece)
+                if (held := held + piece.height) >= rows * SMALLEST_SHARE:
+                    yield from _even_slices(waiting, rows)
+                    waiting, held = [], 0
+        if held:
+            yield from _even_slices(waiting, rows)
 
     def _table(self, frame: pl.DataFrame, names: Sequence[str], builder: TableBuilder, start: int) -> Table:
         raw = {name: raw_column(name, frame.get_column(name), builder.kinds.get(name)) for name in names}
@@ -70,6 +81,12 @@ class LazySource:
             if self.files:
                 what = f'"{self.files[0]}"' + (" and the files with it" if self.files[1:] else "")
             raise InputError(f"Could not read {what}: {str(error).strip().splitlines()[0]}") from error
+
+
+def _even_slices(pieces: list[pl.DataFrame], most_rows: int) -> Iterator[pl.DataFrame]:
+    frame = pl.concat(pieces)
+    count = -(-frame.height // most_rows)
+    return frame.iter_slices(-(-frame.height // count))
 
 
 def open_parquet(paths: Sequence[Path], options: ReadOptions, files: tuple[Path, ...]) -> LazySource:

@@ -7,17 +7,15 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from logitkit.errors import InputError, suggestion
 from logitkit.tables.delimited import DelimitedFile
-from logitkit.tables.lazy import open_parquet
-from logitkit.tables.sheets import SheetSource
+from logitkit.tables.sheets import Sheet, SheetSource
 from logitkit.tables.source import ReadOptions, TableSource
-from logitkit.tables.workbook import Worksheet
 
 _FORMAT_BY_START = {b"PAR1": "Parquet", b"PK\x03\x04": "Excel", b"\xd0\xcf\x11\xe0": "Excel"}
 
@@ -87,9 +85,15 @@ def _open_files(
             raise InputError(
                 f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}."
             )
-    if formats[0] == "Parquet":
+    opener: Callable[[Path, str, ReadOptions], Sheet] = DelimitedFile
+    if formats[0] == "Parquet":  # These two need polars, which a large CSV file can do without.
+        from logitkit.tables.lazy import open_parquet
+
         return open_parquet(paths, options, files)
-    opener = Worksheet if formats[0] == "Excel" else DelimitedFile
+    if formats[0] == "Excel":
+        from logitkit.tables.workbook import Worksheet
+
+        opener = Worksheet
     return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files)
 
 

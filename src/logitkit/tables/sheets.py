@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 from typing import Protocol
 
@@ -15,25 +13,26 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.tables import spellings
-from logitkit.tables.blocks import Block, Plain, Plans
 from logitkit.tables.builder import TableBuilder
 from logitkit.tables.cells import Cells
 from logitkit.tables.columns import Conventions, Raw
 from logitkit.tables.layout import Layout
 from logitkit.tables.numerals import mark_of_file
+from logitkit.tables.plans import Parsed, Plain, Plans
 from logitkit.tables.source import (
     BATCH_ROWS,
     BYTES_PER_CELL,
     Kinds,
     ReadOptions,
     distinct_names,
+    in_other_case,
     positions,
     slices,
 )
 from logitkit.tables.table import Numbers, Table
 
 _CELLS_SAMPLED = 5_000
-_BLOCKS_AHEAD = 2  # One is in polars while the other is in NumPy or Python.
+_MOST_ROWS_EXPECTED = 2**23  # Room set aside for a column at first, whatever the first lines suggest.
 
 
 class Sheet(Protocol):
@@ -42,7 +41,7 @@ class Sheet(Protocol):
 
     def estimated_rows(self) -> int: ...
 
-    def blocks(self, notes: list[str]) -> Iterator[Block]:
+    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
         """At least one block, which may have no rows."""
 
 
@@ -53,20 +52,25 @@ class _Origin:
 
 
 class _Pile:
-    """A column's pieces. Numbers go into one buffer that grows in place, so they are never held twice."""
+    """A column's pieces. Numbers go into one buffer, so they are never held twice."""
 
-    def __init__(self) -> None:
-        self.numbers = bytearray()
+    def __init__(self, expected: int) -> None:
+        self.n_numbers = 0
         self.cells: list[Cells] = []
+        self._numbers = np.empty(expected)  # Pages that are never written take no memory.
 
     def add(self, piece: Raw) -> None:
-        if isinstance(piece, Numbers):
-            self.numbers += piece.values.data
-        else:
+        if isinstance(piece, Cells):
             self.cells.append(piece)
+            return
+        start, self.n_numbers = self.n_numbers, self.n_numbers + len(piece.values)
+        if self.n_numbers > len(self._numbers):
+            self._numbers, filled = np.empty(2 * self.n_numbers), self._numbers[:start]
+            self._numbers[:start] = filled
+        self._numbers[start : self.n_numbers] = piece.values
 
     def joined(self) -> Raw:
-        return Cells.joined(self.cells) if self.cells else Numbers(np.frombuffer(self.numbers))
+        return Cells.joined(self.cells) if self.cells else Numbers(self._numbers[: self.n_numbers])
 
 
 class SheetSource:
@@ -87,7 +91,7 @@ class SheetSource:
         notes: list[str] = []
         origins, piles = self._collect(plans, notes)
         # Numbers have lost their spelling, so a column that was not plain to the end is read again.
-        if spoilt := [name for name, pile in piles.items() if pile.numbers and pile.cells]:
+        if spoilt := [name for name, pile in piles.items() if pile.n_numbers and pile.cells]:
             piles |= self._collect(dict.fromkeys(spoilt), [])[1]
         raw = {name: piles.pop(name).joined() for name in plans}
         return self._table(TableBuilder(self._conventions, kinds or {}), raw, origins, 0, notes)
@@ -110,7 +114,10 @@ class SheetSource:
             yield self.read(names, kinds)
 
     def size_hint(self, names: Sequence[str]) -> int:
-        return sum(sheet.estimated_rows() for sheet in self._sheets) * len(names) * BYTES_PER_CELL
+        return self._estimated_rows() * len(names) * BYTES_PER_CELL
+
+    def _estimated_rows(self) -> int:
+        return sum(sheet.estimated_rows() for sheet in self._sheets)
 
     def _plans(self, names: Sequence[str], kinds: Kinds) -> dict[str, Plain | None]:
         layout = self._sheets[0].layout
@@ -118,7 +125,7 @@ class SheetSource:
             name: self._plan([row.cells[at] for row in layout.sample if at < len(row.cells)])
             if kinds.get(name, "numbers") == "numbers"
             else None
-            for name, at in positions(names, layout.header).items()
+            for name, at in _located(names, layout, []).items()
         }
 
     def _plan(self, sample: list[str]) -> Plain | None:
@@ -138,18 +145,19 @@ class SheetSource:
     ) -> Iterator[tuple[_Origin, dict[str, Raw]]]:
         for sheet in self._sheets:
             try:
-                at = positions(list(plans), sheet.layout.header)
+                at = _located(list(plans), sheet.layout, notes)
             except InputError as error:
                 raise InputError(f"In {sheet.layout.label}: {error}") from None
             notes += [note for note in sheet.layout.notes if note not in notes]
             by_position = {at[name]: plan for name, plan in plans.items()}
-            for block, columns in _parsed_ahead(sheet.blocks(notes), by_position):
-                yield _Origin(sheet.layout, block.lines), {name: columns[at[name]] for name in plans}
+            for lines, columns in sheet.parsed(by_position, notes):
+                yield _Origin(sheet.layout, lines), {name: columns[at[name]] for name in plans}
 
     def _collect(
         self, plans: dict[str, Plain | None], notes: list[str]
     ) -> tuple[list[_Origin], dict[str, _Pile]]:
-        origins, piles = [], {name: _Pile() for name in plans}
+        expected = min(self._estimated_rows() * 9 // 8, _MOST_ROWS_EXPECTED)
+        origins, piles = [], {name: _Pile(expected if plan else 0) for name, plan in plans.items()}
         for origin, raw in self._blocks(plans, notes):
             origins.append(origin)
             for name, piece in raw.items():
@@ -172,15 +180,15 @@ class SheetSource:
         return builder.build(raw, Table({}, range(start, start + starts[-1]), notes=tuple(notes)), place)
 
 
-def _parsed_ahead(blocks: Iterator[Block], plans: Plans) -> Iterator[tuple[Block, dict[int, Raw]]]:
-    """Each block with its columns, which are parsed while later blocks are read and checked."""
-    with ThreadPoolExecutor(_BLOCKS_AHEAD) as pool:
-        jobs = ((block, pool.submit(block.columns, plans)) for block in blocks)
-        started = deque(islice(jobs, _BLOCKS_AHEAD))
-        while started:
-            started.extend(islice(jobs, 1))
-            block, columns = started.popleft()
-            yield block, columns.result()
+def _located(names: Sequence[str], layout: Layout, notes: list[str]) -> dict[str, int]:
+    """Each column's position. Exports differ in the case of their headers, so that is forgiven."""
+    spelt = in_other_case(names, layout.header)
+    at = positions([spelt.get(name, name) for name in names], layout.header)
+    if spelt:
+        name = min(spelt)
+        more = f", and {len(spelt) - 1} more in the same way" if len(spelt) > 1 else ""
+        notes.append(f'Took the column "{spelt[name]}" of {layout.label} for "{name}"{more}.')
+    return {name: at[spelt.get(name, name)] for name in names}
 
 
 def _joined_lines(pieces: list[range | np.ndarray]) -> range | np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -51,6 +51,15 @@ class ReadOptions:
             raise InputError(
                 f'encoding {self.encoding!r} is not known. Common ones are "utf-8", "cp1252" and "utf-16".'
             ) from None
+
+    def lasting(self) -> ReadOptions:
+        """Those that a model keeps: they say what cells mean, where the rest say how one file was saved."""
+        return ReadOptions(na_values=self.na_values, exact_labels=bool(self.exact_labels))
+
+    def with_lasting(self, kept: ReadOptions) -> ReadOptions:
+        """These options for new rows, with those that a model has kept."""
+        spellings = tuple(dict.fromkeys(kept.na_values + self.na_values))
+        return replace(self, na_values=spellings, exact_labels=self.exact_labels or kept.exact_labels)
 
 
 class TableSource(Protocol):
@@ -109,6 +118,16 @@ def positions(wanted: Sequence[str], header: Sequence[str | None]) -> dict[str, 
             where = " and ".join(str(position + 1) for position in found[name])
             raise InputError(f'Columns {where} are each called "{name}". Give them different names.')
     return {name: found[name][0] for name in wanted}
+
+
+def in_other_case(wanted: Iterable[str], header: Sequence[str | None]) -> dict[str, str]:
+    """The header's spelling of each wanted name that it has once, and only in other letter case."""
+    wanted, spelt = set(wanted), {}
+    for name in wanted.difference(header):
+        alike = [other for other in header if other and other.casefold() == name.casefold()]
+        if len(alike) == 1 and alike[0] not in wanted:
+            spelt[name] = alike[0]
+    return spelt
 
 
 def distinct_names(header: Sequence[str | None]) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ from typing import Any
 import polars as pl
 
 from logitkit.errors import InputError, import_extra, suggestion
-from logitkit.tables.blocks import Block, RowBlock
+from logitkit.tables.blocks import RowBlock
 from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.plans import Parsed, Plans
 from logitkit.tables.source import ReadOptions, setting
 
 
@@ -28,7 +29,7 @@ class Worksheet:
             raise InputError(f"Could not read {label} as a workbook: {reason}") from error
         sample = rows[: SAMPLE_ROWS + (options.header_row or 0)]
         self.layout = find_layout(sample, options.header_row, f'sheet "{name}" of {label}', "row")
-        self._rows = rows[self.layout.header_row.line :]
+        self._rows = rows[self.layout.last_heading.line :]
         self._notes = []
         if options.sheet is None and (others := [other for other in book.sheet_names if other != name]):
             self._notes.append(f'Read the sheet "{name}". For another, use {setting("sheet", others[0])}.')
@@ -36,9 +37,9 @@ class Worksheet:
     def estimated_rows(self) -> int:
         return len(self._rows)
 
-    def blocks(self, notes: list[str]) -> Iterator[Block]:
+    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
         notes += self._notes
-        yield RowBlock(self.layout.body(self._rows, True, notes))
+        yield RowBlock(self.layout.body(self._rows, True, notes)).parse(plans)
 
 
 def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:

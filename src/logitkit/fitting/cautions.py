@@ -1,0 +1,45 @@
+"""What to tell the user about new rows, once, however many tables they came in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from logitkit.errors import warn
+from logitkit.fitting.record import FitRecord
+from logitkit.tables.table import Table
+
+_COLUMNS_SHOWN = 12
+
+
+class Cautions(NamedTuple):
+    """They add up over tables with `runtime.sums.add`."""
+
+    notes: list[str]  # The reader's.
+    far_out: Counter[str]  # Values far outside the training range, by column.
+    missing: Counter[str]
+
+    @staticmethod
+    def of(record: FitRecord, table: Table) -> Cautions:
+        missing = Counter({name: int(column.missing().sum()) for name, column in table.columns.items()})
+        return Cautions(list(table.notes), Counter(record.design.count_far_outside(table)), +missing)
+
+    def sentences(self) -> list[str]:
+        said = list(dict.fromkeys(self.notes))
+        if total := self.far_out.total():
+            said.append(
+                f"Far outside the training range: {total:,} value{'s' * (total > 1)} "
+                f"({by_column(self.far_out)}). Check the units; predictions there are extrapolations."
+            )
+        return said
+
+
+def warn_about(record: FitRecord, table: Table) -> None:
+    for sentence in Cautions.of(record, table).sentences():
+        warn(sentence)
+
+
+def by_column(counts: Counter[str]) -> str:
+    """Such as "age 12, income 3"."""
+    shown = ", ".join(f"{name} {count:,}" for name, count in counts.most_common(_COLUMNS_SHOWN))
+    return shown + (f" and {len(counts) - _COLUMNS_SHOWN:,} more" if len(counts) > _COLUMNS_SHOWN else "")
