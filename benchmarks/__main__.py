@@ -74,9 +74,7 @@ def run(names: list[str], options: Options) -> bool:
 
 if __name__ == "__main__":
     arguments = parse()
-    chosen = list(
-        dict.fromkeys(row for name in arguments.names or GROUPS for row in GROUPS.get(name, [name]))
-    )
+    chosen = list(dict.fromkeys(row for name in arguments.names or GROUPS for row in GROUPS.get(name, [name])))
     if arguments.chart:
         results.chart(arguments.chart)
     elif arguments.prepare:

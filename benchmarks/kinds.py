@@ -65,12 +65,7 @@ class Race:
         if self.read:
             notes.append(f"{READ.label}: {duration(measure(READ, data).seconds)}")
         target = f"≥ {self.speedup:.3g}×"
-        line = {
-            "ours": duration(ours.seconds),
-            "accuracy": accuracy,
-            "target": target,
-            "notes": "; ".join(notes),
-        }
+        line = {"ours": duration(ours.seconds), "accuracy": accuracy, "target": target, "notes": "; ".join(notes)}
         if not peers:
             yield Result(name, **line, verdict="no peer run", timings=(ours,))
             return
@@ -90,20 +85,10 @@ class Race:
         if self.memory_saving:
             lean = min(peers, key=lambda timing: timing.peak_bytes)
             ratio = lean.peak_bytes / ours.peak_bytes
-            cells = (
-                megabytes(ours.peak_bytes),
-                "",
-                str(lean.entry),
-                megabytes(lean.peak_bytes),
-                f"{ratio:.3g}×",
-            )
-            yield Result(
-                f"{name}-memory", *cells, f"≥ {self.memory_saving}×", verdict(ratio >= self.memory_saving)
-            )
+            cells = (megabytes(ours.peak_bytes), "", str(lean.entry), megabytes(lean.peak_bytes), f"{ratio:.3g}×")
+            yield Result(f"{name}-memory", *cells, f"≥ {self.memory_saving}×", verdict(ratio >= self.memory_saving))
 
-    def _time_peers(
-        self, data: Path, best: np.ndarray | None, options: Options
-    ) -> tuple[list[Timing], list[str]]:
+    def _time_peers(self, data: Path, best: np.ndarray | None, options: Options) -> tuple[list[Timing], list[str]]:
         ceiling = None if best is None else (best + PEER_GAP * abs(best)).tolist()
         timings, notes = [], []
         for entry in [*self.winners, *(self.others if options.search else ())]:
@@ -160,9 +145,7 @@ class Growth:
     ours: Entry
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
-        timings = small, large = [
-            measure(self.ours, data(), memory=True) for data in (self.tenth, self.whole)
-        ]
+        timings = small, large = [measure(self.ours, data(), memory=True) for data in (self.tenth, self.whole)]
         size, vectors = _sizes(self.whole())
         held = _sizes(self.tenth())[0] + small.peak_bytes, size + large.peak_bytes
         for kind, show, (before, after) in [
@@ -200,9 +183,7 @@ class Deadline:
 
 def light_help(name: str, options: Options) -> Iterator[Result]:
     variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    log = subprocess.run(
-        [LOGITKIT, "--help"], env=variables, capture_output=True, text=True, check=True
-    ).stderr
+    log = subprocess.run([LOGITKIT, "--help"], env=variables, capture_output=True, text=True, check=True).stderr
     loaded = NUMERICAL.intersection(log.split())
     found = ", ".join(sorted(loaded)) or "none"
     yield Result(name, f"loads {found}", target="no numerical library", verdict=verdict(not loaded))

@@ -13,11 +13,7 @@ from benchmarks.data import ROOT
 from benchmarks.measure import Timing
 
 FILE = ROOT / "build" / "benchmarks.json"
-HEADER = (
-    "| Row | Ours | Accuracy | Best peer | Its figure | Ratio | Target | Result | Notes |\n"
-    + "|---" * 9
-    + "|"
-)
+HEADER = "| Row | Ours | Accuracy | Best peer | Its figure | Ratio | Target | Result | Notes |\n" + "|---" * 9 + "|"
 
 
 @dataclass(frozen=True)
@@ -58,9 +54,7 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    return (
-        f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, {system}"
-    )
+    return f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, {system}"
 
 
 def versions(results: list[Result]) -> str:

@@ -35,19 +35,13 @@ SKLEARN = peer("scikit-learn", "peers.sklearn")
 CHOLESKY, CG, LBFGS = (SKLEARN(solver=solver) for solver in ("newton-cholesky", "newton-cg", "lbfgs"))
 LIBLINEAR = SKLEARN(solver="liblinear", intercept_scaling=100)  # scaled, as it penalises the intercept
 STANDARDISED = peer("scikit-learn from a standardised start", "peers.sklearn_standardised")
-SKLEARN_CV, SKLEARN_ERRORS = (
-    peer("scikit-learn", "peers.sklearn_cv"),
-    peer("scikit-learn", "peers.sklearn_errors"),
-)
+SKLEARN_CV, SKLEARN_ERRORS = (peer("scikit-learn", "peers.sklearn_cv"), peer("scikit-learn", "peers.sklearn_errors"))
 SKLEARN_SGD = peer("scikit-learn", "peers.sklearn_sgd")(learning_rate="constant", eta0=0.01)
 INTELEX = Entry("scikit-learn-intelex", "peers.intelex", "intelex", {"solver": "lbfgs"})
 INTELEX_ERRORS = Entry("scikit-learn-intelex", "peers.sklearn_errors", "intelex", {"accelerated": True})
 GLUM, GLUM_FORMULA = peer("glum", "peers.glum"), peer("glum", "peers.glum_formula")
 SKGLM, ADELIE = peer("skglm", "peers.skglm"), Entry("adelie", "peers.adelie", "adelie")
-STATSMODELS, SCRIPT = (
-    peer("statsmodels", "peers.statsmodels_formula"),
-    peer("statsmodels", "commands.statsmodels"),
-)
+STATSMODELS, SCRIPT = (peer("statsmodels", "peers.statsmodels_formula"), peer("statsmodels", "commands.statsmodels"))
 FIRTHMODELS, NUMPY_LOOP = peer("firthmodels", "peers.firthmodels"), peer("NumPy loop", "peers.numpy_descent")
 GLM, LOGISTF = Entry("R glm", "commands.glm"), Entry("R logistf", "commands.logistf")
 DASK_ML = Entry("dask-ml", "scale.dask_ml", "dask")
@@ -69,13 +63,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "dense": {
         "tall": Race(TALL, FIT, 15, [CHOLESKY(1e-3), INTELEX(3.0)], [GLUM(1e-3), *DENSE], EXACT, read=True),
         "raw": Race(
-            RAW,
-            FIT,
-            15,
-            [GLUM(1e-5), CHOLESKY(1e-2)],
-            [STANDARDISED(1e-3), INTELEX(1.0), *DENSE],
-            EXACT,
-            read=True,
+            RAW, FIT, 15, [GLUM(1e-5), CHOLESKY(1e-2)], [STANDARDISED(1e-3), INTELEX(1.0), *DENSE], EXACT, read=True
         ),
         "tall-float32": layout("float32"),
         "tall-columns": layout("columns"),
@@ -89,9 +77,7 @@ GROUPS: dict[str, dict[str, Row]] = {
         "text-sgd": Race(TEXT, SGD, 1, [SKLEARN_SGD]),
     },
     "shapes": {
-        "multi": Race(
-            MULTI, FIT, 6, [INTELEX(1.0)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True
-        ),
+        "multi": Race(MULTI, FIT, 6, [INTELEX(1.0)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True),
         "text": Race(
             TEXT,
             FIT,
@@ -118,9 +104,7 @@ GROUPS: dict[str, dict[str, Row]] = {
             [ADELIE(3e-11, path=True, threaded=True), peer("skglm", "peers.skglm_path")(1e-6)],
             ADELIE(1e-16, path=True),
         ),
-        "categories": Race(
-            CATEGORIES, FIT, 8, [CG(3e-6)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG
-        ),
+        "categories": Race(CATEGORIES, FIT, 8, [CG(3e-6)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG),
         "cv": Race(
             FIFTH,
             CV,
@@ -161,10 +145,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "scale": {
         "parquet": scale.streamed,
         "dask": scale.OnCluster(
-            10,
-            [DASK_ML(1e-1, solver="newton")],
-            [DASK_ML(1e1, solver="lbfgs"), DASK_ML(1e-3, solver="admm")],
-            EXACT,
+            10, [DASK_ML(1e-1, solver="newton")], [DASK_ML(1e1, solver="lbfgs"), DASK_ML(1e-3, solver="admm")], EXACT
         ),
     },
     "command": {

@@ -127,11 +127,7 @@ def row(name: str, problem: Problem) -> str:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(
-        "| Case | logitkit | Iterations | Accuracy | Faster than scikit-learn by | Fault |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Case | logitkit | Iterations | Accuracy | Faster than scikit-learn by | Fault |\n" + "|---" * 6 + "|")
     for name, make in cases():
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
             print(row(name, make()), flush=True)

@@ -18,8 +18,6 @@ X_train, X_test, y_train, y_test = train_test_split(X[order], species[order], te
 
 descent = lk.GradientDescentClassifier(0.1, 4000, reduction="sum", random_state=0)
 pipeline = make_pipeline(Normalizer(), descent).fit(X_train, y_train)
-print(
-    f"{33 * pipeline.score(X_test, y_test):.0f} of 33 right; the stable bound is {descent.stable_rate_:.3f}"
-)
+print(f"{33 * pipeline.score(X_test, y_test):.0f} of 33 right; the stable bound is {descent.stable_rate_:.3f}")
 
 lk.plot.loss_curves(descent, pipeline[0].transform(X_train), y_train).figure.savefig("iris_oscillation.png")

@@ -43,9 +43,7 @@ def _store(kind, n, rng):
     if kind == "frame":
         return ColumnMajor.of_columns([column.copy() for column in values.T], n), values
     if kind == "rows-apart":
-        return building.from_array(
-            np.pad(values, ((0, 0), (0, 2)), constant_values=np.nan)[::-1, :13]
-        ), values[::-1]
+        return building.from_array(np.pad(values, ((0, 0), (0, 2)), constant_values=np.nan)[::-1, :13]), values[::-1]
     ordered = np.asfortranarray(values) if kind.startswith("columns") else values
     return building.from_array(ordered), values.astype(float)
 

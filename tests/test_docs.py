@@ -30,8 +30,6 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
         for shown_on_purpose in (lk.SeparationWarning, lk.AliasWarning, lk.ConvergenceWarning):
             warnings.simplefilter("ignore", shown_on_purpose)
         for block in BLOCK.finditer(text):
-            lines_before = "\n" * text.count(
-                "\n", 0, block.start(1)
-            )  # A traceback then gives the page's line.
+            lines_before = "\n" * text.count("\n", 0, block.start(1))  # A traceback then gives the page's line.
             exec(compile(lines_before + block[1], str(page), "exec"), namespace)
     plt.close("all")

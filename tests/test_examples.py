@@ -9,10 +9,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 PRINTS = {
     "by_hand": ["above the optimum"],
     "curved_boundaries": ["Formula: 276 of 300", "Pipeline: 276 of 300", "Gaussians: 272 of 300"],
-    "iris_contours": [
-        "[-1.48102123  1.37684754], b = 3.7739316803",
-        "[-1.48480644  1.38210154], b = 3.7721276425",
-    ],
+    "iris_contours": ["[-1.48102123  1.37684754], b = 3.7739316803", "[-1.48480644  1.38210154], b = 3.7721276425"],
     "iris_oscillation": ["31 of 33 right"],
     "little_data": ["discriminative"],
 }

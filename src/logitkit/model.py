@@ -256,9 +256,7 @@ class Model:
 
         return confidence_intervals(self._record, self._training, level, method)
 
-    def odds_ratios(
-        self, level: float = 0.95, method: Interval | None = None, crude: bool = False
-    ) -> OddsRatios:
+    def odds_ratios(self, level: float = 0.95, method: Interval | None = None, crude: bool = False) -> OddsRatios:
         """The table for a paper. With `crude`, each term's unadjusted ratio stands beside its adjusted one."""
         from logitkit.report.odds_ratios import odds_ratio_table
 
@@ -305,9 +303,7 @@ class Model:
 
         return probability_frame(self._record, self._open(data, reading), unseen)
 
-    def predict(
-        self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any
-    ) -> pd.Series:
+    def predict(self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any) -> pd.Series:
         """The event where its probability reaches the threshold; with more classes, the likeliest."""
         from logitkit.analysis.predictions import label_series
 
@@ -336,9 +332,7 @@ class Model:
         """
         from logitkit.evaluation.judging import evaluate
 
-        return evaluate(
-            self._record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen
-        )
+        return evaluate(self._record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
 
     # Taking the model elsewhere
 

@@ -24,9 +24,7 @@ def delta_method(model, function):
 
 @pytest.mark.parametrize(("target", "options"), [("y", {"offset": "o"}), ("k", {"baseline": "q"})])
 def test_margins_follow_interactions_transforms_and_weights(people, target, options):
-    model = lk.fit(
-        f"{target} ~ log(dose) * g + dose:age", people, weights="w", reference={"g": "b"}, **options
-    )
+    model = lk.fit(f"{target} ~ log(dose) * g + dose:age", people, weights="w", reference={"g": "b"}, **options)
     changes = {
         "dose": ({"dose": people.dose * (1 + 1e-4)}, {"dose": people.dose * (1 - 1e-4)}, 2e-4 * people.dose),
         "g[T.c]": ({"g": "c"}, {"g": "b"}, 1),
@@ -35,9 +33,7 @@ def test_margins_follow_interactions_transforms_and_weights(people, target, opti
     for name, (after, before, step) in changes.items():
 
         def mean_change(model, after=after, before=before, step=step):
-            change = model.predict_proba(people.assign(**after)) - model.predict_proba(
-                people.assign(**before)
-            )
+            change = model.predict_proba(people.assign(**after)) - model.predict_proba(people.assign(**before))
             return np.average(change.div(step, axis=0), axis=0, weights=people.w)
 
         expected = np.transpose(delta_method(model, mean_change))
@@ -57,13 +53,9 @@ def test_separation_withholds_only_what_depends_on_it(people):
         model = lk.fit("y ~ age + rare", people)
     kept = people.rare != "z"
     without, effects = lk.fit("y ~ age + rare", people[kept]), model.marginal_effects()
-    np.testing.assert_allclose(
-        effects.loc["age"][:2], without.marginal_effects().loc["age"][:2] * kept.mean(), 1e-6
-    )
+    np.testing.assert_allclose(effects.loc["age"][:2], without.marginal_effects().loc["age"][:2] * kept.mean(), 1e-6)
     assert list(effects.std_err.isna()) == [False, False, True]
-    assert effects.estimate["rare[T.z]"] == pytest.approx(
-        -without.predict_proba(people.assign(rare="u"))[1].mean()
-    )
+    assert effects.estimate["rare[T.z]"] == pytest.approx(-without.predict_proba(people.assign(rare="u"))[1].mean())
     bands = model.proba_interval(people)
     assert bands[~kept].isna().all(axis=None)
     np.testing.assert_allclose(bands[kept], without.proba_interval(people[kept]), 1e-6)

@@ -34,9 +34,7 @@ def test_degrees_of_freedom_count_what_a_term_adds_to_the_others(people):
         tests = lk.fit("y ~ b + g", data).term_tests()
     assert list(tests.df) == [0, 1]
     assert np.isnan(tests.p_value["b"])
-    assert tests.statistic["g"] == pytest.approx(
-        lk.fit("y ~ b", data).deviance - lk.fit("y ~ g", data).deviance
-    )
+    assert tests.statistic["g"] == pytest.approx(lk.fit("y ~ b", data).deviance - lk.fit("y ~ g", data).deviance)
 
 
 def test_a_sandwich_gives_wald_tests_that_need_no_rows(people):
@@ -73,9 +71,7 @@ def test_a_contrast_is_arithmetic_on_names_with_brackets_and_colons(people):
     assert found["statistic"] == pytest.approx((found["estimate"] / error) ** 2)
 
 
-@pytest.mark.parametrize(
-    "text", ["g[T.b] = 0, g[T.c] = 0", "g[T.b] = g[T.c] = 0", "g[T.b]; g[T.c]; g[T.b] == g[T.c]"]
-)
+@pytest.mark.parametrize("text", ["g[T.b] = 0, g[T.c] = 0", "g[T.b] = g[T.c] = 0", "g[T.b]; g[T.c]; g[T.b] == g[T.c]"])
 def test_several_equations_are_tested_together(people, text):
     model = lk.fit("y ~ age + g", people)
     found = model.contrast(text)
@@ -124,11 +120,7 @@ def test_nested_models_are_compared_by_their_deviances_in_either_order(people, t
 def test_under_a_sandwich_models_are_compared_by_wald(people, smaller, hypothesis):
     small, large = (lk.fit(f"y ~ {terms}", people, cov="HC1") for terms in (smaller, "age + dose + g"))
     found, expected = lk.compare(small, large), large.contrast(hypothesis)
-    assert (found["statistic"], found["df"], found["test"]) == (
-        pytest.approx(expected.statistic),
-        expected.df,
-        "Wald",
-    )
+    assert (found["statistic"], found["df"], found["test"]) == (pytest.approx(expected.statistic), expected.df, "Wald")
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,7 @@ def test_complete_separation_bounds_the_slope_and_not_an_intercept_of_either_sig
     x = np.array([-2.0, -1, 1, 2])
     with pytest.warns(lk.SeparationWarning):
         limits = lk.fit("y ~ x", {"x": x, "y": [0, 0, 1, 1]}).conf_int(method="profile")
-    slope = brentq(
-        lambda b: -2 * log_expit(b * np.abs(x)).sum() - RISE, 0, 5
-    )  # The intercept is 0 by symmetry.
+    slope = brentq(lambda b: -2 * log_expit(b * np.abs(x)).sum() - RISE, 0, 5)  # The intercept is 0 by symmetry.
     np.testing.assert_allclose(limits, [[-np.inf, np.inf], [slope, np.inf]], 1e-7)
 
 
@@ -65,9 +63,7 @@ def test_columns_far_from_zero_and_nearly_dependent_keep_their_limits(people):
     np.testing.assert_allclose(near.loc["near"] * 1e-6, plain.loc["dose"], 1e-5)
 
 
-@pytest.mark.parametrize(
-    "options", [{"cov": "HC0"}, {"cluster": "site"}, {"weights": "w", "weight_kind": "sampling"}]
-)
+@pytest.mark.parametrize("options", [{"cov": "HC0"}, {"cluster": "site"}, {"weights": "w", "weight_kind": "sampling"}])
 def test_a_sandwich_refuses_profiles(people, options):
     with pytest.raises(lk.InputError, match='method="wald"'):
         lk.fit("y ~ age", people, **options).conf_int(method="profile")

@@ -16,10 +16,7 @@ def test_prints_the_summary_and_nothing_else(run, model):
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
-        (
-            "--event female --reference species=Gentoo",
-            {"event": "female", "reference": {"species": "Gentoo"}},
-        ),
+        ("--event female --reference species=Gentoo", {"event": "female", "reference": {"species": "Gentoo"}}),
         ("--weights year --weight-kind sampling", {"weights": "year", "weight_kind": "sampling"}),
         ("--offset bill_depth_mm --cov HC1", {"offset": "bill_depth_mm", "cov": "HC1"}),
         ("--cluster island", {"cluster": "island"}),

@@ -49,9 +49,7 @@ def test_a_summary_survives_a_narrow_encoding():
 
 @posix
 def test_a_closed_pipe_is_quiet():
-    with subprocess.Popen(
-        [*LOGITKIT, "predict", "model.json", "penguins.csv"], stdout=PIPE, stderr=PIPE
-    ) as process:
+    with subprocess.Popen([*LOGITKIT, "predict", "model.json", "penguins.csv"], stdout=PIPE, stderr=PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141

@@ -48,9 +48,7 @@ def test_scores_are_those_of_separate_fits(classes, scoring):
 
 def test_by_default_log_loss_chooses_and_score_is_accuracy():
     fit = lk.LogisticRegressionCV(alphas=ALPHAS).fit(X, y)
-    np.testing.assert_allclose(
-        fit.scores_[:, 0], by_hand(reference, X, y, StratifiedKFold(5).split(X, y)), 1e-6
-    )
+    np.testing.assert_allclose(fit.scores_[:, 0], by_hand(reference, X, y, StratifiedKFold(5).split(X, y)), 1e-6)
     assert fit.score(X, y) == np.mean(fit.predict(X) == y)
 
 
@@ -61,9 +59,7 @@ def test_scaling_is_learnt_inside_each_fold():
     np.testing.assert_allclose(fit.scores_[:, 0], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "scoring", ["neg_log_loss", metrics.get_scorer("neg_log_loss")], ids=["name", "scorer"]
-)
+@pytest.mark.parametrize("scoring", ["neg_log_loss", metrics.get_scorer("neg_log_loss")], ids=["name", "scorer"])
 def test_weights_and_offsets_reach_every_fit_and_score(scoring):
     ratios = [0, 0.5, 1]
     fit = lk.LogisticRegressionCV(alphas=ALPHAS, l1_ratios=ratios, cv=FOLDS, scoring=scoring)
@@ -73,9 +69,7 @@ def test_weights_and_offsets_reach_every_fit_and_score(scoring):
         (rows, out), (*coef, intercept) = FOLDS[k], fit.coefs_paths_[k, r, a, 0]
         l1, l2 = ALPHAS[a] * ratios[r], ALPHAS[a] * (1 - ratios[r])
         assert_optimal(X[rows], y[rows], np.array(coef), intercept, l1, l2, WEIGHT[rows], OFFSET[rows])
-        loss = metrics.log_loss(
-            y[out], special.expit(X @ coef + intercept + OFFSET)[out], sample_weight=WEIGHT[out]
-        )
+        loss = metrics.log_loss(y[out], special.expit(X @ coef + intercept + OFFSET)[out], sample_weight=WEIGHT[out])
         assert fit.scores_[k, r, a] == pytest.approx(-loss)
     r, a = np.unravel_index(fit.scores_.mean(axis=0).argmax(), (3, 3))
     assert (fit.l1_ratio_, fit.alpha_) == (ratios[r], ALPHAS[a])
@@ -104,17 +98,13 @@ def test_a_scorer_gets_the_weights_that_it_asks_for():
         fit = lk.LogisticRegressionCV(alphas=[1], cv=FOLDS, scoring=scorer).fit(X, y, value=WEIGHT)
         assert fit.score(X, y, value=WEIGHT) == pytest.approx(np.average(fit.predict(X) == y, weights=WEIGHT))
     rows, out = FOLDS[0]
-    assert fit.scores_[0, 0, 0] == pytest.approx(
-        reference().fit(X[rows], y[rows]).score(X[out], y[out], WEIGHT[out])
-    )
+    assert fit.scores_[0, 0, 0] == pytest.approx(reference().fit(X[rows], y[rows]).score(X[out], y[out], WEIGHT[out]))
 
 
 def test_a_nested_search_routes_weights_without_a_request_for_the_default_scorer():
     with sklearn.config_context(enable_metadata_routing=True):
         model = lk.LogisticRegressionCV(alphas=ALPHAS, cv=3).set_fit_request(sample_weight=True)
-        search = GridSearchCV(model, {"rule": ["best"]}, cv=2, error_score="raise").fit(
-            X, y, sample_weight=WEIGHT
-        )
+        search = GridSearchCV(model, {"rule": ["best"]}, cv=2, error_score="raise").fit(X, y, sample_weight=WEIGHT)
     assert_same_fit(search.best_estimator_, lk.LogisticRegressionCV(alphas=ALPHAS, cv=3).fit(X, y, WEIGHT))
 
 
@@ -149,9 +139,7 @@ def test_Cs_mean_what_they_did():
 def test_without_refit_the_folds_best_fits_are_averaged():
     fit = lk.LogisticRegressionCV(alphas=ALPHAS, cv=FOLDS, refit=False).fit(X, y)
     alphas = np.take(ALPHAS, np.argmax(by_hand(reference, X, y, FOLDS), axis=1))
-    coefs = [
-        reference(alpha).fit(X[rows], y[rows]).coef_ for alpha, (rows, _) in zip(alphas, FOLDS, strict=True)
-    ]
+    coefs = [reference(alpha).fit(X[rows], y[rows]).coef_ for alpha, (rows, _) in zip(alphas, FOLDS, strict=True)]
     np.testing.assert_allclose(fit.coef_, np.mean(coefs, axis=0), rtol=1e-6)
     assert fit.alpha_ == pytest.approx(alphas.mean())
     assert not hasattr(fit, "model_")

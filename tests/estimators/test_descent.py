@@ -34,19 +34,14 @@ def complaint(model, X, y):
 
 
 @stops_short
-@parametrize_with_checks(
-    [GradientDescentClassifier(0.01, 500), GradientDescentClassifier(0.01, 500, alpha=1.0)]
-)
+@parametrize_with_checks([GradientDescentClassifier(0.01, 500), GradientDescentClassifier(0.01, 500, alpha=1.0)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize(
     ("width", "coef", "intercept"),
-    [
-        (3.1, [-1.48102123, 1.37684754], 3.773931680340649),
-        (3.6, [-1.48480644, 1.38210154], 3.772127642546061),
-    ],
+    [(3.1, [-1.48102123, 1.37684754], 3.773931680340649), (3.6, [-1.48480644, 1.38210154], 3.772127642546061)],
     ids=["old UCI copy", "corrected copy"],
 )
 def test_the_published_descent_on_setosa_has_no_optimum_to_reach(width, coef, intercept):
@@ -94,17 +89,12 @@ def test_it_reaches_scikit_learns_optimum_and_knows_how_closely(classes, options
 def test_a_repeated_column_does_not_hide_arrival():
     X, y = overlapping()
     X = X[:, [0, 1, 2, 2]]
-    assert (
-        GradientDescentClassifier(1, random_state=0).fit(X, y).distance_from_optimum(X, y).coef_distance
-        < 0.01
-    )
+    assert GradientDescentClassifier(1, random_state=0).fit(X, y).distance_from_optimum(X, y).coef_distance < 0.01
 
 
 def test_coefficients_that_change_nothing_are_at_no_distance():
     X, y = np.zeros((6, 2)), [0, 1] * 3
-    assert (
-        GradientDescentClassifier(random_state=0).fit(X, y).distance_from_optimum(X, y).coef_distance < 1e-9
-    )
+    assert GradientDescentClassifier(random_state=0).fit(X, y).distance_from_optimum(X, y).coef_distance < 1e-9
 
 
 def test_a_flag_with_no_events_leaves_no_optimum():
@@ -147,9 +137,7 @@ def test_each_cause_is_named():
     X, y = overlapping()
     start = {"coef_init": 0, "random_state": 0}
     assert "is small" in complaint(GradientDescentClassifier(1e-5, **start), X, y)
-    assert "Lower decay" in complaint(
-        GradientDescentClassifier(3, decay=1e4, batch_size=100, coef_init=-3), X, y
-    )
+    assert "Lower decay" in complaint(GradientDescentClassifier(3, decay=1e4, batch_size=100, coef_init=-3), X, y)
     assert "Raise n_iterations" in complaint(GradientDescentClassifier(3, 1, coef_init=-3), X, y)
     assert "noisy" in complaint(GradientDescentClassifier(0.45, 20, batch_size=1, **start), X, y)
     assert "column 2 has a mean of" in complaint(
@@ -162,9 +150,7 @@ def test_each_cause_is_named():
 
 
 @pytest.mark.parametrize("batch_size", [None, 1])
-@pytest.mark.parametrize(
-    ("options", "scale"), [({"learning_rate": 1e308}, 1), ({"alpha": 1e6}, 1), ({}, 1e200)]
-)
+@pytest.mark.parametrize(("options", "scale"), [({"learning_rate": 1e308}, 1), ({"alpha": 1e6}, 1), ({}, 1e200)])
 def test_it_never_overflows(options, scale, batch_size):
     X, y = overlapping()
     model = GradientDescentClassifier(batch_size=batch_size, **options)
@@ -178,8 +164,7 @@ def test_it_never_overflows(options, scale, batch_size):
 def test_partial_fit_on_the_same_rows_is_fit(batch_size):
     X, y = overlapping(classes=3)
     whole, stream = (
-        GradientDescentClassifier(0.1, 5, batch_size=batch_size, decay=1, alpha=2, random_state=0)
-        for _ in "ab"
+        GradientDescentClassifier(0.1, 5, batch_size=batch_size, decay=1, alpha=2, random_state=0) for _ in "ab"
     )
     for _ in range(5):
         stream = pickle.loads(pickle.dumps(stream.partial_fit(X, y)))

@@ -13,11 +13,7 @@ FRAME, y = mixed()
 
 
 def one_hot(frame, **options):
-    steps = (
-        ("passthrough", ["age"]),
-        (OneHotEncoder(**options), ["town"]),
-        ("passthrough", ["smokes", "visits"]),
-    )
+    steps = (("passthrough", ["age"]), (OneHotEncoder(**options), ["town"]), ("passthrough", ["smokes", "visits"]))
     return make_column_transformer(*steps, sparse_threshold=0).fit_transform(frame).astype(float)
 
 
@@ -47,9 +43,7 @@ def test_a_penalised_category_is_what_one_hot_encoding_gives(form, n):
     frame, y = mixed(n)
     fit, expected = lk.LogisticRegression().fit(form(frame), y), reference().fit(one_hot(frame), y)
     assert_same_fit(fit, expected)
-    np.testing.assert_allclose(
-        fit.predict_proba(form(frame)), expected.predict_proba(one_hot(frame)), rtol=1e-6
-    )
+    np.testing.assert_allclose(fit.predict_proba(form(frame)), expected.predict_proba(one_hot(frame)), rtol=1e-6)
     assert fit.feature_names_in_.tolist() == list(frame)
     assert fit.n_features_in_ == 4
 
@@ -69,9 +63,7 @@ def test_without_an_intercept_the_first_category_stands_in_for_it():
 
 def test_a_penalty_factor_goes_by_column_of_the_frame():
     by_column = lk.LogisticRegression(penalty_factor=[1, 5, 2, 1]).fit(FRAME, y)
-    assert_same_fit(
-        by_column, lk.LogisticRegression(penalty_factor=[1, 5, 5, 5, 2, 1]).fit(one_hot(FRAME), y)
-    )
+    assert_same_fit(by_column, lk.LogisticRegression(penalty_factor=[1, 5, 5, 5, 2, 1]).fit(one_hot(FRAME), y))
     assert "town[T.Ely]" in terms(lk.LogisticRegression(penalty_factor=[1, 0, 1, 1]).fit(FRAME, y))
 
 
@@ -131,10 +123,7 @@ def test_other_columns_at_prediction_are_refused():
         fit.predict(FRAME.iloc[:, ::-1])
     with pytest.raises(lk.InputError, match="yet now missing:\n- age"):
         fit.predict(FRAME.iloc[:, 1:])
-    with (
-        pytest.warns(UserWarning, match="feature names"),
-        pytest.raises(lk.InputError, match="must be a frame"),
-    ):
+    with pytest.warns(UserWarning, match="feature names"), pytest.raises(lk.InputError, match="must be a frame"):
         fit.predict(one_hot(FRAME))
 
 

@@ -24,13 +24,10 @@ def by_bayes_rule(X, y, kind, shrinkage, at):
     groups = [X[y == label] for label in np.unique(y)]
     own = [np.cov(group.T, bias=True) for group in groups]
     pooled = np.average(own, axis=0, weights=[len(group) for group in groups])
-    chosen = {"shared": [pooled] * len(own), "separate": own, "diagonal": [np.diag(np.diag(c)) for c in own]}[
-        kind
-    ]
+    chosen = {"shared": [pooled] * len(own), "separate": own, "diagonal": [np.diag(np.diag(c)) for c in own]}[kind]
     shrunk = [(1 - shrinkage) * c + shrinkage * np.diag(np.diag(pooled)) for c in chosen]
     joint = [
-        stats.multivariate_normal(g.mean(0), c).logpdf(at) + np.log(len(g))
-        for g, c in zip(groups, shrunk, strict=True)
+        stats.multivariate_normal(g.mean(0), c).logpdf(at) + np.log(len(g)) for g, c in zip(groups, shrunk, strict=True)
     ]
     return softmax(np.transpose(joint), axis=1), shrunk[0] if kind == "shared" else shrunk
 
@@ -64,19 +61,14 @@ def test_it_agrees_with_scikit_learn(priors):
 
 def test_a_shared_covariance_implies_linear_log_odds():
     rows, labels = X[y < 2], y[y < 2]
-    model, peer = (
-        GaussianClassifier().fit(rows, labels),
-        LinearDiscriminantAnalysis(solver="lsqr").fit(rows, labels),
-    )
+    model, peer = (GaussianClassifier().fit(rows, labels), LinearDiscriminantAnalysis(solver="lsqr").fit(rows, labels))
     np.testing.assert_allclose(model.coef_, peer.coef_, rtol=1e-10)
     np.testing.assert_allclose(model.intercept_, peer.intercept_, rtol=1e-10)
 
 
 def test_many_classes_have_symmetric_coefficients():
     model = GaussianClassifier().fit(X, y)
-    np.testing.assert_allclose(
-        softmax(X @ model.coef_.T + model.intercept_, axis=1), model.predict_proba(X), rtol=1e-9
-    )
+    np.testing.assert_allclose(softmax(X @ model.coef_.T + model.intercept_, axis=1), model.predict_proba(X), rtol=1e-9)
     np.testing.assert_allclose([*model.coef_.sum(axis=0), model.intercept_.sum()], 0, atol=1e-10)
 
 
@@ -102,18 +94,13 @@ def test_far_more_columns_than_rows_need_no_square_matrix(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_units_and_constant_columns_do_not_matter(kind):
     odd = np.column_stack([X * [1e-200, 1e200, 1, 1] + [0, 0, 1e4, 0], np.full(len(X), 7.0)])
-    plain, moved = (
-        GaussianClassifier(kind, shrinkage="auto").fit(rows, y).predict_proba(rows) for rows in (X, odd)
-    )
+    plain, moved = (GaussianClassifier(kind, shrinkage="auto").fit(rows, y).predict_proba(rows) for rows in (X, odd))
     np.testing.assert_allclose(moved, plain, atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_row_for_each_class_is_enough(kind):
-    assert GaussianClassifier(kind).fit([[0, 1], [2, 3]], [0, 1]).predict([[0.5, 1], [2, 4]]).tolist() == [
-        0,
-        1,
-    ]
+    assert GaussianClassifier(kind).fit([[0, 1], [2, 3]], [0, 1]).predict([[0.5, 1], [2, 4]]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -189,9 +189,7 @@ def test_labels_are_coded_as_numpy_would(form, values):
         pd.DataFrame,
         lambda X: pd.DataFrame(X, copy=False),
         lambda X: pd.DataFrame({j: X[:, j].copy() for j in range(X.shape[1])}, copy=False),
-        lambda X: (
-            pd.DataFrame(X).rename(columns=str).assign(flag=X[:, 0] > 0, town=["a", "b"] * (len(X) // 2))
-        ),
+        lambda X: pd.DataFrame(X).rename(columns=str).assign(flag=X[:, 0] > 0, town=["a", "b"] * (len(X) // 2)),
         pl.DataFrame,
         sparse.csr_array,
     ],

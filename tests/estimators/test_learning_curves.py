@@ -35,9 +35,7 @@ def test_equal_models_see_equal_samples_and_neither_wins():
 
 def test_no_model_is_tested_on_its_training_rows():
     noise = np.random.default_rng(1).permutation(y)[:200]
-    curves = learning_curves(
-        X[:200], noise, discriminative=KNeighborsClassifier(1), sizes=[180], n_repeats=10
-    )
+    curves = learning_curves(X[:200], noise, discriminative=KNeighborsClassifier(1), sizes=[180], n_repeats=10)
     assert curves.errors["discriminative"].mean() > 0.35
 
 

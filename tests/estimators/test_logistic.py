@@ -24,9 +24,7 @@ WEIGHT, OFFSET = np.arange(120) % 4, np.linspace(-1, 2, 120)
 
 
 # The checks fit tiny samples, whose folds may lack a class.
-@pytest.mark.filterwarnings(
-    "ignore::logitkit.SeparationWarning", "ignore:Fold .* has no", "ignore:The least pop"
-)
+@pytest.mark.filterwarnings("ignore::logitkit.SeparationWarning", "ignore:Fold .* has no", "ignore:The least pop")
 @estimator_checks.parametrize_with_checks([lk.LogisticRegression(), lk.LogisticRegressionCV(alphas=2, cv=2)])
 def test_scikit_learns_checks_pass(estimator, check):
     check(estimator)
@@ -39,9 +37,7 @@ def test_feature_names_are_checked_as_scikit_learn_expects(estimator):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
-    "settings",
-    [{}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {1: 3}}],
-    ids=str,
+    "settings", [{}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {1: 3}}], ids=str
 )
 def test_the_fit_and_every_prediction_are_scikit_learns(classes, settings):
     X, y = numbers(classes=classes)
@@ -49,9 +45,7 @@ def test_the_fit_and_every_prediction_are_scikit_learns(classes, settings):
     theirs = reference(2, **settings).fit(X, y, WEIGHT)
     assert_same_fit(ours, theirs)
     for method in ("decision_function", "predict_proba", "predict_log_proba", "predict"):
-        np.testing.assert_allclose(
-            getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-6, strict=True
-        )
+        np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-6, strict=True)
     assert ours.score(X, y, WEIGHT) == theirs.score(X, y, WEIGHT)
     assert ours.n_iter_.shape == theirs.n_iter_.shape
 
@@ -193,9 +187,7 @@ def test_coefficients_set_by_hand_predict_to_the_far_tails():
     model = lk.LogisticRegression()
     model.coef_, model.intercept_, model.classes_ = np.array([[1]]), np.array([0]), np.array(["no", "yes"])
     logit = np.array([[-2000.0], [-500], [-40], [0], [40], [500], [2000]])
-    np.testing.assert_allclose(
-        model.predict_proba(logit), special.expit(logit * [-1, 1]), rtol=1e-14, atol=1e-300
-    )
+    np.testing.assert_allclose(model.predict_proba(logit), special.expit(logit * [-1, 1]), rtol=1e-14, atol=1e-300)
     assert model.predict_log_proba(logit)[0].tolist() == [0, -2000]
     assert model.predict(logit).tolist() == ["no"] * 4 + ["yes"] * 3
 
@@ -215,15 +207,10 @@ def test_equal_rows_get_equal_predictions_alone_or_among_many(classes, form):
 def test_it_works_inside_scikit_learns_tools():
     frame = pd.DataFrame(X, columns=list("abcd"))
     pipeline = make_pipeline(StandardScaler(), lk.LogisticRegression()).set_output(transform="pandas")
-    search = GridSearchCV(pipeline, {"logisticregression__C": [1e-6, 1]}, cv=2, scoring="neg_log_loss").fit(
-        frame, y
-    )
+    search = GridSearchCV(pipeline, {"logisticregression__C": [1e-6, 1]}, cv=2, scoring="neg_log_loss").fit(frame, y)
     assert search.best_params_ == {"logisticregression__C": 1}
     assert search.best_estimator_[-1].feature_names_in_.tolist() == list("abcd")
-    assert (
-        RFE(lk.LogisticRegression()).fit(X, y).ranking_.tolist()
-        == RFE(reference()).fit(X, y).ranking_.tolist()
-    )
+    assert RFE(lk.LogisticRegression()).fit(X, y).ranking_.tolist() == RFE(reference()).fit(X, y).ranking_.tolist()
 
 
 @pytest.mark.parametrize("settings", [{"penalty": "l1"}, {"l1_ratio": 1}])

@@ -43,14 +43,7 @@ def test_an_unpenalised_column_is_in_from_the_start():
 
 
 def test_terms_are_named_from_the_frame():
-    assert lk.path(*mixed(), alphas=2).terms == (
-        "age",
-        "town[Bath]",
-        "town[Ely]",
-        "town[York]",
-        "smokes",
-        "visits",
-    )
+    assert lk.path(*mixed(), alphas=2).terms == ("age", "town[Bath]", "town[Ely]", "town[York]", "smokes", "visits")
 
 
 def test_columns_that_say_nothing_still_give_a_path():

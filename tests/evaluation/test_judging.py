@@ -58,9 +58,7 @@ def test_two_classes_agree_with_scikit_learn():
     assert found.precision == pytest.approx(metrics.precision_score(y, p >= 0.55, **weighted), 1e-12)
     assert found.specificity == pytest.approx(metrics.recall_score(~y, p < 0.55, **weighted), 1e-12)
     np.testing.assert_array_equal(found.confusion, metrics.confusion_matrix(y, p >= 0.55, **weighted))
-    np.testing.assert_allclose(
-        found.roc[:2], metrics.roc_curve(y, p, drop_intermediate=False, **weighted)[:2]
-    )
+    np.testing.assert_allclose(found.roc[:2], metrics.roc_curve(y, p, drop_intermediate=False, **weighted)[:2])
     peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(1e6 * logit(p).to_frame(), y, NEW.w)
     assert found.calibration_slope == pytest.approx(1e6 * peer.coef_[0, 0], 1e-7)
     shifted = 1 / (1 + np.exp(-logit(p) - found.calibration_intercept))
@@ -90,10 +88,7 @@ def test_the_scale_of_sampling_weights_does_not_matter():
 
 
 def test_the_best_threshold_costs_least():
-    found, p = (
-        fitted("plain").evaluate(NEW, costs=(1, 3)),
-        fitted("plain").predict_proba(NEW)["yes"].to_numpy(),
-    )
+    found, p = (fitted("plain").evaluate(NEW, costs=(1, 3)), fitted("plain").predict_proba(NEW)["yes"].to_numpy())
     y, cuts = (NEW.y == "yes").to_numpy(), np.append(found.best_threshold, p)[:, None]
     costs = ((p >= cuts) & ~y).mean(axis=1) + 3 * ((p < cuts) & y).mean(axis=1)
     assert found.best_cost == pytest.approx(costs[0]) == costs.min()

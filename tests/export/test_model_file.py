@@ -25,9 +25,7 @@ SAMPLES = Path(__file__).with_name("version_1")
 def contents(value):
     """Every field, with its type and its exact bits. Only theta is meant to be left out of the file."""
     if dataclasses.is_dataclass(value):
-        return {
-            f.name: contents(getattr(value, f.name)) for f in dataclasses.fields(value) if f.name != "theta"
-        }
+        return {f.name: contents(getattr(value, f.name)) for f in dataclasses.fields(value) if f.name != "theta"}
     if isinstance(value, dict):
         return [(repr(key), contents(item)) for key, item in value.items()]
     if isinstance(value, tuple | list | np.ndarray):
@@ -72,9 +70,7 @@ def test_a_saved_model_remembers_what_means_missing_and_that_case_matters(tmp_pa
 def test_an_estimators_model_saves_too(tmp_path):
     X = rows()[["x", "z"]].assign(g=rows().g.astype("category"))
     estimator = lk.LogisticRegression().fit(X, rows().c)
-    np.testing.assert_allclose(
-        scores(reloaded(estimator.model_, tmp_path), X), estimator.predict_proba(X), 1e-12
-    )
+    np.testing.assert_allclose(scores(reloaded(estimator.model_, tmp_path), X), estimator.predict_proba(X), 1e-12)
 
 
 def test_odd_labels_keep_their_types(tmp_path):
@@ -103,10 +99,7 @@ def edited(old, new):
         (lambda: pickle.dumps(print), "not a logitkit model"),
         (lambda: b'{"a": 1}', "not a logitkit model"),
         (lambda: edited('"version": 1', '"version": 2'), "newer.*Upgrade"),
-        (
-            lambda: edited('"operation": "log"', '"operation": "eval"'),
-            r"steps\[0\].operation should be one of",
-        ),
+        (lambda: edited('"operation": "log"', '"operation": "eval"'), r"steps\[0\].operation should be one of"),
         (lambda: edited('"operands": ["x"]', '"operands": [{"step": 0}]'), r"operands\[0\].step should be"),
         (lambda: edited('["Intercept",', '["x",'), r"coefficients\[0\]\[0\] should be"),
         (lambda: edited('"target"', '"aim"'), "target is missing"),
@@ -123,9 +116,7 @@ def test_steps_that_nest_or_double_without_end_are_refused(operands, tmp_path):
     document = json.loads(edited("", ""))
     steps = document["design"]["steps"]
     for _ in range(150 // operands**2):
-        steps.append(
-            {"operation": ("abs", "+")[operands - 1], "operands": [{"step": len(steps) - 1}] * operands}
-        )
+        steps.append({"operation": ("abs", "+")[operands - 1], "operands": [{"step": len(steps) - 1}] * operands})
     (tmp_path / "model.json").write_text(json.dumps(document))
     with pytest.raises(lk.InputError, match="at most 120 deep"):
         lk.load(tmp_path / "model.json")

@@ -36,7 +36,5 @@ def test_columns_may_have_the_names_that_the_graph_uses():
 
 
 def test_the_classes_are_in_the_metadata():
-    described = {
-        entry.key: json.loads(entry.value) for entry in fitted("many_classes").to_onnx().metadata_props
-    }
+    described = {entry.key: json.loads(entry.value) for entry in fitted("many_classes").to_onnx().metadata_props}
     assert described["classes"] == [1, 2, 30]

@@ -11,9 +11,7 @@ def assert_agrees(model, frame, result, unseen="nan"):
     order = model.classes if model.event is None else [model.baseline, model.event]
     assert names[: frame.shape[1]] == list(frame)
     got = np.array([row[frame.shape[1] :] for row in cells], float)
-    np.testing.assert_allclose(
-        got, quiet(model.predict_proba, frame, unseen=unseen)[order], rtol=0, atol=1e-12
-    )
+    np.testing.assert_allclose(got, quiet(model.predict_proba, frame, unseen=unseen)[order], rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -24,9 +22,7 @@ def test_the_query_agrees_with_predict_proba(case, dialect, query):
 @pytest.mark.parametrize("case", ["interactions", "reading"])
 def test_an_unseen_level_can_be_the_reference(case, dialect, query):
     model = fitted(case)
-    assert_agrees(
-        model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen="reference")), "reference"
-    )
+    assert_agrees(model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen="reference")), "reference")
 
 
 def test_names_stay_text_and_apart(dialect, query):

@@ -60,9 +60,7 @@ def test_a_formulas_alpha_has_the_least_loss_on_rows_left_out():
     def loss(alpha):
         pipeline = make_pipeline(StandardScaler(), reference(alpha))
         folds = stratified_folds(problem.source, tuning.FOLDS)
-        return np.mean(
-            [log_loss(y[out], pipeline.fit(X[fit], y[fit]).predict_proba(X[out])) for fit, out in folds]
-        )
+        return np.mean([log_loss(y[out], pipeline.fit(X[fit], y[fit]).predict_proba(X[out])) for fit, out in folds])
 
     assert loss(alphas[at - 1]) > loss(chosen) < loss(alphas[at + 1])
 

@@ -39,9 +39,7 @@ def test_rows_with_a_missing_input_are_kept_and_marked():
     table = table_of(x=[1, np.nan, -1, 2], a=["p", "new", None, "r"])
     encoded = design.encode(table)
     assert encoded.valid.tolist() == [True, False, False, True]
-    np.testing.assert_array_equal(
-        matrix_of(design, table)[[0, 3]], matrix_of(design, table.take(encoded.valid))
-    )
+    np.testing.assert_array_equal(matrix_of(design, table)[[0, 3]], matrix_of(design, table.take(encoded.valid)))
     assert matrix_of(design, table.take(slice(0))).shape == (0, len(design.names))
 
 
@@ -95,10 +93,7 @@ def test_a_value_that_is_not_finite_names_the_term_and_row(terms, x, message):
 
 def test_a_caller_that_checks_is_trusted_only_with_columns_passed_through():
     design = design_of("x + exp(z)", TABLE)
-    assert design.encode(table_of(x=[np.inf, 1], z=[0, np.nan]), caller_checks=True).valid.tolist() == [
-        True,
-        False,
-    ]
+    assert design.encode(table_of(x=[np.inf, 1], z=[0, np.nan]), caller_checks=True).valid.tolist() == [True, False]
     with pytest.raises(InputError, match="exp"):
         design.encode(table_of(x=[1], z=[1000]), caller_checks=True)
 

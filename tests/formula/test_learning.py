@@ -48,11 +48,7 @@ def test_equal_small_weights_change_no_knot_or_scale():
 
 @pytest.mark.parametrize(
     ("terms", "n_scans"),
-    [
-        ("a * scale(log(x)) + C(k) + ns(x, 3) + poly(z, 2)", 1),
-        ("ns(scale(x), 3)", 2),
-        ("ns(scale(center(x)^2))", 3),
-    ],
+    [("a * scale(log(x)) + C(k) + ns(x, 3) + poly(z, 2)", 1), ("ns(scale(x), 3)", 2), ("ns(scale(center(x)^2))", 3)],
 )
 def test_only_nesting_costs_another_scan(terms, n_scans):
     scans = []

@@ -150,33 +150,8 @@ def test_wide_formulas_and_high_powers_of_short_sums_are_within_the_limits():
     assert len(parse("y ~ (a + b + c)**999999999", LETTERS).terms) == 7
 
 
-WORDS = [
-    *"xzkab()()[]{}+-*/:^,,=<>&|!~.01`'\"\\#%; ",
-    "**",
-    "==",
-    " in ",
-    "2",
-    "1e999",
-    "0.5",
-    "'p'",
-    "None",
-    "²",
-]
-WORDS += [
-    "I(",
-    "C(",
-    "log(",
-    "poly(",
-    "ns(",
-    "bs(",
-    "unit(",
-    "scale(",
-    "Q(",
-    "df=",
-    "knots=",
-    "levels=",
-    "raw=",
-]
+WORDS = [*"xzkab()()[]{}+-*/:^,,=<>&|!~.01`'\"\\#%; ", "**", "==", " in ", "2", "1e999", "0.5", "'p'", "None", "²"]
+WORDS += ["I(", "C(", "log(", "poly(", "ns(", "bs(", "unit(", "scale(", "Q(", "df=", "knots=", "levels=", "raw="]
 ARGUMENTS = st.recursive(
     st.sampled_from(["x", "z", "k", "a", "0", "2", "-1", "'p'", "''", "True", "None", "[]", "[1, 2]"]),
     lambda inner: st.one_of(
@@ -185,8 +160,7 @@ ARGUMENTS = st.recursive(
             "{}{})".format,
             st.sampled_from([word for word in WORDS if word[1:].endswith("(")]),
             st.lists(
-                st.builds(str.__add__, st.sampled_from(["", "", "", "df=", "knots=", "x="]), inner),
-                max_size=3,
+                st.builds(str.__add__, st.sampled_from(["", "", "", "df=", "knots=", "x="]), inner), max_size=3
             ).map(", ".join),
         ),
     ),

@@ -48,9 +48,7 @@ def fit(X, y, **options):
 @pytest.fixture(scope="module")
 def trial():
     rng = np.random.default_rng(1)
-    frame = pd.DataFrame(
-        {"x": rng.normal(3, 1, 40), "g": rng.choice(list("abc"), 40), "w": rng.integers(1, 4, 40)}
-    )
+    frame = pd.DataFrame({"x": rng.normal(3, 1, 40), "g": rng.choice(list("abc"), 40), "w": rng.integers(1, 4, 40)})
     return frame.assign(y=((rng.random(40) < expit(frame.x - 3)) & (frame.g != "c")).astype(int))
 
 
@@ -125,9 +123,7 @@ def test_an_aliased_column_changes_nothing_else(trial):
     with pytest.warns(lk.AliasWarning):
         model = lk.fit("y ~ x + I(2 * x) + g", trial, method="firth")
     assert model.conf_int().loc["I(2 * x)"].isna().all()
-    np.testing.assert_allclose(
-        model.conf_int().dropna(), lk.fit("y ~ x + g", trial, method="firth").conf_int(), 1e-7
-    )
+    np.testing.assert_allclose(model.conf_int().dropna(), lk.fit("y ~ x + g", trial, method="firth").conf_int(), 1e-7)
 
 
 def test_three_classes_are_refused_by_name(trial):

@@ -34,9 +34,7 @@ def test_a_share_of_events_is_the_mean_of_its_trials():
 
 
 def test_huge_logits_do_not_overflow():
-    loss, residual = Binary().residuals(
-        np.array([[1e300, -1e300, 1e300]]), Outcome(np.array([1.0, 0.0, 0.0]))
-    )
+    loss, residual = Binary().residuals(np.array([[1e300, -1e300, 1e300]]), Outcome(np.array([1.0, 0.0, 0.0])))
     assert loss == 1e300
     np.testing.assert_array_equal(residual, [[0, 0, 1]])
 

@@ -88,9 +88,7 @@ def test_equal_rows_get_equal_logits(stored):
 
 @pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
 def test_repeated_and_unsorted_sparse_entries_are_summed_without_touching_the_input(layout):
-    given = sparse.csr_array(
-        (np.array([1, 2, 3, 4]), np.array([2, 0, 2, 1]), np.array([0, 3, 4])), shape=(2, 3)
-    )
+    given = sparse.csr_array((np.array([1, 2, 3, 4]), np.array([2, 0, 2, 1]), np.array([0, 3, 4])), shape=(2, 3))
     given = layout(given)
     X = from_scipy(given)
     assert_array_equal(X.transposed_times(np.ones((1, 2)), squared=True), [[4, 16, 16]])

@@ -16,9 +16,7 @@ def ax():
 @pytest.fixture
 def data():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"x": rng.normal(size=150), "g": rng.choice(["$a$", "b", "c"], 150, p=[0.2, 0.6, 0.2])}
-    )
+    frame = pd.DataFrame({"x": rng.normal(size=150), "g": rng.choice(["$a$", "b", "c"], 150, p=[0.2, 0.6, 0.2])})
     return frame.assign(y=rng.logistic(size=150) < frame.x)
 
 
@@ -27,9 +25,7 @@ def test_the_forest_draws_the_intervals_of_the_table(data, ax):
     assert lk.plot.forest(model, crude=True, ax=ax) is ax
     table = model.odds_ratios(crude=True).dropna(subset="lower")
     for drawn, prefix in zip(ax.collections, ["", "crude_"], strict=True):
-        np.testing.assert_allclose(
-            np.array(drawn.get_segments())[..., 0], table[[f"{prefix}lower", f"{prefix}upper"]]
-        )
+        np.testing.assert_allclose(np.array(drawn.get_segments())[..., 0], table[[f"{prefix}lower", f"{prefix}upper"]])
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "g", r"\$a\$", "b", "c"]
 
 
@@ -48,9 +44,7 @@ def test_a_curve_and_its_band_are_a_loaded_models_predictions(data, ax, at, leve
     rows = pd.DataFrame({"x": x, "g": level})
     assert (x[0], x[-1]) == (data.x.min(), data.x.max())
     np.testing.assert_allclose(p, model.predict_proba(rows)[True])
-    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == set(
-        model.proba_interval(rows).to_numpy().flat
-    )
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == set(model.proba_interval(rows).to_numpy().flat)
 
 
 def test_levels_are_points_with_other_numbers_at_their_mean(data, ax):
@@ -65,9 +59,7 @@ def test_many_classes_get_a_curve_each(data, ax):
     assert len(ax.get_legend().get_texts()) == 3
 
 
-@pytest.mark.parametrize(
-    ("column", "at"), [("z", {}), ("x", {"z": 1}), ("g", {"x": "high"}), ("x", {"g": "d"})]
-)
+@pytest.mark.parametrize(("column", "at"), [("z", {}), ("x", {"z": 1}), ("g", {"x": "high"}), ("x", {"g": "d"})])
 def test_unknown_columns_and_values_are_refused(data, ax, column, at):
     with pytest.raises(lk.InputError, match=r'"(z|x|d)"'):
         lk.plot.effect(lk.fit("y ~ x + g", data), column, at=at, ax=ax)

@@ -42,9 +42,7 @@ def test_a_class_is_chosen_by_its_label_and_names_stay_text(ax):
 def test_scores_are_drawn_as_a_loss_with_the_choice_marked(ax, legacy):
     settings = {"alphas": [9, 3, 1], "l1_ratios": [0, 1], "cv": 3}
     fit = lk.LogisticRegressionCV(**settings).fit(*numbers())
-    penalties.cv_scores(
-        lk.LogisticRegressionCV(**settings, use_legacy_attributes=legacy).fit(*numbers()), ax=ax
-    )
+    penalties.cv_scores(lk.LogisticRegressionCV(**settings, use_legacy_attributes=legacy).fit(*numbers()), ax=ax)
     np.testing.assert_allclose(ax.lines[1].get_ydata(), -fit.scores_[:, 1, ::-1].mean(axis=0))
     assert ax.lines[2].get_xdata()[0] == fit.alpha_
     assert "log loss" in ax.get_ylabel()

@@ -31,11 +31,7 @@ def lines(ax):
 
 
 def points(ax):
-    return {
-        found.get_label(): found.get_offsets()
-        for found in ax.collections
-        if not isinstance(found, ContourSet)
-    }
+    return {found.get_label(): found.get_offsets() for found in ax.collections if not isinstance(found, ContourSet)}
 
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.from_pandas, sparse.csr_array])
@@ -75,13 +71,9 @@ def test_borders_between_many_classes_lie_where_the_two_likeliest_tie(ax):
 def test_the_sigmoid_is_the_models_curve_between_its_rows(ax):
     model = lk.fit("y ~ a", DATA, event="no")
     curve, shares = lk.plot.sigmoid(model, ax=ax).lines
-    np.testing.assert_allclose(
-        curve.get_ydata(), expit(model.coef["Intercept"] + model.coef["a"] * curve.get_xdata())
-    )
+    np.testing.assert_allclose(curve.get_ydata(), expit(model.coef["Intercept"] + model.coef["a"] * curve.get_xdata()))
     assert set(points(ax)["no"][:, 1]) == {1}
-    np.testing.assert_allclose(
-        shares.get_ydata(), (DATA.y == "no").groupby(pd.qcut(DATA.a, 10), observed=True).mean()
-    )
+    np.testing.assert_allclose(shares.get_ydata(), (DATA.y == "no").groupby(pd.qcut(DATA.a, 10), observed=True).mean())
 
 
 def test_trials_are_drawn_at_their_shares(ax):
@@ -123,7 +115,4 @@ def test_bad_arguments_are_named(arguments, message):
 
 def test_without_matplotlib_the_import_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import logitkit.plot"
-    assert (
-        'the "plot" extra'
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
+    assert 'the "plot" extra' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -39,9 +39,7 @@ def test_each_level_has_a_row_with_its_events_and_total(births):
 
 def test_a_two_by_two_table_prints_as_a_paper_would():
     data = {"arm": ["drug", "placebo"], "cured": [30, 10], "n": [50, 40]}
-    lines = str(
-        lk.fit("cured ~ arm", data, trials="n", reference={"arm": "placebo"}).odds_ratios()
-    ).splitlines()
+    lines = str(lk.fit("cured ~ arm", data, trials="n", reference={"arm": "placebo"}).odds_ratios()).splitlines()
     # 4.5·exp(±1.96·√(1/30 + 1/20 + 1/10 + 1/30))
     assert [" ".join(line.split()) for line in lines[3:6]] == [
         "arm",

@@ -9,10 +9,7 @@ import pytest
 import logitkit as lk
 
 # Odds of 30/10 against 10/20: a ratio of 6, whose logarithm has the variance Σ 1/count.
-TWO_BY_TWO = {
-    "arm": ["a"] * 30 + ["b"] * 40 + [None],
-    "cured": ["yes"] * 10 + ["no"] * 20 + ["yes"] * 30 + ["no"] * 11,
-}
+TWO_BY_TWO = {"arm": ["a"] * 30 + ["b"] * 40 + [None], "cured": ["yes"] * 10 + ["no"] * 20 + ["yes"] * 30 + ["no"] * 11}
 STD_ERR = math.sqrt(1 / 10 + 1 / 20 + 1 / 30 + 1 / 10)
 
 
@@ -36,9 +33,7 @@ def test_csv_and_json_hold_every_digit():
     _, row = csv.DictReader(io.StringIO(summary.to_csv()))
     values = json.loads(summary.to_json())
     assert float(row["coef"]) == values["coef"]["arm[T.b]"] == pytest.approx(math.log(6), rel=1e-9)
-    assert float(row["odds_ratio_upper"]) == pytest.approx(
-        6 * math.exp(1.959963984540054 * STD_ERR), rel=1e-8
-    )
+    assert float(row["odds_ratio_upper"]) == pytest.approx(6 * math.exp(1.959963984540054 * STD_ERR), rel=1e-8)
     assert row["event"] == values["event"] == "yes"
 
 

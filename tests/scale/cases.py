@@ -37,9 +37,7 @@ def awkward_table():
             "share": rng.uniform(0.2, 2, N),
             "site": np.char.add("s", rng.integers(0, 90, N).astype(str)),
             "y": np.where((rng.random(N) < expit(x)) & (np.arange(N) >= N // 3), "yes", "no"),
-            "kind": np.array(["high", "low", "mid"])[
-                (np.outer(x, [1, -1, 0]) + rng.gumbel(size=(N, 3))).argmax(1)
-            ],
+            "kind": np.array(["high", "low", "mid"])[(np.outer(x, [1, -1, 0]) + rng.gumbel(size=(N, 3))).argmax(1)],
         }
     )
     frame.loc[N - 60 :, "group"] = "late"

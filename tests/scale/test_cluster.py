@@ -178,11 +178,7 @@ def test_what_cannot_run_on_a_cluster_is_refused(client, frame):
     [("y", {"alpha": 0}), ("kind", {"class_weight": "balanced"}), ("y", {"alpha": 90.0, "l1_ratio": 1.0})],
 )
 def test_a_dask_array_gives_the_answer_in_memory(target, settings, client, frame):
-    X, y, weight = (
-        frame[["x", "far", "share"]].to_numpy(),
-        frame[target].to_numpy(str),
-        frame["count"].to_numpy(),
-    )
+    X, y, weight = (frame[["x", "far", "share"]].to_numpy(), frame[target].to_numpy(str), frame["count"].to_numpy())
     found = lk.LogisticRegression(tol=1e-9, **settings).fit(chunked(X), da.from_array(y, 700), weight)
     expected = lk.LogisticRegression(tol=1e-9, **settings).fit(X, y, weight)
     np.testing.assert_array_equal(found.classes_, expected.classes_)

@@ -40,9 +40,7 @@ def moved(monkeypatch):
     """The size of each array that comes to the host."""
     sizes = []
     for module in (devices, matrices, likelihoods, door, elsewhere):
-        monkeypatch.setattr(
-            module, "to_host", lambda array: sizes.append(prod(array.shape)) or to_host(array)
-        )
+        monkeypatch.setattr(module, "to_host", lambda array: sizes.append(prod(array.shape)) or to_host(array))
     return sizes
 
 
@@ -62,9 +60,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize(
-    "settings",
-    [{}, {"alpha": 0}, {"fit_intercept": False}, {"class_weight": "balanced", "standardize": True}],
-    ids=str,
+    "settings", [{}, {"alpha": 0}, {"fit_intercept": False}, {"class_weight": "balanced", "standardize": True}], ids=str
 )
 def test_the_fit_is_the_hosts_and_only_sums_leave_the_device(classes, settings, put, moved):
     (X, y), weight = problem(classes), np.random.default_rng(0).integers(0, 3, N)

@@ -87,10 +87,7 @@ def test_a_lazy_query_that_shuffles_is_run_once(frame, files, reads):
 
 
 def test_later_questions_are_answered_from_the_stream(frame, files):
-    found, expected = (
-        lk.fit("y ~ x + group", files["csv"], memory_limit=SMALL),
-        lk.fit("y ~ x + group", frame),
-    )
+    found, expected = (lk.fit("y ~ x + group", files["csv"], memory_limit=SMALL), lk.fit("y ~ x + group", frame))
     pd.testing.assert_frame_equal(found.term_tests(), expected.term_tests(), rtol=1e-6)
     assert found.evaluate(files["parquet"]).auc == pytest.approx(expected.evaluate(frame).auc, abs=1e-12)
     with pytest.raises(lk.InputError, match="in memory"):
@@ -131,9 +128,7 @@ def test_memory_does_not_follow_the_rows(tmp_path):
     assert peaks[2] < 1.3 * peaks[1]
 
 
-@pytest.mark.parametrize(
-    ("options", "named"), [({"method": "firth"}, "firth"), ({"alpha": "cv"}, 'alpha="cv"')]
-)
+@pytest.mark.parametrize(("options", "named"), [({"method": "firth"}, "firth"), ({"alpha": "cv"}, 'alpha="cv"')])
 def test_what_needs_memory_is_refused_before_reading(options, named, files, reads):
     with pytest.raises(lk.InputError, match=f"{named}.*memory_limit"):
         lk.fit("y ~ x", files["parquet"], memory_limit=SMALL, **options)
@@ -156,9 +151,7 @@ def test_a_bad_limit_is_refused(limit, frame):
         lk.fit("y ~ x", frame, memory_limit=limit)
 
 
-@pytest.mark.parametrize(
-    ("limit", "streamed"), [("0.1MB", True), ("1 MiB", False), ("96000", True), (10**9, False)]
-)
+@pytest.mark.parametrize(("limit", "streamed"), [("0.1MB", True), ("1 MiB", False), ("96000", True), (10**9, False)])
 def test_the_limit_decides_what_is_streamed(limit, streamed, files, reads):
     lk.fit("y ~ x", files["parquet"], memory_limit=limit)
     assert bool(reads) == streamed
@@ -173,11 +166,7 @@ def test_a_bad_value_is_named_by_its_row_in_the_whole(frame, tmp_path):
 @pytest.mark.parametrize("change", ["values", "levels", "longer", "removed"])
 def test_a_file_that_changes_between_passes_is_an_error(change, frame, files, reads, tmp_path):
     file, rows = tmp_path / "2.parquet", frame[2500:]
-    versions = {
-        "values": rows.assign(x=-rows.x),
-        "levels": rows.assign(far=np.nan, group="new"),
-        "longer": frame,
-    }
+    versions = {"values": rows.assign(x=-rows.x), "levels": rows.assign(far=np.nan, group="new"), "longer": frame}
 
     def rewrite(batch):
         if len(reads) == 2 and not batch:

@@ -60,9 +60,7 @@ def textbook(X, y, weight, theta, schedule, alpha, intercept, passes, shuffler):
         for first in range(0, n, batch):
             rows = order[first : first + batch]
             z = X[rows] @ theta[:, 1:].T + theta[:, 0]
-            error = (
-                expit(z) - y[rows, None] if len(theta) == 1 else softmax(z, 1) - np.eye(len(theta))[y[rows]]
-            )
+            error = expit(z) - y[rows, None] if len(theta) == 1 else softmax(z, 1) - np.eye(len(theta))[y[rows]]
             error *= weight[rows, None]
             gradient = np.column_stack(
                 [intercept * error.sum(0), error.T @ X[rows] + alpha * len(rows) / n * theta[:, 1:]]
@@ -77,20 +75,12 @@ def textbook(X, y, weight, theta, schedule, alpha, intercept, passes, shuffler):
 def assert_follows_the_textbook(n, p, classes, schedule, alpha, intercept, storage):
     X, y, weight, start = problem(n, p, classes)
     trail = Trail(start)
-    descend(
-        landscape(X, y, weight, classes, alpha, intercept, storage),
-        schedule,
-        trail,
-        4,
-        np.random.default_rng(1),
-    )
+    descend(landscape(X, y, weight, classes, alpha, intercept, storage), schedule, trail, 4, np.random.default_rng(1))
     way = textbook(X, y, weight, start, schedule, alpha, intercept, 4, np.random.default_rng(1))
     history = trail.history()
     np.testing.assert_allclose(history.coef, way[..., 1:], rtol=1e-10, atol=1e-11)
     np.testing.assert_allclose(history.intercept, way[..., 0], rtol=1e-10, atol=1e-11)
-    np.testing.assert_allclose(
-        history.loss, [mean_loss(X, y, weight, theta, alpha) for theta in way], rtol=1e-10
-    )
+    np.testing.assert_allclose(history.loss, [mean_loss(X, y, weight, theta, alpha) for theta in way], rtol=1e-10)
 
 
 @pytest.mark.parametrize("storage", STORAGES)
@@ -106,9 +96,7 @@ def test_every_storage_and_batch_takes_the_textbook_steps(storage, classes, n, b
     n=st.integers(2, 30),
     p=st.integers(1, 20),
     classes=st.integers(2, 4),
-    schedule=st.builds(
-        Schedule, st.just(0.05), st.sampled_from([0.0, 1.0]), st.integers(1, 40), st.booleans()
-    ),
+    schedule=st.builds(Schedule, st.just(0.05), st.sampled_from([0.0, 1.0]), st.integers(1, 40), st.booleans()),
     alpha=st.sampled_from([0.0, 3.0]),
     intercept=st.booleans(),
 )
@@ -176,9 +164,7 @@ def test_newtons_way_is_the_plain_iteration_where_that_needs_no_damping():
     design, theta = np.column_stack([np.ones(200), X + 2]), np.zeros(4)
     for step in (1, 2):
         p = expit(design @ theta)
-        theta = theta - np.linalg.solve(
-            design.T * (weight * p * (1 - p)) @ design, design.T @ (weight * (p - y))
-        )
+        theta = theta - np.linalg.solve(design.T * (weight * p * (1 - p)) @ design, design.T @ (weight * (p - y)))
         np.testing.assert_allclose(thetas[step, 0], theta, rtol=1e-9)
         assert losses[step] == pytest.approx(mean_loss(X + 2, y, weight, theta[None], 0), rel=1e-12)
 
@@ -186,8 +172,6 @@ def test_newtons_way_is_the_plain_iteration_where_that_needs_no_damping():
 @pytest.mark.parametrize("pair", [[2, 0], [1, 3]])
 def test_the_surface_is_the_loss_with_the_other_parameters_held(pair):
     X, y, weight, theta = problem(30, 3, 2)
-    surface = loss_surface(
-        landscape(X, y, weight, alpha=2.0), theta, pair, np.array([0.0, 1, 2]), np.array([-1.0, 3])
-    )
+    surface = loss_surface(landscape(X, y, weight, alpha=2.0), theta, pair, np.array([0.0, 1, 2]), np.array([-1.0, 3]))
     theta[0, pair] = 2, -1
     assert surface[0, 2] == pytest.approx(mean_loss(X, y, weight, theta, 2.0), rel=1e-12)

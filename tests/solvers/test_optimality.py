@@ -36,9 +36,7 @@ def objective_for(X, array, classes=2, l1=0.0, l2=0.0, weighted=False, intercept
     source = MemorySource(Block(X.centred(centre), Outcome(y, weight, offset)), centre)
     factor = np.append(0, np.resize([1, 0, 2, 0.5] if weighted else [1], p))
     likelihood = Binary() if classes == 2 else Multinomial(classes)
-    return Objective(
-        source, likelihood, Penalty(l1 * factor, l2 * factor), np.append(intercept, np.ones(p, bool))
-    )
+    return Objective(source, likelihood, Penalty(l1 * factor, l2 * factor), np.append(intercept, np.ones(p, bool)))
 
 
 def violation(objective, array, theta):
@@ -46,9 +44,7 @@ def violation(objective, array, theta):
     outcome, (l1, l2) = objective.source.whole.outcome, objective.penalty
     theta = objective.to_original(theta)
     z = (array @ theta[:, 1:].T).T + theta[:, :1] + (outcome.offset if outcome.offset.size else 0)
-    residual = (
-        expit(z) - outcome.y if len(z) == 1 else softmax(z, axis=0) - np.eye(len(z))[outcome.y.astype(int)].T
-    )
+    residual = expit(z) - outcome.y if len(z) == 1 else softmax(z, axis=0) - np.eye(len(z))[outcome.y.astype(int)].T
     residual = residual * outcome.weights()
     gradient = np.column_stack([residual.sum(axis=1), residual @ array]) + l2 * theta
     slope = np.where(theta == 0, np.maximum(np.abs(gradient) - l1, 0), gradient + l1 * np.sign(theta))
@@ -59,9 +55,7 @@ def violation(objective, array, theta):
 
 def from_model(form):
     def solve(objective, theta, stopping):
-        return quasi_newton(
-            objective, objective.evaluate(theta), CurvatureModel(objective, form, 1), stopping
-        )
+        return quasi_newton(objective, objective.evaluate(theta), CurvatureModel(objective, form, 1), stopping)
 
     return solve
 
@@ -182,9 +176,7 @@ def test_every_point_of_a_path_is_an_optimum(shape, classes, l1, l2):
     if l1:
         assert not thetas[0][:, 1:].any()
         assert minimise_penalised(unit.scaled(alphas[0] * 0.999), Stopping()).theta[:, 1:].any()
-    np.testing.assert_allclose(
-        losses(unit, thetas), [unit.evaluate(theta).loss for theta in thetas], rtol=1e-12
-    )
+    np.testing.assert_allclose(losses(unit, thetas), [unit.evaluate(theta).loss for theta in thetas], rtol=1e-12)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -117,9 +117,7 @@ def test_options_settle_what_is_ambiguous(saved):
 
 
 def test_labels_are_merged_only_where_they_are_the_same(saved):
-    table = saved("a,b,c,d,e\nNorth,TRUE,Yes,N,None\nnorth ,false,no,F,Some\nNorth,T,Yes,F,NA\n").read(
-        list("abcde")
-    )
+    table = saved("a,b,c,d,e\nNorth,TRUE,Yes,N,None\nnorth ,false,no,F,Some\nNorth,T,Yes,F,NA\n").read(list("abcde"))
     levels = [column.levels for column in table.columns.values()]
     assert levels == [("North",), (False, True), ("no", "Yes"), ("F", "N"), ("None", "Some")]
     assert any('"north " as "North"' in note for note in table.notes)

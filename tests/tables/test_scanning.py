@@ -14,25 +14,7 @@ from logitkit.tables.scanning import scan
 from tests.tables.test_files import cells
 
 ODD_CELLS = [
-    *[
-        "",
-        "NA",
-        "NAN",
-        "N",
-        "-",
-        "-NA",
-        "007",
-        "-0",
-        "1e5",
-        "1E-3",
-        "1e",
-        "1e400",
-        "5.",
-        ".5",
-        "+5",
-        " 5",
-        "5 ",
-    ],
+    *["", "NA", "NAN", "N", "-", "-NA", "007", "-0", "1e5", "1E-3", "1e", "1e400", "5.", ".5", "+5", " 5", "5 "],
     *['"5"', '""', '"a,b"', '"a""b"', 'a"b', '"a" ', '"a\nb"', '"', "1,5", "12%", "0.12345678901234567", "é"],
     *["a\rb", "\n", "\n,,\n", "\nx,k,g,unused\n", "Total", "A", "\udcff", "9007199254740993"],
 ]
@@ -92,9 +74,7 @@ def test_a_plain_file_needs_no_other_reader(content, tmp_path, monkeypatch):
 
 def test_numbers_are_rounded_as_python_rounds_them():
     draw = random.Random(0)
-    texts = [
-        f"{draw.uniform(-9, 9) * 10 ** draw.randint(-7, 20):.{draw.randint(0, 14)}e}" for _ in range(5000)
-    ]
+    texts = [f"{draw.uniform(-9, 9) * 10 ** draw.randint(-7, 20):.{draw.randint(0, 14)}e}" for _ in range(5000)]
     texts += [f"{draw.uniform(-999, 999):.{draw.randint(0, 12)}f}" for _ in range(5000)]
     _, columns = scan("".join(f"{text},\n" for text in texts).encode(), ",", 2, {0: Plain(".", whole=False)})
     assert columns[0].values.tolist() == list(map(float, texts))

@@ -20,9 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def probability_intervals(
-    record: FitRecord, source: TableSource, level: float, unseen: Unseen
-) -> pd.DataFrame:
+def probability_intervals(record: FitRecord, source: TableSource, level: float, unseen: Unseen) -> pd.DataFrame:
     """For the event or, with three or more classes, under each class's label."""
     import pandas as pd
 
@@ -38,11 +36,7 @@ def probability_intervals(
 def probability_limits(record: FitRecord, table: Table, level: float, unseen: Unseen = "error") -> np.ndarray:
     """Rows by classes by lower and upper. NaN where an input is missing or a separated term is involved."""
     covariance, spoiled = usable_covariance(record)
-    quantile, baseline, (k, width) = (
-        normal_quantile(level),
-        record.classes.baseline,
-        record.estimate.coef.shape,
-    )
+    quantile, baseline, (k, width) = (normal_quantile(level), record.classes.baseline, record.estimate.coef.shape)
     logits = np.insert(scoring.logits(record, table, unseen), baseline, 0.0, axis=0)
     limits = np.full((table.n_rows, k + 1, 2), np.nan)
     if not table.n_rows:

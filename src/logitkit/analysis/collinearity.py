@@ -16,9 +16,7 @@ from logitkit.runtime.threads import team
 def variance_inflation(record: FitRecord, training: Training | None) -> pd.Series:
     """NaN for a term that is aliased or has a separated coefficient. The others are measured without those."""
     covariance, spoiled = usable_covariance(record)
-    if not has_likelihood(
-        record
-    ):  # Collinearity is in the columns, and a sandwich would mix in the residuals.
+    if not has_likelihood(record):  # Collinearity is in the columns, and a sandwich would mix in the residuals.
         with team():
             covariance = fitted(record, training, "vif under robust errors").model_covariance()
     terms = record.design.terms

@@ -18,9 +18,7 @@ from logitkit.inference.nesting import Span, least_loss, penalised_statistic
 from logitkit.runtime.threads import team
 from logitkit.sources.source import Block
 
-SAME_COLUMN = (
-    1e-12  # How nearly two columns' products with one random vector agree, relative, if they are equal.
-)
+SAME_COLUMN = 1e-12  # How nearly two columns' products with one random vector agree, relative, if they are equal.
 
 
 class _Side(NamedTuple):
@@ -46,9 +44,7 @@ class _Side(NamedTuple):
 def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> pd.Series:
     """In either order. Nested means by the columns' values, so that `x` lies within `ns(x, df=4)`."""
     with team():
-        sides = [
-            _Side(fitted(*model, "compare"), in_memory(model[1], "compare")[1].whole) for model in (a, b)
-        ]
+        sides = [_Side(fitted(*model, "compare"), in_memory(model[1], "compare")[1].whole) for model in (a, b)]
         _require_alike(*sides, a[1].rows_used, b[1].rows_used)
         small, large = sorted(sides, key=lambda side: side.rank)
         span, record, df = Span(large.fit.objective), large.fit.record, large.rank - small.rank
@@ -73,8 +69,7 @@ def _require_alike(a: _Side, b: _Side, a_used: np.ndarray | None, b_used: np.nda
         )
     ours, theirs = a.rows.outcome, b.rows.outcome
     same = {
-        "targets, events or rows": first.classes.labels == second.classes.labels
-        and np.array_equal(ours.y, theirs.y),
+        "targets, events or rows": first.classes.labels == second.classes.labels and np.array_equal(ours.y, theirs.y),
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
@@ -92,9 +87,7 @@ def _require_nested(small: _Side, large: _Side, span: Span) -> None:
     blend = np.random.default_rng(0).uniform(1, 2, len(objective.free)) * objective.free
     formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
     if span.fit(small.values(blend / np.append(1.0, column_spreads(objective.source)))) is None:
-        raise InputError(
-            f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead."
-        )
+        raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
     if small.rank == large.rank:
         raise InputError(f"{formulas} are the same model, so there is nothing to test.")
 
@@ -109,9 +102,7 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
             unshared[theirs[name][0]] = False
         else:
             theta = span.fit(small.values(np.eye(1, len(small.fit.objective.free), j)[0]))
-            others.append(
-                objective.to_original(np.full(objective.shape, np.nan) if theta is None else theta)[0]
-            )
+            others.append(objective.to_original(np.full(objective.shape, np.nan) if theta is None else theta)[0])
     return span.restrictions(np.flatnonzero(unshared), np.reshape(others, (-1, len(unshared))))
 
 
@@ -120,6 +111,4 @@ def _wald(record: FitRecord, held: np.ndarray) -> Test:
     weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
     used = np.flatnonzero(weights.any(axis=0))
     weights = weights[:, used]
-    return wald(
-        weights @ coef.ravel()[used], weights @ require_covariance(record)[np.ix_(used, used)] @ weights.T
-    )
+    return wald(weights @ coef.ravel()[used], weights @ require_covariance(record)[np.ix_(used, used)] @ weights.T)

@@ -31,9 +31,7 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     variance = weights @ covariance @ weights.T
     if weights[:, np.isnan(np.diagonal(record.estimate.covariance))].any():  # type: ignore[arg-type]
         estimates, variance = estimates * np.nan, variance * np.nan
-    estimate, error = (
-        (estimates[0], np.sqrt(max(variance[0, 0], 0))) if len(estimates) == 1 else (np.nan, np.nan)
-    )
+    estimate, error = (estimates[0], np.sqrt(max(variance[0, 0], 0))) if len(estimates) == 1 else (np.nan, np.nan)
     test = wald(estimates, variance)
     return pd.Series(
         [estimate, error, estimate - quantile * error, estimate + quantile * error, *test[:3]],

@@ -43,9 +43,7 @@ def choose_method(record: FitRecord, method: str | None) -> str:
     return method or ("profile" if is_firth(record) and has_likelihood(record) else "wald")
 
 
-def coefficient_limits(
-    record: FitRecord, training: Training | None, level: float, method: str | None
-) -> np.ndarray:
+def coefficient_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
     """Lower and upper, each shaped as the coefficients."""
     quantile, estimate = normal_quantile(level), record.estimate
     if choose_method(record, method) == "wald":

@@ -46,9 +46,7 @@ def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.
         undefined = (effect.moved & left_out).any() or (diverges and (infinite & ~effect.may_diverge).any())
         names.append(name)
         found.append(np.array([effect.estimate, error]) * (np.nan if undefined else 1))
-    estimate, error = (
-        np.reshape(found, (len(names), 2, len(averager.reported))).transpose(1, 2, 0).reshape(2, -1)
-    )
+    estimate, error = np.reshape(found, (len(names), 2, len(averager.reported))).transpose(1, 2, 0).reshape(2, -1)
     index = pd.Index(names)
     if record.classes.event is None:
         index = pd.MultiIndex.from_product([record.classes.labels, names], names=["class", "term"])
@@ -66,12 +64,7 @@ class _Averager:
     """Only the terms that a column enters are computed again, so memory stays that of a few columns."""
 
     def __init__(self, record: FitRecord, rows: Rows, separated: bool) -> None:
-        self.design, self.coef, self.rows, self.separated = (
-            record.design,
-            record.estimate.coef,
-            rows,
-            separated,
-        )
+        self.design, self.coef, self.rows, self.separated = (record.design, record.estimate.coef, rows, separated)
         self.baseline = record.classes.baseline
         self.reported = range(len(self.coef) + 1) if record.classes.event is None else [1 - self.baseline]
         weights = rows.outcome.weights()
@@ -80,9 +73,7 @@ class _Averager:
 
     def effects(self) -> Iterator[tuple[str, Effect]]:
         design, table = self.design, self.rows.table
-        bands = [
-            f for f in design.factors if isinstance(f, CategoricalFactor) and not isinstance(f.source, Input)
-        ]
+        bands = [f for f in design.factors if isinstance(f, CategoricalFactor) and not isinstance(f.source, Input)]
         for name, variable in design.variables.items():
             terms = [t for t in design.terms if name in inputs(*(n for f in t.factors for n in f.nodes))]
             factors = [f for t in terms for f in t.factors if name in inputs(*f.nodes)]
@@ -177,9 +168,7 @@ def _transposed_times(some: Sequence[Part], values: np.ndarray) -> np.ndarray:
     for part in some:
         if isinstance(part, Codes):
             scaled = values if part.values is None else values * part.values
-            products.append(
-                np.array([np.bincount(part.codes + 1, row, part.n_columns + 1)[1:] for row in scaled])
-            )
+            products.append(np.array([np.bincount(part.codes + 1, row, part.n_columns + 1)[1:] for row in scaled]))
         else:
             products.append((values @ part)[:, None])
     return np.hstack(products)
@@ -188,9 +177,7 @@ def _transposed_times(some: Sequence[Part], values: np.ndarray) -> np.ndarray:
 def _sizes(some: Sequence[Part], shares: np.ndarray) -> np.ndarray:
     """The mean absolute value of each column."""
     absolute = [
-        (p if p.values is None else replace(p, values=np.abs(p.values)))
-        if isinstance(p, Codes)
-        else np.abs(p)
+        (p if p.values is None else replace(p, values=np.abs(p.values))) if isinstance(p, Codes) else np.abs(p)
         for p in some
     ]
     return _transposed_times(absolute, shares[None])[0]
@@ -199,9 +186,5 @@ def _sizes(some: Sequence[Part], shares: np.ndarray) -> np.ndarray:
 def _reading(term: Term, band: CategoricalFactor) -> Term:
     """The term with the band's levels read from a column of the band's name, and not computed."""
     read = replace(band, source=Input(band.name))
-    blocks = (
-        tuple(replace(c, factor=read) if c.factor == band else c for c in block) for block in term.blocks
-    )
-    return Term(
-        tuple(read if factor == band else factor for factor in term.factors), tuple(blocks), term.start
-    )
+    blocks = (tuple(replace(c, factor=read) if c.factor == band else c for c in block) for block in term.blocks)
+    return Term(tuple(read if factor == band else factor for factor in term.factors), tuple(blocks), term.start)

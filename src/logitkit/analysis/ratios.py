@@ -67,15 +67,11 @@ def ratio_rows(
                     None if of is None else Ratio(1.0, mark=REFERENCE) if j is None else of[j]
                     for of in (own, alone and alone[slot][-len(own) :])
                 ]
-                rows.append(
-                    RatioRow(label, name, heading, words, *tallies[:, -1 if j is None else j], *ratios)
-                )
+                rows.append(RatioRow(label, name, heading, words, *tallies[:, -1 if j is None else j], *ratios))
     return rows
 
 
-def _ratios(
-    record: FitRecord, training: Training | None, level: float, method: str | None
-) -> list[list[Ratio]]:
+def _ratios(record: FitRecord, training: Training | None, level: float, method: str | None) -> list[list[Ratio]]:
     """By class and coefficient."""
     coef, marks = record.estimate.coef, np.where(aliased(record), ALIASED, divergence(record))
     normal_quantile(level)
@@ -153,9 +149,7 @@ def _tallies(term: Term, counts: np.ndarray) -> np.ndarray:
     if any(isinstance(factor, NumericFactor) for factor in term.factors):
         return tallies * np.nan
     whole = np.rint(tallies) + 0.0
-    return np.where(
-        np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies
-    )  # Rounding, from shares.
+    return np.where(np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies)  # Rounding, from shares.
 
 
 def _readable(factor: Factor) -> str:
@@ -173,9 +167,7 @@ def _lines(term: Term) -> Iterator[_Line]:
         for block in term.blocks
         for chosen in combinations([_column_words(coded) for coded in block])
     ]
-    lines = [
-        _Line(name, word or None, j) for j, (name, word) in enumerate(zip(term.names, words, strict=True))
-    ]
+    lines = [_Line(name, word or None, j) for j, (name, word) in enumerate(zip(term.names, words, strict=True))]
     match term.blocks:
         case ((Coded(CategoricalFactor(name, _, _, reference), True),),):
             lines.insert(0, _Line(f"{name}[{reference}]", str(reference), None))

@@ -101,10 +101,7 @@ def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> 
     estimate, first = record.estimate, int(problem.intercept)
     expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)
     # No row's loss moves faster than its weight times its logit.
-    cancelled = (
-        np.abs(estimate.coef[:, first:] * problem.source.centre).sum()
-        + np.abs(estimate.coef[:, :first]).sum()
-    )
+    cancelled = np.abs(estimate.coef[:, first:] * problem.source.centre).sum() + np.abs(estimate.coef[:, :first]).sum()
     allowed = SAME_LOSS * expected + SAME_LOGIT * cancelled * sum(record.classes.totals)
     if not abs(loss - expected) <= allowed:
         raise InputError(

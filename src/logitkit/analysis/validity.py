@@ -34,9 +34,7 @@ def is_firth(record: FitRecord) -> bool:
 def aliased(record: FitRecord) -> np.ndarray:
     """A mask shaped as the coefficients."""
     names = set(record.estimate.diagnosis.aliased)
-    return np.broadcast_to(
-        np.array([term in names for term in record.terms], bool), record.estimate.coef.shape
-    )
+    return np.broadcast_to(np.array([term in names for term in record.terms], bool), record.estimate.coef.shape)
 
 
 def divergence(record: FitRecord) -> np.ndarray:
@@ -46,9 +44,7 @@ def divergence(record: FitRecord) -> np.ndarray:
         return signs
     for j, term in enumerate(record.terms):
         found = record.estimate.diagnosis.separated.get(term, "")
-        signs[:, j] = (
-            [found.get(k, "") for k in record.classes.compared] if isinstance(found, Mapping) else found
-        )
+        signs[:, j] = [found.get(k, "") for k in record.classes.compared] if isinstance(found, Mapping) else found
     return signs
 
 

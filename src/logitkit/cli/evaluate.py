@@ -13,8 +13,7 @@ from logitkit.cli.options import Command, examples, flags
 @click.command(
     cls=Command,
     epilog=examples(
-        "logitkit evaluate model.json test.csv",
-        "logitkit evaluate model.json test.csv --costs 1,5 --format json",
+        "logitkit evaluate model.json test.csv", "logitkit evaluate model.json test.csv --costs 1,5 --format json"
     ),
 )
 @click.argument("model")

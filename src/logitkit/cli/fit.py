@@ -11,9 +11,7 @@ from logitkit.cli.options import Command, Share, examples, flag, flags
 from logitkit.cli.outputs import check_outputs
 
 
-def _references(
-    _context: click.Context, _flag: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str] | None:
+def _references(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
     for text in given:
         if "=" not in text:
             raise click.BadParameter(f'write a column and its level, such as arm=placebo, not "{text}".')
@@ -115,9 +113,7 @@ def _check_judging() -> None:
 
     def typed(*names: str) -> list[str]:
         default = click.core.ParameterSource.DEFAULT
-        return [
-            "--" + name.replace("_", "-") for name in names if context.get_parameter_source(name) != default
-        ]
+        return ["--" + name.replace("_", "-") for name in names if context.get_parameter_source(name) != default]
 
     judging = typed("holdout", "cv")
     if len(judging) > 1:

@@ -30,10 +30,7 @@ def bayes(figure: Figure) -> None:
     figure.set_size_inches(9, 5.6)
     x = np.linspace(-6, 6, 400)
     panels = figure.subplots(3, 2, sharex=True, sharey="row")
-    cases = {
-        "One variance: a line, and a sigmoid": (1.3, 1.3),
-        "Two variances: a parabola, and no sigmoid": (0.9, 2.0),
-    }
+    cases = {"One variance: a line, and a sigmoid": (1.3, 1.3), "Two variances: a parabola, and no sigmoid": (0.9, 2.0)}
     for column, (title, spreads) in zip(panels.T, cases.items(), strict=True):
         densities, log_odds, probability = map(style.axes, column)
         curves = [
@@ -101,9 +98,7 @@ def loss_curves(figure: Figure) -> None:
     descents = {
         "full batch": GradientDescentClassifier(2.0, 3000, random_state=0),
         "stochastic": GradientDescentClassifier(0.2, 3000, batch_size=1, random_state=0),
-        "stochastic, decaying": GradientDescentClassifier(
-            0.5, 3000, batch_size=1, decay=0.1, random_state=0
-        ),
+        "stochastic, decaying": GradientDescentClassifier(0.5, 3000, batch_size=1, decay=0.1, random_state=0),
     }
     fitted = {name: model.fit(X, y) for name, model in descents.items()}
     for ax, excess in zip(_panels(figure, 2), (False, True), strict=True):

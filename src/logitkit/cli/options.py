@@ -62,9 +62,7 @@ def flags(section: str, *declared: tuple[str, dict[str, Any]]) -> Callable[[F], 
     return decorate
 
 
-def flag(
-    names: str, takes: str | tuple[str, ...] | None, help: str, **settings: Any
-) -> tuple[str, dict[str, Any]]:
+def flag(names: str, takes: str | tuple[str, ...] | None, help: str, **settings: Any) -> tuple[str, dict[str, Any]]:
     """`takes` is the value's name in the help, or the values allowed, or None for a switch."""
     if isinstance(takes, tuple):
         settings = {"type": click.Choice(takes), "metavar": "|".join(takes)} | settings
@@ -127,29 +125,14 @@ reading = flags(
 )  # fmt: skip
 
 THRESHOLD = flag(
-    "--threshold",
-    "P",
-    "Predict the event from this probability up; 0.5 by default.",
-    type=Share(True),
-    default=0.5,
+    "--threshold", "P", "Predict the event from this probability up; 0.5 by default.", type=Share(True), default=0.5
 )
 COSTS = flag(
-    "--costs",
-    "FP,FN",
-    "Find the threshold with the least cost of false positives and negatives.",
-    callback=_costs,
+    "--costs", "FP,FN", "Find the threshold with the least cost of false positives and negatives.", callback=_costs
 )
 UNSEEN_LEVELS = flag(
-    "--unseen",
-    UNSEEN,
-    "For a new level: error (the default), reference or nan.",
-    default="error",
-    metavar="ACTION",
+    "--unseen", UNSEEN, "For a new level: error (the default), reference or nan.", default="error", metavar="ACTION"
 )
 FORMAT = flag(
-    "--format style",
-    FORMATS,
-    "text (the default), json, csv, markdown or latex.",
-    default="text",
-    metavar="FORMAT",
+    "--format style", FORMATS, "text (the default), json, csv, markdown or latex.", default="text", metavar="FORMAT"
 )

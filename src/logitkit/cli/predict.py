@@ -33,9 +33,7 @@ if TYPE_CHECKING:
     options.UNSEEN_LEVELS,
 )  # fmt: skip
 @options.reading
-def predict(
-    model: str, data: str, output: str | None, threshold: float, unseen: Unseen, **given: Any
-) -> None:
+def predict(model: str, data: str, output: str | None, threshold: float, unseen: Unseen, **given: Any) -> None:
     """Score new rows with a saved model.
 
     It writes CSV with one row for each row of DATA, in order: the predicted label and each class's

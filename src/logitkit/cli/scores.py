@@ -58,9 +58,7 @@ class _Copies:
     def take(self, n_rows: int) -> list[pl.Series]:
         while self._waiting.width and self._waiting.height < n_rows:
             batch = pl.DataFrame([_copy(*named) for named in next(self._batches).columns.items()])
-            self._waiting = (
-                pl.concat([self._waiting, batch], how="vertical_relaxed") if len(self._waiting) else batch
-            )
+            self._waiting = pl.concat([self._waiting, batch], how="vertical_relaxed") if len(self._waiting) else batch
         taken, self._waiting = self._waiting[:n_rows], self._waiting[n_rows:]
         return taken.get_columns()
 

@@ -41,8 +41,7 @@ def _first_result() -> str:
         "Result 1: setosa against versicolor, by sepal length and width",
         "Mean gradient from w = (1, 1), b = 4, at a rate of 0.001, for 10,000 iterations.",
         *(
-            f"{name + ':':<16}w = ({fit.coef_[0, 0]:.8f}, {fit.coef_[0, 1]:.8f}), "
-            f"b = {fit.intercept_[0]:.12f}"
+            f"{name + ':':<16}w = ({fit.coef_[0, 0]:.8f}, {fit.coef_[0, 1]:.8f}), b = {fit.intercept_[0]:.12f}"
             for name, (fit, _, _) in runs.items()
         ),
         str(model.distance_from_optimum(X, y)),

@@ -19,19 +19,7 @@ from logitkit.report.formats import FORMULA_START, PLAIN_NUMBER, csv_text
 Frames = Iterable[pl.DataFrame]
 
 # CSV under one of these names would fail in whatever opened it.
-_NOT_WRITTEN = {
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".feather",
-    ".arrow",
-    ".zip",
-    ".zst",
-    ".bz2",
-    ".xz",
-}
+_NOT_WRITTEN = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".arrow", ".zip", ".zst", ".bz2", ".xz"}
 _GZIP_LEVEL = 3  # Digits hardly compress, so more effort buys little.
 
 

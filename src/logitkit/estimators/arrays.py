@@ -77,9 +77,7 @@ def per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     if not np.isfinite(array).all():
         row = np.isfinite(array).argmin()
         raise InputError(f"{name} contains {spelled(array[row])} in row {row}. Drop or correct that row.")
-    return np.require(
-        array, np.float64, ["C", "A", "W"]
-    )  # A read-only array would compile every kernel again.
+    return np.require(array, np.float64, ["C", "A", "W"])  # A read-only array would compile every kernel again.
 
 
 def spelled(value: float) -> str:

@@ -141,9 +141,7 @@ class LogisticRegressionCV(ExactClassifier):
             chosen = scored, rs, at
             alpha, ratio = self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean())
             note = "The coefficients are a mean over folds, not a fit to all rows."
-            self._keep(
-                posed, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note])
-            )
+            self._keep(posed, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note]))
 
         self.alpha_, self.l1_ratio_, self.alphas_, self.l1_ratios_ = alpha, ratio, alphas, np.array(ratios)
         with np.errstate(divide="ignore"):
@@ -189,13 +187,7 @@ class LogisticRegressionCV(ExactClassifier):
         return routed.splitter.split, routed.scorer.score
 
     def _scoring(self, default: str) -> Any:
-        return (
-            "accuracy"
-            if self.scoring is None
-            else default
-            if settings.is_unset(self.scoring)
-            else self.scoring
-        )
+        return "accuracy" if self.scoring is None else default if settings.is_unset(self.scoring) else self.scoring
 
     def _grid(self) -> int | np.ndarray:
         grid = settings.grid("alphas", self.alphas)

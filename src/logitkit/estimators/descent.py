@@ -142,11 +142,7 @@ class GradientDescentClassifier(LinearClassifier):
         trail, shuffler = self._start(landscape) if fresh else (self._trail, self._shuffler)
         with inputs.naming_bad_values(features):
             end = descend(
-                landscape,
-                schedule,
-                trail,
-                passes,
-                shuffler if settings.flag("shuffle", self.shuffle) else None,
+                landscape, schedule, trail, passes, shuffler if settings.flag("shuffle", self.shuffle) else None
             )
         inputs.remember(self, features.layout)
         self._trail, self._shuffler, self.classes_, self.n_iter_ = trail, shuffler, classes, trail.passes

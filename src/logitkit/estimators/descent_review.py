@@ -112,9 +112,7 @@ class Review:
             # One row on the wrong side costs at least log 2.
             weight = self.landscape.rows.outcome.weights()
             separated = not self.landscape.alpha and exact < np.log(2) * weight[weight > 0].min()
-            return " ".join(
-                [state, self._cause(end.value > null), *self._scaling(), *[SEPARATED] * int(separated)]
-            )
+            return " ".join([state, self._cause(end.value > null), *self._scaling(), *[SEPARATED] * int(separated)])
 
     def _cause(self, worse_than_null: bool) -> str:
         rate = self.schedule.rate / (1 + self.schedule.decay * self.trail.passes)
@@ -130,9 +128,7 @@ class Review:
 
     def _too_fast(self) -> str:
         cause = f"With learning_rate={self.schedule.rate:g} the steps overshoot: {self._advice()}."
-        return (
-            f"{cause} Batches need far less than that, or a decay, to settle." if self._in_batches else cause
-        )
+        return f"{cause} Batches need far less than that, or a decay, to settle." if self._in_batches else cause
 
     def _advice(self) -> str:
         if not self.stable_rate:
@@ -166,9 +162,7 @@ class Review:
     def _exact_value(self) -> float:
         try:
             return (
-                limits.solve_exactly(self.landscape, self.trail.theta, REVIEW).last.value
-                if self._thorough
-                else np.inf
+                limits.solve_exactly(self.landscape, self.trail.theta, REVIEW).last.value if self._thorough else np.inf
             )
         except NotFiniteError:  # The squares of X overflow, which the descent itself never forms.
             return np.inf

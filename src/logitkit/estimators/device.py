@@ -52,9 +52,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     matrix, pieces = _matrix(X), []
     device, (n, p) = matrix.device, matrix.shape
     if p != coef.shape[1]:
-        raise InputError(
-            f"X has {p} features, but the estimator is expecting {coef.shape[1]} features as input."
-        )
+        raise InputError(f"X has {p} features, but the estimator is expecting {coef.shape[1]} features as input.")
     shift = _in_place(device, offset, n) if len(coef) == 1 else None
     shift = _resident(device, read_offset(on_host(offset), n, len(coef)) if shift is None else shift)
     step = max(BLOCK_VALUES // p, 1)
@@ -89,9 +87,7 @@ def _labels_at(device: Device, classes: np.ndarray, positions: Any) -> Any:
 def _matrix(X: Any) -> DeviceMatrix:
     require_table_shape(tuple(X.shape))
     if "sparse" in str(getattr(X, "layout", "")) or hasattr(X, "nnz"):
-        raise InputError(
-            "X is sparse, and only dense arrays are fitted on a device. Use a SciPy sparse matrix."
-        )
+        raise InputError("X is sparse, and only dense arrays are fitted on a device. Use a SciPy sparse matrix.")
     device = Device.of(X)
     if device.xp.isdtype(X.dtype, "complex floating"):
         raise InputError("Complex data not supported: X must hold real numbers.")

@@ -48,10 +48,7 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
     data = _read_once(data)
     X, layout = _rows(data[0])
     n, p = X.shape
-    arrays = [
-        X,
-        *(_like_rows(v, name, X) for v, name in zip(data[1:], ("y", "sample_weight", "offset"), strict=True)),
-    ]
+    arrays = [X, *(_like_rows(v, name, X) for v, name in zip(data[1:], ("y", "sample_weight", "offset"), strict=True))]
     columns = [[None] * X.numblocks[0] if a is None else a.to_delayed().ravel() for a in arrays]
     starts, bundle = np.cumsum([0, *X.chunks[0]]).tolist(), dask.delayed(_together, pure=False)
     kept = np.flatnonzero(X.chunks[0])
@@ -86,9 +83,7 @@ def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: An
     names = list(X.columns) if hasattr(X, "columns") else None
     X, _ = _rows(X)
     if X.shape[1] != width:
-        raise InputError(
-            f"X has {X.shape[1]} features, but the estimator is expecting {width} features as input."
-        )
+        raise InputError(f"X has {X.shape[1]} features, but the estimator is expecting {width} features as input.")
     work = partial(_predict_chunk, predict, names)
     like = work(np.zeros((1, width)), None if offset is None else np.zeros(1))[:0]
     offset, axes = _like_rows(offset, "offset", X), "ik"[: like.ndim]
@@ -107,9 +102,7 @@ def _predict_chunk(predict: Callable[[Any, Any], np.ndarray], names: Any, X: Any
     return predict(X, offset)
 
 
-def _unless_empty(
-    work: Callable[[Any, Any], np.ndarray], like: np.ndarray, X: Any, offset: Any
-) -> np.ndarray:
+def _unless_empty(work: Callable[[Any, Any], np.ndarray], like: np.ndarray, X: Any, offset: Any) -> np.ndarray:
     return work(X, offset) if len(X) else like
 
 
@@ -150,9 +143,7 @@ def _like_rows(values: Any, name: str, X: Any) -> Any:
     if values.ndim != 1:
         raise InputError(f"{name} must have one value for each row, but has the shape {values.shape}.")
     require_length(len(values), name, X.shape[0])
-    return (
-        values.rechunk(X.chunks[:1]) if is_dask(values) else da.from_array(values, X.chunks[:1], name=False)
-    )
+    return values.rechunk(X.chunks[:1]) if is_dask(values) else da.from_array(values, X.chunks[:1], name=False)
 
 
 def _with_lengths(values: Any) -> Any:
@@ -175,9 +166,7 @@ def _checked(layout: Layout, _: int, given: tuple[Any, ...]) -> Chunk:
         labels = read_labels(np.asarray(y), n)
         weight = ABSENT if weight is None else per_row(weight, "sample_weight", n)
         if weight.size and weight.min() < 0:
-            raise InputError(
-                f"sample_weight is negative in row {weight.argmin()}. Weights must be 0 or more."
-            )
+            raise InputError(f"sample_weight is negative in row {weight.argmin()}. Weights must be 0 or more.")
         outcome = Outcome(labels.codes, weight, ABSENT if offset is None else per_row(offset, "offset", n))
     return Chunk(Block(X, outcome, start), labels.classes, class_totals(labels, weight))
 
@@ -197,13 +186,7 @@ def _scan(rate: float, chunk: Chunk) -> Scanned:
     codes = block.outcome.y.astype(np.intp)
     rows, chances = draw_by_class(codes, block.outcome.weights(), rate * len(codes), block.start)
     X, outcome, *_ = block.take(rows)
-    drawn = (
-        np.ascontiguousarray(X.to_array()),
-        classes[codes[rows]],
-        outcome.weights(),
-        outcome.offset,
-        chances,
-    )
+    drawn = (np.ascontiguousarray(X.to_array()), classes[codes[rows]], outcome.weights(), outcome.offset, chances)
     return Scanned([(classes, totals)], [drawn])
 
 
@@ -218,9 +201,7 @@ def _outcome(outcome: Outcome, codes: np.ndarray, factors: np.ndarray | None) ->
     return outcome if factors is None else outcome._replace(weight=outcome.weights() * factors[codes])
 
 
-def _blocks(
-    classes: np.ndarray, factors: np.ndarray | None, centre: np.ndarray, _: int, chunk: Chunk
-) -> list[Block]:
+def _blocks(classes: np.ndarray, factors: np.ndarray | None, centre: np.ndarray, _: int, chunk: Chunk) -> list[Block]:
     X, outcome, start, _clusters = chunk.block
     codes = classes.searchsorted(chunk.classes).take(outcome.y.astype(np.intp))
     return [Block(X.centred(centre), _outcome(outcome, codes, factors), start)]

@@ -60,9 +60,7 @@ class ExactClassifier(LinearClassifier):
             target += "_"
         coef = self._dense_coef()
         theta = np.column_stack([np.broadcast_to(self.intercept_, len(coef)), coef])
-        compared = (
-            theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
-        )
+        compared = theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
         estimate = replace(estimate, coef=compared[:, int(not intercept) :], theta=theta)
         return Model(FitRecord(None, target, design, options, classes, estimate, n_rows))
 
@@ -81,12 +79,7 @@ class ExactClassifier(LinearClassifier):
         self._keep(posed, estimate.theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
         self._result = _Result(
-            posed.target_name,
-            problem.intercept,
-            problem.options,
-            problem.classes,
-            rest,
-            problem.source.shape[0],
+            posed.target_name, problem.intercept, problem.options, problem.classes, rest, problem.source.shape[0]
         )
         for message, category in warnings:
             errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)

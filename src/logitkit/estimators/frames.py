@@ -97,12 +97,8 @@ def learn_codings(
 
 def assemble(columns: Sequence[Values], layout: Layout, n_rows: int, ignore_unknown: bool) -> Matrix:
     parts = [
-        _codes(column, coding, layout.name(at), ignore_unknown)
-        if coding
-        else _numbers(column, layout.name(at))
-        for at, (column, coding) in enumerate(
-            zip(columns, layout.codings or [None] * len(columns), strict=True)
-        )
+        _codes(column, coding, layout.name(at), ignore_unknown) if coding else _numbers(column, layout.name(at))
+        for at, (column, coding) in enumerate(zip(columns, layout.codings or [None] * len(columns), strict=True))
     ]
     if any(map(sparse.issparse, parts)):
         return from_scipy(sparse.hstack([_as_sparse(part, n_rows) for part in parts], "csc", np.float64))

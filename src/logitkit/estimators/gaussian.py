@@ -41,9 +41,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
         (array([[4.]]), array([-12.]))
     """
 
-    def __init__(
-        self, covariance: str = "shared", *, shrinkage: float | str | None = None, priors: Any = None
-    ) -> None:
+    def __init__(self, covariance: str = "shared", *, shrinkage: float | str | None = None, priors: Any = None) -> None:
         self.covariance = covariance
         self.shrinkage = shrinkage
         self.priors = priors
@@ -128,9 +126,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
     def _implied(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         if len(self._spreads) > 1:
-            raise AttributeError(
-                'The log odds are linear, with coef_ and intercept_, only if covariance="shared".'
-            )
+            raise AttributeError('The log odds are linear, with coef_ and intercept_, only if covariance="shared".')
         terms = np.column_stack(self._linear_terms())
         terms = terms[1:] - terms[0] if len(terms) == 2 else terms - terms[self.priors_ > 0].mean(axis=0)
         return terms[:, :-1], terms[:, -1]
@@ -176,9 +172,7 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
             return totals / totals.sum()
         priors = settings.number_list("priors", self.priors, most=1)
         if len(priors) != len(totals) or not priors.all() or not np.isclose(priors.sum(), 1):
-            raise InputError(
-                f"priors must be {len(totals)} numbers above 0, one for each class, that sum to 1."
-            )
+            raise InputError(f"priors must be {len(totals)} numbers above 0, one for each class, that sum to 1.")
         return priors * (totals > 0) / priors[totals > 0].sum()
 
     def _spread(self, residuals: np.ndarray, weight: np.ndarray) -> Spread:

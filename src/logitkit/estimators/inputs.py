@@ -17,22 +17,9 @@ from sklearn.utils.validation import validate_data
 
 from logitkit.errors import InputError
 from logitkit.estimators import frames
-from logitkit.estimators.arrays import (
-    as_array,
-    as_floats,
-    per_row,
-    require_real,
-    require_table_shape,
-    spelled,
-)
+from logitkit.estimators.arrays import as_array, as_floats, per_row, require_real, require_table_shape, spelled
 from logitkit.estimators.elsewhere import require_here
-from logitkit.estimators.labels import (
-    class_factors,
-    class_totals,
-    read_labels,
-    read_weights,
-    require_two_classes,
-)
+from logitkit.estimators.labels import class_factors, class_totals, read_labels, read_weights, require_two_classes
 from logitkit.estimators.layout import Layout
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import SMALL_DESIGN, from_array, from_scipy
@@ -79,9 +66,7 @@ def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool =
     return Features(frames.assemble(columns, layout, n, ignore_unknown=False), layout)
 
 
-def read_target(
-    y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None
-) -> Target:
+def read_target(y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None) -> Target:
     labels, weight = read_labels(y, n_rows), read_weights(sample_weight, n_rows)
     totals = class_totals(labels, weight)
     if class_weight is not None:
@@ -211,6 +196,5 @@ def _check_names(estimator: Any, X: Any) -> None:
 def _require_width(estimator: Any, width: int, layout: Layout) -> None:
     if width != layout.n_inputs:
         raise InputError(
-            f"X has {width} features, but {type(estimator).__name__} is expecting {layout.n_inputs} "
-            "features as input."
+            f"X has {width} features, but {type(estimator).__name__} is expecting {layout.n_inputs} features as input."
         )

@@ -51,9 +51,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     weight = per_row(sample_weight, "sample_weight", n_rows)
     if weight.min() < 0:
         row = np.argmax(weight < 0)
-        raise InputError(
-            f"sample_weight is negative in row {row}: {weight[row]:g}. Weights must be 0 or more."
-        )
+        raise InputError(f"sample_weight is negative in row {row}: {weight[row]:g}. Weights must be 0 or more.")
     if not weight.any():
         raise InputError("Every sample_weight is zero, so there is nothing to fit.")
     return weight
@@ -85,9 +83,7 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
 
 def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:
     if len(classes) < 2:
-        raise InputError(
-            f"The fit needs at least 2 classes in y, but the data contains only one class: {classes[0]}."
-        )
+        raise InputError(f"The fit needs at least 2 classes in y, but the data contains only one class: {classes[0]}.")
     if np.count_nonzero(totals) < 2:
         raise InputError(
             f"Every row of class {classes[totals.argmin()]} has a weight of zero. "
@@ -98,18 +94,12 @@ def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:
 def _as_column(y: Any, n_rows: int) -> np.ndarray:
     values = as_array(y, "y")
     if values.dtype.kind == "U" and values.ndim == 1 and isinstance(y, list | tuple):
-        values = (
-            values if all(isinstance(label, str) for label in y) else np.array(y, object)
-        )  # NaN is not "nan".
+        values = values if all(isinstance(label, str) for label in y) else np.array(y, object)  # NaN is not "nan".
     if values.ndim == 2 and values.shape[1] == 1:
-        warn(
-            "A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning
-        )
+        warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
         values = values[:, 0]
     if values.ndim != 1:
-        raise InputError(
-            f"y should be a 1d array, with one label for each row, but has the shape {values.shape}."
-        )
+        raise InputError(f"y should be a 1d array, with one label for each row, but has the shape {values.shape}.")
     require_length(len(values), "y", n_rows)
     if values.dtype.kind not in "Mm":
         require_real(values.dtype, "y")
@@ -159,9 +149,7 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     if dtype.kind in "OU" and (others := [at for at in used if not isinstance(cells.values[at], str)]):
         if not all(isinstance(value, numbers.Real | np.bool_) for value in values):
             _, where = cells.first(others, "row {}".format)
-            raise InputError(
-                f"Unknown label type in {where} of y. Labels must be all text or all whole numbers."
-            )
+            raise InputError(f"Unknown label type in {where} of y. Labels must be all text or all whole numbers.")
         dtype = np.array(values).dtype
     classes = np.array(values, dtype)
     order, rank = classes.argsort(), np.zeros(len(cells.values))

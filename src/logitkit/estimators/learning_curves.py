@@ -53,14 +53,10 @@ class LearningCurves:
         difference = self.errors["generative"] - self.errors["discriminative"]
         for name, errors in {**self.errors, "difference": difference}.items():
             mean, repeats = errors.mean(axis=1), errors.shape[1]
-            margin = (
-                stdtrit(repeats - 1, (1 + self.level) / 2) * errors.std(axis=1, ddof=1) / np.sqrt(repeats)
-            )
+            margin = stdtrit(repeats - 1, (1 + self.level) / 2) * errors.std(axis=1, ddof=1) / np.sqrt(repeats)
             columns |= {name: mean, f"{name}_lower": mean - margin, f"{name}_upper": mean + margin}
         clear = [columns["difference_upper"] < 0, columns["difference_lower"] > 0]
-        return pd.DataFrame(
-            columns | {"better": np.select(clear, KINDS, "unclear")}, pd.Index(self.sizes, name="rows")
-        )
+        return pd.DataFrame(columns | {"better": np.select(clear, KINDS, "unclear")}, pd.Index(self.sizes, name="rows"))
 
     def __repr__(self) -> str:
         shown = self.table.drop(columns=[f"{kind}_{end}" for kind in KINDS for end in ("lower", "upper")])
@@ -130,9 +126,7 @@ def _sizes(given: Any, fewest: int, n: int) -> np.ndarray:
         return np.unique(np.geomspace(fewest, most, USUAL_SIZES).round().astype(int))
     sizes = settings.number_list("sizes", given)
     if sizes.min() < fewest or sizes.max() >= n or (sizes % 1).any():
-        raise InputError(
-            f"sizes must be whole numbers from {fewest} (two a class) to {n - 1:,} (one is left to test)."
-        )
+        raise InputError(f"sizes must be whole numbers from {fewest} (two a class) to {n - 1:,} (one is left to test).")
     return np.unique(sizes.astype(int))
 
 

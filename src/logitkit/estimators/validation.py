@@ -34,9 +34,7 @@ def splitter(cv: Any, grouped: bool) -> Any:
     try:
         return check_cv(cv)
     except ValueError:
-        raise InputError(
-            f"cv must be a number of folds, a splitter or a list of folds, not {cv!r}."
-        ) from None
+        raise InputError(f"cv must be a number of folds, a splitter or a list of folds, not {cv!r}.") from None
 
 
 def split(cv: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -> list[Fold]:
@@ -88,16 +86,12 @@ def fold_scorer(scoring: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -
         if needs_X:
             rows = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, fold.test)
             return np.array([scorer(_fitted(theta, classes, posed), rows, y, **given) for theta in thetas])
-        return np.array(
-            [score_logits(scorer, _decisions(theta, posed, fold), classes, y, given) for theta in thetas]
-        )
+        return np.array([score_logits(scorer, _decisions(theta, posed, fold), classes, y, given) for theta in thetas])
 
     return score
 
 
-def score_logits(
-    scorer: Any, logits: np.ndarray, classes: np.ndarray, y: Any, params: Mapping[str, Any]
-) -> float:
+def score_logits(scorer: Any, logits: np.ndarray, classes: np.ndarray, y: Any, params: Mapping[str, Any]) -> float:
     """The scorer is handed the logits as X, and a classifier that passes them through."""
     _require_metric(scorer)
     model, logits = LinearClassifier(), logits.reshape(len(logits), -1)
@@ -116,9 +110,7 @@ def _told_classes(scoring: Any, classes: np.ndarray) -> Any:
         return None
     is_loss = scoring == "neg_brier_score"
     metric = getattr(metrics, "brier_score_loss" if is_loss else scoring)
-    return metrics.make_scorer(
-        metric, greater_is_better=not is_loss, response_method="predict_proba", labels=classes
-    )
+    return metrics.make_scorer(metric, greater_is_better=not is_loss, response_method="predict_proba", labels=classes)
 
 
 def _takes_weights(scorer: Any) -> bool:

@@ -27,9 +27,7 @@ def calibration_curve(scores: Scores) -> Calibration:
     weight = scores.weights[:2].sum(axis=0)
     middle = (weight.cumsum() - weight / 2) / weight.sum()
     group = np.minimum(middle * GROUPS, GROUPS - 1).astype(int)
-    sums = np.array(
-        [np.bincount(group, x) for x in (weight * expit(scores.logits), scores.weights[1], weight)]
-    )
+    sums = np.array([np.bincount(group, x) for x in (weight * expit(scores.logits), scores.weights[1], weight)])
     predicted, observed, total = sums[:, sums[2] > 0]
     return Calibration(predicted / total, observed / total, total)
 

@@ -116,8 +116,7 @@ class _Rows:
             unseen[held > 0] |= ~record.design.encode(tested, "nan").valid
         assert total is not None
         notes = [
-            (f"In {count} of the {len(sizes)} fits" if len(sizes) > 1 else "In the fit to the other rows")
-            + trouble
+            (f"In {count} of the {len(sizes)} fits" if len(sizes) > 1 else "In the fit to the other rows") + trouble
             for trouble, count in troubles.items()
         ]
         if unseen.any():
@@ -133,9 +132,7 @@ class _Rows:
         part = self.table.take(np.flatnonzero(counts))
         if self.options.weights is None or not self.units.repeats:
             return part
-        return replace(
-            part, columns={**part.columns, self.options.weights: Numbers(counts[counts > 0] * 1.0)}
-        )
+        return replace(part, columns={**part.columns, self.options.weights: Numbers(counts[counts > 0] * 1.0)})
 
     def _fit(self, counts: np.ndarray, name: str) -> FitRecord:
         try:

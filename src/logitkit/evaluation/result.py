@@ -115,9 +115,7 @@ class Evaluation:
                 [str(label), *map(_number, (f.sensitivity, f.precision, f.auc, f.calibration_slope))]
                 for label, f in self.by_class.items()
             ]
-            paragraphs.append(
-                _aligned([["Class", "Sensitivity", "Precision", "AUC", "Calibration slope"], *rows])
-            )
+            paragraphs.append(_aligned([["Class", "Sensitivity", "Precision", "AUC", "Calibration slope"], *rows]))
         return "\n\n".join(paragraphs + self.notes)
 
 

@@ -47,9 +47,7 @@ class Units:
 
     def share_sizes(self, share: float) -> np.ndarray:
         """How many to hold out of each stratum, which keeps at least one."""
-        return np.minimum(
-            np.diff(np.rint(self.sizes.cumsum() * share), prepend=0).astype(int), self.sizes - 1
-        )
+        return np.minimum(np.diff(np.rint(self.sizes.cumsum() * share), prepend=0).astype(int), self.sizes - 1)
 
     def fold_sizes(self, folds: int) -> np.ndarray:
         """Folds by strata, as if the units were dealt like cards, one stratum after another."""

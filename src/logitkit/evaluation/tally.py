@@ -91,9 +91,7 @@ class Judge:
         squared_error, scores = 0.0, []
         for position in judged:
             sides = np.array([sizes - outcomes[position], outcomes[position]]) * weight
-            squared_error += (
-                sides[0] @ probabilities[position] ** 2 + sides[1] @ (1 - probabilities[position]) ** 2
-            )
+            squared_error += sides[0] @ probabilities[position] ** 2 + sides[1] @ (1 - probabilities[position]) ** 2
             if record.options.weight_kind == "sampling":
                 sides = np.vstack([sides, sides * weight])
             scores.append(Scores.of(against_rest[position], sides, EXACT_SCORES // len(judged)))

@@ -97,10 +97,7 @@ def _read_factor(field: Field, reader: StepReader) -> Factor:
 def _write_term(term: Term) -> dict[str, Any]:
     names = [factor.name for factor in term.factors]
     codings = ({c.factor.name: "reduced" if c.reduced else "full" for c in block} for block in term.blocks)
-    return {
-        "factors": names,
-        "blocks": [[coding.get(name, "absent") for name in names] for coding in codings],
-    }
+    return {"factors": names, "blocks": [[coding.get(name, "absent") for name in names] for coding in codings]}
 
 
 def _read_term(field: Field, known: Mapping[str, Factor], start: int) -> Term:
@@ -112,9 +109,7 @@ def _read_term(field: Field, known: Mapping[str, Factor], start: int) -> Term:
 def _read_block(field: Field, factors: tuple[Factor, ...]) -> Block:
     block = []
     for factor, item in zip(factors, field.items(len(factors), len(factors)), strict=True):
-        coding = item.choice(
-            ("full",) if isinstance(factor, NumericFactor) else ("full", "reduced", "absent")
-        )
+        coding = item.choice(("full",) if isinstance(factor, NumericFactor) else ("full", "reduced", "absent"))
         if coding != "absent":
             block.append(Coded(factor, reduced=coding == "reduced"))
     if not block:

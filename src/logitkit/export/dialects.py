@@ -17,9 +17,7 @@ class Dialect:
         text = repr(float(value)).replace("inf", "9e999")
         if self.name == "postgresql":
             return f"{text}::float8"
-        return (
-            text if "e" in text or self.name == "sqlite" else f"{text}e0"
-        )  # Or DuckDB takes it for a decimal.
+        return text if "e" in text or self.name == "sqlite" else f"{text}e0"  # Or DuckDB takes it for a decimal.
 
     def text(self, value: str) -> str:
         quoted = _quoted(value, "'")

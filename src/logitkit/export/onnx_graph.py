@@ -137,18 +137,14 @@ class _Graph:
             "LabelEncoder",
             self.value(source),
             domain="ai.onnx.ml",
-            keys_tensor=self._tensor(
-                np.array(list(map(str, levels)), object) if is_text else np.array(levels, float)
-            ),
+            keys_tensor=self._tensor(np.array(list(map(str, levels)), object) if is_text else np.array(levels, float)),
             values_tensor=self._tensor(np.arange(len(levels))),
             default_tensor=self._tensor([len(levels)]),
         )
 
     def _compute(self, node: Is | Apply | Piecewise) -> str:
         if isinstance(node, Is):
-            return self.add(
-                "Gather", self.constant([1.0, 0.0]), self._position(Input(node.name), [node.level])
-            )
+            return self.add("Gather", self.constant([1.0, 0.0]), self._position(Input(node.name), [node.level]))
         if isinstance(node, Piecewise):
             return self._piecewise(node)
         operation, values = node.operation, list(map(self.value, node.arguments))
@@ -183,7 +179,5 @@ class _Graph:
         offset = self.add("Sub", x, self.add("Gather", self.constant(node.origins), piece))
         total = self.constant(0.0)
         for power in np.array(node.coefficients).T[::-1]:
-            total = self.add(
-                "Add", self.add("Mul", total, offset), self.add("Gather", self.constant(power), piece)
-            )
+            total = self.add("Add", self.add("Mul", total, offset), self.add("Gather", self.constant(power), piece))
         return total

@@ -64,9 +64,7 @@ def read_record(document: Field) -> FitRecord:
         coef=coef,
         covariance=_read_covariance(covariance, coef.size) if covariance else None,
         covariance_kind=kind.choice((*_COVARIANCES, "cluster", "sampling")) if kind or covariance else None,
-        why_no_inference=inference["why_none"].optional_text()
-        if covariance
-        else inference["why_none"].text(),
+        why_no_inference=inference["why_none"].optional_text() if covariance else inference["why_none"].text(),
         alpha=fit["alpha"].number(),
         log_likelihood=fit["log_likelihood"].number(finite=False),
         deviance=fit["deviance"].number(finite=False),
@@ -123,9 +121,7 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
         covariance = [spell_array(row[: i + 1]) for i, row in enumerate(estimate.covariance)]
     if estimate.firth_p_value is not None and estimate.firth_limits is not None:
         arrays = estimate.firth_p_value, *estimate.firth_limits
-        firth = dict(
-            zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True)
-        )
+        firth = dict(zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True))
     return {
         "covariance_kind": estimate.covariance_kind,
         "why_none": estimate.why_no_inference,
@@ -185,9 +181,7 @@ def _write_options(options: FitOptions) -> dict[str, Any]:
     return {
         "event": spell_label(options.event),
         "baseline": spell_label(options.baseline),
-        "reference": None
-        if reference is None
-        else {name: spell_label(reference[name]) for name in reference},
+        "reference": None if reference is None else {name: spell_label(reference[name]) for name in reference},
         "weights": options.weights,
         "weight_kind": options.weight_kind,
         "trials": options.trials,

@@ -18,8 +18,7 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
     name = str(dialect).lower()
     if name not in DIALECTS:
         raise InputError(
-            f'dialect must be "sqlite", "duckdb" or "postgresql", not {dialect!r}.'
-            + suggestion(name, DIALECTS)
+            f'dialect must be "sqlite", "duckdb" or "postgresql", not {dialect!r}.' + suggestion(name, DIALECTS)
         )
     if unseen not in ("nan", "reference"):
         raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
@@ -30,9 +29,7 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
     if record.classes.event is not None and record.classes.baseline == 1:
         outputs = dict(reversed(outputs.items()))  # The event's comes last.
     source = f"{'.'.join(map(identifier, table.split('.')))} AS {ROW}"
-    return {"sqlite": _sqlite, "duckdb": _duckdb, "postgresql": _postgresql}[name](
-        source, writer.stages, outputs
-    )
+    return {"sqlite": _sqlite, "duckdb": _duckdb, "postgresql": _postgresql}[name](source, writer.stages, outputs)
 
 
 def _output_names(record: FitRecord) -> list[str]:
@@ -98,9 +95,7 @@ def _duckdb(source: str, stages: Stages, outputs: dict[str, str]) -> str:
 
 def _postgresql(source: str, stages: Stages, outputs: dict[str, str]) -> str:
     # OFFSET 0 stops the planner from copying a step into each place that uses it.
-    joins = (
-        f"\nCROSS JOIN LATERAL (SELECT{_listed(stage)}\nOFFSET 0) AS s{i}" for i, stage in enumerate(stages)
-    )
+    joins = (f"\nCROSS JOIN LATERAL (SELECT{_listed(stage)}\nOFFSET 0) AS s{i}" for i, stage in enumerate(stages))
     return f"SELECT {ROW}.*,{_listed(outputs)}\nFROM {source}{''.join(joins)}"
 
 
@@ -112,7 +107,5 @@ def _sqlite(source: str, stages: Stages, outputs: dict[str, str]) -> str:
         else f"s0 AS (SELECT{_listed(stage)})"
         for i, stage in enumerate(stages)
     )
-    columns = {
-        name: f"(WITH {steps}\n  SELECT {sql} FROM s{len(stages) - 1})" for name, sql in outputs.items()
-    }
+    columns = {name: f"(WITH {steps}\n  SELECT {sql} FROM s{len(stages) - 1})" for name, sql in outputs.items()}
     return f"SELECT {ROW}.*,{_listed(columns)}\nFROM {source}"

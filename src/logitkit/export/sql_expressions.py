@@ -46,9 +46,7 @@ class SqlWriter:
         self._stage_of: dict[str, int] = {}
         self._written: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
         roots = [node for factor in record.design.factors for node in factor.nodes]
-        self._uses = Counter(
-            id(a) for node in walk(*roots) if isinstance(node, Apply) for a in node.arguments
-        )
+        self._uses = Counter(id(a) for node in walk(*roots) if isinstance(node, Apply) for a in node.arguments)
 
     def named(self, sql: str) -> str:
         if sql in self._stage_of:
@@ -167,9 +165,7 @@ class SqlWriter:
             for coefficient in lower if any(coefficients) else ():
                 sql = f"({sql} * ({x} - {number(origin)}) + {coefficient})"
             pieces.append(sql)
-        below = (
-            f"WHEN {x} < {number(end)} THEN {sql} " for end, sql in zip(node.breaks, pieces, strict=False)
-        )
+        below = (f"WHEN {x} < {number(end)} THEN {sql} " for end, sql in zip(node.breaks, pieces, strict=False))
         return f"CASE {''.join(below)}WHEN {x} IS NOT NULL THEN {pieces[-1]} END"
 
 

@@ -35,9 +35,7 @@ def checked(text: str, names: Sequence[str], options: FitOptions) -> tuple[Formu
                 "Add the values to the data as a column, and give its name."
             )
         if name is not None and name not in names:
-            raise InputError(
-                f'{option} names "{name}", but there is no such column.{suggestion(name, names)}'
-            )
+            raise InputError(f'{option} names "{name}", but there is no such column.{suggestion(name, names)}')
     formula = parse(text, names, options.columns)
     for option in COLUMN_OPTIONS:
         if getattr(options, option) == formula.target:
@@ -93,10 +91,7 @@ def _plain_values(options: FitOptions) -> FitOptions:
 
 def _is_number(value: Any, low: float, high: float) -> bool:
     return (
-        isinstance(value, Real)
-        and not isinstance(value, bool)
-        and math.isfinite(value)
-        and low <= float(value) <= high
+        isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value) and low <= float(value) <= high
     )
 
 
@@ -121,8 +116,7 @@ def _check_combinations(options: FitOptions) -> None:
         "With trials the target counts events, so event and baseline cannot apply. Leave them out.": (
             options.trials is not None and (options.event, options.baseline) != (None, None)
         ),
-        'method="firth" is itself a penalty. Leave out alpha, or use method="mle".': firth
-        and options.alpha != 0,
+        'method="firth" is itself a penalty. Leave out alpha, or use method="mle".': firth and options.alpha != 0,
         "Firth's method rests on the likelihood of independent rows, so it cannot be used with sandwich errors, "
         'clusters or sampling weights. Leave those out, or use method="mle".': (
             firth and (robust or clustered or sampling)

@@ -78,9 +78,7 @@ def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:
     )
 
 
-def _signs_by_term(
-    problem: Problem, separation: Separation, names: Sequence[str]
-) -> dict[str, str | dict[Label, str]]:
+def _signs_by_term(problem: Problem, separation: Separation, names: Sequence[str]) -> dict[str, str | dict[Label, str]]:
     compared, signs = problem.classes.compared, separation.signs
     return {
         names[j]: str(signs[0, j])
@@ -90,17 +88,15 @@ def _signs_by_term(
     }
 
 
-def _separation(
-    problem: Problem, separation: Separation, separated: dict[str, str | dict[Label, str]]
-) -> str:
+def _separation(problem: Problem, separation: Separation, separated: dict[str, str | dict[Label, str]]) -> str:
     two = problem.classes.event is not None
     if separation.complete:
-        opening = (
-            f"Complete separation: the terms predict the class of all {separation.n_rows:,} rows perfectly."
-        )
+        opening = f"Complete separation: the terms predict the class of all {separation.n_rows:,} rows perfectly."
     else:
         verb = "predict the class perfectly" if two else "rule out a class with certainty"
-        opening = f"Quasi-complete separation: the terms {verb} in {separation.n_separated:,} of {separation.n_rows:,} rows."
+        opening = (
+            f"Quasi-complete separation: the terms {verb} in {separation.n_separated:,} of {separation.n_rows:,} rows."
+        )
     terms = [
         f"{name} ({INFINITIES[signs]})"
         if isinstance(signs, str)
@@ -115,9 +111,7 @@ def _separation(
         *levels[:MOST_LISTED],
         f"The same goes for {len(levels) - MOST_LISTED:,} more." if len(levels) > MOST_LISTED else "",
         f"There is no finite estimate, standard error or p-value for {listed(terms)}.",
-        ""
-        if separation.signs_certain
-        else "There are too many to check which could also diverge the other way.",
+        "" if separation.signs_certain else "There are too many to check which could also diverge the other way.",
         "Check that no term gives the outcome away." if separation.complete else "",
         f"For finite estimates, {', or '.join(cures)}.",
     ]

@@ -25,11 +25,7 @@ FEWEST_PARTITIONS = 16  # So that a small file is still shared out.
 
 
 def fit_distributed(
-    preparation: Preparation,
-    source: TableSource,
-    options: ReadOptions,
-    address: str | None,
-    memory_limit: int,
+    preparation: Preparation, source: TableSource, options: ReadOptions, address: str | None, memory_limit: int
 ) -> tuple[FitRecord, Training]:
     watch = Watch(source.files)
     pieces, read = _readers(source, preparation.columns, preparation.kinds, options)

@@ -35,9 +35,7 @@ def empty_levels(problem: Problem, signs: np.ndarray) -> list[str]:
         if infinite[1:][term.columns].any() and is_flag[term.columns].all():
             for group, counts in _groups(term, sums[:, term.columns], totals):
                 if counts[0] and not counts[1:].all():
-                    sentences.append(
-                        f"{group} has {counted(counts[0], 'row')} and {_lack(problem, counts[1:])}."
-                    )
+                    sentences.append(f"{group} has {counted(counts[0], 'row')} and {_lack(problem, counts[1:])}.")
     return sentences
 
 
@@ -57,7 +55,5 @@ def _groups(term: Term, sums: np.ndarray, totals: np.ndarray) -> Iterator[tuple[
 def _lack(problem: Problem, by_class: np.ndarray) -> str:
     if problem.classes.event is not None:
         return "only events" if by_class[1] else "no events"
-    absent = [
-        f'"{label}"' for label, count in zip(problem.classes.labels, by_class, strict=True) if not count
-    ]
+    absent = [f'"{label}"' for label, count in zip(problem.classes.labels, by_class, strict=True) if not count]
     return f"none of class {listed(absent)}"

@@ -31,9 +31,7 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         design = learn(formula, lambda survey: survey(used), options.reference, options.weights)
         block = preparation.block(used, design, classes)
         if options.cluster is not None:
-            block = block._replace(
-                clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp)
-            )
+            block = block._replace(clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp))
         problem = preparation.problem(MemorySource.of(block, design.intercept), design, classes, census)
         try:
             found = estimate(problem)

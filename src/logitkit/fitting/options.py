@@ -33,6 +33,4 @@ class FitOptions:
     @property
     def columns(self) -> tuple[str, ...]:
         """Those that the options use."""
-        return tuple(
-            name for name in (self.weights, self.trials, self.offset, self.cluster) if name is not None
-        )
+        return tuple(name for name in (self.weights, self.trials, self.offset, self.cluster) if name is not None)

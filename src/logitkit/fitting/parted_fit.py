@@ -165,9 +165,7 @@ def _source(
     )
     n_rows = encoder.starts[-1]
     drawn = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
-    return PartedSource(
-        tables.map(encoder), n_rows, drawn, tables.fetching(n_rows * len(preparation.columns))
-    )
+    return PartedSource(tables.map(encoder), n_rows, drawn, tables.fetching(n_rows * len(preparation.columns)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,9 +184,7 @@ class _Encoder:
     def __call__(self, position: int, table: Table) -> Iterator[Block]:
         used = table if self.all_complete else self.preparation.complete(table)[0]
         if np.diff(self.starts[position : position + 2]).tolist() != [used.n_rows]:
-            raise InputError(
-                "The data gave other rows when it was read again. It must not change during a fit."
-            )
+            raise InputError("The data gave other rows when it was read again. It must not change during a fit.")
         clusters = self._clusters(used)
         for start in range(0, used.n_rows, self.rows_at_once):
             rows = slice(start, start + self.rows_at_once)

@@ -63,15 +63,11 @@ class Problem:
 
     def objective(self, alpha: float) -> Objective:
         width = self.source.shape[1]
-        factor = (
-            np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
-        )
+        factor = np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
         spread = np.append(1.0, column_spreads(self.source)) if alpha and self.options.standardize else 1.0
         ratio = self.options.l1_ratio
         penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2)
-        return Objective(
-            self.source, self.likelihood, penalty, np.append(self.intercept, np.ones(width, bool))
-        )
+        return Objective(self.source, self.likelihood, penalty, np.append(self.intercept, np.ones(width, bool)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,9 +73,7 @@ def _needing_memory(options: FitOptions) -> tuple[str, str] | None:
 
 def _for_workers(data: Any, scheduler: Any) -> Any:
     if not isinstance(scheduler, str) or not scheduler.strip():
-        raise InputTypeError(
-            f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.'
-        )
+        raise InputTypeError(f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.')
     if is_dask(data):
         return data
     if not isinstance(data, str | os.PathLike) or data == "-":

@@ -42,9 +42,7 @@ def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndar
 def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
     """Rows by `Classes.labels`. NaN where an input is missing."""
     largest = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
-    every = np.insert(
-        logits(record, table, unseen).clip(-largest, largest), record.classes.baseline, 0.0, axis=0
-    )
+    every = np.insert(logits(record, table, unseen).clip(-largest, largest), record.classes.baseline, 0.0, axis=0)
     every -= every.max(axis=0)
     np.exp(every, out=every)
     every /= every.sum(axis=0)
@@ -61,9 +59,7 @@ def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEF
     elif threshold == DEFAULT_THRESHOLD:
         chosen = probabilities.argmax(axis=1)
     else:
-        raise InputError(
-            "A threshold needs two classes. With more, the likeliest is predicted: leave it out."
-        )
+        raise InputError("A threshold needs two classes. With more, the likeliest is predicted: leave it out.")
     return np.where(np.isnan(probabilities[:, 0]), -1, chosen)
 
 

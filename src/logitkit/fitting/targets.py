@@ -53,9 +53,7 @@ def choose_classes(labels: Labels, options: FitOptions) -> Classes:
         check_for_many_classes(options, target, len(levels))
     elif (event := _position("event", options.event, levels, target)) is not None:
         if event == baseline:
-            raise InputError(
-                f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.'
-            )
+            raise InputError(f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.')
         baseline = 1 - event
     return Classes(levels, baseline or 0, tuple(float(labels.weights.counts[level]) for level in levels))
 

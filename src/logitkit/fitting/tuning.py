@@ -80,9 +80,7 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> F
     fits = Fits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
     with team():
         solutions = solve_path(objective, alphas[order], problem.stopping, start)
-        for at, solution in zip(
-            order, progress(solutions, what, len(alphas)) if what else solutions, strict=True
-        ):
+        for at, solution in zip(order, progress(solutions, what, len(alphas)) if what else solutions, strict=True):
             fits.thetas[at] = objective.to_original(solution.theta)
             fits.iterations[at], fits.converged[at] = solution.iterations, solution.converged
     if objective.likelihood.symmetric:  # What all classes' intercepts share changes no probability.
@@ -170,9 +168,7 @@ def _has_two_classes(training: Problem, number: int) -> bool:
     totals = training.source.sum(lambda block: likelihood.class_totals(block.outcome))
     lacking = [
         label
-        for label, here, all_rows in zip(
-            training.classes.labels, totals, training.classes.totals, strict=True
-        )
+        for label, here, all_rows in zip(training.classes.labels, totals, training.classes.totals, strict=True)
         if all_rows and not here
     ]
     enough = bool(np.count_nonzero(totals) > 1)

@@ -76,9 +76,7 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
     return "There are no standard errors or p-values, because the fit did not converge."
 
 
-def _sandwich_notes(
-    problem: Problem, n_clusters: int | None, n_coefficients: int, collapsed: np.ndarray
-) -> list[str]:
+def _sandwich_notes(problem: Problem, n_clusters: int | None, n_coefficients: int, collapsed: np.ndarray) -> list[str]:
     notes = []
     if n_clusters is not None and n_clusters < max(FEW_CLUSTERS, n_coefficients + 1):
         notes.append(

@@ -115,9 +115,7 @@ class _Expander:
             key = frozenset(term)
             if key not in terms:
                 if len(key) > MAX_ORDER:
-                    raise InputError(
-                        f"An interaction in the formula has more than {MAX_ORDER} factors, the limit."
-                    )
+                    raise InputError(f"An interaction in the formula has more than {MAX_ORDER} factors, the limit.")
                 terms[key] = term if len(term) == len(key) else tuple(dict.fromkeys(term))
             self.work += 1
             if self.work > MAX_WORK or len(terms) > MAX_TERMS:

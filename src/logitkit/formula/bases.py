@@ -19,8 +19,7 @@ def orthogonal_basis(name: str, x: Node, rule: Quadrature) -> tuple[Node, ...]:
         raise _out_of_range(name)
     if len(diagonal) < rule.size:
         raise InputError(
-            f"{name} needs more distinct values than its degree, and the data has {len(diagonal)}. "
-            "Lower the degree."
+            f"{name} needs more distinct values than its degree, and the data has {len(diagonal)}. Lower the degree."
         )
     mean, spread = rule.origin + diagonal[0], beside[0]
     # In powers of the standardised column, whose recurrence has these coefficients.
@@ -30,9 +29,7 @@ def orthogonal_basis(name: str, x: Node, rule: Quadrature) -> tuple[Node, ...]:
     for k in range(rule.size - 1):
         rows[k + 1] = (np.roll(rows[k], 1) - a[k] * rows[k] - (b[k - 1] * rows[k - 1] if k else 0)) / b[k]
     standard = apply("/", apply("-", x, mean), spread)
-    return tuple(
-        Piecewise(standard, (), (0.0,), (tuple(rows[k, : k + 1].tolist()),)) for k in range(1, rule.size)
-    )
+    return tuple(Piecewise(standard, (), (0.0,), (tuple(rows[k, : k + 1].tolist()),)) for k in range(1, rule.size))
 
 
 def spline_basis(name: str, x: Node, spline: Spline, quantiles: Quantiles | None) -> tuple[Node, ...]:
@@ -74,14 +71,10 @@ def _knots(name: str, spline: Spline, quantiles: Quantiles | None) -> np.ndarray
     low = quantiles.low if spline.lower is None else spline.lower
     high = quantiles.high if spline.upper is None else spline.upper
     if spline.knots and not low < spline.knots[0] <= spline.knots[-1] < high:
-        raise InputError(
-            f"The knots of {name} must lie strictly between {low:g} and {high:g}, its boundaries."
-        )
+        raise InputError(f"The knots of {name} must lie strictly between {low:g} and {high:g}, its boundaries.")
     inner = np.array(spline.knots) if spline.knots else quantiles.values
     if low == high or (len(inner) and (inner[-1] == low or inner[0] == high)):
-        raise InputError(
-            f"{name} has too few distinct values to place its knots. Give knots=[...], or use no spline."
-        )
+        raise InputError(f"{name} has too few distinct values to place its knots. Give knots=[...], or use no spline.")
     if low in inner:
         inner = np.where(inner == low, low + SHOVE * (inner[inner > low][0] - low), inner)
     if high in inner:

@@ -17,17 +17,12 @@ from logitkit.formula.terms import CategoricalFactor, Coded, Factor, Term
 Subspace = tuple[tuple[int, bool], ...]  # Pairs of a factor's position and whether it is reduced.
 
 
-def code_terms(
-    factors: Sequence[Factor], products: Iterable[Sequence[int]], intercept: bool
-) -> tuple[Term, ...]:
+def code_terms(factors: Sequence[Factor], products: Iterable[Sequence[int]], intercept: bool) -> tuple[Term, ...]:
     """The terms, each given as positions in `factors`, with their coding and place in the design."""
     spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
     terms, start = [], 0
     for positions in products:
-        choices = [
-            [(i, True), None] if isinstance(factors[i], CategoricalFactor) else [(i, False)]
-            for i in positions
-        ]
+        choices = [[(i, True), None] if isinstance(factors[i], CategoricalFactor) else [(i, False)] for i in positions]
         subspaces = (tuple(filter(None, chosen)) for chosen in product(*choices))
         new = [subspace for subspace in subspaces if frozenset(subspace) not in spanned]
         spanned.update(map(frozenset, new))
@@ -53,7 +48,5 @@ def _join(subspaces: list[Subspace]) -> list[Subspace]:
             joined.append(subspace)
         else:
             joined.remove(partner)
-            joined = _join(
-                [*joined, tuple((i, reduced and i != partners[partner]) for i, reduced in subspace)]
-            )
+            joined = _join([*joined, tuple((i, reduced and i != partners[partner]) for i, reduced in subspace)])
     return joined

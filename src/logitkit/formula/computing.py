@@ -54,10 +54,7 @@ PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
     "-": (lambda a, b: 1.0, lambda a, b: -1.0),
     "*": (lambda a, b: b, lambda a, b: a),
     "/": (lambda a, b: 1 / b, lambda a, b: -a / b / b),
-    "**": (
-        lambda a, b: np.where(b == 0, 0.0, b * a ** (b - 1)),
-        lambda a, b: np.where(a == 0, 0.0, a**b * np.log(a)),
-    ),
+    "**": (lambda a, b: np.where(b == 0, 0.0, b * a ** (b - 1)), lambda a, b: np.where(a == 0, 0.0, a**b * np.log(a))),
     "log": (lambda a: 1 / a,),
     "log1p": (lambda a: 1 / (1 + a),),
     "exp": (np.exp,),

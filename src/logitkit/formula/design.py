@@ -79,17 +79,13 @@ class Design:
         """
         if unseen not in get_args(Unseen):
             raise InputError(f'unseen must be "error", "reference" or "nan", not {unseen!r}.')
-        encoder = Encoder(
-            Calculator(table, self._levels), self._complete(table, caller_checks), unseen, caller_checks
-        )
+        encoder = Encoder(Calculator(table, self._levels), self._complete(table, caller_checks), unseen, caller_checks)
         return Encoded(encoder.parts(self.terms), encoder.valid)
 
     def derivative(self, table: Table, column: str, unseen: Unseen = "error") -> list[Part]:
         """d(design)/d(column) for a numeric column, in parts laid out as those of `encode`."""
         if not isinstance(self.variables.get(column), NumberVariable):
-            raise InputError(
-                f'The model has no numeric column "{column}".{suggestion(column, self.variables)}'
-            )
+            raise InputError(f'The model has no numeric column "{column}".{suggestion(column, self.variables)}')
         valid = self._complete(table, caller_checks=False)
         return SlopeEncoder(Calculator(table, self._levels), valid, unseen, column).parts(self.terms)
 
@@ -119,9 +115,7 @@ class Design:
                 for term in self.terms
                 for factor in term.factors
                 for node in factor.nodes
-                if len(term.factors) > 1
-                or isinstance(factor, CategoricalFactor)
-                or not isinstance(node, Input)
+                if len(term.factors) > 1 or isinstance(factor, CategoricalFactor) or not isinstance(node, Input)
             )
         )
 
@@ -129,9 +123,7 @@ class Design:
         for name in self.variables:
             if name not in table.columns:
                 others = (other for other in table.columns if other not in self.variables)
-                raise InputError(
-                    f'The data has no column "{name}", which the model needs.{suggestion(name, others)}'
-                )
+                raise InputError(f'The data has no column "{name}", which the model needs.{suggestion(name, others)}')
         missing = np.zeros(table.n_rows, dtype=bool)
         for name in self._computed_from if caller_checks else self.variables:
             missing |= table.columns[name].missing()

@@ -21,9 +21,7 @@ Unseen = Literal["error", "reference", "nan"]
 class Encoder:
     """Encodes one table. `valid` starts as the complete rows, and `unseen="nan"` takes more out."""
 
-    def __init__(
-        self, calculator: Calculator, valid: np.ndarray, unseen: Unseen, caller_checks: bool
-    ) -> None:
+    def __init__(self, calculator: Calculator, valid: np.ndarray, unseen: Unseen, caller_checks: bool) -> None:
         self.calculator, self.table = calculator, calculator.table
         self.valid, self.unseen, self.caller_checks = valid, unseen, caller_checks
         self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -51,11 +49,7 @@ class Encoder:
                 choices.append([codes == column for column in range(coded.width)])
                 masks.append(True)
             else:
-                folded = (
-                    codes
-                    if folded is None
-                    else np.where((folded < 0) | (codes < 0), -1, folded + width * codes)
-                )
+                folded = codes if folded is None else np.where((folded < 0) | (codes < 0), -1, folded + width * codes)
                 width *= coded.width
         products: dict[tuple[int, ...], np.ndarray] = {}
         for chosen in combinations(choices):
@@ -124,10 +118,7 @@ class SlopeEncoder(Encoder):
         with np.errstate(all="ignore"):
             for index, node in enumerate(nodes):
                 if (slope := self.calculator.slope(node, self.column)) is not None:
-                    others = (
-                        self.calculator.finite(n, term, self.valid)
-                        for n in nodes[:index] + nodes[index + 1 :]
-                    )
+                    others = (self.calculator.finite(n, term, self.valid) for n in nodes[:index] + nodes[index + 1 :])
                     total = total + reduce(np.multiply, others, slope)
         if total is not self._zeros:
             self.calculator.require_finite(total, f"The slope of {term}", nodes, self.valid)

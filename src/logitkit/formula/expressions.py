@@ -18,14 +18,7 @@ from logitkit.formula.tokens import KEYWORDS, Source, Token
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
 SPELLINGS |= {"TRUE": "True", "FALSE": "False"}
 ARITHMETIC: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-TESTS: dict[type, str] = {
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-}
+TESTS: dict[type, str] = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 OPERATORS = ARITHMETIC | TESTS | {ast.FloorDiv: "//", ast.And: "and", ast.Or: "or"}
 ELEMENTWISE = ("log", "log1p", "exp", "sqrt", "abs", "floor")
 LOG_BASES = {"log2": 2, "log10": 10}
@@ -153,9 +146,7 @@ class Expression:
                 return _joined("and", [self._comparison(test, *pair, depth) for test, pair in steps])
             case ast.Call(ast.Name()):
                 return self._call(part, depth)
-        raise self.error(
-            "A formula allows only columns, numbers, arithmetic, comparisons and its functions.", part
-        )
+        raise self.error("A formula allows only columns, numbers, arithmetic, comparisons and its functions.", part)
 
     def _arithmetic(self, part: ast.BinOp, depth: int) -> Node:
         symbol, operands = OPERATORS[type(part.op)], [part.right]
@@ -175,25 +166,17 @@ class Expression:
         if type(test) in OPERATORS and not is_text:
             return apply(OPERATORS[type(test)], self.node(left, depth), self.node(right, depth))
         column, labels = self.node(left, depth), [self.label(item) for item in self.items(right)]
-        if not (
-            isinstance(column, Input) and labels and isinstance(test, ast.Eq | ast.NotEq | ast.In | ast.NotIn)
-        ):
+        if not (isinstance(column, Input) and labels and isinstance(test, ast.Eq | ast.NotEq | ast.In | ast.NotIn)):
             raise self.error('Compare a column with levels like this: g == "a", or g in ["a", "b"].', left)
-        found = _joined(
-            "or", [Is(column.name, x) if isinstance(x, str) else apply("==", column, x) for x in labels]
-        )
+        found = _joined("or", [Is(column.name, x) if isinstance(x, str) else apply("==", column, x) for x in labels])
         return found if isinstance(test, ast.Eq | ast.In) else apply("not", found)
 
     def _call(self, call: ast.Call, depth: int) -> Node:
         name = self.function(call) or ""
         if name == "Q":  # How patsy quotes a name.
-            return Input(
-                self.source.column(str(self.label(self.arguments(call, "name")["name"])), self.start)
-            )
+            return Input(self.source.column(str(self.label(self.arguments(call, "name")["name"])), self.start))
         if name in WHOLE_FACTORS:
-            raise self.error(
-                f"{name}() makes several columns, so it cannot stand inside an expression.", call
-            )
+            raise self.error(f"{name}() makes several columns, so it cannot stand inside an expression.", call)
         if name in ("offset", "factor", "as.factor"):
             advice = "Give the column as the offset option." if name == "offset" else "Write C() for it."
             raise self.error(f"There is no function {name}(). {advice}", call)

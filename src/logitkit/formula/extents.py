@@ -20,9 +20,7 @@ class Extents:
     total: np.ndarray  # Weighted.
 
     def __add__(self, other: Extents) -> Extents:
-        return Extents(
-            np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.total + other.total
-        )
+        return Extents(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.total + other.total)
 
 
 def measure(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> Extents:

@@ -66,9 +66,7 @@ def learn(
     return design
 
 
-def _gather(
-    formula: Formula, scan: Scan, weights: str | None
-) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
+def _gather(formula: Formula, scan: Scan, weights: str | None) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
     """Scan until all is known: the recipes with `center` and `scale` as arithmetic, and their summaries."""
     recipes, first = list(formula.factors), None
     columns = tuple(inputs(*(argument for recipe in recipes for argument in recipe.arguments)))
@@ -93,24 +91,18 @@ def _gather(
             return recipes, answers, first
         findings = scan(Survey(columns if first is None else (), categorical, questions, weights))
         if findings is None:
-            raise InputError(
-                "There are no rows to fit: each has a missing value or no weight, or the data is empty."
-            )
+            raise InputError("There are no rows to fit: each has a missing value or no weight, or the data is empty.")
         first = first or findings
         answers.update(zip(questions, findings.answers, strict=True))
         if innermost:
             learnt: dict[Node, Node] = {
                 node: _standardize(node, q.name, answers[q], first.n_rows) for node, q in innermost.items()
             }
-            recipes = [
-                replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in recipes
-            ]
+            recipes = [replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in recipes]
 
 
 def _unlearnt(nodes: Sequence[Node]) -> list[Apply]:
-    return [
-        node for node in walk(*nodes) if isinstance(node, Apply) and node.operation in ("center", "scale")
-    ]
+    return [node for node in walk(*nodes) if isinstance(node, Apply) and node.operation in ("center", "scale")]
 
 
 def _standardize(node: Apply, name: str, moments: Moments, n_rows: int) -> Node:
@@ -132,16 +124,12 @@ def _settled(node: Node, levels: Mapping[str, Sequence[Label]], name: str) -> No
         if not isinstance(part, Is):
             return None
         if part.name not in levels:
-            raise InputError(
-                f'{name} compares the numeric column "{part.name}" with text. Leave out the quotes.'
-            )
+            raise InputError(f'{name} compares the numeric column "{part.name}" with text. Leave out the quotes.')
         if part.level is True and levels[part.name] == (False,):
             return part
         return Is(part.name, _find(part.level, levels[part.name], part.name))
 
-    return (
-        node if isinstance(node, Input) and node.name not in levels else rewrite(settle(node, levels), known)
-    )
+    return node if isinstance(node, Input) and node.name not in levels else rewrite(settle(node, levels), known)
 
 
 def _find(label: Label, levels: Sequence[Label], name: str) -> Label:
@@ -159,9 +147,7 @@ def _category(recipe: Recipe, counts: LevelCounts, chosen: Mapping[str, Label]) 
         finder = LevelFinder(levels)
         ordered = dict.fromkeys(levels[i] for i in map(finder.find, options.order) if i is not None)
         if absent := [level for level in levels if level not in ordered]:
-            raise InputError(
-                f'The levels listed in {recipe.name} lack "{absent[0]}", which the data has. Add it.'
-            )
+            raise InputError(f'The levels listed in {recipe.name} lack "{absent[0]}", which the data has. Add it.')
         levels = tuple(ordered)
     given = (options.reference, chosen.get(name), chosen.get(recipe.name))
     wanted = {_find(label, levels, name) for label in given if label is not None}
@@ -174,16 +160,11 @@ def _numeric(recipe: Recipe, summary: Any) -> NumericFactor:
     name, arguments = recipe.name, recipe.arguments
     match recipe.expansion:
         case Products(labels, powers):
-            columns = (
-                [arguments[i] if k == 1 else apply("**", arguments[i], k) for i, k in pairs]
-                for pairs in powers
-            )
+            columns = ([arguments[i] if k == 1 else apply("**", arguments[i], k) for i, k in pairs] for pairs in powers)
             return NumericFactor(name, tuple(apply("*", *c) if len(c) > 1 else c[0] for c in columns), labels)
         case Unit(labels):
             squares = apply("+", 0, *(apply("**", argument, 2) for argument in arguments))
-            length = apply(
-                "sqrt", apply("+", squares, apply("==", squares, 0))
-            )  # A zero row is divided by 1.
+            length = apply("sqrt", apply("+", squares, apply("==", squares, 0)))  # A zero row is divided by 1.
             return NumericFactor(name, tuple(apply("/", argument, length) for argument in arguments), labels)
         case Orthogonal() | Spline() as basis:
             with np.errstate(all="ignore"):
@@ -209,9 +190,7 @@ def _variables(columns: Sequence[str], findings: Findings, factors: Sequence[Fac
     found, extents = findings.inputs, findings.inputs.extents
     means = np.clip(extents.total / findings.weight, extents.low, extents.high)  # Rounding may stray outside.
     rows = np.column_stack([extents.low, extents.high, means]).tolist()
-    variables: dict[str, Variable] = {
-        n: NumberVariable(*row) for n, row in zip(found.numeric, rows, strict=True)
-    }
+    variables: dict[str, Variable] = {n: NumberVariable(*row) for n, row in zip(found.numeric, rows, strict=True)}
     by_source = {f.source: f for f in reversed(factors) if isinstance(f, CategoricalFactor)}
     for name, counts in found.categories.items():
         factor = by_source.get(Input(name))

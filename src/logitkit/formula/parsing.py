@@ -75,9 +75,7 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
         direct = isinstance(recipe.expansion, AsCategory) and isinstance(recipe.arguments[0], Input)
         for name in inputs(*recipe.arguments):
             if recipe is not outcome and Input(name) in outcome.arguments:
-                raise InputError(
-                    f'The target "{name}" is also among the terms. Take it out of the right side.'
-                )
+                raise InputError(f'The target "{name}" is also among the terms. Take it out of the right side.')
             columns[name] = direct and columns.get(name, True)
     return Formula(
         text=text,
@@ -146,9 +144,7 @@ def _right_side(
         first = piece[0]
         is_operator = first.kind in ("symbol", "string") and len(piece) == 1
         if is_operator and first.text not in TERM_OPERATORS:
-            advice = (
-                "Random effects are not supported." if first.text == "|" else "Put expressions inside I()."
-            )
+            advice = "Random effects are not supported." if first.text == "|" else "Put expressions inside I()."
             raise source.error(f"{first.text} cannot stand between terms. {advice}", first.start)
         if after_term and (not is_operator or first.text == "("):
             raise source.error('An operator such as "+" is missing before this.', first.start)

@@ -89,17 +89,13 @@ def _category(expression: Expression, call: ast.Call) -> tuple[list[Node], Expan
             parameter = "base" if any(k.arg == "base" for k in contrasts.keywords) else "reference"
             reference = expression.arguments(contrasts, parameter)[parameter]
     order = tuple(map(expression.label, expression.items(given["levels"]))) if "levels" in given else None
-    return [expression.node(given["x"])], AsCategory(
-        expression.label(reference) if reference else None, order
-    )
+    return [expression.node(given["x"])], AsCategory(expression.label(reference) if reference else None, order)
 
 
 def _polynomial(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
     n_columns = next((i for i, a in enumerate(call.args) if isinstance(a, ast.Constant)), len(call.args))
     columns = call.args[: max(n_columns, 1)]
-    shortened = ast.copy_location(
-        ast.Call(call.func, columns[:1] + call.args[len(columns) :], call.keywords), call
-    )
+    shortened = ast.copy_location(ast.Call(call.func, columns[:1] + call.args[len(columns) :], call.keywords), call)
     given = expression.arguments(shortened, "x", "degree", "raw")
     columns = columns or [given["x"]]
     nodes = [expression.node(column) for column in columns]
@@ -114,9 +110,7 @@ def _polynomial(expression: Expression, call: ast.Call) -> tuple[list[Node], Exp
     if math.comb(len(nodes) + degree, degree) - 1 > MAX_PRODUCTS:
         raise expression.error(f"This makes more than {MAX_PRODUCTS:,} columns. Lower the degree.", call)
     names = [
-        expression.printed(column)
-        if isinstance(column, ast.Name | ast.Call)
-        else f"({expression.printed(column)})"
+        expression.printed(column) if isinstance(column, ast.Name | ast.Call) else f"({expression.printed(column)})"
         for column in columns
     ]
     powers = tuple(

@@ -73,9 +73,7 @@ class Moments:
     def __add__(self, other: Moments) -> Moments:
         weight, gap = self.weight + other.weight, other.mean - self.mean
         share = other.weight / weight
-        return Moments(
-            weight, self.mean + gap * share, self.squares + other.squares + gap * gap * self.weight * share
-        )
+        return Moments(weight, self.mean + gap * share, self.squares + other.squares + gap * gap * self.weight * share)
 
 
 @dataclass(frozen=True)
@@ -97,12 +95,7 @@ class Quadrature:
         shift = float(np.median(values[:: 1 + len(values) // 100]))
         diagonal, beside = lanczos(values - shift, weights, size)
         points, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
-        return cls(
-            size,
-            origin + shift,
-            points + (shift - (origin + shift - origin)),
-            weights.sum() * vectors[0] ** 2,
-        )
+        return cls(size, origin + shift, points + (shift - (origin + shift - origin)), weights.sum() * vectors[0] ** 2)
 
     def __add__(self, other: Quadrature) -> Quadrature:
         points = np.concatenate([self.points, other.points + (other.origin - self.origin)])
@@ -152,9 +145,7 @@ class Quantiles:
 
     def __add__(self, other: Quantiles) -> Quantiles:
         n_rows = self.n_rows + other.n_rows
-        sketch = _tally(
-            np.concatenate([self.points, other.points]), np.concatenate([self.weights, other.weights])
-        )
+        sketch = _tally(np.concatenate([self.points, other.points]), np.concatenate([self.weights, other.weights]))
         values = _quantiles(*sketch, n_rows, self.probabilities)
         if len(sketch[0]) > SKETCH_SLACK * SKETCH_SIZE:
             sketch = _thin(*sketch)

@@ -53,9 +53,7 @@ class Survey:
     def __call__(self, table: Table) -> Findings | None:
         weights = None
         if self.weights is not None:
-            weights = (
-                Calculator(table).finite(Input(self.weights), self.weights).astype(np.float64, copy=False)
-            )
+            weights = Calculator(table).finite(Input(self.weights), self.weights).astype(np.float64, copy=False)
             if not (kept := weights > 0).all():  # A row that is repeated no times is not there.
                 table, weights = table.take(kept), weights[kept]
         if not table.n_rows:
@@ -70,9 +68,7 @@ class Survey:
                 node = settle(node, levels)
             with np.errstate(all="ignore"):  # An overflow here is refused when the summary is used.
                 answers.append(_answer(question, node, calculator, weights))
-        return Findings(
-            table.n_rows, table.n_rows if weights is None else weights.sum(), inputs, tuple(answers)
-        )
+        return Findings(table.n_rows, table.n_rows if weights is None else weights.sum(), inputs, tuple(answers))
 
     def _inputs(self, calculator: Calculator, weights: np.ndarray | None) -> Inputs:
         columns = calculator.table.columns

@@ -57,9 +57,7 @@ def sandwich(information: Information, theta: np.ndarray, rule: Rule) -> Sandwic
         units, spent = n, {"HC1": n_coefficients, "sampling": 1}.get(rule.kind, 0)
     if units <= spent:
         what = "clusters" if rule.kind == "cluster" else "observations"
-        return Sandwich(
-            None, f"These sandwich errors need more {what} than {spent:,}, and the data has {units:g}."
-        )
+        return Sandwich(None, f"These sandwich errors need more {what} than {spent:,}, and the data has {units:g}.")
     bread = information.inverse
     return Sandwich(bread @ information.restrict(meat) @ bread * (units / (units - spent)), None, n_clusters)
 
@@ -101,9 +99,7 @@ class _Scores:
         assert block.clusters is not None
         residual = self.likelihood.residuals(logits(block.X, self.theta, block.outcome), block.outcome)[1]
         clusters, own = np.unique(block.clusters, return_inverse=True)
-        sums = np.zeros(
-            (len(clusters), len(residual) * (self.theta if self.basis is None else self.basis).shape[1])
-        )
+        sums = np.zeros((len(clusters), len(residual) * (self.theta if self.basis is None else self.basis).shape[1]))
         for rows, scores in self._written_out(block, residual):
             met, member = np.unique(own[rows], return_inverse=True)
             sums[met] += sparse.csr_array((np.ones(len(member)), (member, np.arange(len(member))))) @ scores

@@ -55,10 +55,7 @@ class PenalisedLoss:
         self.kept = np.flatnonzero(free) if basis is None else np.arange(basis.shape[1])
         # The Hessian is largest where every probability is ½. Measured from there, no value is negative.
         weight, largest = objective.source.sum(
-            lambda block: (
-                block.outcome.weights().sum(),
-                gram_in_basis(block.X, block.outcome.weights() / 4, basis),
-            )
+            lambda block: (block.outcome.weights().sum(), gram_in_basis(block.X, block.outcome.weights() / 4, basis))
         )
         self.ceiling = _half_log_determinant(self._factor(largest))
         # The penalty curves like one more trial for each coefficient, spread over the rows.

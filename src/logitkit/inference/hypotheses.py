@@ -30,11 +30,7 @@ class Test(NamedTuple):
 def wald(estimates: np.ndarray, covariance: np.ndarray, given: int = 0) -> Test:
     """That the estimates are all 0, beyond what the first `given` of them would explain if they were not."""
     df = len(estimates) - given
-    if (
-        not df
-        or not np.isfinite(covariance).all()
-        or (factor := Cholesky(covariance)).pivots.min() < SINGULAR
-    ):
+    if not df or not np.isfinite(covariance).all() or (factor := Cholesky(covariance)).pivots.min() < SINGULAR:
         return Test.of(np.nan, df, WALD)
     independent = solve_triangular(factor.lower, factor.scale * estimates, lower=True)[given:]
     return Test.of(independent @ independent, df, WALD)

@@ -28,29 +28,17 @@ class Influence(NamedTuple):
     deviance_residual: np.ndarray
 
 
-def row_influence(
-    objective: Objective, theta: np.ndarray, hessian: Hessian, rank: int, separated: bool
-) -> Influence:
+def row_influence(objective: Objective, theta: np.ndarray, hessian: Hessian, rank: int, separated: bool) -> Influence:
     """`rank` counts the coefficients. A row that separation has decided has no leverage or distance."""
     likelihood, k = objective.likelihood, objective.shape[0]
-    inverse = (
-        hessian.inverse()
-        if objective.basis is None
-        else hessian.factor.solve(np.eye(len(hessian.factor.scale)))
-    )
+    inverse = hessian.inverse() if objective.basis is None else hessian.factor.solve(np.eye(len(hessian.factor.scale)))
     blocks = inverse.reshape(k, len(inverse) // k, k, -1)
 
     def on_rows(rows: Block) -> np.ndarray:
         z = logits(rows.X, theta, rows.outcome)
-        curvature, (_, residual) = (
-            likelihood.curvature(z, rows.outcome),
-            likelihood.residuals(z, rows.outcome),
-        )
+        curvature, (_, residual) = (likelihood.curvature(z, rows.outcome), likelihood.residuals(z, rows.outcome))
         spread = row_covariances(rows.X, blocks, objective.basis)
-        hat = (
-            np.stack([curvature.entry(a, b) for a, b in product(range(k), repeat=2)], -1).reshape(-1, k, k)
-            @ spread
-        )
+        hat = np.stack([curvature.entry(a, b) for a, b in product(range(k), repeat=2)], -1).reshape(-1, k, k) @ spread
         remainder = np.eye(k) - hat
         alone = np.linalg.det(remainder) < DECIDES_ALONE
         remainder[alone] = np.eye(k)

@@ -47,16 +47,13 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
         theta, aliases = last_safe(solution), Aliases.none(objective.shape[1])
         separation, extremes = screen(objective, theta, baseline)
         loss = objective.evaluate(theta).loss
-        return Maximum(
-            theta, loss, solution.converged, solution.iterations, aliases, separation, None, extremes
-        )
+        return Maximum(theta, loss, solution.converged, solution.iterations, aliases, separation, None, extremes)
 
     k = objective.shape[0]
     dear = k * (k + 1) / 2 * objective.source.cost.gram > DEAR_HESSIAN * pass_cost(objective)
     # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
     first = Stopping(
-        min(stopping.tol, BEFORE_DEAR_HESSIAN) if dear else stopping.tol,
-        min(stopping.max_iter, SEARCH.max_iter),
+        min(stopping.tol, BEFORE_DEAR_HESSIAN) if dear else stopping.tol, min(stopping.max_iter, SEARCH.max_iter)
     )
     solution = minimise(objective, first, start)
     found = _examine(objective, last_safe(solution), solution.converged, baseline)
@@ -64,9 +61,7 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
         return replace(found, iterations=min(solution.iterations + found.iterations, stopping.max_iter))
     # The diagnosis went on to the optimum, but the answer keeps to the limit that the user set.
     theta = found.aliases.removed_from(solution.theta)
-    return Maximum(
-        theta, objective.evaluate(theta).loss, False, solution.iterations, found.aliases, found.separation
-    )
+    return Maximum(theta, objective.evaluate(theta).loss, False, solution.iterations, found.aliases, found.separation)
 
 
 def _examine(objective: Objective, theta: np.ndarray, converged: bool, baseline: int) -> Maximum:
@@ -74,9 +69,7 @@ def _examine(objective: Objective, theta: np.ndarray, converged: bool, baseline:
 
     def result(optimum: Optimum, separation: Separation | None = None) -> Maximum:
         theta, loss, information, reached = optimum
-        return Maximum(
-            theta, loss, reached, iterations, aliases, separation, information if reached else None
-        )
+        return Maximum(theta, loss, reached, iterations, aliases, separation, information if reached else None)
 
     optimum = certify(objective, theta, baseline)
     if not optimum.reached and (optimum.information.ill_conditioned or not converged):

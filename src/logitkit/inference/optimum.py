@@ -19,9 +19,7 @@ class Optimum(NamedTuple):
 
 def exact_optimum(landscape: Landscape, near: np.ndarray) -> Optimum:
     if not landscape.alpha:
-        require_room_for_hessian(
-            near, "Deciding whether there is an optimum", "With alpha above 0 there always is."
-        )
+        require_room_for_hessian(near, "Deciding whether there is an optimum", "With alpha above 0 there always is.")
     best = solve_exactly(landscape, near, Stopping(tol=1e-8))
     separated = not landscape.alpha and is_separated(landscape.centred_objective)
     return Optimum(None if separated else best.theta, best.last.value / landscape.weight)

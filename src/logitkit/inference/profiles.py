@@ -125,9 +125,7 @@ def likelihood_profile(objective: Objective, theta: np.ndarray) -> tuple[Profile
 def side_by_side(function: Callable[[Any], T], items: Iterable[Any], objective: Objective) -> list[T]:
     """`map`, on threads where a pass is too short to share among them and too long to be all interpreter."""
     source = objective.source
-    threaded = (
-        isinstance(source, MemorySource) and THREADED_COSTS[0] < source.cost.product < THREADED_COSTS[1]
-    )
+    threaded = isinstance(source, MemorySource) and THREADED_COSTS[0] < source.cost.product < THREADED_COSTS[1]
     return list(in_order(function, items) if threaded else map(function, items))
 
 

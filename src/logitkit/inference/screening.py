@@ -36,11 +36,7 @@ def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
         present, margins = comparisons.present(block), comparisons.margins(block, fitted)[0]
         counted = present.any(axis=0)
         members = present[::-1] if k == 1 else ~present & counted
-        rows = (
-            counted,
-            (present & (margins <= 0)).any(axis=0),
-            (present & (margins > -np.log(DOUBTFUL))).any(axis=0),
-        )
+        rows = (counted, (present & (margins <= 0)).any(axis=0), (present & (margins > -np.log(DOUBTFUL))).any(axis=0))
         return np.count_nonzero(rows, axis=1), _count_signs(block.X, centre, members.astype(float))
 
     (n_rows, n_wrong, n_extreme), (above, below) = objective.source.sum(on_block)

@@ -59,9 +59,7 @@ def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> S
     plain, scale = source.sum(_column_sizes)
     scale = np.tile(np.sqrt(scale / scale[0]), (objective.shape[0], 1))[comparisons.moving]
     # Only the rows' pattern matters, and uneven weights or offsets would bury some rows in others' rounding.
-    guide = (
-        theta if all(plain) else last_safe(minimise(replace(objective, source=source.map(_pattern)), SEARCH))
-    )
+    guide = theta if all(plain) else last_safe(minimise(replace(objective, source=source.map(_pattern)), SEARCH))
     span, guess = _beyond_overlap(source, comparisons, comparisons.from_theta(guide))
     ray: np.ndarray | None = guess
     while len(span):
@@ -91,14 +89,10 @@ def _column_sizes(block: Block) -> tuple[list[bool], np.ndarray]:
 
 def _pattern(block: Block) -> Block:
     y = block.outcome.y
-    return block._replace(
-        outcome=Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(block.outcome.weights()))
-    )
+    return block._replace(outcome=Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(block.outcome.weights())))
 
 
-def _beyond_overlap(
-    source: Source, comparisons: Comparisons, fitted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _beyond_overlap(source: Source, comparisons: Comparisons, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Directions that span every separating one, and the fit's own coordinates among them.
 
     Weigh each comparison by its fitted chance of being lost, and regress 1 on their forms. If every fitted value
@@ -157,9 +151,7 @@ def _signs(working: WorkingSet, ray: np.ndarray, objective: Objective) -> tuple[
         thetas = np.delete(thetas, comparisons.baseline, axis=1)
     centred = thetas.reshape(-1, objective.shape[1])
     given = objective.to_original(centred)
-    given[
-        np.abs(given[:, 0]) <= ZERO * (np.abs(centred) @ np.abs(np.append(1, objective.source.centre))), 0
-    ] = 0
+    given[np.abs(given[:, 0]) <= ZERO * (np.abs(centred) @ np.abs(np.append(1, objective.source.centre))), 0] = 0
     forms = given.reshape(size, -1).T
     infinite = forms.any(axis=1)
     forms = forms[infinite] / np.linalg.norm(forms[infinite], axis=1, keepdims=True)
@@ -188,9 +180,7 @@ def _reversible(working: WorkingSet, ray: np.ndarray, forms: np.ndarray) -> tupl
                 continue
             # Leaning towards the ray takes it off the cone's surface, where rounding would decide.
             way_out /= np.linalg.norm(way_out)
-            witnesses.append(
-                way_out + ray * min(1, -(forms[term] @ way_out) / max(2 * forms[term] @ ray, ZERO))
-            )
+            witnesses.append(way_out + ray * min(1, -(forms[term] @ way_out) / max(2 * forms[term] @ ray, ZERO)))
             claimed |= forms @ witnesses[-1] < -ZERO / 4
         if not witnesses:
             break

@@ -56,9 +56,7 @@ def loss_surface(objective: Objective, inverse: np.ndarray | None = None) -> Sur
         if not np.isfinite(point.value):
             return Spot.out_of_reach(theta)
         model = Hessian(objective, point.extra).inverse() if inverse is None else inverse
-        return Spot(
-            theta, point.value, point.gradient.ravel(), model, ROUNDING * point.value, inverse is None
-        )
+        return Spot(theta, point.value, point.gradient.ravel(), model, ROUNDING * point.value, inverse is None)
 
     return at
 
@@ -103,9 +101,7 @@ def descend(
         solved = memory.solve(spot, np.column_stack([spot.gradient, held]))
         pull = np.linalg.solve(held.T @ solved[:, 1:], held.T @ solved[:, 0])
         step = solved[:, 1:] @ pull - solved[:, 0]
-        slope = (
-            spot.gradient - held @ pull
-        ) @ step  # The part of the gradient that is held only adds rounding.
+        slope = (spot.gradient - held @ pull) @ step  # The part of the gradient that is held only adds rounding.
         promise = -slope / 2
         # Below what the value can show, only the gradient tells of progress, until it too is rounding.
         stalled = stalled + 1 if best_promise <= promise <= spot.noise else 0

@@ -69,9 +69,7 @@ class WorkingSet:
             failures, least = np.zeros(len(flat), int), np.empty(moved.shape)
             for rows, tile in comparisons.tiles(block, len(flat)):
                 margins, sizes = comparisons.margins(tile, flat), comparisons.magnitudes(tile, flat)
-                failed = (
-                    margins <= CLEAR * sizes if strictly else margins < -ZERO * np.hypot(*probed[..., rows])
-                )
+                failed = margins <= CLEAR * sizes if strictly else margins < -ZERO * np.hypot(*probed[..., rows])
                 failures += np.count_nonzero(failed & moved[:, rows], axis=(1, 2))
                 least[:, rows] = margins.min(axis=0)
             first, second = probed[:, moved]

@@ -43,9 +43,7 @@ class Binary:
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
         y, weight = outcome.y, outcome.weight
-        return np.array(
-            [weight @ (1 - y), weight @ y] if weight.size else [len(y) - (events := y.sum()), events]
-        )
+        return np.array([weight @ (1 - y), weight @ y] if weight.size else [len(y) - (events := y.sum()), events])
 
     def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
         return np.log(class_totals[1:] / class_totals[0])

@@ -9,9 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-ABSENT = np.empty(
-    0
-)  # Stands in a kernel's call for weights or offsets not given; None would compile it twice.
+ABSENT = np.empty(0)  # Stands in a kernel's call for weights or offsets not given; None would compile it twice.
 
 
 class Outcome(NamedTuple):

@@ -55,12 +55,7 @@ class Multinomial:
 
 @kernel
 def _residuals(
-    z: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    residual: np.ndarray,
-    top: np.ndarray,
-    others: np.ndarray,
+    z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray, top: np.ndarray, others: np.ndarray
 ) -> float:
     """Fill `residual` with w·(p − [k = y]) and return the loss. Loops run along rows, so they vectorise."""
     n_classes, n = z.shape

@@ -28,9 +28,7 @@ def from_array(values: np.ndarray) -> Dense:
     n, p = values.shape
     if values.strides[0] == values.itemsize and n > 1:
         return ColumnMajor.of_array(values)
-    return RowMajor(
-        values if values.strides[1] == values.itemsize or p == 1 else np.ascontiguousarray(values)
-    )
+    return RowMajor(values if values.strides[1] == values.itemsize or p == 1 else np.ascontiguousarray(values))
 
 
 def from_scipy(matrix: Any) -> Matrix:

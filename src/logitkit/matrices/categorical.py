@@ -34,12 +34,7 @@ def from_codes(categories: Sequence[Codes], n_rows: int) -> Sparse:
 
 @kernel
 def _append(
-    codes: np.ndarray,
-    given: np.ndarray,
-    first: int,
-    filled: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
+    codes: np.ndarray, given: np.ndarray, first: int, filled: np.ndarray, indices: np.ndarray, values: np.ndarray
 ) -> None:
     for i in range(codes.size):
         if codes[i] >= 0:

@@ -62,15 +62,11 @@ class ColumnMajor(Dense):
         return ColumnMajor.of_array(self._gather(index).T, self.centre)
 
     def columns(self, index: np.ndarray) -> ColumnMajor:
-        return ColumnMajor(
-            self._owner, (self._addresses[index], self._like), self.shape[0], self.centre[index]
-        )
+        return ColumnMajor(self._owner, (self._addresses[index], self._like), self.shape[0], self.centre[index])
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:
         out, (addresses, like) = np.empty((self.shape[1], len(rows)), self._like.dtype), self.storage
-        self._in_pieces(
-            rows, lambda rows, piece: _copy_rows((addresses[piece], like), rows, out[piece]), len(out)
-        )
+        self._in_pieces(rows, lambda rows, piece: _copy_rows((addresses[piece], like), rows, out[piece]), len(out))
         return out
 
     def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
@@ -118,16 +114,12 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
         for j in range(0, centre.size, SIDE):
             for k in range(len(coef)):
                 if _any(coef[k], j):
-                    add_multiples_by_logit(
-                        _four_columns(storage, centre, j), squared, coef, _tile(start, n), out
-                    )
+                    add_multiples_by_logit(_four_columns(storage, centre, j), squared, coef, _tile(start, n), out)
                     break
 
 
 @kernel
-def _transposed_times(
-    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray
-) -> None:
+def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
     n = values.shape[1]
     for start in range(0, n, TILE_ROWS):
         for j in range(0, centre.size, SIDE):
@@ -159,9 +151,7 @@ def _binary_sweep(
 
 
 @kernel
-def _copy_scaled(
-    storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray
-) -> None:
+def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
     for j in range(centre.size):
         x, c = column(storage, j), centre[j]
         for i in range(scale.size):

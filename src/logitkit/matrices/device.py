@@ -40,9 +40,7 @@ class DeviceMatrix:
         return replace(self, values=self._take(index, axis=0))
 
     def columns(self, index: np.ndarray) -> DeviceMatrix:
-        return DeviceMatrix(
-            self.device, self._take(index, 1), None if self.centre is None else self.centre[index]
-        )
+        return DeviceMatrix(self.device, self._take(index, 1), None if self.centre is None else self.centre[index])
 
     def typical_values(self) -> np.ndarray:
         sample = self.rows(slice(None, None, -(-self.shape[0] // CENTRE_ROWS)))._floats()

@@ -42,9 +42,7 @@ class Form(NamedTuple):
         total = _pairs(X.sparse, self.matrix[np.ix_(tail, tail)])
         for tile in tiles(*X.dense.shape):
             rows, crossed = X.dense.rows(tile).to_array(), X.sparse.rows(tile).times(across)
-            total[tile] += within._of_array(rows) + 2 * (
-                crossed[0] + np.einsum("ij,ji->i", rows, crossed[1:])
-            )
+            total[tile] += within._of_array(rows) + 2 * (crossed[0] + np.einsum("ij,ji->i", rows, crossed[1:]))
         return total
 
 
@@ -75,6 +73,4 @@ def _add_pairs(storage: Storage, values: np.ndarray | None, matrix: np.ndarray, 
     starts, indices = storage
     for i in range(out.size):
         for entry in range(starts[i], starts[i + 1]):
-            out[i] += value_at(values, entry, False) * row_dot(
-                storage, values, i, False, matrix[indices[entry]]
-            )
+            out[i] += value_at(values, entry, False) * row_dot(storage, values, i, False, matrix[indices[entry]])

@@ -30,10 +30,7 @@ def four_places(first: int, step: int, end: int) -> Places:
 def _by_line(vector: np.ndarray, places: Places) -> Any:
     (a, b, c, d), count = places
     return across(
-        vector[a],
-        vector[b] if count > 1 else 0.0,
-        vector[c] if count > 2 else 0.0,
-        vector[d] if count > 3 else 0.0,
+        vector[a], vector[b] if count > 1 else 0.0, vector[c] if count > 2 else 0.0, vector[d] if count > 3 else 0.0
     )
 
 
@@ -100,9 +97,7 @@ def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Sp
 
 
 @helper
-def add_multiples_by_logit(
-    lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray
-) -> None:
+def add_multiples_by_logit(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
     (start, whole, rest), paired = _in_fours(span), 0 if squared else len(factors) // 2 * 2
     for k in range(0, paired, 2):
         u, v, a, b = out[k], out[k + 1], _by_line(factors[k], lines[2]), _by_line(factors[k + 1], lines[2])

@@ -10,9 +10,7 @@ from logitkit.matrices.matrix import Sweep, sweep_in_steps
 
 MOST_VALUES = 2**15  # They stay in the second-level cache, so reading them twice is as quick as once.
 
-_as_kernels_do = np.errstate(
-    over="ignore", invalid="ignore"
-)  # The fit's first pass reports what is not finite.
+_as_kernels_do = np.errstate(over="ignore", invalid="ignore")  # The fit's first pass reports what is not finite.
 
 
 class Little(Dense):

@@ -60,9 +60,7 @@ class Mixed:
         cross = np.zeros((width, self.sparse.n_columns))
         step = max(CROSS_TILE // max(width, 1), self.sparse.n_columns, 1)
         for tile in (slice(start, start + step) for start in range(0, n, step)):
-            cross += self.sparse.rows(tile).transposed_times(
-                self.dense.rows(tile).to_array().T * weight[tile]
-            )
+            cross += self.sparse.rows(tile).transposed_times(self.dense.rows(tile).to_array().T * weight[tile])
         head = np.arange(self.shape[1]) if head is None else head
         of_dense, of_sparse = self._split(head)
         gram = np.empty((len(head), self.shape[1]))

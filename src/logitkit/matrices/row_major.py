@@ -43,9 +43,7 @@ class RowMajor(Dense):
         if isinstance(index, slice):
             return RowMajor(self.values[index], self.centre)
         out = np.empty((len(index), self.shape[1]), self.values.dtype)
-        self._in_pieces(
-            index, lambda rows, piece: _copy_rows(self.storage, rows[piece], out[piece]), len(index)
-        )
+        self._in_pieces(index, lambda rows, piece: _copy_rows(self.storage, rows[piece], out[piece]), len(index))
         return RowMajor(out, self.centre)
 
     def columns(self, index: np.ndarray) -> RowMajor:
@@ -95,9 +93,7 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
 
 
 @kernel
-def _transposed_times(
-    storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray
-) -> None:
+def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
     n = values.shape[1]
     for i in range(_quarter(n)):
         lines = _four_rows(storage, centre, i, n)
@@ -124,9 +120,7 @@ def _binary_sweep(
             if i < quarter:
                 add_dots(_four_rows(storage, centre, i, n), False, coef, (0, p), z)
             if 0 <= i - TILE_ROWS < quarter:
-                add_multiples(
-                    _four_rows(storage, centre, i - TILE_ROWS, n), False, residual, (0, p), gradient
-                )
+                add_multiples(_four_rows(storage, centre, i - TILE_ROWS, n), False, residual, (0, p), gradient)
         for first in range(0, n, max(quarter, 1)):
             tile = slice(first + start, first + min(start + TILE_ROWS, quarter))
             loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])
@@ -134,9 +128,7 @@ def _binary_sweep(
 
 
 @kernel
-def _copy_scaled(
-    storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray
-) -> None:
+def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
     for i in range(scale.size):
         x, factor = row(storage, start + i), scale[i]
         for j in range(centre.size):

@@ -45,13 +45,7 @@ class Sparse:
     def __reduce__(self) -> tuple[Any, ...]:
         own = slice(self.starts[0], self.starts[-1])
         values = None if self.values is None else self.values[own]
-        return Sparse, (
-            self.starts - self.starts[0],
-            self.indices[own],
-            values,
-            self.n_columns,
-            self.exclusive,
-        )
+        return Sparse, (self.starts - self.starts[0], self.indices[own], values, self.n_columns, self.exclusive)
 
     def rows(self, index: slice | np.ndarray) -> Sparse:
         if isinstance(index, slice):
@@ -63,16 +57,12 @@ class Sparse:
         starts = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
         values = None if self.values is None else self.values[entries]
-        return replace(
-            self, starts=starts.astype(self.starts.dtype), indices=self.indices[entries], values=values
-        )
+        return replace(self, starts=starts.astype(self.starts.dtype), indices=self.indices[entries], values=values)
 
     def columns(self, index: np.ndarray) -> Sparse:
         kept = self.to_scipy()[:, index]
         exclusive = np.flatnonzero(np.isin(index, self.exclusive))
-        return Sparse(
-            kept.indptr, kept.indices, None if self.values is None else kept.data, len(index), exclusive
-        )
+        return Sparse(kept.indptr, kept.indices, None if self.values is None else kept.data, len(index), exclusive)
 
     def typical_values(self) -> np.ndarray:
         return np.zeros(self.n_columns)
@@ -140,18 +130,14 @@ def row_dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, 
 
 
 @helper
-def add_row(
-    storage: Storage, values: np.ndarray | None, i: int, squared: bool, factor: float, out: np.ndarray
-) -> None:
+def add_row(storage: Storage, values: np.ndarray | None, i: int, squared: bool, factor: float, out: np.ndarray) -> None:
     starts, indices = storage
     for entry in range(starts[i], starts[i + 1]):
         out[indices[entry]] += factor * value_at(values, entry, squared)
 
 
 @kernel
-def _times(
-    storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, out: np.ndarray
-) -> None:
+def _times(storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """Here and below, logits are the last axis, so that an entry touches one cache line."""
     starts, indices = storage
     for i in range(len(out)):

@@ -41,9 +41,7 @@ class Penalty(NamedTuple):
         """
         k, huge = len(theta), np.where(self.l1 > 0, 1e300, 0)
         ratio = np.divide(self.l1, self.l2, out=huge, where=self.l2 > 0)
-        candidates = np.concatenate(
-            [theta, theta.mean(axis=0) + np.arange(-k, k + 1, 2)[:, None] / k * ratio]
-        )
+        candidates = np.concatenate([theta, theta.mean(axis=0) + np.arange(-k, k + 1, 2)[:, None] / k * ratio])
         return np.partition(candidates, k, axis=0)[k]
 
 
@@ -113,9 +111,7 @@ class Objective:
         if kept.all():
             return self
         penalty = Penalty(self.penalty.l1[kept], self.penalty.l2[kept])
-        return Objective(
-            self.source.columns(np.flatnonzero(kept[1:])), self.likelihood, penalty, self.free[kept]
-        )
+        return Objective(self.source.columns(np.flatnonzero(kept[1:])), self.likelihood, penalty, self.free[kept])
 
     def scaled(self, alpha: float) -> Objective:
         """With the penalty multiplied by alpha."""
@@ -127,16 +123,12 @@ class Objective:
 
         def on_block(block: Block) -> tuple[np.ndarray, float]:
             outcome = block.outcome
-            return likelihood.class_totals(
-                outcome
-            ), outcome.weights() @ outcome.offset if outcome.offset.size else 0
+            return likelihood.class_totals(outcome), outcome.weights() @ outcome.offset if outcome.offset.size else 0
 
         if self.free[0]:
             totals, offset = self.source.sum(on_block)
             # A sample or a fold may lack a class.
-            theta[:, 0] = (
-                likelihood.null_logits(np.maximum(totals, 1e-15 * totals.sum())) - offset / totals.sum()
-            )
+            theta[:, 0] = likelihood.null_logits(np.maximum(totals, 1e-15 * totals.sum())) - offset / totals.sum()
         return theta
 
     def to_original(self, theta: np.ndarray) -> np.ndarray:

@@ -65,9 +65,7 @@ class CurvatureModel:
                 if 1 < len(z) <= min(MOST_LOGITS, X.shape[1]) and isinstance(z, np.ndarray):  # On the host.
                     exact = loss_hessian(block._replace(X=from_array(z[1:].T)), z, likelihood, None)
                 return _Sums(rows, rows.diagonal(), curvature.total(), exact)
-            return _Sums(
-                bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total()
-            )
+            return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())
 
         self._sums = self.measured_on.source.sum(np.errstate(over="ignore", invalid="ignore")(on_block))
         if not np.isfinite(self._sums.diagonal).all():
@@ -84,10 +82,7 @@ class CurvatureModel:
 
         strengths, mixes = np.linalg.eigh(between := between / np.trace(between))
         if objective.likelihood.symmetric:  # The weakest mix moves all logits together, and has no gradient.
-            strengths, mixes = (
-                np.maximum(strengths[1:], SMALLEST_SHIFT),
-                mixes[:, 1:] - mixes[:, 1:].mean(axis=0),
-            )
+            strengths, mixes = (np.maximum(strengths[1:], SMALLEST_SHIFT), mixes[:, 1:] - mixes[:, 1:].mean(axis=0))
         rows = rows if free.all() else rows * free * free[self.is_head, None]
         solvers = [_arrow(rows * s, np.where(free, diagonal * s + l2, 1), self.is_head) for s in strengths]
 

@@ -29,9 +29,7 @@ def on_sample(objective: Objective, sample: Source) -> Objective:
 
     weight, extremes = sample.sum(on_block)
     ridge = PRIOR_ROWS * weight / rows * np.append(0, np.maximum(extremes, squares / rows))
-    return replace(
-        objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge)
-    )
+    return replace(objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge))
 
 
 def _column_squares(sample: Source) -> np.ndarray:

@@ -90,9 +90,7 @@ def _newton_steps(
                 return
             factor[j, j] = np.sqrt(pivot)
             for k in range(j + 1, width + 1):
-                entry = (
-                    _dot(weighted, columns[k]) if k < width else _dot(residual, columns[j]) + l2[j] * theta[j]
-                )
+                entry = _dot(weighted, columns[k]) if k < width else _dot(residual, columns[j]) + l2[j] * theta[j]
                 factor[k, j] = (entry - _dot(factor[k][:j], factor[j][:j])) / factor[j, j]
         decrement, before = _dot(step, step) / 2, value
         for j in range(width - 1, -1, -1):

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 MOST_AVOIDED = 1000  # Points. So many show where the rest are.
 
 
-def label_contours(
-    ax: Axes, lines: ContourSet, levels: Iterable[float], avoid: np.ndarray, **text: Any
-) -> None:
+def label_contours(ax: Axes, lines: ContourSet, levels: Iterable[float], avoid: np.ndarray, **text: Any) -> None:
     """Label each level once, where its line has the most room."""
     corner, size = ax.dataLim.min, ax.dataLim.size
     taken = (avoid[:: -(-len(avoid) // MOST_AVOIDED)] - corner) / size

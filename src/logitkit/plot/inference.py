@@ -40,12 +40,7 @@ class FittedModel(Protocol):
 
 
 def forest(
-    model: FittedModel,
-    *,
-    level: float = 0.95,
-    method: str | None = None,
-    crude: bool = False,
-    ax: Axes | None = None,
+    model: FittedModel, *, level: float = 0.95, method: str | None = None, crude: bool = False, ax: Axes | None = None
 ) -> Axes:
     """The rows of `model.odds_ratios(level, method, crude)` on a logarithmic axis, with their intervals."""
     from matplotlib import ticker
@@ -55,9 +50,7 @@ def forest(
 
     record = _record_of(model)
     if not 0 < len(record.design.names) * len(record.classes.compared) <= MOST_ROWS:
-        raise InputError(
-            f"A forest plot shows 1 to {MOST_ROWS} odds ratios. For others, use model.odds_ratios()."
-        )
+        raise InputError(f"A forest plot shows 1 to {MOST_ROWS} odds ratios. For others, use model.odds_ratios().")
     lines = _forest_lines(record, ratio_rows(record, model._training, level, method, crude))
     ax = style.axes(ax, (7.2, 1.3 + ROW_HEIGHT * (1.3 if crude else 1) * len(lines)))
     ax.set_xscale("log")
@@ -84,9 +77,7 @@ def forest(
     ax.xaxis.set_major_locator(ticks if decades > 1 else ticker.MaxNLocator(5, steps=[1, 2, 5]))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_locator(ticker.NullLocator())
-    ax.set_xlabel(
-        "Odds ratio" + ("" if record.estimate.covariance is None else f", with {100 * level:g}% interval")
-    )
+    ax.set_xlabel("Odds ratio" + ("" if record.estimate.covariance is None else f", with {100 * level:g}% interval"))
     ax.set_title(style.literal(title(record)), loc="left", fontsize=11, pad=18 if crude else 6)
     return ax
 
@@ -137,11 +128,7 @@ def effect(
         ax.set_xlim(-0.5, len(grid) - 0.5)
     if label or classes.event is None:
         ax.legend(ncols=4, **_ABOVE)
-    event = (
-        record.target
-        if classes.event is None or record.options.trials
-        else f"{record.target} = {classes.event}"
-    )
+    event = record.target if classes.event is None or record.options.trials else f"{record.target} = {classes.event}"
     ax.set(xlabel=style.literal(column), ylabel=style.literal(f"Probability of {event}"), ylim=(0, 1))
     ax.grid(axis="y", color=style.FAINT)
     return ax
@@ -170,9 +157,7 @@ def _forest_lines(record: FitRecord, rows: list[RatioRow]) -> list[tuple[str, Ra
 def _draw_ratios(ax: Axes, ratios: Mapping[float, Ratio], colour: str, marker: str, label: str) -> None:
     """An estimate of 0 or ∞ is an arrowhead at the edge."""
     finite = {y: ratio for y, ratio in ratios.items() if not ratio.mark and 0 < ratio.value < np.inf}
-    values, lower, upper = np.clip(
-        np.reshape([ratio[:3] for ratio in finite.values()], (-1, 3)).T, 1 / WIDEST, WIDEST
-    )
+    values, lower, upper = np.clip(np.reshape([ratio[:3] for ratio in finite.values()], (-1, 3)).T, 1 / WIDEST, WIDEST)
     ax.hlines(list(finite), lower, upper, color=colour, linewidth=1.4)
     ax.plot(values, list(finite), marker, color=colour, markersize=4.5, label=label)
     for y, ratio in ratios.items():
@@ -185,12 +170,5 @@ def _draw_ratios(ax: Axes, ratios: Mapping[float, Ratio], colour: str, marker: s
 
 def _beside(ax: Axes, words: str, place: tuple[float, float], shift: float, color: str) -> None:
     ax.annotate(
-        words,
-        place,
-        (shift, 0),
-        ax.get_yaxis_transform(),
-        "offset points",
-        va="center",
-        fontsize=9,
-        color=color,
+        words, place, (shift, 0), ax.get_yaxis_transform(), "offset points", va="center", fontsize=9, color=color
     )

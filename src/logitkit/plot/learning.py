@@ -85,11 +85,7 @@ def loss_curves(
         return np.maximum(losses - lowest, CLOSEST / 1000) if excess else losses
 
     for k, (name, history) in enumerate(zip(named, histories, strict=True)):
-        look: dict[str, Any] = {
-            "color": style.colour(k),
-            "linestyle": DASHES[k % len(DASHES)],
-            "linewidth": 1.5,
-        }
+        look: dict[str, Any] = {"color": style.colour(k), "linestyle": DASHES[k % len(DASHES)], "linewidth": 1.5}
         if np.count_nonzero(np.diff(history.loss) > CLOSEST) > ROUGH:
             look |= {"linestyle": "-", "linewidth": 0.8, "alpha": 0.7 if k else 1, "zorder": 1.9}
         ax.plot(history.iterations, heights(history.loss), label=style.literal(name), **look)
@@ -100,17 +96,14 @@ def loss_curves(
     if excess:
         ax.set(yscale="log", ylabel=f"Mean loss above the {goal}")
         ax.set_ylim(
-            bottom=max(ax.get_ylim()[0], CLOSEST),
-            top=3 * max(np.asarray(line.get_ydata()).max() for line in ax.lines),
+            bottom=max(ax.get_ylim()[0], CLOSEST), top=3 * max(np.asarray(line.get_ydata()).max() for line in ax.lines)
         )
     else:
         ax.axhline(lowest, color=style.GREY, linestyle="--", linewidth=1, label=goal, zorder=1)
         ax.set_ylabel("Mean loss")
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.set(
-        xlabel="Passes over the rows", xlim=(0, max(np.asarray(line.get_xdata()).max() for line in ax.lines))
-    )
+    ax.set(xlabel="Passes over the rows", xlim=(0, max(np.asarray(line.get_xdata()).max() for line in ax.lines)))
     ax.grid(color=style.FAINT)
     style.legend_below(ax)
     return ax
@@ -163,10 +156,7 @@ def descent_path(
     ax.set(xlabel=across, ylabel=up)
     is_slice = np.delete(landscape.objective.free, pair).any()
     style.heading(
-        ax,
-        "Mean loss"
-        + ", other parameters where they ended" * bool(is_slice)
-        + " (no optimum)" * (best is None),
+        ax, "Mean loss" + ", other parameters where they ended" * bool(is_slice) + " (no optimum)" * (best is None)
     )
     style.legend_below(ax)
     return ax
@@ -180,19 +170,13 @@ def learning_curves(curves: Curves, *, ax: Axes | None = None) -> Axes:
         ax: The axes to draw on.
     """
     if not hasattr(curves, "errors"):
-        raise InputTypeError(
-            f"This plot draws what logitkit.learning_curves returns, not a {type(curves).__name__}."
-        )
+        raise InputTypeError(f"This plot draws what logitkit.learning_curves returns, not a {type(curves).__name__}.")
     ax, table = style.axes(ax), curves.table
     for k, kind in enumerate(("generative", "discriminative")):
-        ax.plot(
-            table.index, table[kind], color=style.colour(k), marker=style.marker(k), markersize=5, label=kind
-        )
+        ax.plot(table.index, table[kind], color=style.colour(k), marker=style.marker(k), markersize=5, label=kind)
         limits = table[f"{kind}_lower"], table[f"{kind}_upper"]
         ax.fill_between(table.index, *limits, color=style.colour(k), alpha=style.BAND_OPACITY, linewidth=0)
-    ax.set(
-        xscale="log", xlabel="Training rows", ylabel=f"Held-out error, with {100 * curves.level:g}% interval"
-    )
+    ax.set(xscale="log", xlabel="Training rows", ylabel=f"Held-out error, with {100 * curves.level:g}% interval")
     ax.set_xticks(table.index, [f"{size:,}" for size in table.index])
     ax.minorticks_off()
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
@@ -225,9 +209,7 @@ def _two_parameters(names: list[str], given: Sequence[str] | None) -> list[int]:
     return [names.index(name) for name in given]
 
 
-def _draw_surface(
-    ax: Axes, landscape: Landscape, theta: np.ndarray, pair: list[int], points: np.ndarray
-) -> None:
+def _draw_surface(ax: Axes, landscape: Landscape, theta: np.ndarray, pair: list[int], points: np.ndarray) -> None:
     from logitkit.solvers.descent_limits import loss_surface, thinned
 
     extra = MARGIN * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)

@@ -83,9 +83,7 @@ def cv_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ax = _alpha_axes(ax, alphas)
     for k, ratio in enumerate(estimator.l1_ratios_):
         mean, colour = scores[:, k].mean(axis=0), style.colour(k)
-        ax.plot(
-            alphas, mean, color=colour, marker=style.marker(k), markersize=4, label=f"l1_ratio = {ratio:g}"
-        )
+        ax.plot(alphas, mean, color=colour, marker=style.marker(k), markersize=4, label=f"l1_ratio = {ratio:g}")
         if len(scores) > 1:
             error = scores[:, k].std(axis=0, ddof=1) / np.sqrt(len(scores))
             ax.fill_between(alphas, mean - error, mean + error, color=colour, alpha=style.BAND_OPACITY, lw=0)

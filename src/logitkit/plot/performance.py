@@ -23,9 +23,7 @@ def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     for index, (label, judged) in enumerate(evaluation.by_class.items()):
         if (curve := judged.roc) is not None:
             name = style.literal(f"{label}: AUC {judged.auc:.3f}")
-            ax.plot(
-                curve.false_positive_rate, curve.true_positive_rate, color=style.colour(index), label=name
-            )
+            ax.plot(curve.false_positive_rate, curve.true_positive_rate, color=style.colour(index), label=name)
     return _finished(ax, 1.0, "lower right")
 
 
@@ -44,15 +42,11 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str) -> Axes:
     if not hasattr(evaluation, "by_class"):
-        raise InputTypeError(
-            f"This plot takes the result of model.evaluate(data), not {type(evaluation).__name__}."
-        )
+        raise InputTypeError(f"This plot takes the result of model.evaluate(data), not {type(evaluation).__name__}.")
     ax = style.axes(ax, SIZE)
     ax.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.set(xlabel=x, ylabel=y, aspect="equal")
-    ax.set_title(
-        title + (", on training rows" if evaluation.on_training_rows else ""), loc="left", fontsize=11
-    )
+    ax.set_title(title + (", on training rows" if evaluation.on_training_rows else ""), loc="left", fontsize=11)
     ax.grid(color=style.FAINT)
     return ax
 

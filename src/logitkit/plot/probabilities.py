@@ -28,12 +28,7 @@ ROWS_PER_BIN = 15  # The share of fewer is mostly noise.
 
 
 def contours(
-    model: Any,
-    X: Any = None,
-    y: Any = None,
-    *,
-    columns: Sequence[str | int] | None = None,
-    ax: Axes | None = None,
+    model: Any, X: Any = None, y: Any = None, *, columns: Sequence[str | int] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Labelled contours of the probability over two columns, with the boundary at 0.5 and the rows.
 
@@ -61,14 +56,10 @@ def contours(
         _scatter(ax, across, up, np.ones(len(up), bool), color=style.GREY)
     for k, label in enumerate(scene.classes):
         own = np.zeros(len(up), bool) if scene.observed is None else np.rint(scene.observed) == k
-        _scatter(
-            ax, across, up, own, color=style.colour(k), marker=style.marker(k), label=style.literal(label)
-        )
+        _scatter(ax, across, up, own, color=style.colour(k), marker=style.marker(k), label=style.literal(label))
     ax.set(xlabel=style.literal(scene.names[chosen[0]]), ylabel=style.literal(scene.names[chosen[1]]))
     ax.set(xlim=(grid[0].min(), grid[0].max()), ylim=(grid[1].min(), grid[1].max()))
-    _describe(
-        ax, scene, len(chosen), _probability(scene) if len(scene.classes) == 2 else "The likeliest class"
-    )
+    _describe(ax, scene, len(chosen), _probability(scene) if len(scene.classes) == 2 else "The likeliest class")
     return ax
 
 
@@ -90,11 +81,7 @@ def sigmoid(
     if two:
         ax.plot(grid, chances[scene.event], color=style.INK, linewidth=2)
     for k, label in enumerate(scene.classes):
-        look: dict[str, Any] = {
-            "color": style.colour(k),
-            "marker": style.marker(k),
-            "label": style.literal(label),
-        }
+        look: dict[str, Any] = {"color": style.colour(k), "marker": style.marker(k), "label": style.literal(label)}
         if not two:
             ax.plot(grid, chances[k], linewidth=2, markevery=0.15, markersize=5, **look)
             del look["label"]
@@ -134,9 +121,7 @@ def _span(scene: Scene, at: int, margin: float) -> np.ndarray:
     return np.linspace(values.min() - extra, values.max() + extra, GRID)
 
 
-def _draw_two_classes(
-    ax: Axes, grid: Sequence[np.ndarray], chance: np.ndarray, event: int, rows: np.ndarray
-) -> None:
+def _draw_two_classes(ax: Axes, grid: Sequence[np.ndarray], chance: np.ndarray, event: int, rows: np.ndarray) -> None:
     tints = [_tint(1 - event, share) for share in TINTS[:0:-1]] + [_tint(event, share) for share in TINTS[1:]]
     ax.contourf(*grid, chance, [-1, *LEVELS, 2], colors=tints)
     if levels := [level for level in LEVELS if chance.min() < level < chance.max()]:
@@ -153,9 +138,7 @@ def _draw_regions(ax: Axes, grid: Sequence[np.ndarray], chances: np.ndarray) -> 
         lead = np.where(chance == first, chance - second, chance - first)
         if lead.max() > 0:
             ax.contourf(*grid, lead, [0, 2], colors=[_tint(k, TINTS[0])])
-            ax.contourf(
-                *grid, chance, [*SURE, 2], colors=[_tint(k, share) for share in TINTS[1:]], zorder=1.1
-            )
+            ax.contourf(*grid, chance, [*SURE, 2], colors=[_tint(k, share) for share in TINTS[1:]], zorder=1.1)
         if lead.min() < 0 < lead.max():
             ax.contour(*grid, lead, [0], colors=style.INK, linewidths=1.3)
 

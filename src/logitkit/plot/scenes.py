@@ -41,13 +41,9 @@ class Scene:
         """Positions of so many numeric columns, given by name or position. By default the first."""
         if columns is None:
             if len(self.numeric) < count:
-                raise InputError(
-                    f"This plot needs {count} numeric columns, and the model has {len(self.numeric)}."
-                )
+                raise InputError(f"This plot needs {count} numeric columns, and the model has {len(self.numeric)}.")
             return list(self.numeric[:count])
-        chosen = [
-            self._position(column) for column in ([columns] if isinstance(columns, str | int) else columns)
-        ]
+        chosen = [self._position(column) for column in ([columns] if isinstance(columns, str | int) else columns)]
         if len(set(chosen)) != count or len(chosen) != count:
             raise InputError(f"This plot needs {count} different columns, not {columns!r}.")
         return chosen
@@ -64,9 +60,7 @@ def scene_of(model: Any, X: Any, y: Any) -> Scene:
     if isinstance(getattr(model, "_record", None), FitRecord) and not hasattr(model, "fit"):
         scene = _of_formula(model, X, read_target=y is None)
     elif not (hasattr(model, "predict_proba") and hasattr(model, "classes_")):
-        raise InputTypeError(
-            f"This plot needs a fitted model or classifier, and this {type(model).__name__} is none."
-        )
+        raise InputTypeError(f"This plot needs a fitted model or classifier, and this {type(model).__name__} is none.")
     elif X is None:
         raise InputError("An estimator keeps no rows, so give the plot X, and y to mark the classes.")
     else:
@@ -135,16 +129,12 @@ def _of_formula(model: Any, data: Any, read_target: bool) -> Scene:
         raise InputError("This model keeps no rows, so give the plot some data.")
     source = None if data is None else open_table(data)
     table = training.table if source is None else source.read(names, kinds)
-    numeric = [
-        at for at, name in enumerate(names) if isinstance(record.design.variables.get(name), NumberVariable)
-    ]
+    numeric = [at for at, name in enumerate(names) if isinstance(record.design.variables.get(name), NumberVariable)]
 
     def predict(varied: Varied) -> np.ndarray:
         size = len(next(iter(varied.values())))
         columns = {
-            name: Numbers(varied[at])
-            if at in varied
-            else _typical(table.columns[name]).take(np.zeros(size, int))
+            name: Numbers(varied[at]) if at in varied else _typical(table.columns[name]).take(np.zeros(size, int))
             for at, name in enumerate(names)
         }
         return probabilities(record, Table(columns, range(size)))
@@ -152,13 +142,7 @@ def _of_formula(model: Any, data: Any, read_target: bool) -> Scene:
     observed = _observed(record, table, source) if read_target else None
     event = 1 - record.classes.baseline if record.classes.event is not None else 1
     return Scene(
-        names,
-        numeric,
-        lambda at: Calculator(table).numbers(names[at]),
-        predict,
-        record.classes.labels,
-        event,
-        observed,
+        names, numeric, lambda at: Calculator(table).numbers(names[at]), predict, record.classes.labels, event, observed
     )
 
 
@@ -198,6 +182,4 @@ def _median(values: np.ndarray) -> np.ndarray:
 def _typical(column: Numbers | Categories) -> Numbers | Categories:
     if isinstance(column, Numbers):
         return Numbers(np.array([_median(column.values)], float))
-    return replace(
-        column, codes=np.array([np.bincount(column.codes[column.codes >= 0], minlength=1).argmax()])
-    )
+    return replace(column, codes=np.array([np.bincount(column.codes[column.codes >= 0], minlength=1).argmax()]))

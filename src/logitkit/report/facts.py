@@ -61,9 +61,7 @@ def verdict(record: FitRecord) -> str:
         return "The fit converged, and no term is separated or aliased."
     sentences = [] if diagnosis.converged else ["The fit did not converge, so its numbers cannot be trusted."]
     if diagnosis.separated:
-        sentences.append(
-            f"The classes are separated: no finite estimate for {listed(list(diagnosis.separated))}."
-        )
+        sentences.append(f"The classes are separated: no finite estimate for {listed(list(diagnosis.separated))}.")
     if diagnosis.aliased:
         sentences.append(f"Left out as aliased: {listed(diagnosis.aliased)}.")
     return " ".join(sentences)
@@ -81,15 +79,10 @@ def listed(items: Sequence[str]) -> str:
 
 def _outcome(record: FitRecord) -> Fact:
     classes, trials = record.classes, record.options.trials
-    others = [
-        f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)
-    ]
+    others = [f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)]
     baseline = others.pop(classes.baseline)
     if trials:
-        return (
-            "Event",
-            f"{record.target} ({count(classes.totals[1])}) out of {trials} ({count(sum(classes.totals))})",
-        )
+        return ("Event", f"{record.target} ({count(classes.totals[1])}) out of {trials} ({count(sum(classes.totals))})")
     if classes.event is None:
         return "Baseline", f"{record.target} = {baseline}, compared with {listed(others)}"
     return "Event", f"{record.target} = {others[0]}, against {baseline}"
@@ -110,9 +103,7 @@ def _method(record: FitRecord) -> str:
     if options.method == "firth":
         method = "Firth's penalised likelihood, with p-values and intervals from its profile"
     elif estimate.alpha:
-        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(
-            options.l1_ratio, f"Elastic net (l1_ratio {options.l1_ratio:g})"
-        )
+        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(options.l1_ratio, f"Elastic net (l1_ratio {options.l1_ratio:g})")
         method = f"{kind}, alpha {estimate.alpha:.4g}"
         method += " by cross-validation" if options.alpha == "cv" else ""
         method += ", on standardised columns" if options.standardize else ""

@@ -30,9 +30,7 @@ def count(value: float) -> Figure:
 def percent(share: float) -> Figure:
     if math.isnan(share):
         return number(share)
-    return Figure(
-        f"{share:.1%}" if share == 0 or share >= 0.001 else f"{number(100 * share, 2)}%", float(share)
-    )
+    return Figure(f"{share:.1%}" if share == 0 or share >= 0.001 else f"{number(100 * share, 2)}%", float(share))
 
 
 def p_value(p: float) -> Figure:

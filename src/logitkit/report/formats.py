@@ -113,9 +113,7 @@ class TextTable:
             lines.append(f'<caption style="text-align:left">{html_text(self.title)}</caption>')
         if any(self.header):
             lines.append(f"<thead><tr>{''.join(cells(self.header, 'th'))}</tr></thead>")
-        body = (
-            f"<tr>{''.join(cells(row, 'th' if self._is_heading(row) else 'td'))}</tr>" for row in self.rows
-        )
+        body = (f"<tr>{''.join(cells(row, 'th' if self._is_heading(row) else 'td'))}</tr>" for row in self.rows)
         notes = (f"<p>{html_text(note)}</p>" for note in self.notes)
         return "\n".join([*lines, "<tbody>", *body, "</tbody>", "</table>", *notes])
 
@@ -123,9 +121,7 @@ class TextTable:
         """A `tabular` that needs the booktabs package."""
         count = len(self.header)
         head, *body = self._aligned(lambda cell: latex_text(_typeset(cell)), r"\quad ")
-        body = [
-            [rf"\multicolumn{{{count}}}{{l}}{{{row[0]}}}"] if self._is_heading(row) else row for row in body
-        ]
+        body = [[rf"\multicolumn{{{count}}}{{l}}{{{row[0]}}}"] if self._is_heading(row) else row for row in body]
         lines = [
             rf"\begin{{tabular}}{{{('l' * self.left).ljust(count, 'r')}}}",
             r"\toprule",

@@ -55,9 +55,7 @@ class OddsRatios(pd.DataFrame):
         return super().to_html(path, **options) if options else _deliver(self._table().to_html(), path)
 
     def to_markdown(self, path: Path | None = None, **options: Any) -> str | None:
-        return (
-            super().to_markdown(path, **options) if options else _deliver(self._table().to_markdown(), path)
-        )
+        return super().to_markdown(path, **options) if options else _deliver(self._table().to_markdown(), path)
 
     def to_latex(self, path: Path | None = None, **options: Any) -> str | None:
         """It needs the booktabs package."""
@@ -88,8 +86,7 @@ def odds_ratio_table(
     counted = any(not np.isnan(row.total) for row in rows)
     columns = ["events", "total"] * counted + [prefix + name for prefix in prefixes for name in NUMBERS]
     numbers = [
-        [row.events, row.total] * counted
-        + [number for ratio in _ratios(row) for number in ratio[: len(NUMBERS)]]
+        [row.events, row.total] * counted + [number for ratio in _ratios(row) for number in ratio[: len(NUMBERS)]]
         for row in rows
     ]
     index = pd.Index([row.name for row in rows], name="term")

@@ -47,17 +47,12 @@ def require_extra() -> None:
 
 
 def write_report(
-    record: FitRecord,
-    training: Training | None,
-    path: str | os.PathLike[str],
-    evaluation: Evaluation | None = None,
+    record: FitRecord, training: Training | None, path: str | os.PathLike[str], evaluation: Evaluation | None = None
 ) -> None:
     """Without an `evaluation`, the model is judged on its training rows, if they are at hand."""
     require_extra()
     with atomic_write(path) as file:
-        file.write(
-            _page(_Fitted(record, training), evaluation or _on_training_rows(record, training)).encode()
-        )
+        file.write(_page(_Fitted(record, training), evaluation or _on_training_rows(record, training)).encode())
 
 
 def _page(model: _Fitted, evaluation: Evaluation | None) -> str:

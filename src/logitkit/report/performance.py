@@ -16,16 +16,13 @@ _CURVES = "roc", "calibration"  # Too long for a table of figures. JSON has them
 
 
 def figures_table(evaluation: Evaluation) -> TextTable:
-    return TextTable(
-        ("", ""), evaluation.figures(), f"Measured on {evaluation.measured_on}", evaluation.notes
-    )
+    return TextTable(("", ""), evaluation.figures(), f"Measured on {evaluation.measured_on}", evaluation.notes)
 
 
 def confusion_table(evaluation: Evaluation) -> TextTable:
     labels = list(map(str, evaluation.classes))
     rows: list[list[Cell]] = [
-        [f"Actually {label}", *map(count, counts)]
-        for label, counts in zip(labels, evaluation.confusion, strict=True)
+        [f"Actually {label}", *map(count, counts)] for label, counts in zip(labels, evaluation.confusion, strict=True)
     ]
     return TextTable(["", *(f"Predicted {label}" for label in labels)], rows)
 
@@ -41,7 +38,4 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Cell]]:
             if key not in _CURVES or path == ("by_class",):
                 yield from _leaves(inner, (*path, str(key)))
     else:
-        yield (
-            ".".join(path),
-            value if isinstance(value, str) else Figure("", math.nan if value is None else value),
-        )
+        yield (".".join(path), value if isinstance(value, str) else Figure("", math.nan if value is None else value))

@@ -95,9 +95,7 @@ def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
         numbers = [row.estimate, row.std_err, row.z, row.p_value, *row.odds_ratios]
         diagnosis = f"separated: {row.mark}" if row.mark in _INFINITY.values() else row.mark
         body.append([row.term, str(row.label), *(Figure("", value) for value in numbers), diagnosis])
-    return TextTable(
-        ["term", "class" if record.classes.event is None else "event", *numeric, "diagnosis"], body
-    )
+    return TextTable(["term", "class" if record.classes.event is None else "event", *numeric, "diagnosis"], body)
 
 
 def _readable_cells(row: TermRow) -> list[Cell]:

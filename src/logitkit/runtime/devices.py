@@ -46,25 +46,18 @@ class Device:
         compat = import_extra("array_api_compat", "gpu")
         device = cls(compat.array_namespace(array), compat.device(array))
         try:
-            exact = (
-                device.xp.asarray(0.0, dtype=device.xp.float64, device=device.place).dtype
-                == device.xp.float64
-            )
+            exact = device.xp.asarray(0.0, dtype=device.xp.float64, device=device.place).dtype == device.xp.float64
         except (TypeError, ValueError):
             exact = False
         if not exact:
-            raise InputError(
-                f"An exact fit needs float64, which the device {device.place} lacks. Move X off it."
-            )
+            raise InputError(f"An exact fit needs float64, which the device {device.place} lacks. Move X off it.")
         return device
 
     def put(self, values: Any, dtype: Any = None) -> Any:
         """As an array on this device, of float64 unless told. One that is so already is not copied."""
         values = values.array if isinstance(values, Resident) else values
         values = _detached(values) if is_on_device(values) else np.array(values, order="C")
-        return self.xp.astype(
-            self.xp.asarray(values, device=self.place), dtype or self.xp.float64, copy=False
-        )
+        return self.xp.astype(self.xp.asarray(values, device=self.place), dtype or self.xp.float64, copy=False)
 
 
 class Resident(NDArrayOperatorsMixin):

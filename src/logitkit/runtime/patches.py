@@ -70,9 +70,7 @@ def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any
     slot = numba.core.cgutils.alloca_once_value(builder, stored(None))
 
     def one(k: Any) -> None:
-        builder.store(
-            builder.insert_element(builder.load(slot), builder.load(builder.gep(start, [k])), k), slot
-        )
+        builder.store(builder.insert_element(builder.load(slot), builder.load(builder.gep(start, [k])), k), slot)
 
     def whole() -> None:
         builder.store(builder.load(builder.bitcast(start, stored.as_pointer()), align=1), slot)

@@ -37,9 +37,7 @@ class _BlasLimit:
         """Limit BLAS to one thread, and return how many threads the user allows."""
         with self.lock:
             if not self.holders:
-                if self.modules_seen != len(
-                    sys.modules
-                ):  # Looking for libraries costs as much as a small fit.
+                if self.modules_seen != len(sys.modules):  # Looking for libraries costs as much as a small fit.
                     self.libraries = ThreadpoolController().lib_controllers
                     self.modules_seen = len(sys.modules)
                 self.saved = [(lib, lib.num_threads) for lib in self.libraries if lib.user_api == "blas"]

@@ -25,9 +25,7 @@ PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's 
 Rung = CurvatureModel | None  # For quasi-Newton; None is Newton's method itself.
 
 
-def minimise(
-    objective: Objective, stopping: Stopping, start: np.ndarray | Solution | None = None
-) -> Solution:
+def minimise(objective: Objective, stopping: Stopping, start: np.ndarray | Solution | None = None) -> Solution:
     """The minimum of an objective without an L1 penalty.
 
     A `Solution` of the same rows under another penalty is the best start: what it measured still holds.
@@ -86,9 +84,7 @@ def _ladder(objective: Objective, sample: Objective | None) -> list[Rung]:
     return [*models, None] if k * width <= MOST_UNKNOWNS else [*models]
 
 
-def _climb(
-    objective: Objective, start: np.ndarray | Point, ladder: list[Rung], stopping: Stopping
-) -> Solution:
+def _climb(objective: Objective, start: np.ndarray | Point, ladder: list[Rung], stopping: Stopping) -> Solution:
     spent = 0
     for position, model in enumerate(ladder):
         allowed = stopping.max_iter - spent

@@ -50,9 +50,7 @@ class LassoQuadratic:
                 break
         return x
 
-    def _solve_on_support(
-        self, support: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray
-    ) -> bool:
+    def _solve_on_support(self, support: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray) -> bool:
         """Move x and its slope to the minimum for x's signs, or toward it if a sign would change."""
         pull = slope + l1 * np.sign(x)
         step = -self._factor.solve(self._hessian, support, pull)
@@ -83,9 +81,7 @@ def _descend(hessian: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarr
             curvature = hessian[j, j]
             pull = curvature * x[j] - slope[j]
             new = (
-                0.0
-                if abs(pull) <= l1[j] * (1 + TIE) or curvature <= 0
-                else (pull - np.sign(pull) * l1[j]) / curvature
+                0.0 if abs(pull) <= l1[j] * (1 + TIE) or curvature <= 0 else (pull - np.sign(pull) * l1[j]) / curvature
             )
             if new != x[j]:
                 if np.sign(new) != np.sign(x[j]):

@@ -36,8 +36,4 @@ def sample_rows(objective: Objective) -> int:
 
 
 def tightened(stopping: Stopping, objective: Objective) -> Stopping:
-    return (
-        stopping._replace(tol=min(stopping.tol, LAST_DIGIT))
-        if pass_cost(objective) <= CHEAP_PASS
-        else stopping
-    )
+    return stopping._replace(tol=min(stopping.tol, LAST_DIGIT)) if pass_cost(objective) <= CHEAP_PASS else stopping

@@ -75,11 +75,7 @@ def descend(
     landscape: Landscape, schedule: Schedule, trail: Trail, passes: int, shuffler: np.random.Generator | None
 ) -> Point | None:
     """Extend the trail, and return its end. If it would overflow, stop before that and return None."""
-    objective, stepper, last = (
-        landscape.objective,
-        _Stepper(landscape, schedule, shuffler),
-        trail.passes + passes,
-    )
+    objective, stepper, last = (landscape.objective, _Stepper(landscape, schedule, shuffler), trail.passes + passes)
     with team(), np.errstate(over="ignore", invalid="ignore"):
         point = require_finite(objective.evaluate(trail.theta))
         trail.begin(point.value / landscape.weight)
@@ -98,9 +94,7 @@ def descend(
 class _Stepper:
     """Takes one pass at a time, or many where the interpreter would cost more than a pass does."""
 
-    def __init__(
-        self, landscape: Landscape, schedule: Schedule, shuffler: np.random.Generator | None
-    ) -> None:
+    def __init__(self, landscape: Landscape, schedule: Schedule, shuffler: np.random.Generator | None) -> None:
         self.landscape, self.schedule = landscape, schedule
         self.n, self.batch = landscape.rows.X.shape[0], landscape.batch(schedule)
         self.shuffler = shuffler if self.batch < self.n else None

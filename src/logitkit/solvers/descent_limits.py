@@ -55,9 +55,7 @@ def stable_rate(landscape: Landscape, sample: Landscape, schedule: Schedule, cur
         lengths = landscape.intercept + X.times(np.ones((1, X.shape[1])), squared=True)[0]
         longest = np.nanmax(lengths * outcome.weights()) * len(lengths) / n
         share = n * (batch - 1) / (batch * (n - 1))
-        per_row += (1 - share) * np.fmax(
-            _row_curvature(landscape) * longest + landscape.alpha / n - per_row, 0
-        )
+        per_row += (1 - share) * np.fmax(_row_curvature(landscape) * longest + landscape.alpha / n - per_row, 0)
     return float(np.divide(2, per_row * (n / landscape.weight if schedule.averaged else batch)))
 
 
@@ -104,12 +102,9 @@ def loss_surface(
     directions[:, pair] = [[0, 0], [1, 0], [0, 1]]
     rest, first, second = logits(X, directions, outcome)
     losses = [
-        [landscape.likelihood.residuals((rest + a * first + b * second)[None], outcome)[0] for a in across]
-        for b in up
+        [landscape.likelihood.residuals((rest + a * first + b * second)[None], outcome)[0] for a in across] for b in up
     ]
-    squares = (
-        directions[0, 1:] @ directions[0, 1:] + (pair[0] > 0) * across**2 + (pair[1] > 0) * up[:, None] ** 2
-    )
+    squares = directions[0, 1:] @ directions[0, 1:] + (pair[0] > 0) * across**2 + (pair[1] > 0) * up[:, None] ** 2
     return (np.array(losses) + landscape.alpha / 2 * squares) / landscape.weight
 
 

@@ -29,19 +29,13 @@ class LassoModel:
     def learn(self, before: Point, after: Point) -> None:
         """Match the curvature along the last step (Barzilai and Borwein 1988)."""
         move = after.theta - before.theta
-        met, modelled = (
-            np.vdot(move, after.gradient - before.gradient),
-            self._quadratic.bend(move.take(self._order)),
-        )
+        met, modelled = (np.vdot(move, after.gradient - before.gradient), self._quadratic.bend(move.take(self._order)))
         if met > 0 and modelled > 0:
             self._scale = met / modelled
 
     def widen(self, objective: Objective, is_new: np.ndarray) -> None:
         """Take in the marked columns of an objective that has all the model's too. They must be penalised."""
-        places, theta = (
-            np.arange(len(self._theta) * len(is_new)).reshape(objective.shape),
-            np.zeros(objective.shape),
-        )
+        places, theta = (np.arange(len(self._theta) * len(is_new)).reshape(objective.shape), np.zeros(objective.shape))
         theta[:, ~is_new], joining = self._theta, places[:, is_new].ravel()
         self._theta, self._order = theta, np.append(places[:, ~is_new].take(self._order), joining)
         if len(joining):

@@ -46,11 +46,7 @@ def orthant_wise(objective: Objective, theta: np.ndarray, stopping: Stopping) ->
             moved = point.theta + length * step
             trial = objective.evaluate(np.where(moved * signs < 0, 0.0, moved))
             rise = trial.value + penalty.lasso(trial.theta) - value
-            if (
-                rise
-                <= SUFFICIENT_DECREASE * min(np.vdot(slope, trial.theta - point.theta), 0)
-                + ROUNDING * value / 100
-            ):
+            if rise <= SUFFICIENT_DECREASE * min(np.vdot(slope, trial.theta - point.theta), 0) + ROUNDING * value / 100:
                 break
             length /= 2
         else:
@@ -58,6 +54,4 @@ def orthant_wise(objective: Objective, theta: np.ndarray, stopping: Stopping) ->
         secants.add(point, trial, moving)
         model.drift -= rise / value
         point = trial
-    return Solution(
-        point.theta, iteration < stopping.max_iter and decrements[-1] < ROUNDING, iteration, point
-    )
+    return Solution(point.theta, iteration < stopping.max_iter and decrements[-1] < ROUNDING, iteration, point)

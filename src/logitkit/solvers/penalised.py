@@ -83,9 +83,7 @@ def _stretch(
     short, short_sets, found = unit.restricted(kept), WorkingSets(), []
     points = [restrict(point, kept) for point in trail]
     for alpha in alphas:
-        found.append(
-            short_sets.solve(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping)
-        )
+        found.append(short_sets.solve(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping))
         points.append(found[-1].last._replace(theta=found[-1].theta))
     thetas = np.zeros((len(alphas), *unit.shape))
     thetas[:, :, kept] = [solution.theta for solution in found]

@@ -60,26 +60,17 @@ class WorkingSets:
             settled = entering <= held / 4
             limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
-            if (
-                len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST)
-                and objective.source.cost.product > SLOW_PASS
-            ):
+            if len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
                 kept = needed | _strongest(shares, int(SHORTLIST * len(kept)))
                 solution = WorkingSets().solve(objective.restricted(kept), restrict(point, kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
                 kept = needed | _strongest(shares * (shares > NEARLY), room)
                 solution, kept = self._solve_on(objective, kept, point.theta, limit)
-            theta, spent, converged = (
-                np.zeros(objective.shape),
-                spent + solution.iterations,
-                solution.converged,
-            )
+            theta, spent, converged = (np.zeros(objective.shape), spent + solution.iterations, solution.converged)
             theta[:, kept] = solution.theta
             point = objective.evaluate(theta)
-        return Solution(
-            point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point
-        )
+        return Solution(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
 
     def _solve_on(
         self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
@@ -102,9 +93,7 @@ class WorkingSets:
 
 def restrict(point: Point, kept: np.ndarray) -> Point:
     """For `Objective.restricted`, if theta is zero in the other columns."""
-    theta, gradient, of_loss = (
-        a.compress(kept, axis=1) for a in (point.theta, point.gradient, point.loss_gradient)
-    )
+    theta, gradient, of_loss = (a.compress(kept, axis=1) for a in (point.theta, point.gradient, point.loss_gradient))
     return Point(theta, point.value, gradient, point.loss, of_loss)
 
 

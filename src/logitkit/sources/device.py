@@ -44,9 +44,7 @@ class DeviceSource:
         return replace(self, whole=function(self.whole))
 
     def columns(self, index: np.ndarray) -> DeviceSource:
-        return DeviceSource(
-            self.device, self.whole._replace(X=self.whole.X.columns(index)), self.centre[index]
-        )
+        return DeviceSource(self.device, self.whole._replace(X=self.whole.X.columns(index)), self.centre[index])
 
     def sample(self, size: int) -> DeviceSource:
         """It stays on the device. A row's chance follows its weight."""

@@ -83,9 +83,7 @@ def sample_size(n_columns: int) -> int:
     return min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
 
 
-def draw_by_class(
-    classes: np.ndarray, weights: np.ndarray, size: float, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def draw_by_class(classes: np.ndarray, weights: np.ndarray, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """About `size` rows of one part, and the chance that each had.
 
     The part's classes get equal shares, so rare events are all kept. Within one, chance follows weight.

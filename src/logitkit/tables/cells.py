@@ -36,8 +36,7 @@ class Cells:
     def joined(cls, pieces: Sequence[Cells]) -> Cells:
         seen: dict[Any, int] = {}
         codes = [
-            piece.spread([seen.setdefault(cell, len(seen)) for cell in piece.values], -1, np.int32)
-            for piece in pieces
+            piece.spread([seen.setdefault(cell, len(seen)) for cell in piece.values], -1, np.int32) for piece in pieces
         ]
         return cls(np.concatenate(codes), list(seen))
 

@@ -77,9 +77,7 @@ class ColumnReader:
                 if self.kind != "categories" and not cells.categorical and isinstance(cell, _TIMES):
                     self._refuse_dates(cells, [at], place)
                 if not cells.categorical and not isinstance(cell, (numbers.Number, np.bool_, *_TIMES)):
-                    self._refuse(
-                        cells, [at], place, "which is neither a number nor a label. Convert it first."
-                    )
+                    self._refuse(cells, [at], place, "which is neither a number nor a label. Convert it first.")
             text = spellings.tidy(str(cell))
             if text and not (self.na_keys and level_key(text) in self.na_keys):
                 texts[at] = text
@@ -108,9 +106,7 @@ class ColumnReader:
         )
         return "numbers"
 
-    def _check_words(
-        self, cells: Cells, texts: Texts, words: list[int], place: Place, notes: list[str]
-    ) -> None:
+    def _check_words(self, cells: Cells, texts: Texts, words: list[int], place: Place, notes: list[str]) -> None:
         """Refuse what would make poor categories: dates, and numbers with a few slips among them."""
         dates = [at for at in words if spellings.is_date(texts[at])]
         n_numbers = len(texts) - len(words)
@@ -148,10 +144,7 @@ class ColumnReader:
         codes = [at for at, text in written.items() if spellings.is_code(text)]
         if codes and not self.forced and not _has_fractions(texts):
             self._refuse(
-                cells,
-                codes,
-                place,
-                f"a code, after rows that read as numbers. Write C({self.name}) for codes.",
+                cells, codes, place, f"a code, after rows that read as numbers. Write C({self.name}) for codes."
             )
         self._check_units(cells, {at: text for at, text in written.items() if values[at]}, place, notes)
         by_value = [values.get(at, np.nan) for at in range(len(cells.values))]
@@ -203,8 +196,7 @@ class ColumnReader:
         cell, _ = cells.first(words, place)
         if mark := spellings.proven_mark(spellings.tidy(cell)):
             problem = (
-                f'but its decimal mark is "{self.parser.mark}". '
-                f"Correct the cell, or use {setting('decimal', mark)}."
+                f'but its decimal mark is "{self.parser.mark}". Correct the cell, or use {setting("decimal", mark)}.'
             )
         else:
             instead = "" if self.forced else f", or write C({self.name}) for categories"

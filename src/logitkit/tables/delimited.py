@@ -165,9 +165,7 @@ class DelimitedFile:
         """The rows in these lines, and how many lines at the end are inside a quote that is still open."""
         spaced = self.separator == " "
         reader = csv.reader(
-            [*(map(str.strip, lines) if spaced else lines), _END],
-            delimiter=self.separator,
-            skipinitialspace=True,
+            [*(map(str.strip, lines) if spaced else lines), _END], delimiter=self.separator, skipinitialspace=True
         )
         rows, done = [], 0
         try:

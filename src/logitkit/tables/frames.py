@@ -36,9 +36,7 @@ class FrameSource:
         }
         return TableBuilder(Conventions(self.options), kinds).build(raw, Table({}, range(self.n_rows)))
 
-    def batches(
-        self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS
-    ) -> Iterator[Table]:
+    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         return slices(self.read(names, kinds), rows)
 
     def size_hint(self, names: Sequence[str]) -> None:
@@ -57,8 +55,7 @@ def open_frame(data: Any, options: ReadOptions) -> FrameSource:
     if isinstance(data, Mapping):
         return _open_mapping(data, options)
     raise InputError(
-        "The data must be a pandas, polars or Arrow table, a dict of columns or a path, "
-        f"not a {type(data).__name__}."
+        f"The data must be a pandas, polars or Arrow table, a dict of columns or a path, not a {type(data).__name__}."
     )
 
 
@@ -66,11 +63,7 @@ def _open_mapping(data: Mapping[Any, Any], options: ReadOptions) -> FrameSource:
     header, columns = [str(name) for name in data], list(data.values())
     for name, column in zip(header, columns, strict=True):
         if not is_column(column):
-            raise InputError(
-                f'Column "{name}" must be a list or a one-dimensional array. For one row, write [value].'
-            )
+            raise InputError(f'Column "{name}" must be a list or a one-dimensional array. For one row, write [value].')
         if len(column) != len(columns[0]):
-            raise InputError(
-                f'Column "{name}" has {len(column)} rows, but "{header[0]}" has {len(columns[0])}.'
-            )
+            raise InputError(f'Column "{name}" has {len(column)} rows, but "{header[0]}" has {len(columns[0])}.')
     return FrameSource(header, columns.__getitem__, len(columns[0]) if columns else 0, options)

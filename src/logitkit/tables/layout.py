@@ -15,9 +15,7 @@ from logitkit.tables.source import setting
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 FOOTER_ROWS = 20
 _FEWEST_UNDER_UNITS = 3  # Fewer rows cannot show what is usual in a column.
-_TOTAL = re.compile(
-    r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|合计|总计|合計", re.IGNORECASE
-)
+_TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|合计|总计|合計", re.IGNORECASE)
 _AVERAGE = re.compile("mean|average", re.IGNORECASE)  # These are also ordinary labels.
 
 

@@ -34,9 +34,7 @@ class LazySource:
             frame = self.select(names).collect()
         return self._table(frame, names, builder, 0)
 
-    def batches(
-        self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS
-    ) -> Iterator[Table]:
+    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         builder = TableBuilder(Conventions(self._options), kinds or {})
         start = 0
         for frame in self._frames(self.select(names), rows):

@@ -87,9 +87,7 @@ class Glossary:
         builder, meanings = TableBuilder(Conventions(options), kinds), {}
         notes = [note for found in reports for note in found.notes]
         for name in dict.fromkeys(name for found in reports for name in found.distinct):
-            pieces = [
-                (at, r.distinct[name]) for at, r in zip(starts, reports, strict=False) if name in r.distinct
-            ]
+            pieces = [(at, r.distinct[name]) for at, r in zip(starts, reports, strict=False) if name in r.distinct]
             cells, place = _together(pieces)
             column = builder.column(name).read(cells, place, notes)
             meanings[name] = {cells.values[code]: row for row, code in enumerate(cells.codes[:-1])}, column
@@ -102,9 +100,7 @@ class Glossary:
         for name, cells in raw.items():
             if isinstance(cells, Cells) and name in self.meanings:
                 row_of, column = self.meanings[name]
-                columns[name] = column.take(
-                    cells.spread([row_of.get(c, -1) for c in cells.values], -1, np.intp)
-                )
+                columns[name] = column.take(cells.spread([row_of.get(c, -1) for c in cells.values], -1, np.intp))
             else:
                 columns[name] = builder.column(name).read(cells, rows.place, [])
         return replace(rows, columns=columns)
@@ -122,11 +118,7 @@ def _together(pieces: Sequence[tuple[int, Distinct]]) -> tuple[Cells, Callable[[
     like = pieces[0][1].cells
     # Partitions that declare different categories declare no order between them.
     ordered = like.declared_order and any(len(piece.cells.values) == len(counts) for _, piece in pieces)
-    values = (
-        next(p.cells.values for _, p in pieces if len(p.cells.values) == len(counts))
-        if ordered
-        else [*counts]
-    )
+    values = next(p.cells.values for _, p in pieces if len(p.cells.values) == len(counts)) if ordered else [*counts]
     rows = np.array([first_rows.get(cell, np.iinfo(np.intp).max) for cell in values], np.intp)
     order = rows.argsort(kind="stable")
     cells = Cells(np.append(order, -1), values, like.categorical, ordered)
@@ -151,9 +143,7 @@ class DaskFrameSource:
     def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
         return open_frame(self.select(names or self.names[:1]).compute(), self._options).read(names, kinds)
 
-    def batches(
-        self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS
-    ) -> Iterator[Table]:
+    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         builder, start = TableBuilder(Conventions(self._options), kinds or {}), 0
         for piece in self.select(names or self.names[:1]).to_delayed():
             partition = Partition.of_frame(piece.compute(), names, kinds or {})

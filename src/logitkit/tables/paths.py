@@ -42,8 +42,7 @@ def _matching(path: Path) -> tuple[Path, ...]:
         parquet = sorted(file for file in found if file.suffix.lower() in (".parquet", ".pq"))
         if not parquet:
             raise InputError(
-                f'"{path}" is a folder with no Parquet files. '
-                f'Name a file, or a pattern such as "{path / "*.csv"}".'
+                f'"{path}" is a folder with no Parquet files. Name a file, or a pattern such as "{path / "*.csv"}".'
             )
         return tuple(parquet)
     if path.exists():
@@ -82,9 +81,7 @@ def _open_files(
     formats = [_format(path) for path in paths]
     for label, found in zip(labels, formats, strict=True):
         if found != formats[0]:
-            raise InputError(
-                f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}."
-            )
+            raise InputError(f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}.")
     opener: Callable[[Path, str, ReadOptions], Sheet] = DelimitedFile
     if formats[0] == "Parquet":  # These two need polars, which a large CSV file can do without.
         from logitkit.tables.lazy import open_parquet

@@ -28,9 +28,7 @@ _NEWLINE, _RETURN, _QUOTE, _MINUS, _PLUS, _ZERO, _E, _BIG_E, _N, _A = b'\n\r"-+0
 _ENDERS = sum(1 << byte for byte in b'\0\n\r"')  # A bit for each byte that no plain label holds.
 
 
-def scan(
-    data: bytes, separator: str, width: int, plans: Plans
-) -> tuple[int, dict[int, Numbers | Cells]] | None:
+def scan(data: bytes, separator: str, width: int, plans: Plans) -> tuple[int, dict[int, Numbers | Cells]] | None:
     """The number of rows in whole lines of UTF-8, and their planned columns. None if any line is not plain."""
     if not data.endswith(b"\n") or not (data.isascii() or _is_utf8(data)):
         return None
@@ -154,9 +152,7 @@ def _is_blank(text: Any, at: int, separator: int) -> bool:
 
 
 @kernel
-def _scan(
-    text: Any, separator: int, roles: Any, numbers: Any, codes: Any, slots: Any, labels: Any, counts: Any
-) -> int:
+def _scan(text: Any, separator: int, roles: Any, numbers: Any, codes: Any, slots: Any, labels: Any, counts: Any) -> int:
     """Fill the outputs, and return how many `labels` there are: each a column, start, length and code."""
     at = n_labels = 0
     for row in range(numbers.shape[1]):

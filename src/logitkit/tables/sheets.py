@@ -96,9 +96,7 @@ class SheetSource:
         raw = {name: piles.pop(name).joined() for name in plans}
         return self._table(TableBuilder(self._conventions, kinds or {}), raw, origins, 0, notes)
 
-    def batches(
-        self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS
-    ) -> Iterator[Table]:
+    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         plans = self._plans(names, kinds or {})
         builder = TableBuilder(self._conventions, kinds or {})
         for name, plan in plans.items():
@@ -140,9 +138,7 @@ class SheetSource:
         mark = mark or (None if conventions.doubt_points else ".")
         return Plain(mark, whole=not marks) if marks <= {mark} else None
 
-    def _blocks(
-        self, plans: dict[str, Plain | None], notes: list[str]
-    ) -> Iterator[tuple[_Origin, dict[str, Raw]]]:
+    def _blocks(self, plans: dict[str, Plain | None], notes: list[str]) -> Iterator[tuple[_Origin, dict[str, Raw]]]:
         for sheet in self._sheets:
             try:
                 at = _located(list(plans), sheet.layout, notes)
@@ -153,9 +149,7 @@ class SheetSource:
             for lines, columns in sheet.parsed(by_position, notes):
                 yield _Origin(sheet.layout, lines), {name: columns[at[name]] for name in plans}
 
-    def _collect(
-        self, plans: dict[str, Plain | None], notes: list[str]
-    ) -> tuple[list[_Origin], dict[str, _Pile]]:
+    def _collect(self, plans: dict[str, Plain | None], notes: list[str]) -> tuple[list[_Origin], dict[str, _Pile]]:
         expected = min(self._estimated_rows() * 9 // 8, _MOST_ROWS_EXPECTED)
         origins, piles = [], {name: _Pile(expected if plan else 0) for name, plan in plans.items()}
         for origin, raw in self._blocks(plans, notes):

@@ -79,9 +79,7 @@ class TableSource(Protocol):
     def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
         """Every row of the named columns. `kinds` forces the type of some of them."""
 
-    def batches(
-        self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS
-    ) -> Iterator[Table]:
+    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         """The same in one or more tables of at most `rows` rows.
 
         A column has one type throughout and a cell always gives the same label, but each table has its

@@ -59,8 +59,7 @@ def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
 def _cells(book: Any, name: str) -> pl.DataFrame:
     """fastexcel rounds a number that it gives as text, so those digits come from a second reading."""
     texts, floats = (
-        pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype))
-        for dtype in ("string", "float")
+        pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)) for dtype in ("string", "float")
     )
     columns = []
     for text, exact in zip(texts, floats, strict=True):
