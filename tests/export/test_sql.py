@@ -11,7 +11,9 @@ def assert_agrees(model, frame, result, unseen="nan"):
     order = model.classes if model.event is None else [model.baseline, model.event]
     assert names[: frame.shape[1]] == list(frame)
     got = np.array([row[frame.shape[1] :] for row in cells], float)
-    np.testing.assert_allclose(got, quiet(model.predict_proba, frame, unseen=unseen)[order], rtol=0, atol=1e-12)
+    np.testing.assert_allclose(
+        got, quiet(model.predict_proba, frame, unseen=unseen).reindex(columns=order), rtol=0, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -12,7 +12,8 @@ from logitkit.fitting import scoring
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.matrices.building import from_parts
-from logitkit.matrices.forms import row_covariances, tiles
+from logitkit.matrices.forms import row_covariances
+from logitkit.runtime.tiling import tiles
 from logitkit.tables.reading import TableSource
 from logitkit.tables.table import Table
 

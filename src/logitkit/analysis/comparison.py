@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,7 +45,7 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
     """In either order. Nested means by the columns' values, so that `x` lies within `ns(x, df=4)`."""
     with team():
         sides = [_Side(fitted(*model, "compare"), in_memory(model[1], "compare")[1].whole) for model in (a, b)]
-        _require_alike(*sides, a[1].rows_used, b[1].rows_used)
+        _require_alike(sides[0], sides[1], a[1].rows_used, b[1].rows_used)
         small, large = sorted(sides, key=lambda side: side.rank)
         span, record, df = Span(large.fit.objective), large.fit.record, large.rank - small.rank
         _require_nested(small, large, span)
@@ -60,7 +60,7 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
     return pd.Series(test._asdict())
 
 
-def _require_alike(a: _Side, b: _Side, a_used: np.ndarray | None, b_used: np.ndarray | None) -> None:
+def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
     first, second = a.fit.record, b.fit.record
     if first.n_used != second.n_used or (np.shape(a_used) == np.shape(b_used) and np.any(a_used != b_used)):
         raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
+from logitkit.analysis.coefficients import standard_errors
 from logitkit.analysis.validity import normal_quantile, usable_covariance
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
@@ -29,7 +30,7 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     weights = equations[:, 1:]
     estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
     variance = weights @ covariance @ weights.T
-    if weights[:, np.isnan(np.diagonal(record.estimate.covariance))].any():  # type: ignore[arg-type]
+    if weights[:, np.isnan(standard_errors(record).ravel())].any():
         estimates, variance = estimates * np.nan, variance * np.nan
     estimate, error = (estimates[0], np.sqrt(max(variance[0, 0], 0))) if len(estimates) == 1 else (np.nan, np.nan)
     test = wald(estimates, variance)

@@ -18,7 +18,7 @@ def influence(record: FitRecord, training: Training) -> pd.DataFrame:
     in_memory(training, "influence")
     with team():
         fit = fitted(record, training, "influence")
-        rank, separated = np.count_nonzero(~aliased(record)), (divergence(record) != "").any()
+        rank, separated = int(np.count_nonzero(~aliased(record))), (divergence(record) != "").any()
         found = row_influence(fit.objective, fit.theta, fit.hessian(), rank, separated)
     unit = training.problem.mean_weight  # The scale of sampling weights is arbitrary.
     found = Influence(*(values / unit**power for values, power in zip(found, (0, 1, 0.5, 0.5), strict=True)))

@@ -35,7 +35,7 @@ def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.
     """By column or level and, with three or more classes, by class first."""
     covariance, spoiled = usable_covariance(record)
     quantile, left_out = normal_quantile(level), aliased(record)[0]
-    averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), spoiled.any())
+    averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), bool(spoiled.any()))
     infinite = spoiled.reshape(record.estimate.coef.shape).any(axis=0)
     names, found = [], []
     for name, effect in averager.effects():

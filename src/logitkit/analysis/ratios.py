@@ -82,7 +82,7 @@ def _ratios(record: FitRecord, training: Training | None, level: float, method: 
     with np.errstate(over="ignore"):
         numbers = np.stack([np.exp(estimates), *np.exp(limits), p_values(record)], axis=-1).tolist()
     return [
-        [Ratio(*four, mark) for four, mark in zip(*of_class, strict=True)]
+        [Ratio._make([*four, mark]) for four, mark in zip(*of_class, strict=True)]
         for of_class in zip(numbers, marks.tolist(), strict=True)
     ]
 

@@ -20,6 +20,7 @@ _IN_ASCII = {"─": "-", "−": "-", "–": "-", "∞": "inf", "±": "+/-", "…
 _BOTH_SPELLINGS = re.compile(r'\b\w+=(?:"[^"]*"|\w+) \((--[^)]+)\)')
 _KEYWORD = re.compile(
     r'(?<![\w"`-])(alpha|l1_ratio|method|cov|missing|weight_kind|unseen|memory_limit)=("?)(\w+(?:\.\w+)?)\2'
+    r"(?: in logitkit\.fit)?"
 )
 _SHOWN = "logitkit.shown"
 
@@ -27,7 +28,7 @@ _SHOWN = "logitkit.shown"
 def show(text: str) -> None:
     """Text for a person, in the terminal's own encoding. Its first line is a title."""
     title, newline, rest = text.partition("\n")
-    click.echo(_styled(title) + newline + rest)
+    click.echo(_styled(title) + newline + rest, sys.stdout)  # Left to itself, click would replace ASCII by UTF-8.
 
 
 def emit(text: str) -> None:
@@ -40,7 +41,7 @@ def tell(message: str, kind: str = "", colour: str | None = None) -> None:
     prefix = f"{kind}: " if kind else ""
     lines = [in_flags(line) for line in message.split("\n")]
     text = wrap(lines[0], prefix).removeprefix(prefix) if sys.stderr.isatty() else visible(lines[0])
-    click.echo(_styled(prefix, colour) + "\n".join([text, *map(visible, lines[1:])]), err=True)
+    click.echo(_styled(prefix, colour) + "\n".join([text, *map(visible, lines[1:])]), sys.stderr)
 
 
 def fail(message: str, status: int) -> NoReturn:

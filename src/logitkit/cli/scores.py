@@ -12,8 +12,8 @@ from logitkit.errors import InputError, warn
 from logitkit.fitting import scoring
 from logitkit.fitting.cautions import Cautions, by_column
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.wording import counted
 from logitkit.formula.encoding import Unseen
-from logitkit.report.figures import plural
 from logitkit.runtime.progress import progress
 from logitkit.runtime.sums import add
 from logitkit.tables.source import TableSource
@@ -45,7 +45,7 @@ def scored_frames(
     if n_unscored:
         incomplete = f"missing values ({by_column(cautions.missing)})" if cautions.missing else ""
         causes = " or ".join(filter(None, [incomplete, "unseen levels" if unseen == "nan" else ""]))
-        warn(f"No prediction for {n_unscored:,} of {plural(n_rows, 'row')}, because of {causes}.")
+        warn(f"No prediction for {n_unscored:,} of {counted(n_rows, 'row')}, because of {causes}.")
 
 
 class _Copies:

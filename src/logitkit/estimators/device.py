@@ -18,6 +18,7 @@ from logitkit.likelihoods.device import DeviceLikelihood, log_probabilities
 from logitkit.likelihoods.likelihood import ABSENT, Likelihood, Outcome
 from logitkit.matrices.device import DeviceMatrix
 from logitkit.runtime.devices import Device, Resident, is_on_device, to_host
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.device import BLOCK_VALUES, DeviceSource
 from logitkit.sources.source import Block
 
@@ -35,7 +36,7 @@ def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Feature
     """`data` holds X, y, the weights and the offset. Only X need be on the device."""
     X = _matrix(data[0])
     n, p = X.shape
-    target = _target_in_place(X.device, n, *data[1:], class_weight)
+    target = _target_in_place(X.device, n, data.y, data.sample_weight, data.offset, class_weight)
     if target is None:
         y, weight, offset = map(on_host, data[1:])
         target = read_target(y, n, weight, offset, class_weight)
@@ -55,8 +56,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
         raise InputError(f"X has {p} features, but the estimator is expecting {coef.shape[1]} features as input.")
     shift = _in_place(device, offset, n) if len(coef) == 1 else None
     shift = _resident(device, read_offset(on_host(offset), n, len(coef)) if shift is None else shift)
-    step = max(BLOCK_VALUES // p, 1)
-    for rows in (slice(start, start + step) for start in range(0, n, step)):
+    for rows in tiles(n, p, BLOCK_VALUES, fewest_rows=1):
         with np.errstate(over="ignore", invalid="ignore"):
             logits = matrix.rows(rows).times(coef) + intercept.reshape(-1, 1)
         if not device.xp.all(device.xp.isfinite(logits.array)):

@@ -13,6 +13,7 @@ from logitkit.errors import InputError, InputTypeError
 from logitkit.estimators import inputs, settings
 from logitkit.estimators.densities import Spread
 from logitkit.estimators.inputs import Features
+from logitkit.runtime.tiling import tiles
 
 TILE = 2**18  # Values scored at a time.
 ROUNDING = 1e-12  # A spread this far below a column's range is none.
@@ -141,11 +142,9 @@ class GaussianClassifier(ClassifierMixin, BaseEstimator):
         """log P(class) + log p(x | class), up to what is the same for every class."""
         check_is_fitted(self)
         features = inputs.read_like_training(self, _dense(X))
-        n, p = features.matrix.shape
-        step = max(TILE // p, 1)
         with np.errstate(over="ignore", invalid="ignore"):
-            tiles = (_values(features, slice(start, start + step)) for start in range(0, n, step))
-            logits = np.concatenate([self._logits_of(self._standardised(tile)) for tile in tiles])
+            pieces = (_values(features, rows) for rows in tiles(*features.matrix.shape, TILE, fewest_rows=1))
+            logits = np.concatenate([self._logits_of(self._standardised(piece)) for piece in pieces])
         if not np.isfinite(logits.max(axis=1)).all():
             raise inputs.bad_value(features)
         return logits

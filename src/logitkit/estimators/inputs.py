@@ -22,7 +22,7 @@ from logitkit.estimators.elsewhere import require_here
 from logitkit.estimators.labels import class_factors, class_totals, read_labels, read_weights, require_two_classes
 from logitkit.estimators.layout import Layout
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.matrices.building import SMALL_DESIGN, from_array, from_scipy
+from logitkit.matrices.building import from_array, from_scipy
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse
@@ -172,9 +172,7 @@ def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Ma
     values = as_array(X, "X")
     require_table_shape(values.shape)
     values = as_floats(values, "X")
-    if values.size > SMALL_DESIGN:
-        return from_array(values)
-    return RowMajor(values if values.flags.carray else values.copy())  # One layout, so less to compile.
+    return RowMajor(values) if values.flags.carray else from_array(values)  # The usual case skips the checks.
 
 
 def _sparse_rows(X: Any) -> Matrix:

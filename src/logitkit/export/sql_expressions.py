@@ -135,7 +135,7 @@ class SqlWriter:
         if operation == "not":
             return self._truth(f"{values[0]} = 0")
         if operation == "**":
-            return self._power(*values, node.arguments[1])
+            return self._power(values[0], values[1], node.arguments[1])
         return self._function(operation, values[0])
 
     def _power(self, base: str, exponent: str, written: Node) -> str:

@@ -11,14 +11,13 @@ from logitkit.errors import AliasWarning, ConvergenceWarning, SeparationWarning
 from logitkit.fitting.empty_levels import empty_levels
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Diagnosis
-from logitkit.fitting.wording import MOST_LISTED, counted, listed
+from logitkit.fitting.wording import INFINITIES, MOST_LISTED, counted, listed
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.rank import TRACE, Aliases
 from logitkit.inference.separation import Separation
 from logitkit.tables.table import Label
 
 EVENTS_PER_TERM = 10  # The usual rule, from Peduzzi and others (1996).
-INFINITIES = {"+": "+∞", "-": "−∞", "±": "±∞"}
 
 
 class Alarm(NamedTuple):
@@ -62,7 +61,7 @@ def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:
         uses = null != 0
         uses[0] = abs(null[0] - null @ centre) > TRACE * (abs(null[0]) + np.abs(null) @ np.abs(centre))
         uses[column] = False
-        others = [names[j] for j in np.flatnonzero(uses)]
+        others = [names[j] for j in np.flatnonzero(uses).tolist()]
         if not uses[1:].any():
             what = "is constant, like the intercept" if others else "is 0 in every row"
         else:
@@ -84,7 +83,7 @@ def _signs_by_term(problem: Problem, separation: Separation, names: Sequence[str
         names[j]: str(signs[0, j])
         if len(compared) == 1
         else {label: str(sign) for label, sign in zip(compared, signs[:, j], strict=True) if sign}
-        for j in np.flatnonzero((signs != "").any(axis=0))
+        for j in np.flatnonzero((signs != "").any(axis=0)).tolist()
     }
 
 
@@ -139,5 +138,6 @@ def _few_events(problem: Problem, n_terms: int) -> list[str]:
     cure = 'method="firth"' if classes.event is not None else "a penalty"
     return [
         f'The rarest class, "{label}", has {counted(fewest, "observation")} for {counted(n_terms, "term")}. With '
-        f"fewer than {EVENTS_PER_TERM} for each term, odds ratios tend to be too extreme. Consider fewer terms, or {cure}."
+        f"fewer than {EVENTS_PER_TERM} for each term, odds ratios tend to be too extreme. "
+        f"Consider fewer terms, or {cure}."
     ]

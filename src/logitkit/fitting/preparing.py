@@ -204,7 +204,7 @@ class Preparation:
 
 
 def _finite(table: Table, name: str) -> np.ndarray:
-    return np.require(Calculator(table).finite(Input(name), name), float, "CAW")
+    return np.require(Calculator(table).finite(Input(name), name), float, ["C", "A", "W"])
 
 
 def _non_negative(table: Table, name: str | None, what: str) -> np.ndarray | None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 MOST_LISTED = 6
+INFINITIES = {"+": "+∞", "-": "−∞", "±": "±∞"}  # By the sign of a separated term.
 FIXED_RANGE = 1e-4, 1e6  # Outside it, an exponent is easier to read than a row of zeros.
 
 

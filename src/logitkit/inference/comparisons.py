@@ -16,10 +16,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from logitkit.matrices.matrix import bordered_gram
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 TILE = 2**20  # Margins held at a time.
-FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,8 @@ class Comparisons:
 
     def tiles(self, block: Block, n_directions: int) -> Iterator[tuple[slice, Block]]:
         """The block in parts whose margins for this many directions take little memory."""
-        step = max(TILE // (n_directions * max(self.n_logits, 2)), FEWEST_ROWS)
-        for start in range(0, block.X.shape[0], step):
-            yield slice(start, start + step), block.take(slice(start, start + step))
+        for rows in tiles(block.X.shape[0], n_directions * max(self.n_logits, 2), TILE):
+            yield rows, block.take(rows)
 
     def margins(self, block: Block, directions: np.ndarray) -> np.ndarray:
         """Directions by slots by rows."""

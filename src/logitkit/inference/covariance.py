@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations_with_replacement
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +17,10 @@ from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.matrices.forms import Form
 from logitkit.matrices.matrix import logits
 from logitkit.objective.hessian import gram_in_basis
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 TILE = 2**18  # Scores written out at a time.
-FEWEST_ROWS = 256
 FULL_LEVERAGE = 1e-9  # A row this near a leverage of 1 is fitted exactly, and its HC3 score is 0/0.
 
 
@@ -93,7 +96,7 @@ class _Scores:
             residual, n_exact = self._left_out(block, z, residual, copies, self.inverse)
         if len(residual) == 1:
             return gram_in_basis(block.X, residual[0] ** 2, self.basis), n_exact
-        return sum(scores.T @ scores for _, scores in self._written_out(block, residual)), n_exact
+        return reduce(iadd, (scores.T @ scores for _, scores in self._written_out(block, residual))), n_exact
 
     def by_cluster(self, block: Block) -> _ClusterSums:
         assert block.clusters is not None
@@ -120,7 +123,7 @@ class _Scores:
         k, curvature = len(z), self.likelihood.curvature(z, block.outcome)
         blocks = inverse.reshape(k, len(inverse) // k, k, -1)
         spread, bend = np.empty((2, len(copies), k, k))
-        for a, b in zip(*np.triu_indices(k), strict=True):
+        for a, b in combinations_with_replacement(range(k), 2):
             form = Form((blocks[a, :, b] + blocks[b, :, a]) / 2, self.basis)
             spread[:, a, b] = spread[:, b, a] = form.by_row(block.X)
             bend[:, a, b] = bend[:, b, a] = curvature.entry(a, b) / copies
@@ -130,8 +133,7 @@ class _Scores:
         return np.linalg.solve(rest, residual.T[..., None])[..., 0].T, int(exact.sum())
 
     def _written_out(self, block: Block, residual: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        step = max(TILE // self.theta.size, FEWEST_ROWS)
-        for rows in (slice(start, start + step) for start in range(0, residual.shape[1], step)):
+        for rows in tiles(residual.shape[1], self.theta.size, TILE):
             columns = np.insert(block.X.rows(rows).to_array(), 0, 1.0, axis=1)
             columns = columns if self.basis is None else columns @ self.basis
             yield rows, (residual[:, rows].T[:, :, None] * columns[:, None]).reshape(len(columns), -1)

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import entr, log_expit, log_softmax
 
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
-from logitkit.matrices.forms import row_covariances, tiles
+from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import logits
 from logitkit.objective.hessian import Hessian
 from logitkit.objective.objective import Objective
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 DECIDED = 1e-6  # In a separated fit, a probability this near 0 or 1 stands for one that has reached it.

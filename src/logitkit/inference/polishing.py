@@ -18,6 +18,7 @@ from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.information import Information
 from logitkit.inference.rank import inverse_factor
 from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
+from logitkit.matrices.matrix import logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
@@ -95,17 +96,17 @@ class _Polish(NamedTuple):
 
     def _move(self, point: Point, step: np.ndarray) -> float:
         """The largest among a row's logits. Once vouched for, a ruled-out class does not count."""
-        comparisons, both = Comparisons(len(step), self.objective.free), np.vstack([point.theta, step])
+        comparisons, theta, vouched = Comparisons(len(step), self.objective.free), point.theta, self.vouched
 
         def on_block(block: Block) -> list[float]:
-            z = (block.X.times(both[:, 1:]) + both[:, :1]).reshape(2, len(step), -1)
-            if (largest := max(z[1].max(), 0) - min(z[1].min(), 0)) <= SETTLED:
-                return [largest]
-            z[0] += block.outcome.offset if block.outcome.offset.size else 0
-            margins, moves = comparisons.of_logits(block, z)
-            ruled_out = self.vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
+            shifts = block.X.times(step[:, 1:]) + step[:, :1]
+            bound = max(float(shifts.max()), 0) - min(float(shifts.min()), 0)
+            if bound <= SETTLED or (bound < OVERLAP and not vouched):
+                return [bound]
+            margins, moves = comparisons.of_logits(block, np.array([logits(block.X, theta, block.outcome), shifts]))
+            ruled_out = vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
             moves[ruled_out | ~comparisons.present(block)] = 0
-            return [np.abs(moves).max() if len(step) == 1 else np.ptp(moves, axis=0).max()]
+            return [float((np.abs(moves) if len(step) == 1 else np.ptp(moves, axis=0)).max())]
 
         return float(np.max(self.objective.source.sum(on_block)))
 

@@ -17,6 +17,7 @@ from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.objective import Objective
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 TILE = 2**18  # Dense values written out at a time.
@@ -70,8 +71,7 @@ def _count_signs(X: Matrix, centre: np.ndarray, members: np.ndarray) -> np.ndarr
             marked = replace(X, starts=own.indptr, indices=own.indices, values=chosen.astype(float))
             counts[side] = marked.transposed_times(members)
     else:
-        step = max(TILE // max(X.shape[1], 1), 1)
-        for rows in (slice(start, start + step) for start in range(0, X.shape[0], step)):
+        for rows in tiles(*X.shape, TILE, fewest_rows=1):
             values = X.rows(rows).to_array()
             counts += [members[:, rows] @ (values > -centre), members[:, rows] @ (values < -centre)]
     return counts

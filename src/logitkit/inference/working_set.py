@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class WorkingSet:
 
         needed = far + np.ptp(np.log(self.source.sum(weight_range)))
 
-        def on_block(block: Block) -> tuple[list[float], int, int, int]:
+        def on_block(block: Block) -> tuple[Any, ...]:
             present, moved = comparisons.present(block), _moved(comparisons, probes, block)[0]
             now = comparisons.of_logits(block, logits(block.X, theta, block.outcome)[None])[0]
             distances = (needed - now[moved]) / comparisons.margins(block, flat)[0][moved]

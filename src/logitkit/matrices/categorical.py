@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from logitkit.runtime.compiling import kernel
 def from_codes(categories: Sequence[Codes], n_rows: int) -> Sparse:
     """The categories side by side, at four bytes for each code that sets a column."""
     placed = [span for _, span in spans(categories)]
-    index_type = np.int32 if n_rows * len(categories) < 2**31 else np.int64
+    index_type: Any = np.int32 if n_rows * len(categories) < 2**31 else np.int64
     starts = np.zeros(n_rows + 1, index_type)
     for category in categories:
         starts[1:] += category.codes >= 0

@@ -43,7 +43,7 @@ class ColumnMajor(Dense):
     def of_columns(cls, columns: Sequence[np.ndarray], n_rows: int) -> ColumnMajor:
         """From separate columns. Only those that are not contiguous floats of the common type are copied."""
         dtype = np.float32 if columns and all(c.dtype == np.float32 for c in columns) else np.float64
-        kept = [np.require(column, dtype, "CA") for column in columns]
+        kept = [np.require(column, dtype, ["C", "A"]) for column in columns]
         return cls(kept, (np.array([column.ctypes.data for column in kept], np.intp), dtype()), n_rows)
 
     def centred(self, centre: np.ndarray) -> ColumnMajor:

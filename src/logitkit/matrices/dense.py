@@ -14,11 +14,11 @@ from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
 from logitkit.runtime.threads import in_order
+from logitkit.runtime.tiling import FEWEST_ROWS, tiles
 
 CENTRE_ROWS = 9  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
 TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
 GATHER_PIECE = 2**19  # Values copied by one thread at a time.
-FEWEST_TILE_ROWS = 256  # With fewer, writing the result costs more than computing it.
 MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
 
 
@@ -82,9 +82,9 @@ class Dense(ABC):
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
-        root, fewest = np.sqrt(weight), max(FEWEST_TILE_ROWS, self.shape[1] if head is None else len(head))
-        tiles = (self._scaled_rows(rows.start, root[rows]) for rows in self._tiles(fewest))
-        return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in tiles))
+        root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
+        scaled = (self._scaled_rows(rows.start, root[rows]) for rows in tiles(*self.shape, TILE, fewest))
+        return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in scaled))
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         if isinstance(likelihood, Binary):
@@ -107,7 +107,7 @@ class Dense(ABC):
 
     def _sweep_by_blas(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         loss, gradient, z = 0.0, np.zeros(theta.shape), np.empty((len(theta), self.shape[0]))
-        for rows in self._tiles(FEWEST_TILE_ROWS, len(theta)):
+        for rows in tiles(self.shape[0], self.shape[1] + 2 * len(theta), TILE):
             tile = self.rows(rows).to_array()
             z[:, rows] = own = theta[:, 1:] @ tile.T + theta[:, :1]
             part, residual = likelihood.residuals(own, outcome.take(rows))
@@ -115,9 +115,3 @@ class Dense(ABC):
             gradient[:, 0] += residual.sum(axis=1)
             gradient[:, 1:] += residual @ tile
         return Sweep(loss, gradient, z)
-
-    def _tiles(self, fewest_rows: int, beside: int = 0) -> list[slice]:
-        """Runs of rows to write out, each row with `beside` more values. There is always one."""
-        n, p = self.shape
-        step = max(TILE // max(p + 2 * beside, 1), fewest_rows)
-        return [slice(start, start + step) for start in range(0, max(n, 1), step)]

@@ -11,9 +11,7 @@ from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
 from logitkit.runtime.compiling import kernel
-
-TILE = 2**15  # Values written out at a time: they stay in the second-level cache.
-FEWEST_ROWS = 256  # With fewer, reading the form costs more than multiplying by it.
+from logitkit.runtime.tiling import tiles
 
 
 class Form(NamedTuple):
@@ -54,12 +52,6 @@ def row_covariances(X: Matrix, blocks: np.ndarray, basis: np.ndarray | None = No
         block = blocks[a, :, b]
         found[:, a, b] = found[:, b, a] = Form(block if a == b else (block + block.T) / 2, basis).by_row(X)
     return found
-
-
-def tiles(n_rows: int, width: int) -> list[slice]:
-    """Runs of rows that are cheap to write out at this width. There is always one."""
-    step = max(TILE // max(width, 1), FEWEST_ROWS)
-    return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]
 
 
 def _pairs(X: Sparse, matrix: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
 from logitkit.matrices.sparse import Sparse
+from logitkit.runtime.tiling import tiles
 
 CROSS_TILE = 2**16  # Dense values written out at a time for the Gram block between the two kinds.
 
@@ -58,8 +59,7 @@ class Mixed:
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         n, width = self.dense.shape
         cross = np.zeros((width, self.sparse.n_columns))
-        step = max(CROSS_TILE // max(width, 1), self.sparse.n_columns, 1)
-        for tile in (slice(start, start + step) for start in range(0, n, step)):
+        for tile in tiles(n, width, CROSS_TILE, self.sparse.n_columns):
             cross += self.sparse.rows(tile).transposed_times(self.dense.rows(tile).to_array().T * weight[tile])
         head = np.arange(self.shape[1]) if head is None else head
         of_dense, of_sparse = self._split(head)

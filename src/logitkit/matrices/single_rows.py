@@ -16,8 +16,7 @@ from logitkit.matrices.row_major import RowMajor, row
 from logitkit.matrices.sparse import Sparse, add_row, row_dot
 from logitkit.runtime.compiling import helper
 from logitkit.runtime.prefetching import prefetch, prefetch_entries
-
-TRANSPOSE_TILE = 2**15  # Values turned from columns into rows at a time, within the second-level cache.
+from logitkit.runtime.tiling import tiles
 
 Rows = tuple[Any, int, Any, Any]  # The dense storage and its width, the sparse storage and its values.
 
@@ -44,8 +43,8 @@ class SingleRows(NamedTuple):
 def _by_row(X: Matrix | Dense) -> RowMajor:
     if isinstance(X, RowMajor):
         return X
-    values, step = np.empty(X.shape), max(TRANSPOSE_TILE // max(X.shape[1], 1), 1)
-    for tile in (slice(start, start + step) for start in range(0, len(values), step)):
+    values = np.empty(X.shape)
+    for tile in tiles(*X.shape, fewest_rows=1):
         values[tile] = X.rows(tile).to_array()
     return RowMajor(values)
 

@@ -12,6 +12,7 @@ from logitkit.matrices.building import from_array
 from logitkit.matrices.matrix import Matrix, bordered_gram, logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 BASIS_TILE = 2**18  # Values written out at a time to change basis.
@@ -21,8 +22,8 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
     """The Gram matrix of [1, X]·basis. Forming the product first keeps the digits that squaring would lose."""
     if basis is None:
         return bordered_gram(X, weight)
-    gram, step = np.zeros((basis.shape[1],) * 2), max(BASIS_TILE // len(basis), len(basis))
-    for tile in (slice(start, start + step) for start in range(0, len(weight), step)):
+    gram = np.zeros((basis.shape[1],) * 2)
+    for tile in tiles(len(weight), len(basis), BASIS_TILE, len(basis)):
         gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
     return gram
 

@@ -67,8 +67,8 @@ def forest(
         words = ratio_text(row.adjusted) + (f" ({interval})" if interval else "")
         _beside(ax, words, (1, y), 8, color=style.GREY if row.adjusted.mark == "reference" else style.INK)
     ax.set_yticks(range(len(lines)), [style.literal(words) for words, _ in lines])
-    for tick, (_, row) in zip(ax.get_yticklabels(), lines, strict=True):
-        tick.set_fontweight("normal" if row and row.level is not None else "bold")
+    for tick, (_, line) in zip(ax.get_yticklabels(), lines, strict=True):
+        tick.set_fontweight("normal" if line and line.level is not None else "bold")
     ax.set_ylim(len(lines) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

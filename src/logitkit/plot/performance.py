@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import InputTypeError
 from logitkit.plot import style
@@ -51,7 +51,7 @@ def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str)
     return ax
 
 
-def _finished(ax: Axes, top: float, corner: str) -> Axes:
+def _finished(ax: Axes, top: float, corner: Any) -> Axes:
     limits = -_MARGIN * top, (1 + _MARGIN) * top
     ax.set(xlim=limits, ylim=limits)
     if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:

@@ -35,7 +35,3 @@ def percent(share: float) -> Figure:
 
 def p_value(p: float) -> Figure:
     return Figure(f"<{SMALLEST_P}", float(p)) if p < SMALLEST_P else fixed(p, 3)
-
-
-def plural(amount: float, noun: str) -> str:
-    return f"{count(amount)} {noun}{'' if amount == 1 else 's'}"

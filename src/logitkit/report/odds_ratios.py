@@ -85,8 +85,8 @@ def odds_ratio_table(
     prefixes = ["crude_"] * crude + [""]
     counted = any(not np.isnan(row.total) for row in rows)
     columns = ["events", "total"] * counted + [prefix + name for prefix in prefixes for name in NUMBERS]
-    numbers = [
-        [row.events, row.total] * counted + [number for ratio in _ratios(row) for number in ratio[: len(NUMBERS)]]
+    numbers: list[list[Any]] = [
+        [*[row.events, row.total] * counted, *(number for ratio in _ratios(row) for number in ratio[: len(NUMBERS)])]
         for row in rows
     ]
     index = pd.Index([row.name for row in rows], name="term")
@@ -120,7 +120,7 @@ def _lines(record: FitRecord, rows: list[RatioRow], counted: bool, shown: int) -
                     known = not np.isnan(row.total)
                     cells.append(f"{figures.count(row.events)}/{figures.count(row.total)}" if known else "")
                 for ratio in _ratios(row):
-                    cells += [ratio_text(ratio), interval_text(ratio), figures.p_value(ratio.p_value)][:shown]
+                    cells += (ratio_text(ratio), interval_text(ratio), figures.p_value(ratio.p_value))[:shown]
                 if row.level is not None and not position:
                     yield [heading, *[""] * (len(cells) - 1)]
                 yield cells

@@ -13,13 +13,13 @@ import numpy as np
 from logitkit.analysis.coefficients import p_values, standard_errors
 from logitkit.analysis.ratio_words import ratio_figure
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.wording import INFINITIES
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
 from logitkit.tables.table import Label
 
 Z_95 = NormalDist().inv_cdf(0.975)
 ALIASED = "aliased"
-_INFINITY = {"+": "+∞", "-": "−∞", "±": "±∞"}
 _LIMIT = {"+∞": math.inf, "−∞": -math.inf}
 
 
@@ -63,7 +63,7 @@ def term_rows(record: FitRecord) -> list[TermRow]:
     def mark(label: Label, term: str) -> str:
         sign = estimate.diagnosis.separated.get(term, "")
         sign = sign.get(label, "") if isinstance(sign, Mapping) else sign
-        return ALIASED if term in aliased else _INFINITY.get(sign, "")
+        return ALIASED if term in aliased else INFINITIES.get(sign, "")
 
     return [
         TermRow(label, term, record.design.intercept and position == 0, mark(label, term), *values)
@@ -93,7 +93,7 @@ def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
     body: list[list[Cell]] = []
     for row in rows:
         numbers = [row.estimate, row.std_err, row.z, row.p_value, *row.odds_ratios]
-        diagnosis = f"separated: {row.mark}" if row.mark in _INFINITY.values() else row.mark
+        diagnosis = f"separated: {row.mark}" if row.mark in INFINITIES.values() else row.mark
         body.append([row.term, str(row.label), *(Figure("", value) for value in numbers), diagnosis])
     return TextTable(["term", "class" if record.classes.event is None else "event", *numeric, "diagnosis"], body)
 

@@ -13,7 +13,11 @@ from logitkit.errors import InputError, import_extra
 
 _ELEMENTWISE = {np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.absolute: "abs"}
 _ELEMENTWISE |= {np.greater: "greater", np.less: "less"}
-_REDUCTIONS = {np.add: ("sum", 0.0), np.maximum: ("max", -np.inf), np.minimum: ("min", np.inf)}
+_REDUCTIONS: dict[Any, tuple[str, float]] = {
+    np.add: ("sum", 0.0),
+    np.maximum: ("max", -np.inf),
+    np.minimum: ("min", np.inf),
+}
 
 
 def is_on_device(values: object) -> bool:

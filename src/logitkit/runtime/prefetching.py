@@ -33,7 +33,7 @@ def _prefetch_line(_: Any, address: Any) -> Any:
 def prefetch(address: int, size: int) -> None:
     """Start loading `size` bytes. It is only a hint, so any address is harmless."""
     for line in range(address & -CACHE_LINE, address + min(size, LONGEST), CACHE_LINE):
-        _prefetch_line(line)  # type: ignore[call-arg]
+        _prefetch_line(line)
 
 
 @helper

@@ -88,7 +88,7 @@ def _stretch(
     thetas = np.zeros((len(alphas), *unit.shape))
     thetas[:, :, kept] = [solution.theta for solution in found]
 
-    checked = []
+    checked: list[Solution] = []
     for alpha, solution, theta, loss, gradient in zip(
         alphas, found, thetas, *unit.evaluate_many(list(thetas)), strict=True
     ):

@@ -23,7 +23,7 @@ EXHAUSTED = 1e-17  # A decrement this small ends the search whatever else is kno
 
 
 def quasi_newton(objective: Objective, point: Point, model: CurvatureModel, stopping: Stopping) -> Solution:
-    secants, decrements = Secants(point.theta.size), []
+    secants, decrements = Secants(point.theta.size), list[float]()
     first_value, measured_at, correlated = point.value, 0, model.form is not Form.DIAGONAL
     wait = int(model.cost) if correlated else DIAGONAL_WAIT
     exact_form = correlated and len(point.theta) == 1

@@ -56,7 +56,7 @@ class WorkingSets:
                 break
             needed = point.theta.any(axis=0) | np.isinf(shares) | (kept & (attempt > SHRINKING_ROUNDS))
             needed[0], shares[needed] = True, 0
-            held, entering = np.count_nonzero(needed), np.count_nonzero(shares > 1)
+            held, entering = int(needed.sum()), int((shares > 1).sum())
             settled = entering <= held / 4
             limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.

@@ -13,6 +13,7 @@ from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.matrix import Cost
 from logitkit.runtime.devices import Device, Resident
 from logitkit.runtime.sums import add
+from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 T = TypeVar("T")
@@ -37,8 +38,7 @@ class DeviceSource:
 
     def sum(self, function: Callable[[Block], T]) -> T:
         n, p = self.shape
-        step = max(BLOCK_VALUES // (p + 1), 1)
-        return reduce(add, (function(self.whole.take(slice(at, at + step))) for at in range(0, n, step)))
+        return reduce(add, (function(self.whole.take(rows)) for rows in tiles(n, p + 1, BLOCK_VALUES, 1)))
 
     def map(self, function: Callable[[Block], Block]) -> DeviceSource:
         return replace(self, whole=function(self.whole))

@@ -89,7 +89,7 @@ def draw_by_class(classes: np.ndarray, weights: np.ndarray, size: float, seed: i
     The part's classes get equal shares, so rare events are all kept. Within one, chance follows weight.
     """
     totals = np.bincount(classes, weights)
-    quota = max(size / max(np.count_nonzero(totals), 1), FEWEST_OF_A_CLASS)
+    quota = max(size / max(int(np.count_nonzero(totals)), 1), FEWEST_OF_A_CLASS)
     chance = weights * (quota / np.where(totals > 0, totals, np.inf)).take(classes)
     rows = np.flatnonzero(np.random.default_rng(seed).random(len(chance), np.float32) < chance)
     if not rows.size and chance.any():

@@ -190,7 +190,7 @@ class DelimitedFile:
             return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
     @contextmanager
-    def _opened(self, mode: str) -> Iterator[IO[Any]]:
+    def _opened(self, mode: str) -> Iterator[Any]:
         try:
             opener = gzip.open if self._is_gzipped() else open
             with opener(self._path, mode, encoding=self._encoding if mode == "rt" else None) as stream:

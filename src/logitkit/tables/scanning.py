@@ -102,7 +102,7 @@ def _number(text: Any, start: int, mark: int) -> tuple[float, int]:
         n_digits, power, at = n_digits + end - at - 1, at + 1 - end, end
     if mark != _NO_MARK and (_byte(text, at) == _E or _byte(text, at) == _BIG_E):
         sign = _byte(text, at + 1)
-        after = at + 1 + (sign == _MINUS or sign == _PLUS)
+        after = at + 1 + (sign == _MINUS) + (sign == _PLUS)
         exponent, at = _digits(text, after, 0)
         if not 0 < at - after <= 3:
             return math.nan, start
