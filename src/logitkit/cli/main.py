@@ -84,4 +84,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # So that half-written files are removed.
     console.tolerate_narrow_encodings()
-    commands(prog_name="logitkit")
+    try:
+        commands(prog_name="logitkit")
+    finally:
+        gc.freeze()  # Or Python would take apart all that Numba has loaded, only to exit.

@@ -25,6 +25,7 @@ from logitkit.formula.nodes import Input
 from logitkit.formula.parsing import Formula
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_parts
+from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block, Source
 from logitkit.tables.table import Kind, Numbers, Table
 
@@ -75,9 +76,10 @@ class Preparation:
     def complete(self, table: Table) -> tuple[Table, np.ndarray, Dropped]:
         """The rows that miss no value, and a mask of them over the table's."""
         keep, counts = np.ones(table.n_rows, bool), Counter[str]()
-        for name, column in table.columns.items():
-            missing = column.missing()
-            if missing.any():
+        gapped = in_order(lambda column: column.missing().any(), list(table.columns.values()), table.n_rows)
+        for (name, column), has_gaps in zip(table.columns.items(), gapped, strict=True):
+            if has_gaps:
+                missing = column.missing()
                 counts[name] = int(np.count_nonzero(missing))
                 keep &= ~missing
                 if self.options.missing == "error":

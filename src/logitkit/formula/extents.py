@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from logitkit.runtime.threads import in_order
+
 CHUNK = 65_536  # Values reduced three times while they are in the processor's cache.
 WIDTH = 1_024  # NumPy reduces down the rows quickly only when they are about this long.
 
@@ -26,9 +28,9 @@ class Extents:
 def measure(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> Extents:
     """The extents of columns that have at least one row."""
     result = np.empty((3, len(columns)))
-    with np.errstate(all="ignore"):  # The caller sees an infinity in the result.
-        for positions, block in _blocks(columns):
-            result[:, positions] = _reduce(block, weights)
+    blocks, n_rows = list(_blocks(columns)), len(columns[0]) if columns else 0
+    for positions, found in in_order(lambda block: (block[0], _reduce(block[1], weights)), blocks, n_rows):
+        result[:, positions] = found
     return Extents(*result)
 
 
@@ -49,6 +51,7 @@ def _blocks(columns: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarr
         yield run, first[:, None] if len(run) == 1 else np.lib.stride_tricks.as_strided(first, shape, steps)
 
 
+@np.errstate(all="ignore")  # The caller sees an infinity in the result.
 def _reduce(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     n_rows, n_columns = block.shape
     fold = max(1, WIDTH // n_columns) if n_columns > 1 else 1  # Rows laid end to end to make a long one.

@@ -16,8 +16,9 @@ from scipy.special import chdtrc
 from logitkit.errors import InputError
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
+from logitkit.likelihoods.binary import variance_slopes
 from logitkit.matrices.forms import Form
-from logitkit.matrices.matrix import logits
+from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian, gram_in_basis
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
@@ -53,6 +54,7 @@ class PenalisedLoss:
         self.objective = objective
         basis, free = objective.basis, objective.free
         self.kept = np.flatnonzero(free) if basis is None else np.arange(basis.shape[1])
+        self.among_kept = np.ix_(self.kept, self.kept)
         # The Hessian is largest where every probability is ½. Measured from there, no value is negative.
         weight, largest = objective.source.sum(
             lambda block: (block.outcome.weights().sum(), gram_in_basis(block.X, block.outcome.weights() / 4, basis))
@@ -70,15 +72,15 @@ class PenalisedLoss:
         if factor.pivots.min() < LOST_PIVOT:
             return Spot.out_of_reach(theta)
         inverse = np.zeros(point.extra.shape)
-        inverse[np.ix_(self.kept, self.kept)] = factor.solve(np.eye(len(self.kept)))
+        inverse[self.among_kept] = factor.solve(np.eye(len(self.kept)))
         form = Form(inverse, basis)
 
         def on_block(block: Block) -> np.ndarray:
             """Σ h·(p − ½)·[1, x], where h is the row's leverage."""
-            z = logits(block.X, theta[None], block.outcome)
-            leverage = objective.likelihood.curvature(z, block.outcome).trace() * form.by_row(block.X)
-            pull = leverage * np.tanh(z / 2) / 2
-            return np.append(pull.sum(), block.X.transposed_times(pull))
+            pull = variance_slopes(logits(block.X, theta[None], block.outcome)[0]) * form.by_row(block.X)
+            if block.outcome.weight.size:
+                pull *= block.outcome.weight
+            return bordered_sums(block.X, pull[None])[0] / -2
 
         value = point.loss + self.ceiling - _half_log_determinant(factor)
         gradient = point.gradient[0] + objective.source.sum(on_block) * objective.free
@@ -95,7 +97,7 @@ class PenalisedLoss:
         return PenalisedLoss(replace(objective, basis=directions @ root))
 
     def _factor(self, hessian: np.ndarray) -> Cholesky:
-        return Cholesky(hessian[np.ix_(self.kept, self.kept)])
+        return Cholesky(hessian[self.among_kept])
 
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:

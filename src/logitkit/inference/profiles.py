@@ -20,8 +20,8 @@ from logitkit.sources.memory import MemorySource
 
 T = TypeVar("T")
 
-# The squared length, in standard errors, of a last step. It leaves an error in the limit smaller still.
-LAST_STEP = 4e-10
+LIMIT_ERROR = 1e-9  # In standard errors.
+TEST_ERROR = 1e-9  # In a restricted fit's loss.
 MOST_DIRECT_STEPS = 25
 MOST_DOUBLINGS = 60
 WALK = 8  # Refits on the way from an estimate to 0, each started from the last.
@@ -82,7 +82,7 @@ class Profile:
         start = surface(moved_to(near, held, value))
         if start.value > self.origin.value:
             start = min(start, surface(moved_to(self.origin, held, value)), key=lambda spot: spot.value)
-        if np.isfinite(start.value) and (descent := descend(surface, start, held)).converged:
+        if np.isfinite(start.value) and (descent := descend(surface, start, held, TEST_ERROR)).converged:
             return descent.spot
         return near._replace(value=np.nan)
 
@@ -131,7 +131,7 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any], objective: 
 
 def _solve_directly(surface: Surface, optimum: Spot, combination: np.ndarray, target: float) -> float | None:
     """The largest theta·combination at which the loss is `target`, or None if the iteration strays."""
-    memory, spot, rise = Memory(), optimum, target - optimum.value
+    memory, spot, rise, previous = Memory(), optimum, target - optimum.value, 0.0
     for _ in range(MOST_DIRECT_STEPS):
         newton, along = memory.solve(spot, np.column_stack([spot.gradient, combination])).T
         # After the step t·along − newton, the model's value is value − gradient·newton/2 + t²·variance/2.
@@ -140,12 +140,15 @@ def _solve_directly(surface: Surface, optimum: Spot, combination: np.ndarray, ta
             return None
         t = np.sqrt(max(room, 0) / variance)
         step = t * along - newton
-        if room > 0 and step @ (t * combination - spot.gradient) <= max(LAST_STEP, spot.noise):
+        # The step leaves an error of its squared length times the model's own, which is how fast steps shrink.
+        square = max(step @ (t * combination - spot.gradient), 0)
+        error = square * np.sqrt(square / previous) if square < previous else square
+        if room > 0 and error <= max(LIMIT_ERROR, spot.noise):
             return (spot.theta + step) @ combination
         ceiling = max(spot.value, target) + 2 * rise
         trials = (surface(spot.theta + length * step) for length in (1, 1 / 2, 1 / 8))
         if (trial := next((trial for trial in trials if trial.value <= ceiling), None)) is None:
             return None
         memory.learn(spot, trial)
-        spot = trial
+        spot, previous = trial, square
     return None

@@ -49,6 +49,13 @@ class Binary:
         return np.log(class_totals[1:] / class_totals[0])
 
 
+def variance_slopes(z: np.ndarray) -> np.ndarray:
+    """p·(1 − p)·(1 − 2p): the third derivative of each row's loss, without its weight."""
+    slopes = np.empty_like(z)
+    _variance_slopes(z, slopes)
+    return slopes
+
+
 @formula
 def loss_and_residual(z: float, y: float) -> tuple[float, float]:
     """One row's loss and p − y, both to full relative accuracy however well the row is fitted."""
@@ -90,3 +97,10 @@ def _residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.nd
 def _variances(z: np.ndarray, variance: np.ndarray) -> None:
     for i in range(z.size):
         variance[i] = variance_at(z[i])
+
+
+@kernel
+def _variance_slopes(z: np.ndarray, slopes: np.ndarray) -> None:
+    for i in range(z.size):
+        e = exp_negative(-abs(z[i]))
+        slopes[i] = (e - 1 if z[i] > 0 else 1 - e) * e / (1 + e) ** 3

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
+from logitkit.matrices import narrow
 from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.lines import (
     Lines,
@@ -18,12 +19,11 @@ from logitkit.matrices.lines import (
     add_multiples_by_logit,
     four_places,
 )
+from logitkit.matrices.narrow import Storage, copy_scaled
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.patches import SIDE, across
 
 TILE_ROWS = 1024  # Long enough for the processor to see each column as a stream.
-
-Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.
 
 
 class ColumnMajor(Dense):
@@ -63,6 +63,15 @@ class ColumnMajor(Dense):
 
     def columns(self, index: np.ndarray) -> ColumnMajor:
         return ColumnMajor(self._owner, (self._addresses[index], self._like), self.shape[0], self.centre[index])
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.shape[1] <= narrow.MOST_COLUMNS
+
+    def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+        if head is None and self.is_narrow:
+            return narrow.gram(self.storage, self.centre, weight)
+        return super().gram(weight, head)
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:
         out, (addresses, like) = np.empty((self.shape[1], len(rows)), self._like.dtype), self.storage
@@ -152,10 +161,7 @@ def _binary_sweep(
 
 @kernel
 def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
-    for j in range(centre.size):
-        x, c = column(storage, j), centre[j]
-        for i in range(scale.size):
-            out[j, i] = (x[start + i] - c) * scale[i]
+    copy_scaled(storage, centre, start, scale, out)
 
 
 @kernel

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.narrow import quadratic_form
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.tiling import tiles
@@ -25,6 +27,8 @@ class Form(NamedTuple):
             return self.matrix[0, 0] + 2 * X.times(self.matrix[:1, 1:])[0] + _pairs(X, self.matrix[1:, 1:])
         if self.basis is None and isinstance(X, Mixed):
             return self._of_mixed(X)
+        if self.basis is None and isinstance(X, ColumnMajor) and X.is_narrow:
+            return quadratic_form(X.storage, X.centre, X.shape[0], self.matrix)
         return np.concatenate([self._of_array(X.rows(tile).to_array()) for tile in tiles(*X.shape)])
 
     def _of_array(self, rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,9 @@ import numpy as np
 
 from logitkit.runtime.compiling import helper
 from logitkit.runtime.patches import SIDE, across, add_by_position, along, line_sums, read, zeros
+from logitkit.runtime.prefetching import prefetch_lines
+
+AHEAD = 384  # Positions. Asking for them early keeps memory busy while the arithmetic runs.
 
 Places = tuple[tuple[int, int, int, int], int]  # Four lines' positions, and how many of them exist.
 # Four pointers; the centre, as a vector along them (for rows) or a patch across them; and their places.
@@ -63,6 +66,7 @@ def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.nda
     """out[place of l] += line l · u."""
     (start, whole, rest), a = _in_fours(span), zeros()
     for j in range(start, whole, SIDE):
+        prefetch_lines(lines[0], j + AHEAD)
         a = a + _centred(lines, squared, j, SIDE) * along(u, j, SIDE)
     if rest:
         a = a + _centred(lines, squared, whole, rest) * along(u, whole, rest)

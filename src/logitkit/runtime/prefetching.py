@@ -17,13 +17,17 @@ _INT32 = ir.IntType(32)
 _HINTS = (_INT32(0), _INT32(3), _INT32(1))  # For reading, into every level of the cache, as data.
 
 
+def _emit(builder: Any, pointer: Any) -> None:
+    where = builder.bitcast(pointer, numba.core.cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [where.type, _INT32, _INT32, _INT32])
+    function = numba.core.cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [where, *_HINTS])
+
+
 @intrinsic
 def _prefetch_line(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        where = builder.inttoptr(arguments[0], numba.core.cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [where.type, _INT32, _INT32, _INT32])
-        function = numba.core.cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [where, *_HINTS])
+        _emit(builder, builder.inttoptr(arguments[0], numba.core.cgutils.voidptr_t))
         return context.get_dummy_value()
 
     return numba.void(numba.intp), generate
@@ -34,6 +38,18 @@ def prefetch(address: int, size: int) -> None:
     """Start loading `size` bytes. It is only a hint, so any address is harmless."""
     for line in range(address & -CACHE_LINE, address + min(size, LONGEST), CACHE_LINE):
         _prefetch_line(line)
+
+
+@intrinsic
+def prefetch_lines(_: Any, lines: Any, at: Any) -> Any:
+    """`prefetch_lines(lines, at)`: start loading position `at` of each of a tuple of pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        for k in range(len(lines)):
+            _emit(builder, builder.gep(builder.extract_value(arguments[0], k), [arguments[1]]))
+        return context.get_dummy_value()
+
+    return numba.void(lines, numba.intp), generate
 
 
 @helper

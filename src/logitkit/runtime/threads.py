@@ -6,14 +6,15 @@ No pool outlives a fit, so a forked process inherits none.
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  SciPy brings a second BLAS, which must be loaded to be limited.
@@ -21,6 +22,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 T = TypeVar("T")
+
+WORTH_A_THREAD = 2**17  # Values that take longer to read than a thread takes to wake.
 
 
 class _BlasLimit:
@@ -68,6 +71,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas_limit.after_fork)
 
 _team: ContextVar[tuple[ThreadPoolExecutor | None, int] | None] = ContextVar("team", default=None)
+_ALONE = None, 1  # A thread that meets more blocks inside its own takes them by itself.
 
 
 def team() -> AbstractContextManager[None]:
@@ -78,8 +82,7 @@ def team() -> AbstractContextManager[None]:
 @contextmanager
 def _new_team() -> Iterator[None]:
     size = _blas_limit.acquire()
-    # A worker that meets more blocks inside its own takes them alone.
-    pool = ThreadPoolExecutor(size, "logitkit", _team.set, ((None, 1),)) if size > 1 else None
+    pool = ThreadPoolExecutor(size, "logitkit", _team.set, (_ALONE,)) if size > 1 else None
     token = _team.set((pool, size))
     try:
         yield
@@ -92,12 +95,45 @@ def _new_team() -> Iterator[None]:
             _blas_limit.release()
 
 
-def in_order(function: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-    """`map` on the current team's threads, holding only a few items and results at a time."""
-    pool, size = _team.get() or (None, 1)
-    if pool is None or (isinstance(items, Sized) and len(items) == 1):
-        yield from map(function, items)
-        return
+def in_order(function: Callable[[Item], T], items: Iterable[Item], values: float = math.inf) -> Iterator[T]:
+    """`map` on the current team's threads, unless each item is known to hold only a few `values`."""
+    pool, size = _team.get() or _ALONE
+    if pool is None or values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) == 1):
+        return map(function, items)
+    return (_side_by_side if isinstance(items, Sized) else _behind)(function, items, pool, size)
+
+
+def _side_by_side(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
+    """The caller is one of the threads, and each takes the next item. None sleeps, since waking is slow."""
+    jobs = deque((item, Future[T]()) for item in items)
+    results = deque(result for _, result in jobs)
+
+    def work(enough: Callable[[], bool]) -> None:
+        while not enough():
+            try:
+                item, result = jobs.popleft()
+            except IndexError:
+                return
+            try:
+                result.set_result(function(item))
+            except BaseException as error:
+                jobs.clear()
+                result.set_exception(error)
+
+    alone = copy_context()
+    alone.run(_team.set, _ALONE)
+    try:
+        for _ in range(min(size, len(jobs)) - 1):
+            pool.submit(work, lambda: False)
+        while results:
+            alone.run(work, results[0].done)
+            yield results.popleft().result()
+    finally:
+        jobs.clear()
+
+
+def _behind(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
+    """The caller makes the items, a few ahead of the threads."""
     pending: deque[Future[T]] = deque()
     for item in items:
         pending.append(pool.submit(function, item))
