@@ -80,11 +80,11 @@ def _stretch(
         objective = unit.scaled(alphas[0])
         return [sets.solve(objective, _ahead(objective, trail), stopping)]
 
-    short, short_sets, found = unit.restricted(kept), WorkingSets(), []
-    points = [restrict(point, kept) for point in trail]
-    for alpha in alphas:
-        found.append(short_sets.solve(short.scaled(alpha), _ahead(short.scaled(alpha), points[-2:]), stopping))
-        points.append(found[-1].last._replace(theta=found[-1].theta))
+    with sets.among(kept) as kept:
+        short, points, found = unit.restricted(kept), [restrict(point, kept) for point in trail], []
+        for objective in map(short.scaled, alphas):
+            found.append(sets.solve(objective, _ahead(objective, points[-2:]), stopping))
+            points.append(found[-1].last._replace(theta=found[-1].theta))
     thetas = np.zeros((len(alphas), *unit.shape))
     thetas[:, :, kept] = [solution.theta for solution in found]
 
@@ -95,7 +95,7 @@ def _stretch(
         objective = unit.scaled(alpha)
         point = objective.point(theta, loss, gradient)
         if (pressure(objective, point.gradient)[~kept] > 1 + TIE).any():
-            return [*checked, WorkingSets().solve(objective, point, stopping)]
+            return [*checked, sets.solve(objective, point, stopping)]
         checked.append(solution._replace(theta=theta, last=point))
     return checked
 

@@ -6,6 +6,9 @@ beyond their penalty. It stops when a pass over every column finds none: the Kar
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from logitkit.objective.objective import Objective, Point, require_finite
@@ -19,12 +22,12 @@ from logitkit.solvers.solution import Solution, Stopping
 FEW_UNKNOWNS = 128  # So few are all taken at once.
 MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
 NEWTON_PASSES = 400  # About what the orthant-wise solver needs for each of Newton's steps on a hard problem.
-NEARLY = 0.98  # Columns this close to entering come along, which often saves a round.
+NEARLY = 0.96  # Columns this close to entering come along, which often saves a round.
 MANY_COLUMNS = 4000
 SHORTLIST = 0.12  # As a share of them.
 SLOW_PASS = 2e6  # In the units of `Cost`.
-ROUGH = 1e-2  # The tolerance while many columns are still entering.
-SLACK = 0.3  # A model is kept while its new and its idle columns together are at most this share.
+ROUGH = 0.1  # The tolerance while many columns are still entering.
+SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
 
@@ -61,8 +64,8 @@ class WorkingSets:
             limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
             if len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
-                kept = needed | _strongest(shares, int(SHORTLIST * len(kept)))
-                solution = WorkingSets().solve(objective.restricted(kept), restrict(point, kept), limit)
+                with self.among(needed | _strongest(shares, int(SHORTLIST * len(kept)))) as kept:
+                    solution = self.solve(objective.restricted(kept), restrict(point, kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
                 kept = needed | _strongest(shares * (shares > NEARLY), room)
@@ -71,6 +74,16 @@ class WorkingSets:
             theta[:, kept] = solution.theta
             point = objective.evaluate(theta)
         return Solution(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
+
+    @contextmanager
+    def among(self, shortlist: np.ndarray) -> Iterator[np.ndarray]:
+        """For objectives restricted to the columns yielded: the shortlist, and any more that the model has."""
+        kept = shortlist | self._modelled if self._model else shortlist
+        self._modelled = self._modelled[kept] if self._model else self._modelled
+        yield kept
+        modelled, self._modelled = self._modelled, np.zeros(len(kept), bool)
+        if self._model:
+            self._modelled[kept] = modelled
 
     def _solve_on(
         self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
