@@ -64,7 +64,7 @@ def cases() -> Iterator[tuple[str, Callable[[], Problem]]]:
         yield f"rows {n:,} × 10", partial(workloads.tall, n=n, p=10)
     for n, p in ((100_000, 2), (5_000, 100), (50_000, 500), (10_000, 1_000), (5_000, 5_000), (200, 5_000)):
         yield f"columns {n:,} × {p:,}", partial(workloads.tall, n=n, p=p)
-    for n, k in ((300, 3), (20_000, 3), (20_000, 30), (20_000, 100)):
+    for n, k in ((300, 3), (300, 10), (20_000, 3), (20_000, 30), (20_000, 100)):
         yield f"classes {k}, {n:,} × 20", partial(workloads.multi, n=n, p=20, classes=k)
     for alpha in (1e-6, 1e3):
         yield f"alpha {alpha:g}, dense 50,000 × 50", partial(at, alpha, workloads.tall, n=50_000, p=50)
@@ -101,7 +101,7 @@ def timed(model: Any, problem: Problem, limit: float = 0) -> tuple[float, float]
 def peer_times(problem: Problem, best: float, limit: float) -> Iterator[tuple[float, str]]:
     classes = problem.y.max() + 1
     too_wide = problem.X.shape[1] * (1 if classes == 2 else classes) > MOST_CHOLESKY_UNKNOWNS
-    for solver in SOLVERS[too_wide:]:
+    for solver in SOLVERS[int(too_wide) :]:
         for tol in 10.0 ** -np.arange(2, 15):
             peer = LogisticRegression(C=1 / problem.alpha, solver=solver, tol=tol, max_iter=10**5)
             try:

@@ -10,7 +10,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "csr", "csr64", "codes", "mixed"]
+STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "little", "csr", "csr64", "codes", "mixed"]
 
 
 def _store(kind, n, rng):
@@ -18,6 +18,7 @@ def _store(kind, n, rng):
     from logitkit.matrices import building
     from logitkit.matrices.categorical import from_codes
     from logitkit.matrices.column_major import ColumnMajor
+    from logitkit.matrices.little import Little
     from logitkit.matrices.mixed import Mixed
     from logitkit.matrices.parts import Codes, to_array
 
@@ -40,6 +41,8 @@ def _store(kind, n, rng):
             rows.indices, rows.indptr = rows.indices.astype(np.int64), rows.indptr.astype(np.int64)
         return building.from_scipy(rows), values
     values = (values + 3).astype(np.float32 if kind.endswith("32") else np.float64)
+    if kind == "little":
+        return Little(values), values
     if kind == "frame":
         return ColumnMajor.of_columns([column.copy() for column in values.T], n), values
     if kind == "rows-apart":

@@ -10,8 +10,10 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.parts import Codes, to_array
+from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, Penalty
 from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.row_space import RowSpace
 from logitkit.solvers.newton import newton
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.penalised import largest_alpha, losses, minimise_penalised, solve_path
@@ -187,3 +189,21 @@ def test_one_bad_value_among_many_rows_is_found(bad, l1):
     array[31_337, 7] = bad
     with pytest.raises(NotFiniteError):
         minimise_penalised(objective, Stopping())
+
+
+@pytest.mark.parametrize(("classes", "intercept"), [(2, True), (2, False), (3, True)])
+def test_the_optimum_in_the_span_of_the_rows_is_the_optimum(classes, intercept):
+    array = np.random.default_rng(0).standard_normal((40, 4_000)) * np.geomspace(0.1, 10, 4_000)
+    objective = objective_for(from_array(array), array, classes, l2=3, intercept=intercept)
+    space = RowSpace.of(objective)
+    inner = newton(space.objective, space.objective.null_theta(), TIGHT)
+    assert violation(objective, array, space.lifted(inner.theta)) < 1e-9
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_hessian_is_the_slope_of_the_gradient(stored, classes):
+    objective = objective_for(*stored(300), classes, weighted=True)
+    theta, direction = np.random.default_rng(0).standard_normal((2, *objective.shape)) / 5
+    ahead, behind = (objective.evaluate(theta + side * 1e-5 * direction).gradient for side in (1, -1))
+    product = evaluate_with_hessian(objective, theta).extra @ direction.ravel()
+    np.testing.assert_allclose(product, (ahead - behind).ravel() / 2e-5, atol=1e-6)

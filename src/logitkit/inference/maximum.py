@@ -50,7 +50,7 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
         return Maximum(theta, loss, solution.converged, solution.iterations, aliases, separation, None, extremes)
 
     k = objective.shape[0]
-    dear = k * (k + 1) / 2 * objective.source.cost.gram > DEAR_HESSIAN * pass_cost(objective)
+    dear = max(k * (k - 1) / 2, 1) * objective.source.cost.gram > DEAR_HESSIAN * pass_cost(objective)
     # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
     first = Stopping(
         min(stopping.tol, BEFORE_DEAR_HESSIAN) if dear else stopping.tol, min(stopping.max_iter, SEARCH.max_iter)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import combinations_with_replacement
+from itertools import combinations
 
 import numpy as np
 
 from logitkit.likelihoods.likelihood import Curvature, Likelihood
+from logitkit.likelihoods.multinomial import SoftmaxCurvature
 from logitkit.matrices.building import from_array
+from logitkit.matrices.little import Little
 from logitkit.matrices.matrix import Matrix, bordered_gram, logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
-BASIS_TILE = 2**18  # Values written out at a time to change basis.
+TILE = 2**18  # Values written out at a time.
 
 
 def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
@@ -23,7 +25,7 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
     if basis is None:
         return bordered_gram(X, weight)
     gram = np.zeros((basis.shape[1],) * 2)
-    for tile in tiles(len(weight), len(basis), BASIS_TILE, len(basis)):
+    for tile in tiles(len(weight), len(basis), TILE, len(basis)):
         gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
     return gram
 
@@ -31,20 +33,37 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
 def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
     """One block's share at the logits z, without the penalty."""
     curvature = likelihood.curvature(z, block.outcome)
-    return _by_pairs(curvature, len(z), lambda weight: gram_in_basis(block.X, weight, basis))
+    if isinstance(curvature, SoftmaxCurvature) and isinstance(block.X, Little) and basis is None:
+        return _all_pairs_at_once(curvature.root, block.X.values)
+    return _by_pairs(curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis))
 
 
-def _by_pairs(curvature: Curvature, k: int, gram: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """As `_by_pairs`, in one product. With few values, a call for each pair costs more than its arithmetic."""
+    (k, n), columns = root.shape, np.vstack([np.ones(len(values)), values.T])
+    pairs = np.zeros(2 * [k * len(columns)])
+    for rows in tiles(n, len(pairs), TILE):
+        scaled = (root[:, None, rows] * columns[:, rows]).reshape(len(pairs), -1)
+        pairs -= scaled @ scaled.T
+    blocks = pairs.reshape(k, len(columns), k, -1)
+    own = np.einsum("aiaj->aij", blocks)
+    own[...] = 0
+    own[...] = -blocks.sum(axis=2)
+    return pairs
+
+
+def _by_pairs(curvature: Curvature, likelihood: Likelihood, gram: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """A Gram matrix for each pair of logits, weighted by the curvature between them."""
-    first = gram(curvature.entry(0, 0))
+    k = likelihood.n_logits
     if k == 1:
-        return first
-    pairs = np.empty((k, len(first), k, first.shape[1]))
-    pairs[0, :, 0] = first
-    for a, b in list(combinations_with_replacement(range(k), 2))[1:]:
-        sign = 1 if a == b else -1  # Logits compete, so the entries between two are never positive.
-        pairs[a, :, b] = pairs[b, :, a] = sign * gram(sign * curvature.entry(a, b))
-    return pairs.reshape(k * len(first), -1)
+        return gram(curvature.entry(0, 0))
+    first = -gram(-curvature.entry(0, 1))  # Logits compete, so no entry between two is positive.
+    pairs = np.zeros((k, len(first), k, first.shape[1]))
+    for a, b in combinations(range(k), 2):
+        pairs[a, :, b] = pairs[b, :, a] = first if b == 1 else -gram(-curvature.entry(a, b))
+    for a in range(k):  # Symmetric logits curve by nothing when all move together.
+        pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
+    return pairs.reshape(-1, k * pairs.shape[-1])
 
 
 def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
@@ -59,7 +78,7 @@ def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -
 
     def on_block(block: Block) -> np.ndarray:
         curvature = likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
-        return _by_pairs(curvature, k, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:])
+        return _by_pairs(curvature, likelihood, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:])
 
     rows = objective.source.sum(on_block).reshape(k, len(columns), k, width)
     for a in range(k):

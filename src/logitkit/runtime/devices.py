@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from logitkit.errors import InputError, import_extra
 
 _ELEMENTWISE = {np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.absolute: "abs"}
-_ELEMENTWISE |= {np.greater: "greater", np.less: "less"}
+_ELEMENTWISE |= {np.negative: "negative", np.greater: "greater", np.less: "less"}
 _REDUCTIONS: dict[Any, tuple[str, float]] = {
     np.add: ("sum", 0.0),
     np.maximum: ("max", -np.inf),

@@ -8,17 +8,29 @@ import numpy as np
 
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.row_space import RowSpace
 from logitkit.objective.sampling import on_sample, telling_sample
 from logitkit.objective.small import small_start
 from logitkit.runtime.threads import team
-from logitkit.solvers.costs import CALL, FLOP, MOST_UNKNOWNS, hessian_cost, pass_cost, sample_rows, tightened
+from logitkit.solvers.costs import (
+    CALL,
+    FLOP,
+    MODEL_STEP,
+    MOST_UNKNOWNS,
+    hessian_cost,
+    is_flat,
+    pass_cost,
+    sample_rows,
+    tightened,
+)
 from logitkit.solvers.newton import newton
 from logitkit.solvers.quasi_newton import quasi_newton
 from logitkit.solvers.solution import Solution, Stopping
 
 NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
-PATIENCE = 3  # A solver gives way to a stronger one after spending the price of this many of its steps.
+KEPT_HESSIAN = 3  # One that costs more passes serves for several steps, even without a sample.
+PATIENCE = 2  # A solver gives way to a stronger one after spending the price of this many of its steps.
 ROUGH_ROWS_PER_COLUMN = 25
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
 
@@ -47,8 +59,10 @@ def minimise(objective: Objective, stopping: Stopping, start: np.ndarray | Solut
 
 
 def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray, Objective | None]:
-    """A start from a fit to a sample, which saves the first few passes, and that sample."""
+    """A start from a smaller problem, which saves passes, and the sample if that was one."""
     rows = sample_rows(objective)
+    if start is None and is_flat(objective) and (space := RowSpace.of(objective)):
+        return space.lifted(minimise(space.objective, Stopping()).theta), None
     if not rows:
         return small_start(objective, objective.null_theta() if start is None else start), None
     rough_rows = min(rows, ROUGH_ROWS_PER_COLUMN * max(objective.shape[1], 40))
@@ -66,14 +80,14 @@ def _ladder(objective: Objective, sample: Objective | None) -> list[Rung]:
     """The solvers that fit in memory, from the first worth trying to the strongest."""
     (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
     exact = hessian_cost(objective) / one_pass
-    if objective.basis is not None or exact <= NEWTON_PASSES:
+    if objective.basis is not None or exact <= NEWTON_PASSES + k * MODEL_STEP / one_pass:
         return [None]
     gram, head = CALL + source.cost.gram, width - len(source.exclusive)
     models = [CurvatureModel(objective, Form.DIAGONAL, 1.5)]
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
         cost = 1 + (gram + FLOP * k * head**2 * width) / one_pass
         models.append(CurvatureModel(objective, Form.ARROW, cost))
-    elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or k > 1):
+    elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or exact > KEPT_HESSIAN):
         measured = replace(objective, source=sample.source) if sample else objective
         cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
         models.append(CurvatureModel(measured, Form.WHOLE, cost / one_pass))

@@ -6,6 +6,7 @@ from logitkit.objective.objective import Objective
 from logitkit.solvers.solution import Stopping
 
 CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
+MODEL_STEP = 2e5  # Of a quasi-Newton step in the interpreter, for each logit.
 ROW = 8  # Of the likelihood, for one row and logit.
 FLOP = 0.04  # Of one operation in a factorisation.
 CHEAP_PASS = 5e6  # Up to here, going on to the last digit takes no time that anyone notices.
@@ -15,6 +16,7 @@ MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
 
 SAMPLE_ROWS_PER_COLUMN = 500  # A step on a Hessian from this many leaves about 1/300 of the distance.
 FEWEST_ROWS_PER_COLUMN = 10
+SAVED_PASSES = 100  # About what quasi-Newton takes on a ridge with more columns than rows.
 LARGEST_SAMPLE = 0.08  # As a share of the rows, so that samples stay well below a copy of the data.
 
 
@@ -25,7 +27,7 @@ def pass_cost(objective: Objective) -> float:
 
 def hessian_cost(objective: Objective) -> float:
     k, width = objective.shape
-    return k * (k + 1) / 2 * (CALL + objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
+    return max(k * (k - 1) / 2, 1) * (CALL + objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
 
 
 def sample_rows(objective: Objective) -> int:
@@ -33,6 +35,12 @@ def sample_rows(objective: Objective) -> int:
     n, width = objective.source.shape[0], objective.shape[1]
     rows = int(min(SAMPLE_ROWS_PER_COLUMN * max(width, 20), LARGEST_SAMPLE * n))
     return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) and width > 1 else 0
+
+
+def is_flat(objective: Objective) -> bool:
+    """Whether the rows are so few that a fit in their span costs less than the passes that it saves."""
+    (n, p), k = objective.source.shape, objective.shape[0]
+    return p >= 2 * n and FLOP * n**2 * (p + 10 * k**2 * n) <= SAVED_PASSES * pass_cost(objective)
 
 
 def tightened(stopping: Stopping, objective: Objective) -> Stopping:
