@@ -11,7 +11,7 @@ from logitkit.fitting.problem import Problem
 from logitkit.fitting.wording import counted, listed
 from logitkit.inference.covariance import Rule, sandwich
 from logitkit.inference.maximum import Maximum
-from logitkit.solvers.choice import MOST_UNKNOWNS
+from logitkit.solvers.costs import MOST_UNKNOWNS
 
 FEW_CLUSTERS = 30  # Below about this many, cluster errors are known to run small (Cameron and Miller 2015).
 COLLAPSED = 1e-10  # A sandwich variance this far below the model's is the rounding of a zero.

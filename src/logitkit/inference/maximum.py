@@ -16,11 +16,12 @@ from logitkit.inference.rank import Aliases, without_aliases
 from logitkit.inference.screening import screen
 from logitkit.inference.separation import SEARCH, Separation, find_separation
 from logitkit.objective.objective import Objective
-from logitkit.solvers.choice import MOST_UNKNOWNS, minimise, pass_cost
+from logitkit.solvers.choice import minimise
+from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
 from logitkit.solvers.solution import Stopping
 
-DEAR_HESSIAN = 2  # In passes. Past this, a few more cheap steps are better than a second Hessian,
-BEFORE_DEAR_HESSIAN = 1e-8  # and this tolerance asks for them.
+# Where a Hessian costs more than a pass, this tolerance asks for a few more cheap steps, to save a second one.
+BEFORE_DEAR_HESSIAN = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +50,7 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
         loss = objective.evaluate(theta).loss
         return Maximum(theta, loss, solution.converged, solution.iterations, aliases, separation, None, extremes)
 
-    k = objective.shape[0]
-    dear = max(k * (k - 1) / 2, 1) * objective.source.cost.gram > DEAR_HESSIAN * pass_cost(objective)
+    dear = hessian_cost(objective) > pass_cost(objective)
     # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
     first = Stopping(
         min(stopping.tol, BEFORE_DEAR_HESSIAN) if dear else stopping.tol, min(stopping.max_iter, SEARCH.max_iter)

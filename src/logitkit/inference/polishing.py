@@ -20,7 +20,7 @@ from logitkit.inference.rank import inverse_factor
 from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
 from logitkit.matrices.matrix import logits
 from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.hessian import evaluate_with_hessian
+from logitkit.objective.hessian import evaluate_with_hessian, loss_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import Solution
@@ -74,15 +74,17 @@ class _Polish(NamedTuple):
     vouched: bool
 
     def run(self, theta: np.ndarray) -> Optimum:
-        evaluate = partial(evaluate_with_hessian, self.objective)
+        evaluate = partial(_evaluate, self.objective)
         point, expected = require_finite(evaluate(theta)), np.inf
         for _ in range(MOST_STEPS):
-            information = Information(self.objective, point.extra, self.baseline, self.flat)
+            hessian, curvatures = point.extra
+            information = Information(self.objective, hessian, self.baseline, self.flat)
             if not self.vouched and information.ill_conditioned:
                 break
             step = information.step(point.gradient)
             promise = max(-float(np.vdot(point.gradient, step)), 0.0)
-            move = self._move(point, step)
+            # No row's curvature times its squared move exceeds the promise, which often spares a pass.
+            move = 0.0 if promise < SETTLED**2 * min(curvatures) and self.flat is None else self._move(point, step)
             if move < OVERLAP:
                 if move <= SETTLED or promise > expected:
                     return Optimum(point.theta + step, point.loss - promise / 2, information, True)
@@ -100,8 +102,7 @@ class _Polish(NamedTuple):
 
         def on_block(block: Block) -> list[float]:
             shifts = block.X.times(step[:, 1:]) + step[:, :1]
-            bound = max(float(shifts.max()), 0) - min(float(shifts.min()), 0)
-            if bound <= SETTLED or (bound < OVERLAP and not vouched):
+            if (bound := _spread(shifts)) <= SETTLED or (bound < OVERLAP and not vouched):
                 return [bound]
             margins, moves = comparisons.of_logits(block, np.array([logits(block.X, theta, block.outcome), shifts]))
             ruled_out = vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
@@ -109,6 +110,24 @@ class _Polish(NamedTuple):
             return [float((np.abs(moves) if len(step) == 1 else np.ptp(moves, axis=0)).max())]
 
         return float(np.max(self.objective.source.sum(on_block)))
+
+
+def _evaluate(objective: Objective, theta: np.ndarray) -> Point:
+    """The point's `extra` is the loss's Hessian, and for each block a curvature that all its rows exceed."""
+    likelihood, basis = objective.likelihood, objective.basis
+
+    def also(block: Block, z: np.ndarray) -> tuple[np.ndarray, list[float]]:
+        weight = block.outcome.weight
+        lightest = weight.min(where=weight > 0, initial=np.finfo(float).max) if weight.size else 1.0
+        least = np.exp(-np.abs(z).max()) / 4 if len(z) == 1 else np.exp(-_spread(z)) / (4 * len(z))
+        return loss_hessian(block, z, likelihood, basis), [lightest * least]
+
+    return objective.evaluate(theta, also)
+
+
+def _spread(z: np.ndarray) -> float:
+    """No row's logits lie further apart, counting the 0 of two classes."""
+    return max(float(z.max()), 0) - min(float(z.min()), 0)
 
 
 def _not_higher(evaluate: Callable[[np.ndarray], Point], point: Point, step: np.ndarray) -> Point | None:

@@ -78,8 +78,8 @@ class ColumnMajor(Dense):
         self._in_pieces(rows, lambda rows, piece: _copy_rows((addresses[piece], like), rows, out[piece]), len(out))
         return out
 
-    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
-        out = np.empty((self.shape[1], len(scale)))
+    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
+        out = np.ndarray((self.shape[1], len(scale)), buffer=room)
         _copy_scaled(self.storage, self.centre, start, scale, out)
         return out.T
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial, reduce
+from math import prod
 from operator import iadd
 from typing import Any, ClassVar, NamedTuple
 
@@ -49,8 +50,8 @@ class Dense(ABC):
     def columns(self, index: np.ndarray) -> Dense: ...
 
     @abstractmethod
-    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
-        """The centred rows from `start` on, each times its entry of `scale`, as a new array."""
+    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
+        """The centred rows from `start` on, each times its entry of `scale`, written into the flat `room`."""
 
     def _in_pieces(self, rows: np.ndarray, copy: Callable[[np.ndarray, slice], None], n_lines: int) -> None:
         """Gather rows on the team's threads, each of which copies a piece of the result's lines."""
@@ -83,7 +84,9 @@ class Dense(ABC):
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
-        scaled = (self._scaled_rows(rows.start, root[rows]) for rows in tiles(*self.shape, TILE, fewest))
+        runs = tiles(*self.shape, TILE, fewest)
+        room = np.empty(len(root[runs[0]]) * self.shape[1])  # One for all: fresh pages cost more than a copy.
+        scaled = (self._scaled_rows(rows.start, root[rows], room) for rows in runs)
         return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in scaled))
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
@@ -94,7 +97,7 @@ class Dense(ABC):
         return sweep_in_steps(self, likelihood, theta, outcome)
 
     def to_array(self) -> np.ndarray:
-        return self._scaled_rows(0, np.ones(self.shape[0]))
+        return self._scaled_rows(0, np.ones(self.shape[0]), np.empty(prod(self.shape)))
 
     def _binary_sweep(self, theta: np.ndarray, outcome: Outcome) -> Sweep:
         (z, residual), gradient = np.empty((2, self.shape[0])), np.zeros(theta.shape)

@@ -39,5 +39,6 @@ class Little(Dense):
         return sweep_in_steps(self, likelihood, theta, outcome)
 
     @_as_kernels_do
-    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
-        return self.values[start : start + len(scale)] * scale[:, None]
+    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
+        rows = self.values[start : start + len(scale)]
+        return np.multiply(rows, scale[:, None], out=np.ndarray(rows.shape, buffer=room, order="F"))

@@ -49,8 +49,8 @@ class RowMajor(Dense):
     def columns(self, index: np.ndarray) -> RowMajor:
         return RowMajor(np.ascontiguousarray(self.values.take(index, axis=1)), self.centre[index])
 
-    def _scaled_rows(self, start: int, scale: np.ndarray) -> np.ndarray:
-        out = np.empty((len(scale), self.shape[1]))
+    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
+        out = np.ndarray((len(scale), self.shape[1]), buffer=room)
         _copy_scaled(self.storage, self.centre, start, scale, out)
         return out
 
