@@ -14,7 +14,7 @@ from tests.export.models import quiet, rows
 
 def prepared(text, frame, **options):
     source = open_table(frame)
-    formula, options = checked(text, source.names, FitOptions(**options))
+    formula, options = checked(text, source, FitOptions(**options))
     preparation = Preparation(formula, options)
     return formula, source.read(preparation.columns, preparation.kinds), options
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import logitkit as lk
@@ -51,3 +52,13 @@ def test_bad_input_names_its_place(formula, options, said):
 def test_a_table_without_rows_or_with_uneven_columns_is_refused(data, said):
     with pytest.raises(lk.InputError, match=said):
         lk.fit("y ~ x", data)
+
+
+def test_a_files_header_may_be_in_another_case_but_a_frames_may_not(tmp_path):
+    shouted = {"Y": DATA["y"], "DOSE": DATA["dose"], "N": DATA["n"], "LOG": DATA["share"]}
+    pd.DataFrame(shouted).to_csv(tmp_path / "rows.csv", index=False)
+    model = lk.fit("y ~ log(dose)", tmp_path / "rows.csv", weights="n")
+    assert model.coef.equals(lk.fit("y ~ log(dose)", DATA, weights="n").coef)
+    assert any('Took the column "DOSE"' in note for note in model.diagnosis.notes)
+    with pytest.raises(lk.InputError, match='Did you mean "Y"'):
+        lk.fit("y ~ DOSE", shouted)

@@ -36,7 +36,7 @@ def fit_and_judge(
 
     read_options = ReadOptions(**reading)
     source = open_table(data, read_options)
-    formula, options = checked(text, source.names, FitOptions(**given))
+    formula, options = checked(text, source, FitOptions(**given))
     preparation = Preparation(formula, options)
     table = source.read(preparation.columns, preparation.kinds)
     record, training = fit_table(formula, table, options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, get_args
@@ -12,7 +11,8 @@ import numpy as np
 
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.options import Covariance, FitOptions
-from logitkit.formula.parsing import Formula, parse
+from logitkit.formula.parsing import Formula, mentions, parse
+from logitkit.tables.source import TableSource, names_as_written
 
 CHOICES = {
     "weight_kind": ("frequency", "sampling"),
@@ -23,10 +23,11 @@ CHOICES = {
 COLUMN_OPTIONS = ("weights", "trials", "offset", "cluster")
 
 
-def checked(text: str, names: Sequence[str], options: FitOptions) -> tuple[Formula, FitOptions]:
-    """The parsed formula, and the options as plain Python values, for a table with these columns."""
+def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formula, FitOptions]:
+    """The parsed formula, and the options as plain Python values, for this source's columns."""
     options = _plain_values(options)
     _check_combinations(options)
+    names = names_as_written(source, mentions(text) | {name for name in options.columns if isinstance(name, str)})
     for option in COLUMN_OPTIONS:
         name = getattr(options, option)
         if not isinstance(name, str | None):

@@ -37,7 +37,7 @@ def fit_data(
     if scheduler is not None:
         data = _for_workers(data, scheduler)
     source = open_table(data, read_options)
-    formula, options = checked(text, source.names, options)
+    formula, options = checked(text, source, options)
     preparation, needs_memory = Preparation(formula, options), _needing_memory(options)
 
     if scheduler is not None or is_dask(data):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from logitkit.formula.algebra import Item, expand
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Input, inputs, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
-from logitkit.formula.tokens import BRACKETS, Source, Token, quote
+from logitkit.formula.tokens import BRACKETS, KEYWORDS, Source, Token, quote
 from logitkit.tables.table import Categories, Column, Table
 
-__all__ = ["Formula", "parse", "parse_target", "quote"]
+__all__ = ["Formula", "mentions", "parse", "parse_target", "quote"]
 
 TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
 
@@ -86,6 +87,17 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
         columns=tuple(columns),
         categorical=tuple(name for name, direct in columns.items() if direct),
     )
+
+
+def mentions(text: str) -> set[str]:
+    """The words that may name columns: all but those of functions and their keywords."""
+    tokens = Source(text, ()).tokens() if isinstance(text, str) else []
+    following = [token.text for token in tokens[1:]]
+    return {
+        token.name
+        for token, after in zip_longest(tokens, following)
+        if token.kind == "quoted" or (token.kind == "word" and after not in ("(", "=") and token.text not in KEYWORDS)
+    }
 
 
 def parse_target(text: str, names: Iterable[str]) -> Recipe:

@@ -46,7 +46,7 @@ class DelimitedFile:
         with self._opened("rt") as stream:
             lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
         if any(_END in line for line in lines):
-            raise self._not_text()
+            raise self._not_text(f", as line {next(at for at, s in enumerate(lines, 1) if _END in s)} has a NUL byte")
         declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
         if declared and declared[1].isascii():  # Excel's own way to name the separator.
             lines[0] = "\n"
@@ -202,9 +202,9 @@ class DelimitedFile:
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"Could not read {self._label}: {error}.") from error
 
-    def _not_text(self) -> InputError:
+    def _not_text(self, why: str = "") -> InputError:
         return InputError(
-            f"Could not read {self._label} as {self._encoding} text. If it is a CSV file, name its encoding: "
+            f"Could not read {self._label} as {self._encoding} text{why}. If it is a CSV file, name its encoding: "
             f'{setting("encoding", "cp1252")} for Excel in the West, "gb18030" for Chinese, '
             'or "utf-16" for Excel\'s Unicode text.'
         )

@@ -77,6 +77,7 @@ class SheetSource:
     """One or more sheets, stacked by column name."""
 
     index = None
+    forgives_case = True
 
     def __init__(self, sheets: Sequence[Sheet], options: ReadOptions, files: tuple[Path, ...]) -> None:
         first = sheets[0]

@@ -128,6 +128,13 @@ def in_other_case(wanted: Iterable[str], header: Sequence[str | None]) -> dict[s
     return spelt
 
 
+def names_as_written(source: TableSource, wanted: Iterable[str]) -> list[str]:
+    """The source's names, in the user's letter case if it is a file that forgives another."""
+    spelt = in_other_case(wanted, source.names) if getattr(source, "forgives_case", False) else {}
+    written = {found: name for name, found in sorted(spelt.items())}
+    return [written.get(name, name) for name in source.names]
+
+
 def distinct_names(header: Sequence[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in header if name is not None))
 
