@@ -129,3 +129,14 @@ def test_an_aliased_column_changes_nothing_else(trial):
 def test_three_classes_are_refused_by_name(trial):
     with pytest.raises(lk.InputError, match=r"(?i)firth.*two labels"):
         lk.fit("g ~ x", trial, method="firth")
+
+
+def test_a_column_that_repeats_another_to_single_precision_is_fitted_as_their_difference():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(50, 150, 300)
+    rounded = x.astype(np.float32).astype(float)
+    data = {"x": x, "rounded": rounded, "error": rounded - x, "y": rng.logistic(size=300) < (x - 100) / 20}
+    near, clear = (lk.fit(f"y ~ x + {name}", data, method="firth") for name in ("rounded", "error"))
+    np.testing.assert_allclose(near.coef["rounded"], clear.coef["error"], rtol=1e-6)
+    np.testing.assert_allclose(near.conf_int().loc["rounded"], clear.conf_int().loc["error"], rtol=1e-6)
+    np.testing.assert_allclose(near.p_value["rounded"], clear.p_value["error"], rtol=1e-6)

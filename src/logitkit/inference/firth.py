@@ -6,21 +6,22 @@ Heinze and Schemper (2002), so a restricted fit keeps the whole model's penalty.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
 from logitkit.errors import InputError
+from logitkit.inference.bases import in_basis, whitened
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
 from logitkit.likelihoods.binary import variance_slopes
 from logitkit.matrices.forms import Form
-from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
-from logitkit.objective.hessian import evaluate_with_hessian, gram_in_basis
+from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
 from logitkit.runtime.threads import team
 from logitkit.solvers.solution import Stopping
@@ -48,32 +49,27 @@ class FirthFit(NamedTuple):
 
 
 class PenalisedLoss:
-    """A surface: two passes give the value and its exact gradient."""
+    """A surface: two passes give the value and its exact gradient. The objective has no basis."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-        basis, free = objective.basis, objective.free
-        self.kept = np.flatnonzero(free) if basis is None else np.arange(basis.shape[1])
-        self.among_kept = np.ix_(self.kept, self.kept)
+        self.objective, self.among_free = objective, np.ix_(objective.free, objective.free)
         # The Hessian is largest where every probability is ½. Measured from there, no value is negative.
-        weight, largest = objective.source.sum(
-            lambda block: (block.outcome.weights().sum(), gram_in_basis(block.X, block.outcome.weights() / 4, basis))
-        )
-        self.ceiling = _half_log_determinant(self._factor(largest))
+        largest = objective.source.sum(lambda block: bordered_gram(block.X, block.outcome.weights() / 4))
+        self.ceiling, weight = _half_log_determinant(Cholesky(largest[self.among_free])), 4 * largest[0, 0]
         # The penalty curves like one more trial for each coefficient, spread over the rows.
-        self.damping = weight / (weight + len(self.kept))
+        self.damping = weight / (weight + np.count_nonzero(objective.free))
 
     def __call__(self, theta: np.ndarray) -> Spot:
-        objective, basis = self.objective, self.objective.basis
+        objective = self.objective
         point = evaluate_with_hessian(objective, theta[None])
         if not np.isfinite(point.value) or not np.isfinite(point.extra).all():
             return Spot.out_of_reach(theta)
-        factor = self._factor(point.extra)
+        factor = Cholesky(point.extra[self.among_free])
         if factor.pivots.min() < LOST_PIVOT:
             return Spot.out_of_reach(theta)
         inverse = np.zeros(point.extra.shape)
-        inverse[self.among_kept] = factor.solve(np.eye(len(self.kept)))
-        form = Form(inverse, basis)
+        inverse[self.among_free] = factor.solve(np.eye(len(factor.scale)))
+        form = Form(inverse)
 
         def on_block(block: Block) -> np.ndarray:
             """Σ h·(p − ½)·[1, x], where h is the row's leverage."""
@@ -85,19 +81,7 @@ class PenalisedLoss:
         value = point.loss + self.ceiling - _half_log_determinant(factor)
         gradient = point.gradient[0] + objective.source.sum(on_block) * objective.free
         noise = ROUNDING * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
-        model = inverse if basis is None else basis @ inverse @ basis.T
-        return Spot(theta, value, gradient, self.damping * model, noise)
-
-    def whitened_at(self, theta: np.ndarray) -> PenalisedLoss:
-        """The same loss, but for a constant, in the basis that makes its Hessian at theta the identity."""
-        objective = self.objective
-        factor = self._factor(evaluate_with_hessian(objective, theta[None]).extra)
-        root = factor.scale[:, None] * np.linalg.inv(np.tril(factor.lower)).T
-        directions = np.eye(len(theta))[:, self.kept] if objective.basis is None else objective.basis
-        return PenalisedLoss(replace(objective, basis=directions @ root))
-
-    def _factor(self, hessian: np.ndarray) -> Cholesky:
-        return Cholesky(hessian[self.among_kept])
+        return Spot(theta, value, gradient, self.damping * inverse, noise)
 
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
@@ -119,7 +103,7 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
             if not np.less(statistics, -max(LOWER_VALLEY, 10 * descent.spot.noise)).any():
                 break
             start = thetas[np.nanargmin(statistics)]
-        theta = descent.spot.theta[None]
+        theta = (profile.axes @ descent.spot.theta)[None]
         point = evaluate_with_hessian(objective, theta)
         return FirthFit(theta, descent.converged, iterations, point.loss, point.extra, found[0], found[1:])
 
@@ -131,26 +115,26 @@ def penalised_profile(
     _check(objective)
     null = objective.null_theta()[0]
     require_finite(objective.evaluate(null[None]))
-    surface, theta, spent = PenalisedLoss(objective), null if start is None else start.ravel(), 0
+    objective, axes = in_basis(objective)
+    theta, spent = null if start is None else solve_triangular(axes, start.ravel()), 0
     for bases_left in reversed(range(MOST_BASES)):
-        while not np.isfinite((spot := surface(theta)).value) and bases_left:
-            surface, bases_left = surface.whitened_at(theta), bases_left - 1
-        if not np.isfinite(spot.value):
-            raise NotFiniteError
-        descent = descend(surface, spot, np.empty((len(theta), 0)), CONVERGED, most_steps - spent)
-        theta, spent = descent.spot.theta, spent + descent.iterations
+        surface = PenalisedLoss(objective)
+        if np.isfinite((spot := surface(theta)).value):
+            descent = descend(surface, spot, np.empty((len(theta), 0)), CONVERGED, most_steps - spent)
+            theta, spent = descent.spot.theta, spent + descent.iterations
+            if not bases_left or descent.spot.noise - ROUNDING * descent.spot.value < NOISY:
+                origin = surface(null)  # Only its intercept is not 0, so it is the same in any basis.
+                profile = Profile([surface], descent.spot, origin if np.isfinite(origin.value) else descent.spot, axes)
+                return profile, descent._replace(iterations=spent)
         # On separated data the few rows near the boundary carry the Hessian, and can make it nearly singular.
-        if not bases_left or descent.spot.noise - ROUNDING * descent.spot.value < NOISY:
-            break
-        surface = surface.whitened_at(theta)
-    origin = surface(null)
-    profile = Profile([surface], descent.spot, origin if np.isfinite(origin.value) else descent.spot)
-    return profile, descent._replace(iterations=spent)
+        objective, change = in_basis(whitened(objective, theta[None]))
+        theta, axes = solve_triangular(change, theta), axes @ change
+    raise NotFiniteError
 
 
 def _examine(profile: Profile, combination: np.ndarray) -> tuple[float, np.ndarray, list[float]]:
     null, limits = profile.test_and_limits(combination, STORED_LEVEL)
-    return profile.rise(null), null.theta, limits
+    return profile.rise(null), profile.axes @ null.theta, limits
 
 
 def _half_log_determinant(factor: Cholesky) -> float:

@@ -8,19 +8,17 @@ the classes overlap. With many classes the same holds of the range of a row's mo
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.inference.bases import whitened
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.information import Information
-from logitkit.inference.rank import inverse_factor
 from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
 from logitkit.matrices.matrix import logits
-from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.hessian import evaluate_with_hessian, loss_hessian
+from logitkit.objective.hessian import loss_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import Solution
@@ -56,7 +54,7 @@ def settle(objective: Objective, theta: np.ndarray, baseline: int, flat: np.ndar
     for _ in range(MOST_BASES):
         if flat is not None or objective.penalty.l2.any() or not optimum.information.ill_conditioned:
             break
-        objective = _whitened(objective, optimum.theta)
+        objective = whitened(objective, optimum.theta)
         optimum = _Polish(objective, baseline, None, vouched=True).run(optimum.theta)
     return optimum
 
@@ -137,13 +135,3 @@ def _not_higher(evaluate: Callable[[np.ndarray], Point], point: Point, step: np.
         if trial.value <= point.value * (1 + ROUNDING):
             return trial
     return search(evaluate, point, step)
-
-
-def _whitened(objective: Objective, theta: np.ndarray) -> Objective:
-    """With a basis for the rows as the fit weighs them, which may be far more uneven than the design."""
-    k, basis = objective.shape[0], objective.basis
-    hessian = evaluate_with_hessian(objective, theta).extra
-    pooled = np.einsum("aiaj->ij", hessian.reshape(k, len(hessian) // k, k, -1))
-    if basis is None:
-        basis, pooled = np.eye(len(pooled))[:, objective.free], pooled[np.ix_(objective.free, objective.free)]
-    return replace(objective, basis=basis @ inverse_factor(Cholesky(pooled)).T)

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.special import chdtri
 
+from logitkit.inference.bases import in_basis
 from logitkit.inference.surfaces import Descent, Memory, Spot, Surface, descend, loss_surface, moved_to
 from logitkit.objective.objective import Objective
 from logitkit.runtime.threads import in_order
@@ -36,6 +38,7 @@ class Profile:
     surfaces: Sequence[Surface]
     optimum: Spot
     origin: Spot  # A spot far from any flat tail, to start again from.
+    axes: np.ndarray  # Takes a spot's theta to the objective's, in whose terms all questions are put.
 
     def rise(self, spot: Spot) -> float:
         """The likelihood-ratio statistic of a restricted fit."""
@@ -43,15 +46,16 @@ class Profile:
 
     def restricted(self, held: np.ndarray) -> Spot:
         """The minimum with theta·held = 0. Its value is NaN if it was not reached."""
-        return self._refit(self.optimum, held, 0.0)
+        return self._refit(self.optimum, self.axes.T @ held, 0.0)
 
     def test_and_limits(self, combination: np.ndarray, level: float) -> tuple[Spot, list[float]]:
         """The fit with the combination at 0, and both limits, for a loss that may have several valleys.
 
         Where the two disagree on whether 0 is in the interval, one has missed a valley that the other found.
         """
+        null, limits = self.restricted(combination[:, None]), [self.limit(combination, side, level) for side in (-1, 1)]
+        combination = combination @ self.axes
         held, target, estimate = combination[:, None], self._target(level), self.optimum.theta @ combination
-        null, limits = self.restricted(held), [self.limit(combination, side, level) for side in (-1, 1)]
         if null.value <= target and limits[0] * limits[1] > 0:
             side = -1 if estimate > 0 else 1
             limits[side > 0] = side * self._bracket(null, side * combination, target)
@@ -67,7 +71,7 @@ class Profile:
 
         With `diverges`, the estimate is infinite on the other side, and its curvature means nothing.
         """
-        target = self._target(level)
+        target, combination = self._target(level), combination @ self.axes
         for surface in () if diverges else self.surfaces:
             if (found := _solve_directly(surface, self.optimum, side * combination, target)) is not None:
                 return side * found
@@ -116,10 +120,11 @@ class Profile:
 
 def likelihood_profile(objective: Objective, theta: np.ndarray) -> tuple[Profile, Descent]:
     """Of the plain loss, from a theta near its minimum. Most limits need no Hessian but the minimum's."""
-    exact = loss_surface(objective)
-    descent = descend(exact, exact(theta.ravel()), np.empty((theta.size, 0)))
+    objective, axes = in_basis(objective)
+    exact, axes = loss_surface(objective), np.kron(np.eye(len(theta)), axes)
+    descent = descend(exact, exact(solve_triangular(axes, theta.ravel())), np.empty((theta.size, 0)))
     surfaces = [loss_surface(objective, descent.spot.inverse), exact]
-    return Profile(surfaces, descent.spot, exact(objective.null_theta().ravel())), descent
+    return Profile(surfaces, descent.spot, exact(objective.null_theta().ravel()), axes), descent
 
 
 def side_by_side(function: Callable[[Any], T], items: Iterable[Any], objective: Objective) -> list[T]:
