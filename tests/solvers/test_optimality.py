@@ -207,3 +207,13 @@ def test_the_hessian_is_the_slope_of_the_gradient(stored, classes):
     ahead, behind = (objective.evaluate(theta + side * 1e-5 * direction).gradient for side in (1, -1))
     product = evaluate_with_hessian(objective, theta).extra @ direction.ravel()
     np.testing.assert_allclose(product, (ahead - behind).ravel() / 2e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("l2", [0, 0.5])
+def test_a_weak_lasso_on_many_classes_and_close_columns_takes_few_steps(l2):
+    rng = np.random.default_rng(0)
+    array = (rng.standard_normal((400, 1)) + rng.standard_normal((400, 30)) / 30) * np.geomspace(1e-2, 1e5, 30)
+    objective = objective_for(from_array(array), array, classes=4, l1=0.5, l2=l2)
+    solution = minimise_penalised(objective, Stopping(max_iter=30))
+    assert solution.converged
+    assert violation(objective, array, solution.theta) < 1e-7

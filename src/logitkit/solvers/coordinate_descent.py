@@ -13,6 +13,7 @@ from logitkit.solvers.support_factor import SupportFactor
 
 SWEEPS = 30  # Between solves, if signs keep changing.
 MOST_ROUNDS = 200
+QUICK_ROUNDS = 3  # After these, a round goes on dropping coefficients until a solve keeps every sign.
 STALLED = 1e-6  # A round that adds less than this share to the gain is the last.
 TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
 
@@ -44,6 +45,9 @@ class LassoQuadratic:
             if attempt or wanting():
                 _descend(self._hessian, l1, x, slope)
             kept_signs = self._solve_on_support((x != 0) | (l1 == 0), finite_l1, x, slope)
+            # Along a flat direction, descent would bring back each coefficient that a solve has just dropped.
+            while not kept_signs and attempt >= QUICK_ROUNDS:
+                kept_signs = self._solve_on_support((x != 0) | (l1 == 0), finite_l1, x, slope)
             move = x - start
             before, change = change, (gradient + slope) @ move / 2 + finite_l1 @ (np.abs(x) - np.abs(start))
             if (attempt and change >= before + STALLED * before) or (kept_signs and not wanting()):
