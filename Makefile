@@ -18,7 +18,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.has-docs
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 # Some rows only: make bench ROWS="tall raw"
 bench: export PYTHONDONTWRITEBYTECODE =
