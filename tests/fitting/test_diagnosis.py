@@ -129,10 +129,11 @@ def test_a_column_that_nearly_repeats_another_is_kept():
     np.testing.assert_allclose(model.std_err["near"] * 1e-7, clear.std_err["z"], rtol=1e-6)
 
 
-def test_one_extreme_value_does_not_hold_a_coefficient_back():
+@pytest.mark.parametrize("options", [{}, {"alpha": 1, "standardize": False}])
+def test_one_extreme_value_does_not_hold_a_coefficient_back(options):
     table = rows()
-    spoilt = pd.concat([table, table[table.y == 1][:1].assign(x=1e12)])
-    np.testing.assert_allclose(lk.fit("y ~ x", spoilt).coef, lk.fit("y ~ x", table).coef, rtol=1e-7)
+    spoilt = pd.concat([table, table[table.y == 1][:1].assign(x=1e20)])
+    np.testing.assert_allclose(lk.fit("y ~ x", spoilt, **options).coef, lk.fit("y ~ x", table, **options).coef, 1e-7)
 
 
 def test_notes_on_odd_data():

@@ -57,3 +57,13 @@ def test_a_weight_of_two_is_a_repeated_row(table, every, cov):
     np.testing.assert_allclose(weighted.predict_proba(table), repeated.predict_proba(table), atol=1e-9)
     np.testing.assert_allclose(weighted.std_err, repeated.std_err, rtol=1e-7)
     np.testing.assert_allclose(weighted.bic, repeated.bic, rtol=1e-12)
+
+
+@quick
+@given(tables(), st.sampled_from([0, 0.5]))
+def test_a_penalised_fit_to_a_column_of_timestamps(table, l1_ratio):
+    near = table.assign(a=np.rint(100 * table.a))
+    far, options = near.assign(a=near.a + 2.0**40), {"alpha": 2, "l1_ratio": l1_ratio}
+    np.testing.assert_allclose(
+        lk.fit(FORMULA, far, **options).coef[1:], lk.fit(FORMULA, near, **options).coef[1:], 1e-7
+    )

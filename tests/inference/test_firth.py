@@ -139,4 +139,5 @@ def test_a_column_that_repeats_another_to_single_precision_is_fitted_as_their_di
     near, clear = (lk.fit(f"y ~ x + {name}", data, method="firth") for name in ("rounded", "error"))
     np.testing.assert_allclose(near.coef["rounded"], clear.coef["error"], rtol=1e-6)
     np.testing.assert_allclose(near.conf_int().loc["rounded"], clear.conf_int().loc["error"], rtol=1e-6)
+    np.testing.assert_allclose(near.conf_int().loc["Intercept"], clear.conf_int().loc["Intercept"], rtol=1e-6)
     np.testing.assert_allclose(near.p_value["rounded"], clear.p_value["error"], rtol=1e-6)

@@ -217,3 +217,18 @@ def test_a_weak_lasso_on_many_classes_and_close_columns_takes_few_steps(l2):
     solution = minimise_penalised(objective, Stopping(max_iter=30))
     assert solution.converged
     assert violation(objective, array, solution.theta) < 1e-7
+
+
+def test_columns_that_matter_only_beside_others_are_found():
+    rng = np.random.default_rng(0)
+    array = rng.standard_normal((400, 900))
+    objective = objective_for(from_array(array[:, :4].copy()), array[:, :4], signal=4)
+    array[:, :4] += 2 * array[:, 4:8]  # The next four now say nothing alone, but take the noise out of these.
+    y = objective.source.whole.outcome.y - objective.source.whole.outcome.y.mean()
+    array[:, 4:8] = 5 * (array[:, 4:8] - np.outer(y, y @ array[:, 4:8]) / (y @ y))
+    source = MemorySource.of(Block(from_array(array), objective.source.whole.outcome), centred=True)
+    unit = Objective(source, Binary(), Penalty(np.append(0, np.ones(900)), np.zeros(901)), np.ones(901, bool))
+    alphas = largest_alpha(unit) * np.geomspace(1, 0.1, 40)
+    for alpha, on_path in zip(alphas, solve_path(unit, alphas, Stopping()), strict=True):
+        assert violation(unit.scaled(alpha), array, on_path.theta) < 1e-7
+        assert violation(unit.scaled(alpha), array, minimise_penalised(unit.scaled(alpha), Stopping()).theta) < 1e-7
