@@ -86,8 +86,8 @@ def test_loading_imports_no_heavy_library():
     assert not {"numba", "pandas", "scipy", "sklearn", "polars"} & set(loaded)
 
 
-def edited(old, new):
-    return (SAMPLES / "transforms.json").read_bytes().replace(old.encode(), new.encode(), 1)
+def edited(old, new, case="transforms"):
+    return (SAMPLES / f"{case}.json").read_bytes().replace(old.encode(), new.encode(), 1)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +103,7 @@ def edited(old, new):
         (lambda: edited('"operands": ["x"]', '"operands": [{"step": 0}]'), r"operands\[0\].step should be"),
         (lambda: edited('["Intercept",', '["x",'), r"coefficients\[0\]\[0\] should be"),
         (lambda: edited('"target"', '"aim"'), "target is missing"),
+        (lambda: edited('"value": "g"', '"value": 0.5', "plain"), r"factors\[2\].levels should be numbers"),
     ],
 )
 def test_damage_is_named(damage, message, tmp_path):

@@ -1,6 +1,8 @@
 import gzip
 import io
+import re
 import sys
+import zipfile
 from datetime import date
 
 import numpy as np
@@ -274,3 +276,12 @@ def test_any_text_gives_a_table_or_an_input_error(saved, start, pieces, kind):
 def test_the_commonest_spelling_of_yes_and_no_stands_for_the_others(saved):
     source = saved("a\nyes\nno\nY\nyes\nTRUE\nno\nN\n0\n")
     assert contents(source)["a"] == ["yes", "no", "yes", "yes", "yes", "no", "no", "no"]
+
+
+def test_a_workbook_that_lists_no_sheet_is_refused(tmp_path):
+    pl.DataFrame({"a": [1], "b": [2]}).write_excel(tmp_path / "whole.xlsx")
+    with zipfile.ZipFile(tmp_path / "whole.xlsx") as whole, zipfile.ZipFile(tmp_path / "bare.xlsx", "w") as bare:
+        for name in whole.namelist():
+            bare.writestr(name, re.sub(rb"<sheet [^>]*>", b"", whole.read(name)))
+    with pytest.raises(InputError, match="lists no sheet"):
+        open_table(tmp_path / "bare.xlsx", ReadOptions())

@@ -9,6 +9,7 @@ from logitkit.export.steps import StepReader, StepWriter
 from logitkit.export.strict_json import Field, spell, spell_label
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.limits import MAX_ORDER
+from logitkit.formula.nodes import Input
 from logitkit.formula.terms import Block, CategoricalFactor, Coded, Factor, NumericFactor, Term
 from logitkit.tables.table import Label
 
@@ -88,7 +89,10 @@ def _read_factor(field: Field, reader: StepReader) -> Factor:
     name = field["name"].text()
     if field["type"].choice(_TYPES) == "category":
         source = reader.operand(field["value"], allow_category=True)
-        return CategoricalFactor(name, source, *_read_levels(field))
+        levels, reference = _read_levels(field)
+        if not isinstance(source, Input) and any(isinstance(level, str) for level in levels):
+            field["levels"].refuse("numbers, as the factor's value is computed")
+        return CategoricalFactor(name, source, levels, reference)
     nodes = tuple(map(reader.operand, field["values"].items(1)))
     labels = field["labels"].items(0 if len(nodes) == 1 else len(nodes), len(nodes))
     return NumericFactor(name, nodes, tuple(label.text() for label in labels))

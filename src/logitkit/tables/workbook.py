@@ -44,6 +44,8 @@ class Worksheet:
 
 def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
     names: list[str] = book.sheet_names
+    if not names:
+        raise InputError(f"Could not read {label} as a workbook: it lists no sheet.")
     if sheet is None:  # The first that shows a table, which a cover or a page of remarks does not.
         pages = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
         tables = (page.name for page in pages if page.visible == "visible" and page.width > 1)
