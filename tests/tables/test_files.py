@@ -285,3 +285,12 @@ def test_a_workbook_that_lists_no_sheet_is_refused(tmp_path):
             bare.writestr(name, re.sub(rb"<sheet [^>]*>", b"", whole.read(name)))
     with pytest.raises(InputError, match="lists no sheet"):
         open_table(tmp_path / "bare.xlsx", ReadOptions())
+
+
+@pytest.mark.parametrize("n_members", [1, 100])  # bgzip writes many.
+def test_the_rows_of_a_gzipped_file_are_estimated(n_members, tmp_path):
+    numbers = np.random.default_rng(0).integers(10**8, 10**9, (n_members, 500_000 // n_members))
+    members = ["a,b\n", *("".join(f"{number},1\n" for number in part) for part in numbers)]
+    (tmp_path / "data.csv.gz").write_bytes(b"".join(gzip.compress(text.encode(), 1) for text in members))
+    file = delimited.DelimitedFile(tmp_path / "data.csv.gz", "data", ReadOptions())
+    assert file.estimated_rows() == pytest.approx(500_000, rel=0.1)

@@ -68,9 +68,8 @@ class DelimitedFile:
     def estimated_rows(self) -> int:
         size = self._path.stat().st_size
         if self._is_gzipped():  # The size in a gzip trailer wraps at 4 GB, so measure the ratio instead.
-            with self._path.open("rb") as file:
-                start = file.read(2**16)
-            size = size * len(zlib.decompressobj(wbits=31).decompress(start)) // len(start)
+            with self._opened("rb") as stream:
+                size = size * len(stream.read(BLOCK_CHARACTERS)) // stream.fileobj.tell()
         return int(size / self._line_length)
 
     def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
