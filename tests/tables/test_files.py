@@ -237,6 +237,16 @@ def test_a_parquet_folder_streams_with_its_partitions(tmp_path):
     assert max(batch.n_rows for batch in batches) == 2
 
 
+def test_parquet_files_may_differ_in_types_and_order_but_not_in_columns(tmp_path):
+    parts = [{"x": [], "g": []}, {"x": [1, 2], "g": [None, None]}, {"g": ["a", "b"], "x": [0.5, None]}]
+    for site, part in enumerate(parts):
+        pl.DataFrame(part).write_parquet(tmp_path / f"site={site}" / "0.parquet", mkdir=True)
+    assert contents(open_table(tmp_path)) == {"x": [1, 2, 0.5, None], "g": [None, None, "a", "b"], "site": [1, 1, 2, 2]}
+    pl.DataFrame({"x": [1]}).write_parquet(tmp_path / "site=2" / "1.parquet")
+    with pytest.raises(InputError, match=r'"g" is in only one of .*1\.parquet'):
+        open_table(tmp_path)
+
+
 def test_a_workbook_keeps_its_digits_codes_and_row_numbers(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yyyy"}) as book:
         book.add_worksheet("Cover").write(0, 0, "Read me")

@@ -13,7 +13,7 @@ from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.sources.cluster import Spread, connected, dask, sizeof
-from logitkit.tables.lazy import LazySource
+from logitkit.tables.lazy import LazySource, collected
 from logitkit.tables.partitions import DaskFrameSource, Glossary, Partition, report
 from logitkit.tables.reading import open_table
 from logitkit.tables.rereading import Watch
@@ -52,8 +52,8 @@ def _readers(
     count = max(-(-size // PARTITION_BYTES), FEWEST_PARTITIONS)
     rows = -(-size // (BYTES_PER_CELL * len(names) * count))
     query = source.select(names)
-    pieces = [dask.delayed(query.slice(k * rows, rows).collect, pure=False)() for k in range(count)]
-    return pieces, partial(_from_frame, names, kinds)
+    jobs = (partial(collected, query.slice(k * rows, rows), source.files) for k in range(count))
+    return [dask.delayed(job, pure=False)() for job in jobs], partial(_from_frame, names, kinds)
 
 
 def _from_frame(names: Sequence[str], kinds: Kinds, _: int, frame: Any) -> Partition:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -23,16 +24,14 @@ class LazySource:
 
     def __init__(self, frame: pl.LazyFrame, options: ReadOptions, files: tuple[Path, ...] = ()) -> None:
         self.files, self._frame, self._options = files, frame, options
-        with self._explained():
+        with _explained(self.files):
             columns = frame.collect_schema().names()
         # pandas stores a frame's unnamed index as a column, which `y ~ .` must not take.
         self.names = distinct_names([name for name in columns if not name.startswith("__index_level_")])
 
     def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
         builder = TableBuilder(Conventions(self._options), kinds or {})
-        with self._explained():
-            frame = self.select(names).collect()
-        return self._table(frame, names, builder, 0)
+        return self._table(collected(self.select(names), self.files), names, builder, 0)
 
     def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
         builder = TableBuilder(Conventions(self._options), kinds or {})
@@ -44,8 +43,7 @@ class LazySource:
             yield self.read(names, kinds)
 
     def size_hint(self, names: Sequence[str]) -> int:
-        with self._explained():
-            return self._frame.select(pl.len()).collect().item() * len(names) * BYTES_PER_CELL
+        return collected(self._frame.select(pl.len()), self.files).item() * len(names) * BYTES_PER_CELL
 
     def select(self, names: Sequence[str]) -> pl.LazyFrame:
         # By position, since polars takes a name such as "*" or "^a$" for a pattern.
@@ -57,7 +55,7 @@ class LazySource:
         """Cut where polars cut them, since a batch that spans two of its pieces has to be copied."""
         waiting: list[pl.DataFrame] = []
         held = 0
-        with self._explained():
+        with _explained(self.files):
             for piece in selected.collect_batches():
                 waiting.append(piece)
                 if (held := held + piece.height) >= rows * SMALLEST_SHARE:
@@ -70,16 +68,6 @@ class LazySource:
         raw = {name: raw_column(name, frame.get_column(name), builder.kinds.get(name)) for name in names}
         return builder.build(raw, Table({}, range(start, start + frame.height)))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            what = "the LazyFrame"
-            if self.files:
-                what = f'"{self.files[0]}"' + (" and the files with it" if self.files[1:] else "")
-            raise InputError(f"Could not read {what}: {str(error).strip().splitlines()[0]}") from error
-
 
 def _even_slices(pieces: list[pl.DataFrame], most_rows: int) -> Iterator[pl.DataFrame]:
     frame = pl.concat(pieces)
@@ -89,5 +77,30 @@ def _even_slices(pieces: list[pl.DataFrame], most_rows: int) -> Iterator[pl.Data
 
 def open_parquet(paths: Sequence[Path], options: ReadOptions, files: tuple[Path, ...]) -> LazySource:
     partitioned = len(paths) > 1 and all("=" in path.parent.name for path in paths)
-    frame = pl.scan_parquet(list(paths), glob=False, hive_partitioning=partitioned)
-    return LazySource(frame, options, files)
+    scan = partial(pl.scan_parquet, glob=False, hive_partitioning=partitioned)
+    with _explained(files):
+        schemas = [scan(path).collect_schema() for path in paths]
+    for path, schema in zip(paths, schemas, strict=True):
+        if odd := schema.keys() ^ schemas[0].keys():
+            raise InputError(f'The column "{min(odd)}" is in only one of "{paths[0]}" and "{path}".')
+    if all(schema == schemas[0] for schema in schemas):
+        return LazySource(scan(list(paths)), options, files)
+    # pandas types each file by its own rows: a gap turns whole numbers into floats, and an empty column has no type.
+    return LazySource(pl.concat(map(scan, paths), how="diagonal_relaxed"), options, files)
+
+
+def collected(frame: pl.LazyFrame, files: Sequence[Path]) -> pl.DataFrame:
+    with _explained(files):
+        return frame.collect()
+
+
+@contextmanager
+def _explained(files: Sequence[Path]) -> Iterator[None]:
+    """Turn polars' errors into ones that name what was being read."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        what = "the LazyFrame"
+        if files:
+            what = f'"{files[0]}"' + (" and the files with it" if files[1:] else "")
+        raise InputError(f"Could not read {what}: {str(error).strip().splitlines()[0]}") from error
