@@ -64,8 +64,9 @@ def cases() -> Iterator[tuple[str, Callable[[], Problem]]]:
         yield f"rows {n:,} × 10", partial(workloads.tall, n=n, p=10)
     for n, p in ((100_000, 2), (5_000, 100), (50_000, 500), (10_000, 1_000), (5_000, 5_000), (200, 5_000)):
         yield f"columns {n:,} × {p:,}", partial(workloads.tall, n=n, p=p)
-    for n, k in ((300, 3), (300, 10), (20_000, 3), (20_000, 30), (20_000, 100)):
-        yield f"classes {k}, {n:,} × 20", partial(workloads.multi, n=n, p=20, classes=k)
+    small = (100, 100, 5), (300, 20, 3), (300, 20, 10), (500, 30, 10), (500, 200, 3), (1_000, 20, 20)
+    for n, p, k in (*small, (5_000, 20, 20), (20_000, 20, 3), (20_000, 20, 30), (20_000, 20, 100)):
+        yield f"classes {k}, {n:,} × {p}", partial(workloads.multi, n=n, p=p, classes=k)
     for alpha in (1e-6, 1e3):
         yield f"alpha {alpha:g}, dense 50,000 × 50", partial(at, alpha, workloads.tall, n=50_000, p=50)
         yield f"alpha {alpha:g}, wide 200 × 1,000", partial(at, alpha, workloads.tall, n=200, p=1_000)

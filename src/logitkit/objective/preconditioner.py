@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.building import from_array
+from logitkit.matrices.little import MOST_VALUES, Little
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import Hessian, loss_hessian
@@ -40,8 +41,9 @@ class _Sums(NamedTuple):
 class CurvatureModel:
     """The loss's curvature as last measured, on an objective's own rows or on a sample of them."""
 
-    def __init__(self, measured_on: Objective, form: Form, cost: float) -> None:
-        self.measured_on, self.form = measured_on, form
+    def __init__(self, measured_on: Objective, form: Form, cost: float, corrected: bool = False) -> None:
+        """A `corrected` whole form has the exact Hessian along the logits."""
+        self.measured_on, self.form, self._corrected = measured_on, form, corrected
         self.cost = cost  # Of one measurement, in passes.
         self.drift = np.inf  # How far theta has moved since, as a relative decrease of the objective.
         self.is_head = np.ones(measured_on.shape[1], bool)
@@ -62,8 +64,11 @@ class CurvatureModel:
             if form is Form.WHOLE:
                 rows = bordered_gram(X, weight)
                 exact = None
-                if 1 < len(z) <= min(MOST_LOGITS, X.shape[1]) and isinstance(z, np.ndarray):  # On the host.
-                    exact = loss_hessian(block._replace(X=from_array(z[1:].T)), z, likelihood, None)
+                if (
+                    self._corrected and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]) and isinstance(z, np.ndarray)
+                ):  # On the host.
+                    as_columns = Little(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
+                    exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
                 return _Sums(rows, rows.diagonal(), curvature.total(), exact)
             return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())
 
@@ -101,8 +106,11 @@ class CurvatureModel:
 
 def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve:
     """Eliminate the diagonal block, and factor its Schur complement."""
-    corner, root = rows[:, is_head], np.sqrt(np.where(diagonal > 0, diagonal, 1)[~is_head])
+    corner = rows[:, is_head]
     np.fill_diagonal(corner, diagonal[is_head])
+    if is_head.all():
+        return Cholesky(corner).solve
+    root = np.sqrt(np.where(diagonal > 0, diagonal, 1)[~is_head])
     side = rows[:, ~is_head] / root
     schur = Cholesky(corner - side @ side.T, diagonal[is_head])
 

@@ -15,8 +15,10 @@ from logitkit.runtime.threads import team
 from logitkit.solvers.costs import (
     CALL,
     FLOP,
+    KEPT_HESSIAN,
     MODEL_STEP,
     MOST_UNKNOWNS,
+    correction_cost,
     hessian_cost,
     is_flat,
     pass_cost,
@@ -29,7 +31,7 @@ from logitkit.solvers.solution import Solution, Stopping
 
 NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
-KEPT_HESSIAN = 3  # One that costs more passes serves for several steps, even without a sample.
+CORRECTION_STEPS = 6  # About what each measure of the exact Hessian along the logits saves.
 PATIENCE = 2  # A solver gives way to a stronger one after spending the price of this many of its steps.
 ROUGH_ROWS_PER_COLUMN = 25
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
@@ -90,7 +92,8 @@ def _ladder(objective: Objective, sample: Objective | None) -> list[Rung]:
     elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or exact > KEPT_HESSIAN):
         measured = replace(objective, source=sample.source) if sample else objective
         cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
-        models.append(CurvatureModel(measured, Form.WHOLE, cost / one_pass))
+        corrected = correction_cost(measured) <= CORRECTION_STEPS * (one_pass + MODEL_STEP)
+        models.append(CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected))
     if len(models) > 1 and models[1].cost <= MODEL_PASSES:
         del models[0]
     elif exact <= MODEL_PASSES:

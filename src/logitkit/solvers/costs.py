@@ -11,6 +11,7 @@ ROW = 8  # Of the likelihood, for one row and logit.
 FLOP = 0.04  # Of one operation in a factorisation.
 CHEAP_PASS = 5e6  # Up to here, going on to the last digit takes no time that anyone notices.
 LAST_DIGIT = 3e-9  # The tolerance that asks for it.
+KEPT_HESSIAN = 3  # One that costs more passes serves for several steps.
 
 MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
 
@@ -28,6 +29,12 @@ def pass_cost(objective: Objective) -> float:
 def hessian_cost(objective: Objective) -> float:
     k, width = objective.shape
     return max(k * (k - 1) / 2, 1) * (CALL + objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
+
+
+def correction_cost(objective: Objective) -> float:
+    """Of a Hessian with the logits as its columns, and of two factors of its size."""
+    k, n = objective.shape[0], objective.source.shape[0]
+    return k**2 / 2 * (CALL + 1.5 * FLOP * n * k**2) + 2 * FLOP * k**6 / 3
 
 
 def sample_rows(objective: Objective) -> int:
