@@ -63,10 +63,8 @@ class CurvatureModel:
             weight = curvature.trace()
             if form is Form.WHOLE:
                 rows = bordered_gram(X, weight)
-                exact = None
-                if (
-                    self._corrected and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]) and isinstance(z, np.ndarray)
-                ):  # On the host.
+                exact, on_host = None, isinstance(z, np.ndarray)
+                if self._corrected and on_host and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
                     as_columns = Little(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
                     exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
                 return _Sums(rows, rows.diagonal(), curvature.total(), exact)
