@@ -116,3 +116,9 @@ def test_bad_arguments_are_named(arguments, message):
 def test_without_matplotlib_the_import_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import logitkit.plot"
     assert 'the "plot" extra' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_given_rows_are_read_with_the_fits_na_values():
+    rows = DATA.assign(a=DATA.a.mask(DATA.index == 0, -999))
+    model = lk.fit("y ~ a", rows, na_values=["-999"])
+    assert lk.plot.sigmoid(model, rows, ax=Figure().subplots()).get_xlim()[0] > -100

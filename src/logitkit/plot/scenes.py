@@ -18,7 +18,7 @@ from logitkit.formula.design import NumberVariable
 from logitkit.formula.levels import LevelFinder, as_categories, offer
 from logitkit.formula.nodes import inputs
 from logitkit.formula.parsing import parse_target, response
-from logitkit.tables.reading import open_table
+from logitkit.tables.reading import ReadOptions, open_table
 from logitkit.tables.series import library_of
 from logitkit.tables.table import Categories, Numbers, Table
 
@@ -127,7 +127,7 @@ def _of_formula(model: Any, data: Any, read_target: bool) -> Scene:
     training = model._training
     if data is None and (training is None or training.table is None):
         raise InputError("This model keeps no rows, so give the plot some data.")
-    source = None if data is None else open_table(data)
+    source = None if data is None else open_table(data, ReadOptions().with_lasting(record.reading))
     table = training.table if source is None else source.read(names, kinds)
     numeric = [at for at, name in enumerate(names) if isinstance(record.design.variables.get(name), NumberVariable)]
 

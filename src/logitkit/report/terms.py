@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from logitkit.analysis.coefficients import p_values, standard_errors
 from logitkit.analysis.ratio_words import ratio_figure
+from logitkit.evaluation.ranking import Z_95
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.wording import INFINITIES
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
 from logitkit.tables.table import Label
 
-Z_95 = NormalDist().inv_cdf(0.975)
 ALIASED = "aliased"
 _LIMIT = {"+∞": math.inf, "−∞": -math.inf}
 
