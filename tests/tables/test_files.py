@@ -100,7 +100,7 @@ def test_a_file_saved_another_way_reads_the_same(saved, way):
         ("a,b\ncafé,1\n".encode("cp1252"), "--encoding cp1252"),
         (b"PK\x03\x04junk", "as a workbook"),
         (b"PAR1junk", "Could not read"),
-        (gzip.compress(CLEAN.encode())[:-12], "Could not read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "Could not read"),
         ("", "empty"),
     ],
 )
