@@ -58,15 +58,15 @@ def test_a_closed_pipe_is_quiet():
 @posix
 def test_ctrl_c_ends_without_a_traceback():
     os.mkfifo("slow.csv")
-    with (
-        subprocess.Popen(
-            [*LOGITKIT, "predict", "model.json", "slow.csv", "-o", "out.csv"],
-            stderr=PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
-        ) as process,
-        open("slow.csv", "w"),  # This returns once the command is reading.
-    ):
-        process.send_signal(signal.SIGINT)
+    with subprocess.Popen(
+        [*LOGITKIT, "predict", "model.json", "slow.csv", "-o", "out.csv"],
+        stderr=PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        # Opening returns once the command is reading. Ctrl-C ends a pipe's writer too, and here it must:
+        # Python acts on a signal that lands just before a read only when that read returns.
+        with open("slow.csv", "w"):
+            process.send_signal(signal.SIGINT)
         assert process.stderr.read() == b"Error: Interrupted.\n"
     assert process.returncode == 130
     assert not Path("out.csv").exists()
