@@ -247,6 +247,23 @@ def test_parquet_files_may_differ_in_types_and_order_but_not_in_columns(tmp_path
         open_table(tmp_path)
 
 
+@pytest.mark.parametrize("second", [2, 2.5])
+@pytest.mark.parametrize("sites", [["01", "a"], ["7", "true"]])
+def test_folder_names_are_typed_together(sites, second, tmp_path):
+    for site, x in zip(sites, [1, second], strict=True):
+        pl.DataFrame({"x": [x]}).write_parquet(tmp_path / f"site={site}" / "0.parquet", mkdir=True)
+    table = open_table(tmp_path).read(["x", "site"], {"site": "categories"})
+    assert list(map(cells, table.columns.values())) == [[1, second], sites]
+
+
+@pytest.mark.parametrize("other", [date(2020, 1, 1), True, "01"])
+def test_parquet_files_of_clashing_types_are_refused(other, tmp_path):
+    for number, x in enumerate([None, 1, other]):
+        pl.DataFrame({"x": [x]}).write_parquet(tmp_path / f"{number}.parquet")
+    with pytest.raises(InputError, match=r'"x" is Int64 in .*1\.parquet.*2\.parquet'):
+        open_table(tmp_path)
+
+
 def test_a_workbook_keeps_its_digits_codes_and_row_numbers(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yyyy"}) as book:
         book.add_worksheet("Cover").write(0, 0, "Read me")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -78,15 +79,32 @@ def _even_slices(pieces: list[pl.DataFrame], most_rows: int) -> Iterator[pl.Data
 def open_parquet(paths: Sequence[Path], options: ReadOptions, files: tuple[Path, ...]) -> LazySource:
     partitioned = len(paths) > 1 and all("=" in path.parent.name for path in paths)
     scan = partial(pl.scan_parquet, glob=False, hive_partitioning=partitioned)
+    whole = scan(list(paths))
     with _explained(files):
-        schemas = [scan(path).collect_schema() for path in paths]
+        schemas = [scan(path, hive_partitioning=False).collect_schema() for path in paths]
+        if all(schema == schemas[0] for schema in schemas):
+            return LazySource(whole, options, files)
+        _check_stackable(paths, schemas)
+        # Typed by all the folders, since site=01 by itself would be the number 1.
+        keys = {unquote(part.partition("=")[0]) for part in paths[0].parent.parts if partitioned and "=" in part}
+        folders = {name: dtype for name, dtype in whole.collect_schema().items() if name in keys}
+        parts = [scan(path, hive_schema=folders or None) for path in paths]
+    return LazySource(pl.concat(parts, how="diagonal_relaxed"), options, files)
+
+
+def _check_stackable(paths: Sequence[Path], schemas: Sequence[pl.Schema]) -> None:
+    """pandas types each file by its own rows: a gap makes whole numbers floats, and an empty column has no type."""
+    first: dict[str, tuple[Path, pl.DataType]] = {}
     for path, schema in zip(paths, schemas, strict=True):
         if odd := schema.keys() ^ schemas[0].keys():
             raise InputError(f'The column "{min(odd)}" is in only one of "{paths[0]}" and "{path}".')
-    if all(schema == schemas[0] for schema in schemas):
-        return LazySource(scan(list(paths)), options, files)
-    # pandas types each file by its own rows: a gap turns whole numbers into floats, and an empty column has no type.
-    return LazySource(pl.concat(map(scan, paths), how="diagonal_relaxed"), options, files)
+        for name, dtype in schema.items():
+            if dtype != pl.Null:
+                earlier, seen = first.setdefault(name, (path, dtype))
+                if dtype != seen and not (dtype.is_numeric() and seen.is_numeric()):
+                    raise InputError(
+                        f'The column "{name}" is {seen} in "{earlier}" and {dtype} in "{path}". Give it one type.'
+                    )
 
 
 def collected(frame: pl.LazyFrame, files: Sequence[Path]) -> pl.DataFrame:
