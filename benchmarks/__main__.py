@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks import environments, results
-from benchmarks.kinds import OUR_GAP, PEER_GAP, Growth, Options, Race
+from benchmarks.kinds import OUR_GAP, PEER_GAP, ROUGH_GAP, Growth, Options, Race
 from benchmarks.measure import optimum
 from benchmarks.rows import GROUPS
 from benchmarks.worker import REPEAT_SECONDS
@@ -17,7 +17,7 @@ ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}
 METHOD = (
     f"Every time, on either side, is the least of the calls that start within {REPEAT_SECONDS:.0f} s, after "
     "one untimed call where code is compiled. Accuracy is the relative distance from the best objective "
-    f"found: ours must be within {OUR_GAP:.0e}, a peer within {PEER_GAP:.0e}."
+    f"found: ours must be within {OUR_GAP:.0e}, a peer within {PEER_GAP:.0e}, or {ROUGH_GAP:.0e} on real data."
 )
 
 

@@ -19,6 +19,7 @@ from benchmarks.measure import Entry, Timing, measure, optimum
 from benchmarks.results import Result, duration, megabytes, verdict
 
 OUR_GAP, PEER_GAP = 1e-9, 1e-8  # above the best objective found, relative to it
+ROUGH_GAP = 1e-6  # all that a peer's users need, and so all that it must reach on real data
 SEARCH_LOOSENING = 100  # a search starts each peer this far above its recorded tolerance
 GROWTH_LIMIT = 12  # at ten times the rows: proportion, and a fifth more for caches and noise
 ROW_VECTORS, COLUMN_VECTORS = 10, 50  # a solver's float64 vectors: per-row terms, and L-BFGS pairs
@@ -48,6 +49,7 @@ class Race:
     exact: Entry | None = None  # finds the optimum; None where the job has none
     read: bool = False
     memory_saving: float | None = None  # of whole processes
+    peer_gap: float = PEER_GAP
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
         data = self.data()
@@ -58,8 +60,8 @@ class Race:
         if best is not None:
             best = np.fmin.reduce([best, *(timing.objective for timing in [ours, *peers])])
             accuracy, accurate = f"{_gap(ours, best):.0e}", _gap(ours, best) <= OUR_GAP
-            notes += [f"{peer.entry} fell short" for peer in peers if _gap(peer, best) > PEER_GAP]
-            peers = [peer for peer in peers if _gap(peer, best) <= PEER_GAP]
+            notes += [f"{peer.entry} fell short" for peer in peers if _gap(peer, best) > self.peer_gap]
+            peers = [peer for peer in peers if _gap(peer, best) <= self.peer_gap]
         if not accurate:
             notes.append(f"ours is not within {OUR_GAP:.0e}")
         if self.read:
@@ -89,7 +91,7 @@ class Race:
             yield Result(f"{name}-memory", *cells, f"≥ {self.memory_saving}×", verdict(ratio >= self.memory_saving))
 
     def _time_peers(self, data: Path, best: np.ndarray | None, options: Options) -> tuple[list[Timing], list[str]]:
-        ceiling = None if best is None else (best + PEER_GAP * abs(best)).tolist()
+        ceiling = None if best is None else (best + self.peer_gap * abs(best)).tolist()
         timings, notes = [], []
         for entry in [*self.winners, *(self.others if options.search else ())]:
             if options.ours_only and entry.label != "logitkit":

@@ -21,16 +21,21 @@ def _arguments(problem: Problem) -> dict[str, Any]:
     return {"C": C, "l1_ratio": problem.l1_ratio, "max_iter": MAX_ITER}
 
 
-def sklearn(problem: Problem, **settings: Any) -> Job:
+def _matrix(problem: Problem, float64: bool) -> Any:
+    """A peer that computes in X's own type may need float64 to reach the accuracy. The copy is not timed."""
+    return problem.X.astype(float) if float64 else problem.X
+
+
+def sklearn(problem: Problem, float64: bool = False, **settings: Any) -> Job:
     from sklearn.linear_model import LogisticRegression
 
-    return job.fit_job(LogisticRegression(**_arguments(problem), **settings), problem)
+    return job.fit_job(LogisticRegression(**_arguments(problem), **settings), problem, _matrix(problem, float64))
 
 
-def intelex(problem: Problem, **settings: Any) -> Job:
+def intelex(problem: Problem, float64: bool = False, **settings: Any) -> Job:
     from sklearnex.linear_model import LogisticRegression
 
-    return job.fit_job(LogisticRegression(**_arguments(problem), **settings), problem)
+    return job.fit_job(LogisticRegression(**_arguments(problem), **settings), problem, _matrix(problem, float64))
 
 
 def sklearn_standardised(problem: Problem, tol: float) -> Job:

@@ -15,13 +15,11 @@ from logitkit.estimators.arrays import as_array, as_floats, per_row, require_len
 from logitkit.estimators.inputs import Features, Target, bad_value, not_finite
 from logitkit.estimators.labels import class_factors, class_totals, read_labels, require_two_classes
 from logitkit.estimators.layout import Layout
-from logitkit.fitting.parted_fit import stopping_as_in_memory
-from logitkit.fitting.problem import Problem
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array
 from logitkit.sources.cluster import Spread, dask
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.parted import PartedSource, draw_by_class, sample_size, standing_for_all
+from logitkit.sources.parted import PartedSource, draw_by_class, sample_size
 from logitkit.sources.source import Block
 from logitkit.tables.series import is_dask
 
@@ -67,15 +65,11 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
 
     values, labels, weight, offset, chances = map(np.concatenate, zip(*scanned.drawn, strict=True))
     outcome = _outcome(Outcome(ABSENT, weight, offset), classes.searchsorted(labels), factors)
-    sample = standing_for_all(Block(from_array(values), outcome), chances)
+    sample = Block(from_array(values), outcome)
     drawn = MemorySource.of(sample, centred)
     blocks = chunks.map(partial(_blocks, classes, factors, drawn.centre))
-    source = PartedSource(blocks, n, drawn, blocks.fetching(n * p))
+    source = PartedSource(blocks, n, drawn, chances, blocks.fetching(n * p))
     return Features(sample.X, layout), Target(outcome, classes, totals), source
-
-
-def distributed_problem(*fields: Any, **named: Any) -> Problem:
-    return stopping_as_in_memory(Problem(*fields, **named))
 
 
 def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: Any, width: int) -> Any:

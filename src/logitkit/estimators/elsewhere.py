@@ -29,9 +29,9 @@ def read_elsewhere(
 ) -> tuple[Features, Target, Source, Callable[..., Problem]]:
     """With what makes the problem that suits the source."""
     if is_dask(data.X):
-        from logitkit.estimators.distributed import distributed_problem, read_distributed
+        from logitkit.estimators.distributed import read_distributed
 
-        return *read_distributed(data, class_weight, centred), distributed_problem
+        return *read_distributed(data, class_weight, centred), Problem
     from logitkit.estimators.device import DeviceProblem, read_on_device
 
     return *read_on_device(data, class_weight, centred), DeviceProblem

@@ -60,7 +60,7 @@ def _firth(problem: Problem, objective: Objective) -> tuple[Estimate, list[Alarm
     objective, aliases = without_aliases(objective)
     fit = firth(objective, problem.stopping)
     information = Information(objective, fit.hessian, 0) if fit.converged else None
-    maximum = Maximum(fit.theta, fit.loss, fit.converged, fit.iterations, aliases, None, information)
+    maximum = Maximum(fit.theta, fit.loss, fit.converged, nan, fit.iterations, aliases, None, information)
     found, alarms = _report(problem, objective, maximum, 0.0, penalised=False)
     if found.covariance is not None:
         first = int(not problem.intercept)
@@ -114,7 +114,7 @@ def _null_loss(problem: Problem) -> float:
         source = problem.source.columns(np.empty(0, np.intp))
         objective = Objective(source, problem.likelihood, Penalty.none(0), np.array([problem.intercept]))
         if problem.intercept:
-            return float(minimise(objective, LAST_DIGITS).last.loss)
+            return float(minimise(objective, LAST_DIGITS).point.loss)
         return float(objective.evaluate(np.zeros((1, 1))).loss)
     if not problem.intercept:
         return total * log(len(totals))

@@ -24,9 +24,8 @@ from logitkit.formula.levels import as_categories, plain
 from logitkit.matrices.parts import Codes, spans
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import team
-from logitkit.solvers.costs import tightened
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.parted import PartedSource, Parts, draw_by_class, sample_size, standing_for_all
+from logitkit.sources.parted import PartedSource, Parts, draw_by_class, sample_size
 from logitkit.sources.source import Block
 from logitkit.tables.source import BYTES_PER_CELL
 from logitkit.tables.table import Categories, Column, Label, Numbers, Table
@@ -69,19 +68,12 @@ def fit_parts(preparation: Preparation, tables: Parts[Table], extent: Extent) ->
         if preparation.options.l1_ratio:
             _require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
         source = _source(preparation, tables, scanned, classes, design)
-        problem = stopping_as_in_memory(preparation.problem(source, design, classes, scanned.census))
+        problem = preparation.problem(source, design, classes, scanned.census)
         try:
             found = estimate(problem)
         except NotFiniteError:
             raise overflow(design) from None
     return preparation.record(problem, found, scanned.census, scanned.dropped), Training(problem, None, None)
-
-
-def stopping_as_in_memory(problem: Problem) -> Problem:
-    """A small fit goes on to the last digit. Slow access to its rows must not change its answer."""
-    assert isinstance(problem.source, PartedSource)
-    at_hand = replace(problem, source=replace(problem.source, fetching=0))
-    return replace(problem, stopping=tightened(problem.stopping, at_hand.objective(0)))
 
 
 def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:
@@ -146,7 +138,7 @@ def _source(
 ) -> PartedSource:
     pieces, chances = zip(*scanned.drawn, strict=True)
     table = _stacked(pieces)
-    sample = standing_for_all(preparation.block(table, design, classes), np.concatenate(chances))
+    sample = preparation.block(table, design, classes)
     parts = design.encode(table.take(slice(1)), "reference").parts
     centre = sample.X.typical_values() if design.intercept else np.zeros(sample.X.shape[1])
     for part, span in spans(parts):
@@ -165,7 +157,8 @@ def _source(
     )
     n_rows = encoder.starts[-1]
     drawn = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
-    return PartedSource(tables.map(encoder), n_rows, drawn, tables.fetching(n_rows * len(preparation.columns)))
+    fetching = tables.fetching(n_rows * len(preparation.columns))
+    return PartedSource(tables.map(encoder), n_rows, drawn, np.concatenate(chances), fetching)
 
 
 @dataclass(frozen=True, eq=False)

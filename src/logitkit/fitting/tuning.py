@@ -95,11 +95,12 @@ def cross_validate(
 
     A fold that would train on one class is not fitted, and its scores are NaN.
     """
-    start = None
+    start, stopping = None, problem.stopping._replace(objective_only=True)
     for (number, fold), ratio in progress(
         product(enumerate(folds, 1), l1_ratios), "Cross-validating", len(folds) * len(l1_ratios)
     ):
-        training = replace(_with_ratio(problem, ratio), source=only(problem.source, fold.train), start=start)
+        rows = only(problem.source, fold.train)
+        training = replace(_with_ratio(problem, ratio), source=rows, start=start, stopping=stopping)
         if _has_two_classes(training, number):
             fits = fit_path(training, alphas)
             start = fits.thetas[alphas.argmax()]

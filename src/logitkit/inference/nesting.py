@@ -30,8 +30,8 @@ def least_loss(objective: Objective, start: np.ndarray | None = None) -> float:
     """The infimum, if the classes are separated. NaN if it was not reached."""
     if not objective.free.any():
         return objective.evaluate(np.zeros(objective.shape)).loss
-    solution = minimise(objective, REFIT, start)
-    return objective.evaluate(solution.theta).loss if solution.converged else np.nan
+    solution = minimise(objective, REFIT, start, has_minimum=False)
+    return solution.point.loss if solution.converged else np.nan
 
 
 def penalised_statistic(larger: Objective, held: np.ndarray) -> float:

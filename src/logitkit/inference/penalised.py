@@ -13,9 +13,6 @@ from logitkit.objective.objective import Objective
 from logitkit.solvers.penalised import minimise_penalised
 from logitkit.solvers.solution import Stopping
 
-# A solver that one extreme value x has stopped short leaves a coefficient near 20/x, and that takes an x past 1e9.
-HELD_BACK = 3e-8
-
 
 def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
     """A penalty makes its own columns' coefficients finite and unique. Any others are diagnosed by themselves."""
@@ -29,22 +26,14 @@ def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
             separation = replace(separation, signs=_widened(separation.signs, bare))
         objective = replace(objective, free=objective.free & ~np.isin(np.arange(len(l1)), aliases.columns))
         start = None if start is None else aliases.removed_from(start)
-    theta, converged, iterations, last, _ = minimise_penalised(objective, stopping, start)
-    smooth = converged and not l1.any()
-    if smooth and separation is None and _is_held_back(theta) and not is_too_wide(objective):
-        theta, _, _, converged = settle(objective, theta, baseline)
-        loss = objective.evaluate(theta).loss
-    elif smooth:
-        # The solver's last step is not evaluated. It ends where the loss's slope balances the penalty's.
-        loss = last.loss + float(np.vdot(last.gradient / 2 - l2 * last.theta, theta - last.theta))
-    else:
-        loss = last.loss if np.array_equal(theta, last.theta) else objective.evaluate(theta).loss
-    return Maximum(theta, loss, converged, iterations, aliases, separation, None, extremes)
-
-
-def _is_held_back(theta: np.ndarray) -> bool:
-    sizes = np.abs(theta[:, 1:])
-    return bool(sizes.min(initial=np.inf, where=sizes > 0) < HELD_BACK)
+    found = minimise_penalised(objective, stopping, start, has_minimum=separation is None and extremes is None)
+    stalled = not found.converged and found.iterations < stopping.max_iter
+    if stalled and not l1.any() and separation is None and not is_too_wide(objective):
+        # An extreme value can hold a coefficient back by less than the objective shows. The polish goes by logits.
+        again = minimise_penalised(objective, stopping, settle(objective, found.theta, baseline, stopping).theta)
+        found = again._replace(iterations=min(found.iterations + again.iterations, stopping.max_iter))
+    point, converged, gap, iterations = found
+    return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
 
 
 def _widened(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

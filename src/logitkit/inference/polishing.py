@@ -7,7 +7,6 @@ the classes overlap. With many classes the same holds of the range of a row's mo
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -20,13 +19,15 @@ from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
 from logitkit.matrices.matrix import logits
 from logitkit.objective.hessian import loss_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.solvers.certificate import Certificate
+from logitkit.solvers.duality import SHORT_MOVE
 from logitkit.solvers.line_search import ROUNDING, search
-from logitkit.solvers.solution import Solution
+from logitkit.solvers.solution import Approximation, Stopping
 from logitkit.sources.source import Block
 
-OVERLAP = 0.5  # Separated rows tend to a move of exactly 1, where rounding would decide.
+OVERLAP = SHORT_MOVE  # Separated rows tend to a move of exactly 1, where rounding would decide.
 SETTLED = 2e-7  # A step that moves no logit further changes no standard error by 1e-7.
-MOST_STEPS = 200  # An extreme value x takes about 2·log(x) of them.
+MOST_STEPS = 50 - int(SMALLEST_EXPONENT)  # A row with an extreme value gains one unit of logit in each.
 MOST_BASES = 2
 
 
@@ -35,27 +36,28 @@ class Optimum(NamedTuple):
     loss: float
     information: Information
     reached: bool
+    gap: float  # A proven bound on how far the loss is above its minimum.
 
 
-def last_safe(solution: Solution) -> np.ndarray:
+def last_safe(solution: Approximation) -> np.ndarray:
     """A solver does not evaluate its last step, which can be vast where separation leaves no curvature."""
     before = solution.last.theta
     return solution.theta if np.abs(solution.theta - before).max() <= np.abs(before).max() else before
 
 
-def certify(objective: Objective, theta: np.ndarray, baseline: int) -> Optimum:
+def polish(objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping) -> Optimum:
     """From a solver's answer: reached only if the columns are clear of each other and the classes overlap."""
-    return _Polish(objective, baseline, None, vouched=False).run(theta)
+    return _Polish(objective, baseline, None, False, stopping).run(theta)
 
 
-def settle(objective: Objective, theta: np.ndarray, baseline: int, flat: np.ndarray | None = None) -> Optimum:
+def settle(objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping, flat: np.ndarray | None = None) -> Optimum:
     """The same where rank and separation are already known, and `flat` holds the separating thetas."""
-    optimum = _Polish(objective, baseline, flat, vouched=True).run(theta)
+    optimum = _Polish(objective, baseline, flat, True, stopping).run(theta)
     for _ in range(MOST_BASES):
         if flat is not None or objective.penalty.l2.any() or not optimum.information.ill_conditioned:
             break
         objective = whitened(objective, optimum.theta)
-        optimum = _Polish(objective, baseline, None, vouched=True).run(optimum.theta)
+        optimum = _Polish(objective, baseline, None, True, stopping).run(optimum.theta)
     return optimum
 
 
@@ -70,9 +72,11 @@ class _Polish(NamedTuple):
     baseline: int
     flat: np.ndarray | None
     vouched: bool
+    stopping: Stopping
 
     def run(self, theta: np.ndarray) -> Optimum:
         evaluate = partial(_evaluate, self.objective)
+        certificate = Certificate(self.objective.source, self.stopping)
         point, expected = require_finite(evaluate(theta)), np.inf
         for _ in range(MOST_STEPS):
             hessian, curvatures = point.extra
@@ -82,17 +86,19 @@ class _Polish(NamedTuple):
             step = information.step(point.gradient)
             promise = max(-float(np.vdot(point.gradient, step)), 0.0)
             # No row's curvature times its squared move exceeds the promise, which often spares a pass.
-            move = 0.0 if promise < SETTLED**2 * min(curvatures) and self.flat is None else self._move(point, step)
+            move = SETTLED if promise < SETTLED**2 * min(curvatures) and self.flat is None else self._move(point, step)
             if move < OVERLAP:
-                if move <= SETTLED or promise > expected:
-                    return Optimum(point.theta + step, point.loss - promise / 2, information, True)
+                verdict = certificate.after_newton_step(point.value, promise, move if move <= SETTLED else OVERLAP)
+                if (move <= SETTLED and verdict.holds) or promise > expected:
+                    gap = verdict.gap if self.flat is None else point.value
+                    return Optimum(point.theta + step, point.loss - promise / 2, information, verdict.holds, gap)
                 # The curvature changes too little for so short a step to fail, whatever rounding says of the loss.
                 point, expected = evaluate(point.theta + step), promise / 2
-            elif self.vouched and (lower := _not_higher(evaluate, point, step)):
+            elif self.vouched and (lower := _not_higher(self.objective, point, step)):
                 point, expected = lower, np.inf
             else:
                 break
-        return Optimum(point.theta, point.loss, information, False)
+        return Optimum(point.theta, point.loss, information, False, point.value)
 
     def _move(self, point: Point, step: np.ndarray) -> float:
         """The largest among a row's logits. Once vouched for, a ruled-out class does not count."""
@@ -128,10 +134,12 @@ def _spread(z: np.ndarray) -> float:
     return max(float(z.max()), 0) - min(float(z.min()), 0)
 
 
-def _not_higher(evaluate: Callable[[np.ndarray], Point], point: Point, step: np.ndarray) -> Point | None:
+def _not_higher(objective: Objective, point: Point, step: np.ndarray) -> Point | None:
     """The whole step unless the loss is seen to rise, since what one extreme row gains is lost in rounding."""
+    evaluate = partial(_evaluate, objective)
     if -np.vdot(point.gradient, step) <= ROUNDING * point.value:
         trial = evaluate(point.theta + step)
         if trial.value <= point.value * (1 + ROUNDING):
             return trial
-    return search(evaluate, point, step)
+    found = search(objective, point, step, evaluate)
+    return found and found.point_by(evaluate)

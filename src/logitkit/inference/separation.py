@@ -16,13 +16,13 @@ from scipy.special import expit, softmax
 from logitkit.inference import cones
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.cones import ZERO
-from logitkit.inference.polishing import OVERLAP, certify, last_safe
+from logitkit.inference.polishing import OVERLAP, last_safe, polish
 from logitkit.inference.rank import reveal, without_aliases
 from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.threads import team
-from logitkit.solvers.choice import minimise
+from logitkit.solvers.choice import approximate
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
 
@@ -49,8 +49,8 @@ def is_separated(objective: Objective) -> bool:
     """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
     with team():
         objective, _ = without_aliases(replace(objective, penalty=Penalty.none(objective.shape[1] - 1)))
-        theta = last_safe(minimise(objective, SEARCH))
-        return not certify(objective, theta, 0).reached and find_separation(objective, theta, 0) is not None
+        theta = last_safe(approximate(objective, SEARCH))
+        return not polish(objective, theta, 0, SEARCH).reached and find_separation(objective, theta, 0) is not None
 
 
 def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> Separation | None:
@@ -59,7 +59,7 @@ def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> S
     plain, scale = source.sum(_column_sizes)
     scale = np.tile(np.sqrt(scale / scale[0]), (objective.shape[0], 1))[comparisons.moving]
     # Only the rows' pattern matters, and uneven weights or offsets would bury some rows in others' rounding.
-    guide = theta if all(plain) else last_safe(minimise(replace(objective, source=source.map(_pattern)), SEARCH))
+    guide = theta if all(plain) else last_safe(approximate(replace(objective, source=source.map(_pattern)), SEARCH))
     span, guess = _beyond_overlap(source, comparisons, comparisons.from_theta(guide))
     ray: np.ndarray | None = guess
     while len(span):

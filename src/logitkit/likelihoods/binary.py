@@ -15,6 +15,10 @@ from logitkit.runtime.compiling import formula, helper, kernel
 class BinaryCurvature:
     variance: np.ndarray  # w·p·(1 − p)
 
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self.variance[None]
+
     def entry(self, a: int, b: int) -> np.ndarray:
         return self.variance
 
@@ -23,6 +27,9 @@ class BinaryCurvature:
 
     def total(self) -> np.ndarray:
         return np.array([[self.variance.sum()]])
+
+    def times(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
+        return self.variance * moves, float(np.abs(moves * (self.variance > 0)).max())
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class Binary:
         if outcome.weight.size:
             variance *= outcome.weight
         return BinaryCurvature(variance)
+
+    def masses(self, logits: np.ndarray, outcome: Outcome) -> np.ndarray:
+        masses = np.empty((2, logits.shape[1]))
+        _masses(logits[0], outcome.weight, masses[0], masses[1])
+        return masses
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
         y, weight = outcome.y, outcome.weight
@@ -97,6 +109,14 @@ def _residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.nd
 def _variances(z: np.ndarray, variance: np.ndarray) -> None:
     for i in range(z.size):
         variance[i] = variance_at(z[i])
+
+
+@kernel
+def _masses(z: np.ndarray, weight: np.ndarray, others: np.ndarray, events: np.ndarray) -> None:
+    for i in range(z.size):
+        e = exp_negative(-abs(z[i]))
+        likelier = (weight[i] if weight.size else 1.0) / (1 + e)
+        others[i], events[i] = (likelier * e, likelier) if z[i] > 0 else (likelier, likelier * e)
 
 
 @kernel

@@ -16,19 +16,31 @@ class DeviceCurvature:
     """w·(diag(p) − p·pᵀ), over the classes that have a logit."""
 
     device: Device
-    root: Any  # √w·p
-    diagonal: Any  # w·p·(1 − p)
+    probability: Any
+    mass: Any  # w·p
+    variance: Any  # w·p·(1 − p)
+
+    @property
+    def diagonal(self) -> Any:
+        return Resident(self.device, self.variance)
 
     def entry(self, a: int, b: int) -> Any:
-        return Resident(self.device, self.diagonal[a, :] if a == b else -self.root[a, :] * self.root[b, :])
+        return Resident(self.device, self.variance[a, :] if a == b else -self.mass[a, :] * self.probability[b, :])
 
     def trace(self) -> Any:
-        return Resident(self.device, self.device.xp.sum(self.diagonal, axis=0))
+        return Resident(self.device, self.device.xp.sum(self.variance, axis=0))
 
     def total(self) -> np.ndarray:
-        total = -to_host(self.root @ self.root.T)
-        np.fill_diagonal(total, to_host(self.device.xp.sum(self.diagonal, axis=1)))
+        total = -to_host(self.mass @ self.probability.T)
+        np.fill_diagonal(total, to_host(self.device.xp.sum(self.variance, axis=1)))
         return total
+
+    def times(self, moves: Any) -> tuple[Any, float]:
+        xp, relative, factor = self.device.xp, self.device.put(moves), self.variance
+        if relative.shape[0] > 1:
+            relative, factor = relative - xp.sum(self.probability * relative, axis=0), self.mass
+        largest = xp.max(xp.abs(relative) * self.device.put(factor > 0))
+        return Resident(self.device, factor * relative), float(largest)
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,11 @@ class DeviceLikelihood:
         xp, weight = self.device.xp, self.device.put(outcome.weights())
         log_p = log_probabilities(self.device, self.device.put(logits))[-self.n_logits :, :]
         p = xp.exp(log_p)
-        return DeviceCurvature(self.device, xp.sqrt(weight) * p, -weight * p * xp.expm1(log_p))
+        return DeviceCurvature(self.device, p, weight * p, -weight * p * xp.expm1(log_p))
+
+    def masses(self, logits: Any, outcome: Outcome) -> Any:
+        p = self.device.xp.exp(log_probabilities(self.device, self.device.put(logits)))
+        return Resident(self.device, self.device.put(outcome.weights()) * p)
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
         return to_host(self.device.put(self._own(outcome)) @ self.device.put(outcome.weights()))

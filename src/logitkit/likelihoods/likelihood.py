@@ -31,6 +31,10 @@ class Outcome(NamedTuple):
 class Curvature(Protocol):
     """Each row's weighted second derivatives of the loss by its logits."""
 
+    @property
+    def diagonal(self) -> np.ndarray:
+        """By each logit and itself: logits by rows."""
+
     def entry(self, a: int, b: int) -> np.ndarray:
         """By logits a and b, for each row."""
 
@@ -39,6 +43,12 @@ class Curvature(Protocol):
 
     def total(self) -> np.ndarray:
         """Summed over rows: logits by logits."""
+
+    def times(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
+        """To first order, how the residuals change if the logits move so.
+
+        The number is a bound on the relative change of any probability that is not 0, in a row that has weight.
+        """
 
 
 class Likelihood(Protocol):
@@ -55,6 +65,9 @@ class Likelihood(Protocol):
         """The summed loss, and its derivative by each logit."""
 
     def curvature(self, logits: np.ndarray, outcome: Outcome) -> Curvature: ...
+
+    def masses(self, logits: np.ndarray, outcome: Outcome) -> np.ndarray:
+        """Classes by rows: each probability times its row's weight."""
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
         """The weight of each class."""

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from logitkit.likelihoods.elementary import exp_negative
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.runtime.compiling import kernel
+from logitkit.runtime.compiling import helper, kernel
 
 
 @dataclass(frozen=True)
 class SoftmaxCurvature:
     """w·(diag(p) − p·pᵀ)."""
 
-    root: np.ndarray  # √w·p
+    probability: np.ndarray
+    weight: np.ndarray
     diagonal: np.ndarray  # w·p·(1 − p), with 1 − p found without cancellation.
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        return np.sqrt(self.weight) * self.probability
 
     def entry(self, a: int, b: int) -> np.ndarray:
         return self.diagonal[a] if a == b else -self.root[a] * self.root[b]
@@ -28,6 +34,10 @@ class SoftmaxCurvature:
         total = -(self.root @ self.root.T)
         np.fill_diagonal(total, self.diagonal.sum(axis=1))
         return total
+
+    def times(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
+        relative, mass = moves - np.einsum("ki,ki->i", self.probability, moves), self.weight * self.probability
+        return mass * relative, float(np.abs(relative * (mass > 0)).max())
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,16 @@ class Multinomial:
 
     def curvature(self, logits: np.ndarray, outcome: Outcome) -> SoftmaxCurvature:
         # Against the likeliest class the residual is p, but for that class, where it is an accurate p − 1.
-        _, residual = self.residuals(logits, Outcome(logits.argmax(axis=0).astype(float), ABSENT))
-        size, weight = np.abs(residual), outcome.weights()
-        return SoftmaxCurvature(np.sqrt(weight) * (residual + (residual < 0)), weight * size * (1 - size))
+        likeliest = logits.argmax(axis=0).astype(float)
+        _, residual = self.residuals(logits, Outcome(likeliest, ABSENT))
+        diagonal = np.empty_like(residual)
+        _from_residuals(residual, likeliest, outcome.weights(), diagonal)
+        return SoftmaxCurvature(residual, outcome.weights(), diagonal)
+
+    def masses(self, logits: np.ndarray, outcome: Outcome) -> np.ndarray:
+        masses, scratch = np.empty_like(logits), np.empty((2, logits.shape[1]))
+        _masses(logits, outcome.weight, masses, *scratch)
+        return masses
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
         return np.bincount(outcome.y.astype(np.intp), outcome.weights(), self.n_logits)
@@ -53,17 +70,23 @@ class Multinomial:
         return logits - logits.mean()
 
 
+@helper
+def _find_top(z: np.ndarray, top: np.ndarray, sums: np.ndarray) -> None:
+    """Each row's largest logit. It also clears `sums`."""
+    for i in range(top.size):
+        top[i], sums[i] = z[0, i], 0.0
+    for k in range(1, len(z)):
+        for i in range(top.size):
+            top[i] = z[k, i] if z[k, i] > top[i] else top[i]
+
+
 @kernel
 def _residuals(
     z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray, top: np.ndarray, others: np.ndarray
 ) -> float:
     """Fill `residual` with w·(p − [k = y]) and return the loss. Loops run along rows, so they vectorise."""
     n_classes, n = z.shape
-    for i in range(n):
-        top[i], others[i] = z[0, i], 0.0
-    for k in range(1, n_classes):
-        for i in range(n):
-            top[i] = z[k, i] if z[k, i] > top[i] else top[i]
+    _find_top(z, top, others)
     for k in range(n_classes):
         for i in range(n):
             e = exp_negative(z[k, i] - top[i])
@@ -81,3 +104,27 @@ def _residuals(
         for i in range(n):
             residual[k, i] *= top[i]
     return total
+
+
+@kernel
+def _masses(z: np.ndarray, weight: np.ndarray, out: np.ndarray, top: np.ndarray, norm: np.ndarray) -> None:
+    _find_top(z, top, norm)
+    for k in range(len(z)):
+        for i in range(top.size):
+            out[k, i] = exp_negative(z[k, i] - top[i])
+            norm[i] += out[k, i]
+    for i in range(top.size):
+        norm[i] = (weight[i] if weight.size else 1.0) / norm[i]
+    for k in range(len(z)):
+        for i in range(top.size):
+            out[k, i] *= norm[i]
+
+
+@kernel
+def _from_residuals(residual: np.ndarray, y: np.ndarray, weight: np.ndarray, diagonal: np.ndarray) -> None:
+    """Fill `diagonal` with w·p·(1 − p), and turn the unweighted residuals into p. Both are classes by rows."""
+    for k in range(len(residual)):
+        for i in range(y.size):
+            size = abs(residual[k, i])
+            diagonal[k, i] = weight[i] * size * (1 - size)
+            residual[k, i] = 1 - size if y[i] == k else size

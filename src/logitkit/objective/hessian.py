@@ -10,6 +10,7 @@ import numpy as np
 from logitkit.likelihoods.likelihood import Curvature, Likelihood
 from logitkit.likelihoods.multinomial import SoftmaxCurvature
 from logitkit.matrices.building import from_array
+from logitkit.matrices.dense import Dense
 from logitkit.matrices.little import Little
 from logitkit.matrices.matrix import Matrix, bordered_gram, logits
 from logitkit.objective.cholesky import Cholesky
@@ -18,6 +19,7 @@ from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
 TILE = 2**18  # Values written out at a time.
+SMALL_GRAM = 2e5  # One that costs less is not worth a call of its own.
 
 
 def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
@@ -33,9 +35,13 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
 def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
     """One block's share at the logits z, without the penalty."""
     curvature = likelihood.curvature(z, block.outcome)
-    if isinstance(curvature, SoftmaxCurvature) and isinstance(block.X, Little) and basis is None:
-        return _all_pairs_at_once(curvature.root, block.X.values)
+    if isinstance(curvature, SoftmaxCurvature) and basis is None and _has_small_grams(block.X):
+        return _all_pairs_at_once(curvature.root, block.X.to_array())
     return _by_pairs(curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis))
+
+
+def _has_small_grams(X: Matrix) -> bool:
+    return isinstance(X, Little) or (isinstance(X, Dense) and X.cost.gram < SMALL_GRAM)
 
 
 def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -103,22 +109,22 @@ def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
 
 
 class Hessian:
-    """The objective's Hessian over the free columns, factored."""
+    """The objective's Hessian, factored: over the free columns, or the entries of theta that `moving` marks."""
 
-    def __init__(self, objective: Objective, of_loss: np.ndarray) -> None:
+    def __init__(self, objective: Objective, of_loss: np.ndarray, moving: np.ndarray | None = None) -> None:
         self.k, self.free, self.basis = objective.shape[0], objective.free, objective.basis
-        size = len(of_loss) // self.k
-        blocks = penalised_hessian(objective, of_loss).reshape(self.k, size, self.k, size)
-        if self.basis is None and not self.free.all():
-            blocks = blocks[:, self.free][..., self.free]
-        self.factor = Cholesky(blocks.reshape(2 * [self.k * blocks.shape[1]]))
+        self.moving = np.broadcast_to(self.free if moving is None else moving, objective.shape)
+        matrix = penalised_hessian(objective, of_loss)
+        if self.basis is None and not self.moving.all():
+            matrix = matrix.compress(self.moving.ravel(), axis=0).compress(self.moving.ravel(), axis=1)
+        self.factor = Cholesky(matrix)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """H⁻¹·gradient, shaped as theta."""
         if self.basis is not None:
             return self.factor.solve((gradient @ self.basis).ravel()).reshape(self.k, -1) @ self.basis.T
         step = np.zeros(gradient.shape)
-        step[:, self.free] = self.factor.solve(gradient[:, self.free].ravel()).reshape(self.k, -1)
+        step[self.moving] = self.factor.solve(gradient[self.moving])
         return step
 
     def inverse(self) -> np.ndarray:

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.matrices.compressing import compressed, is_mostly_centre
+from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block, Source
 
 
@@ -33,6 +36,12 @@ class Penalty(NamedTuple):
 
     def lasso(self, theta: np.ndarray) -> float:
         return float(np.abs(theta).sum(axis=0) @ self.l1)
+
+    def steepest_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The subgradient of least length, from the smooth part's gradient. It is zero at the optimum."""
+        if not self.l1.any():
+            return gradient
+        return gradient + np.where(theta == 0, -np.clip(gradient, -self.l1, self.l1), self.l1 * np.sign(theta))
 
     def best_shift(self, theta: np.ndarray) -> np.ndarray:
         """What to subtract from every logit's coefficient, column by column, for the least penalty.
@@ -88,6 +97,22 @@ class Objective:
         value, gradient = loss + np.vdot(pull, theta) / 2, (loss_gradient + pull) * self.free
         return Point(theta, value, gradient, loss, loss_gradient, extra)
 
+    def total(self, point: Point) -> float:
+        """The whole objective, with the L1 penalty."""
+        return point.value + (self.penalty.lasso(point.theta) if self.penalty.l1.any() else 0.0)
+
+    def first_order_change(self, point: Point, step: np.ndarray) -> float:
+        """Of the whole objective over this step, with the smooth part taken as linear."""
+        if not self.penalty.l1.any():
+            return float(np.vdot(point.gradient, step))
+        # Entry by entry, because near the optimum the two terms cancel.
+        growth = np.abs(point.theta + step) - np.abs(point.theta)
+        return float(np.sum(point.gradient * step + self.penalty.l1 * growth))
+
+    def at(self, start: np.ndarray | Point) -> Point:
+        """A solver's start, evaluated unless it has been."""
+        return start if isinstance(start, Point) else require_finite(self.evaluate(start))
+
     def revisit(self, point: Point) -> Point:
         """A point of the same rows under another penalty, without a pass."""
         return self.point(point.theta, point.loss, point.loss_gradient, point.extra)
@@ -112,6 +137,13 @@ class Objective:
             return self
         penalty = Penalty(self.penalty.l1[kept], self.penalty.l2[kept])
         return Objective(self.source.columns(np.flatnonzero(kept[1:])), self.likelihood, penalty, self.free[kept])
+
+    def compressed(self) -> Objective:
+        """The same function, on sparse rows if dense ones in memory are mostly zero once centred."""
+        source = self.source
+        if not (isinstance(source, MemorySource) and isinstance(X := source.whole.X, Dense) and is_mostly_centre(X)):
+            return self
+        return replace(self, source=MemorySource(source.whole._replace(X=compressed(X)), source.centre))
 
     def scaled(self, alpha: float) -> Objective:
         """With the penalty multiplied by alpha."""

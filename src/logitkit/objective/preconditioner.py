@@ -58,7 +58,7 @@ class CurvatureModel:
             z = logits(X, theta, block.outcome)
             curvature = likelihood.curvature(z, block.outcome)
             if form is Form.DIAGONAL:
-                each = np.array([curvature.entry(k, k) for k in range(len(theta))])
+                each = curvature.diagonal
                 return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
             weight = curvature.trace()
             if form is Form.WHOLE:

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.matrices.matrix import logits
-from logitkit.objective.objective import NotFiniteError, Objective
+from logitkit.objective.objective import NotFiniteError, Objective, Point, require_finite
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block, Source
 
 CACHED_BLOCK = 3e5  # The cost of a block that is still in cache when it is read a second time.
 PRIOR_ROWS = 0.5  # A sample's ridge is worth this many of its rows.
 LONGEST_ROW = 100  # No row counts as more than this many typical ones.
+NULL_MARGIN = 1.05  # The null model's loss is itself taken from the sample.
 EVEN = 0.4  # A plain sample serves if it is worth at least this share of one drawn by importance.
 
 
@@ -30,6 +31,12 @@ def on_sample(objective: Objective, sample: Source) -> Objective:
     weight, extremes = sample.sum(on_block)
     ridge = PRIOR_ROWS * weight / rows * np.append(0, np.maximum(extremes, squares / rows))
     return replace(objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge))
+
+
+def if_better_than_null(objective: Objective, sample: Objective, theta: np.ndarray) -> Point | None:
+    """A sample's fit, evaluated on all rows. One worse than no model has missed something, such as extreme values."""
+    point = require_finite(objective.evaluate(theta))
+    return point if point.loss <= NULL_MARGIN * sample.evaluate(sample.null_theta()).loss else None
 
 
 def _column_squares(sample: Source) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A start for small two-class problems, where the interpreter would cost ten times the arithmetic.
 
-Plain Newton steps run in one compiled call and give up at the first sign of trouble. The general solver
-then checks the result, usually in one pass, so only speed depends on this.
+Plain Newton steps run in one compiled call and give up at the first sign of trouble. The certificate
+then checks the result, so only speed depends on this.
 """
 
 from __future__ import annotations
@@ -16,22 +16,23 @@ from logitkit.sources.memory import MemorySource
 
 MOST_WORK = 4e6  # Rows times squared columns. Above it BLAS makes a Hessian faster.
 MOST_STEPS = 12
-DONE = 2e-9  # The step after a decrement this small, relative, leaves only rounding.
+DONE = 1e-12  # The step after a decrement this small, relative, leaves only rounding.
 SMALLEST_PIVOT = 1e-10  # As a share of its diagonal entry.
 
 
-def small_start(objective: Objective, theta: np.ndarray) -> np.ndarray:
-    """A better start if the problem is small enough, else the same."""
+def small_start(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray, bool] | None:
+    """If the problem is small enough: a better start, and whether it seems to be the optimum."""
     source, (_, width) = objective.source, objective.shape
     n = source.shape[0]
     if n * width**2 > MOST_WORK or not isinstance(objective.likelihood, Binary):
-        return theta
+        return None
     if not (isinstance(source, MemorySource) and isinstance(source.whole.X, Dense)):
-        return theta
+        return None
+    theta = objective.null_theta() if start is None else start.copy()
     columns, outcome, free = np.empty((width, n)), source.whole.outcome, objective.free
     columns[0], columns[1:] = 1, source.whole.X.to_array().T
     moved = theta[0, free]
-    _newton_steps(
+    arrived = _newton_steps(
         columns if free.all() else columns[free],
         (outcome.y, outcome.weight, outcome.offset),
         objective.penalty.l2[free],
@@ -39,9 +40,8 @@ def small_start(objective: Objective, theta: np.ndarray) -> np.ndarray:
         np.empty((4, n)),
         np.zeros((len(moved) + 1, len(moved))),
     )
-    theta = theta.copy()
     theta[0, free] = moved
-    return theta
+    return theta, arrived
 
 
 @helper
@@ -60,7 +60,7 @@ def _newton_steps(
     theta: np.ndarray,
     scratch: np.ndarray,
     factor: np.ndarray,
-) -> None:
+) -> bool:
     """The gradient is the last row of `factor`, so that one Cholesky loop also solves the lower triangle."""
     (y, weight, offset), (width, n) = outcome, columns.shape
     z, residual, variance, weighted, step = scratch[0], scratch[1], scratch[2], scratch[3], factor[width]
@@ -74,10 +74,10 @@ def _newton_steps(
             for i in range(n):
                 z[i] += theta[j] * columns[j, i]
         value += binary_residuals(z, y, weight, residual)
-        if not value < before:
+        if not value < before * (1 + 1e-14):
             for j in range(width):
                 theta[j] += step[j]
-            return
+            return False
         for i in range(n):
             variance[i] = variance_at(z[i]) * (weight[i] if weight.size else 1.0)
 
@@ -87,7 +87,7 @@ def _newton_steps(
             diagonal = _dot(weighted, columns[j]) + l2[j]
             pivot = diagonal - _dot(factor[j][:j], factor[j][:j])
             if not pivot > SMALLEST_PIVOT * diagonal:
-                return
+                return False
             factor[j, j] = np.sqrt(pivot)
             for k in range(j + 1, width + 1):
                 entry = _dot(weighted, columns[k]) if k < width else _dot(residual, columns[j]) + l2[j] * theta[j]
@@ -99,4 +99,5 @@ def _newton_steps(
             for k in range(j):
                 step[k] -= factor[j, k] * step[j]
         if decrement < DONE * value:
-            return
+            return True
+    return False

@@ -1,17 +1,24 @@
-"""Pick the solver for a smooth objective, and its start, from the shape of the problem."""
+"""Pick the solvers for a smooth objective, and their start, from the shape of the problem."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.matrices.dense import Dense
+from logitkit.matrices.sparse import Sparse
+from logitkit.objective.dense_products import DenseProducts
+from logitkit.objective.objective import Objective, Point
 from logitkit.objective.preconditioner import CurvatureModel, Form
 from logitkit.objective.row_space import RowSpace
-from logitkit.objective.sampling import on_sample, telling_sample
+from logitkit.objective.sampling import if_better_than_null, on_sample, telling_sample
 from logitkit.objective.small import small_start
+from logitkit.objective.sparse_products import SparseProducts
 from logitkit.runtime.threads import team
+from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
 from logitkit.solvers.costs import (
     CALL,
     FLOP,
@@ -23,98 +30,140 @@ from logitkit.solvers.costs import (
     is_flat,
     pass_cost,
     sample_rows,
-    tightened,
 )
+from logitkit.solvers.iteration import Aim, Solver, Turn, in_turn, until_certified, until_near
 from logitkit.solvers.newton import newton
+from logitkit.solvers.newton_cg import newton_cg
 from logitkit.solvers.quasi_newton import quasi_newton
-from logitkit.solvers.solution import Solution, Stopping
+from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
+from logitkit.sources.memory import MemorySource
 
 NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
 CORRECTION_STEPS = 6  # About what each measure of the exact Hessian along the logits saves.
 PATIENCE = 2  # A solver gives way to a stronger one after spending the price of this many of its steps.
+CG_STEP_PASSES = 6  # About the price of a step of Newton-CG.
+CG_STEPS = 15  # It takes about so many on a hard problem, and may have them all.
+MANY_COLUMNS = 150  # From here on, one Gram matrix for all classes is too dear for what it misses.
 ROUGH_ROWS_PER_COLUMN = 25
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
 
-Rung = CurvatureModel | None  # For quasi-Newton; None is Newton's method itself.
 
-
-def minimise(objective: Objective, stopping: Stopping, start: np.ndarray | Solution | None = None) -> Solution:
-    """The minimum of an objective without an L1 penalty.
-
-    A `Solution` of the same rows under another penalty is the best start: what it measured still holds.
-    """
+def minimise(
+    objective: Objective, stopping: Stopping, start: np.ndarray | None = None, has_minimum: bool = True
+) -> Solution:
+    """The minimum of an objective without an L1 penalty. With `has_minimum` false it may be only a limit."""
     with team():
-        stopping = tightened(stopping, objective)
-        if isinstance(start, Solution):
-            ladder = _ladder(objective, None)
-            if isinstance(start.model, CurvatureModel) and start.model.form is not Form.DIAGONAL:
-                ladder = [start.model, *(rung for rung in ladder if rung is None)]
-            elif not start.model:
-                ladder = [None]
-            return _climb(objective, objective.revisit(start.last), ladder, stopping)
-        if stopping.max_iter > PILOT.max_iter:
-            start, sample = _pilot(objective, start)
-        else:  # So few iterations are asked for that a pilot's would be most of them.
-            start, sample = objective.null_theta() if start is None else start, None
-        return _climb(objective, start, _ladder(objective, sample), stopping)
+        objective = objective.compressed()
+        certificate = Certificate(objective.source, stopping, has_minimum=has_minimum)
+        iterates = _iterates(objective, start, stopping, partial(certificate.aim, objective))
+        return until_certified(iterates, objective, certificate, stopping.max_iter)
 
 
-def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray, Objective | None]:
+def approximate(objective: Objective, stopping: Stopping, start: np.ndarray | None = None) -> Approximation:
+    """The same without the certificate: for a start, or where an exact Hessian will follow."""
+    with team():
+        objective = objective.compressed()
+        iterates = _iterates(objective, start, stopping, lambda total: stopping.tol**2 * total)
+        return until_near(iterates, objective, stopping)
+
+
+def ridge_path(
+    unit: Objective, alphas: Iterable[float], stopping: Stopping, start: np.ndarray | None
+) -> Iterator[Solution]:
+    """Each alpha starts from the last one's point, and with the curvature that its solver measured."""
+    with team():  # Not across a yield: the caller's own work must have its threads.
+        unit = unit.compressed()
+    certificate, turns, point = Certificate(unit.source, stopping, PATH_HESSIAN_PASSES), list[Turn](), None
+    for objective in map(unit.scaled, alphas):
+        with team():
+            if point is None:
+                begin, sample = _pilot(objective, start)
+                turns = _turns(objective, sample, partial(certificate.aim, unit))
+            else:
+                begin = objective.revisit(point)
+            solution = until_certified(in_turn(turns, objective, begin), objective, certificate, stopping.max_iter)
+        point = solution.point
+        yield solution
+
+
+def _iterates(objective: Objective, start: np.ndarray | None, stopping: Stopping, aim: Aim) -> Iterator[Iterate]:
+    if stopping.max_iter <= PILOT.max_iter:  # So few iterations are asked for that a pilot's would be most of them.
+        yield from in_turn(_turns(objective, None, aim), objective, objective.null_theta() if start is None else start)
+        return
+    if (quick := small_start(objective, start)) is not None:
+        start, arrived = quick
+        if arrived:
+            yield Iterate(objective.at(start), 0.0)
+    begin, sample = _pilot(objective, start)
+    yield from in_turn(_turns(objective, sample, aim), objective, begin)
+
+
+def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray | Point, Objective | None]:
     """A start from a smaller problem, which saves passes, and the sample if that was one."""
-    rows = sample_rows(objective)
     if start is None and is_flat(objective) and (space := RowSpace.of(objective)):
-        return space.lifted(minimise(space.objective, Stopping()).theta), None
-    if not rows:
-        return small_start(objective, objective.null_theta() if start is None else start), None
+        return space.lifted(approximate(space.objective, Stopping(tol=1e-8)).theta), None
+    if not (rows := sample_rows(objective)):
+        return objective.null_theta() if start is None else start, None
+
+    def fit(sample: Objective, theta: np.ndarray, guide: Objective | None) -> np.ndarray:
+        turns = _turns(sample, guide, lambda total: PILOT.tol**2 * total)
+        return until_near(in_turn(turns, sample, theta), sample, PILOT).theta
+
     rough_rows = min(rows, ROUGH_ROWS_PER_COLUMN * max(objective.shape[1], 40))
     rough = on_sample(objective, objective.source.sample(rough_rows))
-    theta = _climb(rough, rough.null_theta(), _ladder(rough, None), PILOT).theta if start is None else start
+    null = rough.null_theta()
+    theta = fit(rough, null, None) if start is None else start
     telling = telling_sample(objective, rough, theta, rows)
     sample = on_sample(objective, telling or objective.source.sample(rows))
-    if start is None:
-        guide = rough if telling is None and 4 * rough_rows < rows else sample
-        theta = _climb(sample, theta, _ladder(sample, guide), PILOT).theta
-    return theta, sample
+    if start is not None:
+        return start, sample
+    theta = fit(sample, theta, rough if telling is None and 4 * rough_rows < rows else sample)
+    if hessian_cost(objective) <= _newton_price(objective):  # Newton's own first pass makes the same check.
+        return theta, sample
+    point = if_better_than_null(objective, rough, theta)
+    return (null, None) if point is None else (point, sample)
 
 
-def _ladder(objective: Objective, sample: Objective | None) -> list[Rung]:
+def _newton_price(objective: Objective) -> float:
+    return NEWTON_PASSES * pass_cost(objective) + objective.shape[0] * MODEL_STEP
+
+
+def _turns(objective: Objective, sample: Objective | None, aim: Aim) -> list[Turn]:
     """The solvers that fit in memory, from the first worth trying to the strongest."""
+    ladder = _ladder(objective, sample, aim)
+    return [
+        Turn(solver, own + PATIENCE * (2 + price))
+        for (solver, _, own), (_, price, _) in zip(ladder, [*ladder[1:], (newton, np.inf, 0)], strict=True)
+    ]
+
+
+def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[tuple[Solver, float, float]]:
+    """With the price of each one's step, in passes."""
     (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
     exact = hessian_cost(objective) / one_pass
-    if objective.basis is not None or exact <= NEWTON_PASSES + k * MODEL_STEP / one_pass:
-        return [None]
-    gram, head = CALL + source.cost.gram, width - len(source.exclusive)
-    models = [CurvatureModel(objective, Form.DIAGONAL, 1.5)]
+    last = [(newton, exact, 0.0)] if k * width <= MOST_UNKNOWNS else []
+    if objective.basis is not None or hessian_cost(objective) <= _newton_price(objective):
+        return [(newton, exact, 0)]
+    gram, head, model = CALL + source.cost.gram, width - len(source.exclusive), None
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
-        cost = 1 + (gram + FLOP * k * head**2 * width) / one_pass
-        models.append(CurvatureModel(objective, Form.ARROW, cost))
+        model = CurvatureModel(objective, Form.ARROW, 1 + (gram + FLOP * k * head**2 * width) / one_pass)
     elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or exact > KEPT_HESSIAN):
         measured = replace(objective, source=sample.source) if sample else objective
         cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
         corrected = correction_cost(measured) <= CORRECTION_STEPS * (one_pass + MODEL_STEP)
-        models.append(CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected))
-    if len(models) > 1 and models[1].cost <= MODEL_PASSES:
-        del models[0]
-    elif exact <= MODEL_PASSES:
-        return [None]
-    return [*models, None] if k * width <= MOST_UNKNOWNS else [*models]
-
-
-def _climb(objective: Objective, start: np.ndarray | Point, ladder: list[Rung], stopping: Stopping) -> Solution:
-    spent = 0
-    for position, model in enumerate(ladder):
-        allowed = stopping.max_iter - spent
-        for stronger in ladder[position + 1 :][:1]:
-            price = stronger.cost if stronger else hessian_cost(objective) / pass_cost(objective)
-            allowed = min(allowed, int(PATIENCE * (2 + price)))
-        limit = stopping._replace(max_iter=allowed)
-        if model is None:
-            solution = newton(objective, start, limit)
-        else:
-            point = start if isinstance(start, Point) else require_finite(objective.evaluate(start))
-            solution = quasi_newton(objective, point, model, limit)
-        start, spent = solution.last, spent + solution.iterations
-        if solution.converged or spent >= stopping.max_iter:
-            break
-    return solution._replace(iterations=min(spent, stopping.max_iter))
+        model = CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected)
+    modelled = [(partial(quasi_newton, model), model.cost, 0.0)] if model else []
+    diagonal = [(partial(quasi_newton, CurvatureModel(objective, Form.DIAGONAL, 1.5)), 1.5, 0.0)]
+    X = source.whole.X if isinstance(source, MemorySource) else None
+    by_cg = []
+    if exact > MODEL_PASSES and (isinstance(X, Sparse) or (isinstance(X, Dense) and k > 1 and k * width**2 <= 4 * MOST_UNKNOWNS**2)):
+        products = partial(SparseProducts if isinstance(X, Sparse) else DenseProducts, X, k)
+        by_cg = [(partial(newton_cg, products, aim), CG_STEP_PASSES, CG_STEP_PASSES * CG_STEPS)]
+    if model and model.cost <= MODEL_PASSES and not (by_cg and model.form is Form.WHOLE and width > MANY_COLUMNS and not sample):
+        return modelled + by_cg * isinstance(X, Dense) + (last or modelled * bool(by_cg))
+    if exact <= MODEL_PASSES:
+        return last
+    if by_cg:
+        return [(by_cg[0][0], 0, np.inf if not last else by_cg[0][2])] + (last or modelled or diagonal)
+    return diagonal + modelled + last

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from logitkit.objective.column_model import TIE
 from logitkit.runtime.compiling import kernel
 from logitkit.solvers.support_factor import SupportFactor
 
@@ -15,7 +16,6 @@ SWEEPS = 30  # Between solves, if signs keep changing.
 MOST_ROUNDS = 200
 QUICK_ROUNDS = 3  # After these, a round goes on dropping coefficients until a solve keeps every sign.
 STALLED = 1e-6  # A round that adds less than this share to the gain is the last.
-TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
 
 
 class LassoQuadratic:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from logitkit.objective.objective import Objective
-from logitkit.solvers.solution import Stopping
 
 CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
 MODEL_STEP = 2e5  # Of a quasi-Newton step in the interpreter, for each logit.
 ROW = 8  # Of the likelihood, for one row and logit.
 FLOP = 0.04  # Of one operation in a factorisation.
-CHEAP_PASS = 5e6  # Up to here, going on to the last digit takes no time that anyone notices.
-LAST_DIGIT = 3e-9  # The tolerance that asks for it.
 KEPT_HESSIAN = 3  # One that costs more passes serves for several steps.
 
 MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
@@ -26,9 +23,10 @@ def pass_cost(objective: Objective) -> float:
     return CALL + source.cost.product * (1 + k / 2) + ROW * k * source.shape[0]
 
 
-def hessian_cost(objective: Objective) -> float:
-    k, width = objective.shape
-    return max(k * (k - 1) / 2, 1) * (CALL + objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
+def hessian_cost(objective: Objective, share: float = 1.0, width: int | None = None) -> float:
+    """With its factor. It may need only a `share` of the Gram matrices' work, for a `width` of the columns."""
+    k, width = objective.shape[0], objective.shape[1] if width is None else width
+    return max(k * (k - 1) / 2, 1) * (CALL + share * objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
 
 
 def correction_cost(objective: Objective) -> float:
@@ -48,7 +46,3 @@ def is_flat(objective: Objective) -> bool:
     """Whether the rows are so few that a fit in their span costs less than the passes that it saves."""
     (n, p), k = objective.source.shape, objective.shape[0]
     return p >= 2 * n and FLOP * n**2 * (p + 10 * k**2 * n) <= SAVED_PASSES * pass_cost(objective)
-
-
-def tightened(stopping: Stopping, objective: Objective) -> Stopping:
-    return stopping._replace(tol=min(stopping.tol, LAST_DIGIT)) if pass_cost(objective) <= CHEAP_PASS else stopping

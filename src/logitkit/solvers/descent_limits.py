@@ -8,16 +8,17 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.matrices.matrix import logits
-from logitkit.solvers.choice import minimise
+from logitkit.solvers.choice import approximate
 from logitkit.solvers.costs import MOST_UNKNOWNS
 from logitkit.solvers.descent import Landscape, Schedule
 from logitkit.solvers.newton import newton
-from logitkit.solvers.solution import Solution, Stopping
+from logitkit.solvers.solution import Approximation, Stopping
 from logitkit.sources.source import Block
 
 MOST_POWER_STEPS = 60
 POWER_TOLERANCE = 1e-5
 MOST_NEWTON_STEPS = 50
+NEWTON_DONE = 1e-16  # A distance from the minimum, as a share of the first loss.
 
 
 def thinned(landscape: Landscape, size: int) -> Landscape:
@@ -59,13 +60,13 @@ def stable_rate(landscape: Landscape, sample: Landscape, schedule: Schedule, cur
     return float(np.divide(2, per_row * (n / landscape.weight if schedule.averaged else batch)))
 
 
-def solve_exactly(landscape: Landscape, theta: np.ndarray, stopping: Stopping) -> Solution:
+def solve_exactly(landscape: Landscape, theta: np.ndarray, stopping: Stopping) -> Approximation:
     """For the columns as given. Where many points are optimal, starting from theta finds one near it."""
     objective = landscape.centred_objective
     start, null = _summing_to_zero(objective.from_original(theta)), objective.null_theta()
     if not objective.evaluate(start).value < 2 * objective.evaluate(null).value:  # The descent went astray.
         start = null
-    solution = minimise(objective, stopping, start)
+    solution = approximate(objective, stopping, start)
     return solution._replace(theta=objective.to_original(solution.theta))
 
 
@@ -76,14 +77,12 @@ def coefficient_distance(theta: np.ndarray, other: np.ndarray) -> float:
 def newton_way(landscape: Landscape, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Theta and the loss for each unit of weight, at the start and after each of Newton's steps."""
     require_room_for_hessian(start, "Newton's method", "Set newton=False.")
-    objective, one_step = landscape.centred_objective, Stopping(tol=1e-8, max_iter=1)
-    thetas = [_summing_to_zero(objective.from_original(start))]
-    for _ in range(MOST_NEWTON_STEPS):
-        solution = newton(objective, thetas[-1], one_step)
-        thetas.append(solution.last.theta)
-        if solution.converged or not solution.iterations:
+    objective, points = landscape.centred_objective, []
+    for point, distance, *_ in newton(objective, _summing_to_zero(objective.from_original(start))):
+        points.append(point)
+        if distance <= NEWTON_DONE * points[0].value or len(points) > MOST_NEWTON_STEPS:
             break
-    losses = np.array([objective.evaluate(theta).value for theta in thetas]) / landscape.weight
+    thetas, losses = [point.theta for point in points], np.array([point.value for point in points]) / landscape.weight
     return np.array([objective.to_original(theta) for theta in thetas]), losses
 
 

@@ -12,10 +12,12 @@ from logitkit.solvers.coordinate_descent import LassoQuadratic
 class LassoModel:
     """The Hessian at one theta, times a scale that follows the curvature met since."""
 
-    def __init__(self, objective: Objective, point: Point) -> None:
+    measured = False
+
+    def measure(self, objective: Objective, point: Point) -> None:
         """From a point that holds the loss's Hessian."""
         self._quadratic = LassoQuadratic(penalised_hessian(objective, point.extra))
-        self._theta, self._scale = point.theta, 1.0
+        self._theta, self._scale, self.measured = point.theta, 1.0, True
         self._order = np.arange(point.theta.size)  # The quadratic's unknowns, as places in theta.
 
     def target(self, objective: Objective, point: Point) -> np.ndarray:

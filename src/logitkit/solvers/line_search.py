@@ -1,30 +1,77 @@
-"""Backtracking until Armijo's condition holds (Nocedal and Wright 2006, section 3.5)."""
+"""A step length that meets Wolfe's conditions (Nocedal and Wright 2006, section 3.5), for a convex objective."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.objective.objective import Point
+from logitkit.objective.objective import Objective, Point
 
 SUFFICIENT_DECREASE = 1e-4
+FLATTER = 0.7  # A shortened step must leave at most this share of the slope.
 ROUNDING = 1e-13  # Values closer than this, relative, cannot be told apart; their slopes still can.
 MOST_TRIALS = 30
 
 
-def search(evaluate: Callable[[np.ndarray], Point], start: Point, step: np.ndarray) -> Point | None:
-    """A lower point along the step, or None if rounding hides all progress."""
-    slope = np.vdot(start.gradient, step)
+class Found(NamedTuple):
+    point: Point
+    passes: int
+
+    def point_by(self, evaluate: Callable[[np.ndarray], Point]) -> Point:
+        """With all that the `evaluate` given to the search finds, which only its first trial has."""
+        return self.point if self.passes == 1 else evaluate(self.point.theta)
+
+
+class _Trial(NamedTuple):
+    length: float
+    rise: float
+    slope: float
+
+
+def search(
+    objective: Objective, start: Point, step: np.ndarray, evaluate: Callable[[np.ndarray], Point] | None = None
+) -> Found | None:
+    """A lower point along the step, or None if rounding hides all progress. `evaluate` serves the first trial.
+
+    An extreme value in X puts a kink in the objective, where its row changes sides. Stopping short of the kink,
+    as plain backtracking does, leaves the row without curvature, and the next step would run into it again.
+    """
+    l1, total = objective.penalty.l1, objective.total(start)
+    lasso = bool(l1.any())
+
+    def slope_at(point: Point, side: int) -> float:
+        """From the right or the left, which differ where a coefficient is 0."""
+        signs = np.sign(np.where(point.theta == 0, side * step, point.theta)) if lasso else None
+        return float(np.vdot(point.gradient if signs is None else point.gradient + l1 * signs, step))
+
+    promise = objective.first_order_change(start, step)
+    if not promise < 0:
+        return None
+    low, high, found = _Trial(0.0, 0.0, slope_at(start, 1) if lasso else promise), None, None
     # No loss is negative, so a step that promises many times the whole value has met a flat tail.
-    length = min(1.0, 10 * start.value / -slope) if slope < 0 else 0.0
-    for _ in range(MOST_TRIALS):
-        trial = evaluate(start.theta + length * step)
-        rise = trial.value - start.value
-        if rise <= SUFFICIENT_DECREASE * length * slope:
-            return trial
-        if rise <= ROUNDING * start.value and np.vdot(trial.gradient, step) <= -slope / 2:
-            return trial
-        # The minimum of the parabola through what is known, within safe bounds.
-        length *= min(max(0.1, -slope * length / (2 * (rise - slope * length))), 0.5)
-    return None
+    length = min(1.0, 10 * total / -promise)
+    for passes in range(1, MOST_TRIALS + 1):
+        point = (evaluate if evaluate and passes == 1 else objective.evaluate)(start.theta + length * step)
+        trial = _Trial(length, objective.total(point) - total, slope_at(point, -1))
+        unseen = trial.rise <= ROUNDING * total and trial.slope <= -promise / 2
+        if trial.rise <= SUFFICIENT_DECREASE * length * promise or unseen:
+            found, low = Found(point, passes), trial
+            if high is None or trial.slope >= FLATTER * promise:
+                return found
+        else:
+            high = trial
+        length = _between(low, high or trial)
+    return found and found._replace(passes=MOST_TRIALS)
+
+
+def _between(low: _Trial, high: _Trial) -> float:
+    """Where the slope is 0 if the two ends fit a parabola, and otherwise where their tangents cross: at the kink."""
+    width, turn = high.length - low.length, high.slope - low.slope
+    if not (0 < turn < np.inf and high.rise < np.inf):
+        return low.length + width / 10
+    crossing = (high.slope - (high.rise - low.rise) / width) / turn
+    if abs(crossing - 0.5) < 0.1:
+        return low.length + width * min(max(-low.slope / turn, 0.1), 0.9)
+    return low.length + width * (crossing if 0 < crossing < 1 else 0.5)

@@ -1,10 +1,11 @@
 """Damped Newton's method on the exact Hessian (Boyd and Vandenberghe 2004, algorithm 9.5).
 
-It stops on the Newton decrement gᵀH⁻¹g/2, the decrease that the next step promises, and takes that step.
+Its distance from the minimum is the Newton decrement gᵀH⁻¹g/2, the decrease that the next step promises.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,40 +14,37 @@ from logitkit.objective.hessian import Hessian, evaluate_with_hessian
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.costs import KEPT_HESSIAN, hessian_cost, pass_cost
 from logitkit.solvers.line_search import ROUNDING, search
-from logitkit.solvers.solution import VANISHED, Solution, Stopping
+from logitkit.solvers.solution import Iterate
 
 # Columns that nearly repeat have huge coefficients, whose rounding makes the value noisy up to about this share.
 NOISE = 1e-8
 MOST_LETDOWNS = 3  # Steps that promise less than that and then do not keep their promise.
-SETTLED = 1e-2  # A step with a smaller decrement hardly changes the Hessian,
+SETTLED = 1e-2  # A step with a smaller decrement, relative, hardly changes the Hessian,
 FAST = 0.05  # if it also left at most this share of the decrement before it.
+UNSEEN = 1e-16  # The value cannot show a smaller decrease, but the step still adds digits to theta,
+EXACT = 1e-26  # down to here.
 
 
-def newton(objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
-    evaluate = partial(evaluate_with_hessian, objective)
-    if isinstance(start, Point):
-        point = start if start.extra is not None else evaluate(start.theta)
-    else:
-        point = require_finite(evaluate(start))
-    first_value, previous, letdowns = point.value, np.inf, 0
+def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+    measure, price = partial(evaluate_with_hessian, objective), hessian_cost(objective) / pass_cost(objective)
+    point = require_finite(measure(start.theta if isinstance(start, Point) else start))
     # Without a penalty, inference wants the Hessian at the last point anyway.
-    thrifty = objective.penalty.l2.any() and hessian_cost(objective) > KEPT_HESSIAN * pass_cost(objective)
-    for iteration in range(stopping.max_iter + 1):
+    thrifty = objective.penalty.l2.any() and price > KEPT_HESSIAN
+    previous, letdowns, passes = np.inf, 0, 1
+    while letdowns <= MOST_LETDOWNS:
         if fresh := point.extra is not None:
             hessian = Hessian(objective, point.extra)
         step = -hessian.solve(point.gradient)
-        decrement = -np.vdot(point.gradient, step) / 2 / point.value
-        # Near a finite optimum the decrement squares at each step. If it only creeps, and below what the
-        # value can show, the rest is rounding or a coefficient on its way to infinity.
-        creeping = fresh and previous / 10 < decrement < ROUNDING
-        if decrement <= stopping.tol**2 or creeping or point.value <= VANISHED * first_value:
-            return Solution(point.theta + step, True, iteration + 1, point)
-        if iteration == stopping.max_iter:
-            return Solution(point.theta, decrement < ROUNDING, iteration, point)
-        kept = thrifty and decrement < min(SETTLED, FAST * previous)
-        lower = search(objective.evaluate if kept else evaluate, point, step) if letdowns < MOST_LETDOWNS else None
-        if lower is None:
-            break
-        letdowns += decrement < NOISE and 1 - lower.value / point.value < decrement / 10
+        gain = -float(np.vdot(point.gradient, step)) / 2
+        decrement = gain / point.value
+        distance = gain if decrement < EXACT else max(gain, UNSEEN * point.value)
+        yield Iterate(point._replace(extra=None), distance, passes + fresh * price, step, gain)
+
+        kept = decrement < min(SETTLED if thrifty else ROUNDING, FAST * previous)
+        if not (found := search(objective, point, step, None if kept else measure)):
+            return
+        lower, passes = found.point_by(measure), found.passes
+        # Below what the value can show, only a falling decrement tells of progress.
+        idle = decrement > previous / 2 if decrement < ROUNDING else 1 - lower.value / point.value < decrement / 10
+        letdowns += decrement < NOISE and idle
         point, previous = lower, decrement
-    return Solution(point.theta, decrement < NOISE / 10, iteration, point)

@@ -1,4 +1,4 @@
-"""What a solver is asked for, and what it returns."""
+"""What a solver is asked for, what it reports on its way, and what comes of it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.objective.objective import Point
-from logitkit.objective.preconditioner import CurvatureModel
-from logitkit.solvers.lasso_model import LassoModel
-
-VANISHED = 1e-18  # An objective this far below its start is 0: the classes are separated.
 
 
 class Stopping(NamedTuple):
@@ -21,11 +17,37 @@ class Stopping(NamedTuple):
 
     tol: float = 1e-5
     max_iter: int = 5000
+    objective_only: bool = False  # For a fit that only gives a score: nobody reads its coefficients.
+
+
+class Iterate(NamedTuple):
+    """A solver yields one for its start and one after each step. Its estimates decide only when it is checked."""
+
+    point: Point
+    distance: float  # The solver's estimate of how far the objective is above its minimum.
+    passes: float = 1.0  # What it cost to get here from the last.
+    step: np.ndarray | None = None  # The next, if it is known already,
+    distance_after: float = np.inf  # and the estimate for the point that it leads to.
+    steps: int = 1  # More for a solver that reports only after a whole round of them.
 
 
 class Solution(NamedTuple):
-    theta: np.ndarray
+    """A point that the certificate has examined."""
+
+    point: Point
     converged: bool
+    gap: float  # A proven bound on how far the objective is above its minimum.
     iterations: int
-    last: Point  # The last point evaluated, one small step from theta. Newton's has the Hessian.
-    model: CurvatureModel | LassoModel | None = None  # What the solver measured, for the next penalty.
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self.point.theta
+
+
+class Approximation(NamedTuple):
+    """Where a solver believes the minimum to be. Nothing has checked it."""
+
+    theta: np.ndarray
+    arrived: bool
+    iterations: int
+    last: Point  # The last point evaluated, at most one step from theta.

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from logitkit.objective.objective import Objective, Point, require_finite
-from logitkit.solvers.coordinate_descent import TIE
+from logitkit.objective.column_model import TIE, Columns
+from logitkit.solvers.column_newton import column_newton
+from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
+from logitkit.sources.memory import MemorySource
 from logitkit.solvers.costs import hessian_cost, pass_cost
 from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.proximal_newton import proximal_newton
-from logitkit.solvers.solution import Solution, Stopping
+from logitkit.solvers.solution import Approximation, Stopping
 
 FEW_UNKNOWNS = 128  # So few are all taken at once.
 MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
@@ -45,11 +49,15 @@ class WorkingSets:
         self._model: LassoModel | None = None
         self._modelled = np.zeros(0, bool)  # The model's columns.
 
-    def solve(self, objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Solution:
-        """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns."""
+    def solve(self, objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Approximation:
+        """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns.
+
+        The answer's `last` is evaluated at its theta.
+        """
         theta, kept = start.theta if isinstance(start, Point) else start, np.zeros(objective.shape[1], bool)
         if theta.size <= FEW_UNKNOWNS:
-            return self._solve_on(objective, ~kept, theta, stopping)[0]
+            near = self._solve_on(objective, ~kept, theta, stopping)[0]
+            return near._replace(last=objective.evaluate(near.theta))
         point = start if isinstance(start, Point) else require_finite(objective.evaluate(theta))
         spent, settled, converged = 0, False, False
         for attempt in range(stopping.max_iter + 1):
@@ -70,10 +78,11 @@ class WorkingSets:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
                 kept = needed | _strongest(shares * (shares > NEARLY), room)
                 solution, kept = self._solve_on(objective, kept, point.theta, limit)
-            theta, spent, converged = (np.zeros(objective.shape), spent + solution.iterations, solution.converged)
+            theta, spent, converged = np.zeros(objective.shape), spent + solution.iterations, solution.arrived
             theta[:, kept] = solution.theta
             point = objective.evaluate(theta)
-        return Solution(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
+        point = point if attempt else objective.evaluate(theta)
+        return Approximation(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
 
     @contextmanager
     def among(self, shortlist: np.ndarray) -> Iterator[np.ndarray]:
@@ -87,7 +96,7 @@ class WorkingSets:
 
     def _solve_on(
         self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
-    ) -> tuple[Solution, np.ndarray]:
+    ) -> tuple[Approximation, np.ndarray]:
         """On these columns, or a few more if the model then still serves. It returns which."""
         model, wider = self._model, kept | self._modelled if self._model else kept
         if model and wider.sum() <= (1 + SLACK) * (kept & self._modelled).sum():
@@ -96,12 +105,16 @@ class WorkingSets:
             model = None
         short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
         if theta.size > MOST_UNKNOWNS or hessian_cost(short) > NEWTON_PASSES * pass_cost(short):
-            return orthant_wise(short, theta, stopping), kept
+            return until_near(in_turn([Turn(without_hessian(short))], short, theta), short, stopping), kept
         if model:
             model.widen(short, ~self._modelled[kept])
-        solution = proximal_newton(short, theta, stopping, model)
-        self._model, self._modelled = solution.model if isinstance(solution.model, LassoModel) else None, kept
-        return solution, kept
+        self._model, self._modelled = model or LassoModel(), kept
+        return until_near(in_turn([Turn(partial(proximal_newton, self._model))], short, theta), short, stopping), kept
+
+
+def without_hessian(objective: Objective) -> Solver:
+    source = objective.source
+    return partial(column_newton, Columns.of(source.whole.X)) if isinstance(source, MemorySource) else orthant_wise
 
 
 def restrict(point: Point, kept: np.ndarray) -> Point:

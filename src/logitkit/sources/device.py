@@ -27,6 +27,7 @@ class DeviceSource:
     whole: Block  # Centred, and with weights even if they are all 1.
     centre: np.ndarray
     exclusive = np.empty(0, np.intp)
+    weighted = True
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,3 +61,6 @@ class DeviceSource:
         weight: Any = Resident(device, device.put(np.full(size, share)))
         taken = Outcome(drawn(outcome.y), weight, drawn(outcome.offset))
         return replace(self, whole=Block(self.whole.X.rows(rows), taken))
+
+    def subset(self, size: int) -> DeviceSource:
+        return replace(self, whole=self.whole.take(slice(0, None, max(self.shape[0] // size, 1))))

@@ -25,7 +25,7 @@ LARGEST_BLOCK = 4e6  # Above this, a block's temporaries leave the cache and Ctr
 SHARED_GRAM = 2e6  # A Gram matrix that costs more is worth two threads, however cheap a product is.
 USUAL_BLOCKS = 32
 FEWEST_ROWS = 480  # Shorter columns do not stream from memory.
-COST_PER_COLUMN = 16  # A block's result has an entry for each column, and must be cheap beside the block.
+COST_PER_COLUMN = 32  # A block's result has an entry for each column, and must be cheap beside the block.
 COST_PER_ROW = 5  # The likelihood's share.
 
 GOLDEN = (5**0.5 - 1) / 2
@@ -58,6 +58,10 @@ class MemorySource:
     def exclusive(self) -> np.ndarray:
         return self.whole.X.exclusive
 
+    @property
+    def weighted(self) -> bool:
+        return self.whole.outcome.weight.size > 0
+
     @cached_property
     def blocks(self) -> list[Block]:
         """They follow from the data's shape alone, and are a power of two so that threads end together."""
@@ -87,6 +91,14 @@ class MemorySource:
     def sample(self, size: int) -> MemorySource:
         """Each class gets an equal share of the sample, as far as its rows go."""
         return self.draw(self._balanced_shares, size)
+
+    def subset(self, size: int) -> MemorySource:
+        n = self.shape[0]
+        if size >= n:
+            return self
+        with team():  # Uneven steps, so that the rows follow no period of the data.
+            rows = ((np.arange(size) + np.arange(size) * GOLDEN % 1) * (n / size)).astype(np.intp)
+            return MemorySource(self.whole.take(rows), self.centre)
 
     @cached_property
     def _balanced_shares(self) -> np.ndarray:

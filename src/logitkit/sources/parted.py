@@ -42,6 +42,7 @@ class PartedSource:
     parts: Parts[Iterable[Block]]  # Centred, and with their `start`.
     n_rows: int
     drawn: MemorySource  # A sample, with the blocks' centre. It was drawn in passing, and so cost no pass.
+    chances: np.ndarray  # With which its rows were drawn. They keep their own weights.
     fetching: float
     changes: tuple[Callable[[Block], Block], ...] = ()  # Made afresh in each pass, so that nothing is copied.
 
@@ -62,6 +63,10 @@ class PartedSource:
     def exclusive(self) -> np.ndarray:
         return self.drawn.exclusive
 
+    @property
+    def weighted(self) -> bool:
+        return self.drawn.weighted
+
     def sum(self, function: Callable[[Block], T]) -> T:
         return self.parts.sum(partial(_sum_blocks, function, self.changes))
 
@@ -74,8 +79,13 @@ class PartedSource:
 
     def sample(self, size: int) -> MemorySource:
         """Thinned evenly, which keeps the classes as balanced as they were drawn."""
-        size, available = GENEROSITY * size, self.drawn.shape[0]
-        return self.drawn if size >= available else self.drawn.draw(np.ones(available), size)
+        size, available, outcome = GENEROSITY * size, self.drawn.shape[0], self.drawn.whole.outcome
+        weighted = outcome._replace(weight=outcome.weights() / self.chances)
+        sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)
+        return sample if size >= available else sample.draw(np.ones(available), size)
+
+    def subset(self, size: int) -> MemorySource:
+        return self.drawn.subset(size)
 
 
 def sample_size(n_columns: int) -> int:
@@ -95,10 +105,6 @@ def draw_by_class(classes: np.ndarray, weights: np.ndarray, size: float, seed: i
     if not rows.size and chance.any():
         rows = chance.argmax(keepdims=True)
     return rows, np.minimum(chance[rows], 1)
-
-
-def standing_for_all(sample: Block, chances: np.ndarray) -> Block:
-    return sample._replace(outcome=sample.outcome._replace(weight=sample.outcome.weights() / chances))
 
 
 def _sum_blocks(

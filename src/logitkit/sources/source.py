@@ -43,6 +43,10 @@ class Source(Protocol):
     def exclusive(self) -> np.ndarray:
         """As `Matrix.exclusive`."""
 
+    @property
+    def weighted(self) -> bool:
+        """If not, every row's weight is 1."""
+
     def sum(self, function: Callable[[Block], T]) -> T:
         """One pass: the results for every block, added by `runtime.sums.add` in a fixed order.
 
@@ -57,3 +61,6 @@ class Source(Protocol):
 
     def sample(self, size: int) -> Source:
         """About `size` rows in memory, weighted to stand for all of them. Only speed may depend on it."""
+
+    def subset(self, size: int) -> Source:
+        """About `size` of the rows, at hand and with their own weights. Their Hessian lies below that of all."""

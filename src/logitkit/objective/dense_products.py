@@ -1,0 +1,236 @@
+"""Products with the many-class Hessian of dense rows in memory, in float32, preconditioned class by class.
+
+Once a fit is fair, a row is curved in only a few classes, and different rows curve different classes. So a
+product visits only those pairs of row and class, and each class's Gram matrix needs only its own few rows.
+A vector is logits by columns, as theta is.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import iadd
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from logitkit.matrices.dense import Dense
+from logitkit.matrices.row_major import RowMajor, Storage, row
+from logitkit.objective.objective import Objective
+from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.threads import in_order
+from logitkit.runtime.tiling import tiles
+from logitkit.sources.memory import GOLDEN
+from logitkit.sources.source import Block
+
+import os
+E=lambda n,d: float(os.environ.get(n,d))
+# A pair with less than this share of a row's mean curvature is kept by chance, and counts for those left out.
+THIN_FAR, THIN_NEAR = E("TF",0.1), E("TN",0.005)
+FAR = 1e-3  # The last step lowered the objective by more than this share.
+GRAM_ROWS_PER_COLUMN = E("GR",6)
+STALE = E("ST",0.05)  # After this relative decrease, the Gram matrices are made again.
+SMALLEST_SHIFT = 1e-6  # Of a Gram matrix's diagonal: just above its rounding in float32.
+TILE = 2**19  # Values handed to BLAS at a time.
+
+
+class _Part(NamedTuple):
+    """The pairs of a block, by row."""
+
+    first_row: int
+    starts: np.ndarray
+    classes: np.ndarray
+    mass: np.ndarray  # w·p
+
+
+class DenseProducts:
+    cost = 0.2
+
+    def __init__(self, X: Dense, n_logits: int) -> None:
+        self._X, self._k = X if isinstance(X, RowMajor) else _by_rows(X), n_logits
+        self._centre = self._X.centre.astype(self._X.values.dtype)
+        self._drift, self._thin = np.inf, THIN_FAR
+        pieces = tiles(*X.shape, 8 * TILE)
+        lengths = np.concatenate(list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces)))
+        # A row with an extreme value matters however little it is curved.
+        self._stretch = np.fmax(lengths / np.median(lengths), 1)
+
+    def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[_Part]:
+        masses, n = objective.likelihood.masses(z, block.outcome), z.shape[1]
+        curvature = np.mean(masses.sum(axis=0) - masses.max(axis=0))
+        least = self._thin * curvature / self._stretch[block.start : block.start + n]
+        starts, classes, mass = np.zeros(n + 1, np.uint32), np.empty(z.size, np.uint32), np.empty(z.size, np.float32)
+        _thin(masses, least, block.start, starts, classes, mass)
+        return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]
+
+    def use(self, objective: Objective, parts: list[_Part], drift: float) -> None:
+        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
+        self._drift, self._thin = self._drift + drift, THIN_FAR if drift > FAR else THIN_NEAR
+        if self._drift > STALE:
+            by_class = sparse.vstack([self._variances(part) for part in parts], format="csr").tocsc()
+            self._factors: list[np.ndarray] = []  # The old ones go first.
+            self._factors, self._drift = list(in_order(lambda a: self._factor(by_class, a), range(self._k))), 0.0
+
+    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
+        return (values * factor).astype(np.float32, order="C")
+
+    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
+        return _summing_to_zero(vector.astype(float) * factor)
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        def on_part(part: _Part) -> np.ndarray:
+            out, scratch = np.zeros_like(vector), np.ones(vector.shape[1], np.float32)
+            _product(self._X.storage, self._centre, part, vector, scratch, np.empty(self._k), out)
+            return out
+
+        return reduce(iadd, in_order(on_part, self._parts), self._ridge * vector)
+
+    def precondition(self, vector: np.ndarray) -> np.ndarray:
+        out = vector * self._free
+
+        def solve(classes: range) -> None:
+            for a in classes:
+                _solve(self._factors[a], out[a])
+
+        halves = [range(side, self._k, 2) for side in range(2)]
+        list(in_order(solve, halves, out.size * out.shape[1] / 4))
+        return _summing_to_zero(out)
+
+    def _variances(self, part: _Part) -> sparse.csr_array:
+        """Rows by classes: w·p·(1 − p)."""
+        variance, starts = np.empty_like(part.mass), part.starts.view(np.int32)
+        _variances(part, variance)
+        return sparse.csr_array((variance, part.classes.view(np.int32), starts), (len(starts) - 1, self._k))
+
+    def _factor(self, by_class: sparse.csc_array, a: int) -> np.ndarray:
+        """The lower Cholesky factor of one class's Gram matrix, from rows drawn by their curvature."""
+        own, width = slice(*by_class.indptr[a : a + 2]), len(self._free)
+        rows, variance = by_class.indices[own], by_class.data[own].astype(float)
+        chance = np.minimum(variance * self._stretch[rows] * (GRAM_ROWS_PER_COLUMN * width / (variance.sum() or 1)), 1)
+        drawn = np.arange(1, len(rows) + 1) * GOLDEN % 1 < chance
+        rows, root = rows[drawn].astype(np.intp), np.sqrt(variance[drawn] / chance[drawn]).astype(np.float32)
+        gram = np.zeros((width, width), np.float32)
+        for run in tiles(len(rows), width, TILE, width):
+            tile = np.empty((len(rows[run]), width), np.float32)
+            _gather(self._X.storage, self._centre, rows[run], root[run], tile)
+            gram += tile.T @ tile
+        gram[~self._free] = gram[:, ~self._free] = 0
+        diagonal = gram.diagonal() + self._ridge
+        for shift in SMALLEST_SHIFT * 100.0 ** np.arange(5):
+            np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + shift), 1))
+            try:
+                return _packed(np.linalg.cholesky(gram))
+            except np.linalg.LinAlgError:
+                continue
+        return np.full(width * (width + 1) // 2, np.nan, np.float32)  # The solver gives way.
+
+
+def _by_rows(X: Dense) -> RowMajor:
+    values = np.empty(X.shape, np.float32)
+
+    def copy(rows: slice) -> None:
+        values[rows] = X.rows(rows).to_array()
+
+    list(in_order(copy, tiles(*X.shape)))
+    return RowMajor(values)
+
+
+def _summing_to_zero(vector: np.ndarray) -> np.ndarray:
+    """Over the logits, as the optimum does."""
+    return vector - vector.mean(axis=0)
+
+
+def _packed(lower: np.ndarray) -> np.ndarray:
+    """Its rows up to the diagonal, one after another."""
+    return lower[np.tri(len(lower), dtype=bool)]
+
+
+@helper
+def _read_row(storage: Storage, centre: np.ndarray, i: int, factor: float, out: np.ndarray) -> None:
+    """factor·[1, the centred row]."""
+    x, out[0] = row(storage, i), factor
+    for j in range(centre.size):
+        out[j + 1] = np.float32(x[j] - centre[j]) * factor
+
+
+@helper
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = np.float32(0)
+    for j in range(a.size):
+        total += a[j] * b[j]
+    return total
+
+
+@helper
+def _add_multiple(target: np.ndarray, factor: float, source: np.ndarray) -> None:
+    for j in range(source.size):
+        target[j] += factor * source[j]
+
+
+@kernel
+def _thin(
+    mass: np.ndarray, least: np.ndarray, first_row: int, starts: np.ndarray, classes: np.ndarray, kept: np.ndarray
+) -> None:
+    """From `mass`, logits by rows, the pairs. One below its row's `least` is either raised to that or left out."""
+    count = 0
+    for i in range(least.size):
+        first = count
+        for a in range(len(mass)):
+            turns = (first_row + i + 1) * GOLDEN + a * 2**0.5
+            classes[count], kept[count] = a, max(mass[a, i], least[i])
+            count += mass[a, i] > least[i] * (turns - np.floor(turns))
+        if count == first + 1:  # One class alone has no curvature.
+            count = first
+        starts[i + 1] = count
+
+
+@kernel
+def _variances(part: _Part, out: np.ndarray) -> None:
+    for i in range(part.starts.size - 1):
+        weight = 0.0
+        for at in range(part.starts[i], part.starts[i + 1]):
+            weight += part.mass[at]
+        for at in range(part.starts[i], part.starts[i + 1]):
+            out[at] = part.mass[at] * (1 - part.mass[at] / weight)
+
+
+@kernel
+def _product(
+    storage: Storage, centre: np.ndarray, part: _Part, vector: np.ndarray, x: np.ndarray, moves: np.ndarray, out: np.ndarray
+) -> None:
+    first_row, starts, classes, mass = part
+    for i in range(starts.size - 1):
+        first, count = np.intp(starts[i]), np.intp(starts[i + 1] - starts[i])
+        if not count:
+            continue
+        _read_row(storage, centre, first_row + i, np.float32(1), x)
+        if i + 2 < starts.size and starts[i + 2] > starts[i + 1]:
+            prefetch(storage[0] + (first_row + i + 1) * storage[1], centre.nbytes)
+        weight, moved = 0.0, 0.0
+        for at in range(count):
+            moves[at] = _dot(x, vector[classes[first + at]])
+            weight += mass[first + at]
+            moved += mass[first + at] * moves[at]
+        mean = moved / weight
+        for at in range(count):
+            _add_multiple(out[classes[first + at]], np.float32(mass[first + at] * (moves[at] - mean)), x)
+
+
+@kernel
+def _gather(storage: Storage, centre: np.ndarray, rows: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    for i in range(rows.size):
+        prefetch(storage[0] + rows[min(i + 1, rows.size - 1)] * storage[1], centre.nbytes)
+        _read_row(storage, centre, rows[i], factors[i], out[i])
+
+
+@kernel
+def _solve(packed: np.ndarray, x: np.ndarray) -> None:
+    """In place, by L and then Lᵀ."""
+    for i in range(x.size):
+        line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
+        x[i] = (x[i] - _dot(line[:i], x)) / line[i]
+    for i in range(x.size - 1, -1, -1):
+        line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
+        x[i] /= line[i]
+        _add_multiple(x, -x[i], line[:i])

@@ -1,0 +1,204 @@
+"""Products with the Hessian of sparse rows in memory, in float32, and its diagonal as a preconditioner.
+
+A vector is columns by logits, the intercept's first, so that an entry of X touches adjacent numbers.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import iadd
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.matrices.sparse import Sparse, Storage
+from logitkit.objective.objective import Objective
+from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.lanes import LANES, add_multiple
+from logitkit.runtime.threads import in_order
+from logitkit.sources.source import Block
+
+import os
+# Rare columns leave many eigenvalues equal to the ridge, a cluster that the whole diagonal would break up.
+# So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
+DIAGONAL_SHARE = float(os.environ.get("DS",0.2))
+STALE = float(os.environ.get("ST",1e-2))  # After this relative decrease, the diagonal is measured again.
+NEGLIGIBLE = 1e-12  # Beside a block's largest. A smaller curvature would only make slow, subnormal numbers.
+
+
+class _Part(NamedTuple):
+    storage: Storage
+    mass: np.ndarray  # Rows by logits: w·p or, with two classes, w·p·(1 − p).
+
+
+class SparseProducts:
+    cost = 0.4
+
+    def __init__(self, X: Sparse, n_logits: int) -> None:
+        self._k = n_logits
+        self._shape = X.shape[1] + 1, 1 if n_logits == 1 else -(-n_logits // LANES) * LANES
+        self._values = None if X.values is None else X.values.astype(np.float32, copy=False)
+        self._drift = np.inf
+
+    def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[_Part]:
+        assert isinstance(block.X, Sparse)
+        likelihood, mass = objective.likelihood, np.zeros((z.shape[1], self._shape[1]), np.float32)
+        own = likelihood.masses(z, block.outcome) if self._k > 1 else likelihood.curvature(z, block.outcome).diagonal
+        _transpose(own, NEGLIGIBLE * own.max(), mass)
+        return [_Part(block.X.storage, mass)]
+
+    def use(self, objective: Objective, parts: list[_Part], drift: float) -> None:
+        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
+        self._drift += drift
+        if self._drift > STALE:
+            sums, squares = reduce(iadd, in_order(self._moments, parts))
+            self._mean, self._inverse, self._drift = sums, squares, 0.0
+            _invert_diagonal(sums, squares, self._ridge, self._free, self._k)
+
+    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
+        vector = np.zeros(self._shape, np.float32)
+        np.multiply(values.T, factor, out=vector[:, : self._k], casting="same_kind")
+        return vector
+
+    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
+        values = np.multiply(vector.T[: self._k], factor, dtype=float, order="C")
+        if self._k > 1:
+            values -= values.mean(axis=0)
+        return values
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        def on_part(part: _Part) -> np.ndarray:
+            if self._k == 1:
+                paired = np.zeros((len(vector), 2), np.float32)
+                paired[:, :1] = vector
+                _binary_product(part.storage, self._values, part.mass[:, 0], paired)
+                return paired[:, 1:]
+            out = np.zeros(self._shape, np.float32)
+            _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], np.float32), out)
+            return out
+
+        return reduce(iadd, in_order(on_part, self._parts), self._ridge[:, None] * vector)
+
+    def precondition(self, vector: np.ndarray) -> np.ndarray:
+        """The columns are centred, so that the intercept comes apart from them."""
+        if self._k == 1:
+            out = (vector - self._mean * vector[0]) * self._inverse
+            out[0] -= np.vdot(self._mean, out)
+            return out
+        out = np.empty_like(vector)
+        _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], np.float32), out)
+        return out
+
+    def _moments(self, part: _Part) -> np.ndarray:
+        """Σ v·x and Σ v·x² for each logit's curvature v."""
+        out = np.zeros((2, *self._shape), np.float32)
+        _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], np.float32), out[0], out[1])
+        return out
+
+
+@helper
+def _value(values: np.ndarray | None, entry: int) -> float:
+    return np.float32(1) if values is None else values[entry]
+
+
+@kernel
+def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        for a in range(len(mass)):
+            out[i, a] = mass[a, i] if mass[a, i] > least else 0.0
+
+
+@kernel
+def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.ndarray, paired: np.ndarray) -> None:
+    """`paired` is columns by 2: the vector, and the product beside it, so that each entry misses the cache once."""
+    (starts, indices), columns, total = storage, paired[1:], 0.0
+    for i in range(variance.size):
+        move = paired[0, 0]
+        for entry in range(starts[i], starts[i + 1]):
+            move += _value(values, entry) * columns[indices[entry], 0]
+        move *= variance[i]
+        total += move
+        for entry in range(starts[i], starts[i + 1]):
+            columns[indices[entry], 1] += _value(values, entry) * move
+    paired[0, 1] = total
+
+
+@kernel
+def _softmax_product(
+    storage: Storage, values: np.ndarray | None, mass: np.ndarray, vector: np.ndarray, move: np.ndarray, out: np.ndarray
+) -> None:
+    starts, indices = storage
+    for i in range(len(mass)):
+        for a in range(move.size):
+            move[a] = vector[0, a]
+        for entry in range(starts[i], starts[i + 1]):
+            add_multiple(move, _value(values, entry), vector[1 + np.intp(indices[entry])])
+        weight, moved = np.float32(1e-35), np.float32(0)
+        for a in range(move.size):
+            weight += mass[i, a]
+            moved += mass[i, a] * move[a]
+        for a in range(move.size):
+            move[a] = mass[i, a] * (move[a] - moved / weight)
+        add_multiple(out[0], np.float32(1), move)
+        for entry in range(starts[i], starts[i + 1]):
+            add_multiple(out[1 + np.intp(indices[entry])], _value(values, entry), move)
+
+
+@kernel
+def _add_moments(
+    storage: Storage, values: np.ndarray | None, mass: np.ndarray, v: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> None:
+    starts, indices = storage
+    for i in range(len(mass)):
+        if v.size == 1:
+            sums[0, 0] += mass[i, 0]
+            for entry in range(starts[i], starts[i + 1]):
+                j, x = 1 + np.intp(indices[entry]), _value(values, entry)
+                sums[j, 0] += mass[i, 0] * x
+                squares[j, 0] += mass[i, 0] * x * x
+            continue
+        weight = np.float32(1e-35)
+        for a in range(v.size):
+            weight += mass[i, a]
+        for a in range(v.size):
+            v[a] = mass[i, a] * (weight - mass[i, a]) / weight
+        add_multiple(sums[0], np.float32(1), v)
+        for entry in range(starts[i], starts[i + 1]):
+            j, x = 1 + np.intp(indices[entry]), _value(values, entry)
+            add_multiple(sums[j], x, v)
+            add_multiple(squares[j], x * x, v)
+
+
+@kernel
+def _invert_diagonal(sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray, free: np.ndarray, k: int) -> None:
+    """Turn the sums into the columns' means, and the squares into the inverse of the centred diagonal."""
+    for a in range(k):
+        squares[0, a] = 1 / sums[0, a] if free[0] and sums[0, a] > 0 else 0.0
+        sums[0, a] = 0.0
+    for j in range(1, len(sums)):
+        for a in range(k):
+            mean = sums[j, a] * squares[0, a]
+            diagonal = ridge[j] + DIAGONAL_SHARE * max(squares[j, a] - mean * sums[j, a], 1e-5 * squares[j, a])
+            sums[j, a], squares[j, a] = mean, 1 / diagonal if free[j] and diagonal > 0 else 0.0
+    for a in range(k):
+        squares[0, a] /= DIAGONAL_SHARE
+
+
+@kernel
+def _softmax_precondition(
+    mean: np.ndarray, inverse: np.ndarray, vector: np.ndarray, k: int, shift: np.ndarray, out: np.ndarray
+) -> None:
+    """Each column's result sums to zero over the logits, as the optimum does."""
+    for j in range(len(out) - 1, -1, -1):  # The intercept comes last, when its `shift` is complete.
+        total = np.float32(0)
+        for a in range(shift.size):
+            own = (vector[j, a] - mean[j, a] * vector[0, a]) * inverse[j, a]
+            shift[a] += mean[j, a] * own
+            out[j, a] = own
+            total += own
+        for a in range(shift.size if j == 0 else 0):
+            out[0, a] -= shift[a]
+            total -= shift[a]
+        total /= np.float32(k)
+        for a in range(shift.size):
+            out[j, a] -= total if a < k else np.float32(0)

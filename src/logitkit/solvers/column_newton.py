@@ -1,0 +1,77 @@
+"""Proximal Newton with no Hessian formed (Yuan, Ho and Lin 2012), for a large L1 problem in memory.
+
+Each step minimises the quadratic model plus the penalty by coordinate descent on the columns of X. Two things
+make that fast on real columns. Those that still gain most for their length are swept again, since the slow
+directions are mostly among a few rare columns that nearly repeat each other. And after each round the model is
+minimised over the last rounds' moves, much as by Anderson's extrapolation (Bertrand and Massias 2021).
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from logitkit.objective.column_model import ColumnModel, Columns
+from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.solvers.line_search import search
+from logitkit.solvers.secants import remainder
+from logitkit.solvers.solution import Iterate
+
+import os
+E=lambda n,d: float(os.environ.get(n,d))
+NEARLY = 0.95  # A zero coefficient takes part if its slope is this share of its penalty.
+FADING = E("FA",0.3)  # No probability in the model falls below this share of its last, or a rare column would overshoot.
+FAR = 1e-3  # A step that gains more than this share of the objective is solved roughly:
+ROUGH, FINE = E("RO",0.1), E("FI",0.01)  # a solve ends with a round that adds less than this share to its gain.
+MOST_ROUNDS = 100
+FOCUS = E("FO",2)  # A column is swept again if it gained this many times the mean, for its length,
+FOCUS_WORK = E("FW",0.5)  # until that has cost this share of a whole sweep.
+MEMORY = int(E("ME",4))
+
+
+def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+    def evaluate(theta: np.ndarray) -> Point:
+        return objective.evaluate(theta, lambda block, z: [objective.likelihood.masses(z, block.outcome)])
+
+    l1, point = objective.penalty.l1, require_finite(evaluate(start.theta if isinstance(start, Point) else start))
+    masses, gains, passes = 0.0, list[float](), 1.0
+    while True:
+        yield Iterate(point._replace(extra=None), remainder(gains[-3:]) if gains else np.inf, passes)
+
+        masses = np.maximum(np.concatenate(point.extra, axis=1), FADING * masses)
+        active = objective.free & ((point.theta != 0) | (np.abs(point.gradient) >= NEARLY * l1))
+        model = ColumnModel(columns, objective, point, masses, active)
+        rounds = _minimise(model, FAR * objective.total(point))
+        target = model.theta()
+        if objective.likelihood.symmetric:  # The loss is flat this way, which descent is slow to find.
+            target -= objective.penalty.best_shift(target)
+        step = target - point.theta
+        gains.append(-objective.first_order_change(point, step) / 2)
+        if not (found := search(objective, point, step, evaluate)):
+            return
+        if os.environ.get("V"): import time; print(f"{time.perf_counter()%100:.3f} {objective.total(point):.9f} {gains[-1]:.1e} {active.sum()} {(target!=0).sum()} {rounds} {found.passes}")
+        point, passes = found.point_by(evaluate), found.passes + rounds / 2
+
+
+def _minimise(model: ColumnModel, far: float) -> int:
+    """It returns the rounds taken."""
+    moves, gained = deque(maxlen=MEMORY), 0.0
+    for rounds in range(1, MOST_ROUNDS + 1):
+        before = model.state()
+        gain, work = model.sweep()
+        focus, spent = model.gaining(FOCUS * gain / work), 0
+        while len(focus) and spent < FOCUS_WORK * work:
+            more, cost = model.sweep(focus)
+            spent += cost
+            if more * work <= gain * cost / 2:
+                break
+        moves.append(model.since(before))
+        if rounds > 1 and model.extrapolate(moves):
+            moves[-1] = model.since(before)
+        gained, previous = model.gain(), gained
+        if gained - previous <= (ROUGH if gained > far else FINE) * gained:
+            break
+    model.sweep()
+    return rounds

@@ -1,0 +1,95 @@
+"""A proven bound on how far the objective is above its minimum: a duality gap.
+
+Any probabilities p′ for the rows give a lower bound on the minimum (Fenchel's inequality). Where u is the loss's
+gradient with p′ in place of the fitted p, the objective exceeds that bound by
+
+    Σ w·KL(p′ ‖ p) + Σ (penalty(θ) + penalty*(−u) + θ·u).
+
+The second sum is infinite unless u is 0 for every coefficient without a penalty, and within ±l1 for every one
+without a ridge. So p′ is p after a Newton step in those coefficients, to first order. The step may use any subset
+of the rows, with the others left at p: it can be poor, which loosens the bound, but it cannot make it false.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.objective.hessian import Hessian, loss_hessian
+from logitkit.objective.objective import Objective, Penalty, Point
+from logitkit.sources.source import Block, Source
+
+SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
+SOLVED = 1e-11  # A slope this small beside its curvature's root, and the objective's, is the rounding of a zero.
+
+
+def divergence_bound(bend: float) -> float:
+    """On Σ w·KL(p′ ‖ p), for a step d that makes only short moves and has dᵀHd = `bend`."""
+    return (1 + SHORT_MOVE) * bend / 2
+
+
+def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> float:
+    """From a Newton step on these rows, in the entries of theta that `moving` marks."""
+    total, (l1, l2) = objective.total(point), objective.penalty
+    bare = objective.free & (l1 + l2 == 0)
+    gradient, bend, negligible = point.gradient, 0.0, np.zeros(objective.shape)
+    with np.errstate(all="ignore"):
+        if moving.any():
+            step, curvatures = _newton_step(objective, point, rows, moving)
+            change, bend, largest_move = _response(objective, point.theta, rows, step)
+            if not largest_move <= SHORT_MOVE:
+                return total  # No loss is negative.
+            gradient, negligible = gradient + change * objective.free, SOLVED * np.sqrt(curvatures * total)
+        if not (np.abs(gradient[:, bare]) <= negligible[:, bare]).all():
+            return total
+        excess, feasible = _penalty_gap(objective.penalty, point.theta, gradient)
+        # The dual is concave and not negative at 0, so shrinking its point to be feasible costs at most that share.
+        gap = feasible * (divergence_bound(bend) + excess) + (1 - feasible) * total
+    return max(gap, 0.0) if gap < total else total
+
+
+def _newton_step(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the diagonal of the Hessian behind it. Both are shaped as theta, and 0 in columns that do not move."""
+    likelihood, used = objective.likelihood, moving.any(axis=0)
+    used[0] = True
+    if objective.basis is not None:
+        used[:] = True
+
+    def on_block(block: Block) -> np.ndarray:
+        z = logits(block.X, point.theta, block.outcome)
+        if not used[1:].any():
+            return likelihood.curvature(z, block.outcome).total()
+        own = block if used.all() else block._replace(X=block.X.columns(np.flatnonzero(used[1:])))
+        return loss_hessian(own, z, likelihood, objective.basis)
+
+    penalty = Penalty(*(strength[used] for strength in objective.penalty))
+    of_loss, (step, curvatures) = rows.sum(on_block), np.zeros((2, *objective.shape))
+    hessian = Hessian(replace(objective, penalty=penalty, free=objective.free[used]), of_loss, moving[:, used])
+    step[:, used] = -hessian.solve(penalty.steepest_slope(point.theta[:, used], point.gradient[:, used]))
+    curvatures[:, used] = of_loss.diagonal().reshape(len(step), -1) if objective.basis is None else np.inf
+    return step, curvatures
+
+
+def _response(objective: Objective, theta: np.ndarray, rows: Source, step: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """H·step and stepᵀ·H·step for the loss of these rows, and the largest relative change of a probability."""
+    likelihood = objective.likelihood
+
+    def on_block(block: Block) -> tuple[np.ndarray, float, list[float]]:
+        X, moves = block.X, step[:, :1] + block.X.times(step[:, 1:])
+        change, largest = likelihood.curvature(logits(X, theta, block.outcome), block.outcome).times(moves)
+        return bordered_sums(X, change), float((change * moves).sum()), [largest]
+
+    change, bend, largest = rows.sum(on_block)
+    return change, bend, float(np.max(largest))
+
+
+def _penalty_gap(penalty: Penalty, theta: np.ndarray, gradient: np.ndarray) -> tuple[float, float]:
+    """The second sum, without the limits ±l1; and the largest multiple of u, up to 1, that keeps within them."""
+    (l1, l2), slope = penalty, penalty.steepest_slope(theta, gradient)
+    excess = np.einsum("kj,kj->j", slope, slope) @ np.divide(0.5, l2, out=np.zeros(len(l2)), where=l2 > 0)
+    if not (lasso := (l2 == 0) & (l1 > 0)).any():
+        return float(excess), 1.0
+    pressure = np.abs(gradient).max(axis=0)[lasso] / l1[lasso]
+    return float(excess + np.einsum("kj,kj->j", theta, slope) @ lasso), float(1 / pressure.max(initial=1))

@@ -1,0 +1,128 @@
+"""Pick the solvers for an objective with an L1 penalty, at one strength or along a path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from logitkit.matrices.dense import Dense
+from logitkit.objective.column_model import TIE
+from logitkit.objective.objective import Objective, Point
+from logitkit.objective.sampling import if_better_than_null, on_sample
+from logitkit.runtime.threads import team
+from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
+from logitkit.solvers.choice import PILOT
+from logitkit.solvers.costs import sample_rows
+from logitkit.solvers.iteration import Turn, in_turn, until_certified
+from logitkit.solvers.solution import Iterate, Solution, Stopping
+from logitkit.solvers.working_set import WorkingSets, pressure, restrict, without_hessian
+from logitkit.sources.memory import MemorySource
+
+import os
+MANY_UNKNOWNS = int(os.environ.get("MU",1000))  # With more, sparse columns are solved without a Hessian,
+COLUMN_PASSES = 1000  # unless that has taken this many passes.
+MARGIN = 1e-2  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
+NEARER = 1e-3  # After one, they aim this much nearer again,
+NEAREST = 1e-28  # down to this relative distance.
+STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
+SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of the columns.
+
+
+def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
+    with team():
+        objective = objective.compressed()
+        lasso = _Lasso(objective, stopping, Certificate(objective.source, stopping, has_minimum=has_minimum))
+        begin: np.ndarray | Point | None = start
+        if start is None and not lasso.by_columns and (rows := sample_rows(objective)):
+            sample = on_sample(objective, objective.source.sample(rows))
+            begin = if_better_than_null(objective, sample, WorkingSets().solve(sample, sample.null_theta(), PILOT).theta)
+        return lasso.solve(objective, objective.null_theta() if begin is None else begin)
+
+
+def lasso_path(
+    unit: Objective, alphas: Sequence[float], stopping: Stopping, start: np.ndarray | None
+) -> Iterator[Solution]:
+    with team():  # Not across a yield: the caller's own work must have its threads.
+        unit = unit.compressed()
+        lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES))
+        trail = [unit.at(unit.null_theta() if start is None else start)]
+    while alphas:
+        with team():
+            solutions = lasso.stretch(unit, alphas[:STRETCH], trail)
+        alphas, trail = alphas[len(solutions) :], [*trail, *(solution.point for solution in solutions)][-2:]
+        yield from solutions
+
+
+class _Lasso:
+    """Solves objectives that differ only in their penalty's strength."""
+
+    def __init__(self, unit: Objective, stopping: Stopping, certificate: Certificate) -> None:
+        self._certificate, self._max_iter, self._sets = certificate, stopping.max_iter, WorkingSets()
+        sparse = isinstance(unit.source, MemorySource) and not isinstance(unit.source.whole.X, Dense)
+        self.by_columns = sparse and unit.shape[0] * unit.shape[1] > MANY_UNKNOWNS
+        self._turns = [Turn(without_hessian(unit), COLUMN_PASSES)] if self.by_columns else []
+        self._turns.append(Turn(self._by_working_sets))
+
+    def solve(self, objective: Objective, start: np.ndarray | Point, found: Sequence[Iterate] = ()) -> Solution:
+        """The solvers run only if no point already `found` passes."""
+        iterates = chain(found, in_turn(self._turns, objective, start))
+        solution = until_certified(iterates, objective, self._certificate, self._max_iter)
+        if not objective.likelihood.symmetric:
+            return solution
+        # Of equally good solutions, the one nearest to summing to zero over the logits.
+        theta = solution.theta - objective.penalty.best_shift(solution.theta)
+        return solution._replace(point=objective.revisit(solution.point._replace(theta=theta)))
+
+    def stretch(self, unit: Objective, alphas: Sequence[float], trail: list[Point]) -> list[Solution]:
+        """Solutions for the first one or more alphas. `trail` holds the last points of the path so far."""
+        # The strong rule (Tibshirani et al. 2012) over the whole stretch would keep nearly every column, and
+        # slopes seldom grow that fast. It is kept only as a guess, since every solution is checked.
+        kept = (pressure(unit.scaled(alphas[-1]), trail[-1].loss_gradient) > 0.8) | trail[-1].theta.any(axis=0)
+        kept[0] = True
+        if self.by_columns or kept.mean() > SHORTLIST:
+            objective = unit.scaled(alphas[0])
+            return [self.solve(objective, _ahead(objective, trail))]
+
+        with self._sets.among(kept) as kept:
+            short, points, found = unit.restricted(kept), [restrict(point, kept) for point in trail], []
+            for alpha in alphas:
+                objective, aim = short.scaled(alpha), self._aim(unit.scaled(alpha), trail[-1])
+                guess = _ahead(objective, points[-2:])
+                found.append(self._sets.solve(objective, guess, Stopping(aim**0.5, self._max_iter)))
+                points.append(found[-1].last._replace(theta=found[-1].theta))
+        thetas = np.zeros((len(alphas), *unit.shape))
+        thetas[:, :, kept] = [near.theta for near in found]
+
+        solutions = []
+        for alpha, near, theta, *passed in zip(alphas, found, thetas, *unit.evaluate_many(list(thetas)), strict=True):
+            objective = unit.scaled(alpha)
+            point = objective.point(theta, *passed)
+            if (pressure(objective, point.gradient)[~kept] > 1 + TIE).any():
+                return [*solutions, self.solve(objective, point)]
+            solutions.append(self.solve(objective, point, [Iterate(point, 0.0, steps=near.iterations + (not near.arrived))]))
+        return solutions
+
+    def _aim(self, objective: Objective, near: Point) -> float:
+        """Relative."""
+        total = objective.total(near)
+        return MARGIN * self._certificate.aim(objective, total) / total if total else NEAREST
+
+    def _by_working_sets(self, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+        point = objective.at(start)
+        aim, left = max(self._aim(objective, point), NEAREST), self._max_iter
+        while aim >= NEAREST:
+            near = self._sets.solve(objective, point, Stopping(aim**0.5, left))
+            point, left = near.last, left - near.iterations
+            yield Iterate(point, aim * objective.total(point), steps=max(near.iterations, 1) + (left <= 0))
+            aim *= NEARER
+
+
+def _ahead(objective: Objective, trail: list[Point]) -> Point:
+    """A guess at the next point: the last step again, short of any change of sign. It has not been evaluated."""
+    before, now = trail[0], trail[-1]
+    theta = 2 * now.theta - before.theta
+    theta[(theta * now.theta <= 0) & (objective.penalty.l1 > 0)] = 0
+    return objective.point(theta, now.loss, 2 * now.loss_gradient - before.loss_gradient)
