@@ -6,13 +6,18 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import permutations
+from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pytest
 from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import logitkit as lk
+from logitkit.runtime import blas, threads
 from logitkit.runtime.threads import in_order, team
 
 rng = np.random.default_rng(0)
@@ -63,6 +68,106 @@ def test_fits_from_several_threads_agree_and_leave_blas_as_it_was():
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: fitted_bits(), range(8))) == {alone}
     assert blas_threads() == before
+
+
+@contextmanager
+def fit_in_progress():
+    """A thread that is inside a fit, and stays alive after it. It gives a way to run there, and one to end the fit."""
+    with ThreadPoolExecutor(1) as thread:
+        scope = ExitStack()
+
+        def run(function):
+            return thread.submit(function).result()
+
+        run(lambda: scope.enter_context(team()))
+        try:
+            yield SimpleNamespace(run=run, end=lambda: run(scope.close))
+        finally:
+            run(scope.close)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("limit", [None, 3])
+def test_overlapping_fits_hold_blas_to_one_thread_until_the_last_ends(order, limit):
+    with threadpool_limits(limit) if limit else nullcontext(), ExitStack() as stack:
+        before, fits = blas_threads(), [stack.enter_context(fit_in_progress()) for _ in order]
+        for position in order:
+            assert set(fits[position].run(blas_threads)) <= {1}
+            fits[position].end()
+        assert blas_threads() == before
+
+
+def test_a_thread_that_has_fitted_does_not_keep_others_from_setting_limits():
+    with fit_in_progress() as fit:
+        fit.end()
+        with threadpool_limits(3):
+            assert set(blas_threads()) <= {3}
+
+
+def test_a_limit_that_ends_during_a_fit_is_not_brought_back():
+    before = blas_threads()
+    with threadpool_limits(4), ExitStack() as stack:
+        with threadpool_limits(3):
+            fit = stack.enter_context(fit_in_progress())
+        fit.end()
+        assert set(blas_threads()) <= {4}
+    assert blas_threads() == before
+
+
+def test_a_count_that_each_thread_has_for_itself_is_limited_and_restored_in_each(monkeypatch):
+    own = threading.local()
+
+    def get():
+        return getattr(own, "count", 0) or 3
+
+    def set_local(count):
+        before, own.count = getattr(own, "count", 0), count
+        return before
+
+    functions = SimpleNamespace(MKL_Get_Max_Threads=get, MKL_Set_Num_Threads_Local=set_local)
+    mkl = SimpleNamespace(
+        user_api="blas", internal_api="mkl", dynlib=functions, get_num_threads=get, set_num_threads=None
+    )
+    monkeypatch.setattr(blas, "ThreadpoolController", lambda: SimpleNamespace(lib_controllers=[mkl]))
+    monkeypatch.setattr(threads, "blas_limit", blas._BlasLimit())
+    with fit_in_progress() as first:
+        with team():
+            assert set(in_order(lambda _: get(), iter(range(9)))) == {get()} == {first.run(get)} == {1}
+        assert (own.count, first.run(get)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("cores", "allowed", "size"),
+    [(16, [16, 16], 4), (96, [64, 64], 4), (16, [8, 16], 4), (16, [], 4), (16, [2, 16], 2), (16, [6, 6], 6)],
+)
+def test_the_pool_keeps_to_a_cpu_quota_unless_the_user_chose_its_size(cores, allowed, size, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 4)
+    assert threads._pool_size(allowed) == size
+
+
+def test_a_small_fit_does_not_look_for_the_quota(monkeypatch):
+    monkeypatch.setattr(threads, "_pool_size", pytest.fail)
+    lk.fit("y ~ x", {"x": X[:1000, 0], "y": Y[:1000] == 1})
+
+
+def counts_around_a_fit():
+    before = blas_threads()
+    with team():
+        (inside,) = in_order(lambda _: blas_threads(), iter([0]))
+    return before, inside, blas_threads()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("fit", [team, fit_in_progress], ids=["on this thread", "on another"])
+def test_a_process_forked_during_a_fit_starts_afresh(fit):
+    if any(library.get("threading_layer") not in (None, "pthreads") for library in threadpool_info()):
+        pytest.skip("OpenMP does not survive a fork")
+    with threadpool_limits(3):
+        outside = blas_threads()
+        with fit(), multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(counts_around_a_fit).get(timeout=60) == (outside, [1] * len(outside), outside)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -8,70 +8,61 @@ from __future__ import annotations
 
 import math
 import os
-import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  SciPy brings a second BLAS, which must be loaded to be limited.
-from threadpoolctl import ThreadpoolController
+from logitkit.runtime.blas import blas_limit
 
 Item = TypeVar("Item")
 T = TypeVar("T")
 
 WORTH_A_THREAD = 2**17  # Values that take longer to read than a thread takes to wake.
+MOST_BLAS_THREADS = 64  # The OpenBLAS that NumPy and SciPy ship starts no more, however many cores there are.
 
 
-class _BlasLimit:
-    """BLAS's thread count is global, so fits that overlap share one limit and the last lifts it."""
+class _Team:
+    """Its pool is sized and made on first use, so a small fit pays for neither."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.libraries: list[Any] = []
-        self.modules_seen = 0
-        self.saved: list[tuple[Any, int]] = []
+    def __init__(self, allowed: list[int]) -> None:
+        self.allowed = allowed  # The thread counts of BLAS and OpenMP outside the fit.
+        self.size = 0
+        self.pool: Executor | None = None
 
-    def acquire(self) -> int:
-        """Limit BLAS to one thread, and return how many threads the user allows."""
-        with self.lock:
-            if not self.holders:
-                if self.modules_seen != len(sys.modules):  # Looking for libraries costs as much as a small fit.
-                    self.libraries = ThreadpoolController().lib_controllers
-                    self.modules_seen = len(sys.modules)
-                self.saved = [(lib, lib.num_threads) for lib in self.libraries if lib.user_api == "blas"]
-                for library, _ in self.saved:
-                    library.set_num_threads(1)
-            self.holders += 1
-            limits = [count for _, count in self.saved]
-            limits += [lib.num_threads for lib in self.libraries if lib.user_api == "openmp"]
-        return min(filter(None, limits), default=0) or os.cpu_count() or 1
-
-    def release(self) -> None:
-        with self.lock:
-            self.holders = max(self.holders - 1, 0)
-            if not self.holders:
-                for library, count in self.saved:
-                    library.set_num_threads(count)
-
-    def after_fork(self) -> None:
-        """The threads that held the limit do not exist in the child."""
-        self.lock = threading.Lock()
-        if self.holders:
-            self.holders = 1
-            self.release()
+    def start(self) -> Executor | None:
+        if not self.size:
+            self.size = _pool_size(self.allowed)
+            if self.size > 1:
+                self.pool = ThreadPoolExecutor(self.size, "logitkit", _start_thread)
+        return self.pool
 
 
-_blas_limit = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas_limit.after_fork)
+def _pool_size(allowed: list[int]) -> int:
+    """The least of the libraries' counts, within the CPU quota unless the user has chosen them.
 
-_team: ContextVar[tuple[ThreadPoolExecutor | None, int] | None] = ContextVar("team", default=None)
-_ALONE = None, 1  # A thread that meets more blocks inside its own takes them by itself.
+    Left alone, a library counts the cores that it can see, and a container's quota hides none of them.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    size = min(allowed, default=cores)
+    if size == 1 or (allowed and {cores, min(cores, MOST_BLAS_THREADS)}.isdisjoint(allowed)):
+        return size
+    from joblib import cpu_count  # Slow to import.
+
+    return min(size, cpu_count())
+
+
+def _start_thread() -> None:
+    _team.set(_ALONE)
+    blas_limit.limit_this_thread()
+
+
+_team: ContextVar[_Team | None] = ContextVar("team", default=None)
+_ALONE = _Team([1])  # A thread that meets more blocks inside its own takes them by itself.
+if hasattr(os, "register_at_fork"):  # A child that is forked during a fit has none of that fit's threads.
+    os.register_at_fork(after_in_child=lambda: _team.set(None))
 
 
 def team() -> AbstractContextManager[None]:
@@ -81,26 +72,23 @@ def team() -> AbstractContextManager[None]:
 
 @contextmanager
 def _new_team() -> Iterator[None]:
-    size = _blas_limit.acquire()
-    pool = ThreadPoolExecutor(size, "logitkit", _team.set, (_ALONE,)) if size > 1 else None
-    token = _team.set((pool, size))
-    try:
-        yield
-    finally:
-        _team.reset(token)
+    with blas_limit.held() as allowed:
+        own = _Team(allowed)
+        token = _team.set(own)
         try:
-            if pool:
-                pool.shutdown(cancel_futures=True)
+            yield
         finally:
-            _blas_limit.release()
+            _team.reset(token)
+            if own.pool:
+                own.pool.shutdown(cancel_futures=True)
 
 
 def in_order(function: Callable[[Item], T], items: Iterable[Item], values: float = math.inf) -> Iterator[T]:
     """`map` on the current team's threads, unless each item is known to hold only a few `values`."""
-    pool, size = _team.get() or _ALONE
-    if pool is None or values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) == 1):
+    own = _team.get() or _ALONE
+    if values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) <= 1) or not (pool := own.start()):
         return map(function, items)
-    return (_side_by_side if isinstance(items, Sized) else _behind)(function, items, pool, size)
+    return (_side_by_side if isinstance(items, Sized) else _behind)(function, items, pool, own.size)
 
 
 def _side_by_side(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
