@@ -30,6 +30,7 @@ CASES = {
     "diagnosed": ("y ~ x + I(2 * x) + rare + gaps + same", {}),
     "reading": ("y ~ n + C(k) + g", {"na_values": ["3", "10", "r"], "exact_labels": True}),
     "diagnosed_classes": ("c ~ x + rare", {}),
+    "raw_powers": ("c ~ g + I(n + 2010) + I((n + 2010) ** 2)", {"cov": "HC1"}),
 }
 
 

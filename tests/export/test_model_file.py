@@ -104,6 +104,10 @@ def edited(old, new, case="transforms"):
         (lambda: edited('["Intercept",', '["x",'), r"coefficients\[0\]\[0\] should be"),
         (lambda: edited('"target"', '"aim"'), "target is missing"),
         (lambda: edited('"value": "g"', '"value": 0.5', "plain"), r"factors\[2\].levels should be numbers"),
+        (lambda: edited('"columns": [0, 3, 4]', '"columns": [0, 3, 5]', "raw_powers"), r"columns\[2\] should be"),
+        (lambda: edited('"columns": [0, 3, 4]', '"columns": [0, 3, 3]', "raw_powers"), "without repeats"),
+        (lambda: edited('"centre": [0.0', '"centre": [1.0', "raw_powers"), "centre should be all 0"),
+        (lambda: edited('"factor": [', '"factor": [[],', "raw_powers"), "factor should be a list of length at most 6"),
     ],
 )
 def test_damage_is_named(damage, message, tmp_path):

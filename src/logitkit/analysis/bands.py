@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from logitkit.analysis.validity import normal_quantile, usable_covariance
+from logitkit.analysis.validity import normal_quantile
+from logitkit.analysis.variances import Variances
 from logitkit.fitting import scoring
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.matrices.building import from_parts
-from logitkit.matrices.forms import row_covariances
 from logitkit.runtime.tiling import tiles
 from logitkit.tables.reading import TableSource
 from logitkit.tables.table import Table
@@ -36,24 +36,21 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
 
 def probability_limits(record: FitRecord, table: Table, level: float, unseen: Unseen = "error") -> np.ndarray:
     """Rows by classes by lower and upper. NaN where an input is missing or a separated term is involved."""
-    covariance, spoiled = usable_covariance(record)
-    quantile, baseline, (k, width) = (normal_quantile(level), record.classes.baseline, record.estimate.coef.shape)
+    variances = Variances(record)
+    quantile, baseline, k = normal_quantile(level), record.classes.baseline, len(record.estimate.coef)
     logits = np.insert(scoring.logits(record, table, unseen), baseline, 0.0, axis=0)
     limits = np.full((table.n_rows, k + 1, 2), np.nan)
     if not table.n_rows:
         return limits
-    X = from_parts(record.design.encode(table, unseen).parts, table.n_rows)
-    absent = int(not record.design.intercept)
-    blocks = np.pad(covariance.reshape(k, width, k, width), [(0, 0), (absent, 0)] * 2)
-    involved = np.pad(spoiled.reshape(k, width).any(axis=0), (absent, 0)).astype(float)
+    columns = slice(int(record.design.intercept), None)
     with np.errstate(all="ignore"):  # Rows that miss an input may hold anything.
-        for tile in tiles(table.n_rows, k * k):
-            rows = X.rows(tile)
-            centre, variance = _log_odds(logits[:, tile], row_covariances(rows, blocks), baseline)
+        parts = variances.centred(record.design.encode(table, unseen).parts, columns, table.n_rows)
+        X = from_parts(parts, table.n_rows)
+        for tile in tiles(table.n_rows, k * (k + variances.root.shape[1])):
+            centre, variance = _log_odds(logits[:, tile], variances.of_logits(X.rows(tile)), baseline)
             half = quantile * np.sqrt(np.maximum(variance, 0))
-            if involved.any():
-                half[:, involved[0] + rows.times(involved[None, 1:], squared=True)[0] > 0] = np.nan
             limits[tile] = expit([centre - half, centre + half]).T
+    variances.warn_of_lost_digits()
     return limits
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.analysis.coefficients import require_covariance
 from logitkit.analysis.rows import Fitted, fitted, in_memory
 from logitkit.analysis.validity import aliased, has_likelihood, is_firth
+from logitkit.analysis.variances import Variances
 from logitkit.errors import InputError
 from logitkit.fitting.problem import Training, column_spreads
 from logitkit.fitting.record import FitRecord
@@ -109,6 +109,4 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
 def _wald(record: FitRecord, held: np.ndarray) -> Test:
     coef = record.estimate.coef
     weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
-    used = np.flatnonzero(weights.any(axis=0))
-    weights = weights[:, used]
-    return wald(weights @ coef.ravel()[used], weights @ require_covariance(record)[np.ix_(used, used)] @ weights.T)
+    return wald(weights @ coef.ravel(), Variances(record).cholesky(weights))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from logitkit.analysis.coefficients import standard_errors
-from logitkit.analysis.validity import normal_quantile, usable_covariance
+from logitkit.analysis.validity import normal_quantile
+from logitkit.analysis.variances import Variances
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.hypotheses import wald
@@ -22,18 +22,18 @@ _EXAMPLE = 'Write equations such as "age = 0" or "a - 2*b = 0", with commas betw
 
 def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     """With one equation, also its left side minus its right, with limits. With more, those are NaN."""
-    covariance, _ = usable_covariance(record)
+    variances = Variances(record)
     quantile = normal_quantile(level)
     if not isinstance(text, str):
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
     equations = _independent(_parse(text, _names(record)), text)
     weights = equations[:, 1:]
     estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
-    variance = weights @ covariance @ weights.T
-    if weights[:, np.isnan(standard_errors(record).ravel())].any():
-        estimates, variance = estimates * np.nan, variance * np.nan
-    estimate, error = (estimates[0], np.sqrt(max(variance[0, 0], 0))) if len(estimates) == 1 else (np.nan, np.nan)
-    test = wald(estimates, variance)
+    lower, estimate, error = variances.cholesky(weights), np.nan, np.nan
+    if len(weights) == 1 and not weights[:, variances.unknown].any():
+        estimate, error = estimates[0], np.nan if lower is None else abs(lower[0, 0])
+    test = wald(estimates, lower)
+    variances.warn_of_lost_digits()
     return pd.Series(
         [estimate, error, estimate - quantile * error, estimate + quantile * error, *test[:3]],
         ["estimate", "std_err", "lower", "upper", "statistic", "df", "p_value"],

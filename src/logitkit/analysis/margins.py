@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 from scipy.special import ndtr, softmax
 
 from logitkit.analysis.rows import Rows, unchanged_rows
-from logitkit.analysis.validity import aliased, normal_quantile, usable_covariance
+from logitkit.analysis.validity import aliased, normal_quantile
+from logitkit.analysis.variances import Variances
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, Design
@@ -25,7 +27,7 @@ from logitkit.tables.table import Categories, Label
 
 class Effect(NamedTuple):
     estimate: np.ndarray  # For each class reported.
-    gradient: np.ndarray  # Classes reported, by the shape of the coefficients.
+    gradient: np.ndarray  # Classes reported, by the shape of the coefficients. It is for the centred design.
     moved: np.ndarray  # The coefficients whose columns the change reaches.
     # Those that may be infinite and still leave it a value, as a level without events has probability 0.
     may_diverge: np.ndarray
@@ -33,14 +35,14 @@ class Effect(NamedTuple):
 
 def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.DataFrame:
     """By column or level and, with three or more classes, by class first."""
-    covariance, spoiled = usable_covariance(record)
-    quantile, left_out = normal_quantile(level), aliased(record)[0]
-    averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), bool(spoiled.any()))
+    variances = Variances(record)
+    quantile, left_out, spoiled = normal_quantile(level), aliased(record)[0], variances.spoiled
+    averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), variances)
     infinite = spoiled.reshape(record.estimate.coef.shape).any(axis=0)
     names, found = [], []
     for name, effect in averager.effects():
         gradient = effect.gradient.reshape(len(effect.estimate), -1)
-        error = np.sqrt(np.maximum(np.sum(gradient @ covariance * gradient, axis=1), 0))
+        error = np.sqrt(np.maximum(variances.of_gradients(gradient), 0))
         diverges = (effect.moved & infinite).any()
         error[gradient[:, spoiled].any(axis=1) | diverges] = np.nan
         undefined = (effect.moved & left_out).any() or (diverges and (infinite & ~effect.may_diverge).any())
@@ -63,13 +65,15 @@ def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.
 class _Averager:
     """Only the terms that a column enters are computed again, so memory stays that of a few columns."""
 
-    def __init__(self, record: FitRecord, rows: Rows, separated: bool) -> None:
-        self.design, self.coef, self.rows, self.separated = (record.design, record.estimate.coef, rows, separated)
+    def __init__(self, record: FitRecord, rows: Rows, variances: Variances) -> None:
+        self.design, self.coef, self.rows = record.design, record.estimate.coef, rows
+        self.separated, self.centred = variances.spoiled.any(), partial(variances.centred, n_rows=rows.table.n_rows)
         self.baseline = record.classes.baseline
         self.reported = range(len(self.coef) + 1) if record.classes.event is None else [1 - self.baseline]
         weights = rows.outcome.weights()
         self.shares = weights / weights.sum()
         self.parts = [np.ones(len(weights))] * self.design.intercept + rows.parts
+        self.centred_parts = self.centred(self.parts, slice(None))
 
     def effects(self) -> Iterator[tuple[str, Effect]]:
         design, table = self.design, self.rows.table
@@ -100,7 +104,7 @@ class _Averager:
         for slot, own in enumerate(self.reported):
             by_logit = self._by_logit(p, own)
             bend = by_logit * dz[own] - self.shares * p[own] * np.delete(p * dz, self.baseline, axis=0)
-            gradient[slot] = _transposed_times(self.parts, bend)
+            gradient[slot] = _transposed_times(self.centred_parts, bend)
             gradient[slot][:, columns] += _transposed_times(slopes, by_logit)
         moved = self._mask(columns[_sizes(slopes, self.shares) > 0])
         return Effect((p * dz)[self.reported] @ self.shares, gradient, moved, self._mask(columns[:0]))
@@ -115,19 +119,19 @@ class _Averager:
         others[:, columns] = 0
         rest = parts.logits(self.parts, others, np.zeros(len(others)), table.n_rows)
         rest += self.rows.outcome.offset if self.rows.outcome.offset.size else 0
-        unmoved = [(part, span) for part, span in parts.spans(self.parts) if span.start not in columns]
+        unmoved = [(part, span) for part, span in parts.spans(self.centred_parts) if span.start not in columns]
         same = np.zeros(table.n_rows, np.int8)
 
         def at(level: Label) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             changed = replace(table, columns={**table.columns, name: Categories(same, (level,))})
             own = design.encode(changed, "reference").parts
-            p = self._probabilities(rest + self._logits(own, columns))
+            p, centred = self._probabilities(rest + self._logits(own, columns)), self.centred(own, columns)
             gradient = np.zeros((len(self.reported), *self.coef.shape))
             for slot, reported in enumerate(self.reported):
                 by_logit = self._by_logit(p, reported)
                 for part, span in unmoved:
                     gradient[slot][:, span] = _transposed_times([part], by_logit)
-                gradient[slot][:, columns] = _transposed_times(own, by_logit)
+                gradient[slot][:, columns] = _transposed_times(centred, by_logit)
             return p[self.reported] @ self.shares, gradient, _sizes(own, self.shares)
 
         mean, gradient, sizes = at(variable.reference)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.analysis.coefficients import require_covariance
+from logitkit.analysis.coefficients import require_covariance, standard_errors
 from logitkit.errors import InputError
 from logitkit.fitting.problem import Problem, Training, require_rows
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.uncertainty import model_uncertainty
+from logitkit.inference.information import Information
 from logitkit.inference.rank import without_aliases
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices import parts
@@ -42,9 +44,16 @@ class Fitted:
     def hessian(self) -> Hessian:
         return Hessian(self.objective, evaluate_with_hessian(self.objective, self.theta).extra)
 
-    def model_covariance(self) -> np.ndarray:
-        combinations = self.combinations
-        return combinations @ self.hessian().inverse() @ combinations.T
+    def with_model_errors(self) -> FitRecord:
+        """The record as it would be without a sandwich. The same coefficients are withheld."""
+        record, objective = self.record, self.objective
+        hessian, intercept = evaluate_with_hessian(objective, self.theta).extra, record.design.intercept
+        withheld = np.pad(np.isnan(standard_errors(record)), [(0, 0), (int(not intercept), 0)], constant_values=True)
+        errors = model_uncertainty(Information(objective, hessian, record.classes.baseline), withheld, intercept)
+        estimate = replace(
+            record.estimate, covariance=errors.covariance, covariance_kind=errors.kind, covariance_root=errors.root
+        )
+        return replace(record, estimate=estimate)
 
 
 class Rows(NamedTuple):
@@ -100,10 +109,15 @@ def _every_logit(record: FitRecord, compared: np.ndarray) -> np.ndarray:
 def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> None:
     estimate, first = record.estimate, int(problem.intercept)
     expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)
-    # No row's loss moves faster than its weight times its logit.
-    cancelled = np.abs(estimate.coef[:, first:] * problem.source.centre).sum() + np.abs(estimate.coef[:, :first]).sum()
-    allowed = SAME_LOSS * expected + SAME_LOGIT * cancelled * sum(record.classes.totals)
-    if not abs(loss - expected) <= allowed:
+    gap = abs(loss - expected) - SAME_LOSS * expected
+    if gap <= 0:
+        return
+    # No row's loss moves faster than its weight times its logit, which is rounded in proportion to its terms.
+    total = sum(record.classes.totals)
+    squares = problem.source.sum(lambda block: block.X.transposed_times(block.outcome.weights()[None], True)[0])
+    sizes = np.abs(problem.source.centre) + np.sqrt(squares / total)
+    terms = np.abs(estimate.coef[:, first:] * sizes).sum() + np.abs(estimate.coef[:, :first]).sum()
+    if not gap <= SAME_LOGIT * terms * total < np.inf:
         raise InputError(
             f"{what} needs the training rows as they were, and the data has been changed since the fit. "
             "Fit again, or give logitkit.fit a copy."

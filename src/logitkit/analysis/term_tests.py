@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from logitkit.analysis.coefficients import require_covariance
 from logitkit.analysis.validity import has_likelihood, is_firth, positions
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import Term
@@ -33,12 +32,16 @@ def term_tests(record: FitRecord, training: Training | None) -> pd.DataFrame:
 
 
 def _by_wald(record: FitRecord) -> Tester:
-    covariance, coef = require_covariance(record), record.estimate.coef.ravel()
+    from logitkit.analysis.variances import Variances
+
+    variances, coef = Variances(record), record.estimate.coef.ravel()
 
     def test(term: Term, containing: Sequence[Term]) -> Test:
         given = positions(record, *containing)
         both = np.append(given, positions(record, term))
-        return wald(coef[both], covariance[np.ix_(both, both)], len(given))
+        lower = variances.cholesky(variances.selecting(both))
+        variances.warn_of_lost_digits()
+        return wald(coef[both], lower, len(given))
 
     return test
 

@@ -48,16 +48,6 @@ def divergence(record: FitRecord) -> np.ndarray:
     return signs
 
 
-def usable_covariance(record: FitRecord) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance with 0 for NaN, and a mask of the coefficients that spoil whatever depends on them.
-
-    Both are over `coef.ravel()`. An aliased coefficient spoils nothing: the fit is the one without it.
-    """
-    covariance = require_covariance(record)
-    unknown = np.isnan(covariance.diagonal())
-    return (np.nan_to_num(covariance) if unknown.any() else covariance), unknown & ~aliased(record).ravel()
-
-
 def positions(record: FitRecord, *terms: Term) -> np.ndarray:
     """Of these terms' coefficients in `coef.ravel()`, over all classes and without the aliased."""
     chosen = np.zeros(record.estimate.coef.shape, bool)

@@ -13,7 +13,7 @@ import numpy as np
 from logitkit.export.design_schema import read_design, write_design
 from logitkit.export.strict_json import Field, spell, spell_array, spell_label
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import INTERCEPT, Classes, Diagnosis, Estimate, FitRecord
+from logitkit.fitting.record import INTERCEPT, Classes, CovarianceRoot, Diagnosis, Estimate, FitRecord
 from logitkit.formula.design import Design
 from logitkit.tables.source import ReadOptions
 from logitkit.tables.table import Label
@@ -60,9 +60,11 @@ def read_record(document: Field) -> FitRecord:
     if formula and "~" not in formula.text():
         formula.refuse('a formula such as "y ~ x"')
     covariance, kind, firth = inference["covariance"], inference["covariance_kind"], inference["firth"]
+    root = inference.get("covariance_root")
     estimate = Estimate(
         coef=coef,
         covariance=_read_covariance(covariance, coef.size) if covariance else None,
+        covariance_root=_read_root(root, coef, design.intercept) if covariance and root else None,
         covariance_kind=kind.choice((*_COVARIANCES, "cluster", "sampling")) if kind or covariance else None,
         why_no_inference=inference["why_none"].optional_text() if covariance else inference["why_none"].text(),
         alpha=fit["alpha"].number(),
@@ -127,7 +129,24 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
         "why_none": estimate.why_no_inference,
         "firth": firth,
         "covariance": covariance,
+        "covariance_root": _write_root(estimate.covariance_root) if estimate.covariance_root else None,
     }
+
+
+def _write_root(root: CovarianceRoot) -> dict[str, Any]:
+    return {"columns": root.columns.tolist(), "centre": root.centre.tolist(), "factor": root.factor.T.tolist()}
+
+
+def _read_root(field: Field, coef: np.ndarray, intercept: bool) -> CovarianceRoot:
+    k, width = coef.shape
+    columns = np.array([column.count(below=width) for column in field["columns"].items()], np.intp)
+    if (np.diff(columns) <= 0).any():
+        field["columns"].refuse("in rising order, without repeats")
+    centre = np.array(field["centre"].numbers(len(columns)))
+    if centre.any() and not (intercept and columns[0] == 0 and centre[0] == 0):
+        field["centre"].refuse("all 0, unless the first of the columns is the intercept and its own centre is 0")
+    factor = [column.numbers(coef.size) for column in field["factor"].items(most=k * len(columns))]
+    return CovarianceRoot(columns, centre, np.reshape(factor, (-1, coef.size)).T.copy())
 
 
 def _read_covariance(field: Field, size: int) -> np.ndarray:

@@ -75,10 +75,14 @@ class Field:
         raise SchemaError(f"{self.place} should be {wanted}{found[:_CHARACTERS_SHOWN]}")
 
     def __getitem__(self, key: str) -> Field:
-        field = Field(self._typed(dict, "an object").get(key), self, key)
+        field = self.get(key)
         if key not in self.value:
             raise SchemaError(f"{field.place} is missing")
         return field
+
+    def get(self, key: str) -> Field:
+        """A key that older files lack, which then counts as null."""
+        return Field(self._typed(dict, "an object").get(key), self, key)
 
     def __bool__(self) -> bool:
         """False for null alone."""

@@ -91,6 +91,7 @@ def _report(
     found = Estimate(
         coef=coef,
         covariance=errors.covariance,
+        covariance_root=errors.root,
         covariance_kind=errors.kind,
         why_no_inference=errors.why_not,
         alpha=float(alpha),

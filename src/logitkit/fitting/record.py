@@ -50,6 +50,23 @@ class Classes:
 
 
 @dataclass(frozen=True, eq=False)
+class CovarianceRoot:
+    """The part of a square root of the covariance that accounts for the nearly dependent coefficients.
+
+    It is for the design with `centre` taken from those columns, which changes only the intercept. There, the
+    covariance less factor·factorᵀ is 0 in every row of theirs.
+    """
+
+    columns: np.ndarray  # Their positions among `FitRecord.terms`.
+    centre: np.ndarray  # For each of them.
+    factor: np.ndarray  # A row for each entry of `coef.ravel()`, which is 0 where the covariance is NaN.
+
+    @classmethod
+    def empty(cls, n_coefficients: int) -> CovarianceRoot:
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty((n_coefficients, 0)))
+
+
+@dataclass(frozen=True, eq=False)
 class Estimate:
     """The numbers of a fit. Coefficients are on the columns' own scale, and always finite."""
 
@@ -71,6 +88,8 @@ class Estimate:
     # For the columns as given, with the intercept's column and a row for each logit: the symmetric softmax,
     # which under a lasso does not follow from `coef`. It is not saved.
     theta: np.ndarray | None = None
+    # None without a covariance, and in files and pickles from releases that kept no root.
+    covariance_root: CovarianceRoot | None = None
 
 
 @dataclass(frozen=True, eq=False)

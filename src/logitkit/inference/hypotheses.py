@@ -8,10 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
-from logitkit.objective.cholesky import Cholesky
-
 WALD, RATIO, PENALISED_RATIO = "Wald", "likelihood ratio", "penalised likelihood ratio"
-SINGULAR = 1e-12  # A smaller pivot is rounding, as when there are fewer clusters than equations.
 
 
 class Test(NamedTuple):
@@ -27,10 +24,13 @@ class Test(NamedTuple):
         return cls(statistic, int(df), float(chdtrc(df, statistic)), test)
 
 
-def wald(estimates: np.ndarray, covariance: np.ndarray, given: int = 0) -> Test:
-    """That the estimates are all 0, beyond what the first `given` of them would explain if they were not."""
+def wald(estimates: np.ndarray, lower: np.ndarray | None, given: int = 0) -> Test:
+    """That the estimates are all 0, beyond what the first `given` of them would explain if they were not.
+
+    `lower` is the Cholesky factor of their covariance, if it has one.
+    """
     df = len(estimates) - given
-    if not df or not np.isfinite(covariance).all() or (factor := Cholesky(covariance)).pivots.min() < SINGULAR:
+    if not df or lower is None:
         return Test.of(np.nan, df, WALD)
-    independent = solve_triangular(factor.lower, factor.scale * estimates, lower=True)[given:]
+    independent = solve_triangular(lower, estimates, lower=True)[given:]
     return Test.of(independent @ independent, df, WALD)

@@ -34,7 +34,7 @@ class Information:
             self.kept[baseline] = False
         if flat is not None:
             self.kept.flat[self._most_moved(flat, hessian)] = False
-        self.factor = Cholesky(self.restrict(hessian))
+        self.hessian, self.factor = hessian, Cholesky(self.restrict(hessian))
 
     def restrict(self, matrix: np.ndarray) -> np.ndarray:
         """A matrix laid out as the Hessian, over the coordinates that move."""
@@ -66,8 +66,7 @@ class Information:
         objective, (k, size) = self.objective, self.kept.shape
         full = np.zeros((k * size, k * size))
         full[np.ix_(self.kept.ravel(), self.kept.ravel())] = matrix
-        compared = np.arange(k) != self.baseline if k > 1 else np.ones(1, bool)
-        full = full.reshape(k, size, k, size)[compared][:, :, compared]
+        full = full.reshape(k, size, k, size)[self._compared][:, :, self._compared]
         for _ in range(2):
             rows = full.reshape(-1, size)
             rows = (
@@ -78,6 +77,32 @@ class Information:
             full = rows.reshape(*full.shape[:3], -1).transpose(2, 3, 0, 1)
         full = full.reshape(2 * [len(full) * objective.shape[1]])
         return (full + full.T) / 2
+
+    def root_for_coefficients(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """As `for_coefficients`, for a square root of that covariance and for the columns less `centre`."""
+        objective, full = self.objective, np.zeros((*self.kept.shape, root.shape[1]))
+        full[self.kept] = root
+        full = full[self._compared] if objective.basis is None else objective.basis @ full[self._compared]
+        full[:, 0] += (centre - objective.source.centre) @ full[:, 1:]
+        return np.concatenate(full)
+
+    def diagonal_for_coefficients(self) -> np.ndarray:
+        """The Hessian's diagonal for the columns as given, by compared class and column."""
+        objective, (k, size) = self.objective, self.kept.shape
+        blocks = np.einsum("aiaj->aij", self.hessian.reshape(k, size, k, size))
+        if objective.basis is None:
+            centre = np.append(0, objective.source.centre)
+            found = np.einsum("aii->ai", blocks) + centre * (2 * blocks[:, 0] + centre * blocks[:, :1, 0])
+        else:
+            axes = objective.to_original(objective.basis.T).T[objective.free]
+            columns, found = solve_triangular(axes, np.eye(size)), np.zeros(objective.shape)
+            found[:, objective.free] = np.sum(blocks @ columns * columns, axis=1)
+        return found[self._compared]
+
+    @property
+    def _compared(self) -> np.ndarray:
+        k = len(self.kept)
+        return np.arange(k) != self.baseline if k > 1 else np.ones(1, bool)
 
     def _most_moved(self, flat: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         """Coordinates, one for each flat theta, that no combination of those leaves all unchanged."""
