@@ -172,7 +172,7 @@ def test_a_fold_that_trains_on_one_class_warns_and_does_not_choose(refit):
 
 def test_fits_that_stop_short_are_counted_in_one_warning():
     with pytest.warns(sklearn.exceptions.ConvergenceWarning, match="9 of 9 fits"):
-        fit = lk.LogisticRegressionCV(alphas=ALPHAS, cv=3, max_iter=1, refit=False).fit(X, y)
+        fit = lk.LogisticRegressionCV(alphas=ALPHAS, cv=3, max_iter=0, refit=False).fit(X, y)
     assert not fit.diagnosis_.converged
 
 

@@ -14,7 +14,14 @@ from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, Penalty
 from logitkit.objective.preconditioner import CurvatureModel, Form
 from logitkit.objective.row_space import RowSpace
+from logitkit.objective.column_model import Columns
+from logitkit.solvers.certificate import Certificate
+from logitkit.solvers.choice import hessian_products
+from logitkit.solvers.column_newton import column_newton
+from logitkit.solvers.iteration import Turn, in_turn, until_certified
+from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.newton import newton
+from logitkit.solvers.newton_cg import newton_cg
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.penalised import largest_alpha, losses, minimise_penalised, solve_path
 from logitkit.solvers.proximal_newton import proximal_newton
@@ -56,14 +63,30 @@ def violation(objective, array, theta):
 
 
 def from_model(form):
-    def solve(objective, theta, stopping):
-        return quasi_newton(objective, objective.evaluate(theta), CurvatureModel(objective, form, 1), stopping)
-
-    return solve
+    return lambda objective, theta: quasi_newton(CurvatureModel(objective, form, 1), objective, theta)
 
 
-SMOOTH = {"newton": newton} | {f"quasi-newton-{form.name.lower()}": from_model(form) for form in Form}
-LASSO = {"proximal-newton": proximal_newton, "orthant-wise": orthant_wise}
+def by_products(objective, theta):
+    X, k = objective.source.whole.X, objective.shape[0]
+    if not (products := hessian_products(X, k)):
+        pytest.skip("no Hessian products for this storage")
+    return newton_cg(products, lambda total: 1e-17 * total, objective, theta)
+
+
+def run(solver, objective, stopping=TIGHT):
+    """That solver alone, from the null model."""
+    iterates = in_turn([Turn(solver)], objective, objective.null_theta())
+    certificate = Certificate(objective.source, stopping, has_minimum=np.any(objective.penalty))
+    return until_certified(iterates, objective, certificate, stopping.max_iter)
+
+
+SMOOTH = {"newton": newton, "newton-cg": by_products}
+SMOOTH |= {f"quasi-newton-{form.name.lower()}": from_model(form) for form in Form}
+LASSO = {
+    "proximal-newton": lambda objective, theta: proximal_newton(LassoModel(), objective, theta),
+    "column-newton": lambda objective, theta: column_newton(Columns.of(objective.source.whole.X), objective, theta),
+    "orthant-wise": orthant_wise,
+}
 
 
 @pytest.mark.parametrize("solver", SMOOTH | LASSO)
@@ -73,7 +96,7 @@ def test_every_solver_reaches_the_optimum(stored, solver, classes):
     penalties = [(0, 0), (0, 3)] if solver in SMOOTH else [(4, 0), (2, 2)]
     for (l1, l2), weighted, intercept in zip(2 * penalties, [0, 1, 1, 0], [1, 1, 0, 0], strict=True):
         objective = objective_for(X, array, classes, l1, l2, weighted, bool(intercept))
-        solution = (SMOOTH | LASSO)[solver](objective, objective.null_theta(), TIGHT)
+        solution = run((SMOOTH | LASSO)[solver], objective)
         assert solution.converged
         assert violation(objective, array, solution.theta) < 2e-7
 
@@ -81,8 +104,8 @@ def test_every_solver_reaches_the_optimum(stored, solver, classes):
 @pytest.mark.parametrize("solver", SMOOTH | LASSO)
 def test_running_out_of_iterations_is_reported(solver):
     array = np.random.default_rng(0).standard_normal((300, 8))
-    objective = objective_for(from_array(array), array, l1=float(solver in LASSO))
-    assert not (SMOOTH | LASSO)[solver](objective, objective.null_theta(), Stopping(1e-9, 1)).converged
+    objective = objective_for(from_array(array), array, classes=3, l1=float(solver in LASSO))
+    assert not run((SMOOTH | LASSO)[solver], objective, Stopping(1e-9, 1)).converged
 
 
 def tall(rng):
@@ -136,7 +159,7 @@ def test_the_chosen_solver_reaches_the_optimum_by_default(shape, classes, l1, l2
 def test_a_sample_that_misleads_costs_time_alone(signal, shift):
     X, array = tall(np.random.default_rng(0))
     objective = objective_for(X, array, signal=signal, shift=shift)
-    exact = newton(objective, objective.null_theta(), TIGHT).theta
+    exact = run(newton, objective).theta
     np.testing.assert_allclose(minimise_penalised(objective, Stopping()).theta, exact, rtol=1e-6)
 
 
@@ -147,12 +170,12 @@ def test_newton_stops_where_the_rounding_of_huge_coefficients_hides_the_rest():
 
     def solve(*columns):
         source = MemorySource.of(Block(from_array(np.column_stack(columns)), Outcome(y)), centred=True)
-        return newton(Objective(source, Binary(), Penalty.none(2), np.ones(3, bool)), np.zeros((1, 3)), TIGHT)
+        return run(newton, Objective(source, Binary(), Penalty.none(2), np.ones(3, bool)))
 
     strained = solve(first, first + 1e-6 * second)
     assert strained.converged
     assert strained.iterations < 30
-    assert strained.last.value == pytest.approx(solve(first, second).last.value, rel=1e-9)
+    assert strained.point.value == pytest.approx(solve(first, second).point.value, rel=1e-9)
 
 
 @pytest.mark.parametrize("offset", [30, 300, 3000])
@@ -196,7 +219,7 @@ def test_the_optimum_in_the_span_of_the_rows_is_the_optimum(classes, intercept):
     array = np.random.default_rng(0).standard_normal((40, 4_000)) * np.geomspace(0.1, 10, 4_000)
     objective = objective_for(from_array(array), array, classes, l2=3, intercept=intercept)
     space = RowSpace.of(objective)
-    inner = newton(space.objective, space.objective.null_theta(), TIGHT)
+    inner = run(newton, space.objective)
     assert violation(objective, array, space.lifted(inner.theta)) < 1e-9
 
 

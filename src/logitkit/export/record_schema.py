@@ -173,6 +173,7 @@ def _write_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
         "separated": separated,
         "aliased": diagnosis.aliased,
         "notes": diagnosis.notes,
+        "gap": spell(diagnosis.gap),
     }
 
 
@@ -192,6 +193,7 @@ def _read_diagnosis(field: Field, terms: Sequence[str], classes: Classes) -> Dia
         separated=separated,
         aliased=[term.choice(known, "the name of a coefficient") for term in field["aliased"].items()],
         notes=[note.text() for note in field["notes"].items()],
+        gap=gap.number(finite=False) if (gap := field.get("gap")) else np.nan,
     )
 
 

@@ -52,7 +52,8 @@ def diagnose(problem: Problem, maximum: Maximum, penalised: bool) -> tuple[Diagn
     if not penalised and problem.options.method == "mle" and not problem.class_weighted:
         notes += _few_events(problem, problem.source.shape[1] - len(aliases.columns))
     aliased = [names[column] for column in aliases.columns]
-    return Diagnosis(bool(maximum.converged), separated, aliased, [a.message for a in alarms] + notes), alarms
+    notes = [alarm.message for alarm in alarms] + notes
+    return Diagnosis(bool(maximum.converged), separated, aliased, notes, float(maximum.gap)), alarms
 
 
 def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:

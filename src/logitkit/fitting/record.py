@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -20,17 +21,21 @@ class Diagnosis:
     """Whether a fit can be trusted.
 
     Attributes:
-        converged: The solver reached the optimum.
+        converged: A check apart from the solver found the objective within the tolerance of its minimum, each
+            coefficient within 0.01 of a standard error, and each fitted probability within 1e-4.
         separated: Terms with no finite estimate, each with "+", "-" or, if it can diverge either way, "±".
             With three or more classes, each with a mapping from class to sign, against the baseline.
         aliased: Terms left out because they repeat earlier ones.
         notes: What a reader should know about the fit, in sentences.
+        gap: A proven bound on how far the objective is above its minimum. It may be loose. NaN for Firth's
+            objective, which is not convex, and for a stored model that recorded none.
     """
 
     converged: bool = True
     separated: dict[str, str | dict[Label, str]] = field(default_factory=dict)
     aliased: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    gap: float = field(default=math.nan, compare=False)  # It depends on the way that the solver took.
 
 
 @dataclass(frozen=True)

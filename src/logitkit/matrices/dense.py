@@ -64,7 +64,7 @@ class Dense(ABC):
     @property
     def cost(self) -> Cost:
         n, p = self.shape
-        return Cost(product=0.5 * n * p, gram=n * p * (1.5 + 0.03 * p))
+        return Cost(product=0.5 * n * p, gram=n * p * (1.5 + 0.03 * p), values=n * p)
 
     def typical_values(self) -> np.ndarray:
         n = self.shape[0]

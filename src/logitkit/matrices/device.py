@@ -30,9 +30,9 @@ class DeviceMatrix:
 
     @property
     def cost(self) -> Cost:
-        """A product as on the host, so that a fit stops where it would there. A Gram matrix is cheaper."""
+        """Beside a product, a Gram matrix is cheaper than on the host."""
         n, p = self.shape
-        return Cost(product=0.5 * n * p, gram=n * p * (1 + 0.008 * p))
+        return Cost(product=0.5 * n * p, gram=n * p * (1 + 0.008 * p), values=n * p)
 
     def rows(self, index: slice | np.ndarray) -> DeviceMatrix:
         if isinstance(index, slice):

@@ -18,6 +18,7 @@ class Cost(NamedTuple):
 
     product: float
     gram: float
+    values: float  # A count and not a time: of the entries that are not known to be 0.
 
 
 class Sweep(NamedTuple):

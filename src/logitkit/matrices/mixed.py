@@ -29,7 +29,7 @@ class Mixed:
     def cost(self) -> Cost:
         dense, sparse = self.dense.cost, self.sparse.cost
         cross = dense.product * 3 + sparse.product * (1 + self.dense.shape[1] / 4)
-        return Cost(dense.product + sparse.product, dense.gram + sparse.gram + cross)
+        return Cost(dense.product + sparse.product, dense.gram + sparse.gram + cross, dense.values + sparse.values)
 
     @property
     def exclusive(self) -> np.ndarray:

@@ -10,10 +10,14 @@ from scipy import sparse
 
 from logitkit.likelihoods.binary import Binary, binary_residuals
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
-from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+from logitkit.matrices.matrix import Cost, Sweep, logits
 from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.lanes import add_multiple
+from logitkit.runtime.prefetching import prefetch
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
+AHEAD = 6  # Entries.
+_ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Beside a signed number, an unsigned one turns to float.
 
 Storage = tuple[np.ndarray, np.ndarray]  # Where each row starts, and each entry's column; both unsigned.
 
@@ -35,7 +39,7 @@ class Sparse:
     @property
     def cost(self) -> Cost:
         n, entries = self.shape[0], float(self.starts[-1] - self.starts[0])
-        return Cost(product=5 * n + 1.5 * entries, gram=10 * n + 2 * entries**2 / max(n, 1))
+        return Cost(product=5 * n + 1.5 * entries, gram=10 * n + 2 * entries**2 / max(n, 1), values=entries)
 
     @property
     def storage(self) -> Storage:
@@ -71,14 +75,16 @@ class Sparse:
         return self
 
     def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
-        out = np.zeros((self.shape[0], len(coef)))
-        _times(self.storage, self.values, np.ascontiguousarray(coef.T), squared, out)
-        return np.ascontiguousarray(out.T)
+        out = np.empty((len(coef), self.shape[0]))
+        _times(self.storage, self.values, np.ascontiguousarray(coef.T, float), squared, np.empty(len(coef)), out)
+        return out
 
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
-        out = np.zeros((self.n_columns, len(values)))
-        _transposed_times(self.storage, self.values, np.ascontiguousarray(values.T), squared, out)
-        return out.T
+        return self._add_products(values, squared, np.zeros((self.n_columns, len(values)))).T
+
+    def _add_products(self, values: np.ndarray, squared: bool, out: np.ndarray) -> np.ndarray:
+        _transposed_times(self.storage, self.values, np.ascontiguousarray(values), squared, np.empty(len(values)), out)
+        return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         head = np.arange(self.n_columns) if head is None else head
@@ -88,16 +94,22 @@ class Sparse:
         return out
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
-        if not isinstance(likelihood, Binary):
-            return sweep_in_steps(self, likelihood, theta, outcome)
-        z, residual = np.empty((2, self.shape[0]))
-        np.add(outcome.offset if outcome.offset.size else 0.0, theta[0, 0], out=z)
-        gradient = np.zeros(theta.shape)
-        loss = _binary_sweep(
-            self.storage, self.values, theta[0, 1:], outcome.y, outcome.weight, z, residual, gradient[0, 1:]
-        )
-        gradient[0, 0] = residual.sum()
-        return Sweep(loss, gradient, z[None])
+        """With many logits, a theta and a gradient in Fortran order are not copied."""
+        if isinstance(likelihood, Binary):
+            return self._binary_sweep(theta[0], outcome)
+        z, gradient = logits(self, theta, outcome), np.zeros(theta.shape, order="F")
+        loss, residual = likelihood.residuals(z, outcome)
+        gradient[:, 0] = residual.sum(axis=1)
+        self._add_products(residual, False, gradient.T[1:])
+        return Sweep(loss, gradient, z)
+
+    def _binary_sweep(self, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        (z, residual), paired = np.empty((2, self.shape[0])), np.zeros((len(theta), 2))
+        np.add(outcome.offset if outcome.offset.size else 0.0, theta[0], out=z)
+        paired[:, 0] = theta
+        loss = _binary_sweep(self.storage, self.values, paired[1:].ravel(), outcome.y, outcome.weight, z, residual)
+        paired[0, 1] = residual.sum()
+        return Sweep(loss, paired[None, :, 1].copy(), z[None])
 
     def to_scipy(self) -> sparse.csr_array:
         own = slice(self.starts[0], self.starts[-1])
@@ -121,6 +133,12 @@ def value_at(values: np.ndarray | None, entry: int, squared: bool) -> float:
 
 
 @helper
+def stored_at(values: np.ndarray | None, entry: int) -> float:
+    """In its own type."""
+    return np.float32(1) if values is None else values[entry]
+
+
+@helper
 def row_dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, coef: np.ndarray) -> float:
     starts, indices = storage
     total = 0.0
@@ -136,54 +154,94 @@ def add_row(storage: Storage, values: np.ndarray | None, i: int, squared: bool, 
         out[indices[entry]] += factor * value_at(values, entry, squared)
 
 
+@helper
+def paired_dot(storage: Storage, values: np.ndarray | None, i: int, paired: np.ndarray) -> float:
+    """In `paired` each column's coefficient is followed by its sum, so that both come with one miss of the cache."""
+    (starts, indices), total = storage, paired.dtype.type(0)
+    for entry in range(starts[i], starts[i + 1]):
+        total += stored_at(values, entry) * paired[_TWO * indices[entry]]
+    return total
+
+
+@helper
+def add_paired(storage: Storage, values: np.ndarray | None, i: int, factor: float, paired: np.ndarray) -> None:
+    """Four entries are read before any is written, which is safe because no column repeats."""
+    (starts, indices), sums = storage, paired[1:]
+    at, end = np.uint64(starts[i]), np.uint64(starts[i + 1])
+    while at + _FOUR <= end:
+        b, c, d = at + _ONE, at + _TWO, at + _TWO + _ONE
+        ja, jb, jc, jd = _TWO * indices[at], _TWO * indices[b], _TWO * indices[c], _TWO * indices[d]
+        sums[ja], sums[jb], sums[jc], sums[jd] = (
+            sums[ja] + factor * stored_at(values, at),
+            sums[jb] + factor * stored_at(values, b),
+            sums[jc] + factor * stored_at(values, c),
+            sums[jd] + factor * stored_at(values, d),
+        )
+        at += _FOUR
+    for entry in range(at, end):
+        sums[_TWO * indices[entry]] += factor * stored_at(values, entry)
+
+
+@helper
+def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
+    """Start loading the row of `by_column` that a later entry will need."""
+    j = np.intp(indices[min(np.intp(entry) + AHEAD, indices.size - 1)])
+    prefetch(np.intp(by_column.ctypes.data) + j * by_column.strides[0], by_column.strides[0])
+
+
 @kernel
-def _times(storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
-    """Here and below, logits are the last axis, so that an entry touches one cache line."""
+def _times(
+    storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, sums: np.ndarray, out: np.ndarray
+) -> None:
+    """Here and below, `coef` is columns by logits, so that an entry touches adjacent numbers."""
     starts, indices = storage
-    for i in range(len(out)):
-        if coef.shape[1] == 1:
-            out[i, 0] = row_dot(storage, values, i, squared, coef[:, 0])
+    for i in range(out.shape[1]):
+        if sums.size == 1:
+            out[0, i] = row_dot(storage, values, i, squared, coef[:, 0])
             continue
+        for k in range(sums.size):
+            sums[k] = 0.0
         for entry in range(starts[i], starts[i + 1]):
-            j, x = indices[entry], value_at(values, entry, squared)
-            for k in range(coef.shape[1]):
-                out[i, k] += x * coef[j, k]
+            fetch_ahead(indices, entry, coef)
+            add_multiple(sums, value_at(values, entry, squared), coef[indices[entry]])
+        for k in range(sums.size):
+            out[k, i] = sums[k]
 
 
 @kernel
 def _transposed_times(
-    storage: Storage, values: np.ndarray | None, factors: np.ndarray, squared: bool, out: np.ndarray
+    storage: Storage, values: np.ndarray | None, factors: np.ndarray, squared: bool, own: np.ndarray, out: np.ndarray
 ) -> None:
     starts, indices = storage
-    for i in range(len(factors)):
-        if out.shape[1] == 1:
-            add_row(storage, values, i, squared, factors[i, 0], out[:, 0])
+    for i in range(factors.shape[1]):
+        if own.size == 1:
+            add_row(storage, values, i, squared, factors[0, i], out[:, 0])
             continue
+        for k in range(own.size):
+            own[k] = factors[k, i]
         for entry in range(starts[i], starts[i + 1]):
-            j, x = indices[entry], value_at(values, entry, squared)
-            for k in range(out.shape[1]):
-                out[j, k] += x * factors[i, k]
+            fetch_ahead(indices, entry, out)
+            add_multiple(out[indices[entry]], value_at(values, entry, squared), own)
 
 
 @kernel
 def _binary_sweep(
     storage: Storage,
     values: np.ndarray | None,
-    coef: np.ndarray,
+    paired: np.ndarray,
     y: np.ndarray,
     weight: np.ndarray,
     z: np.ndarray,
     residual: np.ndarray,
-    gradient: np.ndarray,
 ) -> float:
     loss = 0.0
     for start in range(0, y.size, TILE_ROWS):
         stop = min(start + TILE_ROWS, y.size)
         for i in range(start, stop):
-            z[i] += row_dot(storage, values, i, False, coef)
+            z[i] += paired_dot(storage, values, i, paired)
         loss += binary_residuals(z[start:stop], y[start:stop], weight[start:stop], residual[start:stop])
         for i in range(start, stop):
-            add_row(storage, values, i, False, residual[i], gradient)
+            add_paired(storage, values, i, residual[i], paired)
     return loss
 
 

@@ -1,6 +1,6 @@
 """The objective's quadratic model around a point, plus its L1 penalty, held through the columns of X.
 
-With masses q = w·p, a row whose logits move by m adds (Σ q·m² − (Σ q·m)²/Σ q)/2 to the model. The state is √q·m
+With masses q = w·p, a row whose logits move by m adds (Σ q·m² − (Σ q·m)²/Σ q)/2 to the model. The state is q·m
 for each logit and row, so that changing one coefficient costs the entries of its column.
 """
 
@@ -22,6 +22,8 @@ from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 
 VISIT = 8  # What a column costs beyond its entries, in entries.
+import os
+FOCUS = float(os.environ.get('FO',1))  # An unknown is visited again if it gained this many times the sweep's mean, for its work.
 TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
 
 
@@ -62,6 +64,15 @@ class Move(NamedTuple):
     coefficients: np.ndarray
     rows: np.ndarray  # Whitened, so that the model's quadratic part is half their squared length.
 
+    def since(self, before: Move) -> Move:
+        return Move(self.coefficients - before.coefficients, self.rows - before.rows)
+
+
+class _Rows(NamedTuple):
+    mass: np.ndarray  # Logits by rows: q or, with two classes, w·p·(1 − p).
+    pull: np.ndarray  # Logits by rows: mass·m.
+    mean: np.ndarray  # Σ q·m/Σ q for each row. It is not used with two classes.
+
 
 class _Unknowns(NamedTuple):
     """One entry for each coefficient that may move."""
@@ -84,44 +95,35 @@ class ColumnModel:
         order = np.argsort(np.frexp(lengths)[1].astype(np.int8), kind="stable")
         logit, column, self._work = logit[order], column[order], lengths[order] + VISIT
         self._columns, self._shape, weight = columns, active.shape, np.maximum(masses.sum(axis=0), 1e-300)
-        self._cells = np.zeros((len(active), masses.shape[1], 2))  # √q·m and √q, side by side for the cache.
-        if len(active) == 1:
-            self._cells[..., 1], self._shared = np.sqrt(masses[0] * masses[1] / weight), None
-        else:
-            self._cells[..., 1], self._shared = np.sqrt(masses), np.column_stack([0 * weight, 1 / weight])
+        mass = masses if len(active) > 1 else masses[:1] * masses[1] / weight
+        self._state = _Rows(mass, np.zeros(mass.shape), np.zeros(len(weight)))
+        self._inverse_weight = 1 / weight if len(active) > 1 else None
+        self._root = np.sqrt(mass)
+        self._inverse_root = 1 / np.maximum(self._root, 1e-150)
         l1, l2 = (strength[column] for strength in objective.penalty)
         self._x, self._gains = point.theta[logit, column], np.zeros(len(column))
-        self._unknowns = _Unknowns(logit, column, self._x.copy(), point.gradient[logit, column], l1, l2, l2.copy())
-        self._all = np.arange(len(column))
-        _add_curvatures(*columns, self._unknowns, self._cells, self._shared)
+        self._unknowns = _Unknowns(logit, column, self._x.copy(), point.gradient[logit, column], l1, l2, l2.astype(float))
+        _add_curvatures(*columns, self._unknowns, mass, self._inverse_weight)
 
     def theta(self) -> np.ndarray:
         theta = np.zeros(self._shape)
         theta[self._unknowns.logit, self._unknowns.column] = self._x
         return theta
 
-    def sweep(self, some: np.ndarray | None = None) -> tuple[float, int]:
-        """Minimise in each unknown in turn. It returns about what that gained, and the entries read."""
-        some = self._all if some is None else some
-        gain = _sweep(*self._columns, self._unknowns, some, self._cells, self._shared, self._x, self._gains)
-        return gain, int(self._work[some].sum())
-
-    def gaining(self, rate: float) -> np.ndarray:
-        """The unknowns whose last visit gained more than this for each entry."""
-        return np.flatnonzero(self._gains > rate * self._work)
-
-    def gain(self) -> float:
-        return -self._value(self.state())
+    def sweep(self, repeat_work: float) -> None:
+        """Minimise in each unknown in turn. Then, for up to this share of that work, in those that gained most."""
+        arguments = *self._columns, self._unknowns, self._state, self._inverse_weight, self._x
+        _descend(*arguments, self._work, repeat_work, FOCUS, np.arange(len(self._x)), self._gains)
 
     def state(self) -> Move:
-        return Move(self._x.copy(), self._whitened(self._cells, self._shared))
+        """From the model's start, but for the coefficients, which are from 0."""
+        mass, pull, mean = self._state
+        centred = pull if self._inverse_weight is None else pull - mass * mean
+        return Move(self._x.copy(), (centred * self._inverse_root).ravel())
 
-    def since(self, before: Move) -> Move:
-        return Move(self._x - before.coefficients, self._whitened(self._cells, self._shared) - before.rows)
-
-    def extrapolate(self, moves: Sequence[Move]) -> bool:
-        """To the best combination of these moves for the present signs, with no sign changed. False if it is worse."""
-        now, own = self.state(), self._unknowns
+    def extrapolate(self, now: Move, moves: Sequence[Move]) -> Move:
+        """To the best combination of these moves for the present signs if that is better. It returns the state."""
+        own = self._unknowns
         steps, rows = (np.array(each) for each in zip(*moves, strict=True))
         held = (self._x == 0) & (own.l1 > 0)
         for step, moved in zip(steps, rows, strict=True):
@@ -129,90 +131,113 @@ class ColumnModel:
         slope = own.gradient + own.l2 * (self._x - own.start) + own.l1 * np.sign(self._x)
         bends, pulls = rows @ rows.T + steps * own.l2 @ steps.T, steps @ slope + rows @ now.rows
         if not np.isfinite(bends).all():
-            return False
-        shares, value = -np.linalg.lstsq(bends, pulls, rcond=1e-12)[0], self._value(now)
+            return now
+        shares, value = -np.linalg.lstsq(bends, pulls, rcond=1e-12)[0], self.value(now)
         for length in (1.0, 0.3):
             leap = Move(self._x + length * shares @ steps, now.rows + length * shares @ rows)
             self._take_back(leap.coefficients, (leap.coefficients * self._x < 0) & (own.l1 > 0), leap.rows)
-            if self._value(leap) < value:
-                self._x, self._cells[..., 0] = leap.coefficients, leap.rows.reshape(self._cells.shape[:2])
-                if self._shared is not None:
-                    self._shared[:, 0] = 0
-                return True
-        return False
+            if self.value(leap) < value:
+                self._x[:], self._state.mean[:] = leap.coefficients, 0
+                np.multiply(leap.rows.reshape(self._root.shape), self._root, out=self._state.pull)
+                return leap
+        return now
 
     def _take_back(self, coefficients: np.ndarray, zeroed: np.ndarray, rows: np.ndarray) -> None:
         """Set these coefficients of a move to 0, in place."""
         some = np.flatnonzero(zeroed & (coefficients != 0))
-        _subtract(*self._columns, self._unknowns, some, coefficients, self._cells, self._shared, rows.reshape(len(self._cells), -1))
+        _subtract(*self._columns, self._unknowns, some, coefficients, self._root, self._inverse_weight, rows.reshape(self._root.shape))
         coefficients[some] = 0
 
-    def _value(self, state: Move) -> float:
+    def value(self, state: Move) -> float:
         own, move = self._unknowns, state.coefficients - self._unknowns.start
         linear = move * (own.gradient + own.l2 * move / 2) + own.l1 * (np.abs(state.coefficients) - np.abs(own.start))
         return float(linear.sum() + state.rows @ state.rows / 2)
 
-    @staticmethod
-    def _whitened(cells: np.ndarray, shared: np.ndarray | None) -> np.ndarray:
-        """√q·(m − its mean over the classes)."""
-        return (cells[..., 0].copy() if shared is None else cells[..., 0] - cells[..., 1] * shared[:, 0]).ravel()
 
-
-# In the kernels `cells` is logits by rows by 2. With many classes `shared` is rows by 2: Σ q·m/Σ q, and 1/Σ q.
+# In the kernels, `inverse_weight` is 1/Σ q for each row, or None with two classes.
 
 
 @helper
-def _row(rows: np.ndarray | None, first: int, entry: int) -> int:
-    return np.uint64(entry - first) if rows is None else np.uint64(rows[entry])
+def _row(rows: np.ndarray | None, first: int, at: int) -> int:
+    return at if rows is None else np.uint64(rows[first + at])
 
 
 @kernel
 def _add_curvatures(
-    starts: np.ndarray, rows: np.ndarray | None, values: np.ndarray, unknowns: _Unknowns, cells: np.ndarray, shared: np.ndarray | None
-) -> None:
-    for u in range(unknowns.column.size):
-        own, j, total = cells[unknowns.logit[u]], unknowns.column[u], 0.0
-        for entry in range(starts[j], starts[j + 1]):
-            i = _row(rows, starts[j], entry)
-            mass = own[i, 1] ** 2
-            total += np.float64(values[entry]) ** 2 * (mass if shared is None else mass * max(1 - mass * shared[i, 1], 1e-15))
-        unknowns.curvature[u] += total
-
-
-@kernel
-def _sweep(
     starts: np.ndarray,
     rows: np.ndarray | None,
     values: np.ndarray,
     unknowns: _Unknowns,
-    some: np.ndarray,
-    cells: np.ndarray,
-    shared: np.ndarray | None,
+    mass: np.ndarray,
+    inverse_weight: np.ndarray | None,
+) -> None:
+    for u in range(unknowns.column.size):
+        q, first, total = mass[unknowns.logit[u]], starts[unknowns.column[u]], 0.0
+        for at in range(starts[unknowns.column[u] + 1] - first):
+            i = _row(rows, first, at)
+            variance = q[i] if inverse_weight is None else q[i] * max(1 - q[i] * inverse_weight[i], 1e-15)
+            total += np.float64(values[first + at]) ** 2 * variance
+        unknowns.curvature[u] += total
+
+
+@helper
+def _visit(
+    starts: np.ndarray,
+    rows: np.ndarray | None,
+    values: np.ndarray,
+    unknowns: _Unknowns,
+    state: _Rows,
+    inverse_weight: np.ndarray | None,
     x: np.ndarray,
-    gains: np.ndarray,
+    u: int,
 ) -> float:
-    total = 0.0
-    for u in some:
-        own, j, curvature = cells[unknowns.logit[u]], unknowns.column[u], unknowns.curvature[u]
-        first, end = starts[j], starts[j + 1]
-        slope = 0.0
-        for entry in range(first, end):
-            i = _row(rows, first, entry)
-            slope += values[entry] * own[i, 1] * (own[i, 0] if shared is None else own[i, 0] - own[i, 1] * shared[i, 0])
-        pull = curvature * x[u] - (slope + unknowns.gradient[u] + unknowns.l2[u] * (x[u] - unknowns.start[u]))
-        l1 = unknowns.l1[u]
-        new = 0.0 if abs(pull) <= l1 * (1 + TIE) else (pull - np.sign(pull) * l1) / curvature if curvature > 0 else x[u]
-        move, x[u] = new - x[u], new
-        gains[u] = curvature * move * move / 2
-        total += gains[u]
-        if move != 0:
-            for entry in range(first, end):
-                i = _row(rows, first, entry)
-                change = move * values[entry] * own[i, 1]
-                own[i, 0] += change
-                if shared is not None:
-                    shared[i, 0] += change * own[i, 1] * shared[i, 1]
-    return total
+    """Minimise in unknown u. It returns about what that gained."""
+    q, pull, mean = state.mass[unknowns.logit[u]], state.pull[unknowns.logit[u]], state.mean
+    first, end = starts[unknowns.column[u]], starts[unknowns.column[u] + 1]
+    slope, curvature, l1 = 0.0, unknowns.curvature[u], unknowns.l1[u]
+    for at in range(end - first):
+        i = _row(rows, first, at)
+        slope += values[first + at] * (pull[i] if inverse_weight is None else pull[i] - q[i] * mean[i])
+    push = curvature * x[u] - (slope + unknowns.gradient[u] + unknowns.l2[u] * (x[u] - unknowns.start[u]))
+    new = 0.0 if abs(push) <= l1 * (1 + TIE) else (push - np.sign(push) * l1) / curvature if curvature > 0 else x[u]
+    move, x[u] = new - x[u], new
+    if move != 0:
+        for at in range(end - first):
+            i = _row(rows, first, at)
+            change = move * values[first + at] * q[i]
+            pull[i] += change
+            if inverse_weight is not None:
+                mean[i] += change * inverse_weight[i]
+    return curvature * move * move / 2
+
+
+@kernel
+def _descend(
+    starts: np.ndarray,
+    rows: np.ndarray | None,
+    values: np.ndarray,
+    unknowns: _Unknowns,
+    state: _Rows,
+    inverse_weight: np.ndarray | None,
+    x: np.ndarray,
+    work: np.ndarray,
+    repeat_work: float,
+    FOCUS: float,
+    queue: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    """`queue` starts with every unknown, and keeps after each sweep those that are worth another."""
+    count, budget, rate = queue.size, 0.0, -1.0
+    while count and budget >= 0:
+        gained, spent = 0.0, 0
+        for u in queue[:count]:
+            gains[u] = _visit(starts, rows, values, unknowns, state, inverse_weight, x, u)
+            gained, spent = gained + gains[u], spent + work[u]
+        budget, rate = (repeat_work * spent - 1, FOCUS * gained / spent) if rate < 0 else (budget - spent, rate)
+        swept, count = count, 0
+        for at in range(swept):
+            queue[count] = queue[at]
+            count += gains[queue[at]] > rate * work[queue[at]]
 
 
 @kernel
@@ -223,17 +248,17 @@ def _subtract(
     unknowns: _Unknowns,
     some: np.ndarray,
     amounts: np.ndarray,
-    cells: np.ndarray,
-    shared: np.ndarray | None,
+    root: np.ndarray,
+    inverse_weight: np.ndarray | None,
     whitened: np.ndarray,
 ) -> None:
     """From `whitened`, logits by rows, what these amounts of some unknowns put there."""
     for u in some:
-        a, j = unknowns.logit[u], unknowns.column[u]
-        for entry in range(starts[j], starts[j + 1]):
-            i = _row(rows, starts[j], entry)
-            change = amounts[u] * values[entry] * cells[a, i, 1]
+        a, first = unknowns.logit[u], starts[unknowns.column[u]]
+        for at in range(starts[unknowns.column[u] + 1] - first):
+            i = _row(rows, first, at)
+            change = amounts[u] * values[first + at] * root[a, i]
             whitened[a, i] -= change
-            if shared is not None:
-                for b in range(len(cells)):
-                    whitened[b, i] += cells[b, i, 1] * change * cells[a, i, 1] * shared[i, 1]
+            if inverse_weight is not None:
+                for b in range(len(root)):
+                    whitened[b, i] += root[b, i] * change * root[a, i] * inverse_weight[i]

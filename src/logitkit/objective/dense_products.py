@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from functools import reduce
 from operator import iadd
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,7 @@ from logitkit.matrices.dense import Dense
 from logitkit.matrices.row_major import RowMajor, Storage, row
 from logitkit.objective.objective import Objective
 from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.lanes import DOT_LANES, add_multiple, aligned_zeros, padded, padded_dot
 from logitkit.runtime.prefetching import prefetch
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
@@ -30,7 +31,7 @@ E=lambda n,d: float(os.environ.get(n,d))
 THIN_FAR, THIN_NEAR = E("TF",0.1), E("TN",0.005)
 FAR = 1e-3  # The last step lowered the objective by more than this share.
 GRAM_ROWS_PER_COLUMN = E("GR",6)
-STALE = E("ST",0.05)  # After this relative decrease, the Gram matrices are made again.
+STALE = E("ST",0.001)  # After this relative decrease, the Gram matrices are made again.
 SMALLEST_SHIFT = 1e-6  # Of a Gram matrix's diagonal: just above its rounding in float32.
 TILE = 2**19  # Values handed to BLAS at a time.
 
@@ -46,11 +47,13 @@ class _Part(NamedTuple):
 
 class DenseProducts:
     cost = 0.2
+    order: Literal["C", "F"] = "C"
 
     def __init__(self, X: Dense, n_logits: int) -> None:
         self._X, self._k = X if isinstance(X, RowMajor) else _by_rows(X), n_logits
         self._centre = self._X.centre.astype(self._X.values.dtype)
-        self._drift, self._thin = np.inf, THIN_FAR
+        self._drift, self._thin, self._products, self._paid_for = np.inf, THIN_FAR, 0, E('PF',12)
+        self._shape = n_logits, padded(X.shape[1] + 1, DOT_LANES)
         pieces = tiles(*X.shape, 8 * TILE)
         lengths = np.concatenate(list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces)))
         # A row with an extreme value matters however little it is curved.
@@ -64,38 +67,45 @@ class DenseProducts:
         _thin(masses, least, block.start, starts, classes, mass)
         return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float) -> None:
+    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
         self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
         self._drift, self._thin = self._drift + drift, THIN_FAR if drift > FAR else THIN_NEAR
-        if self._drift > STALE:
+        self._products += products
+        if self._drift > STALE and self._products >= min(self._paid_for, E('PD',.3) / self._drift):
             by_class = sparse.vstack([self._variances(part) for part in parts], format="csr").tocsc()
             self._factors: list[np.ndarray] = []  # The old ones go first.
             self._factors, self._drift = list(in_order(lambda a: self._factor(by_class, a), range(self._k))), 0.0
+            self._products = 0
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
-        return (values * factor).astype(np.float32, order="C")
+        vector = aligned_zeros(*self._shape)
+        vector[:, : values.shape[1]] = values * factor
+        return vector
 
     def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
-        return _summing_to_zero(vector.astype(float) * factor)
+        return _summing_to_zero(vector[:, : len(self._free)].astype(float) * factor)
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         def on_part(part: _Part) -> np.ndarray:
-            out, scratch = np.zeros_like(vector), np.ones(vector.shape[1], np.float32)
+            out, scratch = aligned_zeros(*self._shape), aligned_zeros(self._shape[1])
             _product(self._X.storage, self._centre, part, vector, scratch, np.empty(self._k), out)
             return out
 
-        return reduce(iadd, in_order(on_part, self._parts), self._ridge * vector)
+        out = reduce(iadd, in_order(on_part, self._parts))
+        out[:, : len(self._ridge)] += self._ridge * vector[:, : len(self._ridge)]
+        return out
 
     def precondition(self, vector: np.ndarray) -> np.ndarray:
-        out = vector * self._free
+        out = self.pack(vector[:, : len(self._free)] * self._free, 1)
 
         def solve(classes: range) -> None:
             for a in classes:
-                _solve(self._factors[a], out[a])
+                _solve(self._factors[a], out[a, : len(self._free)])
 
         halves = [range(side, self._k, 2) for side in range(2)]
         list(in_order(solve, halves, out.size * out.shape[1] / 4))
-        return _summing_to_zero(out)
+        out -= out.mean(axis=0)
+        return out
 
     def _variances(self, part: _Part) -> sparse.csr_array:
         """Rows by classes: w·p·(1 − p)."""
@@ -162,12 +172,6 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
-@helper
-def _add_multiple(target: np.ndarray, factor: float, source: np.ndarray) -> None:
-    for j in range(source.size):
-        target[j] += factor * source[j]
-
-
 @kernel
 def _thin(
     mass: np.ndarray, least: np.ndarray, first_row: int, starts: np.ndarray, classes: np.ndarray, kept: np.ndarray
@@ -205,16 +209,20 @@ def _product(
         if not count:
             continue
         _read_row(storage, centre, first_row + i, np.float32(1), x)
-        if i + 2 < starts.size and starts[i + 2] > starts[i + 1]:
-            prefetch(storage[0] + (first_row + i + 1) * storage[1], centre.nbytes)
+        following = i + 1
+        while following + 2 < starts.size and starts[following + 1] == starts[following]:
+            following += 1
+        ahead, share = storage[0] + (first_row + following) * storage[1], centre.nbytes // (2 * count) + 1
         weight, moved = 0.0, 0.0
         for at in range(count):
-            moves[at] = _dot(x, vector[classes[first + at]])
+            prefetch(ahead + at * share, share)
+            moves[at] = padded_dot(x, vector[classes[first + at]])
             weight += mass[first + at]
             moved += mass[first + at] * moves[at]
         mean = moved / weight
         for at in range(count):
-            _add_multiple(out[classes[first + at]], np.float32(mass[first + at] * (moves[at] - mean)), x)
+            prefetch(ahead + (count + at) * share, share)
+            add_multiple(out[classes[first + at]], np.float32(mass[first + at] * (moves[at] - mean)), x)
 
 
 @kernel
@@ -233,4 +241,4 @@ def _solve(packed: np.ndarray, x: np.ndarray) -> None:
     for i in range(x.size - 1, -1, -1):
         line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
         x[i] /= line[i]
-        _add_multiple(x, -x[i], line[:i])
+        add_multiple(x[:i], -x[i], line[:i])

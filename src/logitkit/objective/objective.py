@@ -94,7 +94,9 @@ class Objective:
     def point(self, theta: np.ndarray, loss: float, loss_gradient: np.ndarray, extra: Any = None) -> Point:
         """Add the penalty to what a pass found."""
         pull = self.penalty.l2 * theta
-        value, gradient = loss + np.vdot(pull, theta) / 2, (loss_gradient + pull) * self.free
+        value, gradient = np.float64(loss) + inner(pull, theta) / 2, np.add(pull, loss_gradient, out=pull)
+        if not self.free.all():
+            gradient *= self.free
         return Point(theta, value, gradient, loss, loss_gradient, extra)
 
     def total(self, point: Point) -> float:
@@ -104,7 +106,7 @@ class Objective:
     def first_order_change(self, point: Point, step: np.ndarray) -> float:
         """Of the whole objective over this step, with the smooth part taken as linear."""
         if not self.penalty.l1.any():
-            return float(np.vdot(point.gradient, step))
+            return inner(point.gradient, step)
         # Entry by entry, because near the optimum the two terms cancel.
         growth = np.abs(point.theta + step) - np.abs(point.theta)
         return float(np.sum(point.gradient * step + self.penalty.l1 * growth))
@@ -169,6 +171,11 @@ class Objective:
 
     def from_original(self, theta: np.ndarray) -> np.ndarray:
         return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.source.centre, theta[:, 1:]])
+
+
+def inner(a: np.ndarray, b: np.ndarray) -> float:
+    """Of two arrays shaped as theta. `np.vdot` alone would copy those in Fortran order."""
+    return float(np.vdot(a.T, b.T) if a.flags.f_contiguous else np.vdot(a, b))
 
 
 def _is_left_out(block: Block) -> bool:

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from functools import reduce
 from operator import iadd
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.sparse import Sparse, Storage
+from logitkit.matrices.sparse import Sparse, Storage, add_paired, fetch_ahead, paired_dot, stored_at
 from logitkit.objective.objective import Objective
-from logitkit.runtime.compiling import helper, kernel
-from logitkit.runtime.lanes import LANES, add_multiple
+from logitkit.runtime.compiling import kernel
+from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block
 
@@ -23,6 +23,7 @@ import os
 # So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
 DIAGONAL_SHARE = float(os.environ.get("DS",0.2))
 STALE = float(os.environ.get("ST",1e-2))  # After this relative decrease, the diagonal is measured again.
+PAID_FOR = int(os.environ.get('PF',6))  # once it has served for this many products.
 NEGLIGIBLE = 1e-12  # Beside a block's largest. A smaller curvature would only make slow, subnormal numbers.
 
 
@@ -33,12 +34,13 @@ class _Part(NamedTuple):
 
 class SparseProducts:
     cost = 0.4
+    order: Literal["C", "F"] = "F"
 
     def __init__(self, X: Sparse, n_logits: int) -> None:
         self._k = n_logits
-        self._shape = X.shape[1] + 1, 1 if n_logits == 1 else -(-n_logits // LANES) * LANES
+        self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
         self._values = None if X.values is None else X.values.astype(np.float32, copy=False)
-        self._drift = np.inf
+        self._drift, self._products = np.inf, PAID_FOR
 
     def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[_Part]:
         assert isinstance(block.X, Sparse)
@@ -47,23 +49,23 @@ class SparseProducts:
         _transpose(own, NEGLIGIBLE * own.max(), mass)
         return [_Part(block.X.storage, mass)]
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float) -> None:
+    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
         self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
-        self._drift += drift
-        if self._drift > STALE:
+        self._drift, self._products = self._drift + drift, self._products + products
+        if self._drift > STALE and self._products >= PAID_FOR:
             sums, squares = reduce(iadd, in_order(self._moments, parts))
-            self._mean, self._inverse, self._drift = sums, squares, 0.0
+            self._mean, self._inverse, self._drift, self._products = sums, squares, 0.0, 0
             _invert_diagonal(sums, squares, self._ridge, self._free, self._k)
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
-        vector = np.zeros(self._shape, np.float32)
+        vector = aligned_zeros(*self._shape)
         np.multiply(values.T, factor, out=vector[:, : self._k], casting="same_kind")
         return vector
 
     def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
-        values = np.multiply(vector.T[: self._k], factor, dtype=float, order="C")
+        values = np.multiply(vector.T[: self._k], factor, dtype=float, order="F")
         if self._k > 1:
-            values -= values.mean(axis=0)
+            values -= np.full(self._k, 1 / self._k) @ values
         return values
 
     def times(self, vector: np.ndarray) -> np.ndarray:
@@ -71,9 +73,9 @@ class SparseProducts:
             if self._k == 1:
                 paired = np.zeros((len(vector), 2), np.float32)
                 paired[:, :1] = vector
-                _binary_product(part.storage, self._values, part.mass[:, 0], paired)
+                _binary_product(part.storage, self._values, part.mass.ravel(), paired.ravel())
                 return paired[:, 1:]
-            out = np.zeros(self._shape, np.float32)
+            out = aligned_zeros(*self._shape)
             _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], np.float32), out)
             return out
 
@@ -85,7 +87,7 @@ class SparseProducts:
             out = (vector - self._mean * vector[0]) * self._inverse
             out[0] -= np.vdot(self._mean, out)
             return out
-        out = np.empty_like(vector)
+        out = aligned_zeros(*self._shape)
         _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], np.float32), out)
         return out
 
@@ -94,11 +96,6 @@ class SparseProducts:
         out = np.zeros((2, *self._shape), np.float32)
         _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], np.float32), out[0], out[1])
         return out
-
-
-@helper
-def _value(values: np.ndarray | None, entry: int) -> float:
-    return np.float32(1) if values is None else values[entry]
 
 
 @kernel
@@ -110,17 +107,12 @@ def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
 
 @kernel
 def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.ndarray, paired: np.ndarray) -> None:
-    """`paired` is columns by 2: the vector, and the product beside it, so that each entry misses the cache once."""
-    (starts, indices), columns, total = storage, paired[1:], 0.0
+    columns, total = paired[2:], 0.0
     for i in range(variance.size):
-        move = paired[0, 0]
-        for entry in range(starts[i], starts[i + 1]):
-            move += _value(values, entry) * columns[indices[entry], 0]
-        move *= variance[i]
-        total += move
-        for entry in range(starts[i], starts[i + 1]):
-            columns[indices[entry], 1] += _value(values, entry) * move
-    paired[0, 1] = total
+        pull = variance[i] * (paired[0] + paired_dot(storage, values, i, columns))
+        add_paired(storage, values, i, pull, columns)
+        total += pull
+    paired[1] = total
 
 
 @kernel
@@ -132,7 +124,9 @@ def _softmax_product(
         for a in range(move.size):
             move[a] = vector[0, a]
         for entry in range(starts[i], starts[i + 1]):
-            add_multiple(move, _value(values, entry), vector[1 + np.intp(indices[entry])])
+            fetch_ahead(indices, entry, vector[1:])
+            fetch_ahead(indices, entry, out[1:])
+            add_multiple(move, stored_at(values, entry), vector[1 + np.intp(indices[entry])])
         weight, moved = np.float32(1e-35), np.float32(0)
         for a in range(move.size):
             weight += mass[i, a]
@@ -141,7 +135,7 @@ def _softmax_product(
             move[a] = mass[i, a] * (move[a] - moved / weight)
         add_multiple(out[0], np.float32(1), move)
         for entry in range(starts[i], starts[i + 1]):
-            add_multiple(out[1 + np.intp(indices[entry])], _value(values, entry), move)
+            add_multiple(out[1 + np.intp(indices[entry])], stored_at(values, entry), move)
 
 
 @kernel
@@ -153,7 +147,7 @@ def _add_moments(
         if v.size == 1:
             sums[0, 0] += mass[i, 0]
             for entry in range(starts[i], starts[i + 1]):
-                j, x = 1 + np.intp(indices[entry]), _value(values, entry)
+                j, x = 1 + np.intp(indices[entry]), stored_at(values, entry)
                 sums[j, 0] += mass[i, 0] * x
                 squares[j, 0] += mass[i, 0] * x * x
             continue
@@ -164,7 +158,7 @@ def _add_moments(
             v[a] = mass[i, a] * (weight - mass[i, a]) / weight
         add_multiple(sums[0], np.float32(1), v)
         for entry in range(starts[i], starts[i + 1]):
-            j, x = 1 + np.intp(indices[entry]), _value(values, entry)
+            j, x = 1 + np.intp(indices[entry]), stored_at(values, entry)
             add_multiple(sums[j], x, v)
             add_multiple(squares[j], x * x, v)
 

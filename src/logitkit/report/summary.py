@@ -89,7 +89,7 @@ class Summary:
             "conf_int": self._by_term(lambda row: {"lower": _finite(row.lower), "upper": _finite(row.upper)}),
             "cov": estimate.covariance_kind,
             **{name: _finite(getattr(estimate, name)) for name in statistics},
-            "diagnosis": dataclasses.asdict(estimate.diagnosis),
+            "diagnosis": dataclasses.asdict(estimate.diagnosis) | {"gap": _finite(estimate.diagnosis.gap)},
         }
 
     @cached_property

@@ -1,32 +1,81 @@
-"""Eight float32 at a time, for rows of logits too short for LLVM's own vectoriser."""
+"""Loops over short contiguous vectors, a fixed number of lanes at a time.
+
+LLVM's own vectoriser surrounds each loop with checks and remainders, which cost more than a row of logits does.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
 LANES = 8
+DOT_LANES = 32  # Four registers of float32, so that no sum waits for the last.
+ALIGNMENT = 64  # A load that straddles two cache lines costs as much as two.
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)
+_CONTRACT = ("contract",)  # A product and a sum may fuse.
+
+
+def padded(size: int, lanes: int = LANES) -> int:
+    return -(-size // lanes) * lanes
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Of float32."""
+    size = 4 * int(np.prod(shape))
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    return room[start : start + size].view(np.float32).reshape(shape)
+
+
+def _pieces(builder: Any, arrays: list[Any], kind: Any, index: Any) -> list[Any]:
+    return [builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index]) for array in arrays]
 
 
 @intrinsic
 def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
-    """`add_multiple(target, factor, source)`: target += factor·source, contiguous and a multiple of `LANES` long."""
+    """`add_multiple(target, factor, source)`: target += factor·source, for two vectors of one type and length."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        to, of = (context.make_array(kind)(context, builder, arguments[at]) for kind, at in ((target, 0), (source, 2)))
-        first = builder.insert_element(_VECTOR(None), arguments[1], _INT32(0))
-        times = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
-        size = builder.extract_value(to.shape, 0)
+        arrays = [context.make_array(kind)(context, builder, arguments[at]) for kind, at in ((target, 0), (source, 2))]
+        scalar, size = arguments[1].type, builder.extract_value(arrays[0].shape, 0)
+        vector = ir.VectorType(scalar, LANES)
+        first = builder.insert_element(vector(None), arguments[1], _INT32(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+        def add(times: Any, index: Any) -> None:
+            to, of = _pieces(builder, arrays, times.type, index)
+            product = builder.fmul(times, builder.load(of, align=1), flags=_CONTRACT)
+            builder.store(builder.fadd(builder.load(to, align=1), product, flags=_CONTRACT), to, align=1)
+
         with numba.core.cgutils.for_range(builder, builder.udiv(size, size.type(LANES))) as loop:
-            at, taken = (builder.gep(builder.bitcast(a.data, _VECTOR.as_pointer()), [loop.index]) for a in (to, of))
-            product = builder.fmul(times, builder.load(taken, align=1), flags=("contract",))
-            builder.store(builder.fadd(builder.load(at, align=1), product, flags=("contract",)), at, align=1)
+            add(spread, loop.index)
+        with numba.core.cgutils.for_range(builder, size, start=builder.and_(size, size.type(-LANES))) as loop:
+            add(arguments[1], loop.index)
         return context.get_dummy_value()
 
-    return numba.void(target, numba.float32, source), generate
+    return numba.void(target, target.dtype, source), generate
+
+
+@intrinsic
+def padded_dot(_: Any, a: Any, b: Any) -> Any:
+    """`padded_dot(a, b)`: of two vectors of float32 whose length is a multiple of `DOT_LANES`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip((a, b), arguments, strict=True)]
+        vector, size = ir.VectorType(ir.FloatType(), DOT_LANES), builder.extract_value(arrays[0].shape, 0)
+        sums = numba.core.cgutils.alloca_once_value(builder, vector(None))
+        with numba.core.cgutils.for_range(builder, builder.udiv(size, size.type(DOT_LANES))) as loop:
+            x, y = (builder.load(piece, align=1) for piece in _pieces(builder, arrays, vector, loop.index))
+            builder.store(builder.fadd(builder.load(sums), builder.fmul(x, y, flags=_CONTRACT), flags=_CONTRACT), sums)
+        total = builder.load(sums)
+        while half := total.type.count // 2:
+            masks = (ir.VectorType(_INT32, half)([_INT32(at + k) for k in range(half)]) for at in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, mask) for mask in masks))
+        return builder.extract_element(total, _INT32(0))
+
+    return numba.float32(a, b), generate

@@ -25,18 +25,20 @@ from logitkit.sources.source import Block, Source
 STANDARD_ERRORS = 0.01  # How far a coefficient may be from the optimum,
 PROBABILITY = 1e-4  # and a fitted probability.
 LIGHTEST_ROW = 1e-8  # Beside the mean weight. Rounding would hide a lighter row's probability.
-FEW_VALUES = 2**22  # Up to this many rows times coefficients, a solver is asked for the last digit:
+FEW_VALUES = 2**21  # Up to this many entries of [1, X], times the logits, a solver is asked for the last digit:
 LAST_DIGIT = 1e-17  # a distance this small, relative.
 VALUE_ROUNDING = 1e-15  # Of the objective, relative. No smaller gap is claimed.
-FINEST_TOL = 3e-8  # So no smaller `tol` can be proved.
-WITHOUT_GAP = 1e-6  # Where no gap helps, the conditions must hold by this much more.
+FINEST_TOL = 1e-6  # A solver aims for a smaller `tol` too, but rounding often leaves no proof of it.
+MARGIN = 0.2  # A bound is never tight, so a solver aims for this share of the gap allowed.
+WITHOUT_GAP = 1e-6  # Where a ridge is too weak for its gap to show anything, the conditions must be this much finer,
+AT_A_LIMIT = 1e-3  # and where there may be no minimum, this much.
 
 HESSIAN_PASSES = 5.0  # A Hessian that costs no more is cheap beside a fit,
 PATH_HESSIAN_PASSES = 1.0  # or beside one of a path's fits, which take few steps each,
 HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
-SUBSET_SHARE = 1 / 40  # Of the rows. The bound is up to 40 times too large, which one more step makes good.
+SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
 SUBSET_ROWS_PER_COLUMN = 20
-FEWEST_SUBSET_ROWS = 2000
+FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
 
 
 class Verdict(NamedTuple):
@@ -57,6 +59,7 @@ class Certificate:
         """If the classes may be separated there may be no minimum, and the conditions alone may judge."""
         self._source, self._stopping = source, stopping
         self._hessian_passes, self._has_minimum = hessian_passes, has_minimum
+        self._subsets: dict[int, Source] = {}
 
     def allowed_gap(self, total: float) -> float:
         """For an objective of this value. It follows from the problem alone, and not from where its rows are."""
@@ -66,8 +69,11 @@ class Certificate:
 
     def aim(self, objective: Objective, total: float) -> float:
         """The distance at which a solver's point is worth examining."""
-        few = objective.source.shape[0] * objective.shape[0] * objective.shape[1] <= FEW_VALUES
-        return min(self.allowed_gap(total), (min(self._stopping.tol**2, LAST_DIGIT) if few else np.inf) * total)
+        few = objective.shape[0] * (self._source.shape[0] + self._source.cost.values) <= FEW_VALUES
+        margin = MARGIN
+        if not few and not objective.penalty.l1.any() and self._hessian_is(objective, objective.free[None])[1]:
+            margin = min(MARGIN, self._subset_rows(objective, objective.shape[1]) / self._source.shape[0])
+        return min(margin * self.allowed_gap(total), max(0 if few else self._stopping.tol**2, LAST_DIGIT) * total)
 
     def examine(self, objective: Objective, point: Point, thorough: bool = False, last: bool = False) -> Verdict:
         """`thorough` tries all rows where a subset proves too little. The `last` point may have a dear Hessian."""
@@ -80,11 +86,14 @@ class Certificate:
         steps += [active] if (cheap or (fits and last)) and (active != bare).any() else []
         gap = total
         for moving in steps:
-            subset = self._subset(moving)
-            for rows in [subset, self._source] if thorough and subset.shape != self._source.shape else [subset]:
-                if (gap := min(gap, duality_gap(objective, point, rows, moving))) <= allowed:
-                    return self._verdict(total, gap)
-        provable = self._has_minimum and fits
+            subset = self._subset(self._subset_rows(objective, int(np.count_nonzero(moving.any(axis=0)))))
+            gap = min(gap, duality_gap(objective, point, subset, moving))
+            if gap > allowed and thorough and subset.shape != self._source.shape:
+                gap = min(gap, duality_gap(objective, point, self._source, moving))
+            if gap <= allowed:
+                return self._verdict(total, gap)
+        has_minimum = self._has_minimum and self._has_every_class(objective)
+        provable = has_minimum and fits
         if provable and cheap and not last:
             return self._verdict(total, gap)
 
@@ -93,7 +102,7 @@ class Certificate:
         shortfall = _ratio(gap, showable)
         if shortfall <= 1 or not provable:
             alone = _ratio(_best_single_gain(objective, point, slope), allowed)
-            shortfall = max(alone, shortfall if provable else min(shortfall, alone / WITHOUT_GAP))
+            shortfall = max(alone, shortfall if provable else min(shortfall, alone / (WITHOUT_GAP if has_minimum else AT_A_LIMIT)))
         return self._verdict(total, gap)._replace(shortfall=shortfall)
 
     def after_newton_step(self, total: float, bend: float, move: float) -> Verdict:
@@ -107,6 +116,14 @@ class Certificate:
         """On a point with this proven gap."""
         return Verdict(float(max(gap, VALUE_ROUNDING * total)), _ratio(gap, self.allowed_gap(total)))
 
+    def _has_every_class(self, objective: Objective) -> bool:
+        """The intercept of a class without weight falls for ever."""
+        likelihood = objective.likelihood
+        return not objective.free[0] or any(
+            rows.sum(lambda block: likelihood.class_totals(block.outcome)).all()
+            for rows in (self._subset(self._subset_rows(objective, 1)), self._source)
+        )
+
     def _objective_gap(self, total: float) -> float:
         relative = max(self._stopping.tol, FINEST_TOL) ** 2 * total
         return relative if self._stopping.objective_only else min(relative, STANDARD_ERRORS**2 / 2)
@@ -114,17 +131,23 @@ class Certificate:
     def _hessian_is(self, objective: Objective, moving: np.ndarray) -> tuple[bool, bool]:
         """Whether that of these entries fits in memory, and whether it is cheap."""
         (k, full), width = objective.shape, int(np.count_nonzero(moving.any(axis=0)))
-        share = min(self._subset_rows(moving) / self._source.shape[0], 1) * (width / full) ** 2
+        share = min(self._subset_rows(objective, width) / self._source.shape[0], 1) * (width / full) ** 2
         cheap = hessian_cost(objective, share, width) <= HESSIAN_TIME + self._hessian_passes * pass_cost(objective)
         return k * width <= MOST_UNKNOWNS, k * width <= MOST_UNKNOWNS and cheap
 
-    def _subset_rows(self, moving: np.ndarray) -> int:
-        n, width = self._source.shape[0], int(np.count_nonzero(moving.any(axis=0)))
-        rows = max(SUBSET_ROWS_PER_COLUMN * width, FEWEST_SUBSET_ROWS, int(SUBSET_SHARE * n) * (width > 1))
+    def _subset_rows(self, objective: Objective, width: int) -> int:
+        """For a step in this many columns."""
+        n = self._source.shape[0]
+        if width <= 1:  # Intercepts need few rows, and what they add to the gap is small.
+            return min(max(n // 16, FEWEST_SUBSET_ROWS), MOST_INTERCEPT_ROWS, n)
+        affordable = int(SUBSET_PASSES * n * pass_cost(objective) / hessian_cost(objective))
+        rows = max(SUBSET_ROWS_PER_COLUMN * width, MOST_INTERCEPT_ROWS, min(affordable, n // 20))
         return rows if 3 * rows < n else n
 
-    def _subset(self, moving: np.ndarray) -> Source:
-        return self._source.subset(self._subset_rows(moving))
+    def _subset(self, size: int) -> Source:
+        if size not in self._subsets:  # A lasso's sizes keep changing, so only the two last are kept.
+            self._subsets = dict(list(self._subsets.items())[-1:]) | {size: self._source.subset(size)}
+        return self._subsets[size]
 
     @cached_property
     def _lightest_weight(self) -> float:

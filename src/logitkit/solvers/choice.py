@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from logitkit.matrices.dense import Dense
+from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.dense_products import DenseProducts
 from logitkit.objective.objective import Objective, Point
@@ -33,7 +35,7 @@ from logitkit.solvers.costs import (
 )
 from logitkit.solvers.iteration import Aim, Solver, Turn, in_turn, until_certified, until_near
 from logitkit.solvers.newton import newton
-from logitkit.solvers.newton_cg import newton_cg
+from logitkit.solvers.newton_cg import HessianProducts, newton_cg
 from logitkit.solvers.quasi_newton import quasi_newton
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
 from logitkit.sources.memory import MemorySource
@@ -42,11 +44,17 @@ NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passe
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
 CORRECTION_STEPS = 6  # About what each measure of the exact Hessian along the logits saves.
 PATIENCE = 2  # A solver gives way to a stronger one after spending the price of this many of its steps.
-CG_STEP_PASSES = 6  # About the price of a step of Newton-CG.
-CG_STEPS = 15  # It takes about so many on a hard problem, and may have them all.
+CG_STEP_PASSES = 6  # About the price of a step of Newton-CG,
+CG_PASSES = 80  # and of its whole run on a hard problem.
 MANY_COLUMNS = 150  # From here on, one Gram matrix for all classes is too dear for what it misses.
 ROUGH_ROWS_PER_COLUMN = 25
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
+
+
+class _Option(NamedTuple):
+    solver: Solver
+    step_price: float  # In passes.
+    needs: float = 0.0  # The passes that it is allowed, however cheap the next solver is.
 
 
 def minimise(
@@ -131,39 +139,45 @@ def _newton_price(objective: Objective) -> float:
 
 def _turns(objective: Objective, sample: Objective | None, aim: Aim) -> list[Turn]:
     """The solvers that fit in memory, from the first worth trying to the strongest."""
-    ladder = _ladder(objective, sample, aim)
-    return [
-        Turn(solver, own + PATIENCE * (2 + price))
-        for (solver, _, own), (_, price, _) in zip(ladder, [*ladder[1:], (newton, np.inf, 0)], strict=True)
-    ]
-
-
-def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[tuple[Solver, float, float]]:
-    """With the price of each one's step, in passes."""
-    (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
-    exact = hessian_cost(objective) / one_pass
-    last = [(newton, exact, 0.0)] if k * width <= MOST_UNKNOWNS else []
+    (k, width), source = objective.shape, objective.source
     if objective.basis is not None or hessian_cost(objective) <= _newton_price(objective):
-        return [(newton, exact, 0)]
-    gram, head, model = CALL + source.cost.gram, width - len(source.exclusive), None
+        return [Turn(newton)]
+    exact_price, model = hessian_cost(objective) / pass_cost(objective), _curvature_model(objective, sample)
+    cheap_model = model is not None and model.cost <= MODEL_PASSES
+    exact = [_Option(newton, exact_price)] if k * width <= MOST_UNKNOWNS else []
+    modelled = [_Option(partial(quasi_newton, model), model.cost)] if model else []
+    diagonal = [_Option(partial(quasi_newton, CurvatureModel(objective, Form.DIAGONAL, 1.5)), 1.5)]
+    products = hessian_products(source.whole.X, k) if isinstance(source, MemorySource) else None
+
+    if exact_price <= MODEL_PASSES:
+        options = modelled * cheap_model + exact
+    elif not products or (model and model.form is Form.ARROW and cheap_model):
+        options = diagonal * (not cheap_model) + modelled + exact
+    else:
+        inexact = _Option(partial(newton_cg, products, aim), CG_STEP_PASSES, CG_PASSES if exact else 10 * CG_PASSES)
+        first = modelled if cheap_model and (sample or width < MANY_COLUMNS) else []
+        options = [*first, inexact, *(exact or modelled or diagonal)]
+    prices = [option.step_price for option in options[1:]] + [np.inf]
+    return [Turn(own.solver, own.needs + PATIENCE * (2 + price)) for own, price in zip(options, prices, strict=True)]
+
+
+def _curvature_model(objective: Objective, sample: Objective | None) -> CurvatureModel | None:
+    """The best for quasi-Newton that fits in memory and is worth more than a diagonal."""
+    (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
+    head = width - len(source.exclusive)
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
-        model = CurvatureModel(objective, Form.ARROW, 1 + (gram + FLOP * k * head**2 * width) / one_pass)
-    elif k * width**2 <= MOST_UNKNOWNS**2 and (sample or exact > KEPT_HESSIAN):
-        measured = replace(objective, source=sample.source) if sample else objective
-        cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
-        corrected = correction_cost(measured) <= CORRECTION_STEPS * (one_pass + MODEL_STEP)
-        model = CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected)
-    modelled = [(partial(quasi_newton, model), model.cost, 0.0)] if model else []
-    diagonal = [(partial(quasi_newton, CurvatureModel(objective, Form.DIAGONAL, 1.5)), 1.5, 0.0)]
-    X = source.whole.X if isinstance(source, MemorySource) else None
-    by_cg = []
-    if exact > MODEL_PASSES and (isinstance(X, Sparse) or (isinstance(X, Dense) and k > 1 and k * width**2 <= 4 * MOST_UNKNOWNS**2)):
-        products = partial(SparseProducts if isinstance(X, Sparse) else DenseProducts, X, k)
-        by_cg = [(partial(newton_cg, products, aim), CG_STEP_PASSES, CG_STEP_PASSES * CG_STEPS)]
-    if model and model.cost <= MODEL_PASSES and not (by_cg and model.form is Form.WHOLE and width > MANY_COLUMNS and not sample):
-        return modelled + by_cg * isinstance(X, Dense) + (last or modelled * bool(by_cg))
-    if exact <= MODEL_PASSES:
-        return last
-    if by_cg:
-        return [(by_cg[0][0], 0, np.inf if not last else by_cg[0][2])] + (last or modelled or diagonal)
-    return diagonal + modelled + last
+        return CurvatureModel(objective, Form.ARROW, 1 + (CALL + source.cost.gram + FLOP * k * head**2 * width) / one_pass)
+    if k * width**2 > MOST_UNKNOWNS**2 or not (sample or hessian_cost(objective) > KEPT_HESSIAN * one_pass):
+        return None
+    measured = replace(objective, source=sample.source) if sample else objective
+    cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
+    corrected = correction_cost(measured) <= CORRECTION_STEPS * (one_pass + MODEL_STEP)
+    return CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected)
+
+
+def hessian_products(X: Matrix, n_logits: int) -> Callable[[], HessianProducts] | None:
+    """What makes them, if this storage has any."""
+    if isinstance(X, Sparse):
+        return partial(SparseProducts, X, n_logits)
+    fits = n_logits * X.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
+    return partial(DenseProducts, X, n_logits) if isinstance(X, Dense) and n_logits > 1 and fits else None

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from logitkit.objective.column_model import ColumnModel, Columns
+from logitkit.objective.column_model import ColumnModel, Columns, Move
 from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.solvers.line_search import search
 from logitkit.solvers.secants import remainder
@@ -26,8 +26,7 @@ FADING = E("FA",0.3)  # No probability in the model falls below this share of it
 FAR = 1e-3  # A step that gains more than this share of the objective is solved roughly:
 ROUGH, FINE = E("RO",0.1), E("FI",0.01)  # a solve ends with a round that adds less than this share to its gain.
 MOST_ROUNDS = 100
-FOCUS = E("FO",2)  # A column is swept again if it gained this many times the mean, for its length,
-FOCUS_WORK = E("FW",0.5)  # until that has cost this share of a whole sweep.
+REPEAT_WORK = E("FW",1)  # For the columns that are swept again, as a share of a whole sweep.
 MEMORY = int(E("ME",4))
 
 
@@ -57,21 +56,15 @@ def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Po
 
 def _minimise(model: ColumnModel, far: float) -> int:
     """It returns the rounds taken."""
-    moves, gained = deque(maxlen=MEMORY), 0.0
+    moves, state, gained = deque[Move](maxlen=MEMORY), model.state(), 0.0
     for rounds in range(1, MOST_ROUNDS + 1):
-        before = model.state()
-        gain, work = model.sweep()
-        focus, spent = model.gaining(FOCUS * gain / work), 0
-        while len(focus) and spent < FOCUS_WORK * work:
-            more, cost = model.sweep(focus)
-            spent += cost
-            if more * work <= gain * cost / 2:
-                break
-        moves.append(model.since(before))
-        if rounds > 1 and model.extrapolate(moves):
-            moves[-1] = model.since(before)
-        gained, previous = model.gain(), gained
+        model.sweep(REPEAT_WORK)
+        before, state = state, model.state()
+        moves.append(state.since(before))
+        gained, previous = -model.value(state), gained
         if gained - previous <= (ROUGH if gained > far else FINE) * gained:
             break
-    model.sweep()
+        if rounds > 1:
+            state = model.extrapolate(state, moves)
+            moves[-1] = state.since(before)
     return rounds

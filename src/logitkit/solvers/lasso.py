@@ -18,12 +18,11 @@ from logitkit.solvers.choice import PILOT
 from logitkit.solvers.costs import sample_rows
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.solution import Iterate, Solution, Stopping
-from logitkit.solvers.working_set import WorkingSets, pressure, restrict, without_hessian
+from logitkit.solvers.working_set import COLUMN_PASSES, WorkingSets, pressure, restrict, without_hessian
 from logitkit.sources.memory import MemorySource
 
 import os
-MANY_UNKNOWNS = int(os.environ.get("MU",1000))  # With more, sparse columns are solved without a Hessian,
-COLUMN_PASSES = 1000  # unless that has taken this many passes.
+MANY_UNKNOWNS = int(os.environ.get("MU",1000))  # With more, sparse columns are solved without a Hessian.
 MARGIN = 1e-2  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
 NEARER = 1e-3  # After one, they aim this much nearer again,
 NEAREST = 1e-28  # down to this relative distance.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point
+from logitkit.objective.objective import Objective, Point, inner
 
 SUFFICIENT_DECREASE = 1e-4
 FLATTER = 0.7  # A shortened step must leave at most this share of the slope.
@@ -44,7 +44,7 @@ def search(
     def slope_at(point: Point, side: int) -> float:
         """From the right or the left, which differ where a coefficient is 0."""
         signs = np.sign(np.where(point.theta == 0, side * step, point.theta)) if lasso else None
-        return float(np.vdot(point.gradient if signs is None else point.gradient + l1 * signs, step))
+        return inner(point.gradient if signs is None else point.gradient + l1 * signs, step)
 
     promise = objective.first_order_change(start, step)
     if not promise < 0:

@@ -25,7 +25,9 @@ from logitkit.solvers.solution import Approximation, Stopping
 
 FEW_UNKNOWNS = 128  # So few are all taken at once.
 MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
-NEWTON_PASSES = 400  # About what the orthant-wise solver needs for each of Newton's steps on a hard problem.
+SMALL_HESSIAN = 500
+NEWTON_PASSES = 400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
+COLUMN_PASSES = 1000  # After these, it gives way to one with a Hessian.
 NEARLY = 0.96  # Columns this close to entering come along, which often saves a round.
 MANY_COLUMNS = 4000
 SHORTLIST = 0.12  # As a share of them.
@@ -104,12 +106,23 @@ class WorkingSets:
         else:
             model = None
         short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
-        if theta.size > MOST_UNKNOWNS or hessian_cost(short) > NEWTON_PASSES * pass_cost(short):
-            return until_near(in_turn([Turn(without_hessian(short))], short, theta), short, stopping), kept
+        if not _suits_a_hessian(short):
+            turns = [Turn(without_hessian(short))]
+            if theta.size <= MOST_UNKNOWNS:
+                turns = [turns[0]._replace(patience=COLUMN_PASSES), Turn(partial(proximal_newton, LassoModel()))]
+            return until_near(in_turn(turns, short, theta), short, stopping), kept
         if model:
             model.widen(short, ~self._modelled[kept])
         self._model, self._modelled = model or LassoModel(), kept
         return until_near(in_turn([Turn(partial(proximal_newton, self._model))], short, theta), short, stopping), kept
+
+
+def _suits_a_hessian(objective: Objective) -> bool:
+    """With nearly as many unknowns as rows it is singular, and finding a step's signs takes thousands of solves."""
+    unknowns, in_memory = objective.shape[0] * objective.shape[1], isinstance(objective.source, MemorySource)
+    if in_memory and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
+        return False
+    return unknowns <= MOST_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
 
 
 def without_hessian(objective: Objective) -> Solver:

@@ -56,8 +56,8 @@ class PartedSource:
 
     @property
     def cost(self) -> Cost:
-        (product, gram), scale = self.drawn.cost, self.n_rows / self.drawn.shape[0]
-        return Cost(product * scale + self.fetching, gram * scale)
+        (product, gram, values), scale = self.drawn.cost, self.n_rows / self.drawn.shape[0]
+        return Cost(product * scale + self.fetching, gram * scale, values * scale)
 
     @property
     def exclusive(self) -> np.ndarray:
