@@ -60,6 +60,15 @@ def test_separated_rows_and_terms_are_withheld_and_the_rest_stand(people):
     np.testing.assert_allclose(model.vif(), [*without.vif()[:2], np.nan], 1e-6)
 
 
+def test_leverages_keep_their_digits_when_the_reference_level_is_separated(people):
+    with pytest.warns(lk.SeparationWarning):
+        model = lk.fit("y ~ age + rare", people, reference={"rare": "z"})
+    kept = people[people.rare != "z"]
+    X = np.column_stack([kept.age, kept.rare == "u", kept.rare == "v"])
+    orthonormal = np.linalg.qr(X * np.sqrt(model.predict_proba(kept).prod(axis=1).to_numpy())[:, None])[0]
+    np.testing.assert_allclose(model.influence().leverage[kept.index], np.sum(orthonormal**2, axis=1), 1e-8)
+
+
 def test_inflation_is_that_of_the_weighted_columns_under_any_errors(people):
     model = lk.fit("y ~ age + log(age)", people, cov="HC0")
     p = model.predict_proba(people)[1]

@@ -6,11 +6,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 from scipy.special import entr, log_expit, log_softmax
 
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import logits
+from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.hessian import Hessian
 from logitkit.objective.objective import Objective
 from logitkit.runtime.tiling import tiles
@@ -18,6 +20,7 @@ from logitkit.sources.source import Block
 
 DECIDED = 1e-6  # In a separated fit, a probability this near 0 or 1 stands for one that has reached it.
 DECIDES_ALONE = 1e-8  # A row with leverage this near 1 has a coefficient to itself, and cannot be left out.
+FLAT = 1e-10  # In a separated fit, a smaller pivot of the Hessian belongs to a separating direction.
 
 
 class Influence(NamedTuple):
@@ -32,7 +35,7 @@ class Influence(NamedTuple):
 def row_influence(objective: Objective, theta: np.ndarray, hessian: Hessian, rank: int, separated: bool) -> Influence:
     """`rank` counts the coefficients. A row that separation has decided has no leverage or distance."""
     likelihood, k = objective.likelihood, objective.shape[0]
-    inverse = hessian.inverse() if objective.basis is None else hessian.factor.solve(np.eye(len(hessian.factor.scale)))
+    inverse = _inverse(objective, hessian.factor, separated)
     blocks = inverse.reshape(k, len(inverse) // k, k, -1)
 
     def on_rows(rows: Block) -> np.ndarray:
@@ -55,6 +58,29 @@ def row_influence(objective: Objective, theta: np.ndarray, hessian: Hessian, ran
         return [on_rows(block.take(tile)) for tile in tiles(block.X.shape[0], k * k)]
 
     return Influence(*np.hstack(objective.source.sum(on_block)))
+
+
+def _inverse(objective: Objective, factor: Cholesky, separated: bool) -> np.ndarray:
+    """The Hessian's, over each logit's columns or its basis.
+
+    Along a separating direction the inverse is vast, and would cancel in every row that overlaps. Holding one
+    coordinate still for each such direction leaves those rows' results as they are.
+    """
+    k, size = objective.shape[0], len(factor.scale)
+    if separated:
+        scaled = factor.lower @ factor.lower.T
+        _, order, rank, _ = dpstrf(scaled, FLAT, lower=True)
+        moving, inverse = np.ix_(order[:rank] - 1, order[:rank] - 1), np.zeros((size, size))
+        inverse[moving] = Cholesky(scaled[moving]).solve(np.eye(rank))
+        inverse *= np.outer(factor.scale, factor.scale)
+    else:
+        inverse = factor.solve(np.eye(size))
+    if objective.basis is not None:
+        return inverse
+    free = np.tile(objective.free, k)
+    full = np.zeros((len(free), len(free)))
+    full[np.ix_(free, free)] = inverse
+    return full
 
 
 def _residuals(likelihood: Likelihood, z: np.ndarray, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
