@@ -1,20 +1,23 @@
 """Firth's (1993) estimate for two classes: the minimum of the loss minus half the log-determinant of its Hessian.
 
 It is finite even when the classes are separated. Limits and p-values come from the same penalised loss, as in
-Heinze and Schemper (2002), so a restricted fit keeps the whole model's penalty.
+Heinze and Schemper (2002), so a restricted fit keeps the whole model's penalty. That loss is not convex, so
+every fit, restricted or not, is followed by a search for lower minima.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
-from logitkit.errors import InputError
+from logitkit.errors import ConvergenceWarning, InputError, warn
 from logitkit.inference.bases import in_basis, whitened
+from logitkit.inference.multistart import Multistart
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
 from logitkit.likelihoods.binary import variance_slopes
@@ -25,6 +28,7 @@ from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
 from logitkit.runtime.threads import team
 from logitkit.solvers.solution import Stopping
+from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
 
 MOST_COEFFICIENTS = 1000  # Each has three refits, whose every step inverts the Hessian.
@@ -71,21 +75,23 @@ class PenalisedLoss:
         inverse[self.among_free] = factor.solve(np.eye(len(factor.scale)))
         form = Form(inverse)
 
-        def on_block(block: Block) -> np.ndarray:
-            """Σ h·(p − ½)·[1, x], where h is the row's leverage."""
-            pull = variance_slopes(logits(block.X, theta[None], block.outcome)[0]) * form.by_row(block.X)
+        def on_block(block: Block) -> tuple[np.ndarray, list[float]]:
+            """Σ h·(p − ½)·[1, x], where h is the row's leverage, and the largest variance of a logit."""
+            variances = form.by_row(block.X)
+            pull = variance_slopes(logits(block.X, theta[None], block.outcome)[0]) * variances
             if block.outcome.weight.size:
                 pull *= block.outcome.weight
-            return bordered_sums(block.X, pull[None])[0] / -2
+            return bordered_sums(block.X, pull[None])[0] / -2, [variances.max()]
 
+        of_penalty, variances = objective.source.sum(on_block)
         value = point.loss + self.ceiling - _half_log_determinant(factor)
-        gradient = point.gradient[0] + objective.source.sum(on_block) * objective.free
+        gradient = point.gradient[0] + of_penalty * objective.free
         noise = ROUNDING * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
-        return Spot(theta, value, gradient, self.damping * inverse, noise)
+        return Spot(theta, value, gradient, self.damping * inverse, noise, logit_variance=max(variances))
 
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
-    """The estimate with its tests and limits. The objective has no penalty, and its free columns are independent."""
+    """The estimate with its tests and limits. The rows are in memory, with no penalty and no aliased column free."""
     with team():
         free = np.flatnonzero(objective.free)
         combinations = objective.to_original(np.eye(len(objective.free))).T
@@ -99,10 +105,16 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
             rows = side_by_side(partial(_examine, profile), combinations[free], objective)
             statistics, thetas, limits = zip(*rows, strict=True)
             found[0, 0, free], found[1:, 0, free] = chdtrc(1, np.maximum(statistics, 0)), np.transpose(limits)
-            # With very few rows the penalised loss can have several minima, and a restricted fit may show a lower.
+            # A restricted fit may come upon a lower minimum that the search has missed.
             if not np.less(statistics, -max(LOWER_VALLEY, 10 * descent.spot.noise)).any():
                 break
             start = thetas[np.nanargmin(statistics)]
+        if descent.converged and np.isnan(found[..., free]).any():
+            warn(
+                "Some of Firth's p-values or 95% limits are NaN, because the refits for them did not converge. "
+                "Look for extreme values and for columns that nearly repeat others.",
+                ConvergenceWarning,
+            )
         theta = (profile.axes @ descent.spot.theta)[None]
         point = evaluate_with_hessian(objective, theta)
         return FirthFit(theta, descent.converged, iterations, point.loss, point.extra, found[0], found[1:])
@@ -117,14 +129,23 @@ def penalised_profile(
     require_finite(objective.evaluate(null[None]))
     objective, axes = in_basis(objective)
     theta, spent = null if start is None else solve_triangular(axes, start.ravel()), 0
+    nothing = np.empty((len(theta), 0))
     for bases_left in reversed(range(MOST_BASES)):
         surface = PenalisedLoss(objective)
+        search = Multistart(surface, cast(MemorySource, objective.source).whole, objective.free, surface.damping)
         if np.isfinite((spot := surface(theta)).value):
-            descent = descend(surface, spot, np.empty((len(theta), 0)), CONVERGED, most_steps - spent)
+            descent = descend(surface, spot, nothing, CONVERGED, most_steps - spent)
+            lowest, *rivals = search(descent.spot, nothing) if descent.converged else [descent.spot]
+            if lowest is not descent.spot:
+                spent += descent.iterations
+                descent = descend(surface, lowest, nothing, CONVERGED, most_steps - spent)
             theta, spent = descent.spot.theta, spent + descent.iterations
             if not bases_left or descent.spot.noise - ROUNDING * descent.spot.value < NOISY:
                 origin = surface(null)  # Only its intercept is not 0, so it is the same in any basis.
-                profile = Profile([surface], descent.spot, origin if np.isfinite(origin.value) else descent.spot, axes)
+                origin = origin if np.isfinite(origin.value) else descent.spot
+                profile = Profile(
+                    [surface], descent.spot, origin, axes, rivals, replace(search, has_rivals=bool(rivals))
+                )
                 return profile, descent._replace(iterations=spent)
         # On separated data the few rows near the boundary carry the Hessian, and can make it nearly singular.
         objective, change = in_basis(whitened(objective, theta[None]))

@@ -32,6 +32,7 @@ class Spot(NamedTuple):
     inverse: np.ndarray  # Of the Hessian, or of something like it; 0 for what may not move.
     noise: float  # Values closer than this cannot be told apart.
     exact: bool = False  # The inverse is the Hessian's own.
+    logit_variance: float = 0.0  # The largest among the rows, where the loss is Firth's.
 
     @classmethod
     def out_of_reach(cls, theta: np.ndarray) -> Spot:
