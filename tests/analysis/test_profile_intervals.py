@@ -6,6 +6,7 @@ from scipy.optimize import brentq, minimize
 from scipy.special import chdtri, log_expit, log_softmax
 
 import logitkit as lk
+from logitkit.inference import profiles
 
 RISE = chdtri(1, 0.05)
 
@@ -53,6 +54,39 @@ def test_complete_separation_bounds_the_slope_and_not_an_intercept_of_either_sig
         limits = lk.fit("y ~ x", {"x": x, "y": [0, 0, 1, 1]}).conf_int(method="profile")
     slope = brentq(lambda b: -2 * log_expit(b * np.abs(x)).sum() - RISE, 0, 5)  # The intercept is 0 by symmetry.
     np.testing.assert_allclose(limits, [[-np.inf, np.inf], [slope, np.inf]], 1e-7)
+
+
+def test_a_narrow_gap_between_separated_classes_leaves_a_finite_limit():
+    rng = np.random.default_rng(3)
+    x, flag = np.append(rng.beta(0.3, 0.3, 200), [0.4995, 0.5005]), rng.random(202) < 0.5
+    y = x < 0.5
+    with pytest.warns(lk.SeparationWarning):
+        limits = lk.fit("y ~ flag + x", {"x": x, "flag": flag, "y": y}).conf_int(method="profile")
+    Z = np.column_stack([np.ones(202), flag, x]) * np.where(y, 1, -1)[:, None]
+
+    def deviance(free, j, value):
+        return -2 * log_expit(Z @ np.insert(free, j, value)).sum()
+
+    for j, limit in [(0, limits.lower["Intercept"]), (2, limits.upper["x"])]:
+        start = np.delete([1, 0, -2], j) * limit / [1, 0, -2][j]
+        least = minimize(deviance, start, (j, limit), method="Nelder-Mead", tol=1e-10).fun
+        assert least == pytest.approx(RISE, 1e-7)
+
+
+def test_a_profile_that_never_rises_has_an_infinite_limit_whatever_the_diagnosis_says():
+    with pytest.warns(lk.SeparationWarning):
+        model = lk.fit("y ~ x", {"x": [-2.0, -1, 1, 2], "y": [0, 0, 1, 1]})
+    model.diagnosis.separated["Intercept"] = "+"  # As when there are too many signs to check both ways.
+    assert list(model.conf_int(method="profile").loc["Intercept"]) == [-np.inf, np.inf]
+
+
+def test_a_limit_that_is_not_found_is_named_in_a_warning(people, monkeypatch):
+    monkeypatch.setattr(profiles, "MOST_DIRECT_STEPS", 0)
+    monkeypatch.setattr(profiles, "MOST_REFITS", 0)
+    with pytest.warns(lk.ConvergenceWarning, match="NaN for Intercept and age"):
+        assert lk.fit("y ~ age", people).conf_int(method="profile").isna().all(axis=None)
+    with pytest.warns(lk.ConvergenceWarning, match="limits are NaN"):
+        lk.fit("y ~ age", people, method="firth")
 
 
 def test_columns_far_from_zero_and_nearly_dependent_keep_their_limits(people):

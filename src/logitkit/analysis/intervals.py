@@ -8,8 +8,9 @@ import numpy as np
 
 from logitkit.analysis.coefficients import standard_errors
 from logitkit.analysis.validity import aliased, divergence, has_likelihood, is_firth, normal_quantile
-from logitkit.errors import InputError
+from logitkit.errors import ConvergenceWarning, InputError, warn
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,8 +50,16 @@ def coefficient_limits(record: FitRecord, training: Training | None, level: floa
     if choose_method(record, method) == "wald":
         return estimate.coef + np.multiply.outer([-quantile, quantile], standard_errors(record))
     if estimate.firth_limits is not None and level == STORED_LEVEL:
-        return estimate.firth_limits
-    return _profile_limits(record, training, level)
+        limits = estimate.firth_limits
+    else:
+        limits = _profile_limits(record, training, level)
+    if (missing := (np.isnan(limits) & ~aliased(record)).any(axis=(0, 1))).any():
+        warn(
+            f"A profile limit is NaN for {listed([record.terms[j] for j in np.flatnonzero(missing)])}, because the "
+            'refits for it did not converge. Look for extreme values, or use method="wald".',
+            ConvergenceWarning,
+        )
+    return limits
 
 
 def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:

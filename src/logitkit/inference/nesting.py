@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitkit.errors import ConvergenceWarning, warn
 from logitkit.inference.firth import penalised_profile
 from logitkit.inference.rank import without_aliases
 from logitkit.likelihoods.binary import Binary
@@ -31,13 +32,23 @@ def least_loss(objective: Objective, start: np.ndarray | None = None) -> float:
     if not objective.free.any():
         return objective.evaluate(np.zeros(objective.shape)).loss
     solution = minimise(objective, REFIT, start, has_minimum=False)
-    return solution.point.loss if solution.converged else np.nan
+    return solution.point.loss if solution.converged else _not_reached()
 
 
 def penalised_statistic(larger: Objective, held: np.ndarray) -> float:
     """Firth's likelihood ratio for theta·held = 0, both fits under the larger model's penalty."""
     profile, descent = penalised_profile(larger)
-    return profile.rise(profile.restricted(held)) if descent.converged else np.nan
+    statistic = profile.rise(profile.restricted(held)) if descent.converged else np.nan
+    return _not_reached() if np.isnan(statistic) else statistic
+
+
+def _not_reached() -> float:
+    warn(
+        "A likelihood-ratio test is NaN, because a refit for it did not converge. "
+        "Look for extreme values and for columns that nearly repeat others.",
+        ConvergenceWarning,
+    )
+    return np.nan
 
 
 class Span:
