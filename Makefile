@@ -22,7 +22,7 @@ docs: $(VENV)/.has-docs
 
 # Some rows only: make bench ROWS="tall raw"
 bench: export PYTHONDONTWRITEBYTECODE =
-bench: $(VENV)/.has-test
+bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ROWS)
 
 clean:

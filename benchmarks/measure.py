@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import environments
 from benchmarks.data import ROOT
 
-TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS = 900
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from benchmarks import coverage, data, scale, workloads
-from benchmarks.kinds import Data, Deadline, Growth, Memory, Race, Row, light_help
+from benchmarks import coverage, data, real, scale, workloads
+from benchmarks.kinds import ROUGH_GAP, Data, Deadline, Growth, Memory, Race, Row, light_help
 from benchmarks.measure import Entry
 
 
@@ -59,7 +59,52 @@ def with_errors(table: Any, speedup: float, tol: float) -> Race:
     return Race(made(table), ours("ours.formula"), speedup, [GLUM_FORMULA(tol)], others, GLUM_FORMULA(1e-7))
 
 
+def on_real(problem: Data, speedup: float, exact: Entry, winners: list[Entry], others: list[Entry]) -> Race:
+    return Race(problem, FIT, speedup, winners, others, exact, peer_gap=ROUGH_GAP)
+
+
+SAG, CD, CD_GRAM = (SKLEARN(solver=solver) for solver in ("sag", "newton-cd", "newton-cd-gram"))
+INTELEX_CG = INTELEX(solver="newton-cg")
+IN_FLOAT64 = [LBFGS(1e-6, float64=True), INTELEX(1e-1, float64=True)]
+
 GROUPS: dict[str, dict[str, Row]] = {
+    "real": {
+        "glosses": on_real(
+            made(real.glosses),
+            3,
+            EXACT_CG,
+            [CG(1e-5), INTELEX_CG(1e-5)],
+            [LBFGS(3e-7), SAG(1e-3), LIBLINEAR(1e-4), LIBLINEAR(3e-2, dual=True, intercept_scaling=3), CD(1e-4)],
+        ),
+        "glosses-lasso": on_real(
+            made(real.glosses, alpha=0.2, l1_ratio=1.0),
+            1.5,
+            LIBLINEAR(1e-8, intercept_scaling=1000),
+            [LIBLINEAR(1e-5), LIBLINEAR(3e-6, intercept_scaling=10)],
+            [CD(1e-5), SKGLM(1e-6)],
+        ),
+        "topics": on_real(
+            made(real.topics), 6, CG(1e-9), [SAG(3e-4, random_state=0)], [CG(1e-5), INTELEX_CG(1e-5), LBFGS(1e-6)]
+        ),
+        "grants-lasso": on_real(
+            made(real.grants_lasso),
+            5,
+            SKGLM(1e-9),
+            [SKGLM(1e-4), ADELIE(1e-7), ADELIE(1e-7, threaded=True)],
+            [LIBLINEAR(3e-5), CD(3e-4), CD_GRAM(3e-4), GLUM(3e-4)],
+        ),
+        "shirts-lasso": on_real(
+            made(real.shirts_lasso),
+            15,
+            CD_GRAM(1e-9),
+            [CD_GRAM(3e-4), GLUM(1e-3), LIBLINEAR(1e-5)],
+            [CD(1e-3), SKGLM(1e-4), ADELIE(1e-7)],
+        ),
+        "embeddings": on_real(
+            made(real.embeddings), 6, CG(1e-8, float64=True), [CG(1e-5), INTELEX_CG(1e-5)], IN_FLOAT64
+        ),
+        "fashion": on_real(made(real.fashion), 6, CG(1e-7, float64=True), [CG(3e-6)], [INTELEX_CG(1e-5), *IN_FLOAT64]),
+    },
     "dense": {
         "tall": Race(TALL, FIT, 15, [CHOLESKY(1e-3), INTELEX(3.0)], [GLUM(1e-3), *DENSE], EXACT, read=True),
         "raw": Race(

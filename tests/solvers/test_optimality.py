@@ -10,11 +10,11 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.parts import Codes, to_array
+from logitkit.objective.column_model import Columns
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, Penalty
 from logitkit.objective.preconditioner import CurvatureModel, Form
 from logitkit.objective.row_space import RowSpace
-from logitkit.objective.column_model import Columns
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.choice import hessian_products
 from logitkit.solvers.column_newton import column_newton

@@ -6,7 +6,7 @@ One scan counts the rows, learns the design and draws a sample. Every later pass
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from logitkit.errors import InputError
 from logitkit.fitting.estimation import estimate
 from logitkit.fitting.formula_fit import overflow
 from logitkit.fitting.preparing import Census, Dropped, Preparation
-from logitkit.fitting.problem import Problem, Training
+from logitkit.fitting.problem import Training
 from logitkit.fitting.record import Classes, FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.learning import learn

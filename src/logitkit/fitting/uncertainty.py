@@ -110,6 +110,8 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
             "A class-weighted fit has no standard errors or p-values, because its weights do not count "
             "observations. For inference, fit without class_weight."
         )
+    if maximum.separation is not None and maximum.separation.complete:
+        return "There are no standard errors or p-values, because the classes are completely separated."
     if maximum.unchecked_extremes is not None:
         return (
             f"There are no standard errors or p-values for a model of more than {MOST_UNKNOWNS:,} coefficients, "

@@ -14,14 +14,16 @@ from logitkit.inference.information import Information
 from logitkit.inference.polishing import Optimum, last_safe, polish, settle
 from logitkit.inference.rank import Aliases, without_aliases
 from logitkit.inference.screening import screen
-from logitkit.inference.separation import SEARCH, Separation, find_separation
+from logitkit.inference.separation import FAR, SEARCH, Separation, find_separation
 from logitkit.objective.objective import Objective
+from logitkit.solvers.certificate import lightest_weight
 from logitkit.solvers.choice import approximate, minimise
 from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
 from logitkit.solvers.solution import Approximation, Stopping
 
 # Where a Hessian costs more than a pass, this tolerance asks for a few more cheap steps, to save a second one.
 BEFORE_DEAR_HESSIAN = 1e-8
+FEW_UNKNOWNS = 400  # With more, linear programs take seconds, so complete separation is told from the fit alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +46,22 @@ def is_too_wide(objective: Objective) -> bool:
 
 def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
     """For an objective without a penalty."""
-    if is_too_wide(objective):
-        point, converged, gap, iterations = minimise(objective, stopping, start, has_minimum=False)
-        separation, extremes = screen(objective, point.theta, baseline)
-        aliases = Aliases.none(objective.shape[1])
-        return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
-
     # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
     dear = hessian_cost(objective) > pass_cost(objective)
     first = Stopping(BEFORE_DEAR_HESSIAN if dear else SEARCH.tol, min(stopping.max_iter, SEARCH.max_iter))
-    near = approximate(objective, first, start)
+    # A row on the wrong side costs at least log 2, so a smaller loss suggests complete separation.
+    large = objective.shape[0] * objective.shape[1] > FEW_UNKNOWNS
+    floor = lightest_weight(objective.source) / 2 if large else 0.0
+    near = approximate(objective, first._replace(tol=SEARCH.tol) if is_too_wide(objective) else first, start, floor)
+    if near.last.loss <= floor and (complete := _completely_separated(objective, near, baseline)):
+        return complete
+    if is_too_wide(objective):
+        rest = stopping._replace(max_iter=max(stopping.max_iter - near.iterations, 0))
+        point, converged, gap, more = minimise(objective, rest, near.last.theta, has_minimum=False)
+        (separation, extremes), aliases = screen(objective, point.theta, baseline), Aliases.none(objective.shape[1])
+        iterations = min(near.iterations + more, stopping.max_iter)
+        return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
+
     found = _examine(objective, near, baseline, stopping)
     if near.arrived or near.iterations < stopping.max_iter:
         return replace(found, iterations=min(near.iterations + found.iterations, stopping.max_iter))
@@ -62,6 +70,22 @@ def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None,
     loss = objective.evaluate(theta).loss
     gap = max(loss - found.loss, 0) + found.gap
     return Maximum(theta, loss, False, min(gap, loss), near.iterations, found.aliases, found.separation)
+
+
+def _completely_separated(objective: Objective, near: Approximation, baseline: int) -> Maximum | None:
+    """If the fit puts every row in its own class. That is proof enough, and spares a Hessian and linear programs."""
+    wide, aliases = is_too_wide(objective), Aliases.none(objective.shape[1])
+    if not wide:
+        objective, aliases = without_aliases(objective)
+    theta = aliases.removed_from(near.last.theta)
+    separation, extremes = screen(objective, theta, baseline)
+    if separation is None or not separation.complete:
+        return None
+    point = objective.evaluate(theta)
+    while point.loss > np.exp(-FAR) * near.last.loss:  # Doubling every margin about squares each row's loss.
+        point = objective.evaluate(2 * point.theta)
+    unchecked = extremes if wide else None
+    return Maximum(point.theta, point.loss, True, point.loss, near.iterations, aliases, separation, None, unchecked)
 
 
 def _examine(objective: Objective, near: Approximation, baseline: int, stopping: Stopping) -> Maximum:

@@ -50,7 +50,9 @@ def polish(objective: Objective, theta: np.ndarray, baseline: int, stopping: Sto
     return _Polish(objective, baseline, None, False, stopping).run(theta)
 
 
-def settle(objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping, flat: np.ndarray | None = None) -> Optimum:
+def settle(
+    objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping, flat: np.ndarray | None = None
+) -> Optimum:
     """The same where rank and separation are already known, and `flat` holds the separating thetas."""
     optimum = _Polish(objective, baseline, flat, True, stopping).run(theta)
     for _ in range(MOST_BASES):

@@ -47,3 +47,11 @@ def log1p_unit(x: float) -> float:
     halved = x > _FOLD
     s = (x - 1 if halved else x) / (x + 3 if halved else x + 2)
     return s * _polynomial(s * s, _ATANH_EVEN, _ATANH_ODD) + (_LN2 if halved else 0.0)
+
+
+@formula
+def log1p(x: float) -> float:
+    """log(1 + x) for any x ≥ 0, with 1 + x as 2ᵏ·m and 1 ≤ m < 2. NaN stays NaN."""
+    k = (np.float64(1 + x).view(np.int64) >> 52) - 1023
+    shrink = np.int64((1023 - k) << 52).view(np.float64)
+    return log1p_unit(x if k == 0 else (1 + x) * shrink - 1) + np.int32(k) * _LN2

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.likelihoods.elementary import exp_negative
+from logitkit.likelihoods.elementary import exp_negative, log1p
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.runtime.compiling import helper, kernel
 
@@ -95,11 +95,12 @@ def _residuals(
     total = 0.0
     for i in range(n):
         label, w = int(y[i]), weight[i] if weight.size else 1.0
-        own, shortfall = residual[label, i], top[i] - z[label, i]
-        norm = own + others[i]
-        total += w * (np.log1p(others[i]) if shortfall == 0 else np.log(norm) + shortfall)
-        residual[label, i] = -others[i]
-        top[i] = w / norm
+        own, shortfall, rivals = residual[label, i], top[i] - z[label, i], others[i]
+        total += w * shortfall
+        residual[label, i], top[i] = -rivals, w / (own + rivals)
+        others[i] = rivals if shortfall == 0 else own + rivals - 1
+    for i in range(n):
+        total += (weight[i] if weight.size else 1.0) * log1p(others[i])
     for k in range(n_classes):
         for i in range(n):
             residual[k, i] *= top[i]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from math import prod
 from operator import iadd
@@ -74,10 +74,16 @@ class Dense(ABC):
 
     def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
         out = np.zeros((len(coef), self.shape[0]))
+        if len(coef) >= MANY_LOGITS:
+            for rows, tile in self._tiles(len(coef), squared):
+                out[:, rows] = coef @ tile.T
+            return out
         self.kernels.times(self.storage, self.centre, np.ascontiguousarray(coef), squared, out)
         return out
 
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
+        if len(values) >= MANY_LOGITS:
+            return reduce(iadd, (values[:, rows] @ tile for rows, tile in self._tiles(len(values), squared)))
         out = np.zeros((len(values), self.shape[1]))
         self.kernels.transposed_times(self.storage, self.centre, np.ascontiguousarray(values), squared, out)
         return out
@@ -108,10 +114,19 @@ class Dense(ABC):
         gradient[0] = residual.sum()
         return Sweep(loss, gradient[None], z[None])
 
+    def _tiles(self, n_logits: int, squared: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows with their centred values, which the next run overwrites."""
+        n, p = self.shape
+        runs = tiles(n, p + 2 * n_logits, TILE)
+        ones = np.ones(min(runs[0].stop, n))
+        room = np.empty(len(ones) * p)
+        for rows in runs:
+            tile = self._scaled_rows(rows.start, ones[: n - rows.start], room)
+            yield rows, np.square(tile, out=tile) if squared else tile
+
     def _sweep_by_blas(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         loss, gradient, z = 0.0, np.zeros(theta.shape), np.empty((len(theta), self.shape[0]))
-        for rows in tiles(self.shape[0], self.shape[1] + 2 * len(theta), TILE):
-            tile = self.rows(rows).to_array()
+        for rows, tile in self._tiles(len(theta)):
             z[:, rows] = own = theta[:, 1:] @ tile.T + theta[:, :1]
             part, residual = likelihood.residuals(own, outcome.take(rows))
             loss += part

@@ -22,8 +22,6 @@ from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 
 VISIT = 8  # What a column costs beyond its entries, in entries.
-import os
-FOCUS = float(os.environ.get('FO',1))  # An unknown is visited again if it gained this many times the sweep's mean, for its work.
 TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
 
 
@@ -87,7 +85,9 @@ class _Unknowns(NamedTuple):
 
 
 class ColumnModel:
-    def __init__(self, columns: Columns, objective: Objective, point: Point, masses: np.ndarray, active: np.ndarray) -> None:
+    def __init__(
+        self, columns: Columns, objective: Objective, point: Point, masses: np.ndarray, active: np.ndarray
+    ) -> None:
         """`masses` is classes by rows, and `active` marks the entries of theta that may move."""
         logit, column = np.nonzero(active)
         lengths = np.diff(columns.starts).astype(np.intp)[column]
@@ -102,7 +102,9 @@ class ColumnModel:
         self._inverse_root = 1 / np.maximum(self._root, 1e-150)
         l1, l2 = (strength[column] for strength in objective.penalty)
         self._x, self._gains = point.theta[logit, column], np.zeros(len(column))
-        self._unknowns = _Unknowns(logit, column, self._x.copy(), point.gradient[logit, column], l1, l2, l2.astype(float))
+        self._unknowns = _Unknowns(
+            logit, column, self._x.copy(), point.gradient[logit, column], l1, l2, l2.astype(float)
+        )
         _add_curvatures(*columns, self._unknowns, mass, self._inverse_weight)
 
     def theta(self) -> np.ndarray:
@@ -113,7 +115,7 @@ class ColumnModel:
     def sweep(self, repeat_work: float) -> None:
         """Minimise in each unknown in turn. Then, for up to this share of that work, in those that gained most."""
         arguments = *self._columns, self._unknowns, self._state, self._inverse_weight, self._x
-        _descend(*arguments, self._work, repeat_work, FOCUS, np.arange(len(self._x)), self._gains)
+        _descend(*arguments, self._work, repeat_work, np.arange(len(self._x)), self._gains)
 
     def state(self) -> Move:
         """From the model's start, but for the coefficients, which are from 0."""
@@ -145,7 +147,15 @@ class ColumnModel:
     def _take_back(self, coefficients: np.ndarray, zeroed: np.ndarray, rows: np.ndarray) -> None:
         """Set these coefficients of a move to 0, in place."""
         some = np.flatnonzero(zeroed & (coefficients != 0))
-        _subtract(*self._columns, self._unknowns, some, coefficients, self._root, self._inverse_weight, rows.reshape(self._root.shape))
+        _subtract(
+            *self._columns,
+            self._unknowns,
+            some,
+            coefficients,
+            self._root,
+            self._inverse_weight,
+            rows.reshape(self._root.shape),
+        )
         coefficients[some] = 0
 
     def value(self, state: Move) -> float:
@@ -222,18 +232,17 @@ def _descend(
     x: np.ndarray,
     work: np.ndarray,
     repeat_work: float,
-    FOCUS: float,
     queue: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """`queue` starts with every unknown, and keeps after each sweep those that are worth another."""
+    """`queue` starts with every unknown, and keeps after each sweep those that gain more for their work than the first did."""
     count, budget, rate = queue.size, 0.0, -1.0
     while count and budget >= 0:
         gained, spent = 0.0, 0
         for u in queue[:count]:
             gains[u] = _visit(starts, rows, values, unknowns, state, inverse_weight, x, u)
             gained, spent = gained + gains[u], spent + work[u]
-        budget, rate = (repeat_work * spent - 1, FOCUS * gained / spent) if rate < 0 else (budget - spent, rate)
+        budget, rate = (repeat_work * spent - 1, gained / spent) if rate < 0 else (budget - spent, rate)
         swept, count = count, 0
         for at in range(swept):
             queue[count] = queue[at]

@@ -2,7 +2,7 @@
 
 Once a fit is fair, a row is curved in only a few classes, and different rows curve different classes. So a
 product visits only those pairs of row and class, and each class's Gram matrix needs only its own few rows.
-A vector is logits by columns, as theta is.
+A vector is logits by columns, as theta is, with zeros after the last column.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from scipy import sparse
 
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.row_major import RowMajor, Storage, row
+from logitkit.objective.damping import damped_masses
 from logitkit.objective.objective import Objective
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.lanes import DOT_LANES, add_multiple, aligned_zeros, padded, padded_dot
@@ -25,13 +26,13 @@ from logitkit.runtime.tiling import tiles
 from logitkit.sources.memory import GOLDEN
 from logitkit.sources.source import Block
 
-import os
-E=lambda n,d: float(os.environ.get(n,d))
 # A pair with less than this share of a row's mean curvature is kept by chance, and counts for those left out.
-THIN_FAR, THIN_NEAR = E("TF",0.1), E("TN",0.005)
+THIN_FAR, THIN_NEAR = 0.1, 0.01
 FAR = 1e-3  # The last step lowered the objective by more than this share.
-GRAM_ROWS_PER_COLUMN = E("GR",6)
-STALE = E("ST",0.001)  # After this relative decrease, the Gram matrices are made again.
+GRAM_ROWS_PER_COLUMN = 4
+STALE = 1e-3  # After this relative decrease the Gram matrices are made again,
+PAID_FOR = 12  # once they have served for this many products,
+FAR_BEHIND = 0.3  # or sooner, once the decrease times the products has reached this.
 SMALLEST_SHIFT = 1e-6  # Of a Gram matrix's diagonal: just above its rounding in float32.
 TILE = 2**19  # Values handed to BLAS at a time.
 
@@ -52,26 +53,28 @@ class DenseProducts:
     def __init__(self, X: Dense, n_logits: int) -> None:
         self._X, self._k = X if isinstance(X, RowMajor) else _by_rows(X), n_logits
         self._centre = self._X.centre.astype(self._X.values.dtype)
-        self._drift, self._thin, self._products, self._paid_for = np.inf, THIN_FAR, 0, E('PF',12)
+        self._drift, self._products = np.inf, 0
         self._shape = n_logits, padded(X.shape[1] + 1, DOT_LANES)
         pieces = tiles(*X.shape, 8 * TILE)
-        lengths = np.concatenate(list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces)))
+        lengths = np.concatenate(
+            list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces))
+        )
         # A row with an extreme value matters however little it is curved.
         self._stretch = np.fmax(lengths / np.median(lengths), 1)
 
-    def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[_Part]:
-        masses, n = objective.likelihood.masses(z, block.outcome), z.shape[1]
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
+        masses, n = damped_masses(objective.likelihood, z, block.outcome, drift), z.shape[1]
         curvature = np.mean(masses.sum(axis=0) - masses.max(axis=0))
-        least = self._thin * curvature / self._stretch[block.start : block.start + n]
+        least = (THIN_FAR if drift > FAR else THIN_NEAR) * curvature / self._stretch[block.start : block.start + n]
         starts, classes, mass = np.zeros(n + 1, np.uint32), np.empty(z.size, np.uint32), np.empty(z.size, np.float32)
         _thin(masses, least, block.start, starts, classes, mass)
         return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]
 
     def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
         self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
-        self._drift, self._thin = self._drift + drift, THIN_FAR if drift > FAR else THIN_NEAR
+        self._drift += drift
         self._products += products
-        if self._drift > STALE and self._products >= min(self._paid_for, E('PD',.3) / self._drift):
+        if self._drift > STALE and self._products >= min(PAID_FOR, FAR_BEHIND / self._drift):
             by_class = sparse.vstack([self._variances(part) for part in parts], format="csr").tocsc()
             self._factors: list[np.ndarray] = []  # The old ones go first.
             self._factors, self._drift = list(in_order(lambda a: self._factor(by_class, a), range(self._k))), 0.0
@@ -201,7 +204,13 @@ def _variances(part: _Part, out: np.ndarray) -> None:
 
 @kernel
 def _product(
-    storage: Storage, centre: np.ndarray, part: _Part, vector: np.ndarray, x: np.ndarray, moves: np.ndarray, out: np.ndarray
+    storage: Storage,
+    centre: np.ndarray,
+    part: _Part,
+    vector: np.ndarray,
+    x: np.ndarray,
+    moves: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     first_row, starts, classes, mass = part
     for i in range(starts.size - 1):

@@ -173,6 +173,10 @@ class Objective:
         return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.source.centre, theta[:, 1:]])
 
 
+def theta_of(start: np.ndarray | Point) -> np.ndarray:
+    return start.theta if isinstance(start, Point) else start
+
+
 def inner(a: np.ndarray, b: np.ndarray) -> float:
     """Of two arrays shaped as theta. `np.vdot` alone would copy those in Fortran order."""
     return float(np.vdot(a.T, b.T) if a.flags.f_contiguous else np.vdot(a, b))

@@ -12,18 +12,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from logitkit.matrices.sparse import Sparse, Storage, add_paired, fetch_ahead, paired_dot, stored_at
+from logitkit.objective.damping import damped_masses
 from logitkit.objective.objective import Objective
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block
 
-import os
 # Rare columns leave many eigenvalues equal to the ridge, a cluster that the whole diagonal would break up.
 # So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
-DIAGONAL_SHARE = float(os.environ.get("DS",0.2))
-STALE = float(os.environ.get("ST",1e-2))  # After this relative decrease, the diagonal is measured again.
-PAID_FOR = int(os.environ.get('PF',6))  # once it has served for this many products.
+DIAGONAL_SHARE = 0.2
+STALE = 1e-2  # After this relative decrease the diagonal is measured again,
+PAID_FOR = 6  # once it has served for this many products.
 NEGLIGIBLE = 1e-12  # Beside a block's largest. A smaller curvature would only make slow, subnormal numbers.
 
 
@@ -42,10 +42,13 @@ class SparseProducts:
         self._values = None if X.values is None else X.values.astype(np.float32, copy=False)
         self._drift, self._products = np.inf, PAID_FOR
 
-    def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[_Part]:
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         assert isinstance(block.X, Sparse)
-        likelihood, mass = objective.likelihood, np.zeros((z.shape[1], self._shape[1]), np.float32)
-        own = likelihood.masses(z, block.outcome) if self._k > 1 else likelihood.curvature(z, block.outcome).diagonal
+        if self._k == 1:
+            own = objective.likelihood.curvature(z, block.outcome).diagonal
+        else:
+            own = damped_masses(objective.likelihood, z, block.outcome, drift)
+        mass = np.zeros((z.shape[1], self._shape[1]), np.float32)
         _transpose(own, NEGLIGIBLE * own.max(), mass)
         return [_Part(block.X.storage, mass)]
 

@@ -66,7 +66,9 @@ def padded_dot(_: Any, a: Any, b: Any) -> Any:
     """`padded_dot(a, b)`: of two vectors of float32 whose length is a multiple of `DOT_LANES`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        arrays = [context.make_array(kind)(context, builder, value) for kind, value in zip((a, b), arguments, strict=True)]
+        arrays = [
+            context.make_array(kind)(context, builder, value) for kind, value in zip((a, b), arguments, strict=True)
+        ]
         vector, size = ir.VectorType(ir.FloatType(), DOT_LANES), builder.extract_value(arrays[0].shape, 0)
         sums = numba.core.cgutils.alloca_once_value(builder, vector(None))
         with numba.core.cgutils.for_range(builder, builder.udiv(size, size.type(DOT_LANES))) as loop:

@@ -10,6 +10,7 @@ no coefficient could gain that much by moving alone, and the gap without a Hessi
 
 from __future__ import annotations
 
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ import numpy as np
 from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.objective.objective import Objective, Point
 from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
-from logitkit.solvers.duality import divergence_bound, duality_gap
+from logitkit.solvers.duality import divergence_bound, duality_gap, gap_without_step
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
 
@@ -36,9 +37,16 @@ AT_A_LIMIT = 1e-3  # and where there may be no minimum, this much.
 HESSIAN_PASSES = 5.0  # A Hessian that costs no more is cheap beside a fit,
 PATH_HESSIAN_PASSES = 1.0  # or beside one of a path's fits, which take few steps each,
 HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
+STEP_GAIN = 10  # About what a pass divides the gap by, where a Hessian is cheap.
 SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
 SUBSET_ROWS_PER_COLUMN = 20
 FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
+
+
+class Effort(IntEnum):
+    USUAL = auto()
+    THOROUGH = auto()  # Where a subset of the rows proves too little, all are tried.
+    UTMOST = auto()  # The solvers can go no further, so any Hessian that fits in memory is worth its cost.
 
 
 class Verdict(NamedTuple):
@@ -57,7 +65,7 @@ class Certificate:
         self, source: Source, stopping: Stopping, hessian_passes: float = HESSIAN_PASSES, has_minimum: bool = True
     ) -> None:
         """If the classes may be separated there may be no minimum, and the conditions alone may judge."""
-        self._source, self._stopping = source, stopping
+        self._source, self._stopping, self._tol = source, stopping, max(stopping.tol, FINEST_TOL)
         self._hessian_passes, self._has_minimum = hessian_passes, has_minimum
         self._subsets: dict[int, Source] = {}
 
@@ -69,41 +77,42 @@ class Certificate:
 
     def aim(self, objective: Objective, total: float) -> float:
         """The distance at which a solver's point is worth examining."""
-        few = objective.shape[0] * (self._source.shape[0] + self._source.cost.values) <= FEW_VALUES
-        margin = MARGIN
-        if not few and not objective.penalty.l1.any() and self._hessian_is(objective, objective.free[None])[1]:
-            margin = min(MARGIN, self._subset_rows(objective, objective.shape[1]) / self._source.shape[0])
-        return min(margin * self.allowed_gap(total), max(0 if few else self._stopping.tol**2, LAST_DIGIT) * total)
+        n, (k, width), margin = self._source.shape[0], objective.shape, MARGIN
+        if k * (n + self._source.cost.values) <= FEW_VALUES:
+            return min(margin * self.allowed_gap(total), LAST_DIGIT * total)
+        if not objective.penalty.l1.any() and self._is_cheap(objective, width):
+            margin = min(margin, self._subset_rows(objective, width) / n)
+        return min(margin * self.allowed_gap(total), max(self._stopping.tol**2, LAST_DIGIT) * total)
 
-    def examine(self, objective: Objective, point: Point, thorough: bool = False, last: bool = False) -> Verdict:
-        """`thorough` tries all rows where a subset proves too little. The `last` point may have a dear Hessian."""
-        total, (l1, l2) = objective.total(point), objective.penalty
-        slope, allowed = objective.penalty.steepest_slope(point.theta, point.gradient), self.allowed_gap(total)
-        active = objective.free & ((l1 == 0) | (point.theta != 0) | (slope != 0))
-        bare = np.broadcast_to(objective.free & (l1 + l2 == 0), active.shape)
-        fits, cheap = self._hessian_is(objective, active)
-        steps = [bare] if self._hessian_is(objective, bare)[0] else []
-        steps += [active] if (cheap or (fits and last)) and (active != bare).any() else []
-        gap = total
-        for moving in steps:
-            subset = self._subset(self._subset_rows(objective, int(np.count_nonzero(moving.any(axis=0)))))
-            gap = min(gap, duality_gap(objective, point, subset, moving))
-            if gap > allowed and thorough and subset.shape != self._source.shape:
-                gap = min(gap, duality_gap(objective, point, self._source, moving))
-            if gap <= allowed:
-                return self._verdict(total, gap)
-        has_minimum = self._has_minimum and self._has_every_class(objective)
-        provable = has_minimum and fits
-        if provable and cheap and not last:
+    def examine(self, objective: Objective, point: Point, effort: Effort = Effort.USUAL) -> Verdict:
+        total, gap = objective.total(point), gap_without_step(objective, point)
+        if gap <= self.allowed_gap(total):
             return self._verdict(total, gap)
+        (l1, l2), slope = objective.penalty, objective.penalty.steepest_slope(point.theta, point.gradient)
+        bare = np.broadcast_to(objective.free & (l1 + l2 == 0), objective.shape)
+        active = objective.free & ((l1 == 0) | (point.theta != 0) | (slope != 0))
+        fits, cheap = _fits(active), self._is_cheap(objective, _width(active))
 
-        # With a lasso this gap falls only as the square root of the true one.
-        showable = max(self._stopping.tol, FINEST_TOL) * total if l1.any() else self._objective_gap(total)
-        shortfall = _ratio(gap, showable)
-        if shortfall <= 1 or not provable:
-            alone = _ratio(_best_single_gain(objective, point, slope), allowed)
-            shortfall = max(alone, shortfall if provable else min(shortfall, alone / (WITHOUT_GAP if has_minimum else AT_A_LIMIT)))
-        return self._verdict(total, gap)._replace(shortfall=shortfall)
+        if _fits(bare):
+            gap = min(gap, self._gap(objective, point, bare, effort))
+        shortfall = self._verdict(total, gap).shortfall
+        # A small shortfall is made good by another step or two, for less than a Hessian costs.
+        far = effort > Effort.USUAL or l1.any() or shortfall > STEP_GAIN ** self._passes(objective, _width(active))
+        if shortfall > 1 and (active != bare).any() and ((cheap and far) or (fits and effort is Effort.UTMOST)):
+            gap = min(gap, self._gap(objective, point, active, effort))
+        if (verdict := self._verdict(total, gap)).holds:
+            return verdict
+
+        has_minimum = self._has_minimum and self._has_every_class(objective)
+        if has_minimum and cheap and effort is not Effort.UTMOST:
+            return verdict
+        # With a lasso the gap without a Hessian falls only as the square root of the true one.
+        unproved = _ratio(gap, self._tol * total if l1.any() else self._objective_gap(total))
+        if unproved > 1 and has_minimum and fits:
+            return verdict._replace(shortfall=unproved)
+        alone = _ratio(_best_single_gain(objective, point, slope), self.allowed_gap(total))
+        finer = WITHOUT_GAP if has_minimum else AT_A_LIMIT
+        return verdict._replace(shortfall=max(alone, min(unproved, alone / finer)))
 
     def after_newton_step(self, total: float, bend: float, move: float) -> Verdict:
         """On the end of an exact Newton step d over all rows, with dᵀHd = `bend`, that moves no logit by over `move`.
@@ -125,15 +134,28 @@ class Certificate:
         )
 
     def _objective_gap(self, total: float) -> float:
-        relative = max(self._stopping.tol, FINEST_TOL) ** 2 * total
+        relative = self._tol**2 * total
         return relative if self._stopping.objective_only else min(relative, STANDARD_ERRORS**2 / 2)
 
-    def _hessian_is(self, objective: Objective, moving: np.ndarray) -> tuple[bool, bool]:
-        """Whether that of these entries fits in memory, and whether it is cheap."""
-        (k, full), width = objective.shape, int(np.count_nonzero(moving.any(axis=0)))
-        share = min(self._subset_rows(objective, width) / self._source.shape[0], 1) * (width / full) ** 2
-        cheap = hessian_cost(objective, share, width) <= HESSIAN_TIME + self._hessian_passes * pass_cost(objective)
-        return k * width <= MOST_UNKNOWNS, k * width <= MOST_UNKNOWNS and cheap
+    def _gap(self, objective: Objective, point: Point, moving: np.ndarray, effort: Effort) -> float:
+        subset = self._subset(self._subset_rows(objective, _width(moving)))
+        gap = duality_gap(objective, point, subset, moving)
+        if (
+            effort > Effort.USUAL
+            and subset.shape != self._source.shape
+            and gap > self.allowed_gap(objective.total(point))
+        ):
+            gap = min(gap, duality_gap(objective, point, self._source, moving))
+        return gap
+
+    def _is_cheap(self, objective: Objective, width: int) -> bool:
+        """Whether the Hessian of this many columns, on a subset, costs little beside the fit."""
+        most = self._hessian_passes + HESSIAN_TIME / pass_cost(objective)
+        return objective.shape[0] * width <= MOST_UNKNOWNS and self._passes(objective, width) <= most
+
+    def _passes(self, objective: Objective, width: int) -> float:
+        share = self._subset_rows(objective, width) / self._source.shape[0] * (width / objective.shape[1]) ** 2
+        return min(hessian_cost(objective, share, width) / pass_cost(objective), 100)
 
     def _subset_rows(self, objective: Objective, width: int) -> int:
         """For a step in this many columns."""
@@ -151,15 +173,20 @@ class Certificate:
 
     @cached_property
     def _lightest_weight(self) -> float:
-        if not self._source.weighted:
-            return 1.0
+        return lightest_weight(self._source)
 
-        def on_block(block: Block) -> tuple[list[float], float]:
-            weight = block.outcome.weights()
-            return [weight.min(where=weight > 0, initial=np.inf)], weight.sum()
 
-        lightest, total = self._source.sum(on_block)
-        return float(max(min(lightest), LIGHTEST_ROW * total / self._source.shape[0]))
+def lightest_weight(source: Source) -> float:
+    """Of the rows that have any, and no less than `LIGHTEST_ROW` of the mean."""
+    if not source.weighted:
+        return 1.0
+
+    def on_block(block: Block) -> tuple[list[float], float]:
+        weight = block.outcome.weights()
+        return [weight.min(where=weight > 0, initial=np.inf)], weight.sum()
+
+    lightest, total = source.sum(on_block)
+    return float(max(min(lightest), LIGHTEST_ROW * total / source.shape[0]))
 
 
 def _best_single_gain(objective: Objective, point: Point, slope: np.ndarray) -> float:
@@ -173,7 +200,18 @@ def _best_single_gain(objective: Objective, point: Point, slope: np.ndarray) -> 
         return bordered_sums(block.X, curvature.diagonal, squared=True)
 
     with np.errstate(all="ignore"):
-        return float(np.max(slope**2 / (short.source.sum(on_block) + short.penalty.l2), where=slope != 0, initial=0)) / 2
+        return (
+            float(np.max(slope**2 / (short.source.sum(on_block) + short.penalty.l2), where=slope != 0, initial=0)) / 2
+        )
+
+
+def _width(moving: np.ndarray) -> int:
+    return int(np.count_nonzero(moving.any(axis=0)))
+
+
+def _fits(moving: np.ndarray) -> bool:
+    """Whether the Hessian of these entries' columns fits in memory."""
+    return len(moving) * _width(moving) <= MOST_UNKNOWNS
 
 
 def _ratio(measure: float, limit: float) -> float:

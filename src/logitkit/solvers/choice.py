@@ -68,12 +68,14 @@ def minimise(
         return until_certified(iterates, objective, certificate, stopping.max_iter)
 
 
-def approximate(objective: Objective, stopping: Stopping, start: np.ndarray | None = None) -> Approximation:
+def approximate(
+    objective: Objective, stopping: Stopping, start: np.ndarray | None = None, floor: float = 0.0
+) -> Approximation:
     """The same without the certificate: for a start, or where an exact Hessian will follow."""
     with team():
         objective = objective.compressed()
         iterates = _iterates(objective, start, stopping, lambda total: stopping.tol**2 * total)
-        return until_near(iterates, objective, stopping)
+        return until_near(iterates, objective, stopping, floor)
 
 
 def ridge_path(
@@ -166,7 +168,9 @@ def _curvature_model(objective: Objective, sample: Objective | None) -> Curvatur
     (k, width), source, one_pass = objective.shape, objective.source, pass_cost(objective)
     head = width - len(source.exclusive)
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
-        return CurvatureModel(objective, Form.ARROW, 1 + (CALL + source.cost.gram + FLOP * k * head**2 * width) / one_pass)
+        return CurvatureModel(
+            objective, Form.ARROW, 1 + (CALL + source.cost.gram + FLOP * k * head**2 * width) / one_pass
+        )
     if k * width**2 > MOST_UNKNOWNS**2 or not (sample or hessian_cost(objective) > KEPT_HESSIAN * one_pass):
         return None
     measured = replace(objective, source=sample.source) if sample else objective

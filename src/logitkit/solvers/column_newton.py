@@ -14,28 +14,31 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitkit.objective.column_model import ColumnModel, Columns, Move
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.objective.damping import damped_masses
+from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.line_search import search
 from logitkit.solvers.secants import remainder
 from logitkit.solvers.solution import Iterate
 
-import os
-E=lambda n,d: float(os.environ.get(n,d))
 NEARLY = 0.95  # A zero coefficient takes part if its slope is this share of its penalty.
-FADING = E("FA",0.3)  # No probability in the model falls below this share of its last, or a rare column would overshoot.
+FADING = 0.3  # No probability in the model falls below this share of its last, or a rare column would overshoot.
 FAR = 1e-3  # A step that gains more than this share of the objective is solved roughly:
-ROUGH, FINE = E("RO",0.1), E("FI",0.01)  # a solve ends with a round that adds less than this share to its gain.
+ROUGH, FINE = 0.1, 0.01  # a solve ends with a round that adds less than this share to its gain.
 MOST_ROUNDS = 100
-REPEAT_WORK = E("FW",1)  # For the columns that are swept again, as a share of a whole sweep.
-MEMORY = int(E("ME",4))
+REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.
+MEMORY = 4  # Rounds.
 
 
 def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
-    def evaluate(theta: np.ndarray) -> Point:
-        return objective.evaluate(theta, lambda block, z: [objective.likelihood.masses(z, block.outcome)])
+    drift = 1.0  # The last step's gain, as a share of the objective.
 
-    l1, point = objective.penalty.l1, require_finite(evaluate(start.theta if isinstance(start, Point) else start))
-    masses, gains, passes = 0.0, list[float](), 1.0
+    def evaluate(theta: np.ndarray) -> Point:
+        return objective.evaluate(
+            theta, lambda block, z: [damped_masses(objective.likelihood, z, block.outcome, drift)]
+        )
+
+    l1, point = objective.penalty.l1, require_finite(evaluate(theta_of(start)))
+    masses, gains, passes = np.zeros(1), list[float](), 1.0
     while True:
         yield Iterate(point._replace(extra=None), remainder(gains[-3:]) if gains else np.inf, passes)
 
@@ -48,9 +51,9 @@ def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Po
             target -= objective.penalty.best_shift(target)
         step = target - point.theta
         gains.append(-objective.first_order_change(point, step) / 2)
+        drift = gains[-1] / objective.total(point)
         if not (found := search(objective, point, step, evaluate)):
             return
-        if os.environ.get("V"): import time; print(f"{time.perf_counter()%100:.3f} {objective.total(point):.9f} {gains[-1]:.1e} {active.sum()} {(target!=0).sum()} {rounds} {found.passes}")
         point, passes = found.point_by(evaluate), found.passes + rounds / 2
 
 

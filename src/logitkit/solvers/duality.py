@@ -22,6 +22,7 @@ from logitkit.objective.objective import Objective, Penalty, Point
 from logitkit.sources.source import Block, Source
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
+SUM_ROUNDING = 1e-14  # Of the residuals' sum, beside the loss, which is about the sum of their sizes.
 SOLVED = 1e-11  # A slope this small beside its curvature's root, and the objective's, is the rounding of a zero.
 
 
@@ -30,23 +31,36 @@ def divergence_bound(bend: float) -> float:
     return (1 + SHORT_MOVE) * bend / 2
 
 
+def gap_without_step(objective: Objective, point: Point) -> float:
+    """With p′ = p. It needs no rows, and shows something only if the intercepts' slopes are no more than rounding."""
+    total, (l1, l2) = objective.total(point), objective.penalty
+    if np.abs(point.gradient[:, 0]).max() > SUM_ROUNDING * point.loss or not (l1 + l2)[1:].all():
+        return total
+    return _gap(objective, point, point.gradient, 0.0)
+
+
 def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> float:
-    """From a Newton step on these rows, in the entries of theta that `moving` marks."""
+    """From a Newton step on these rows, in the entries of theta that `moving` marks: all without a penalty, or more."""
     total, (l1, l2) = objective.total(point), objective.penalty
     bare = objective.free & (l1 + l2 == 0)
-    gradient, bend, negligible = point.gradient, 0.0, np.zeros(objective.shape)
     with np.errstate(all="ignore"):
-        if moving.any():
-            step, curvatures = _newton_step(objective, point, rows, moving)
-            change, bend, largest_move = _response(objective, point.theta, rows, step)
-            if not largest_move <= SHORT_MOVE:
-                return total  # No loss is negative.
-            gradient, negligible = gradient + change * objective.free, SOLVED * np.sqrt(curvatures * total)
-        if not (np.abs(gradient[:, bare]) <= negligible[:, bare]).all():
-            return total
+        if not moving.any():
+            return _gap(objective, point, point.gradient, 0.0)
+        step, curvatures = _newton_step(objective, point, rows, moving)
+        change, bend, largest_move = _response(objective, point.theta, rows, step)
+        gradient = point.gradient + change * objective.free
+        solved = (np.abs(gradient[:, bare]) <= SOLVED * np.sqrt(curvatures[:, bare] * total)).all()
+    # No loss is negative, so the objective itself is always a bound.
+    return _gap(objective, point, gradient, bend) if solved and largest_move <= SHORT_MOVE else total
+
+
+def _gap(objective: Objective, point: Point, gradient: np.ndarray, bend: float) -> float:
+    """`gradient` is the objective's with p′ in place of p."""
+    total = objective.total(point)
+    with np.errstate(all="ignore"):
         excess, feasible = _penalty_gap(objective.penalty, point.theta, gradient)
-        # The dual is concave and not negative at 0, so shrinking its point to be feasible costs at most that share.
-        gap = feasible * (divergence_bound(bend) + excess) + (1 - feasible) * total
+    # The dual is concave and not negative at 0, so shrinking its point to be feasible costs at most that share.
+    gap = feasible * (divergence_bound(bend) + excess) + (1 - feasible) * total
     return max(gap, 0.0) if gap < total else total
 
 
@@ -72,7 +86,9 @@ def _newton_step(objective: Objective, point: Point, rows: Source, moving: np.nd
     return step, curvatures
 
 
-def _response(objective: Objective, theta: np.ndarray, rows: Source, step: np.ndarray) -> tuple[np.ndarray, float, float]:
+def _response(
+    objective: Objective, theta: np.ndarray, rows: Source, step: np.ndarray
+) -> tuple[np.ndarray, float, float]:
     """H·step and stepᵀ·H·step for the loss of these rows, and the largest relative change of a probability."""
     likelihood = objective.likelihood
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.objective.objective import Objective, Point
-from logitkit.solvers.certificate import Certificate
+from logitkit.solvers.certificate import Certificate, Effort
 from logitkit.solvers.line_search import ROUNDING
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
 
@@ -52,21 +52,26 @@ def until_certified(
         if steps > max_iter or total <= VANISHED * first:
             break
         if iterate.distance <= min(certificate.aim(objective, total), threshold):
-            verdict = certificate.examine(objective, point, thorough=failures > 1)
+            verdict = certificate.examine(objective, point, Effort.THOROUGH if failures > 1 else Effort.USUAL)
             if verdict.holds:
                 return Solution(point, True, verdict.gap, steps)
             threshold, failures = iterate.distance * max(1 / verdict.shortfall, STRIDE) or np.inf, failures + 1
-    verdict = certificate.examine(objective, point, thorough=True, last=steps <= max_iter)
+    verdict = certificate.examine(objective, point, Effort.UTMOST if steps <= max_iter else Effort.THOROUGH)
     return Solution(point, verdict.holds, verdict.gap, min(steps, max_iter))
 
 
-def until_near(iterates: Iterable[Iterate], objective: Objective, stopping: Stopping) -> Approximation:
-    """Until the solver's own estimate is within the tolerance. Its last step is taken on trust."""
+def until_near(
+    iterates: Iterable[Iterate], objective: Objective, stopping: Stopping, floor: float = 0.0
+) -> Approximation:
+    """Until the solver's own estimate is within the tolerance, or the objective is under the floor.
+
+    The last step is taken on trust.
+    """
     first = 0.0
     for steps, (point, distance, _, step, distance_after, _) in enumerate(iterates):
         total = objective.total(point)
         first = first or total
-        if min(distance, distance_after) <= stopping.tol**2 * total or total <= VANISHED * first:
+        if min(distance, distance_after) <= stopping.tol**2 * total or total <= max(VANISHED * first, floor):
             return Approximation(point.theta if step is None else point.theta + step, True, steps + 1, point)
         if steps == stopping.max_iter:
             return Approximation(point.theta, distance < ROUNDING * total, steps, point)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -21,8 +20,7 @@ from logitkit.solvers.solution import Iterate, Solution, Stopping
 from logitkit.solvers.working_set import COLUMN_PASSES, WorkingSets, pressure, restrict, without_hessian
 from logitkit.sources.memory import MemorySource
 
-import os
-MANY_UNKNOWNS = int(os.environ.get("MU",1000))  # With more, sparse columns are solved without a Hessian.
+MANY_UNKNOWNS = 1000  # With more, sparse columns are solved without a Hessian.
 MARGIN = 1e-2  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
 NEARER = 1e-3  # After one, they aim this much nearer again,
 NEAREST = 1e-28  # down to this relative distance.
@@ -37,7 +35,9 @@ def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray |
         begin: np.ndarray | Point | None = start
         if start is None and not lasso.by_columns and (rows := sample_rows(objective)):
             sample = on_sample(objective, objective.source.sample(rows))
-            begin = if_better_than_null(objective, sample, WorkingSets().solve(sample, sample.null_theta(), PILOT).theta)
+            begin = if_better_than_null(
+                objective, sample, WorkingSets().solve(sample, sample.null_theta(), PILOT).theta
+            )
         return lasso.solve(objective, objective.null_theta() if begin is None else begin)
 
 
@@ -101,7 +101,9 @@ class _Lasso:
             point = objective.point(theta, *passed)
             if (pressure(objective, point.gradient)[~kept] > 1 + TIE).any():
                 return [*solutions, self.solve(objective, point)]
-            solutions.append(self.solve(objective, point, [Iterate(point, 0.0, steps=near.iterations + (not near.arrived))]))
+            solutions.append(
+                self.solve(objective, point, [Iterate(point, 0.0, steps=near.iterations + (not near.arrived))])
+            )
         return solutions
 
     def _aim(self, objective: Objective, near: Point) -> float:

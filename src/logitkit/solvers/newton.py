@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from logitkit.objective.hessian import Hessian, evaluate_with_hessian
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.costs import KEPT_HESSIAN, hessian_cost, pass_cost
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import Iterate
@@ -27,7 +27,7 @@ EXACT = 1e-26  # down to here.
 
 def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
     measure, price = partial(evaluate_with_hessian, objective), hessian_cost(objective) / pass_cost(objective)
-    point = require_finite(measure(start.theta if isinstance(start, Point) else start))
+    point = require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
     thrifty = objective.penalty.l2.any() and price > KEPT_HESSIAN
     previous, letdowns, passes = np.inf, 0, 1

@@ -13,19 +13,19 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from scipy.linalg.blas import saxpy
 
-from logitkit.objective.objective import Objective, Point, inner, require_finite
+from logitkit.objective.objective import Objective, Point, inner, require_finite, theta_of
 from logitkit.solvers.iteration import Aim
 from logitkit.solvers.line_search import search
 from logitkit.solvers.solution import Iterate
 from logitkit.sources.source import Block
 
-import os
-E=lambda n,d: float(os.environ.get(n,d))
 # The share of its residual, as a squared length, that a solve leaves. It falls as Newton's model gets better.
-ROUGHEST, FINEST = E("RO",0.1), E("FI",1e-3)
+ROUGHEST, FINEST = 0.1, 1e-3
+FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
 MOST_PRODUCTS = 250  # In one solve.
-LONGEST_STRIDE = E('LS',1.6)
 CAUTION = 3  # What is left after a step lies in the directions that the preconditioner knows least.
+STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
+SETTLED = 1e-5  # until one gains less than this share of the objective.
 
 
 class HessianProducts(Protocol):
@@ -34,11 +34,11 @@ class HessianProducts(Protocol):
     cost: float  # Of one product, in passes.
     order: Literal["C", "F"]  # In which its rows read theta fastest.
 
-    def of_block(self, objective: Objective, block: Block, z: np.ndarray) -> list[Any]:
-        """The curvature of some rows at their logits."""
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Any]:
+        """The curvature of some rows at their logits, after a step that gained the share `drift` of the objective."""
 
     def use(self, objective: Objective, parts: list[Any], drift: float, products: int) -> None:
-        """From now on, the curvature of these parts. The last step gained the share `drift`, with so many products."""
+        """From now on, the curvature of these parts. The last step took so many products."""
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
         """A multiple of values that are shaped as theta."""
@@ -59,10 +59,13 @@ def newton_cg(
     products_of: Callable[[], HessianProducts], aim: Aim, objective: Objective, start: np.ndarray | Point
 ) -> Iterator[Iterate]:
     """No solve goes much further than it takes to reach the `aim`."""
-    hessian = products_of()
-    evaluate = partial(objective.evaluate, also=partial(hessian.of_block, objective))
-    point = require_finite(evaluate(np.asarray(start.theta if isinstance(start, Point) else start, order=hessian.order)))
-    drift, passes, slack, stride, products = 1.0, 1.0, np.inf, 1.0, 0
+    hessian, drift = products_of(), 1.0  # The drift is the last step's gain, as a share of the objective.
+
+    def evaluate(theta: np.ndarray) -> Point:
+        return objective.evaluate(theta, partial(hessian.of_block, objective, drift))
+
+    point = require_finite(evaluate(np.asarray(theta_of(start), order=hessian.order)))
+    passes, products, slack, stride = 1.0, 0, np.inf, 1.0
     while True:
         # The gradient is scaled to length 1, so that nothing leaves the range of float32.
         scale = inner(point.gradient, point.gradient) ** 0.5 or 1.0
@@ -70,27 +73,31 @@ def newton_cg(
             hessian.use(objective, point.extra, drift, products)
             residual = hessian.pack(point.gradient, -1 / scale)
             direction = hessian.precondition(residual)
-            size = float(np.vdot(residual, direction)) * scale**2 / 2
-        distance = CAUTION * slack * size if size else 0.0
+            promise = float(np.vdot(residual, direction)) * scale**2 / 2
+        # The preconditioner's promise is corrected by how far it was out last time.
+        distance = CAUTION * slack * promise if promise else 0.0
         yield Iterate(point._replace(extra=None), distance, passes)
 
-        share = max(min(ROUGHEST, E("SH",3) * drift**E("PW",.5)), FINEST, min(aim(point.value) / distance / 2, ROUGHEST) if distance else 0)
+        if not 0 < promise < np.inf:
+            return
+        share = min(max(FORCING * drift**0.5, FINEST, aim(point.value) / distance / 2), ROUGHEST)
         with np.errstate(all="ignore"):
             solution, products = _conjugate_gradients(hessian, residual, direction, share)
-        step = hessian.unpack(solution, scale * stride)
-        if not (size > 0 and np.isfinite(solution).all() and (found := search(objective, point, step, evaluate))):
-            return
-        slope, end_slope = inner(point.gradient, step), inner(found.point.gradient, step)
+            step = hessian.unpack(solution, scale * stride)
+            slope = inner(point.gradient, step)
         gain = -slope / stride / 2
-        if os.environ.get("V"): import time; print(f"{time.perf_counter()%100:.3f} {point.value:.9f} {gain:.1e} {distance:.1e} {share:.0e} {products} {found.passes} {stride:.2f} {end_slope/slope:.2f}")
-        slack, drift, passes = gain / size, gain / point.value, found.passes + products * hessian.cost
+        drift = gain / point.value
+        if not (gain < np.inf and (found := search(objective, point, step, evaluate))):
+            return
         # Where classes nearly separate the loss flattens ahead, and Newton's steps fall short time after time.
-        best = stride / (1 - min(end_slope / slope, 0.5))
-        stride = min(1 + E('LE',1)*(best-1), LONGEST_STRIDE) if found.passes == 1 and best > 1.1 and drift > E('LD',1e-5) else 1.0
-        point = found.point_by(evaluate)
+        best = stride / (1 - min(inner(found.point.gradient, step) / slope, 0.5))
+        stride = min(best, STRIDES[1]) if found.passes == 1 and best > STRIDES[0] and drift > SETTLED else 1.0
+        point, slack, passes = found.point_by(evaluate), gain / promise, found.passes + products * hessian.cost
 
 
-def _conjugate_gradients(hessian: HessianProducts, residual: np.ndarray, direction: np.ndarray, share: float) -> _Solved:
+def _conjugate_gradients(
+    hessian: HessianProducts, residual: np.ndarray, direction: np.ndarray, share: float
+) -> _Solved:
     """From 0 (Nocedal and Wright 2006, algorithm 5.3). `direction` is the preconditioned residual."""
     solution, first = np.zeros_like(residual), float(np.vdot(residual, direction))
     size, products = first, 0

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from logitkit.objective.hessian import evaluate_with_hessian
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.secants import remainder
@@ -24,7 +24,7 @@ SLOW = 0.1  # and so has one that left this share of the decrement before it.
 
 def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
     penalty, measure, decrements = objective.penalty, partial(evaluate_with_hessian, objective), list[float]()
-    theta = start.theta if isinstance(start, Point) else start
+    theta = theta_of(start)
     point = require_finite(objective.evaluate(theta) if model.measured else measure(theta))
     while True:
         if point.extra is not None:

@@ -12,16 +12,16 @@ from functools import partial
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.objective.column_model import TIE, Columns
+from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.column_newton import column_newton
-from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
-from logitkit.sources.memory import MemorySource
 from logitkit.solvers.costs import hessian_cost, pass_cost
+from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
 from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.proximal_newton import proximal_newton
 from logitkit.solvers.solution import Approximation, Stopping
+from logitkit.sources.memory import MemorySource
 
 FEW_UNKNOWNS = 128  # So few are all taken at once.
 MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
@@ -56,7 +56,7 @@ class WorkingSets:
 
         The answer's `last` is evaluated at its theta.
         """
-        theta, kept = start.theta if isinstance(start, Point) else start, np.zeros(objective.shape[1], bool)
+        theta, kept = theta_of(start), np.zeros(objective.shape[1], bool)
         if theta.size <= FEW_UNKNOWNS:
             near = self._solve_on(objective, ~kept, theta, stopping)[0]
             return near._replace(last=objective.evaluate(near.theta))

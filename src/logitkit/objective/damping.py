@@ -1,0 +1,20 @@
+"""Probabilities for a model of the curvature that is far from the optimum. Only speed depends on them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Likelihood, Outcome
+
+DAMPING = 4  # Times the last step's gain, as a share of the objective,
+MOST_DAMPING = 0.15  # up to this.
+
+
+def damped_masses(likelihood: Likelihood, z: np.ndarray, outcome: Outcome, drift: float) -> np.ndarray:
+    """Classes by rows: w·p, with each row's own class raised while the objective still falls fast.
+
+    A row of a rare class has a steep loss and little curvature, so Newton's step would overshoot for it.
+    """
+    masses, own = likelihood.masses(z, outcome), (np.rint(outcome.y).astype(np.intp), np.arange(len(outcome.y)))
+    masses[own] += min(DAMPING * drift, MOST_DAMPING) * (outcome.weights() - masses[own])
+    return masses
