@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_softmax
 
 import logitkit as lk
 
@@ -25,6 +24,13 @@ class Case:
         return Judged(self, np.column_stack([estimator.intercept_, estimator.coef_]))
 
 
+def log_softmax(z):
+    """SciPy's loses the digits of a probability near 1."""
+    ranked = np.sort(z, axis=1)
+    top, rest = ranked[:, -1:], ranked[:, :-1]
+    return z - top - np.log1p(np.exp(rest - top).sum(axis=1, keepdims=True))
+
+
 class Judged:
     def __init__(self, case, theta):
         self.case, self.theta, (k, width), n = case, theta, theta.shape, len(case.y)
@@ -33,7 +39,7 @@ class Judged:
         strength = np.append(0, np.full(width - 1, case.alpha))
         self.l1, self.l2 = strength * case.l1_ratio, strength * (1 - case.l1_ratio)
         z = self.A @ theta.T
-        log_p = log_softmax(z if k > 1 else np.column_stack([0 * z, z]), axis=1)
+        log_p = log_softmax(z if k > 1 else np.column_stack([0 * z, z]))
         own = case.y[:, None] == np.arange(log_p.shape[1])
         self.p = np.exp(log_p)[:, -k:]
         self.value = -self.weight @ log_p[own] + np.sum(self.l1 * abs(theta) + self.l2 * theta**2 / 2)

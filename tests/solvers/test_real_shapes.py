@@ -54,7 +54,7 @@ def awkward(seed, n, p, classes, traits):
     l1_ratio=st.sampled_from([0.0, 0.5, 1.0]),
     stored=st.sampled_from([np.ascontiguousarray, np.asfortranarray, sparse.csr_array]),
 )
-def test_any_awkward_table_is_fitted_to_its_optimality_conditions(seed, shape, classes, traits, alpha, l1_ratio, stored):
+def test_any_awkward_table_meets_its_optimality_conditions(seed, shape, classes, traits, alpha, l1_ratio, stored):
     X, y, weight = awkward(seed, *shape, classes, traits)
     case = Case(X, y, alpha, l1_ratio, weight)
     fit = case.fit(stored(X))

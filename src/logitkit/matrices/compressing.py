@@ -25,7 +25,7 @@ def is_mostly_centre(X: Dense) -> bool:
     if np.count_nonzero(X.rows(slice(n // 2, n // 2 + 1)).to_array()) > 5 * DENSEST * p:  # One row usually tells.
         return False
     probe = X.rows(slice(0, n, max(n // PROBE_ROWS, 1))).to_array()
-    return np.count_nonzero(probe) <= DENSEST * probe.size
+    return bool(np.count_nonzero(probe) <= DENSEST * probe.size)
 
 
 def compressed(X: Dense) -> Sparse:

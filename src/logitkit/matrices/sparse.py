@@ -133,7 +133,7 @@ def value_at(values: np.ndarray | None, entry: int, squared: bool) -> float:
 
 
 @helper
-def stored_at(values: np.ndarray | None, entry: int) -> float:
+def stored_at(values: np.ndarray | None, entry: int) -> Any:
     """In its own type."""
     return np.float32(1) if values is None else values[entry]
 
@@ -185,7 +185,7 @@ def add_paired(storage: Storage, values: np.ndarray | None, i: int, factor: floa
 @helper
 def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
     """Start loading the row of `by_column` that a later entry will need."""
-    j = np.intp(indices[min(np.intp(entry) + AHEAD, indices.size - 1)])
+    j = np.intp(indices[np.minimum(np.intp(entry) + AHEAD, indices.size - 1)])
     prefetch(np.intp(by_column.ctypes.data) + j * by_column.strides[0], by_column.strides[0])
 
 

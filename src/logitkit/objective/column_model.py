@@ -168,7 +168,7 @@ class ColumnModel:
 
 
 @helper
-def _row(rows: np.ndarray | None, first: int, at: int) -> int:
+def _row(rows: np.ndarray | None, first: int, at: int) -> int | np.uint64:
     return at if rows is None else np.uint64(rows[first + at])
 
 
@@ -235,7 +235,7 @@ def _descend(
     queue: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """`queue` starts with every unknown, and keeps after each sweep those that gain more for their work than the first did."""
+    """`queue` starts with every unknown. One stays in it while it gains more for its work than the first sweep did."""
     count, budget, rate = queue.size, 0.0, -1.0
     while count and budget >= 0:
         gained, spent = 0.0, 0

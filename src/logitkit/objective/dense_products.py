@@ -168,7 +168,7 @@ def _read_row(storage: Storage, centre: np.ndarray, i: int, factor: float, out: 
 
 
 @helper
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
     total = np.float32(0)
     for j in range(a.size):
         total += a[j] * b[j]

@@ -95,7 +95,7 @@ class _Lasso:
         thetas = np.zeros((len(alphas), *unit.shape))
         thetas[:, :, kept] = [near.theta for near in found]
 
-        solutions = []
+        solutions: list[Solution] = []
         for alpha, near, theta, *passed in zip(alphas, found, thetas, *unit.evaluate_many(list(thetas)), strict=True):
             objective = unit.scaled(alpha)
             point = objective.point(theta, *passed)
