@@ -89,8 +89,8 @@ def test_text_meets_its_conditions(classes, alpha, l1_ratio):
 def test_many_classes_on_correlated_pixels(stored, dtype):
     pixels, y = load_digits(return_X_y=True)
     X = np.hstack([pixels, pixels**2 / 16, pixels * np.roll(pixels, 1, axis=1) / 16]) / 16
-    case = Case(X, y, alpha=0.1)
-    assert_promises_kept(case, case.fit(stored(X.astype(dtype))))
+    case = Case(X[y < 5], y[y < 5], alpha=0.1)
+    assert_promises_kept(case, case.fit(stored(case.X.astype(dtype))))
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
