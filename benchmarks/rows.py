@@ -79,7 +79,7 @@ GROUPS: dict[str, dict[str, Row]] = {
         "glosses-lasso": on_real(
             made(real.glosses, alpha=0.2, l1_ratio=1.0),
             1.5,
-            LIBLINEAR(1e-8, intercept_scaling=1000),
+            LIBLINEAR(1e-6),
             [LIBLINEAR(1e-5), LIBLINEAR(3e-6, intercept_scaling=10)],
             [CD(1e-5), SKGLM(1e-6)],
         ),

@@ -15,9 +15,10 @@ from scipy.special import expit, softmax
 
 from logitkit.inference import cones
 from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.cones import ZERO
+from logitkit.inference.cones import MOST_ROUNDS, ZERO
 from logitkit.inference.polishing import OVERLAP, last_safe, polish
 from logitkit.inference.rank import reveal, without_aliases
+from logitkit.inference.signs import divergent_signs
 from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.objective.objective import Objective, Penalty
@@ -28,8 +29,6 @@ from logitkit.sources.source import Block, Source
 
 DOUBTFUL = 1e-6  # A comparison that the fit gives a smaller chance of losing is left to the linear programs.
 MOST_CUTS = 8
-MOST_ROUNDS = 100
-SIGN_WORK = 1e10  # Operations allowed for finding which signs are certain: some seconds.
 FAR = 30  # A margin at which a row's share of the loss is 1e-13.
 SEARCH = Stopping(max_iter=200)  # Newton gains one unit of margin a step, and stops by FAR.
 
@@ -68,7 +67,7 @@ def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> S
         working = WorkingSet(source, comparisons, span)
         ray, ties = _interior(working, np.zeros(len(span)) if ray is None else ray * sizes)
         if ray is not None:
-            signs, certain = _signs(working, ray, objective)
+            signs, certain = divergent_signs(working, ray, objective)
             reach = working.reach(ray, theta, FAR)
             theta = theta + reach.distance * comparisons.to_theta(ray @ span)
             theta = theta - theta.mean(axis=0) if len(theta) > 1 else theta
@@ -141,50 +140,3 @@ def _interior(working: WorkingSet, ray: np.ndarray) -> tuple[np.ndarray | None, 
         if tied.any():
             return None, working.rows[tied]
     return None, None
-
-
-def _signs(working: WorkingSet, ray: np.ndarray, objective: Objective) -> tuple[np.ndarray, bool]:
-    """Each coefficient diverges as it does along the ray, and also the other way if some direction lets it."""
-    comparisons, (size, _) = working.comparisons, working.span.shape
-    thetas = comparisons.to_theta(working.span)
-    if comparisons.n_logits > 1:
-        thetas = np.delete(thetas, comparisons.baseline, axis=1)
-    centred = thetas.reshape(-1, objective.shape[1])
-    given = objective.to_original(centred)
-    given[np.abs(given[:, 0]) <= ZERO * (np.abs(centred) @ np.abs(np.append(1, objective.source.centre))), 0] = 0
-    forms = given.reshape(size, -1).T
-    infinite = forms.any(axis=1)
-    forms = forms[infinite] / np.linalg.norm(forms[infinite], axis=1, keepdims=True)
-    ray = ray / np.linalg.norm(ray)
-    along = forms @ ray
-    either, certain = _reversible(working, ray, forms * np.sign(along)[:, None])
-    signs = np.full(len(infinite), "")
-    signs[infinite] = np.where(either, "±", np.where(along > 0, "+", "-"))
-    return signs.reshape(thetas.shape[1:]), certain
-
-
-def _reversible(working: WorkingSet, ray: np.ndarray, forms: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Which of these forms, none negative on the ray, is negative elsewhere in the cone; and if all were tried."""
-    either, work = ~forms.any(axis=1), 0.0
-    undecided = ~either
-    for _ in range(MOST_ROUNDS):
-        undecided &= ~cones.held_by_single_rows(working.rows, forms)
-        witnesses, claimed = [], np.zeros(len(forms), bool)
-        for term in np.flatnonzero(undecided):
-            if claimed[term] or work + working.rows.size * len(ray) > SIGN_WORK:
-                continue
-            way_out, rows_used = cones.escape(working.rows, forms[term])
-            work += working.rows.size * (rows_used + 5)
-            if way_out is None:
-                undecided[term] = False
-                continue
-            # Leaning towards the ray takes it off the cone's surface, where rounding would decide.
-            way_out /= np.linalg.norm(way_out)
-            witnesses.append(way_out + ray * min(1, -(forms[term] @ way_out) / max(2 * forms[term] @ ray, ZERO)))
-            claimed |= forms @ witnesses[-1] < -ZERO / 4
-        if not witnesses:
-            break
-        sound = np.array(witnesses)[working.holds(np.array(witnesses), strictly=False)]
-        either |= (forms @ sound.T < -ZERO / 4).any(axis=1)
-        undecided &= ~either
-    return either, not undecided.any()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.cones import ZERO
+from logitkit.inference.cones import ZERO, unit
 from logitkit.matrices.matrix import logits
 from logitkit.sources.source import Block, Source
 
@@ -54,15 +54,14 @@ class WorkingSet:
         # show instead which it moves at all, roughly how far, and which are parallel.
         self._probes = np.random.default_rng(0).standard_normal((2, len(span))) @ span
 
-    def holds(self, directions: np.ndarray, strictly: bool) -> np.ndarray:
+    def holds(self, directions: np.ndarray, strictly: bool, added: int = FEWEST_ADDED) -> np.ndarray:
         """Which directions harm no comparison or, `strictly`, favour all that the span moves.
 
         One pass, which also adds to the set the comparisons that they harm most or favour least.
         """
         comparisons, span, probes, known = self.comparisons, self.span, self._probes, self._marks
-        limit = max(FEWEST_ADDED, ADDED_PER_DIRECTION * len(span))
-        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        flat = directions / np.where(lengths > 0, lengths, 1) @ span
+        limit = max(added, ADDED_PER_DIRECTION * len(span))
+        flat = unit(directions) @ span
 
         def on_block(block: Block) -> tuple[np.ndarray, _Tightest]:
             moved, probed = _moved(comparisons, probes, block)
@@ -122,6 +121,4 @@ def _write_out(comparisons: Comparisons, span: np.ndarray, block: Block, places:
         margins = comparisons.margins(tile, span)
         margins[np.abs(margins) <= ZERO * comparisons.magnitudes(tile, span)] = 0
         parts.append(margins[:, slots[rows], np.arange(margins.shape[2])].T)
-    written = np.vstack(parts)
-    lengths = np.linalg.norm(written, axis=1, keepdims=True)
-    return written / np.where(lengths > 0, lengths, 1)
+    return unit(np.vstack(parts))

@@ -22,7 +22,7 @@ from logitkit.objective.objective import Objective, Penalty, Point
 from logitkit.sources.source import Block, Source
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
-SUM_ROUNDING = 1e-14  # Of the residuals' sum, beside the loss, which is about the sum of their sizes.
+SUM_ROUNDING = 1e-14  # Of a sum over the rows, beside the sizes of its terms. The residuals' are about the loss.
 SOLVED = 1e-11  # A slope this small beside its curvature's root, and the objective's, is the rounding of a zero.
 
 
@@ -49,7 +49,11 @@ def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.nda
         step, curvatures = _newton_step(objective, point, rows, moving)
         change, bend, largest_move = _response(objective, point.theta, rows, step)
         gradient = point.gradient + change * objective.free
-        solved = (np.abs(gradient[:, bare]) <= SOLVED * np.sqrt(curvatures[:, bare] * total)).all()
+        sizes = np.sqrt(curvatures * total)  # About those of the terms that each slope adds up.
+        solved = (np.abs(gradient[:, bare]) <= SOLVED * sizes[:, bare]).all()
+        # In a column of huge values, a slope's rounding can exceed its penalty.
+        rounding = np.where(sizes < np.inf, SUM_ROUNDING * sizes, 0)
+        gradient -= np.clip(objective.penalty.steepest_slope(point.theta, gradient), -rounding, rounding)
     # No loss is negative, so the objective itself is always a bound.
     return _gap(objective, point, gradient, bend) if solved and largest_move <= SHORT_MOVE else total
 
