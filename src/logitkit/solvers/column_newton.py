@@ -25,6 +25,7 @@ FADING = 0.3  # No probability in the model falls below this share of its last, 
 FAR = 1e-3  # A step that gains more than this share of the objective is solved roughly:
 ROUGH, FINE = 0.1, 0.01  # a solve ends with a round that adds less than this share to its gain.
 MOST_ROUNDS = 100
+ROUND_PASSES = 2  # About what a round costs.
 REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.
 MEMORY = 4  # Rounds.
 
@@ -54,7 +55,7 @@ def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Po
         drift = gains[-1] / objective.total(point)
         if not (found := search(objective, point, step, evaluate)):
             return
-        point, passes = found.point_by(evaluate), found.passes + rounds / 2
+        point, passes = found.point_by(evaluate), found.passes + rounds * ROUND_PASSES
 
 
 def _minimise(model: ColumnModel, far: float) -> int:

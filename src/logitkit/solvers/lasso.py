@@ -17,7 +17,7 @@ from logitkit.solvers.choice import PILOT
 from logitkit.solvers.costs import sample_rows
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.solution import Iterate, Solution, Stopping
-from logitkit.solvers.working_set import COLUMN_PASSES, WorkingSets, pressure, restrict, without_hessian
+from logitkit.solvers.working_set import WorkingSets, pressure, restrict, without_hessian
 from logitkit.sources.memory import MemorySource
 
 MANY_UNKNOWNS = 1000  # With more, sparse columns are solved without a Hessian.
@@ -62,7 +62,7 @@ class _Lasso:
         self._certificate, self._max_iter, self._sets = certificate, stopping.max_iter, WorkingSets()
         sparse = isinstance(unit.source, MemorySource) and not isinstance(unit.source.whole.X, Dense)
         self.by_columns = sparse and unit.shape[0] * unit.shape[1] > MANY_UNKNOWNS
-        self._turns = [Turn(without_hessian(unit), COLUMN_PASSES)] if self.by_columns else []
+        self._turns = [without_hessian(unit)] if self.by_columns else []
         self._turns.append(Turn(self._by_working_sets))
 
     def solve(self, objective: Objective, start: np.ndarray | Point, found: Sequence[Iterate] = ()) -> Solution:

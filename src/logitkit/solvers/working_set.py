@@ -15,8 +15,8 @@ import numpy as np
 from logitkit.objective.column_model import TIE, Columns
 from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.column_newton import column_newton
-from logitkit.solvers.costs import hessian_cost, pass_cost
-from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
+from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
+from logitkit.solvers.iteration import Turn, in_turn, until_near
 from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.orthant_wise import orthant_wise
 from logitkit.solvers.proximal_newton import proximal_newton
@@ -24,10 +24,11 @@ from logitkit.solvers.solution import Approximation, Stopping
 from logitkit.sources.memory import MemorySource
 
 FEW_UNKNOWNS = 128  # So few are all taken at once.
-MOST_UNKNOWNS = 2500  # For proximal Newton, which factors its Hessian several times a step.
+NEWTON_UNKNOWNS = 2500  # With more, proximal Newton is a last resort: it factors its Hessian several times a step.
 SMALL_HESSIAN = 500
 NEWTON_PASSES = 400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
-COLUMN_PASSES = 1000  # After these, it gives way to one with a Hessian.
+PATIENCE = 4  # It gives way to one with a Hessian after spending the price of this many,
+FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
 NEARLY = 0.96  # Columns this close to entering come along, which often saves a round.
 MANY_COLUMNS = 4000
 SHORTLIST = 0.12  # As a share of them.
@@ -107,9 +108,9 @@ class WorkingSets:
             model = None
         short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
         if not _suits_a_hessian(short):
-            turns = [Turn(without_hessian(short))]
-            if theta.size <= MOST_UNKNOWNS:
-                turns = [turns[0]._replace(patience=COLUMN_PASSES), Turn(partial(proximal_newton, LassoModel()))]
+            turns = [without_hessian(short), Turn(partial(proximal_newton, LassoModel()))]
+            if theta.size > max(NEWTON_UNKNOWNS, min(MOST_UNKNOWNS, short.source.shape[0] / 2)):
+                turns = [Turn(turns[0].solver)]
             return until_near(in_turn(turns, short, theta), short, stopping), kept
         if model:
             model.widen(short, ~self._modelled[kept])
@@ -122,12 +123,13 @@ def _suits_a_hessian(objective: Objective) -> bool:
     unknowns, in_memory = objective.shape[0] * objective.shape[1], isinstance(objective.source, MemorySource)
     if in_memory and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
         return False
-    return unknowns <= MOST_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
+    return unknowns <= NEWTON_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
 
 
-def without_hessian(objective: Objective) -> Solver:
-    source = objective.source
-    return partial(column_newton, Columns.of(source.whole.X)) if isinstance(source, MemorySource) else orthant_wise
+def without_hessian(objective: Objective) -> Turn:
+    source, price = objective.source, hessian_cost(objective) / pass_cost(objective)
+    solver = partial(column_newton, Columns.of(source.whole.X)) if isinstance(source, MemorySource) else orthant_wise
+    return Turn(solver, min(max(PATIENCE * price, FEWEST_PASSES), MOST_PASSES))
 
 
 def restrict(point: Point, kept: np.ndarray) -> Point:
