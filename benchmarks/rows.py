@@ -122,11 +122,11 @@ GROUPS: dict[str, dict[str, Row]] = {
         "text-sgd": Race(TEXT, SGD, 1, [SKLEARN_SGD]),
     },
     "shapes": {
-        "multi": Race(MULTI, FIT, 6, [INTELEX(1.0)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True),
+        "multi": Race(MULTI, FIT, 12, [INTELEX(1.0)], [LBFGS(1e-6), CG(1e-5), CHOLESKY(1e-3)], CG(1e-9), read=True),
         "text": Race(
             TEXT,
             FIT,
-            10,
+            7,
             [CG(1e-6)],
             [LBFGS(1e-7), LIBLINEAR(1e-5), INTELEX(1e-6, solver="newton-cg")],
             EXACT_CG,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
-from logitkit.matrices.dense import Dense, Kernels
+from logitkit.matrices.dense import GATHER_PIECE, Dense, Kernels
 from logitkit.matrices.lines import (
     Lines,
     add_dots,
@@ -19,6 +19,8 @@ from logitkit.matrices.lines import (
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.patches import SIDE
 from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.threads import in_order
+from logitkit.runtime.tiling import tiles
 
 TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
 
@@ -47,7 +49,10 @@ class RowMajor(Dense):
         return RowMajor(out, self.centre)
 
     def columns(self, index: np.ndarray) -> RowMajor:
-        return RowMajor(np.ascontiguousarray(self.values.take(index, axis=1)), self.centre[index])
+        out, centre = np.empty((self.shape[0], len(index)), self.values.dtype), self.centre[index]
+        pieces = tiles(*self.shape, GATHER_PIECE)
+        list(in_order(lambda rows: self.values[rows].take(index, axis=1, out=out[rows], mode="wrap"), pieces))
+        return RowMajor(out, centre)
 
     def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
         out = np.ndarray((len(scale), self.shape[1]), buffer=room)

@@ -15,6 +15,7 @@ from logitkit.matrices.little import Little
 from logitkit.matrices.matrix import Matrix, bordered_gram, logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
+from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
@@ -37,7 +38,7 @@ def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.
     curvature = likelihood.curvature(z, block.outcome)
     if isinstance(curvature, SoftmaxCurvature) and basis is None and _has_small_grams(block.X):
         return _all_pairs_at_once(curvature.root, block.X.to_array())
-    return _by_pairs(curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis))
+    return _by_pairs(curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis), block.X.cost.values)
 
 
 def _has_small_grams(X: Matrix) -> bool:
@@ -58,15 +59,21 @@ def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
     return pairs
 
 
-def _by_pairs(curvature: Curvature, likelihood: Likelihood, gram: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A Gram matrix for each pair of logits, weighted by the curvature between them."""
+def _by_pairs(
+    curvature: Curvature, likelihood: Likelihood, gram: Callable[[np.ndarray], np.ndarray], values: float = 0
+) -> np.ndarray:
+    """A Gram matrix for each pair of logits, weighted by the curvature between them. Each reads so many `values`."""
     k = likelihood.n_logits
     if k == 1:
         return gram(curvature.entry(0, 0))
     first = -gram(-curvature.entry(0, 1))  # Logits compete, so no entry between two is positive.
     pairs = np.zeros((k, len(first), k, first.shape[1]))
-    for a, b in combinations(range(k), 2):
+
+    def fill(pair: tuple[int, int]) -> None:
+        a, b = pair
         pairs[a, :, b] = pairs[b, :, a] = first if b == 1 else -gram(-curvature.entry(a, b))
+
+    list(in_order(fill, list(combinations(range(k), 2)), values))
     for a in range(k):  # Symmetric logits curve by nothing when all move together.
         pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
     return pairs.reshape(-1, k * pairs.shape[-1])

@@ -64,6 +64,11 @@ class Point(NamedTuple):
     loss_gradient: np.ndarray
     extra: Any = None  # The sum of what `also` returned.
 
+    def restricted(self, kept: np.ndarray) -> Point:
+        """For `Objective.restricted`, if theta is zero in the other columns."""
+        theta, gradient, of_loss = (a.compress(kept, axis=1) for a in (self.theta, self.gradient, self.loss_gradient))
+        return Point(theta, self.value, gradient, self.loss, of_loss)
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:

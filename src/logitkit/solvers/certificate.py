@@ -10,6 +10,7 @@ no coefficient could gain that much by moving alone, and the gap without a Hessi
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +20,7 @@ import numpy as np
 from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.objective.objective import Objective, Point
 from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
-from logitkit.solvers.duality import divergence_bound, duality_gap, gap_without_step
+from logitkit.solvers.duality import divergence_bound, duality_gap, gap_without_step, screened_gap
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
 
@@ -40,6 +41,7 @@ HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
 STEP_GAIN = 10  # About what a pass divides the gap by, where a Hessian is cheap.
 SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
 SUBSET_ROWS_PER_COLUMN = 20
+MOSTLY_IDLE = 0.1  # A lasso that uses a smaller share of the columns has the rest screened out.
 FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
 
 
@@ -58,6 +60,16 @@ class Verdict(NamedTuple):
         return self.shortfall <= 1
 
 
+@dataclass
+class _Subset:
+    rows: Source
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Σ w·x² for each column of theta."""
+        return self.rows.sum(lambda block: bordered_sums(block.X, block.outcome.weights()[None], squared=True))[0]
+
+
 class Certificate:
     """For objectives on one source's rows, under any penalty."""
 
@@ -67,7 +79,7 @@ class Certificate:
         """If the classes may be separated there may be no minimum, and the conditions alone may judge."""
         self._source, self._stopping, self._tol = source, stopping, max(stopping.tol, FINEST_TOL)
         self._hessian_passes, self._has_minimum = hessian_passes, has_minimum
-        self._subsets: dict[int, Source] = {}
+        self._subsets: dict[int, _Subset] = {}
 
     def allowed_gap(self, total: float) -> float:
         """For an objective of this value. It follows from the problem alone, and not from where its rows are."""
@@ -93,7 +105,7 @@ class Certificate:
         active = objective.free & ((l1 == 0) | (point.theta != 0) | (slope != 0))
         fits, cheap = _fits(active), self._is_cheap(objective, _width(active))
 
-        if _fits(bare):
+        if _fits(bare) and not (cheap and l1.any() and (active != bare).any()):  # A lasso's gap needs the larger step.
             gap = min(gap, self._gap(objective, point, bare, effort))
         shortfall = self._verdict(total, gap).shortfall
         # A small shortfall is made good by another step or two, for less than a Hessian costs.
@@ -130,7 +142,7 @@ class Certificate:
         likelihood = objective.likelihood
         return not objective.free[0] or any(
             rows.sum(lambda block: likelihood.class_totals(block.outcome)).all()
-            for rows in (self._subset(self._subset_rows(objective, 1)), self._source)
+            for rows in (self._subset(self._subset_rows(objective, 1)).rows, self._source)
         )
 
     def _objective_gap(self, total: float) -> float:
@@ -139,10 +151,13 @@ class Certificate:
 
     def _gap(self, objective: Objective, point: Point, moving: np.ndarray, effort: Effort) -> float:
         subset = self._subset(self._subset_rows(objective, _width(moving)))
-        gap = duality_gap(objective, point, subset, moving)
+        if objective.penalty.l1.any() and point.theta.any(axis=0).mean() < MOSTLY_IDLE:
+            gap = screened_gap(objective, point, subset.rows, moving, subset.squares)
+        else:
+            gap = duality_gap(objective, point, subset.rows, moving)
         if (
             effort > Effort.USUAL
-            and subset.shape != self._source.shape
+            and subset.rows.shape != self._source.shape
             and gap > self.allowed_gap(objective.total(point))
         ):
             gap = min(gap, duality_gap(objective, point, self._source, moving))
@@ -166,9 +181,9 @@ class Certificate:
         rows = max(SUBSET_ROWS_PER_COLUMN * width, MOST_INTERCEPT_ROWS, min(affordable, n // 20))
         return rows if 3 * rows < n else n
 
-    def _subset(self, size: int) -> Source:
+    def _subset(self, size: int) -> _Subset:
         if size not in self._subsets:  # A lasso's sizes keep changing, so only the two last are kept.
-            self._subsets = dict(list(self._subsets.items())[-1:]) | {size: self._source.subset(size)}
+            self._subsets = dict(list(self._subsets.items())[-1:]) | {size: _Subset(self._source.subset(size))}
         return self._subsets[size]
 
     @cached_property

@@ -22,6 +22,7 @@ from logitkit.objective.objective import Objective, Penalty, Point
 from logitkit.sources.source import Block, Source
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
+SHORT_BEND = 1e-5  # Beside the objective.
 SUM_ROUNDING = 1e-14  # Of a sum over the rows, beside the sizes of its terms. The residuals' are about the loss.
 SOLVED = 1e-11  # A slope this small beside its curvature's root, and the objective's, is the rounding of a zero.
 
@@ -37,6 +38,20 @@ def gap_without_step(objective: Objective, point: Point) -> float:
     if np.abs(point.gradient[:, 0]).max() > SUM_ROUNDING * point.loss or not (l1 + l2)[1:].all():
         return total
     return _gap(objective, point, point.gradient, 0.0)
+
+
+def screened_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray, squares: np.ndarray) -> float:
+    """`duality_gap` without the zero columns that a short step cannot bring to their L1 penalty (Ndiaye et al. 2017).
+
+    `squares` holds each column's Σ w·x². No curvature exceeds w/4, so a slope changes by at most √(squares·bend)/2.
+    """
+    total, (l1, l2) = objective.total(point), objective.penalty
+    room = l1 - np.abs(point.gradient).max(axis=0)
+    kept = moving.any(axis=0) | point.theta.any(axis=0) | ~(room > np.sqrt(squares * SHORT_BEND * total) / 2)
+    kept[0] = True
+    short = replace(objective, penalty=Penalty(l1[kept], l2[kept]), free=objective.free[kept])
+    gap = duality_gap(short, point.restricted(kept), rows.columns(np.flatnonzero(kept[1:])), moving[:, kept])
+    return gap if gap <= divergence_bound(SHORT_BEND * total) else duality_gap(objective, point, rows, moving)
 
 
 def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> float:

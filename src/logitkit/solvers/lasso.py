@@ -17,11 +17,11 @@ from logitkit.solvers.choice import PILOT
 from logitkit.solvers.costs import sample_rows
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.solution import Iterate, Solution, Stopping
-from logitkit.solvers.working_set import WorkingSets, pressure, restrict, without_hessian
+from logitkit.solvers.working_set import WorkingSets, pressure, without_hessian
 from logitkit.sources.memory import MemorySource
 
 MANY_UNKNOWNS = 1000  # With more, sparse columns are solved without a Hessian.
-MARGIN = 1e-2  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
+MARGIN = 0.1  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
 NEARER = 1e-3  # After one, they aim this much nearer again,
 NEAREST = 1e-28  # down to this relative distance.
 STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
@@ -46,7 +46,7 @@ def lasso_path(
 ) -> Iterator[Solution]:
     with team():  # Not across a yield: the caller's own work must have its threads.
         unit = unit.compressed()
-        lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES))
+        lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH))
         trail = [unit.at(unit.null_theta() if start is None else start)]
     while alphas:
         with team():
@@ -86,7 +86,7 @@ class _Lasso:
             return [self.solve(objective, _ahead(objective, trail))]
 
         with self._sets.among(kept) as kept:
-            short, points, found = unit.restricted(kept), [restrict(point, kept) for point in trail], []
+            short, points, found = unit.restricted(kept), [point.restricted(kept) for point in trail], []
             for alpha in alphas:
                 objective, aim = short.scaled(alpha), self._aim(unit.scaled(alpha), trail[-1])
                 guess = _ahead(objective, points[-2:])

@@ -76,7 +76,7 @@ class WorkingSets:
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
             if len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
                 with self.among(needed | _strongest(shares, int(SHORTLIST * len(kept)))) as kept:
-                    solution = self.solve(objective.restricted(kept), restrict(point, kept), limit)
+                    solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
                 kept = needed | _strongest(shares * (shares > NEARLY), room)
@@ -119,9 +119,13 @@ class WorkingSets:
 
 
 def _suits_a_hessian(objective: Objective) -> bool:
-    """With nearly as many unknowns as rows it is singular, and finding a step's signs takes thousands of solves."""
+    """With nearly as many unknowns as rows it is singular, and finding a step's signs takes thousands of solves.
+
+    A lasso on two classes is spared that, since it keeps fewer columns than it has rows.
+    """
     unknowns, in_memory = objective.shape[0] * objective.shape[1], isinstance(objective.source, MemorySource)
-    if in_memory and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
+    spared = objective.shape[0] == 1 and not objective.penalty.l2.any()
+    if in_memory and not spared and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
         return False
     return unknowns <= NEWTON_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
 
@@ -130,12 +134,6 @@ def without_hessian(objective: Objective) -> Turn:
     source, price = objective.source, hessian_cost(objective) / pass_cost(objective)
     solver = partial(column_newton, Columns.of(source.whole.X)) if isinstance(source, MemorySource) else orthant_wise
     return Turn(solver, min(max(PATIENCE * price, FEWEST_PASSES), MOST_PASSES))
-
-
-def restrict(point: Point, kept: np.ndarray) -> Point:
-    """For `Objective.restricted`, if theta is zero in the other columns."""
-    theta, gradient, of_loss = (a.compress(kept, axis=1) for a in (point.theta, point.gradient, point.loss_gradient))
-    return Point(theta, point.value, gradient, point.loss, of_loss)
 
 
 def _strongest(shares: np.ndarray, count: int) -> np.ndarray:
