@@ -252,3 +252,17 @@ def test_a_model_saved_without_a_root_gives_what_has_not():
     assert old.contrast("g[T.b], g[T.c]")["statistic"] == pytest.approx(right.wald([2, 3]), 1e-6)
     frame = rows("years").assign(t=lambda frame: frame.t - 2000)
     assert_bands(without_root(fit("years", frame=frame)), frame, right, 1e-6)
+
+
+@pytest.mark.parametrize("cov", ["model", "HC3"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_cubic_in_years_beside_many_levels_is_the_cubic_in_centred_years(cov, classes):
+    rng, n = np.random.default_rng(0), 12_000
+    year, level = rng.integers(1990, 2021, n), rng.integers(130, size=n)
+    y = np.digitize(rng.logistic(size=n) + ((year - 2005) / 15) ** 2, [0, 1.2][: classes - 1])
+    raw, centred = (
+        lk.fit("y ~ C(g) + t + I(t^2) + I(t^3)", {"y": y, "g": level, "t": t}, cov=cov) for t in (year, year - 2005)
+    )
+    same = [term for term in raw.coef.index if term.startswith("C(g)")] + [raw.coef.index[-1]]
+    np.testing.assert_allclose(raw.coef.loc[same], centred.coef.loc[same], rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(raw.std_err.loc[same], centred.std_err.loc[same], rtol=1e-7)

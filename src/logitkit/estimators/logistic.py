@@ -29,7 +29,8 @@ class LogisticRegression(ExactClassifier):
         standardize: Penalise as if each column had a standard deviation of 1. `coef_` keeps X's units.
         handle_unknown: At prediction, a level that the fit did not see is an "error" or, with "ignore",
             adds nothing to the logit.
-        tol: The fit stops when the objective is within tol² of its minimum, relative.
+        tol: The objective ends within tol² of its minimum, relative. Whatever it is, each coefficient ends
+            within 0.01 of its standard error, and each fitted probability within 1e-4.
         max_iter: The most steps that the solver may take.
         warm_start: Start from the previous fit. This changes the time taken, never the answer.
         C: 1/alpha, in place of `alpha`.

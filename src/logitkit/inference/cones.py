@@ -89,7 +89,7 @@ def escape(rows: np.ndarray, form: np.ndarray) -> tuple[np.ndarray | None, int]:
     for _ in range(MOST_ROUNDS):
         bounds = np.vstack([rows[used], -form])
         shares, distance = nnls(np.vstack([bounds.T, np.ones(len(bounds))]), last_axis, maxiter=30 * len(bounds))
-        work += bounds.size * np.count_nonzero(shares) + rows.size
+        work += bounds.size * int(np.count_nonzero(shares)) + rows.size
         if distance < ZERO:
             return None, work
         way_out = shares @ bounds

@@ -25,6 +25,7 @@ NEGLIGIBLE = 1e-11  # A residual this small beside its column is none. R's glm d
 ROUNDING = 1e-14  # What 15 written digits lose of a value.
 TRACE = 1e-9  # A column's share in a combination, below which it is the rounding of a zero.
 MOST_ROUNDS = 20  # Each resolves one more link of a chain such as x, x², x³.
+MOST_WHITENED = 100  # Whitening adds digits, but mixes every column into all later ones and so makes dummies dense.
 
 Weigh = Callable[[Block], np.ndarray]  # A weight for each comparison.
 
@@ -130,5 +131,7 @@ def without_aliases(objective: Objective) -> tuple[Objective, Aliases]:
     rank = reveal(objective.source, design, weigh)
     free, aliased = objective.free.copy(), np.flatnonzero(objective.free)[~rank.kept]
     free[aliased] = False
-    basis = design.to_theta(inverse_factor(rank.factor) @ rank.clear)[:, 0].T if rank.strained else None
+    whiten = rank.strained and len(rank.clear) <= MOST_WHITENED
+    clear = inverse_factor(rank.factor) @ rank.clear if whiten else rank.clear
+    basis = design.to_theta(clear)[:, 0].T if rank.strained else None
     return replace(objective, free=free, basis=basis), Aliases(aliased, design.to_theta(rank.null)[:, 0])

@@ -12,7 +12,7 @@ from logitkit.likelihoods.multinomial import SoftmaxCurvature
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.little import Little
-from logitkit.matrices.matrix import Matrix, bordered_gram, logits
+from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
 from logitkit.runtime.threads import in_order
@@ -27,7 +27,13 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
     """The Gram matrix of [1, X]·basis. Forming the product first keeps the digits that squaring would lose."""
     if basis is None:
         return bordered_gram(X, weight)
-    gram = np.zeros((basis.shape[1],) * 2)
+    gram, plain = np.zeros((basis.shape[1],) * 2), (np.count_nonzero(basis, axis=0) == 1) & (basis.sum(axis=0) == 1)
+    if plain.mean() > 0.5:  # Most of the basis is columns as they stand, whose own Gram matrix is cheaper.
+        own, mixed = basis[:, plain].argmax(axis=0), basis[:1, ~plain].T + X.times(basis[1:, ~plain].T)
+        gram[np.ix_(plain, plain)] = bordered_gram(X, weight)[np.ix_(own, own)]
+        gram[np.ix_(~plain, plain)] = across = bordered_sums(X, mixed * weight)[:, own]
+        gram[np.ix_(plain, ~plain)], gram[np.ix_(~plain, ~plain)] = across.T, mixed * weight @ mixed.T
+        return gram
     for tile in tiles(len(weight), len(basis), TILE, len(basis)):
         gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
     return gram
