@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import AliasWarning, ConvergenceWarning, InputError, SeparationWarning
+from logitkit.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
 
 if TYPE_CHECKING:
     from logitkit import plot
@@ -25,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AliasWarning",
     "ConvergenceWarning",
+    "DataWarning",
     "GaussianClassifier",
     "GradientDescentClassifier",
     "InputError",

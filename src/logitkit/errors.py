@@ -30,6 +30,16 @@ class ConvergenceWarning(UserWarning):
     """The solver stopped short of the optimum."""
 
 
+class DataWarning(UserWarning):
+    """The fit is right for the data as read, but the data or the formula probably does not say what was meant."""
+
+
+class Caution(str):
+    """A note that can change a conclusion. A fit raises it as a `DataWarning`, and its tables repeat it."""
+
+    __slots__ = ()
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
     level = 1

@@ -174,6 +174,7 @@ def _write_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
         "aliased": diagnosis.aliased,
         "notes": diagnosis.notes,
         "gap": spell(diagnosis.gap),
+        "cautions": list(diagnosis.cautions),
     }
 
 
@@ -194,6 +195,7 @@ def _read_diagnosis(field: Field, terms: Sequence[str], classes: Classes) -> Dia
         aliased=[term.choice(known, "the name of a coefficient") for term in field["aliased"].items()],
         notes=[note.text() for note in field["notes"].items()],
         gap=gap.number(finite=False) if (gap := field.get("gap")) else np.nan,
+        cautions=tuple(note.text() for note in cautions.items()) if (cautions := field.get("cautions")) else (),
     )
 
 

@@ -29,6 +29,7 @@ class Diagnosis:
         notes: What a reader should know about the fit, in sentences.
         gap: A proven bound on how far the objective is above its minimum. It may be loose. NaN for Firth's
             objective, which is not convex, and for a stored model that recorded none.
+        cautions: Those of the notes that can change a conclusion.
     """
 
     converged: bool = True
@@ -36,6 +37,7 @@ class Diagnosis:
     aliased: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     gap: float = field(default=math.nan, compare=False)  # It depends on the way that the solver took.
+    cautions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
