@@ -1,5 +1,7 @@
 """Every solver on every storage, held to the optimality conditions as NumPy computes them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -11,14 +13,13 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.parts import Codes, to_array
-from logitkit.objective.column_model import Columns
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, Penalty
 from logitkit.objective.preconditioner import CurvatureModel, Form
 from logitkit.objective.row_space import RowSpace
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.choice import hessian_products
-from logitkit.solvers.column_newton import column_newton
+from logitkit.solvers.column_newton import by_columns
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.lasso_model import LassoModel
 from logitkit.solvers.newton import newton
@@ -67,11 +68,10 @@ def from_model(form):
     return lambda objective, theta: quasi_newton(CurvatureModel(objective, form, 1), objective, theta)
 
 
-def by_products(objective, theta):
-    X, k = objective.source.whole.X, objective.shape[0]
-    if not (products := hessian_products(X, k)):
+def by_products(which, objective, theta):
+    if not (products := hessian_products(objective, objective.source.whole.X)):
         pytest.skip("no Hessian products for this storage")
-    return newton_cg(products, lambda total: 1e-17 * total, objective, theta)
+    return newton_cg(products[which], lambda total: 1e-17 * total, objective, theta)
 
 
 def run(solver, objective, stopping=TIGHT, then=()):
@@ -81,11 +81,11 @@ def run(solver, objective, stopping=TIGHT, then=()):
     return until_certified(iterates, objective, certificate, stopping.max_iter)
 
 
-SMOOTH = {"newton": newton, "newton-cg": by_products}
+SMOOTH = {"newton": newton, "newton-cg": partial(by_products, 0), "precise-newton-cg": partial(by_products, -1)}
 SMOOTH |= {f"quasi-newton-{form.name.lower()}": from_model(form) for form in Form}
 LASSO = {
     "proximal-newton": lambda objective, theta: proximal_newton(LassoModel(), objective, theta),
-    "column-newton": lambda objective, theta: column_newton(Columns.of(objective.source.whole.X), objective, theta),
+    "column-newton": lambda objective, theta: by_columns(objective, objective.source.whole.X)(objective, theta),
     "orthant-wise": orthant_wise,
 }
 

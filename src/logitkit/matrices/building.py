@@ -11,7 +11,7 @@ from scipy import sparse
 
 from logitkit.matrices.categorical import from_codes
 from logitkit.matrices.column_major import ColumnMajor
-from logitkit.matrices.dense import CENTRE_ROWS, Dense
+from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.parts import Codes, Part, spans, to_array
@@ -19,7 +19,8 @@ from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse, repeats_a_column
 
 SMALL_DESIGN = 2**16  # Up to this many values, writing categories out beats keeping them as codes.
-OFF_CENTRE = 100  # A column this many times its range from 0 loses four digits in a Gram matrix.
+FAR = 100  # A column this many times its range from 0, or the size of a usual entry, costs a Gram matrix four digits.
+PROBE_ROWS = 128
 
 
 def from_array(values: np.ndarray) -> Dense:
@@ -37,7 +38,7 @@ def from_scipy(matrix: Any) -> Matrix:
     if not rows.has_canonical_format and repeats_a_column(_from_csr(rows)):
         rows = rows.copy()
         rows.sum_duplicates()
-    is_dense = _off_centre(rows)
+    is_dense = _dense_columns(rows)
     if not is_dense.any():
         return _from_csr(rows)
     return Mixed(from_array(rows[:, is_dense].toarray()), _from_csr(rows[:, ~is_dense]), is_dense)
@@ -73,15 +74,19 @@ def _from_csr(rows: Any) -> Sparse:
     return Sparse(starts, indices, values, rows.shape[1])
 
 
-def _off_centre(rows: Any) -> np.ndarray:
-    """Columns such as timestamps: stored in nearly every row and far from 0. They need centring."""
-    sample = sparse.csr_array(rows[np.arange(0, rows.shape[0], -(-rows.shape[0] // CENTRE_ROWS))])
-    off_centre = np.bincount(sample.indices, minlength=rows.shape[1]) == sample.shape[0]
-    if off_centre.any() and sample.shape[0] > 1:
-        full = sample[:, off_centre].toarray()
-        with np.errstate(invalid="ignore", over="ignore"):  # The fit's first pass reports what is not finite.
-            off_centre[off_centre] = np.abs(full).min(axis=0) > OFF_CENTRE * np.ptp(full, axis=0)
-    return off_centre
+def _dense_columns(rows: Any) -> np.ndarray:
+    """Those stored in most rows, if any of them is like a timestamp: far from 0, or huge beside the other entries.
+
+    They need centring, and are often nearly dependent.
+    """
+    probe = sparse.csr_array(rows[:: -(-rows.shape[0] // PROBE_ROWS)])
+    is_full = 2 * np.bincount(probe.indices, minlength=rows.shape[1]) > probe.shape[0]
+    if not is_full.any():
+        return is_full
+    sizes, usual = np.abs(probe[:, is_full].toarray()), np.median(np.abs(probe.data))
+    with np.errstate(invalid="ignore", over="ignore"):  # The fit's first pass reports what is not finite.
+        off_centre, huge = sizes.min(axis=0) > FAR * np.ptp(sizes, axis=0), sizes.mean(axis=0) > FAR * usual
+    return is_full & (off_centre | huge).any()
 
 
 def _rows_behind(columns: Sequence[np.ndarray]) -> Dense | None:

@@ -67,6 +67,11 @@ class Matrix(Protocol):
     def to_array(self) -> np.ndarray: ...
 
 
+def is_filled(X: Matrix) -> bool:
+    """Whether dense methods suit it, however it is stored. A dense copy in float32 is then no larger than CSR."""
+    return 3 * X.cost.values >= X.shape[0] * X.shape[1]
+
+
 def logits(X: Matrix, theta: np.ndarray, outcome: Outcome) -> np.ndarray:
     """The logits at theta = [intercept, coef], offset included."""
     z = X.times(theta[:, 1:])

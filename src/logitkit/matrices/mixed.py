@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+from logitkit.matrices.matrix import Cost, Matrix, Sweep, sweep_in_steps
 from logitkit.matrices.sparse import Sparse
 from logitkit.runtime.tiling import tiles
 
@@ -85,3 +86,14 @@ class Mixed:
         out = np.empty((*of_dense.shape[:-1], self.shape[1]))
         out[..., self.is_dense], out[..., ~self.is_dense] = of_dense, of_sparse
         return out
+
+
+def as_sparse(X: Matrix, dtype: type) -> Sparse:
+    """Sparse or mixed rows, all sparse, with values of this type."""
+    if isinstance(X, Sparse):
+        return X if X.values is None else replace(X, values=X.values.astype(dtype, copy=False))
+    assert isinstance(X, Mixed)
+    parts = sparse.csr_array(X.dense.to_array(), dtype=dtype), as_sparse(X.sparse, dtype).to_scipy()
+    rows = sparse.hstack(parts, format="csr", dtype=dtype)
+    places = np.argsort(~X.is_dense, kind="stable").astype(rows.indices.dtype)
+    return Sparse(rows.indptr, places[rows.indices], rows.data, X.shape[1])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,12 @@ from logitkit.matrices.matrix import Cost, Sweep, logits
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.lanes import add_multiple
 from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.tiling import tiles
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
 AHEAD = 6  # Entries.
+GRAM_TILE = 2**18  # Values written out at a time,
+WRITING_OUT = 1e5  # and what that costs however few they are.
 _ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Beside a signed number, an unsigned one turns to float.
 
 Storage = tuple[np.ndarray, np.ndarray]  # Where each row starts, and each entry's column; both unsigned.
@@ -39,7 +44,13 @@ class Sparse:
     @property
     def cost(self) -> Cost:
         n, entries = self.shape[0], float(self.starts[-1] - self.starts[0])
-        return Cost(product=5 * n + 1.5 * entries, gram=10 * n + 2 * entries**2 / max(n, 1), values=entries)
+        return Cost(product=5 * n + 1.5 * entries, gram=min(self._gram_costs), values=entries)
+
+    @property
+    def _gram_costs(self) -> tuple[float, float]:
+        """By pairs of entries, and by rows written out for BLAS."""
+        (n, p), entries = self.shape, float(self.starts[-1] - self.starts[0])
+        return 10 * n + 2 * entries**2 / max(n, 1), WRITING_OUT + n * p * (4 + 0.03 * p)
 
     @property
     def storage(self) -> Storage:
@@ -87,6 +98,10 @@ class Sparse:
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+        if head is None and np.argmin(self._gram_costs):
+            runs = tiles(*self.shape, GRAM_TILE, self.n_columns)
+            scaled = (self.rows(rows).to_array() * np.sqrt(weight[rows, None]) for rows in runs)
+            return reduce(iadd, (tile.T @ tile for tile in scaled))
         head = np.arange(self.n_columns) if head is None else head
         slots, out = np.full(self.n_columns, -1, np.int32), np.zeros((len(head), self.n_columns))
         slots[head] = np.arange(len(head))

@@ -7,16 +7,17 @@ for each logit and row, so that changing one coefficient costs the entries of it
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Matrix
-from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.sparse import Sparse
+from logitkit.matrices.mixed import as_sparse
+from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
+from logitkit.objective.principal_axes import Axes
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
@@ -43,19 +44,10 @@ class Columns(NamedTuple):
 
             list(in_order(copy, tiles(n, p)))
             return cls(n * np.arange(p + 2, dtype=np.uint64), None, values.ravel())
-        own = _as_scipy(X)
-        own = sparse.csr_array((own.data.astype(np.float32, copy=False), own.indices, own.indptr), own.shape).tocsc()
+        own = as_sparse(X, np.float32).to_scipy().astype(np.float32, copy=False).tocsc()
         rows = np.concatenate([np.arange(n, dtype=own.indices.dtype), own.indices])
         values = np.concatenate([np.ones(n, np.float32), own.data])
         return cls(np.append(0, own.indptr + np.int64(n)).astype(np.uint64), rows.view(f"u{rows.itemsize}"), values)
-
-
-def _as_scipy(X: Matrix) -> sparse.csr_array:
-    if isinstance(X, Sparse):
-        return X.to_scipy()
-    assert isinstance(X, Mixed)
-    side_by_side = sparse.hstack([sparse.csr_array(X.dense.to_array()), X.sparse.to_scipy()], format="csr")
-    return side_by_side[:, np.argsort(np.argsort(~X.is_dense, kind="stable"))]
 
 
 class Move(NamedTuple):
@@ -123,8 +115,24 @@ class ColumnModel:
         centred = pull if self._inverse_weight is None else pull - mass * mean
         return Move(self._x.copy(), (centred * self._inverse_root).ravel())
 
-    def extrapolate(self, now: Move, moves: Sequence[Move]) -> Move:
-        """To the best combination of these moves for the present signs if that is better. It returns the state."""
+    def along(self, axes: Axes) -> list[Move]:
+        """A move of length 1 along each axis, for each logit. The axes' columns must be active if they are free."""
+        own, moves, mass = self._unknowns, [], self._state.mass
+        on_axes = np.flatnonzero(np.isin(own.column, axes.places))
+        for a, (weights, values) in product(range(len(mass)), zip(axes.basis.T, (1.0, *axes.values.T), strict=True)):
+            coefficients, some = np.zeros(len(self._x)), on_axes[own.logit[on_axes] == a]
+            coefficients[some] = weights[np.searchsorted(axes.places, own.column[some])]
+            mean = 0 if self._inverse_weight is None else mass[a] * self._inverse_weight
+            rows = (self._root * values * ((np.arange(len(mass)) == a)[:, None] - mean)).ravel()
+            if coefficients.any() and (length := np.linalg.norm(rows)):
+                moves.append(Move(coefficients / length, rows / length))
+        return moves
+
+    def extrapolate(self, now: Move, moves: Sequence[Move], through_zero: bool = False) -> Move:
+        """To the best combination of these moves for the present signs if that is better. It returns the state.
+
+        Coefficients stop at 0, unless going `through_zero` is allowed and gains.
+        """
         own = self._unknowns
         steps, rows = (np.array(each) for each in zip(*moves, strict=True))
         held = (self._x == 0) & (own.l1 > 0)
@@ -134,10 +142,10 @@ class ColumnModel:
         bends, pulls = rows @ rows.T + steps * own.l2 @ steps.T, steps @ slope + rows @ now.rows
         if not np.isfinite(bends).all():
             return now
-        shares, value = -np.linalg.lstsq(bends, pulls, rcond=1e-12)[0], self.value(now)
-        for length in (1.0, 0.3):
+        shares, value = -Cholesky(bends).solve(pulls), self.value(now)
+        for length, stopped in [(1.0, False)] * through_zero + [(1.0, True), (0.3, True)]:
             leap = Move(self._x + length * shares @ steps, now.rows + length * shares @ rows)
-            self._take_back(leap.coefficients, (leap.coefficients * self._x < 0) & (own.l1 > 0), leap.rows)
+            self._take_back(leap.coefficients, (leap.coefficients * self._x < 0) & (own.l1 > 0) & stopped, leap.rows)
             if self.value(leap) < value:
                 self._x[:], self._state.mean[:] = leap.coefficients, 0
                 np.multiply(leap.rows.reshape(self._root.shape), self._root, out=self._state.pull)

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from logitkit.matrices.dense import Dense
+from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.row_major import RowMajor, Storage, row
 from logitkit.objective.damping import damped_masses
 from logitkit.objective.objective import Objective
@@ -50,7 +50,7 @@ class DenseProducts:
     cost = 0.2
     order: Literal["C", "F"] = "C"
 
-    def __init__(self, X: Dense, n_logits: int) -> None:
+    def __init__(self, X: Matrix, n_logits: int) -> None:
         self._X, self._k = X if isinstance(X, RowMajor) else _by_rows(X), n_logits
         self._centre = self._X.centre.astype(self._X.values.dtype)
         self._drift, self._products = np.inf, 0
@@ -139,7 +139,7 @@ class DenseProducts:
         return np.full(width * (width + 1) // 2, np.nan, np.float32)  # The solver gives way.
 
 
-def _by_rows(X: Dense) -> RowMajor:
+def _by_rows(X: Matrix) -> RowMajor:
     values = np.empty(X.shape, np.float32)
 
     def copy(rows: slice) -> None:

@@ -1,4 +1,4 @@
-"""Products with the Hessian of sparse rows in memory, in float32, and its diagonal as a preconditioner.
+"""Products with the Hessian of sparse rows in memory, and its diagonal as a preconditioner.
 
 A vector is columns by logits, the intercept's first, so that an entry of X touches adjacent numbers.
 """
@@ -27,7 +27,7 @@ PAID_FOR = 6  # once it has served for this many products.
 NEGLIGIBLE = 1e-12  # Beside a block's largest. A smaller curvature would only make slow, subnormal numbers.
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     storage: Storage
     mass: np.ndarray  # Rows by logits: w·p or, with two classes, w·p·(1 − p).
 
@@ -36,24 +36,24 @@ class SparseProducts:
     cost = 0.4
     order: Literal["C", "F"] = "F"
 
-    def __init__(self, X: Sparse, n_logits: int) -> None:
-        self._k = n_logits
+    def __init__(self, X: Sparse, n_logits: int, dtype: type = np.float32) -> None:
+        self._k, self._dtype = n_logits, dtype
         self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
-        self._values = None if X.values is None else X.values.astype(np.float32, copy=False)
+        self._values = None if X.values is None else X.values.astype(self._dtype, copy=False)
         self._drift, self._products = np.inf, PAID_FOR
 
-    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Part]:
         assert isinstance(block.X, Sparse)
         if self._k == 1:
             own = objective.likelihood.curvature(z, block.outcome).diagonal
         else:
             own = damped_masses(objective.likelihood, z, block.outcome, drift)
-        mass = np.zeros((z.shape[1], self._shape[1]), np.float32)
+        mass = np.zeros((z.shape[1], self._shape[1]), self._dtype)
         _transpose(own, NEGLIGIBLE * own.max(), mass)
-        return [_Part(block.X.storage, mass)]
+        return [Part(block.X.storage, mass)]
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
-        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
+    def use(self, objective: Objective, parts: list[Part], drift: float, products: int) -> None:
+        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(self._dtype)
         self._drift, self._products = self._drift + drift, self._products + products
         if self._drift > STALE and self._products >= PAID_FOR:
             sums, squares = reduce(iadd, in_order(self._moments, parts))
@@ -61,7 +61,7 @@ class SparseProducts:
             _invert_diagonal(sums, squares, self._ridge, self._free, self._k)
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
-        vector = aligned_zeros(*self._shape)
+        vector = self._zeros()
         np.multiply(values.T, factor, out=vector[:, : self._k], casting="same_kind")
         return vector
 
@@ -72,14 +72,14 @@ class SparseProducts:
         return values
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        def on_part(part: _Part) -> np.ndarray:
+        def on_part(part: Part) -> np.ndarray:
             if self._k == 1:
-                paired = np.zeros((len(vector), 2), np.float32)
+                paired = np.zeros((len(vector), 2), self._dtype)
                 paired[:, :1] = vector
                 _binary_product(part.storage, self._values, part.mass.ravel(), paired.ravel())
                 return paired[:, 1:]
-            out = aligned_zeros(*self._shape)
-            _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], np.float32), out)
+            out = self._zeros()
+            _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], self._dtype), out)
             return out
 
         return reduce(iadd, in_order(on_part, self._parts), self._ridge[:, None] * vector)
@@ -90,14 +90,17 @@ class SparseProducts:
             out = (vector - self._mean * vector[0]) * self._inverse
             out[0] -= np.vdot(self._mean, out)
             return out
-        out = aligned_zeros(*self._shape)
-        _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], np.float32), out)
+        out = self._zeros()
+        _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], self._dtype), out)
         return out
 
-    def _moments(self, part: _Part) -> np.ndarray:
+    def _zeros(self) -> np.ndarray:
+        return aligned_zeros(*self._shape, dtype=self._dtype)
+
+    def _moments(self, part: Part) -> np.ndarray:
         """Σ v·x and Σ v·x² for each logit's curvature v."""
-        out = np.zeros((2, *self._shape), np.float32)
-        _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], np.float32), out[0], out[1])
+        out = np.zeros((2, *self._shape), self._dtype)
+        _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], self._dtype), out[0], out[1])
         return out
 
 

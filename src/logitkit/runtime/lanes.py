@@ -24,12 +24,11 @@ def padded(size: int, lanes: int = LANES) -> int:
     return -(-size // lanes) * lanes
 
 
-def aligned_zeros(*shape: int) -> np.ndarray:
-    """Of float32."""
-    size = 4 * int(np.prod(shape))
+def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    size = np.dtype(dtype).itemsize * int(np.prod(shape))
     room = np.zeros(size + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
-    return room[start : start + size].view(np.float32).reshape(shape)
+    return room[start : start + size].view(dtype).reshape(shape)
 
 
 def _pieces(builder: Any, arrays: list[Any], kind: Any, index: Any) -> list[Any]:

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.matrices.matrix import bordered_sums
 from logitkit.objective.objective import Objective, Point
+from logitkit.solvers.conditions import Conditions
 from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
 from logitkit.solvers.duality import divergence_bound, duality_gap, gap_without_step, screened_gap
 from logitkit.solvers.solution import Stopping
@@ -122,9 +123,11 @@ class Certificate:
         unproved = _ratio(gap, self._tol * total if l1.any() else self._objective_gap(total))
         if unproved > 1 and has_minimum and fits:
             return verdict._replace(shortfall=unproved)
-        alone = _ratio(_best_single_gain(objective, point, slope), self.allowed_gap(total))
-        finer = WITHOUT_GAP if has_minimum else AT_A_LIMIT
-        return verdict._replace(shortfall=max(alone, min(unproved, alone / finer)))
+        conditions, finer = Conditions(objective, point), WITHOUT_GAP if has_minimum else AT_A_LIMIT
+        alone = _ratio(conditions.best_single_gain(), self.allowed_gap(total))
+        if unproved <= 1 or alone > finer:
+            return verdict._replace(shortfall=max(alone, min(unproved, alone / finer)))
+        return verdict._replace(shortfall=_ratio(conditions.joint_gain(), self.allowed_gap(total)))
 
     def after_newton_step(self, total: float, bend: float, move: float) -> Verdict:
         """On the end of an exact Newton step d over all rows, with dᵀHd = `bend`, that moves no logit by over `move`.
@@ -202,22 +205,6 @@ def lightest_weight(source: Source) -> float:
 
     lightest, total = source.sum(on_block)
     return float(max(min(lightest), LIGHTEST_ROW * total / source.shape[0]))
-
-
-def _best_single_gain(objective: Objective, point: Point, slope: np.ndarray) -> float:
-    """The most that a Newton step in one coefficient would lower the objective, over all rows."""
-    used = (point.theta != 0).any(axis=0) | (slope != 0).any(axis=0)
-    used[0] = True
-    short, theta, slope = objective.restricted(used), point.theta[:, used], slope[:, used]
-
-    def on_block(block: Block) -> np.ndarray:
-        curvature = short.likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
-        return bordered_sums(block.X, curvature.diagonal, squared=True)
-
-    with np.errstate(all="ignore"):
-        return (
-            float(np.max(slope**2 / (short.source.sum(on_block) + short.penalty.l2), where=slope != 0, initial=0)) / 2
-        )
 
 
 def _width(moving: np.ndarray) -> int:

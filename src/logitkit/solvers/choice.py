@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.matrix import Matrix, is_filled
+from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.dense_products import DenseProducts
 from logitkit.objective.objective import Objective, Point
@@ -19,6 +19,7 @@ from logitkit.objective.row_space import RowSpace
 from logitkit.objective.sampling import if_better_than_null, on_sample, telling_sample
 from logitkit.objective.small import small_start
 from logitkit.objective.sparse_products import SparseProducts
+from logitkit.objective.turned_products import MOST_TURNED, TurnedProducts
 from logitkit.runtime.threads import team
 from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
 from logitkit.solvers.costs import (
@@ -149,16 +150,17 @@ def _turns(objective: Objective, sample: Objective | None, aim: Aim) -> list[Tur
     exact = [_Option(newton, exact_price)] if k * width <= MOST_UNKNOWNS else []
     modelled = [_Option(partial(quasi_newton, model), model.cost)] if model else []
     diagonal = [_Option(partial(quasi_newton, CurvatureModel(objective, Form.DIAGONAL, 1.5)), 1.5)]
-    products = hessian_products(source.whole.X, k) if isinstance(source, MemorySource) else None
+    products = hessian_products(objective, source.whole.X) if isinstance(source, MemorySource) else []
 
     if exact_price <= MODEL_PASSES:
         options = modelled * cheap_model + exact
     elif not products or (model and model.form is Form.ARROW and cheap_model):
         options = diagonal * (not cheap_model) + modelled + exact
     else:
-        inexact = _Option(partial(newton_cg, products, aim), CG_STEP_PASSES, CG_PASSES if exact else 10 * CG_PASSES)
+        fast, *precise = (partial(newton_cg, make, aim) for make in products)
         first = modelled if cheap_model and (sample or width < MANY_COLUMNS) else []
-        options = [*first, inexact, *(exact or modelled or diagonal)]
+        last = exact or modelled or [_Option(solver, CG_STEP_PASSES) for solver in precise] or diagonal
+        options = [*first, _Option(fast, CG_STEP_PASSES, CG_PASSES * (1 if exact else 5 if precise else 10)), *last]
     prices = [option.step_price for option in options[1:]] + [np.inf]
     return [Turn(own.solver, own.needs + PATIENCE * (2 + price)) for own, price in zip(options, prices, strict=True)]
 
@@ -179,9 +181,12 @@ def _curvature_model(objective: Objective, sample: Objective | None) -> Curvatur
     return CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected)
 
 
-def hessian_products(X: Matrix, n_logits: int) -> Callable[[], HessianProducts] | None:
-    """What makes them, if this storage has any."""
-    if isinstance(X, Sparse):
-        return partial(SparseProducts, X, n_logits)
-    fits = n_logits * X.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
-    return partial(DenseProducts, X, n_logits) if isinstance(X, Dense) and n_logits > 1 and fits else None
+def hessian_products(objective: Objective, X: Matrix) -> list[Callable[[], HessianProducts]]:
+    """What makes them for the objective's rows X, fastest first. Dummies under a weak ridge need float64."""
+    k = objective.shape[0]
+    fits = k * X.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
+    if is_filled(X) and k > 1 and fits:
+        return [partial(DenseProducts, X, k)]
+    if isinstance(X, Mixed) and X.dense.shape[1] <= MOST_TURNED:
+        return [partial(TurnedProducts, objective, X, dtype) for dtype in (np.float32, np.float64)]
+    return [partial(SparseProducts, X, k, dtype) for dtype in (np.float32, np.float64)] if isinstance(X, Sparse) else []

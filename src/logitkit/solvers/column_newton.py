@@ -3,19 +3,25 @@
 Each step minimises the quadratic model plus the penalty by coordinate descent on the columns of X. Two things
 make that fast on real columns. Those that still gain most for their length are swept again, since the slow
 directions are mostly among a few rare columns that nearly repeat each other. And after each round the model is
-minimised over the last rounds' moves, much as by Anderson's extrapolation (Bertrand and Massias 2021).
+minimised over the last rounds' moves, much as by Anderson's extrapolation (Bertrand and Massias 2021), and
+along the principal axes of any dense columns.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.mixed import Mixed
 from logitkit.objective.column_model import ColumnModel, Columns, Move
 from logitkit.objective.damping import damped_masses
 from logitkit.objective.objective import Objective, Point, require_finite, theta_of
+from logitkit.objective.principal_axes import Axes, principal_axes
+from logitkit.solvers.iteration import Solver
 from logitkit.solvers.line_search import search
 from logitkit.solvers.secants import remainder
 from logitkit.solvers.solution import Iterate
@@ -28,9 +34,18 @@ MOST_ROUNDS = 100
 ROUND_PASSES = 2  # About what a round costs.
 REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.
 MEMORY = 4  # Rounds.
+MOST_AXES = 32  # Over all logits. Each holds a number for every row and logit.
 
 
-def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+def by_columns(objective: Objective, X: Matrix) -> Solver:
+    """For this objective on its rows X, at any strength of its penalty."""
+    few_dense = isinstance(X, Mixed) and objective.shape[0] * X.dense.shape[1] <= MOST_AXES
+    return partial(_column_newton, Columns.of(X), principal_axes(objective, X) if few_dense else None)
+
+
+def _column_newton(
+    columns: Columns, axes: Axes | None, objective: Objective, start: np.ndarray | Point
+) -> Iterator[Iterate]:
     drift = 1.0  # The last step's gain, as a share of the objective.
 
     def evaluate(theta: np.ndarray) -> Point:
@@ -44,9 +59,11 @@ def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Po
         yield Iterate(point._replace(extra=None), remainder(gains[-3:]) if gains else np.inf, passes)
 
         masses = np.maximum(np.concatenate(point.extra, axis=1), FADING * masses)
-        active = objective.free & ((point.theta != 0) | (np.abs(point.gradient) >= NEARLY * l1))
-        model = ColumnModel(columns, objective, point, masses, active)
-        rounds = _minimise(model, FAR * objective.total(point))
+        active = (point.theta != 0) | (np.abs(point.gradient) >= NEARLY * l1)
+        if axes:
+            active[:, axes.places] = True
+        model = ColumnModel(columns, objective, point, masses, active & objective.free)
+        rounds = _minimise(model, FAR * objective.total(point), model.along(axes) if axes else [])
         target = model.theta()
         if objective.likelihood.symmetric:  # The loss is flat this way, which descent is slow to find.
             target -= objective.penalty.best_shift(target)
@@ -58,7 +75,7 @@ def column_newton(columns: Columns, objective: Objective, start: np.ndarray | Po
         point, passes = found.point_by(evaluate), found.passes + rounds * ROUND_PASSES
 
 
-def _minimise(model: ColumnModel, far: float) -> int:
+def _minimise(model: ColumnModel, far: float, along_axes: list[Move]) -> int:
     """It returns the rounds taken."""
     moves, state, gained = deque[Move](maxlen=MEMORY), model.state(), 0.0
     for rounds in range(1, MOST_ROUNDS + 1):
@@ -68,6 +85,9 @@ def _minimise(model: ColumnModel, far: float) -> int:
         gained, previous = -model.value(state), gained
         if gained - previous <= (ROUGH if gained > far else FINE) * gained:
             break
+        if along_axes:
+            state = model.extrapolate(state, along_axes, through_zero=True)
+            moves[-1] = state.since(before)
         if rounds > 1:
             state = model.extrapolate(state, moves)
             moves[-1] = state.since(before)

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from logitkit.matrices.dense import Dense
+from logitkit.matrices.matrix import is_filled
 from logitkit.objective.column_model import TIE
 from logitkit.objective.objective import Objective, Point
 from logitkit.objective.sampling import if_better_than_null, on_sample
@@ -60,7 +60,7 @@ class _Lasso:
 
     def __init__(self, unit: Objective, stopping: Stopping, certificate: Certificate) -> None:
         self._certificate, self._max_iter, self._sets = certificate, stopping.max_iter, WorkingSets()
-        sparse = isinstance(unit.source, MemorySource) and not isinstance(unit.source.whole.X, Dense)
+        sparse = isinstance(unit.source, MemorySource) and not is_filled(unit.source.whole.X)
         self.by_columns = sparse and unit.shape[0] * unit.shape[1] > MANY_UNKNOWNS
         self._turns = [without_hessian(unit)] if self.by_columns else []
         self._turns.append(Turn(self._by_working_sets))

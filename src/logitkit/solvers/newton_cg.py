@@ -1,6 +1,6 @@
 """Inexact Newton (Nocedal and Wright 2006, algorithm 7.1): each step is solved for by conjugate gradients.
 
-The Hessian is never formed. Its products are in float32 and thinned, which makes one far cheaper than a pass.
+The Hessian is never formed. Its products are usually in float32 and thinned, which makes one far cheaper than a pass.
 Only the gradient needs float64: steps from a rough Hessian still converge to the exact optimum.
 """
 
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg.blas import saxpy
+from scipy.linalg.blas import get_blas_funcs
 
 from logitkit.objective.objective import Objective, Point, inner, require_finite, theta_of
 from logitkit.solvers.iteration import Aim
@@ -22,14 +22,14 @@ from logitkit.sources.source import Block
 # The share of its residual, as a squared length, that a solve leaves. It falls as Newton's model gets better.
 ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
-MOST_PRODUCTS = 250  # In one solve.
+MOST_PRODUCTS = {"float32": 250, "float64": 2000}  # In one solve.
 CAUTION = 3  # What is left after a step lies in the directions that the preconditioner knows least.
 STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
 SETTLED = 1e-5  # until one gains less than this share of the objective.
 
 
 class HessianProducts(Protocol):
-    """Its vectors are float32, in a layout of its own."""
+    """Its vectors are in a type and a layout of its own."""
 
     cost: float  # Of one product, in passes.
     order: Literal["C", "F"]  # In which its rows read theta fastest.
@@ -100,15 +100,15 @@ def _conjugate_gradients(
 ) -> _Solved:
     """From 0 (Nocedal and Wright 2006, algorithm 5.3). `direction` is the preconditioned residual."""
     solution, first = np.zeros_like(residual), float(np.vdot(residual, direction))
-    size, products = first, 0
-    while size > share * first and products < MOST_PRODUCTS:
+    size, products, axpy = first, 0, get_blas_funcs("axpy", dtype=residual.dtype)
+    while size > share * first and products < MOST_PRODUCTS[residual.dtype.name]:
         bent, products = hessian.times(direction), products + 1
         if not (bend := float(np.vdot(direction, bent))) > 0:
             break
-        saxpy(direction.ravel(), solution.ravel(), a=size / bend)
-        saxpy(bent.ravel(), residual.ravel(), a=-size / bend)
+        axpy(direction.ravel(), solution.ravel(), a=size / bend)
+        axpy(bent.ravel(), residual.ravel(), a=-size / bend)
         fresh = hessian.precondition(residual)
         size, previous = float(np.vdot(residual, fresh)), size
-        saxpy(direction.ravel(), fresh.ravel(), a=size / previous)
+        axpy(direction.ravel(), fresh.ravel(), a=size / previous)
         direction = fresh
     return _Solved(solution, products)

@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from logitkit.objective.column_model import TIE, Columns
+from logitkit.objective.column_model import TIE
 from logitkit.objective.objective import Objective, Point, require_finite, theta_of
-from logitkit.solvers.column_newton import column_newton
+from logitkit.solvers.column_newton import by_columns
 from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
 from logitkit.solvers.iteration import Turn, in_turn, until_near
 from logitkit.solvers.lasso_model import LassoModel
@@ -132,7 +132,7 @@ def _suits_a_hessian(objective: Objective) -> bool:
 
 def without_hessian(objective: Objective) -> Turn:
     source, price = objective.source, hessian_cost(objective) / pass_cost(objective)
-    solver = partial(column_newton, Columns.of(source.whole.X)) if isinstance(source, MemorySource) else orthant_wise
+    solver = by_columns(objective, source.whole.X) if isinstance(source, MemorySource) else orthant_wise
     return Turn(solver, min(max(PATIENCE * price, FEWEST_PASSES), MOST_PASSES))
 
 
