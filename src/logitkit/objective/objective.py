@@ -124,6 +124,12 @@ class Objective:
         """A point of the same rows under another penalty, without a pass."""
         return self.point(point.theta, point.loss, point.loss_gradient, point.extra)
 
+    def least_penalised(self, point: Point) -> Point:
+        """Symmetric logits can all move together at the same loss. Descent is slow to find how far they should."""
+        if not self.likelihood.symmetric:
+            return point
+        return self.revisit(point._replace(theta=point.theta - self.penalty.best_shift(point.theta)))
+
     def evaluate_many(self, thetas: Sequence[np.ndarray], gradients: bool = True) -> tuple[np.ndarray, Any]:
         """The loss at each theta, and its gradient if wanted, without the penalty. It is still one pass."""
         likelihood, stacked = self.likelihood, np.concatenate(thetas)

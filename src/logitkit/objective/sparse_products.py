@@ -36,7 +36,7 @@ class SparseProducts:
     cost = 0.4
     order: Literal["C", "F"] = "F"
 
-    def __init__(self, X: Sparse, n_logits: int, dtype: type = np.float32) -> None:
+    def __init__(self, X: Sparse, n_logits: int, dtype: type[np.floating] = np.float32) -> None:
         self._k, self._dtype = n_logits, dtype
         self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
         self._values = None if X.values is None else X.values.astype(self._dtype, copy=False)

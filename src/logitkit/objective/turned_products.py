@@ -19,7 +19,7 @@ MOST_TURNED = 512  # Dense columns. Turning more would cost as much as a fit.
 class TurnedProducts(SparseProducts):
     """It keeps its own copy of the rows."""
 
-    def __init__(self, objective: Objective, X: Mixed, dtype: type = np.float32) -> None:
+    def __init__(self, objective: Objective, X: Mixed, dtype: type[np.floating] = np.float32) -> None:
         self._places, self._basis, values = principal_axes(objective, X)
         self._X = as_sparse(replace(X, dense=from_array(values)), dtype)
         super().__init__(self._X, objective.shape[0], dtype)

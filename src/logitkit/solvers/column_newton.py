@@ -39,8 +39,9 @@ MOST_AXES = 32  # Over all logits. Each holds a number for every row and logit.
 
 def by_columns(objective: Objective, X: Matrix) -> Solver:
     """For this objective on its rows X, at any strength of its penalty."""
-    few_dense = isinstance(X, Mixed) and objective.shape[0] * X.dense.shape[1] <= MOST_AXES
-    return partial(_column_newton, Columns.of(X), principal_axes(objective, X) if few_dense else None)
+    if isinstance(X, Mixed) and objective.shape[0] * X.dense.shape[1] <= MOST_AXES:
+        return partial(_column_newton, Columns.of(X), principal_axes(objective, X))
+    return partial(_column_newton, Columns.of(X), None)
 
 
 def _column_newton(

@@ -69,11 +69,7 @@ class _Lasso:
         """The solvers run only if no point already `found` passes."""
         iterates = chain(found, in_turn(self._turns, objective, start))
         solution = until_certified(iterates, objective, self._certificate, self._max_iter)
-        if not objective.likelihood.symmetric:
-            return solution
-        # Of equally good solutions, the one nearest to summing to zero over the logits.
-        theta = solution.theta - objective.penalty.best_shift(solution.theta)
-        return solution._replace(point=objective.revisit(solution.point._replace(theta=theta)))
+        return solution._replace(point=objective.least_penalised(solution.point))
 
     def stretch(self, unit: Objective, alphas: Sequence[float], trail: list[Point]) -> list[Solution]:
         """Solutions for the first one or more alphas. `trail` holds the last points of the path so far."""

@@ -38,7 +38,7 @@ def orthant_wise(objective: Objective, start: np.ndarray | Point) -> Iterator[It
         if lower := decrements[-1] > 0 and _projected_search(objective, point, step, signs):
             secants.add(point, lower, moving)
             model.drift += 1 - objective.total(lower) / total
-            point = lower
+            point = objective.least_penalised(lower)
         elif secants.pairs:  # What they remember of other orthants has spoilt the step.
             secants.pairs.clear()
             decrements.clear()
