@@ -98,6 +98,24 @@ def mixed_csv(n: int) -> Path:
     return file
 
 
+def numeric_csv(n: int, decimals: int | None = None) -> Path:
+    """A target and 20 columns of floats: at full precision, unless they are rounded."""
+    import polars as pl
+
+    problem, file = workloads.tall(n=n, p=20), FOLDER / f"numeric-{n}-{decimals}.csv"
+    pl.DataFrame(problem.X if decimals is None else problem.X.round(decimals)).with_columns(y=problem.y).write_csv(file)
+    return file
+
+
+def many_levels(n: int, levels: int) -> Table:
+    import pandas as pd
+
+    rng, problem = np.random.default_rng(0), workloads.tall(n=n, p=4)
+    frame = pd.DataFrame(problem.X).add_prefix("x").assign(g=rng.integers(levels, size=n))
+    logits = frame["x0"] + rng.standard_normal(levels)[frame["g"]] / 2
+    return Table(frame.assign(y=(logits + rng.logistic(size=n) > 0) * 1), "x0 + x1 + x2 + x3 + C(g)")
+
+
 def cached(maker: Any, **arguments: Any) -> Path:
     """The file that holds `maker(**arguments)`. A change to the source of the maker's module renews it."""
     source = hashlib.sha256(inspect.getsource(inspect.getmodule(maker)).encode()).hexdigest()[:8]

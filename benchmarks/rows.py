@@ -59,6 +59,10 @@ def with_errors(table: Any, speedup: float, tol: float) -> Race:
     return Race(made(table), ours("ours.formula"), speedup, [GLUM_FORMULA(tol)], others, GLUM_FORMULA(1e-7))
 
 
+def reading(file: Data) -> Race:
+    return Race(file, ours("ours.read_csv"), 1 / 1.3, [Entry("polars", "ours.polars_csv")])
+
+
 def on_real(problem: Data, speedup: float, exact: Entry, winners: list[Entry], others: list[Entry]) -> Race:
     return Race(problem, FIT, speedup, winners, others, exact, peer_gap=ROUGH_GAP)
 
@@ -185,6 +189,9 @@ GROUPS: dict[str, dict[str, Row]] = {
             [FIRTHMODELS(1e-1, backend="numba"), FIRTHMODELS(1e-1, backend="numpy"), LOGISTF(1e-1)],
             exact=FIRTHMODELS(1e-9, backend="numpy"),
         ),
+        "margins": Race(
+            made(data.many_levels, n=200_000, levels=1000), ours("ours.margins"), 1, [ours("ours.formula")]
+        ),
         "coverage": coverage.rows,
     },
     "scale": {
@@ -204,6 +211,8 @@ GROUPS: dict[str, dict[str, Row]] = {
             exact=SCRIPT(1e-10, engine="pyarrow"),
             memory_saving=3,
         ),
+        "read-floats": reading(made(data.numeric_csv, n=1_000_000)),
+        "read-rounded": reading(made(data.numeric_csv, n=1_000_000, decimals=4)),
         "predict": Race(PENGUINS, ours("commands.predict"), 1, [peer("scikit-learn", "commands.pipeline")]),
         "help": light_help,
         "one-row": Race(SMALL, ours("ours.one_row"), 3, [peer("scikit-learn", "peers.sklearn_one_row")]),

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from scipy import sparse
 
+pytest_plugins = ["tests.databases"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 import logitkit as lk
@@ -15,6 +17,7 @@ from benchmarks.contenders import job
 from benchmarks.contenders.job import Job
 from benchmarks.data import Coded, Table
 from benchmarks.workloads import Problem, lasso_grid
+from logitkit.tables.reading import open_table
 
 LAYOUTS = {
     "as given": lambda problem: problem.frame if isinstance(problem, Coded) else problem.X,
@@ -67,6 +70,23 @@ def _with_errors(formula: str, frame: Any) -> Job:
 
 def formula(table: Table) -> Job:
     return _with_errors(f"y ~ {table.terms}", table.frame)
+
+
+def margins(table: Table) -> Job:
+    return Job(lk.fit(f"y ~ {table.terms}", table.frame).marginal_effects)
+
+
+def read_csv(file: Path) -> Job:
+    def run() -> Any:
+        source = open_table(file)
+        return source.read(source.names)
+
+    return Job(run)
+
+
+def polars_csv(file: Path) -> Job:
+    """The floor under `read_csv`, in the same version of polars."""
+    return Job(lambda: pl.read_csv(file))
 
 
 def errors(problem: Problem) -> Job:

@@ -6,6 +6,7 @@ The names below are the public interface; the modules behind them are not. Each 
 from __future__ import annotations
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
@@ -38,8 +39,9 @@ __all__ = [
     "learning_curves",
     "load",
     "path",
-    "plot",
 ]
+if find_spec("matplotlib"):  # Or `import *` would fail without the extra.
+    __all__ += ["plot"]
 
 _HOMES = {
     "GaussianClassifier": "estimators.gaussian",

@@ -18,6 +18,10 @@ class InputTypeError(InputError, TypeError):
     """Input of the wrong type, where scikit-learn's conventions call for a `TypeError`."""
 
 
+class RowsGoneError(InputError):
+    """The rows were on a cluster that has since closed."""
+
+
 class SeparationWarning(UserWarning):
     """Some columns split the classes perfectly, so their coefficients have no finite estimate."""
 
@@ -40,13 +44,14 @@ class Caution(str):
     __slots__ = ()
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn(message: str, category: type[Warning] | None = None) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
+    category = category or (DataWarning if isinstance(message, Caution) else UserWarning)
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "logitkit":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(str(message), category, stacklevel=level)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.options import Covariance, FitOptions
 from logitkit.fitting.record import Diagnosis, FitRecord
+from logitkit.fitting.scoring import open_rows
 from logitkit.formula.encoding import Unseen
-from logitkit.tables.reading import ReadOptions, TableSource, open_table
+from logitkit.tables.reading import ReadOptions, TableSource
 from logitkit.tables.table import Label
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def fit(
         memory_limit: Such as "1GB". Files that would take more are streamed.
         scheduler: The address of a Dask scheduler, whose cluster then reads the files and fits.
         **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `sheet`, `na_values`
-            and `exact_labels`. Every method that takes data takes these too.
+            (a list, or lists by column) and `exact_labels`. Every method that takes data takes these too.
 
     Example:
         >>> data = {"dose": [1, 2, 3, 4, 5, 6], "cured": ["no", "no", "yes", "no", "yes", "yes"]}
@@ -361,7 +362,7 @@ class Model:
         write_report(self._record, self._training, path)
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> TableSource:
-        return open_table(data, _read_options(reading).with_lasting(self._record.reading))
+        return open_rows(self._record, data, _read_options(reading))
 
     def _rows(self, what: str) -> Training:
         from logitkit.fitting.problem import require_rows

@@ -47,7 +47,8 @@ def test_a_sandwich_gives_wald_tests_that_need_no_rows(people):
 
 
 def test_fewer_clusters_than_coefficients_give_no_test(people):
-    tests = lk.fit("y ~ ns(age, df=4) + dose", people, cluster="g").term_tests()
+    with pytest.warns(lk.DataWarning, match="3 clusters"):
+        tests = lk.fit("y ~ ns(age, df=4) + dose", people, cluster="g").term_tests()
     assert list(tests.p_value.isna()) == [True, False]
 
 

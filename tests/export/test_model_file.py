@@ -1,4 +1,4 @@
-"""The files in version_1/ are a promise: add to them when the format grows, and never rewrite them."""
+"""The files in version_*/ and pickles/ are a promise: add to them when the format grows, and never rewrite them."""
 
 import dataclasses
 import json
@@ -58,6 +58,24 @@ def test_version_1_files_still_predict_the_same(case):
     assert "Diagnosis" in str(model)
 
 
+def test_a_version_2_file_still_reads_rows_by_its_spellings():
+    folder = SAMPLES.with_name("version_2")
+    wanted = json.loads((folder / "expected.json").read_bytes())
+    got = scores(lk.load(folder / "spellings.json"), pd.DataFrame(wanted["rows"]))
+    np.testing.assert_allclose(got[:, 1], np.array(wanted["spellings"], float), rtol=0, atol=1e-13)
+
+
+def test_pickles_from_the_first_release_still_predict_the_same(tmp_path):
+    folder = SAMPLES.with_name("pickles")
+    wanted = json.loads((folder / "expected.json").read_bytes())
+    model, estimator = (pickle.loads((folder / f"{name}.pickle").read_bytes()) for name in ("model", "estimator"))
+    frame = pd.DataFrame(wanted["rows"])
+    for opened in model, reloaded(model, tmp_path):
+        np.testing.assert_allclose(scores(opened, frame.assign(g=frame.g.str.upper()))[:, 1], wanted["model"], 1e-13)
+    for got in estimator.predict_proba(frame[["x", "g"]]), scores(estimator.model_, frame):
+        np.testing.assert_allclose(got[:, 1], wanted["estimator"], 1e-13)
+
+
 def test_a_saved_model_remembers_what_means_missing_and_that_case_matters(tmp_path):
     frame = rows().replace({"g": {"q": "P", "r": "NA"}})
     frame.to_csv(tmp_path / "rows.csv", index=False)
@@ -98,10 +116,11 @@ def edited(old, new, case="transforms"):
         (lambda: b"[" * 100_000, "not valid JSON"),
         (lambda: pickle.dumps(print), "not a logitkit model"),
         (lambda: b'{"a": 1}', "not a logitkit model"),
-        (lambda: edited('"version": 1', '"version": 2'), "newer.*Upgrade"),
+        (lambda: edited('"version": 1', '"version": 3'), "newer.*Upgrade"),
         (lambda: edited('"operation": "log"', '"operation": "eval"'), r"steps\[0\].operation should be one of"),
         (lambda: edited('"operands": ["x"]', '"operands": [{"step": 0}]'), r"operands\[0\].step should be"),
         (lambda: edited('["Intercept",', '["x",'), r"coefficients\[0\]\[0\] should be"),
+        (lambda: edited('[" P", "p"]', '[" P", "s"]', "../version_2/spellings"), r"cells\[1\]\[1\] should be one of"),
         (lambda: edited('"target"', '"aim"'), "target is missing"),
         (lambda: edited('"value": "g"', '"value": 0.5', "plain"), r"factors\[2\].levels should be numbers"),
         (lambda: edited('"columns": [0, 3, 4]', '"columns": [0, 3, 5]', "raw_powers"), r"columns\[2\] should be"),

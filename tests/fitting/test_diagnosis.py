@@ -136,6 +136,7 @@ def test_one_extreme_value_does_not_hold_a_coefficient_back(options):
     np.testing.assert_allclose(lk.fit("y ~ x", spoilt, **options).coef, lk.fit("y ~ x", table, **options).coef, 1e-7)
 
 
+@pytest.mark.filterwarnings("ignore::logitkit.DataWarning")
 def test_notes_on_odd_data():
     table = rows().assign(gaps=lambda t: t.z.where(t.index >= 3), w=1.5, region=lambda t: 1 + t.index % 4)
     assert '3 of 400 rows were dropped for missing values: 3 in "gaps"' in notes("y ~ x + gaps", table)

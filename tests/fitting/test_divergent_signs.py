@@ -37,6 +37,7 @@ def by_logitkit(X, y):
 
 @settings(max_examples=25)
 @given(seed=st.integers(0, 2**16), classes=st.integers(2, 4), n=st.sampled_from([14, 30]))
+@pytest.mark.filterwarnings("ignore::logitkit.DataWarning")
 def test_small_tables_of_counts(seed, classes, n):
     rng = np.random.default_rng(seed)
     X = np.vstack([np.eye(5, 4), rng.poisson([3, 1, 0.3, 0.1], (n, 4))])

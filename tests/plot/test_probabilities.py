@@ -91,7 +91,7 @@ def test_many_classes_have_a_curve_each(ax):
 
 def test_names_stay_text_and_missing_values_are_left_out(ax):
     data = DATA.rename(columns={"a": r"$\nonsense$"}).replace({"yes": "_yes"})
-    model = lk.fit("y ~ .", data)
+    model = lk.fit("y ~ .", data, event="no")
     data.loc[:3, ["b", "y"]] = None
     lk.plot.contours(model, data, ax=ax)
     assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_yes", "no"]

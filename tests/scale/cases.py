@@ -15,7 +15,7 @@ FITS = {
     "repeats": (f"y ~ {TERMS}", {"weights": "count", "cov": "HC3"}),
     "survey": (f"y ~ {TERMS}", {"weights": "share", "weight_kind": "sampling", "cluster": "site"}),
     "trials": ("hits ~ x + group", {"trials": "count", "offset": "share"}),
-    "ridge": (f"kind ~ {TERMS}", {"alpha": 30.0}),
+    "ridge": (f"kind ~ {TERMS}", {"alpha": 30.0, "baseline": "high"}),
     "lasso": ("y ~ x + far + wide", {"alpha": 40.0, "l1_ratio": 1.0}),
 }
 

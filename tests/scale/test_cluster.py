@@ -82,7 +82,8 @@ def test_spellings_and_types_are_settled_over_all_partitions(client, frame):
         wide=pd.Categorical(frame.wide, sorted(set(frame.wide), reverse=True)),
     )
     formula = "y ~ x + group + wide + gappy"
-    found, expected = lk.fit(formula, partitioned(messy)), lk.fit(formula, messy)
+    with pytest.warns(lk.DataWarning, match='read "A " as "a"'):
+        found, expected = lk.fit(formula, partitioned(messy)), lk.fit(formula, messy)
     assert_same_fit(found, expected)
     assert found.diagnosis.notes == expected.diagnosis.notes
 
@@ -221,3 +222,11 @@ def _wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_a_model_outlives_its_client(client, frame):
+    with Client(client.scheduler.address):
+        model = lk.fit("y ~ x + group", partitioned(frame))
+    assert "events" not in model.odds_ratios()
+    with pytest.raises(lk.InputError, match="client has closed"):
+        model.term_tests()

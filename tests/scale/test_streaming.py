@@ -42,13 +42,13 @@ def reads(monkeypatch):
     seen = Reads()
     for kind in (LazySource, SheetSource):
 
-        def batches(*arguments, original=kind.batches):
+        def partitions(*arguments, original=kind.partitions):
             seen.append(arguments)
             for number, table in enumerate(original(*arguments)):
                 seen.during(number)
                 yield table
 
-        monkeypatch.setattr(kind, "batches", batches)
+        monkeypatch.setattr(kind, "partitions", partitions)
     return seen
 
 
@@ -142,7 +142,7 @@ def test_what_needs_memory_is_not_streamed_while_it_fits(files):
 def test_a_lasso_whose_gram_matrix_is_too_large_is_refused(files, reads):
     with pytest.raises(lk.InputError, match="Gram matrix"):
         lk.fit("y ~ wide * site", files["parquet"], memory_limit=SMALL, alpha=1, l1_ratio=1)
-    assert len(reads) == 1
+    assert len(reads) == 2  # For the spellings, and for the levels.
 
 
 @pytest.mark.parametrize("limit", ["lots", "", "-1GB", 0, True, float("nan"), "1 XB"])

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import re
@@ -6,13 +7,14 @@ import zipfile
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from logitkit.errors import InputError
+from logitkit.errors import Caution, InputError
 from logitkit.tables import delimited
 from logitkit.tables.reading import ReadOptions, open_table
 from logitkit.tables.table import Numbers
@@ -94,7 +96,6 @@ def test_a_file_saved_another_way_reads_the_same(saved, way):
         ('a,b\n"Mar 1, 2024",1\n2 March 2024,0\n', "line 2, which is a date"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", 'Line 4 of .*data.csv" has 3 cells'),
         ('a,b\n1,x\n2,"y\n3,z\n', "quote opens in line 3"),
-        ('a,b\n1,"x\n2,y\n3,z"\n4,w\n', "quote opens in line 2"),
         ("1.5,0\n2.5,1\n", "looks like data"),
         ("a,a\n1,2\n", "Columns 1 and 2"),
         ("a,b\ncafé,1\n".encode("cp1252"), "--encoding cp1252"),
@@ -153,7 +154,7 @@ def test_rows_know_their_lines(saved):
 
 @pytest.mark.usefixtures("small_blocks")
 def test_batches_add_up_to_the_whole(saved):
-    labels = ['"a, b"', "c", "NA", "C"]
+    labels = ['"a, b"', "c", "NA", "d"]
     lines = [f"{row / 4},{labels[row % 4]},{row if row % 7 else 'NA'}" for row in range(1000)]
     lines[500] = '125,"' + "long\n" * 400 + '",500'
     source = saved("x,g,k\n" + "\n".join(lines) + "\nSource: made up\n")
@@ -173,8 +174,8 @@ def test_a_late_cell_counts_toward_the_type(saved, late, read_as):
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize(("early", "late"), [("12", "007"), ("12", "oops"), ("1.5", "1,5"), ("1,5", "1.5")])
-def test_a_late_contradiction_stops_a_stream(saved, early, late):
+@pytest.mark.parametrize(("early", "late"), [("12", "oops"), ("1.5", "1,5"), ("1,5", "1.5")])
+def test_a_late_contradiction_stops_the_scoring_of_batches(saved, early, late):
     with pytest.raises(InputError, match=f'"{late}" in line 902'):
         list(saved("a;b\n" + f"{early};x\n" * 900 + f"{late};x\n").batches(["a"]))
 
@@ -321,3 +322,87 @@ def test_the_rows_of_a_gzipped_file_are_estimated(n_members, tmp_path):
     (tmp_path / "data.csv.gz").write_bytes(b"".join(gzip.compress(text.encode(), 1) for text in members))
     file = delimited.DelimitedFile(tmp_path / "data.csv.gz", "data", ReadOptions())
     assert file.estimated_rows() == pytest.approx(500_000, rel=0.1)
+
+
+TEXT = st.text(st.sampled_from([*'ab ,;\t|"#\n', "é"]), max_size=12)
+
+
+@settings(max_examples=150, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(TEXT, min_size=4, max_size=30),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    st.sampled_from(["\r\n", "\n"]),
+    st.integers(0, 2),
+    st.sampled_from([20, 100, 10_000]),
+)
+def test_any_rfc_4180_file_is_read(saved, monkeypatch, remarks, quoting, end, position, block):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(delimited, "_FOOTER_CHARACTERS", 10)
+    rows, text = [["x", "k"], *([row / 4, row] for row in range(len(remarks)))], io.StringIO()
+    for row, remark in zip(rows, ["remark", *remarks], strict=True):
+        row.insert(position, remark)
+    csv.writer(text, quoting=quoting, lineterminator=end).writerows(rows)
+    table = saved(text.getvalue()).read(["x", "k", "remark"], {"remark": "text"})
+    assert cells(table.columns["x"]) == [row / 4 for row in range(len(remarks))]
+    assert cells(table.columns["k"]) == list(range(len(remarks)))
+    assert [(cell or "").strip() for cell in cells(table.columns["remark"])] == [cell.strip() for cell in remarks]
+
+
+@pytest.mark.parametrize("row", [1, 300])
+@pytest.mark.parametrize("remark", ["w" * 200_000, "a; b\n" * 50_000], ids=["long", "many lines"])
+def test_a_very_long_cell_is_read(saved, remark, row):
+    limit, lines = csv.field_size_limit(), [f'{at},"{remark * (at == row)}"\n' for at in range(400)]
+    assert cells(saved("x,remark\n" + "".join(lines)).read(["x"]).columns["x"]) == list(range(400))
+    assert csv.field_size_limit() == limit
+
+
+def test_two_stray_quotes_are_valid_and_get_a_caution(saved):
+    table = saved('a,b\n1,"x\n2,y\n3,z"\n4,w\n').read(["a"])
+    assert cells(table.columns["a"]) == [1, 4]
+    assert isinstance(table.notes[0], Caution)
+    assert "opens in line 2" in table.notes[0]
+
+
+@pytest.mark.parametrize("header", ['"x","g"', "x,g"])
+def test_row_names_without_a_heading_are_left_out(saved, header):
+    source = saved(f'{header}\n"1",0.5,a\n"2",1.5,\n"3",2,b\n')
+    assert contents(source) == {"x": [0.5, 1.5, 2], "g": ["a", None, "b"]}
+    assert any(isinstance(note, Caution) for note in source.read(["x"]).notes) == (header == "x,g")
+
+
+ODD_CELLS = [
+    *["", "NA", "NAN", "N", "-", "-NA", "007", "-0", "1e5", "1E-3", "1e", "1e400", "5.", ".5", "+5", " 5", "5 "],
+    *['"5"', '""', '"a,b"', '"a""b"', 'a"b', '"a" ', '"a\nb"', '"', "1,5", "12%", "0.12345678901234567", "é"],
+    *["a\rb", "\n", "\n,,\n", "\n , , , \n", "\nx,k,g,z\n", "\n# remark\n", "Total", "A", "9007199254740993"],
+]
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("names", ["xkgz", "xk", "g"])
+@pytest.mark.parametrize("cell", ODD_CELLS)
+def test_polars_reads_an_odd_cell_as_the_csv_module_does(saved, cell, names, monkeypatch):
+    def outcome(text):
+        try:
+            table = saved(text).read(list(names))
+        except InputError as error:
+            return str(error)
+        return [cells(column) for column in table.columns.values()], list(table.row_numbers), table.notes
+
+    monkeypatch.setattr(delimited, "SAMPLE_ROWS", 20)
+    for row, column in (150, 0), (150, 1), (150, 2), (150, 3), (299, 0):
+        rows = [[f"{row / 8 - 9}", f"{row}", "abc"[row % 3], "0.5"] for row in range(300)]
+        rows[row][column] = cell
+        text = "\r\n".join(["x,k,g,z", *map(",".join, rows), ""])
+        quickly = outcome(text)
+        with monkeypatch.context() as without_polars:
+            without_polars.setattr(delimited, "from_lines", lambda *_: None)
+            assert quickly == outcome(text)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_floats_of_full_precision_are_exact_and_need_no_slow_reader(saved, end, monkeypatch):
+    values = np.random.default_rng(0).standard_normal((300, 2)) * 10.0 ** np.arange(-150, 150)[:, None]
+    source = saved(pd.DataFrame(values, columns=["a", "b"]).to_csv(index=False, lineterminator=end))
+    monkeypatch.delattr(delimited, "from_rows")
+    assert contents(source) == {"a": values[:, 0].tolist(), "b": values[:, 1].tolist()}

@@ -11,7 +11,7 @@ import pytest
 
 from logitkit.errors import InputError
 from logitkit.tables.reading import open_table
-from logitkit.tables.table import level_key
+from logitkit.tables.vocabulary import level_key
 
 MAKERS = {
     "dict": dict,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,25 +13,41 @@ import pandas as pd
 from scipy.special import ndtr, softmax
 
 from logitkit.analysis.rows import Rows, unchanged_rows
+from logitkit.analysis.shifts import POINTS, condensed
+from logitkit.analysis.steps import reading, steps_of
 from logitkit.analysis.validity import aliased, normal_quantile
 from logitkit.analysis.variances import Variances
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.design import CategoryVariable, Design
+from logitkit.formula.computing import Calculator
+from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.nodes import Input, inputs
-from logitkit.formula.terms import CategoricalFactor, NumericFactor, Term
+from logitkit.formula.terms import CategoricalFactor, Term
 from logitkit.inference.influence import DECIDED
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Codes, Part
-from logitkit.tables.table import Categories, Label
+from logitkit.tables.table import Categories, Label, Table
+
+LEVELS_AT_ONCE = 64  # Their errors come from one product of matrices.
 
 
-class Effect(NamedTuple):
+class Effects(NamedTuple):
+    """The arrays have a first axis along the names."""
+
+    names: list[str]
     estimate: np.ndarray  # For each class reported.
     gradient: np.ndarray  # Classes reported, by the shape of the coefficients. It is for the centred design.
     moved: np.ndarray  # The coefficients whose columns the change reaches.
-    # Those that may be infinite and still leave it a value, as a level without events has probability 0.
+    # Those that may be infinite and still leave them a value, as a level without events has probability 0.
     may_diverge: np.ndarray
+
+
+class _Mean(NamedTuple):
+    """Over the rows, with a category set to one level."""
+
+    probabilities: np.ndarray
+    gradient: np.ndarray
+    sizes: np.ndarray  # Of the columns that the category enters.
 
 
 def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.DataFrame:
@@ -39,16 +56,16 @@ def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.
     quantile, left_out, spoiled = normal_quantile(level), aliased(record)[0], variances.spoiled
     averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), variances)
     infinite = spoiled.reshape(record.estimate.coef.shape).any(axis=0)
-    names, found = [], []
-    for name, effect in averager.effects():
-        gradient = effect.gradient.reshape(len(effect.estimate), -1)
-        error = np.sqrt(np.maximum(variances.of_gradients(gradient), 0))
-        diverges = (effect.moved & infinite).any()
-        error[gradient[:, spoiled].any(axis=1) | diverges] = np.nan
-        undefined = (effect.moved & left_out).any() or (diverges and (infinite & ~effect.may_diverge).any())
-        names.append(name)
-        found.append(np.array([effect.estimate, error]) * (np.nan if undefined else 1))
-    estimate, error = np.reshape(found, (len(names), 2, len(averager.reported))).transpose(1, 2, 0).reshape(2, -1)
+    names, found = [], [np.empty((2, 0, len(averager.reported)))]
+    for effects in averager.effects():
+        gradient, shape = effects.gradient.reshape(effects.estimate.size, -1), effects.estimate.shape
+        error = np.sqrt(np.maximum(variances.of_gradients(gradient), 0)).reshape(shape)
+        diverges = (effects.moved & infinite).any(axis=1)
+        error[gradient[:, spoiled].any(axis=1).reshape(shape) | diverges[:, None]] = np.nan
+        undefined = (effects.moved & left_out).any(axis=1) | (diverges & (infinite & ~effects.may_diverge).any())
+        names += effects.names
+        found.append(np.where(undefined[:, None], np.nan, [effects.estimate, error]))
+    estimate, error = np.concatenate(found, axis=1).transpose(0, 2, 1).reshape(2, -1)
     index = pd.Index(names)
     if record.classes.event is None:
         index = pd.MultiIndex.from_product([record.classes.labels, names], names=["class", "term"])
@@ -68,34 +85,54 @@ class _Averager:
     def __init__(self, record: FitRecord, rows: Rows, variances: Variances) -> None:
         self.design, self.coef, self.rows = record.design, record.estimate.coef, rows
         self.separated, self.centred = variances.spoiled.any(), partial(variances.centred, n_rows=rows.table.n_rows)
-        self.baseline = record.classes.baseline
+        self.baseline, self.centre = record.classes.baseline, variances.centre
         self.reported = range(len(self.coef) + 1) if record.classes.event is None else [1 - self.baseline]
         weights = rows.outcome.weights()
         self.shares = weights / weights.sum()
         self.parts = [np.ones(len(weights))] * self.design.intercept + rows.parts
         self.centred_parts = self.centred(self.parts, slice(None))
 
-    def effects(self) -> Iterator[tuple[str, Effect]]:
-        design, table = self.design, self.rows.table
-        bands = [f for f in design.factors if isinstance(f, CategoricalFactor) and not isinstance(f.source, Input)]
-        for name, variable in design.variables.items():
-            terms = [t for t in design.terms if name in inputs(*(n for f in t.factors for n in f.nodes))]
-            factors = [f for t in terms for f in t.factors if name in inputs(*f.nodes)]
-            if isinstance(variable, CategoryVariable):
-                label = next((f.name for f in factors if f.nodes == (Input(name),)), name)
-                yield from self._differences(label, terms, name, variable)
-            elif any(isinstance(factor, NumericFactor) for factor in factors):
-                slopes = replace(design, terms=tuple(terms)).derivative(table, name, "reference")
-                yield name, self._slope(slopes, self._columns(terms))
-            else:
-                # Numbers cut into bands have no slope. The bands are compared instead.
-                for factor in [f for f in bands if f in factors]:
-                    bands.remove(factor)
-                    terms = [_reading(t, factor) for t in design.terms if factor in t.factors]
-                    levels = CategoryVariable(factor.levels, factor.reference)
-                    yield from self._differences(factor.name, terms, factor.name, levels)
+    def effects(self) -> Iterator[Effects]:
+        table, done = self.rows.table, set()
+        for name, variable in self.design.variables.items():
+            steps = steps_of(self.design, name) if isinstance(variable, NumberVariable) else []
+            if not steps:
+                yield from self._of_column(self.design, table, name)
+            for step in steps:
+                if step.node not in done:
+                    done.add(step.node)
+                    values = Calculator(table, self.design.levels).column(step.node, step.name)
+                    stepped = replace(table, columns={**table.columns, step.name: values})
+                    yield from self._of_column(reading(self.design, step), stepped, step.name)
 
-    def _slope(self, slopes: list[Part], columns: np.ndarray) -> Effect:
+    def _of_column(self, design: Design, table: Table, name: str) -> Iterator[Effects]:
+        variable = design.variables[name]
+        terms = tuple(t for t in design.terms if name in inputs(*(n for f in t.factors for n in f.nodes)))
+        own, columns = replace(design, intercept=False, terms=terms), self._columns(terms)
+        if isinstance(variable, NumberVariable):
+            yield self._slope(name, own.derivative(table, name, "reference"), columns)
+            return
+        factors = [f for t in terms for f in t.factors if isinstance(f, CategoricalFactor) and f.source == Input(name)]
+        label = factors[0].name if factors else name
+        is_test = not factors and name not in self.design.variables  # It has one coefficient, and is named as that is.
+        others = [level for level in variable.levels if level != variable.reference]
+        names = [name] if is_test else [f"{label}[T.{level}]" for level in others]
+        only_shifts = len(terms) == len(terms[0].factors) == len(factors) == len(self.coef) == 1
+        shifts = only_shifts and len(others) > POINTS and not self.centre[columns].any()
+        means = (self._by_shifts if shifts else self._by_rows)(own, table, name, [variable.reference, *others])
+        alone = np.append(np.arange(self.design.intercept), columns) if len(terms) == 1 else columns[:0]
+        first = next(means)
+        for start in range(0, len(names), LEVELS_AT_ONCE):
+            found = list(islice(means, LEVELS_AT_ONCE))
+            yield Effects(
+                names[start : start + LEVELS_AT_ONCE],
+                np.array([mean.probabilities for mean in found]) - first.probabilities,
+                np.array([mean.gradient for mean in found]) - first.gradient,
+                np.array([self._mask(columns[mean.sizes != first.sizes]) for mean in found]),
+                self._mask(alone),
+            )
+
+    def _slope(self, name: str, slopes: list[Part], columns: np.ndarray) -> Effects:
         """dp = p·(dz − Σ p·dz), averaged, and its derivative through both p and dz."""
         p = self._probabilities(self.rows.logits)
         dz = np.insert(self._logits(slopes, columns), self.baseline, 0.0, axis=0)
@@ -107,40 +144,49 @@ class _Averager:
             gradient[slot] = _transposed_times(self.centred_parts, bend)
             gradient[slot][:, columns] += _transposed_times(slopes, by_logit)
         moved = self._mask(columns[_sizes(slopes, self.shares) > 0])
-        return Effect((p * dz)[self.reported] @ self.shares, gradient, moved, self._mask(columns[:0]))
+        estimate = (p * dz)[self.reported] @ self.shares
+        return Effects([name], estimate[None], gradient[None], moved[None], self._mask(columns[:0]))
 
-    def _differences(
-        self, label: str, terms: Sequence[Term], name: str, variable: CategoryVariable
-    ) -> Iterator[tuple[str, Effect]]:
-        """The mean probabilities with every row set to a level, less those with the reference."""
-        columns, table = self._columns(terms), self.rows.table
-        design = Design(False, tuple(terms), self.design.variables)
-        others = self.coef.copy()
-        others[:, columns] = 0
-        rest = parts.logits(self.parts, others, np.zeros(len(others)), table.n_rows)
-        rest += self.rows.outcome.offset if self.rows.outcome.offset.size else 0
-        unmoved = [(part, span) for part, span in parts.spans(self.centred_parts) if span.start not in columns]
+    def _by_rows(self, own: Design, table: Table, name: str, levels: Sequence[Label]) -> Iterator[_Mean]:
+        """With every row set to each level in turn. `own` has the terms that the column enters."""
+        columns = self._columns(own.terms)
+        rest, unmoved = self._without(columns)
         same = np.zeros(table.n_rows, np.int8)
-
-        def at(level: Label) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        for level in levels:
             changed = replace(table, columns={**table.columns, name: Categories(same, (level,))})
-            own = design.encode(changed, "reference").parts
-            p, centred = self._probabilities(rest + self._logits(own, columns)), self.centred(own, columns)
+            moved = own.encode(changed, "reference").parts
+            p, centred = self._probabilities(rest + self._logits(moved, columns)), self.centred(moved, columns)
             gradient = np.zeros((len(self.reported), *self.coef.shape))
             for slot, reported in enumerate(self.reported):
                 by_logit = self._by_logit(p, reported)
                 for part, span in unmoved:
                     gradient[slot][:, span] = _transposed_times([part], by_logit)
                 gradient[slot][:, columns] = _transposed_times(centred, by_logit)
-            return p[self.reported] @ self.shares, gradient, _sizes(own, self.shares)
+            yield _Mean(p[self.reported] @ self.shares, gradient, _sizes(moved, self.shares))
 
-        mean, gradient, sizes = at(variable.reference)
-        alone = np.append(np.arange(self.design.intercept), columns) if len(terms) == 1 else columns[:0]
-        for level in variable.levels:
-            if level != variable.reference:
-                new_mean, new_gradient, new_sizes = at(level)
-                masks = self._mask(columns[new_sizes != sizes]), self._mask(alone)
-                yield f"{label}[T.{level}]", Effect(new_mean - mean, new_gradient - gradient, *masks)
+    def _by_shifts(self, own: Design, table: Table, name: str, levels: Sequence[Label]) -> Iterator[_Mean]:
+        """The same where there are two classes, and a level only adds its coefficient to every row's logit."""
+        columns, (term,) = self._columns(own.terms), own.terms
+        rest, unmoved = self._without(columns)
+        points, sums = condensed(rest[0], self.shares, [np.ones(table.n_rows), *(part for part, _ in unmoved)])
+        column_of = {level: at for at, by_factor in enumerate(term.levels) for level in by_factor.values()}
+        others = ~self._mask(columns)
+        for level in levels:
+            sizes, gradient = np.zeros(len(columns)), np.zeros((1, *self.coef.shape))
+            if level in column_of:
+                sizes[column_of[level]] = 1
+            p = self._probabilities(points[None] + self.coef[0, columns] @ sizes)
+            slopes = (p[0] * p[1]) @ sums
+            gradient[0, 0, others], gradient[0, 0, columns] = slopes[1:], slopes[0] * sizes
+            yield _Mean(p[self.reported] @ sums[:, 0], gradient, sizes)
+
+    def _without(self, columns: np.ndarray) -> tuple[np.ndarray, list[tuple[Part, slice]]]:
+        """The logits without these columns, and the other parts of the centred design."""
+        others = self.coef.copy()
+        others[:, columns] = 0
+        rest = parts.logits(self.parts, others, np.zeros(len(others)), len(self.shares))
+        rest += self.rows.outcome.offset if self.rows.outcome.offset.size else 0
+        return rest, [(part, span) for part, span in parts.spans(self.centred_parts) if span.start not in columns]
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         p = softmax(np.insert(logits, self.baseline, 0.0, axis=0), axis=0)
@@ -185,10 +231,3 @@ def _sizes(some: Sequence[Part], shares: np.ndarray) -> np.ndarray:
         for p in some
     ]
     return _transposed_times(absolute, shares[None])[0]
-
-
-def _reading(term: Term, band: CategoricalFactor) -> Term:
-    """The term with the band's levels read from a column of the band's name, and not computed."""
-    read = replace(band, source=Input(band.name))
-    blocks = (tuple(replace(c, factor=read) if c.factor == band else c for c in block) for block in term.blocks)
-    return Term(tuple(read if factor == band else factor for factor in term.factors), tuple(blocks), term.start)

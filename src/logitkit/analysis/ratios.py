@@ -11,6 +11,7 @@ import numpy as np
 from logitkit.analysis.coefficients import p_values, require_covariance
 from logitkit.analysis.intervals import coefficient_limits
 from logitkit.analysis.validity import aliased, divergence, normal_quantile
+from logitkit.errors import RowsGoneError
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import CategoricalFactor, Coded, Factor, NumericFactor, Term, combinations
@@ -19,7 +20,7 @@ from logitkit.tables.table import Label
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
 
-REFERENCE, ALIASED = "reference", "aliased"
+REFERENCE, ALIASED, CURVE = "reference", "aliased", "curve"
 
 
 class Ratio(NamedTuple):
@@ -27,7 +28,7 @@ class Ratio(NamedTuple):
     lower: float = np.nan
     upper: float = np.nan
     p_value: float = np.nan
-    mark: str = ""  # Why it is no estimate: "reference", "aliased", or the sign of its divergence.
+    mark: str = ""  # Why it is no estimate: "reference", "aliased", "curve", or the sign of its divergence.
 
 
 class RatioRow(NamedTuple):
@@ -39,6 +40,7 @@ class RatioRow(NamedTuple):
     total: float
     adjusted: Ratio
     crude: Ratio | None
+    is_odds: bool = False  # Of a level in a model without an intercept: compared with nothing.
 
 
 class _Line(NamedTuple):
@@ -47,28 +49,60 @@ class _Line(NamedTuple):
     column: int | None  # Among the term's; None for the reference.
 
 
+class RatioRows(NamedTuple):
+    every: list[RatioRow]  # One for each coefficient and reference level.
+    readable: list[RatioRow]  # With one for each curve, which has a joint test and no ratio.
+
+
 def ratio_rows(
     record: FitRecord, training: Training | None, level: float, method: str | None, crude: bool
-) -> list[RatioRow]:
+) -> RatioRows:
     """Without the intercept, which gives odds and not a ratio. A fit without inference gives bare ratios."""
     if crude or method is not None:
         require_covariance(record)
     terms, first = [term for term in record.design.terms if term.names], int(record.design.intercept)
-    adjusted = _ratios(record, training, level, method)
-    crudes = [_crude(record, training, term, level, method) if crude else None for term in terms]
+    adjusted, joint = _ratios(record, training, level, method), _joint_tests(record, training, terms)
+    crudes = [_crude(record, training, term, level, method) if crude else (None, None) for term in terms]
     counts = _counts(record, training)
-    rows = []
+    rows = RatioRows([], [])
     for slot, label in enumerate(record.classes.compared):
-        for term, alone in zip(terms, crudes, strict=True):
+        for term, test, (alone, crude_test) in zip(terms, joint, crudes, strict=True):
             own, heading = adjusted[slot][first:][term.columns], " × ".join(map(_readable, term.factors))
-            tallies = _tallies(term, counts)[[slot, -1]]
+            tallies, contrasts, lines = _tallies(term, counts)[[slot, -1]], term.contrasts, []
             for name, words, j in _lines(term):
                 ratios = [
                     None if of is None else Ratio(1.0, mark=REFERENCE) if j is None else of[j]
                     for of in (own, alone and alone[slot][-len(own) :])
                 ]
-                rows.append(RatioRow(label, name, heading, words, *tallies[:, -1 if j is None else j], *ratios))
+                counted, is_odds = tallies[:, -1 if j is None else j], j is not None and not contrasts[j]
+                lines.append(RatioRow(label, name, heading, words, *counted, *ratios)._replace(is_odds=is_odds))
+            rows.every.extend(lines)
+            if test:
+                lines = [
+                    RatioRow(
+                        label,
+                        term.name,
+                        heading,
+                        None,
+                        np.nan,
+                        np.nan,
+                        test[slot],
+                        crude_test[slot] if crude_test else None,
+                    )
+                ]
+            rows.readable.extend(lines)
     return rows
+
+
+def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]) -> list[list[Ratio] | None]:
+    """For each term with a curve, by class: that all its coefficients are 0. The tests are of the table's own kind."""
+    curves = [term for term in terms if term.has_curve]
+    if not curves:
+        return [None] * len(terms)
+    from logitkit.analysis.term_tests import joint_p_values
+
+    found = dict(zip((term.name for term in curves), joint_p_values(record, training, curves), strict=True))
+    return [[Ratio(np.nan, p_value=p, mark=CURVE) for p in found[t.name]] if t.has_curve else None for t in terms]
 
 
 def _ratios(record: FitRecord, training: Training | None, level: float, method: str | None) -> list[list[Ratio]]:
@@ -89,7 +123,7 @@ def _ratios(record: FitRecord, training: Training | None, level: float, method: 
 
 def _crude(
     record: FitRecord, training: Training | None, term: Term, level: float, method: str | None
-) -> list[list[Ratio]]:
+) -> tuple[list[list[Ratio]], list[Ratio] | None]:
     """Of the fit to the term alone, or an interaction with the terms within it. The term's ratios come last."""
     from logitkit.analysis.rows import require_unchanged
     from logitkit.fitting.estimation import solve
@@ -112,8 +146,8 @@ def _crude(
         describe=lambda: design,
     )
     found, _ = solve(problem)  # The table marks what the warnings would say.
-    alone = replace(record, design=design, estimate=found)
-    return _ratios(alone, replace(training, problem=problem), level, method)
+    alone, training = replace(record, design=design, estimate=found), replace(training, problem=problem)
+    return _ratios(alone, training, level, method), _joint_tests(alone, training, kept[-1:])[0]
 
 
 def _is_full(coded: Coded) -> bool:
@@ -123,12 +157,16 @@ def _is_full(coded: Coded) -> bool:
 def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
     """For each compared class and then for all, the weighted sum of each design column and then of ones."""
     compared = [k for k in range(len(record.classes.labels)) if k != record.classes.baseline]
+    unknown = np.full((len(compared) + 1, len(record.design.names) + 1), np.nan)
     if training is None:
-        return np.full((len(compared) + 1, len(record.design.names) + 1), np.nan)
+        return unknown
     from logitkit.analysis.rows import require_unchanged
     from logitkit.sources.source import Block
 
-    require_unchanged(record, training.problem, "odds_ratios")
+    try:
+        require_unchanged(record, training.problem, "odds_ratios")
+    except RowsGoneError:  # As for a loaded model, the table then has no counts.
+        return unknown
     source = training.problem.source
     centre = source.centre
 

@@ -31,6 +31,27 @@ def term_tests(record: FitRecord, training: Training | None) -> pd.DataFrame:
     return pd.DataFrame(tests, [term.name for term in terms], Test._fields)
 
 
+def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence[Term]) -> list[list[float]]:
+    """By term and class, that its coefficients are all 0: Wald's test, or with Firth's method the penalised ratio."""
+    from logitkit.analysis.variances import Variances
+    from logitkit.runtime.threads import team
+
+    coef = record.estimate.coef
+    if record.estimate.covariance is None or (is_firth(record) and training is None):
+        return [[np.nan] * len(coef) for _ in terms]
+    if is_firth(record):
+        with team():
+            tester = _by_refitting(record, training)
+            return [[tester(term, []).p_value] for term in terms]
+    variances = Variances(record)
+
+    def p_value(own: np.ndarray) -> float:
+        return wald(coef.ravel()[own], variances.cholesky(variances.selecting(own)) if len(own) else None).p_value
+
+    every = (positions(record, term) for term in terms)
+    return [[p_value(own[own // coef.shape[1] == k]) for k in range(len(coef))] for own in every]
+
+
 def _by_wald(record: FitRecord) -> Tester:
     from logitkit.analysis.variances import Variances
 

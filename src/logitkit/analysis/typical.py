@@ -11,6 +11,7 @@ from logitkit.errors import InputError, suggestion
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
 from logitkit.tables.table import Categories, Column, Label, Numbers, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 
 def typical_rows(
@@ -41,7 +42,8 @@ def _constant(name: str, variable: Variable, value: Label | None, n_rows: int) -
     if isinstance(variable, CategoryVariable):
         if value is None:
             value = variable.levels[np.argmax(variable.counts)] if variable.counts else variable.reference
-        return Categories(np.zeros(n_rows, np.int8), (value,))
+        position = LevelFinder(variable.levels).find(value)
+        return Categories(np.zeros(n_rows, np.int8), (value if position is None else variable.levels[position],))
     value = variable.mean if value is None else value
     if not isinstance(value, Real) or not np.isfinite(value):
         raise InputError(f'"{name}" needs a number to be held at, such as at={{"{name}": 1}}, not {value!r}.')

@@ -85,6 +85,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # So that half-written files are removed.
     console.tolerate_narrow_encodings()
     try:
-        commands(prog_name="logitkit")
+        commands(prog_name="logitkit", windows_expand_args=False)  # Patterns are ours to match, and formulas hold "*".
     finally:
         gc.freeze()  # Or Python would take apart all that Numba has loaded, only to exit.

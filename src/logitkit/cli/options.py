@@ -79,12 +79,16 @@ def pop_reading(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _spellings(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    codes = []
     for text in given:
         if found := re.fullmatch(r"(-?\d+),(\d+)", text):
             raise click.BadParameter(
                 f"{text} could be one number or two. Write {found[1]}.{found[2]}, or repeat the flag."
             )
-    return tuple(cell for text in given for cell in next(csv.reader([" ".join(text.splitlines())])))
+        cells = next(csv.reader([" ".join(text.splitlines())]))
+        column = re.match(r"\w[^=<>,]*=", text)  # In age=998,999 both codes are the column's own.
+        codes += [column[0] + cell if column and "=" not in cell else cell for cell in cells]
+    return tuple(codes)
 
 
 def _costs(_context: click.Context, _flag: click.Parameter, given: str | None) -> tuple[float, float] | None:
@@ -119,7 +123,7 @@ reading = flags(
     flag("--decimal", "MARK", "A point or a comma. Found from the numbers by default."),
     flag("--header-row", "LINE", "Where the column names are, counting from 1.", type=int),
     flag("--sheet", "SHEET", "Of a workbook, by name or by position from 1."),
-    flag("--na-values", "LIST", "More spellings of missing, such as -999,refused.", multiple=True,
+    flag("--na-values", "LIST", "More spellings of missing: -999,refused or, in one column, age=99.", multiple=True,
          callback=_spellings),
     flag("--exact-labels", None, "Keep AA apart from Aa, and NA as a label."),
 )  # fmt: skip

@@ -64,6 +64,6 @@ def _files(inputs: Iterable[str]) -> Iterator[str | int]:
         if text == "-":
             yield 0  # Standard input may be a file too.
         elif os.path.isdir(text):
-            yield from (str(file) for file in Path(text).rglob("*") if file.suffix.lower() in (".parquet", ".pq"))
+            yield from (str(file) for file in Path(text).rglob("*") if file.suffix.lower() in (".parquet", ".pq", ""))
         else:
             yield from [text] if os.path.exists(text) else glob.iglob(text, recursive=True)

@@ -45,10 +45,11 @@ def predict(model: str, data: str, output: str | None, threshold: float, unseen:
     from logitkit.cli.scores import scored_frames
     from logitkit.cli.writers import writer_for
     from logitkit.export.model_file import read_model
-    from logitkit.tables.reading import ReadOptions, open_table
+    from logitkit.fitting.scoring import open_rows
+    from logitkit.tables.options import ReadOptions
 
     write = writer_for(output)
     record = read_model(model)
-    source = open_table(data, ReadOptions(**options.pop_reading(given)).with_lasting(record.reading))
+    source = open_rows(record, data, ReadOptions(**options.pop_reading(given)))
     kept = source.names if given["keep_all"] else tuple(dict.fromkeys(given["keep"]))
     write(scored_frames(record, source, kept, threshold, unseen))

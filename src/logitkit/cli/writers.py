@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import io
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -47,14 +46,14 @@ def _write_text(path: str | None, separator: str, zipped: bool, frames: Frames) 
 
 
 def _write_parquet(path: str | None, frames: Frames) -> None:
-    """polars cannot add to a Parquet file, so the parts wait on disk and are joined at the end."""
-    with tempfile.TemporaryDirectory(prefix="logitkit-") as folder:
-        parts = []
-        for position, frame in enumerate(frames):
-            parts.append(Path(folder, str(position)))
-            frame.write_parquet(parts[-1], compression="lz4")
-        with opened(path) as file:
-            pl.scan_parquet(parts, glob=False).sink_parquet(file)
+    from pyarrow import parquet
+
+    with opened(path) as file, ExitStack() as stack:
+        writer = None
+        for frame in frames:
+            table = frame.to_arrow()
+            writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema, compression="zstd"))
+            writer.write_table(table.cast(writer.schema))
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

@@ -15,8 +15,9 @@ from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.posing import ConvergenceWarning, Posed, Setup
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import Classes, Diagnosis, Estimate, FitRecord
+from logitkit.fitting.record import Classes, Diagnosis, Estimate, FitRecord, with_notes
 from logitkit.likelihoods.likelihood import ABSENT
+from logitkit.tables.conventions import LITERAL
 
 if TYPE_CHECKING:
     from logitkit.model import Model
@@ -62,7 +63,7 @@ class ExactClassifier(LinearClassifier):
         theta = np.column_stack([np.broadcast_to(self.intercept_, len(coef)), coef])
         compared = theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
         estimate = replace(estimate, coef=compared[:, int(not intercept) :], theta=theta)
-        return Model(FitRecord(None, target, design, options, classes, estimate, n_rows))
+        return Model(FitRecord(None, target, design, options, classes, estimate, n_rows, reading=LITERAL.options))
 
     def _setup(self) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
@@ -75,6 +76,8 @@ class ExactClassifier(LinearClassifier):
         problem = posed.problem
         with naming_bad_values(posed.features):
             estimate, warnings = solve(problem)
+        if posed.features.cautions:
+            estimate = replace(estimate, diagnosis=with_notes(estimate.diagnosis, posed.features.cautions))
         assert estimate.theta is not None
         self._keep(posed, estimate.theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -20,13 +18,13 @@ from logitkit.matrices.building import SMALL_DESIGN, from_parts, from_scipy
 from logitkit.matrices.categorical import from_codes
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Codes
-from logitkit.tables import spellings
-from logitkit.tables.cells import Cells, as_label, is_absent
-from logitkit.tables.columns import FEW_NUMBERS, STRAY_SHARE
+from logitkit.tables.cells import Cells
+from logitkit.tables.columns import ColumnReader
+from logitkit.tables.conventions import LITERAL
 from logitkit.tables.series import library_of, raw_column
-from logitkit.tables.table import Numbers
+from logitkit.tables.table import Categories, Kind
 
-Values: TypeAlias = "np.ndarray | sparse.csc_array | Cells"  # One column: numbers, or cells of any kind.
+Values: TypeAlias = "np.ndarray | sparse.csc_array | Categories"  # One column.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,38 +64,37 @@ class Frame:
         is_view = np.may_share_memory(self.data.iloc[:1].to_numpy(), self.data.iloc[:, 0].to_numpy())
         return self.data.to_numpy() if is_view else None
 
-    def columns(self, layout: Layout) -> list[Values]:
+    def columns(self, layout: Layout, notes: list[str] | None = None) -> list[Values]:
+        """At fit, which gives a list for `notes`, their cells say which are categories. Later the layout does."""
         if self.library == "pandas":
             series = [column for _, column in self.data.items()]
         else:
             series = self.data.get_columns() if self.library == "polars" else self.data.columns
-        return [_values(column, layout.name(at), self.library) for at, column in enumerate(series)]
+        kinds: list[Kind | None] = [None] * len(series)
+        if notes is None:
+            kinds, notes = ["categories" if coding else "numbers" for coding in layout.codings or kinds], []
+        return [_values(column, layout.name(at), self.library, kinds[at], notes) for at, column in enumerate(series)]
 
 
 def learn_codings(
-    columns: Sequence[Values], layout: Layout, penalised: np.ndarray, intercept: bool
+    columns: Sequence[Values], penalised: np.ndarray, intercept: bool
 ) -> tuple[Coding | None, ...] | None:
     """A penalised category has a column for every level. So has one that stands in for the intercept."""
     codings: list[Coding | None] = []
     for at, column in enumerate(columns):
-        if not isinstance(column, Cells) or not _holds_labels(column, layout.name(at)):
+        if not isinstance(column, Categories):
             codings.append(None)
             continue
-        levels = [
-            as_label(value)
-            for value, count in zip(column.values, column.counts, strict=True)
-            if not is_absent(value) and (count or penalised[at])
-        ]
-        if not column.declared_order:
-            levels.sort(key=lambda level: (isinstance(level, str), level))
-        codings.append(Coding(tuple(levels), bool(penalised[at]) or not intercept))
+        counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
+        levels = tuple(level for level, count in zip(column.levels, counts, strict=True) if count or penalised[at])
+        codings.append(Coding(levels, bool(penalised[at]) or not intercept))
         intercept = intercept or not penalised[at]
     return tuple(codings) if any(codings) else None
 
 
 def assemble(columns: Sequence[Values], layout: Layout, n_rows: int, ignore_unknown: bool) -> Matrix:
-    parts = [
-        _codes(column, coding, layout.name(at), ignore_unknown) if coding else _numbers(column, layout.name(at))
+    parts: list[Any] = [
+        _codes(column, coding, layout.name(at), ignore_unknown) if coding else column
         for at, (column, coding) in enumerate(zip(columns, layout.codings or [None] * len(columns), strict=True))
     ]
     if any(map(sparse.issparse, parts)):
@@ -108,8 +105,9 @@ def assemble(columns: Sequence[Values], layout: Layout, n_rows: int, ignore_unkn
     return from_parts([p if isinstance(p, Codes) else p.astype(common, copy=False) for p in parts], n_rows)
 
 
-def _values(series: Any, name: str, library: str) -> Values:
-    if library == "pandas":
+def _values(series: Any, name: str, library: str, kind: Kind | None, notes: list[str]) -> Values:
+    """Numbers in a NumPy or sparse type stay where they lie. All else goes through the reader that formulas use."""
+    if library == "pandas" and kind != "categories":
         dtype = series.dtype
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
             require_real(dtype, f'Column "{name}"')
@@ -117,60 +115,23 @@ def _values(series: Any, name: str, library: str) -> Values:
         if getattr(dtype, "fill_value", None) == 0:
             stored, rows = series.array.sp_values, series.array.sp_index.to_int_index().indices
             return sparse.csc_array((stored, rows, [0, len(rows)]), shape=(len(series), 1))
-    elif library == "polars" and series.dtype.is_float():
+    elif library == "polars" and kind != "categories" and series.dtype.is_float():
         return series.to_numpy()
-    raw = raw_column(name, series, None)
-    return raw.values if isinstance(raw, Numbers) else raw
-
-
-def _holds_labels(cells: Cells, name: str) -> bool:
-    """Numbers written as text are numbers, as in scikit-learn, unless a leading zero marks them as codes."""
-    if cells.categorical:
-        return True
-    present = {at: cell for at, cell in enumerate(cells.values) if not is_absent(cell)}
-    words = [at for at, cell in present.items() if isinstance(cell, str) and _number(cell) is None]
-    if not words:
-        return any(isinstance(cell, str) and spellings.is_code(cell) for cell in present.values())
-    if others := [at for at, cell in present.items() if not isinstance(cell, str | numbers.Real)]:
-        _refuse(cells, others, name, "which is neither a number nor a label. Convert it first.")
-    if all(spellings.is_date(present[at]) for at in words):
-        _refuse(cells, words, name, f"which is a date. Turn it into a number. {_FOR_CATEGORIES}")
-    few_words = sum(cells.counts[at] for at in words) <= STRAY_SHARE * len(cells.codes)
-    return len(present) - len(words) <= (0 if few_words else max(len(words), FEW_NUMBERS))
-
-
-_FOR_CATEGORIES = "For categories, give the column a categorical type before the fit."
-
-
-def _number(cell: Any) -> float | None:
-    if is_absent(cell):
-        return np.nan
-    try:
-        return float(cell) if isinstance(cell, str | numbers.Real | Decimal | np.bool_) else None
-    except ValueError:
-        return None
-
-
-def _numbers(column: Values, name: str) -> Any:
-    if not isinstance(column, Cells):
+    raw = raw_column(name, series, kind)
+    if kind and isinstance(raw, Cells) and len(raw.codes) < len(raw.values):
+        raw = raw.held()  # A few rows must not pay for thousands of declared levels.
+    column = ColumnReader(name, kind, LITERAL).read(raw, "row {}".format, notes)
+    if isinstance(column, Categories):
         return column
-    values = [_number(cell) for cell in column.values]
-    if words := [at for at, value in enumerate(values) if value is None and column.counts[at]]:
-        _refuse(column, words, name, f"where a number should be. Correct the cell. {_FOR_CATEGORIES}")
-    is_flag = all(isinstance(cell, bool) for cell in column.values)
-    return column.spread(values, np.nan, np.float32 if is_flag else np.float64)
+    is_flag = isinstance(raw, Cells) and all(isinstance(cell, bool) for cell in raw.values)
+    return column.values.astype(np.float32) if is_flag else column.values
 
 
 def _codes(column: Values, coding: Coding, name: str, ignore_unknown: bool) -> Codes:
-    if not isinstance(column, Cells):
-        dense = column if isinstance(column, np.ndarray) else column.toarray().ravel()
-        values, codes = np.unique(dense, return_inverse=True)
-        column = Cells(codes, values.tolist())
-    elif len(column.codes) < len(column.values):  # A few rows must not pay for thousands of declared levels.
-        column = Cells.of(column.values[code] if code >= 0 else None for code in column.codes)
+    assert isinstance(column, Categories)
     missing, unknown = -2, -3
-    found = [missing if is_absent(c) else coding.column_of.get(as_label(c), unknown) for c in column.values]
-    codes = column.spread(found, missing, np.int32)
+    found = [coding.column_of.get(level, unknown) for level in column.levels]
+    codes = np.array([*found, missing], np.int32).take(column.codes)
     if codes.min() < -1:
         if missing in codes:
             raise InputError(
@@ -178,10 +139,11 @@ def _codes(column: Values, coding: Coding, name: str, ignore_unknown: bool) -> C
                 'Drop that row, or fill it with a level such as "unknown".'
             )
         if not ignore_unknown:
-            at = column.codes[np.argmax(codes == unknown)]
-            advice = 'With handle_unknown="ignore" it would add nothing to the logit.'
-            nearest = offer(as_label(column.values[at]), coding.levels)
-            _refuse(column, [at], name, f"a level that the fit did not see.{nearest} {advice}")
+            label = column.levels[column.codes[row := np.argmax(codes == unknown)]]
+            raise InputError(
+                f'Column "{name}" has "{label}" in row {row}, a level that the fit did not see.'
+                f'{offer(label, coding.levels)} With handle_unknown="ignore" it would add nothing to the logit.'
+            )
         np.maximum(codes, -1, out=codes)
     return Codes(codes, coding.width)
 
@@ -196,8 +158,3 @@ def require_distinct(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         name, count = Counter(names).most_common(1)[0]
         raise InputError(f'X has {count} columns named "{name}". Give each column its own name.')
-
-
-def _refuse(cells: Cells, among: list[int], name: str, problem: str) -> NoReturn:
-    cell, where = cells.first(among, "row {}".format)
-    raise InputError(f'Column "{name}" has "{cell}" in {where}, {problem}')

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from logitkit.errors import InputError
+from logitkit.errors import Caution, InputError, warn
 from logitkit.estimators import frames
 from logitkit.estimators.arrays import as_array, as_floats, per_row, require_real, require_table_shape, spelled
 from logitkit.estimators.elsewhere import require_here
@@ -38,6 +38,7 @@ class Features(NamedTuple):
 
     matrix: Matrix
     layout: Layout
+    cautions: tuple[Caution, ...] = ()  # On how the columns were read. Each has been warned of.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +61,15 @@ def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool =
     frames.require_distinct(layout.names or ())
     if (numbers := frame.as_one_array()) is not None:
         return Features(_read_array(numbers), layout)
-    columns = frame.columns(layout)
+    notes: list[str] = []
+    columns = frame.columns(layout, notes)
     by_column = np.broadcast_to(penalised if np.shape(penalised) == (p,) else np.any(penalised), p)
-    layout = replace(layout, codings=frames.learn_codings(columns, layout, by_column, intercept))
-    return Features(frames.assemble(columns, layout, n, ignore_unknown=False), layout)
+    layout = replace(layout, codings=frames.learn_codings(columns, by_column, intercept))
+    matrix = frames.assemble(columns, layout, n, ignore_unknown=False)
+    cautions = tuple(note for note in notes if isinstance(note, Caution))
+    for caution in cautions:
+        warn(caution)
+    return Features(matrix, layout, cautions)
 
 
 def read_target(y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None) -> Target:
@@ -140,7 +146,7 @@ def naming_bad_values(features: Features) -> Iterator[None]:
 
 def bad_value(features: Features) -> InputError:
     """For an X with which some sum was not finite."""
-    X, layout = features
+    X, layout, _ = features
     with np.errstate(all="ignore"):
         spoilt = not_finite(X, np.ones(X.shape[1], bool))
         if spoilt.any():

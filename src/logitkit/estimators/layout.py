@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from logitkit.formula.design import Design, PlainColumn, plain_design
+from logitkit.tables.cells import as_label
 from logitkit.tables.table import Label
 
 
@@ -25,7 +26,7 @@ class Coding:
     @cached_property
     def column_of(self) -> dict[Label, int]:
         """By level: -1 for the reference."""
-        return {level: at - (not self.every_level) for at, level in enumerate(self.levels)}
+        return {as_label(level): at - (not self.every_level) for at, level in enumerate(self.levels)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,8 @@ from logitkit.fitting.cautions import by_column
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.sums import add
-from logitkit.tables.source import BATCH_ROWS, TableSource, in_other_case, slices
+from logitkit.tables.headers import in_other_case
+from logitkit.tables.source import BATCH_ROWS, TableSource
 from logitkit.tables.table import Table
 
 BATCH_CELLS = 2**21  # Rows times classes at a time: 16 MB an array.
@@ -58,7 +59,7 @@ def evaluate_tables(
 
 def tally_of(judge: Judge, tables: Iterable[Table]) -> Tally:
     rows = min(BATCH_ROWS, BATCH_CELLS // len(judge.record.classes.labels))
-    return reduce(add, (judge(part) for table in tables for part in slices(table, rows)))
+    return reduce(add, (judge(part) for table in tables for part in table.slices(rows)))
 
 
 def checked_costs(record: FitRecord, costs: Sequence[float] | None) -> tuple[float, float] | None:

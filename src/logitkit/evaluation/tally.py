@@ -15,11 +15,12 @@ from logitkit.fitting.cautions import Cautions
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
-from logitkit.formula.levels import LevelFinder, as_categories, offer
+from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import parse_target, response
 from logitkit.formula.recipes import Recipe
 from logitkit.tables.table import Kind, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 LARGEST_LOGIT = 1e15  # Far past certainty, and safe to square and to divide into bins.
 

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 from logitkit.errors import InputError
 
+POSTGRESQL_NAME_BYTES = 63  # It cuts a longer name, in a table as in a query.
+
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
     double: str
     greatest: str
+    # A column {0} of any type in double precision. It is NULL for NaN, infinity, and text that is no number.
+    as_number: str
+    range_errors: bool = False  # A result too small or too large for a double stops the query.
 
     def number(self, value: float) -> str:
         text = repr(float(value)).replace("inf", "9e999")
@@ -25,18 +30,43 @@ class Dialect:
             return "E" + quoted.replace("\\", "\\\\")
         return quoted
 
-    def as_number(self, column: str) -> str:
-        """The column in double precision, with NaN as NULL, which is how SQLite stores it anyway."""
-        cast = f"CAST({column} AS {self.double})"
-        return cast if self.name == "sqlite" else f"NULLIF({cast}, CAST('NaN' AS {self.double}))"
+    def fitting(self, name: str, suffix: str = "") -> str:
+        """The name and the suffix, with the name cut as far as the database would cut the two."""
+        if self.name != "postgresql":
+            return name + suffix
+        return name.encode(errors="replace")[: POSTGRESQL_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+    def same_name(self, name: str) -> bytes:
+        """What the database tells names apart by."""
+        stored = self.fitting(name).encode(errors="replace")
+        return stored if self.name == "postgresql" else stored.lower()
 
 
 DIALECTS = {
     dialect.name: dialect
     for dialect in (
-        Dialect("sqlite", "REAL", "max"),
-        Dialect("duckdb", "DOUBLE", "greatest"),
-        Dialect("postgresql", "float8", "greatest"),
+        # A cast turns any word into 0. A comparison converts text only if all of it is a number.
+        Dialect(
+            "sqlite",
+            "REAL",
+            "max",
+            "CASE WHEN CAST({0} AS NUMERIC) = {0} AND abs(CAST({0} AS REAL)) < 9e999 THEN CAST({0} AS REAL) END",
+        ),
+        Dialect(
+            "duckdb",
+            "DOUBLE",
+            "greatest",
+            "CASE WHEN isfinite(TRY_CAST({0} AS DOUBLE)) THEN TRY_CAST({0} AS DOUBLE) END",
+        ),
+        # Only text can be cast from every type: a boolean has no cast to a float.
+        Dialect(
+            "postgresql",
+            "float8",
+            "greatest",
+            "CASE WHEN {0}::text !~ '[0-9][.]? *$' THEN CASE {0}::text WHEN 'true' THEN 1 WHEN 'false' THEN 0 END "
+            "WHEN pg_typeof({0}) = 'real'::regtype THEN {0}::text::real ELSE {0}::text::float8 END",
+            range_errors=True,
+        ),
     )
 }
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from logitkit.errors import import_extra
-from logitkit.export.summands import Summand, sentinels, summands
+from logitkit.export.summands import Summand, are_doubles, by_number, missing_texts, summands
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise
+from logitkit.tables.missing import MissingCodes
 from logitkit.tables.table import Label
 
 # The oldest that can look up doubles, so that older runtimes load the graph.
@@ -30,11 +31,11 @@ def to_onnx(record: FitRecord) -> Any:
     helper, variables = onnx.helper, dict(record.design.variables)
     if record.options.offset is not None:
         variables.setdefault(record.options.offset, NumberVariable())
-    graph = _Graph(onnx, variables)
+    graph = _Graph(onnx, record, variables)
     baseline = record.classes.baseline
     logits = reduce(partial(graph.add, "Add"), (graph.product(s, baseline) for s in summands(record)))
     # Zero, or NaN for a row with a missing input or an infinite logit. Runtimes differ on NaN in a softmax.
-    blanks = [graph.add("Unsqueeze", graph.blank(name, record), graph.constant([1])) for name in variables]
+    blanks = [graph.add("Unsqueeze", graph.blank(name), graph.constant([1])) for name in variables]
     blanks.append(graph.add("ReduceSum", graph.add("Sub", logits, logits), graph.constant([1])))
     probabilities = reduce(partial(graph.add, "Add"), blanks, graph.add("Softmax", logits, axis=1))
     output = "probabilities"
@@ -61,9 +62,9 @@ def to_onnx(record: FitRecord) -> Any:
 class _Graph:
     """Each method adds nodes and returns the name of their result."""
 
-    def __init__(self, onnx: Any, variables: dict[str, Variable]) -> None:
+    def __init__(self, onnx: Any, record: FitRecord, variables: dict[str, Variable]) -> None:
         self.nodes: list[Any] = []
-        self._onnx, self._types, self._variables = onnx, onnx.TensorProto, variables
+        self._onnx, self._types, self._record, self._variables = onnx, onnx.TensorProto, record, variables
         self._values: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
         self._prefix = "step"
         while any(name.startswith(self._prefix) for name in variables):
@@ -82,21 +83,18 @@ class _Graph:
         levels = variable.levels if isinstance(variable, CategoryVariable) else (0.0,)
         if all(isinstance(level, bool) for level in levels):
             return self._types.BOOL
-        exact = all(not isinstance(level, str) and float(level) == level for level in levels)
-        return self._types.DOUBLE if exact else self._types.STRING
+        return self._types.DOUBLE if are_doubles(levels) else self._types.STRING
 
-    def blank(self, name: str, record: FitRecord) -> str:
-        """NaN where the column is NaN, empty text or one of the fit's `na_values`, and otherwise 0."""
-        if self.input_type(name) == self._types.STRING:
-            return self._nan_at(name, ["", *record.reading.na_values])
-        zero = self.add("Sub", value := self.value(Input(name)), value)
-        absent = sentinels(record) if self.input_type(name) == self._types.DOUBLE else []
-        return self.add("Add", zero, self._nan_at(name, absent)) if absent else zero
-
-    def _nan_at(self, name: str, values: Sequence[Label]) -> str:
-        values = list(dict.fromkeys(values))
-        table = self.constant([np.nan] * len(values) + [0.0])
-        return self.add("Gather", table, self._position(Input(name), values))
+    def blank(self, name: str) -> str:
+        """NaN where the column is missing, and otherwise 0."""
+        kind, value, table = self.input_type(name), self.value(Input(name)), self.constant([np.nan, 0.0])
+        if kind == self._types.STRING:
+            positions = {"": 1} | dict.fromkeys(missing_texts(self._record, name), 0)
+            return self.add("Gather", table, self._look_up(value, positions, 1))
+        zero, codes = self.add("Sub", value, value), MissingCodes(self._record.reading, name).numbers
+        if kind == self._types.BOOL or not codes:
+            return zero
+        return self.add("Add", zero, self.add("Gather", table, self._look_up(value, dict.fromkeys(codes, 0), 1)))
 
     def product(self, summand: Summand, baseline: int) -> str:
         """Rows by classes."""
@@ -131,20 +129,32 @@ class _Graph:
     def _double(self, name: str) -> str:
         return self.add("Cast", name, to=self._types.DOUBLE)
 
-    def _position(self, source: Node, levels: Sequence[Label]) -> str:
-        is_text = isinstance(source, Input) and self.input_type(source.name) == self._types.STRING
+    def _position(self, source: Node, levels: Sequence[Label], forgiving: bool = False) -> str:
+        """Among the levels, or the one after the last. With `forgiving`, other letter case finds a level too."""
+        if not isinstance(source, Input) or self.input_type(source.name) != self._types.STRING:
+            return self._look_up(self.value(source), by_number(levels), len(levels))
+        vocabulary, index = self._record.vocabularies[source.name], {level: at for at, level in enumerate(levels)}
+        texts = list(vocabulary.texts())
+        if forgiving:
+            texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title, str.capitalize)]
+        positions = {text: index.get(vocabulary.meaning(text), len(levels)) for text in texts}  # type: ignore[arg-type]
+        return self._look_up(source.name, positions, len(levels))
+
+    def _look_up(self, value: str, positions: Mapping[Any, int], otherwise: int) -> str:
+        keys = np.array(list(positions), object if isinstance(next(iter(positions)), str) else float)
         return self.add(
             "LabelEncoder",
-            self.value(source),
+            value,
             domain="ai.onnx.ml",
-            keys_tensor=self._tensor(np.array(list(map(str, levels)), object) if is_text else np.array(levels, float)),
-            values_tensor=self._tensor(np.arange(len(levels))),
-            default_tensor=self._tensor([len(levels)]),
+            keys_tensor=self._tensor(keys),
+            values_tensor=self._tensor(np.array(list(positions.values()), np.int64)),
+            default_tensor=self._tensor(np.array([otherwise], np.int64)),
         )
 
     def _compute(self, node: Is | Apply | Piecewise) -> str:
         if isinstance(node, Is):
-            return self.add("Gather", self.constant([1.0, 0.0]), self._position(Input(node.name), [node.level]))
+            position = self._position(Input(node.name), [node.level], forgiving=True)
+            return self.add("Gather", self.constant([1.0, 0.0]), position)
         if isinstance(node, Piecewise):
             return self._piecewise(node)
         operation, values = node.operation, list(map(self.value, node.arguments))

@@ -5,7 +5,7 @@ Keys are spelt out one by one, so that renaming a field in the code cannot chang
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from logitkit.export.strict_json import Field, spell, spell_array, spell_label
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import INTERCEPT, Classes, CovarianceRoot, Diagnosis, Estimate, FitRecord
 from logitkit.formula.design import Design
-from logitkit.tables.source import ReadOptions
-from logitkit.tables.table import Label
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.table import Label, Spellings
 
 _COVARIANCES = ("model", "HC0", "HC1", "HC3")
 _SIGNS = ("+", "-", "±")
@@ -36,7 +36,7 @@ def write_record(record: FitRecord) -> dict[str, Any]:
         "coefficients": [[n, *row] for n, row in zip(record.terms, estimate.coef.T.tolist(), strict=True)],
         "design": write_design(record.design),
         "options": _write_options(record.options),
-        "reading": {"na_values": record.reading.na_values, "exact_labels": record.reading.exact_labels},
+        "reading": _write_reading(record),
         "fit": {
             "rows_used": record.n_used,
             "rows_dropped": record.n_dropped,
@@ -53,14 +53,14 @@ def write_record(record: FitRecord) -> dict[str, Any]:
     }
 
 
-def read_record(document: Field) -> FitRecord:
+def read_record(document: Field, version: int) -> FitRecord:
     classes, design = _read_classes(document["classes"]), read_design(document["design"])
     terms, coef = _read_coefficients(document["coefficients"], design, classes)
     fit, inference, formula = document["fit"], document["inference"], document["formula"]
     if formula and "~" not in formula.text():
         formula.refuse('a formula such as "y ~ x"')
     covariance, kind, firth = inference["covariance"], inference["covariance_kind"], inference["firth"]
-    root = inference.get("covariance_root")
+    root, levels = inference.get("covariance_root"), design.levels | {document["target"].text(): classes.labels}
     estimate = Estimate(
         coef=coef,
         covariance=_read_covariance(covariance, coef.size) if covariance else None,
@@ -88,11 +88,43 @@ def read_record(document: Field) -> FitRecord:
         n_used=fit["rows_used"].count(),
         n_dropped=fit["rows_dropped"].count(),
         missing={name: count.count() for name, count in fit["missing"].entries()},
-        reading=ReadOptions(
-            na_values=tuple(text.text() for text in document["reading"]["na_values"].items()),
-            exact_labels=document["reading"]["exact_labels"].flag(),
-        ),
+        reading=_read_reading(document["reading"], version),
+        spellings=_read_spellings(document["reading"]["spellings"], levels) if version > 1 else {},
     )
+
+
+def _write_reading(record: FitRecord) -> dict[str, Any]:
+    codes = record.reading.na_values
+    return {
+        "na_values": [code for code in codes if isinstance(code, str)],
+        "na_values_by_column": [list(code) for code in codes if isinstance(code, tuple)],
+        "exact_labels": record.reading.exact_labels,
+        "spellings": {
+            name: {
+                "decimal": found.decimal,
+                "cells": [[cell, spell_label(label)] for cell, label in found.cells.items()],
+            }
+            for name, found in record.spellings.items()
+        },
+    }
+
+
+def _read_reading(field: Field, version: int) -> ReadOptions:
+    pairs = [pair.items(2, 2) for pair in field["na_values_by_column"].items()] if version > 1 else []
+    codes: Any = (
+        *(code.text() for code in field["na_values"].items()),
+        *((name.text(), code.text()) for name, code in pairs),
+    )
+    return ReadOptions(na_values=codes, exact_labels=field["exact_labels"].flag())
+
+
+def _read_spellings(field: Field, levels: Mapping[str, Sequence[Label]]) -> dict[str, Spellings]:
+    found = {}
+    for name, entry in field.entries():
+        pairs, known = (pair.items(2, 2) for pair in entry["cells"].items()), set(levels.get(name, ()))
+        cells = {cell.text(): label.label_among(known) if label else None for cell, label in pairs}
+        found[name] = Spellings(cells, entry["decimal"].choice((".", ",")) if entry["decimal"] else None)
+    return found
 
 
 def _read_classes(field: Field) -> Classes:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from logitkit.errors import InputError, suggestion
-from logitkit.export.dialects import DIALECTS, identifier
-from logitkit.export.sql_expressions import ROW, SqlWriter, chained, infix
+from logitkit.export.dialects import DIALECTS, Dialect, identifier
+from logitkit.export.sql_columns import ROW
+from logitkit.export.sql_expressions import SqlWriter, chained, infix, steps_in
 from logitkit.export.summands import Summand, summands
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.scoring import columns_needed
 from logitkit.formula.encoding import Unseen
 
 Stages = Sequence[dict[str, str]]
@@ -24,22 +26,34 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
         raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
+    _check_names(record, DIALECTS[name])
     writer = SqlWriter(DIALECTS[name], record, unseen == "reference")
-    outputs = dict(zip(_output_names(record), _probabilities(record, writer), strict=True))
+    outputs = dict(zip(_output_names(record, writer.dialect), _probabilities(record, writer), strict=True))
     if record.classes.event is not None and record.classes.baseline == 1:
         outputs = dict(reversed(outputs.items()))  # The event's comes last.
     source = f"{'.'.join(map(identifier, table.split('.')))} AS {ROW}"
     return {"sqlite": _sqlite, "duckdb": _duckdb, "postgresql": _postgresql}[name](source, writer.stages, outputs)
 
 
-def _output_names(record: FitRecord) -> list[str]:
+def _check_names(record: FitRecord, dialect: Dialect) -> None:
+    """Or the query would read one column in the place of another."""
+    seen: dict[bytes, str] = {}
+    for name in columns_needed(record)[0]:
+        if (twin := seen.setdefault(dialect.same_name(name), name)) != name:
+            raise InputError(
+                f'In {dialect.name}, "{twin}" and "{name}" name the same column. Rename one, and fit again.'
+            )
+
+
+def _output_names(record: FitRecord, dialect: Dialect) -> list[str]:
     """Apart from each other and from every column that the model knows, even where case is ignored."""
-    taken = {name.casefold() for name in (record.target, *record.design.variables, *record.options.columns)}
-    names = []
-    for label in record.classes.labels:
-        name = f"p_{label}"
-        while name.casefold() in taken:
-            name += "_"
+    known = record.target, *record.design.variables, *record.options.columns
+    taken, names = {dialect.fitting(name).casefold() for name in known}, []
+    for position, label in enumerate(record.classes.labels):
+        full = f"p_{label}"
+        suffix = "" if dialect.fitting(full) == full else f"_{position}"
+        while (name := dialect.fitting(full, suffix)).casefold() in taken:
+            suffix += "_"
         taken.add(name.casefold())
         names.append(identifier(name))
     return names
@@ -53,7 +67,7 @@ def _probabilities(record: FitRecord, writer: SqlWriter) -> list[str]:
             parts.append(sql)
     zero = writer.dialect.number(0)
     idle = [name for name in record.design.variables if name not in writer.columns_read]
-    present = [f"CASE WHEN {writer.column(name)} IS NOT NULL THEN {zero} END" for name in idle]
+    present = list(map(writer.presence, idle))
     logits = [writer.named(infix("+", parts + present)) for parts in by_class]
     logits.insert(record.classes.baseline, zero)
     largest = writer.named(chained(logits, lambda group: f"{writer.dialect.greatest}({', '.join(group)})"))
@@ -64,7 +78,7 @@ def _probabilities(record: FitRecord, writer: SqlWriter) -> list[str]:
 
 def _products(summand: Summand, writer: SqlWriter) -> list[str]:
     """For each compared class."""
-    numbers = [infix("*", list(map(writer.value, summand.numbers)))] if summand.numbers else []
+    numbers = [writer.product(list(map(writer.value, summand.numbers)), summand.numbers)] if summand.numbers else []
     index = ""
     for factor in summand.categories:
         position = writer.position(factor)
@@ -75,7 +89,7 @@ def _products(summand: Summand, writer: SqlWriter) -> list[str]:
     for row in summand.coefficients.tolist():
         branches = " ".join(f"WHEN {i} THEN {writer.dialect.number(value)}" for i, value in enumerate(row))
         coefficient = f"CASE {index} {branches} END" if index else writer.dialect.number(row[0])
-        products.append(" * ".join([coefficient, *numbers]))
+        products.append(writer.product([coefficient, *numbers], summand.numbers))
     return products
 
 
@@ -94,8 +108,17 @@ def _duckdb(source: str, stages: Stages, outputs: dict[str, str]) -> str:
 
 
 def _postgresql(source: str, stages: Stages, outputs: dict[str, str]) -> str:
-    # OFFSET 0 stops the planner from copying a step into each place that uses it.
-    joins = (f"\nCROSS JOIN LATERAL (SELECT{_listed(stage)}\nOFFSET 0) AS s{i}" for i, stage in enumerate(stages))
+    """OFFSET 0 stops the planner from copying a step into each place that uses it.
+
+    A stage takes each outer value once, as the planner counts every mention against its limit on columns.
+    """
+    joins, earlier = [], set[str]()
+    for number, stage in enumerate(stages):
+        used = dict.fromkeys(name for sql in stage.values() for name in steps_in(sql) if name in earlier)
+        taken = ", ".join(used) if number else f"{ROW}.*"  # Only the first reads the table.
+        steps = f"SELECT{_listed(stage)}\nFROM (SELECT {taken} OFFSET 0) AS {ROW} OFFSET 0"
+        joins.append(f"\nCROSS JOIN LATERAL ({steps}) AS s{number}")
+        earlier.update(stage)
     return f"SELECT {ROW}.*,{_listed(outputs)}\nFROM {source}{''.join(joins)}"
 
 

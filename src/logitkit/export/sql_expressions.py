@@ -6,20 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from logitkit.export.dialects import Dialect, identifier
-from logitkit.export.summands import sentinels
+from logitkit.export import sql_columns
+from logitkit.export.dialects import Dialect
+from logitkit.export.summands import by_number
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.design import CategoryVariable
-from logitkit.formula.levels import LevelFinder
 from logitkit.formula.nodes import COMPARISONS, Apply, Constant, Input, Is, Node, Piecewise, walk
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.tables.table import Label
 
-ROW = "t"  # The table's alias. SQLite would take a bare name that it does not know for a string.
 CHAIN = 50  # Operands in a row. SQLite allows 127 arguments, and it and DuckDB a depth of 1,000.
 EXP_RANGE = (-700, 709)  # Outside it PostgreSQL raises an error for underflow or overflow.
-_TRUTHS = ("true", "false", "1", "0", "1.0", "0.0")  # What a boolean column may be cast to.
-_HELPER = re.compile(r'"logitkit step (\d+)\.\d+"')
+steps_in = re.compile(r'"logitkit step \d+\.\d+"').findall
 
 
 def chained(parts: Sequence[str], join: Callable[[Sequence[str]], str]) -> str:
@@ -38,8 +35,7 @@ class SqlWriter:
     """Writes expressions, and names each value that is used twice in a stage after those that it reads."""
 
     def __init__(self, dialect: Dialect, record: FitRecord, unseen_is_reference: bool) -> None:
-        self.dialect, self._design, self._lenient = dialect, record.design, unseen_is_reference
-        self._sentinels, self._na_values = sentinels(record), record.reading.na_values
+        self.dialect, self._record, self._lenient = dialect, record, unseen_is_reference
         self.stages: list[dict[str, str]] = []  # Each maps names to expressions.
         self.columns_read: set[str] = set()
         self._names: dict[str, str] = {}
@@ -52,26 +48,18 @@ class SqlWriter:
         if sql in self._stage_of:
             return sql
         if sql not in self._names:
-            stage = 1 + max((self._stage_of.get(m[0], -1) for m in _HELPER.finditer(sql)), default=-1)
+            stage = 1 + max((self._stage_of.get(step, -1) for step in steps_in(sql)), default=-1)
             if stage == len(self.stages):
                 self.stages.append({})
             name = self._names[sql] = f'"logitkit step {stage}.{len(self.stages[stage])}"'
             self.stages[stage][name], self._stage_of[name] = sql, stage
         return self._names[sql]
 
-    def column(self, name: str) -> str:
-        """NULL too where it holds one of the fit's `na_values`."""
-        self.columns_read.add(name)
-        column, variable = f"{ROW}.{identifier(name)}", self._design.variables.get(name)
-        if isinstance(variable, CategoryVariable) and not _are_exact_numbers(variable.levels):
-            key, absent = f"CAST({column} AS TEXT)", list(map(self.dialect.text, self._na_values))
-        else:
-            key, absent = self.dialect.as_number(column), list(map(self.dialect.number, self._sentinels))
-        return f"CASE WHEN {key} NOT IN ({', '.join(absent)}) THEN {column} END" if absent else column
-
     def value(self, node: Node) -> str:
         if isinstance(node, Input):
-            return self.dialect.as_number(self.column(node.name))
+            self.columns_read.add(node.name)
+            number = sql_columns.number(self.dialect, self._record, node.name)
+            return self.named(number) if self.dialect.name == "postgresql" else number  # Its cast is dear.
         if isinstance(node, Constant):
             return self.dialect.number(node.value)
         if id(node) not in self._written:
@@ -81,52 +69,70 @@ class SqlWriter:
 
     def position(self, factor: CategoricalFactor) -> str:
         """Of each row's level among the factor's."""
-        otherwise = str(factor.levels.index(factor.reference)) if self._lenient else None
-        return self.named(self._match(factor.source, factor.levels, otherwise))
+        return self._match(
+            factor.source, factor.levels, factor.levels.index(factor.reference) if self._lenient else None
+        )
+
+    def presence(self, name: str) -> str:
+        """0, or NULL where the column is missing."""
+        levels = self._record.design.levels.get(name)
+        value = self._match(Input(name), levels, 0) if levels else self.value(Input(name))
+        return f"CASE WHEN {value} IS NOT NULL THEN {self.dialect.number(0)} END"
+
+    def product(self, values: Sequence[str], nodes: Sequence[Node], operator: str = "*") -> str:
+        """Or a quotient, of values that come from these nodes."""
+        if not self.dialect.range_errors or not any(map(_may_be_extreme, nodes)):
+            return infix(operator, values)
+        total = values[0]
+        for value in values[1:]:
+            a, b = self.named(total), self.named(value)
+            total = self._in_range(
+                f"{_log_size(a)} {'+' if operator == '*' else '-'} {_log_size(b)}", f"{a} {operator} {b}"
+            )
+        return total
 
     def exp(self, x: str) -> str:
         low, high = EXP_RANGE
         x = self.named(x)
         return f"CASE WHEN {x} < {low} THEN 0 WHEN {x} <= {high} THEN exp({x}) END"
 
-    def _match(self, source: Node, levels: Sequence[Label], otherwise: str | None) -> str:
-        if not isinstance(source, Input) or _are_exact_numbers(levels):
-            key = self.value(source) if isinstance(source, Input) else self.named(self.value(source))
-            if isinstance(source, Input) and self.dialect.name == "sqlite":
-                key = self.column(source.name)  # Its cast would turn any word into 0.
-            cases = {self.dialect.number(float(level)): i for i, level in enumerate(levels)}
-        else:
-            key, finder = f"CAST({self.column(source.name)} AS TEXT)", LevelFinder(levels)
-            spellings = [*map(str, levels), *_TRUTHS]
-            if all(isinstance(level, bool) for level in levels):
-                key, spellings = f"lower({key})", list(_TRUTHS)
-            found = {spelling: finder.find(spelling) for spelling in spellings}
-            cases = {self.dialect.text(s): position for s, position in found.items() if position is not None}
-        branches = " ".join(f"WHEN {spelling} THEN {position}" for spelling, position in cases.items())
-        rest = "" if otherwise is None else f" ELSE CASE WHEN {key} IS NOT NULL THEN {otherwise} END"
-        return f"CASE {key} {branches}{rest} END"
+    def _match(self, source: Node, levels: Sequence[Label], unseen: int | None) -> str:
+        if isinstance(source, Input):
+            self.columns_read.add(source.name)
+            return self.named(sql_columns.position(self.dialect, self._record, source.name, levels, unseen))
+        key = self.named(self.value(source))
+        cases = ((self.dialect.number(number), position) for number, position in by_number(levels).items())
+        rest = "NULL" if unseen is None else f"CASE WHEN {key} IS NOT NULL THEN {unseen} END"
+        return self.named(sql_columns.case(key, cases, rest))
+
+    def _in_range(self, log_size: str, result: str) -> str:
+        """0 where the result would underflow, and NULL where it would overflow. `log_size` is NULL for a zero."""
+        low, high = EXP_RANGE
+        log_size = self.named(log_size)
+        return f"CASE WHEN {log_size} < {low} THEN 0 WHEN {log_size} > {high} THEN NULL ELSE {result} END"
 
     def _truth(self, test: str) -> str:
         return f"CAST(CAST({test} AS INTEGER) AS {self.dialect.double})"
 
     def _compute(self, node: Is | Apply | Piecewise) -> str:
         if isinstance(node, Is):
-            variable = self._design.variables[node.name]
-            assert isinstance(variable, CategoryVariable)
-            levels = tuple(dict.fromkeys([*variable.levels, node.level]))
-            position = self.named(self._match(Input(node.name), levels, "-1"))
+            levels = tuple(dict.fromkeys([*self._record.design.levels[node.name], node.level]))
+            position = self._match(Input(node.name), levels, -1)
             return self._truth(f"{position} = {levels.index(node.level)}")
         if isinstance(node, Piecewise):
             return self._piecewise(node)
         operation = node.operation
         # Naming what is nested keeps each expression shallow enough for SQLite's parser.
         values = [self.named(self.value(a)) if _is_deep(a) else self.value(a) for a in node.arguments]
-        if operation in ("+", "*"):
-            return infix(operation, values)
+        if operation == "+":
+            return infix("+", values)
+        if operation == "*":
+            return self.product(values, node.arguments)
         if operation == "-":
             return f"({values[0]} - {infix('+', values[1:])})"
         if operation == "/":
-            return f"({values[0]} / NULLIF({infix('*', values[1:])}, 0))"
+            divisor = f"NULLIF({self.product(values[1:], node.arguments[1:])}, 0)"
+            return self.product([values[0], divisor], node.arguments, "/")
         if operation in COMPARISONS:
             return self._truth(f"{values[0]} {operation.replace('==', '=')} {values[1]}")
         if operation in ("and", "or"):  # As arithmetic, because SQL holds that NULL OR TRUE is true.
@@ -139,11 +145,15 @@ class SqlWriter:
         return self._function(operation, values[0])
 
     def _power(self, base: str, exponent: str, written: Node) -> str:
-        if isinstance(written, Constant) and written.value > 0 and written.value.is_integer():
+        whole = isinstance(written, Constant) and written.value > 0 and written.value.is_integer()
+        if whole and not self.dialect.range_errors:
             return f"power({base}, {exponent})"
         a, b = self.named(base), self.named(exponent)
+        power = f"power({a}, {b})"
+        if self.dialect.range_errors:
+            power = self._in_range(f"{b} * {_log_size(a)}", power)
         defined = f"{a} > 0 OR ({a} = 0 AND {b} >= 0) OR ({a} < 0 AND {b} = floor({b}))"
-        return f"CASE WHEN {defined} THEN power({a}, {b}) END"
+        return power if whole else f"CASE WHEN {defined} THEN {power} END"
 
     def _function(self, name: str, x: str) -> str:
         if name in ("abs", "floor"):
@@ -169,8 +179,12 @@ class SqlWriter:
         return f"CASE {''.join(below)}WHEN {x} IS NOT NULL THEN {pieces[-1]} END"
 
 
-def _are_exact_numbers(levels: Sequence[Label]) -> bool:
-    return all(type(level) in (int, float) and abs(level) <= 2**53 for level in levels)  # type: ignore[arg-type]
+def _log_size(value: str) -> str:
+    return f"ln(NULLIF(abs({value}), 0))"
+
+
+def _may_be_extreme(node: Node) -> bool:
+    return any(isinstance(part, Apply) and part.operation in ("exp", "**") for part in walk(node))
 
 
 def _is_deep(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ import numpy as np
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import Input, Node
 from logitkit.formula.terms import Block, CategoricalFactor
-from logitkit.tables.spellings import plain_number
-from logitkit.tables.table import level_key
+from logitkit.tables.missing import MissingCodes
+from logitkit.tables.spellings import as_level, in_single
+from logitkit.tables.table import Label
 
 
 class Summand(NamedTuple):
@@ -23,10 +24,24 @@ class Summand(NamedTuple):
     coefficients: np.ndarray  # Compared classes by combinations of levels, the last category varying fastest.
 
 
-def sentinels(record: FitRecord) -> list[float]:
-    """The numbers that the fit was told mean missing, such as -999."""
-    numbers = (plain_number(level_key(text)) for text in record.reading.na_values)
-    return [float(number) for number in numbers if number is not None]
+def are_doubles(levels: Sequence[Label]) -> bool:
+    """Whether a category is looked up by number, and not by text."""
+    return all(not isinstance(level, str | bool) and abs(level) < 1e308 and float(level) == level for level in levels)
+
+
+def by_number(levels: Sequence[Label]) -> dict[float, int]:
+    """The position of each level that is a number, as a float64 or a float32 column holds it."""
+    numbers = {float(level): position for position, level in enumerate(levels)}
+    singles = {twin: position for number, position in numbers.items() for twin in (in_single(number), as_level(number))}
+    return {float(twin): position for twin, position in singles.items()} | numbers
+
+
+def missing_texts(record: FitRecord, name: str) -> list[str]:
+    """The cells of text that are missing in a categorical column."""
+    codes = MissingCodes(record.reading, name)
+    numbers = [text for number in codes.numbers for text in (str(number), str(as_level(number)))]
+    fitted = [text for text, label in record.vocabularies[name].texts().items() if label is None]
+    return list(dict.fromkeys([*fitted, *codes.texts, *numbers]))
 
 
 def summands(record: FitRecord) -> Iterator[Summand]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.errors import DataWarning, InputError, InputTypeError, suggestion, warn
 from logitkit.fitting.options import Covariance, FitOptions
-from logitkit.formula.parsing import Formula, mentions, parse
-from logitkit.tables.source import TableSource, names_as_written
+from logitkit.formula.nodes import Input
+from logitkit.formula.parsing import Formula, mentions, parse, quote
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.source import TableSource
 
 CHOICES = {
     "weight_kind": ("frequency", "sampling"),
@@ -27,7 +30,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     """The parsed formula, and the options as plain Python values, for this source's columns."""
     options = _plain_values(options)
     _check_combinations(options)
-    names = names_as_written(source, mentions(text) | {name for name in options.columns if isinstance(name, str)})
+    names = source.names_as_written(mentions(text) | {name for name in options.columns if isinstance(name, str)})
     for option in COLUMN_OPTIONS:
         name = getattr(options, option)
         if not isinstance(name, str | None):
@@ -37,17 +40,20 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
             )
         if name is not None and name not in names:
             raise InputError(f'{option} names "{name}", but there is no such column.{suggestion(name, names)}')
-    formula = parse(text, names, options.columns)
+    _check_missing_codes(source.conventions.options, names)
+    formula = parse(text, names, (*options.columns, *source.index_names))
     for option in COLUMN_OPTIONS:
         if getattr(options, option) == formula.target:
             raise InputError(f'"{formula.target}" is the target, so it cannot also be the {option} column.')
     return formula, options
 
 
-def check_for_many_classes(options: FitOptions, target: str, count: int) -> None:
+def check_for_many_classes(options: FitOptions, formula: Formula, count: int) -> None:
     """What only the number of classes can rule out."""
-    has = f'but "{target}" has {count} labels'
+    has = f'but "{formula.target}" has {count} labels'
     if options.event is not None:
+        (node,) = formula.outcome.arguments
+        target = quote(node.name) if isinstance(node, Input) else formula.target.removeprefix("C")
         raise InputError(
             f"event is for a target with two labels, {has}. Use baseline to choose the class that the others "
             f'are compared with, or model one against the rest: "I({target} == {options.event!r}) ~ ...".'
@@ -59,6 +65,18 @@ def check_for_many_classes(options: FitOptions, target: str, count: int) -> None
             f"Firth's method needs a target with two labels, {has}. "
             "For finite estimates use a small penalty, such as alpha=1."
         )
+
+
+def _check_missing_codes(reading: ReadOptions, names: list[str]) -> None:
+    for code in reading.na_values:
+        if isinstance(code, tuple) and code[0] not in names:
+            raise InputError(f'na_values names "{code[0]}", but there is no such column.{suggestion(code[0], names)}')
+        if isinstance(code, str) and (named := re.match(r"(\w[^=<>]*)=", code)) and named[1] not in names:
+            warn(
+                f'There is no column "{named[1]}", so "{code}" was taken for a missing code of every column.'
+                + suggestion(named[1], names),
+                DataWarning,
+            )
 
 
 def _plain_values(options: FitOptions) -> FitOptions:

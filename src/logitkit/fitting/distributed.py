@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from logitkit.fitting.parted_fit import Extent, fit_parts
+import numpy as np
+
+from logitkit.fitting.parted_fit import Extent, agree, fit_parts
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.sources.cluster import Spread, connected, dask, sizeof
-from logitkit.tables.lazy import LazySource, collected
-from logitkit.tables.partitions import DaskFrameSource, Glossary, Partition, report
-from logitkit.tables.reading import open_table
+from logitkit.tables.dask_frames import DaskFrameSource
+from logitkit.tables.frames import partition_of
+from logitkit.tables.glossary import Glossary
+from logitkit.tables.lazy import LazySource
 from logitkit.tables.rereading import Watch
-from logitkit.tables.source import BYTES_PER_CELL, Kinds, ReadOptions, TableSource
+from logitkit.tables.sheets import SheetSource
+from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.tables.table import Table
 
 PARTITION_BYTES = 2**27  # Of Parquet rows: what Dask's own guide advises.
@@ -25,43 +29,48 @@ FEWEST_PARTITIONS = 16  # So that a small file is still shared out.
 
 
 def fit_distributed(
-    preparation: Preparation, source: TableSource, options: ReadOptions, address: str | None, memory_limit: int
+    preparation: Preparation, source: TableSource, address: str | None, memory_limit: int
 ) -> tuple[FitRecord, Training]:
     watch = Watch(source.files)
-    pieces, read = _readers(source, preparation.columns, preparation.kinds, options)
     with nullcontext() if address is None else connected(address) as connection:
-        if connection is None:
-            spread = Spread.on_current_cluster(pieces)
-        else:
-            spread = Spread(pieces, connection.client, watch.check, connection)
-        spread = spread.map(read)
-        glossary = Glossary.agreed(spread.sum(report), preparation.kinds, options)
-        spread = spread.map(glossary)  # Each stage is let go as the next replaces it.
-        return fit_parts(preparation, spread, Extent(glossary.starts[-1], memory_limit))
+
+        def partitions(kinds: Kinds) -> Spread:
+            pieces = _pieces(source, preparation.columns, kinds)
+            if connection is None:
+                return Spread.on_current_cluster(pieces).map(_kept)
+            return Spread(pieces, connection.client, watch.check, connection).map(_kept)
+
+        glossary, spread = agree(preparation, source, partitions)
+        starts = np.cumsum([0, *glossary.lengths]).tolist()
+        lined = isinstance(source, SheetSource) and len(source.files) == 1
+        spread = spread.map(partial(_table, glossary, None if lined else starts))  # The cells are let go.
+        return fit_parts(preparation, spread, Extent(starts[-1], memory_limit), glossary.spellings)
 
 
-def _readers(
-    source: TableSource, names: Sequence[str], kinds: Kinds, options: ReadOptions
-) -> tuple[Sequence[Any], Any]:
-    """Something for each partition, and the function that makes the partition from it on a worker."""
+def _pieces(source: TableSource, names: Sequence[str], kinds: Kinds) -> list[Any]:
+    """A task for each partition."""
     if isinstance(source, DaskFrameSource):
-        return source.select(names).to_delayed(), partial(_from_frame, names, kinds)
-    if not isinstance(source, LazySource):
-        return [file.absolute() for file in source.files], partial(_from_text, names, kinds, options)
-    size = source.size_hint(names)
-    count = max(-(-size // PARTITION_BYTES), FEWEST_PARTITIONS)
-    rows = -(-size // (BYTES_PER_CELL * len(names) * count))
-    query = source.select(names)
-    jobs = (partial(collected, query.slice(k * rows, rows), source.files) for k in range(count))
-    return [dask.delayed(job, pure=False)() for job in jobs], partial(_from_frame, names, kinds)
+        convert = dask.delayed(partial(partition_of, names=names, kinds=kinds), pure=False)
+        return list(map(convert, source.select(names).to_delayed()))
+    if isinstance(source, SheetSource):
+        jobs = [partial(file.whole, names, kinds) for file in source.by_file()]
+    else:
+        assert isinstance(source, LazySource)
+        size = source.size_hint(names)
+        count = max(-(-size // PARTITION_BYTES), FEWEST_PARTITIONS)
+        rows = -(-size // (BYTES_PER_CELL * len(names) * count))
+        jobs = [partial(source.part, names, kinds, k * rows, rows) for k in range(count)]
+    return [dask.delayed(job, pure=False)() for job in jobs]
 
 
-def _from_frame(names: Sequence[str], kinds: Kinds, _: int, frame: Any) -> Partition:
-    return Partition.of_frame(frame, names, kinds)
+def _kept(_: int, partition: Partition) -> Partition:
+    return partition
 
 
-def _from_text(names: Sequence[str], kinds: Kinds, options: ReadOptions, _: int, file: Path) -> Partition:
-    return Partition.of_table(open_table(file, options).read(names, kinds))
+def _table(glossary: Glossary, starts: list[int] | None, position: int, partition: Partition) -> Table:
+    if starts:
+        partition = replace(partition, rows=Table({}, range(*starts[position : position + 2])))
+    return glossary(position, partition)
 
 
 @sizeof.register(Table)

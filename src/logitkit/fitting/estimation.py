@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.errors import InputError, warn
 from logitkit.fitting.diagnosing import Alarm, diagnose
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.record import Estimate
+from logitkit.fitting.record import Estimate, with_notes
 from logitkit.fitting.uncertainty import uncertainty
 from logitkit.inference.information import Information
 from logitkit.inference.maximum import Maximum, is_too_wide, maximise
@@ -80,7 +80,7 @@ def _report(
     coef = coef[:, int(not problem.intercept) :]
     errors = uncertainty(problem, maximum, penalised)
     diagnosis, alarms = diagnose(problem, maximum, penalised)
-    diagnosis.notes.extend(errors.notes)
+    diagnosis = with_notes(diagnosis, errors.notes)
 
     grouping = problem.grouping
     ways, saturated = (grouping.log_ways, grouping.saturated_loss) if grouping else (0.0, 0.0)

@@ -37,7 +37,7 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
             found = estimate(problem)
         except NotFiniteError:
             raise overflow(design) from None
-    return preparation.record(problem, found, census, dropped), Training(problem, used, rows_used)
+    return preparation.record(problem, found, census, dropped, table.spellings), Training(problem, used, rows_used)
 
 
 def overflow(design: Design) -> InputError:

@@ -1,4 +1,7 @@
-"""Sentences on what a reader should know of a fit's data, whatever the solver found."""
+"""Sentences on what a reader should know of a fit's data, whatever the solver found.
+
+One that can change a conclusion is a `Caution`.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +11,48 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from logitkit.errors import Caution
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import Classes
 from logitkit.fitting.wording import counted, listed
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable
 from logitkit.formula.nodes import Input
-from logitkit.formula.terms import NumericFactor
+from logitkit.formula.terms import CategoricalFactor, NumericFactor
 from logitkit.formula.tokens import quote
+from logitkit.tables.options import setting
 from logitkit.tables.table import Numbers, Table
 
-LARGEST_CODE = 12  # Codes run from 1, whereas counts run from 0, and seldom go past the months.
+LARGEST_CODE = 12  # Codes seldom go past the months.
 ROWS_PER_CODE = 5  # With fewer, the values are more likely to be doses or ranks.
+COUNT_MEAN = 0.35  # Of its largest value. Counts thin out from 0 upwards, and so have a mean below this.
 FIRST_ROWS = 32  # Enough to rule out most measurements without reading them.
-FEWEST_IDENTIFIERS = 20
-_NAMES_A_CODE = re.compile(r"(?:^|[\W_])(?i:id|code|zip|zipcode|postcode)$|[a-z](?:ID|Id|Code)$")
+MANY_LEVELS = 20
+SMALL_SETS = 8  # With this many observations for each level's coefficient, the others are over a tenth too large.
+
+_NAMES_AN_ID = re.compile(r"(?:^|[\W_])(?i:id|code|zip|zipcode|postcode|rownames)$|[a-z](?:ID|Id|Code)$")
+_NAMES_GROUPS = re.compile(
+    r"(?:^|[\W_])(?:race|ethnic|ethnicity|region|site|cent(?:re|er)|group|type|category|arm|marital|occupation"
+    r"|religion|state|county|country|district|brand|colou?r)$",
+    re.IGNORECASE,
+)
+_NO_EVENT = re.compile(r"controls?|healthy|normal|negative|neg|absent|none|no|(?:no|not|non)[\W_].*", re.IGNORECASE)
+_SCALES = (
+    "none minimal slight mild some moderate marked severe",
+    "lowest low lower medium mid middle moderate high higher highest",
+    "bad poor fair average good excellent",
+    "never rarely seldom occasionally sometimes often usually always",
+    "disagree neutral agree",
+    "dissatisfied neutral satisfied",
+    "small medium large",
+)
 
 
 def count_measurements(table: Table) -> Counter[str]:
     """1 for each numeric column whose values in these rows cannot be codes."""
 
     def could_be_codes(name: str, values: np.ndarray) -> bool:
-        small = values.min() >= 1 and values.max() <= LARGEST_CODE
-        return bool(small or _NAMES_A_CODE.search(name)) and np.array_equal(values, np.rint(values))
+        small = values.min() >= 0 and values.max() <= LARGEST_CODE
+        return bool(small or _NAMES_AN_ID.search(name)) and np.array_equal(values, np.rint(values))
 
     return Counter(
         name
@@ -40,7 +65,7 @@ def count_measurements(table: Table) -> Counter[str]:
 def dropped_rows(n_dropped: int, n_used: int, by_column: Counter[str]) -> Iterator[str]:
     if by_column:
         columns = [f'{count:,} in "{name}"' for name, count in sorted(by_column.items(), key=_most_first)]
-        yield (
+        yield (Caution if n_dropped > n_used else str)(
             f"{n_dropped:,} of {counted(n_dropped + n_used, 'row')} {'was' if n_dropped == 1 else 'were'} dropped "
             f"for missing values: {listed(columns)}. The fit describes the complete rows only."
         )
@@ -48,36 +73,72 @@ def dropped_rows(n_dropped: int, n_used: int, by_column: Counter[str]) -> Iterat
 
 def fractional_weights(count: int, name: str | None) -> Iterator[str]:
     if count:
-        yield (
+        yield Caution(
             f'The weights in "{name}" are taken as repeat counts, but are fractions in {counted(count, "row")}. '
             'If they are survey weights, use weight_kind="sampling", or the standard errors will be wrong.'
         )
 
 
 def likely_codes(design: Design, measurements: Mapping[str, int], n_observations: float) -> Iterator[str]:
-    """Of the numeric columns that enter as they are."""
-    sources = [factor.nodes[0] for factor in design.factors if isinstance(factor, NumericFactor)]
-    for name in dict.fromkeys(node.name for node in sources if isinstance(node, Input)):
-        variable = design.variables[name]
-        if name in measurements or not isinstance(variable, NumberVariable):
+    """Of the numeric columns that are terms as they stand. A longer scale is often meant as an amount."""
+    for factor in design.factors:
+        name, variable = factor.name, design.variables.get(factor.name)
+        if not isinstance(factor, NumericFactor) or not isinstance(variable, NumberVariable) or name in measurements:
             continue
-        low, high = variable.min or 0, variable.max or 0
-        repeated = low == 1 and n_observations >= ROWS_PER_CODE * high
-        if high - low >= 2 and (repeated or _NAMES_A_CODE.search(name)):
-            yield (
+        low, high, mean = variable.min or 0, variable.max or 0, variable.mean or 0
+        repeated = low <= 1 and high <= LARGEST_CODE and n_observations >= ROWS_PER_CODE * high
+        count = low == 0 and mean < COUNT_MEAN * high
+        named = _NAMES_AN_ID.search(name) or (repeated and _NAMES_GROUPS.search(name))
+        three = repeated and high - low == 2
+        if high - low >= 2 and (named or three or (repeated and not count)):
+            yield (Caution if named or (three and not count) else str)(
                 f'"{name}" holds whole numbers from {low:.0f} to {high:.0f} and was fitted as an amount. '
-                f"If they are codes for groups, write C({quote(name)})."
+                f"If they are codes for groups, write C({quote(name)}); if it is an amount, I({quote(name)}) says so."
             )
 
 
-def likely_identifiers(design: Design, n_rows: int) -> Iterator[str]:
+def many_small_levels(design: Design, n_rows: int, n_observations: float | None) -> Iterator[str]:
+    """`n_observations` is None for a fit whose penalty guards against their bias."""
+    terms = [factor.source for factor in design.factors if isinstance(factor, CategoricalFactor)]
     for name, variable in design.variables.items():
-        count = len(variable.levels) if isinstance(variable, CategoryVariable) else 0
-        if count >= FEWEST_IDENTIFIERS and count > n_rows / 2:
-            yield (
+        count = len(variable.levels) if isinstance(variable, CategoryVariable) and Input(name) in terms else 0
+        if count < MANY_LEVELS:
+            continue
+        if count > n_rows / 2 and (n_observations or n_rows) < 2 * count:
+            yield Caution(
                 f'"{name}" has {count:,} levels in {n_rows:,} rows, so it looks like an identifier, which says '
                 f'nothing about new rows. Leave it out, as in "~ . - {quote(name)}".'
             )
+        elif n_observations is not None and n_observations < SMALL_SETS * count and len(design.terms) > 1:
+            yield Caution(
+                f'"{name}" has {count:,} levels for {counted(n_observations, "observation")}. With a coefficient for '
+                "each small set, the other odds ratios come out too far from 1: for matched pairs, as their square. "
+                "Matched sets and short panels call for conditional logistic regression."
+            )
+
+
+def doubtful_event(target: str, classes: Classes, options: FitOptions) -> Iterator[str]:
+    event, other = classes.event, classes.labels[classes.baseline]
+    chosen = options.event is not None or options.baseline is not None
+    if not chosen and isinstance(event, str) and _NO_EVENT.fullmatch(event) and not _NO_EVENT.fullmatch(str(other)):
+        yield Caution(
+            f'The event is {target} = "{event}", because it comes last, so every odds ratio is for "{event}" against '
+            f'"{other}". For the reverse, use {setting("event", str(other))}; to keep it, name "{event}" there.'
+        )
+
+
+def ordered_classes(target: str, classes: Classes, ranked: bool, meant: bool) -> Iterator[str]:
+    """`meant` says that the user has asked for classes as such."""
+    if classes.event is not None or meant:
+        return
+    words = {re.sub(r"(?:very|strongly|somewhat)[\W_]", "", str(label).casefold()) for label in classes.labels}
+    on_a_scale = any(words <= set(scale.split()) for scale in _SCALES)
+    if ranked or on_a_scale or not any(isinstance(label, str) for label in classes.labels):
+        yield (Caution if ranked or on_a_scale else str)(
+            f'The {len(classes.labels)} classes of "{target}" {"have" if ranked else "may have"} an order, but were '
+            "fitted as unordered, each with odds ratios of its own against the baseline. That spends more "
+            "coefficients than an ordinal model, and does not test a trend. If it is meant, name the baseline."
+        )
 
 
 def _most_first(item: tuple[str, int]) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """A formula's fit to rows that come in parts, wherever those are.
 
-One scan counts the rows, learns the design and draws a sample. Every later pass is a solver's.
+Once the parts have agreed on what their cells mean, one scan counts the rows, learns the design and draws a
+sample. Every later pass is a solver's.
 """
 
 from __future__ import annotations
@@ -27,8 +28,9 @@ from logitkit.runtime.threads import team
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.parted import PartedSource, Parts, draw_by_class, sample_size
 from logitkit.sources.source import Block
-from logitkit.tables.source import BYTES_PER_CELL
-from logitkit.tables.table import Categories, Column, Label, Numbers, Table
+from logitkit.tables.glossary import Glossary, Inventory
+from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
+from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
 
 ENCODED_VALUES = 2**22  # Written out at a time: a design can be far wider than its table.
 GRAM_COPIES = 8  # Parts in hand each have their own, and the solver has a few.
@@ -61,7 +63,23 @@ class Scanned(NamedTuple):
     clusters: Ids | None
 
 
-def fit_parts(preparation: Preparation, tables: Parts[Table], extent: Extent) -> tuple[FitRecord, Training]:
+def agree(
+    preparation: Preparation, source: TableSource, partitions: Callable[[Kinds], Any] | None
+) -> tuple[Glossary, Any]:
+    """What the cells mean, and the parts that were read to find out. There are none if no column is in doubt."""
+    kinds, inventory, parts = preparation.kinds, Inventory(), None
+    if partitions:
+        cluster = preparation.options.cluster
+        take_stock = partial(Inventory.of, [cluster] if cluster and cluster not in preparation.formula.columns else [])
+        inventory = (parts := partitions(kinds)).sum(take_stock)
+        if as_cells := inventory.to_read_as_cells():
+            inventory = (parts := partitions({**kinds, **as_cells})).sum(take_stock)
+    return Glossary.agreed(inventory, source, preparation.columns, kinds), parts
+
+
+def fit_parts(
+    preparation: Preparation, tables: Parts[Table], extent: Extent, spellings: Mapping[str, Spellings]
+) -> tuple[FitRecord, Training]:
     with team():
         scanned, classes, design = _learn(preparation, tables, extent)
         assert scanned.census is not None
@@ -73,7 +91,7 @@ def fit_parts(preparation: Preparation, tables: Parts[Table], extent: Extent) ->
             found = estimate(problem)
         except NotFiniteError:
             raise overflow(design) from None
-    return preparation.record(problem, found, scanned.census, scanned.dropped), Training(problem, None, None)
+    return preparation.record(problem, found, scanned.census, scanned.dropped, spellings), Training(problem, None, None)
 
 
 def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:

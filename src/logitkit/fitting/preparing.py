@@ -7,17 +7,18 @@ then `.block` for each table, and `.problem` and `.record` once.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaln, entr
 
-from logitkit.errors import InputError
+from logitkit.errors import DataWarning, InputError, warn
 from logitkit.fitting import notes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
-from logitkit.fitting.record import Classes, Estimate, FitRecord
+from logitkit.fitting.record import Classes, Estimate, FitRecord, with_notes
 from logitkit.fitting.targets import Labels, choose_classes, class_numbers, count_labels
 from logitkit.formula.computing import Calculator
 from logitkit.formula.design import Design
@@ -27,7 +28,7 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_parts
 from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block, Source
-from logitkit.tables.table import Kind, Numbers, Table
+from logitkit.tables.table import Kind, Numbers, Spellings, Table
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
 
@@ -125,7 +126,7 @@ class Preparation:
             names = " or ".join(f'"{name}"' for name in (self.options.weights, self.options.trials) if name)
             raise InputError(f"There are no rows to fit: {names} is 0 in every row.")
         if census.labels is not None:
-            return choose_classes(census.labels, self.options)
+            return choose_classes(self.formula, census.labels, self.options)
         assert census.grouping is not None
         totals = census.grouping.failures, census.grouping.events
         if not all(totals):
@@ -165,28 +166,57 @@ class Preparation:
             mean_weight=1.0 if frequency else census.repeats / census.n_weighted,
         )
 
-    def record(self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped) -> FitRecord:
-        design, diagnosis = problem.describe(), estimate.diagnosis
-        counts = self.options.weight_kind == "frequency" and estimate.covariance is not None
-        sentences = [
-            *diagnosis.notes,
-            *dropped.notes,
-            *notes.dropped_rows(dropped.n_rows, census.n_rows, dropped.by_column),
-            *notes.fractional_weights(census.fractional if counts else 0, self.options.weights),
-            *notes.likely_codes(design, census.measurements, problem.observations),
-            *notes.likely_identifiers(design, census.n_rows),
-        ]
+    def record(
+        self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped, spellings: Mapping[str, Spellings]
+    ) -> FitRecord:
+        """It warns of each caution."""
+        design, diagnosis = (
+            problem.describe(),
+            with_notes(estimate.diagnosis, self._notes(problem, estimate, census, dropped)),
+        )
+        for caution in diagnosis.cautions:
+            warn(caution, DataWarning)
         return FitRecord(
             self.formula.text,
             self.formula.target,
             design,
             self.options,
             problem.classes,
-            replace(estimate, diagnosis=replace(diagnosis, notes=sentences)),
+            replace(estimate, diagnosis=diagnosis),
             census.n_rows,
             dropped.n_rows,
             dict(dropped.by_column),
+            spellings=self._fitted(spellings, design, problem.classes),
         )
+
+    def _notes(self, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped) -> Iterator[str]:
+        design, options, target, classes = problem.describe(), self.options, self.formula.target, problem.classes
+        counts = options.weight_kind == "frequency" and estimate.covariance is not None
+        unguarded = options.method == "mle" and not estimate.alpha
+        yield from self.formula.cautions
+        yield from dropped.notes
+        yield from notes.dropped_rows(dropped.n_rows, census.n_rows, dropped.by_column)
+        yield from notes.fractional_weights(census.fractional if counts else 0, options.weights)
+        yield from notes.likely_codes(design, census.measurements, problem.observations)
+        observations = sum(classes.totals) / problem.mean_weight
+        yield from notes.many_small_levels(design, census.n_rows, observations if unguarded else None)
+        if census.labels is not None:
+            meant = options.baseline is not None or self.formula.outcome.expansion is not None
+            yield from notes.doubtful_event(target, classes, options)
+            yield from notes.ordered_classes(target, classes, census.labels.rows.ranked, meant)
+
+    def _fitted(self, spellings: Mapping[str, Spellings], design: Design, classes: Classes) -> dict[str, Spellings]:
+        """Those that scoring needs: not the clusters', nor those of a level whose rows were all dropped."""
+        levels = {name: design.levels.get(name, ()) for name in design.variables}
+        levels[self.formula.target] = classes.labels
+        if self.options.offset is not None:
+            levels[self.options.offset] = ()
+        kept = {}
+        for name in filter(levels.__contains__, spellings):
+            known = {None, *levels[name]}
+            cells = {cell: label for cell, label in spellings[name].cells.items() if label in known}
+            kept[name] = replace(spellings[name], cells=cells)
+        return kept
 
     def _counts(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's events and trials."""

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from logitkit.errors import Caution
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design
-from logitkit.tables.source import ReadOptions
-from logitkit.tables.table import Label
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.table import Label, Spellings
+from logitkit.tables.vocabulary import Vocabulary
 
 INTERCEPT = "Intercept"
 
@@ -38,6 +42,13 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
     gap: float = field(default=math.nan, compare=False)  # It depends on the way that the solver took.
     cautions: tuple[str, ...] = ()
+
+
+def with_notes(diagnosis: Diagnosis, more: Iterable[str]) -> Diagnosis:
+    """Those of them that are a `Caution` are also listed as such."""
+    more = list(dict.fromkeys(more))
+    cautions = (str(note) for note in more if isinstance(note, Caution))
+    return replace(diagnosis, notes=[*diagnosis.notes, *map(str, more)], cautions=(*diagnosis.cautions, *cautions))
 
 
 @dataclass(frozen=True)
@@ -111,6 +122,24 @@ class FitRecord:
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)  # Missing values in each column that has any.
     reading: ReadOptions = field(default_factory=ReadOptions)  # Those that also hold for new rows.
+    spellings: Mapping[str, Spellings] = field(default_factory=dict)  # By column, for those that have any.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"spellings": {}} | state)  # Older pickles have none.
+
+    @cached_property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """For each column whose cells are read by what was fitted: the categories, and numbers with a mark."""
+        levels = dict(self.design.levels)
+        if self.options.trials is None:
+            levels[self.target] = self.classes.labels
+        return {
+            name: Vocabulary(levels.get(name, ()), self.spellings.get(name, Spellings()), self.reading.exact_labels)
+            for name in (*levels, *self.spellings)
+        }
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -16,9 +16,9 @@ from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.tables.options import setting
 from logitkit.tables.reading import ReadOptions, open_table
 from logitkit.tables.series import is_dask
-from logitkit.tables.source import setting
 
 DEFAULT_MEMORY_LIMIT = 4 * 10**9
 PEAK_OVER_DATA = 2  # A fit in memory holds the columns, and for a while a copy of their complete rows.
@@ -45,7 +45,7 @@ def fit_data(
             raise InputError(f"{needs_memory[0]} is not available on Dask. {needs_memory[1]}.")
         from logitkit.fitting.distributed import fit_distributed
 
-        return fit_distributed(preparation, source, read_options, scheduler, limit)
+        return fit_distributed(preparation, source, scheduler, limit)
 
     size = source.size_hint(preparation.columns) or 0
     if needs_memory and size > limit:

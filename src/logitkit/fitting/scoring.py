@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,15 @@ from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import Input
 from logitkit.matrices import parts
+from logitkit.tables.reading import ReadOptions, TableSource, open_table
 from logitkit.tables.table import Kind, Table
 
 DEFAULT_THRESHOLD = 0.5
+
+
+def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
+    """New rows, whose cells are read as those of the fit were."""
+    return open_table(data, (options or ReadOptions()).with_lasting(record.reading), record.vocabularies)
 
 
 def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]:

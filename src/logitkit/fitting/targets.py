@@ -11,12 +11,12 @@ from logitkit.errors import InputError
 from logitkit.fitting.checking import check_for_many_classes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import Classes
-from logitkit.formula.levels import LevelFinder, as_categories, offer
-from logitkit.formula.parsing import Formula
+from logitkit.formula.levels import as_categories, offer
+from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
 from logitkit.formula.summaries import LevelCounts
-from logitkit.formula.tokens import quote
 from logitkit.tables.table import Categories, Label, Numbers, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
@@ -35,7 +35,7 @@ def count_labels(formula: Formula, table: Table, weights: np.ndarray | None) -> 
     return Labels(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
 
 
-def choose_classes(labels: Labels, options: FitOptions) -> Classes:
+def choose_classes(formula: Formula, labels: Labels, options: FitOptions) -> Classes:
     target, levels = labels.rows.name, labels.rows.levels()
     _check_count(target, len(levels))
     if len(levels) < 2:
@@ -50,7 +50,7 @@ def choose_classes(labels: Labels, options: FitOptions) -> Classes:
             )
     baseline = _position("baseline", options.baseline, levels, target)
     if len(levels) > 2:
-        check_for_many_classes(options, target, len(levels))
+        check_for_many_classes(options, formula, len(levels))
     elif (event := _position("event", options.event, levels, target)) is not None:
         if event == baseline:
             raise InputError(f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.')
@@ -71,11 +71,12 @@ def _labels(formula: Formula, table: Table) -> Categories:
     if isinstance(column, Categories):
         _check_count(target, int(np.count_nonzero(np.bincount(column.codes))))
         return column
-    return _numeric_labels(column, target, table, isinstance(formula.outcome.expansion, AsCategory))
+    return _numeric_labels(column, formula, table)
 
 
-def _numeric_labels(column: Numbers, target: str, table: Table, declared: bool) -> Categories:
-    values = column.values
+def _numeric_labels(column: Numbers, formula: Formula, table: Table) -> Categories:
+    values, target, written = column.values, formula.target, as_written(formula.outcome)
+    declared = isinstance(formula.outcome.expansion, AsCategory)
     if not (finite := np.isfinite(values)).all():
         row = int(finite.argmin())
         raise InputError(f'The target "{target}" is {values[row]} at {table.place(row)}. Correct that value.')
@@ -87,12 +88,12 @@ def _numeric_labels(column: Numbers, target: str, table: Table, declared: bool) 
         advice = (
             "For proportions, make the count of successes the target and give the totals as trials"
             if shares
-            else f'Choose a threshold, as in "I({quote(target)} > {np.median(values):g}) ~ ...", or give trials if '
+            else f'Choose a threshold, as in "I({written} > {np.median(values):g}) ~ ...", or give trials if '
             "it counts successes"
         )
         raise InputError(
             f'The target "{target}" is continuous, with {len(present):,} different values, and logistic regression '
-            f"needs classes. {advice}. If each value is a class, write C({quote(target)})."
+            f"needs classes. {advice}. If each value is a class, write C({written})."
         )
     _check_count(target, len(present))
     return labels

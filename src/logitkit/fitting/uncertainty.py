@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.errors import Caution
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import CovarianceRoot
@@ -121,13 +122,14 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
 
 
 def _sandwich_notes(problem: Problem, n_clusters: int | None, n_coefficients: int, collapsed: np.ndarray) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if n_clusters is not None and n_clusters < max(FEW_CLUSTERS, n_coefficients + 1):
-        notes.append(
+        few = Caution(
             f'There are only {n_clusters:,} clusters in "{problem.options.cluster}", for '
             f"{counted(n_coefficients, 'coefficient')}. With so few, cluster errors tend to be too small, and so "
             "do p-values."
         )
+        notes.append(few)
     if collapsed.any():
         names = problem.column_names()
         notes.append(

@@ -21,12 +21,13 @@ class Item(NamedTuple):
     factors: Sequence[int] | None = None
 
 
-def expand(items: Sequence[Item], source: Source) -> list[Product]:
-    """The terms of a right-hand side, those of fewest factors first."""
-    terms = _Expander(items, source).sum({frozenset(): ()})
+def expand(items: Sequence[Item], source: Source) -> tuple[list[Product], dict[int, str]]:
+    """The terms of a right-hand side, those of fewest factors first; and each factor's power that came to nothing."""
+    expander = _Expander(items, source)
+    terms = expander.sum({frozenset(): ()})
     if sum(2 ** len(term) for term in terms) > MAX_WORK:
         raise _too_many()
-    return sorted(terms.values(), key=len)
+    return sorted(terms.values(), key=len), expander.idle_powers
 
 
 def _too_many() -> InputError:
@@ -41,6 +42,7 @@ class _Expander:
 
     def __init__(self, items: Sequence[Item], source: Source) -> None:
         self.ahead, self.source, self.work = list(reversed(items)), source, 0
+        self.idle_powers: dict[int, str] = {}
 
     def _take(self, *texts: str) -> Item | None:
         return self.ahead.pop() if self.ahead and self.ahead[-1].text in texts else None
@@ -70,6 +72,7 @@ class _Expander:
         while operator := self._take("*", "/", "%in%"):
             right = self._interaction()
             if operator.text == "*":
+                self._note_power(terms, right, "2")
                 crossed = self._cross(terms.values(), right.values())
                 self._add(terms, right.values())
             else:
@@ -82,7 +85,9 @@ class _Expander:
     def _interaction(self) -> Terms:
         terms = self._power()
         while self._take(":"):
-            terms = self._cross(terms.values(), self._power().values())
+            right = self._power()
+            self._note_power(terms, right, "2")
+            terms = self._cross(terms.values(), right.values())
         return terms
 
     def _power(self) -> Terms:
@@ -91,6 +96,8 @@ class _Expander:
             digits, start, _ = self.ahead.pop()
             if not digits.isdecimal() or float(digits) < 1:
                 raise self.source.error("The power of terms must be a whole number from 1 up.", start)
+            if float(digits) > 1:
+                self._note_power(base, base, digits)
             for _step in range(int(min(float(digits), len(base))) - 1):
                 terms = self._cross(terms.values(), base.values())
         return terms
@@ -106,6 +113,11 @@ class _Expander:
         if text[-1].isdigit() or text[0].isdigit():
             raise self.source.error("A number is not a term. Put arithmetic inside I().", start)
         raise self.source.error("A term is missing before this.", start)
+
+    def _note_power(self, left: Terms, right: Terms, power: str) -> None:
+        """Between terms, x^2 and x*x are x."""
+        if len(left) == 1 and left.keys() == right.keys() and len(term := next(iter(left.values()))) == 1:
+            self.idle_powers.setdefault(term[0], power)
 
     def _cross(self, left: Iterable[Product], right: Iterable[Product]) -> Terms:
         return self._add({}, (first + second for first in left for second in right))

@@ -74,12 +74,26 @@ def _knots(name: str, spline: Spline, quantiles: Quantiles | None) -> np.ndarray
         raise InputError(f"The knots of {name} must lie strictly between {low:g} and {high:g}, its boundaries.")
     inner = np.array(spline.knots) if spline.knots else quantiles.values
     if low == high or (len(inner) and (inner[-1] == low or inner[0] == high)):
-        raise InputError(f"{name} has too few distinct values to place its knots. Give knots=[...], or use no spline.")
+        raise _no_room_for_knots(name, quantiles, low, high)
     if low in inner:
         inner = np.where(inner == low, low + SHOVE * (inner[inner > low][0] - low), inner)
     if high in inner:
         inner = np.where(inner == high, high - SHOVE * (high - inner[inner < high][-1]), inner)
     return np.concatenate([[low], inner, [high]])
+
+
+def _no_room_for_knots(name: str, quantiles: Quantiles, low: float, high: float) -> InputError:
+    between = (low < quantiles.points) & (quantiles.points < high)
+    points, weights = quantiles.points[between], quantiles.weights[between]
+    if len(points) <= len(quantiles.values):
+        return InputError(f"{name} has too few distinct values to place its knots. Give knots=[...], or use no spline.")
+    tied = quantiles.values[0]
+    share = quantiles.weights[quantiles.points == tied].sum() / quantiles.weights.sum()
+    knots = np.unique(np.quantile(points, quantiles.probabilities, method="inverted_cdf", weights=weights))
+    return InputError(
+        f"In {name}, {share:.0%} of the values are tied at {tied:g}, and so is every knot at a quantile. In place "
+        f"of df, give knots among the other values: knots=[{', '.join(f'{knot:.15g}' for knot in knots)}]."
+    )
 
 
 def _b_splines(knots: np.ndarray, left: float, degree: int) -> np.ndarray:

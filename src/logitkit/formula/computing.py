@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.formula.levels import LevelFinder, as_categories, plain
+from logitkit.formula.levels import as_categories, plain
 from logitkit.formula.nodes import (
+    COMPARISONS,
     LOGICAL,
     Apply,
     Constant,
@@ -23,7 +24,9 @@ from logitkit.formula.nodes import (
     is_logical,
     rewrite,
 )
+from logitkit.tables.spellings import in_single
 from logitkit.tables.table import Categories, Column, Label, Numbers, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -64,13 +67,21 @@ PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
 
 
 def settle(node: Node, levels: Mapping[str, Sequence[Label]]) -> Node:
-    """Make each use of a categorical column, those in `levels`, a test for one level."""
+    """Make each use of a categorical column, those in `levels`, a test for one level; and make cuts exact."""
 
     def rule(part: Node) -> Node | None:
         match part:
             case Apply("==" | "!=" as test, (Input(name), Constant(value))) if name in levels:
                 found = Is(name, plain(value))
                 return found if test == "==" else apply("not", found)
+            case Apply(test, (Input(name) as column, Constant(value) as cut)) if (
+                test in COMPARISONS and name not in levels
+            ):
+                return apply(test, _snapped(column, value), cut)
+            case Apply(test, (Constant(value) as cut, Input(name) as column)) if (
+                test in COMPARISONS and name not in levels
+            ):
+                return apply(test, cut, _snapped(column, value))
             case Input(name) if name in levels:
                 if all(isinstance(level, bool) for level in levels[name]):
                     return Is(name, True)
@@ -81,6 +92,12 @@ def settle(node: Node, levels: Mapping[str, Sequence[Label]]) -> Node:
         return None
 
     return rewrite(node, rule)
+
+
+def _snapped(column: Input, cut: float) -> Node:
+    """A float32 column holds 5.7 as 5.6999998, which must count as lying on a cut at 5.7. The sum is exact."""
+    single = in_single(cut)
+    return column if single == cut else apply("+", column, apply("*", apply("==", column, single), cut - single))
 
 
 class Calculator:
@@ -179,8 +196,9 @@ class Calculator:
     def _has_level(self, name: str, level: Label) -> np.ndarray:
         column = as_categories(self.table.columns[name])
         # Among all the levels, so that "07" is not taken for "7" where the data has both.
-        finder = LevelFinder(self._levels.get(name, column.levels))
-        if (wanted := finder.find(level)) is None:
+        levels = self._levels.get(name, column.levels)
+        finder, wanted = LevelFinder(levels, exact=True), LevelFinder(levels).find(level)
+        if wanted is None:
             finder, wanted = LevelFinder([level]), 0
         return np.array([*(finder.find(label) == wanted for label in column.levels), np.nan])[column.codes]
 

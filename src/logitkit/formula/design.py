@@ -79,7 +79,7 @@ class Design:
         """
         if unseen not in get_args(Unseen):
             raise InputError(f'unseen must be "error", "reference" or "nan", not {unseen!r}.')
-        encoder = Encoder(Calculator(table, self._levels), self._complete(table, caller_checks), unseen, caller_checks)
+        encoder = Encoder(Calculator(table, self.levels), self._complete(table, caller_checks), unseen, caller_checks)
         return Encoded(encoder.parts(self.terms), encoder.valid)
 
     def derivative(self, table: Table, column: str, unseen: Unseen = "error") -> list[Part]:
@@ -87,7 +87,7 @@ class Design:
         if not isinstance(self.variables.get(column), NumberVariable):
             raise InputError(f'The model has no numeric column "{column}".{suggestion(column, self.variables)}')
         valid = self._complete(table, caller_checks=False)
-        return SlopeEncoder(Calculator(table, self._levels), valid, unseen, column).parts(self.terms)
+        return SlopeEncoder(Calculator(table, self.levels), valid, unseen, column).parts(self.terms)
 
     def count_far_outside(self, table: Table) -> dict[str, int]:
         """For each column that has any, the number of values far outside the training range."""
@@ -103,7 +103,8 @@ class Design:
         return {name: count for name, count in counts.items() if count}
 
     @cached_property
-    def _levels(self) -> dict[str, tuple[Label, ...]]:
+    def levels(self) -> dict[str, tuple[Label, ...]]:
+        """By categorical column."""
         return {name: v.levels for name, v in self.variables.items() if isinstance(v, CategoryVariable)}
 
     @cached_property

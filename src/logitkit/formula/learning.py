@@ -15,7 +15,7 @@ from logitkit.formula.bases import orthogonal_basis, spline_basis
 from logitkit.formula.coding import code_terms
 from logitkit.formula.computing import settle
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.levels import LevelFinder, offer
+from logitkit.formula.levels import offer
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
@@ -23,6 +23,7 @@ from logitkit.formula.summaries import LevelCounts, Moments
 from logitkit.formula.survey import Findings, Survey
 from logitkit.formula.terms import CategoricalFactor, Factor, NumericFactor
 from logitkit.tables.table import Label, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 Scan = Callable[[Callable[[Table], Any]], Any]
 

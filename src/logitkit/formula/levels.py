@@ -1,13 +1,17 @@
-"""Reading a column as categories, and finding a label among known levels."""
+"""Reading a column as categories, and offering its levels in a message."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from logitkit.errors import suggestion
-from logitkit.tables.table import Categories, Column, Label, level_key
+from logitkit.tables.spellings import as_level
+from logitkit.tables.table import Categories, Column, Label
+from logitkit.tables.vocabulary import LevelFinder
+
+__all__ = ["LevelFinder", "as_categories", "offer", "plain"]  # Older pickles look for `LevelFinder` here.
 
 SMALL_RANGE = 1024  # Whole numbers that span fewer values are coded by subtraction, with no sort.
 LEVELS_SHOWN = 8
@@ -32,29 +36,9 @@ def as_categories(column: Column) -> Categories:
                 return Categories(codes, tuple(range(int(low), int(high) + 1)))
     missing = column.missing()
     distinct = np.unique(values[~missing])
-    found = np.where(missing, -1, np.searchsorted(distinct, values))
-    return Categories(found, tuple(map(plain, distinct.tolist())))
-
-
-class LevelFinder:
-    """Finds a label among levels: by its printed form, or else by what it means, so "2.0" finds 2."""
-
-    def __init__(self, levels: Sequence[Label]) -> None:
-        self._levels = levels
-        self._by_print = {str(level): position for position, level in enumerate(levels)}
-        self._by_key: dict[object, int | None] | None = None
-
-    def find(self, label: Label) -> int | None:
-        position = self._by_print.get(str(plain(label)))
-        if position is not None:
-            return position
-        if self._by_key is None:
-            by_key: dict[object, int | None] = {}
-            for index, level in enumerate(self._levels):
-                key = level_key(level)
-                by_key[key] = None if key in by_key else index  # "7" cannot choose between "07" and "007".
-            self._by_key = by_key
-        return self._by_key.get(level_key(label))
+    levels, merged = np.unique(np.array(list(map(as_level, distinct.tolist())), float), return_inverse=True)
+    found = np.append(merged, -1)[np.searchsorted(distinct, values)]  # NaN sorts last.
+    return Categories(found, tuple(map(plain, levels.tolist())))
 
 
 def offer(label: Label, levels: Iterable[Label]) -> str:

@@ -91,4 +91,6 @@ def rewrite(node: Node, rule: Callable[[Node], Node | None]) -> Node:
         return replacement
     if isinstance(node, Apply):
         return replace(node, arguments=tuple(rewrite(argument, rule) for argument in node.arguments))
+    if isinstance(node, Piecewise):
+        return replace(node, argument=rewrite(node.argument, rule))
     return node

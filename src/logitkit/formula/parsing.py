@@ -8,15 +8,15 @@ from itertools import zip_longest
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.formula.algebra import Item, expand
+from logitkit.errors import Caution, InputError
+from logitkit.formula.algebra import Item, Product, expand
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Input, inputs, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
 from logitkit.formula.tokens import BRACKETS, KEYWORDS, Source, Token, quote
 from logitkit.tables.table import Categories, Column, Table
 
-__all__ = ["Formula", "mentions", "parse", "parse_target", "quote"]
+__all__ = ["Formula", "as_written", "mentions", "parse", "parse_target", "quote"]
 
 TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
 
@@ -32,6 +32,7 @@ class Formula:
     terms: tuple[tuple[int, ...], ...]  # Positions in `factors`.
     columns: tuple[str, ...]  # Every table column needed, the target's first.
     categorical: tuple[str, ...]  # Those used only directly inside C().
+    cautions: tuple[Caution, ...] = ()
 
     @property
     def target(self) -> str:
@@ -65,7 +66,9 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
         raise source.error('Write the target, then "~", then the terms: "y ~ a + b".', position)
     outcome = _outcome(pieces[:tilde], source)
     used = {*inputs(*outcome.arguments), *reserved}
-    recipes, products = _right_side(pieces[tilde + 1 :], source, [n for n in source.names if n not in used])
+    recipes, (products, idle_powers) = _right_side(
+        pieces[tilde + 1 :], source, [n for n in source.names if n not in used]
+    )
     if not products:
         raise InputError("The formula leaves no terms, not even the intercept. Add a term.")
 
@@ -86,6 +89,20 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
         terms=tuple(tuple(positions[old] for old in term) for term in products if term),
         columns=tuple(columns),
         categorical=tuple(name for name, direct in columns.items() if direct),
+        cautions=tuple(_idle_power(recipes[factor], power) for factor, power in idle_powers.items()),
+    )
+
+
+def as_written(recipe: Recipe) -> str:
+    """A factor or target as a formula would have it."""
+    return quote(recipe.name) if recipe.arguments == (Input(recipe.name),) else recipe.name
+
+
+def _idle_power(recipe: Recipe, power: str) -> Caution:
+    name = as_written(recipe)
+    return Caution(
+        f"Between terms, {name} crossed with itself is just {name}, so no power of it was fitted. "
+        f"For one, write I({name}^{power})."
     )
 
 
@@ -146,7 +163,7 @@ def _outcome(pieces: list[list[Token]], source: Source) -> Recipe:
 
 def _right_side(
     pieces: list[list[Token]], source: Source, unused: Sequence[str]
-) -> tuple[list[Recipe], list[tuple[int, ...]]]:
+) -> tuple[list[Recipe], tuple[list[Product], dict[int, str]]]:
     """The distinct factors, and the terms as positions among them."""
     numbers: dict[Recipe, int] = {}
     items: list[Item] = []

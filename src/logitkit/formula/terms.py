@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from logitkit.formula.levels import LevelFinder
-from logitkit.formula.nodes import Node
+from logitkit.formula.nodes import Node, Piecewise
 from logitkit.tables.table import Label
+from logitkit.tables.vocabulary import LevelFinder
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ class NumericFactor:
     name: str
     nodes: tuple[Node, ...]
     labels: tuple[str, ...] = ()  # What follows the name in brackets, for each column of a basis.
+
+    @property
+    def is_curve(self) -> bool:
+        """A spline or orthogonal polynomial, whose columns mean something only together."""
+        return any(isinstance(node, Piecewise) for node in self.nodes)
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,8 @@ class CategoricalFactor:
 
     @cached_property
     def finder(self) -> LevelFinder:
-        return LevelFinder(self.levels)
+        """Exact, since the reader has forgiven whatever spelling it may."""
+        return LevelFinder(self.levels, exact=True)
 
 
 Factor = NumericFactor | CategoricalFactor
@@ -102,6 +108,18 @@ class Term:
             {c.factor.name: level for c, (_, level) in zip(block, chosen, strict=True) if level is not None}
             for block, chosen in self._columns()
         ]
+
+    @property
+    def has_curve(self) -> bool:
+        return any(isinstance(factor, NumericFactor) and factor.is_curve for factor in self.factors)
+
+    @property
+    def contrasts(self) -> list[int]:
+        """For each column, how many of its factors make a comparison, which a category with every level does not.
+
+        With none, the coefficient is log odds; with one, a log odds ratio; with more, a difference of those.
+        """
+        return [sum(c.reduced or isinstance(c.factor, NumericFactor) for c in block) for block, _ in self._columns()]
 
     def contains(self, other: Term) -> bool:
         """Whether this is an interaction of all the other's factors with more."""

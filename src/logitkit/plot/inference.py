@@ -51,7 +51,7 @@ def forest(
     record = _record_of(model)
     if not 0 < len(record.design.names) * len(record.classes.compared) <= MOST_ROWS:
         raise InputError(f"A forest plot shows 1 to {MOST_ROWS} odds ratios. For others, use model.odds_ratios().")
-    lines = _forest_lines(record, ratio_rows(record, model._training, level, method, crude))
+    lines = _forest_lines(record, ratio_rows(record, model._training, level, method, crude).readable)
     ax = style.axes(ax, (7.2, 1.3 + ROW_HEIGHT * (1.3 if crude else 1) * len(lines)))
     ax.set_xscale("log")
     ax.axvline(1, color=style.GREY, linewidth=0.8)
@@ -150,7 +150,7 @@ def _forest_lines(record: FitRecord, rows: list[RatioRow]) -> list[tuple[str, Ra
             lines += [("", None)] * bool(lines) + [(f"{record.target} = {label}", None)]
         for heading, of_term in groupby(of_class, lambda row: row.heading):
             own = [(heading if row.level is None else row.level, row) for row in of_term]
-            lines += [(heading, None)] * (own[0][1].level is not None) + own
+            lines += [(heading + " (odds)" * own[0][1].is_odds, None)] * (own[0][1].level is not None) + own
     return lines
 
 

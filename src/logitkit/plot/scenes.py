@@ -12,15 +12,16 @@ from scipy import sparse
 
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.scoring import columns_needed, probabilities
+from logitkit.fitting.scoring import columns_needed, open_rows, probabilities
 from logitkit.formula.computing import Calculator
 from logitkit.formula.design import NumberVariable
-from logitkit.formula.levels import LevelFinder, as_categories, offer
+from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.nodes import inputs
 from logitkit.formula.parsing import parse_target, response
-from logitkit.tables.reading import ReadOptions, open_table
+from logitkit.tables.reading import open_table
 from logitkit.tables.series import library_of
 from logitkit.tables.table import Categories, Numbers, Table
+from logitkit.tables.vocabulary import LevelFinder
 
 TILE = 2**22  # Values of a grid written out at a time.
 
@@ -127,7 +128,7 @@ def _of_formula(model: Any, data: Any, read_target: bool) -> Scene:
     training = model._training
     if data is None and (training is None or training.table is None):
         raise InputError("This model keeps no rows, so give the plot some data.")
-    source = None if data is None else open_table(data, ReadOptions().with_lasting(record.reading))
+    source = None if data is None else open_rows(record, data)
     table = training.table if source is None else source.read(names, kinds)
     numeric = [at for at, name in enumerate(names) if isinstance(record.design.variables.get(name), NumberVariable)]
 

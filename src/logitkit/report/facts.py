@@ -58,7 +58,8 @@ def is_sound(record: FitRecord) -> bool:
 def verdict(record: FitRecord) -> str:
     diagnosis = record.estimate.diagnosis
     if is_sound(record):
-        return "The fit converged, and no term is separated or aliased."
+        read = f" Read the caution{'s' * (len(diagnosis.cautions) > 1)} below." if diagnosis.cautions else ""
+        return f"The fit converged, and no term is separated or aliased.{read}"
     sentences = [] if diagnosis.converged else ["The fit did not converge, so its numbers cannot be trusted."]
     if diagnosis.separated:
         sentences.append(f"The classes are separated: no finite estimate for {listed(list(diagnosis.separated))}.")
@@ -68,8 +69,10 @@ def verdict(record: FitRecord) -> str:
 
 
 def notes(record: FitRecord) -> list[str]:
-    estimate = record.estimate
-    return list(dict.fromkeys(filter(None, [*estimate.diagnosis.notes, estimate.why_no_inference])))
+    """The cautions come first."""
+    diagnosis = record.estimate.diagnosis
+    others = [note for note in (*diagnosis.notes, record.estimate.why_no_inference) if note not in diagnosis.cautions]
+    return [*(f"Caution: {caution}" for caution in diagnosis.cautions), *dict.fromkeys(filter(None, others))]
 
 
 def listed(items: Sequence[str]) -> str:

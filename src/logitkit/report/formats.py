@@ -10,7 +10,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LINE_WIDTH = 100  # Sentences are wrapped to this in plain text.
 GAP = "  "
@@ -83,6 +83,13 @@ class TextTable:
 
     def __str__(self) -> str:
         return self.to_text()
+
+    def with_remarks(self, name: str, remarks: Sequence[str]) -> TextTable:
+        """For CSV, where a line under the table would be read as a row: any remarks fill the first cell of a column."""
+        if not remarks:
+            return self
+        rows = [[*row, "" if at else " ".join(remarks)] for at, row in enumerate(self.rows)]
+        return replace(self, header=[*self.header, name], rows=rows)
 
     def to_text(self) -> str:
         head, *body = self._aligned(lambda cell: visible(str(cell)), "  ")

@@ -15,6 +15,7 @@ from logitkit.analysis.ratio_words import INFINITE, interval_text, ratio_text, t
 from logitkit.analysis.ratios import Ratio, RatioRow, ratio_rows
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.terms import CategoricalFactor
 from logitkit.report import facts, figures
 from logitkit.report.formats import Cell, Indented, TextTable
 from logitkit.runtime.files import atomic_write
@@ -31,9 +32,10 @@ class OddsRatios(pd.DataFrame):
     for text returns it, or writes it to a path; given one of pandas' own options, it is pandas' method.
     """
 
-    _internal_names: ClassVar[list[str]] = [*pd.DataFrame._internal_names, "_paper"]
+    _internal_names: ClassVar[list[str]] = [*pd.DataFrame._internal_names, "_paper", "_cautions"]
     _internal_names_set: ClassVar[set[str]] = set(_internal_names)
     _paper: tuple[pd.DataFrame, TextTable] | None = None  # The numbers as they were made, and their layout.
+    _cautions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return self._table().to_text()
@@ -42,7 +44,11 @@ class OddsRatios(pd.DataFrame):
         return self._table().to_html()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_metadata": ["_paper"], "_paper": self._paper}
+        return super().__getstate__() | {
+            "_metadata": ["_paper", "_cautions"],
+            "_paper": self._paper,
+            "_cautions": self._cautions,
+        }
 
     def to_frame(self) -> pd.DataFrame:
         """The numbers alone."""
@@ -62,8 +68,10 @@ class OddsRatios(pd.DataFrame):
         return super().to_latex(path, **options) if options else _deliver(self._table().to_latex(), path)
 
     def to_csv(self, path: Path | None = None, **options: Any) -> str | None:
-        """Every digit, under the frame's own names."""
-        return super().to_csv(path, **options) if options else _deliver(self._plain().to_csv(), path)
+        """Every digit, under the frame's own names. Any cautions have a column of their own."""
+        if options:
+            return super().to_csv(path, **options)
+        return _deliver(self._plain().with_remarks("caution", self._cautions).to_csv(), path)
 
     def _table(self) -> TextTable:
         """The layout, unless the frame has been changed in place and it would show other numbers."""
@@ -75,13 +83,14 @@ class OddsRatios(pd.DataFrame):
             [figures.number(value) if isinstance(value, float) else str(value) for value in row]
             for row in flat.itertuples(index=False)
         ]
-        return TextTable([str(name) for name in flat.columns], rows, left=self.index.nlevels)
+        notes = [f"Caution: {caution}" for caution in self._cautions]
+        return TextTable([str(name) for name in flat.columns], rows, notes=notes, left=self.index.nlevels)
 
 
 def odds_ratio_table(
     record: FitRecord, training: Training | None, level: float, method: str | None, crude: bool
 ) -> OddsRatios:
-    rows = ratio_rows(record, training, level, method, crude)
+    rows, readable = ratio_rows(record, training, level, method, crude)
     prefixes = ["crude_"] * crude + [""]
     counted = any(not np.isnan(row.total) for row in rows)
     columns = ["events", "total"] * counted + [prefix + name for prefix in prefixes for name in NUMBERS]
@@ -97,11 +106,10 @@ def odds_ratio_table(
     heads = ["Crude odds ratio", "Adjusted odds ratio"] if crude else ["Odds ratio"]
     header = ["", *["Events/total"] * counted]
     header += [name for head in heads for name in (head, f"{100 * level:g}% interval", "p")[:shown]]
-    notes = list(_notes(record, rows, method))
-    table._paper = (
-        table.to_frame(),
-        TextTable(header, list(_lines(record, rows, counted, shown)), title(record), notes),
-    )
+    cautions = record.estimate.diagnosis.cautions
+    notes = [*(f"Caution: {caution}" for caution in cautions), *_notes(record, readable, method)]
+    lines = list(_lines(record, readable, counted, shown))
+    table._paper, table._cautions = (table.to_frame(), TextTable(header, lines, title(record), notes)), cautions
     return table
 
 
@@ -120,9 +128,10 @@ def _lines(record: FitRecord, rows: list[RatioRow], counted: bool, shown: int) -
                     known = not np.isnan(row.total)
                     cells.append(f"{figures.count(row.events)}/{figures.count(row.total)}" if known else "")
                 for ratio in _ratios(row):
-                    cells += (ratio_text(ratio), interval_text(ratio), figures.p_value(ratio.p_value))[:shown]
+                    p_value = "" if row.is_odds else figures.p_value(ratio.p_value)
+                    cells += (ratio_text(ratio), interval_text(ratio), p_value)[:shown]
                 if row.level is not None and not position:
-                    yield [heading, *[""] * (len(cells) - 1)]
+                    yield [heading + " (odds)" * row.is_odds, *[""] * (len(cells) - 1)]
                 yield cells
 
 
@@ -137,11 +146,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None) -> Itera
         yield f"{intervals} intervals, and p-values from {tests} tests."
     if any(row.crude for row in rows):
         yield "A crude ratio comes from a fit of its term alone to the same rows."
-    if any(len(term.factors) > 1 for term in record.design.terms):
-        yield (
-            "An interaction's row is a ratio of odds ratios, and the adjusted ratio of a term within it holds "
-            "where the others in it are 0 or at their reference."
-        )
+    yield from _meanings(record, rows)
     if record.options.weights and any(not np.isnan(row.total) for row in rows):
         yield f"Counts are weighted by {record.options.weights}."
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
@@ -152,6 +157,29 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None) -> Itera
         yield "An aliased column repeats earlier ones, and was left out of the fit."
     if not record.estimate.diagnosis.converged:
         yield "The fit did not converge, so its numbers cannot be trusted."
+
+
+def _meanings(record: FitRecord, rows: list[RatioRow]) -> Iterator[str]:
+    """Of the rows that are not plain odds ratios."""
+    terms = [term for term in record.design.terms if term.names]
+    if any(row.is_odds for row in rows):
+        yield (
+            "With no intercept, rows marked as odds are the odds in each level, where the other terms are 0 or at "
+            "their reference. They are not ratios, and have no p-value."
+        )
+    if any(term.has_curve for term in terms):
+        tested = "" if record.estimate.covariance is None else " Its p-value tests all its coefficients together."
+        yield f"A curve has no single odds ratio; logitkit.plot.effect draws it.{tested}"
+    interactions = [term for term in terms if len(term.factors) > 1]
+    for term in interactions:
+        for block in term.blocks:
+            within = [c.factor.name for c in block if isinstance(c.factor, CategoricalFactor) and not c.reduced]
+            if within and len(block) - len(within) == 1 and not term.has_curve:
+                yield f"The rows of {term.name} are odds ratios within each level of {' and '.join(within)}."
+    if any(max(term.contrasts) > 1 and not term.has_curve for term in interactions):
+        yield "An interaction's row is a ratio of odds ratios."
+    if any(outer.contains(inner) for outer in interactions for inner in terms):
+        yield "The ratio of a term within an interaction holds where the others in it are 0 or at their reference."
 
 
 def _deliver(text: str, path: Path | None) -> str | None:

@@ -62,7 +62,8 @@ class Summary:
 
     def to_csv(self) -> str:
         """A row for each coefficient, with every digit."""
-        return exact_table(self._record, self._rows).to_csv()
+        table = exact_table(self._record, self._rows)
+        return table.with_remarks("caution", self._record.estimate.diagnosis.cautions).to_csv()
 
     def to_json(self) -> str:
         """The object that `to_dict` gives."""
@@ -74,6 +75,7 @@ class Summary:
         With three or more classes, results by term stand under each class.
         """
         record, estimate, classes = self._record, self._record.estimate, self._record.classes
+        diagnosis = estimate.diagnosis
         statistics = "alpha", "log_likelihood", "deviance", "null_deviance", "aic", "bic"
         return {
             "formula": record.formula,
@@ -89,7 +91,8 @@ class Summary:
             "conf_int": self._by_term(lambda row: {"lower": _finite(row.lower), "upper": _finite(row.upper)}),
             "cov": estimate.covariance_kind,
             **{name: _finite(getattr(estimate, name)) for name in statistics},
-            "diagnosis": dataclasses.asdict(estimate.diagnosis) | {"gap": _finite(estimate.diagnosis.gap)},
+            "diagnosis": dataclasses.asdict(diagnosis)
+            | {"gap": _finite(diagnosis.gap), "cautions": list(diagnosis.cautions)},
         }
 
     @cached_property

@@ -28,6 +28,7 @@ class TermRow(NamedTuple):
     label: Label
     term: str
     is_intercept: bool
+    has_ratio: bool  # Not so for odds, as the intercept gives, nor for one column of a curve.
     mark: str  # What stands for a coefficient that is no estimate: "+∞", "−∞", "±∞" or "aliased".
     coef: float
     std_err: float
@@ -64,8 +65,10 @@ def term_rows(record: FitRecord) -> list[TermRow]:
         sign = sign.get(label, "") if isinstance(sign, Mapping) else sign
         return ALIASED if term in aliased else INFINITIES.get(sign, "")
 
+    intercept = record.design.intercept
+    has_ratio = [False] * intercept + [bool(n) and not t.has_curve for t in record.design.terms for n in t.contrasts]
     return [
-        TermRow(label, term, record.design.intercept and position == 0, mark(label, term), *values)
+        TermRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
         for label, by_term in zip(record.classes.compared, numbers, strict=True)
         for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
     ]
@@ -106,7 +109,7 @@ def _readable_cells(row: TermRow) -> list[Cell]:
         figures.number(row.std_err),
         figures.fixed(row.z),
         figures.p_value(row.p_value),
-        *(("", "") if row.is_intercept else (ratio, interval)),  # The intercept gives odds, not a ratio.
+        *((ratio, interval) if row.has_ratio else ("", "")),
     ]
 
 

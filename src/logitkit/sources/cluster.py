@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from logitkit.errors import InputError, import_extra
+from logitkit.errors import InputError, RowsGoneError, import_extra
 from logitkit.runtime.sums import add
 from logitkit.runtime.threads import team
 from logitkit.sources.source import Block
@@ -49,9 +50,10 @@ class Spread:
         while len(level) > 1:
             level = [total(*level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
         try:
-            if self.client is None:
-                return level[0].compute()
-            return self.client.compute(level[0], optimize_graph=False).result()
+            with self._while_open():
+                if self.client is None:
+                    return level[0].compute()
+                return self.client.compute(level[0], optimize_graph=False).result()
         finally:
             self.check()
 
@@ -59,10 +61,21 @@ class Spread:
         """The results are made once, and kept where their parts are."""
         task = _task(function, "logitkit-keep")
         pieces = [task(position, piece) for position, piece in enumerate(self.pieces)]
-        return replace(self, pieces=self.client.persist(pieces) if self.client else dask.persist(*pieces))
+        with self._while_open():
+            return replace(self, pieces=self.client.persist(pieces) if self.client else dask.persist(*pieces))
 
     def fetching(self, n_values: int) -> float:
         return ROUND_TRIP + TASK * len(self.pieces)
+
+    @contextmanager
+    def _while_open(self) -> Iterator[None]:
+        gone = RowsGoneError("The rows were on a Dask cluster whose client has closed. Open one, and fit again.")
+        if self.client is not None and self.client.status != "running":
+            raise gone
+        try:
+            yield
+        except CancelledError as error:
+            raise gone from error
 
 
 class Connection:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import count
+from itertools import count, starmap
 from typing import Any, TypeVar
 
 from logitkit.runtime.progress import progress
@@ -45,6 +45,10 @@ class Stream:
         with team(), closing(self.read()) as parts:
             shown = progress(parts, f"Pass {next(self.passes)} over the data", self.expected)
             return reduce(add, in_order(work, admitted(shown)))
+
+    def each(self) -> Generator[Any, None, None]:
+        with closing(self.read()) as parts:
+            yield from starmap(self.make, enumerate(parts))
 
     def map(self, function: Callable[[int, Any], Any]) -> Stream:
         return replace(self, make=lambda position, part: function(position, self.make(position, part)))

@@ -1,91 +1,115 @@
-"""A run of a file's rows, from which columns are taken as plain numbers or as cells."""
+"""A run of a file's rows, from which polars takes columns as plain numbers or as cells."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from logitkit.tables import spellings
-from logitkit.tables.cells import Cells
+from logitkit.tables.cells import Raw
 from logitkit.tables.layout import Row
-from logitkit.tables.plans import Parsed, Plain, Plans
+from logitkit.tables.lines import count_bytes, count_full_rows, has_leading_zero
 from logitkit.tables.series import polars_cells
 from logitkit.tables.table import Numbers
 
-_SCAN_BYTES = 2**16  # Temporaries this small stay in cache and need no fresh pages.
+_FEW_WHOLE = 0.25  # Up to this share of the columns, checking their text for codes is quicker than checking every byte.
 
 
 @dataclass(frozen=True)
-class RowBlock:
-    rows: Sequence[Row]
+class Plain:
+    """The expectation that a column holds only numbers as a program writes them."""
 
-    def parse(self, plans: Plans) -> Parsed:
-        columns = {
-            at: _column(pl.Series([row.cells[at] or None for row in self.rows], dtype=pl.String), plan)
-            for at, plan in plans.items()
-        }
-        return Parsed(np.array([row.line for row in self.rows], dtype=np.int64), columns)
+    mark: str | None  # None where the mark is in doubt, so that only whole numbers are plain.
+    whole: bool  # No fraction has been seen, so a leading zero would make the column codes.
+    absent: tuple[str, ...] = ()  # The user's words for missing.
 
 
-@dataclass(frozen=True)
-class LineBlock:
-    data: bytes
-    separator: str
-    width: int
-    lines: range
-
-    def parse(self, plans: Plans) -> Parsed:
-        if not plans:
-            return Parsed(self.lines, {})
-        try:
-            frame = self._frame(self._direct_types(plans))
-        except pl.exceptions.ComputeError:
-            frame = self._frame(dict.fromkeys(plans, pl.String()))
-        return Parsed(self.lines, {at: _column(frame[str(at)], plan) for at, plan in plans.items()})
-
-    def _direct_types(self, plans: Plans) -> dict[int, pl.DataType]:
-        """Types that spare polars from making strings, wherever no spelling that matters would be lost."""
-        codes_possible = any(plan and plan.whole for plan in plans.values()) and self._has_leading_zero()
-        types: dict[int, pl.DataType] = {}
-        for at, plan in plans.items():
-            if plan is None:
-                types[at] = pl.String()
-            elif plan.whole:
-                types[at] = pl.String() if codes_possible else pl.Int64()
-            else:
-                types[at] = pl.Float64() if plan.mark == "." else pl.String()
-        return types
-
-    def _has_leading_zero(self) -> bool:
-        data = np.frombuffer(self.data, np.uint8)
-        for start in range(0, len(data), _SCAN_BYTES):
-            part = data[start : start + _SCAN_BYTES + 2]
-            before, digit, after = part[:-2], part[1:-1], part[2:]
-            starts_cell = (before <= ord('"')) | (before == ord(self.separator))  # Or white space.
-            if (starts_cell & (digit == ord("0")) & (after - ord("0") < 10)).any():
-                return True
-        return self.data.startswith(b"0") and self.data[1:2].isdigit()
-
-    def _frame(self, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
-        nulls = {str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()}
-        return pl.read_csv(
-            self.data,
-            has_header=False,
-            separator=self.separator,
-            schema={str(at): types.get(at, pl.String) for at in range(self.width)},
-            columns=sorted(types),
-            null_values=nulls if nulls and b"N" in self.data else None,
-        )
+Plans = Mapping[int, Plain | None]  # By position in the file.
 
 
-def _column(series: pl.Series, plan: Plain | None) -> Numbers | Cells:
-    if series.dtype.is_numeric():
-        return Numbers(series.cast(pl.Float64).to_numpy())
-    values = _plain_numbers(series, plan) if plan else None
-    return polars_cells(series) if values is None else Numbers(values.cast(pl.Float64).to_numpy())
+class Parsed(NamedTuple):
+    lines: range | np.ndarray
+    columns: dict[int, Raw]  # Numbers for each that is as plain as planned, cells for the others.
+
+
+def from_rows(rows: Sequence[Row], plans: Plans) -> Parsed:
+    columns = {
+        at: _column(pl.Series([row.cells[at] or None for row in rows], dtype=pl.String), plan)
+        for at, plan in plans.items()
+    }
+    return Parsed(np.array([row.line for row in rows], dtype=np.int64), columns)
+
+
+def from_lines(data: bytes, separator: str, width: int, plans: Plans) -> Parsed | None:
+    """Whole lines of UTF-8, counted from 0. None unless each is one full row, as polars would pad or cut it."""
+    frame = None
+    for types in (_direct_types(data, separator, width, plans), dict.fromkeys(plans, pl.String())) if plans else ():
+        with suppress(pl.exceptions.PolarsError):
+            frame = _frame(data, separator, width, types)
+            break
+    if frame is None and plans:
+        return None
+    if frame is not None and frame.width == width and _has_full_rows(frame, data, separator):
+        n_rows: int | None = frame.height
+    else:
+        n_rows = count_full_rows(data, separator, width)
+    if n_rows is None or (frame is not None and frame.height != n_rows):
+        return None
+    return Parsed(range(n_rows), {at: _column(frame[str(at)], plan) for at, plan in plans.items() if frame is not None})
+
+
+def _has_full_rows(frame: pl.DataFrame, data: bytes, separator: str) -> bool:
+    """A quick proof for a frame of every column. polars has then refused any row that is too long."""
+    numeric = [column for column in frame if column.dtype.is_numeric()]
+    if not numeric or b'"' in data:
+        return False
+    if frame.to_series(-1).has_nulls() and count_bytes(data, separator) != frame.height * (frame.width - 1):
+        return False
+    empty = numeric[0].is_null()
+    for column in numeric[1:]:
+        if not empty.any():
+            break
+        empty &= column.is_null()
+    return not empty.any()
+
+
+def _direct_types(data: bytes, separator: str, width: int, plans: Plans) -> dict[int, pl.DataType]:
+    """Types that spare polars from making strings, wherever no spelling that matters would be lost."""
+    n_whole = sum(bool(plan and plan.whole) for plan in plans.values())
+    codes_possible = n_whole <= _FEW_WHOLE * width or has_leading_zero(data, separator)
+    types: dict[int, pl.DataType] = {}
+    for at, plan in plans.items():
+        if plan is None:
+            types[at] = pl.String()
+        elif plan.whole:
+            types[at] = pl.String() if codes_possible else pl.Int64()
+        else:
+            types[at] = pl.Float64() if plan.mark == "." else pl.String()
+    return types
+
+
+def _frame(data: bytes, separator: str, width: int, types: Mapping[int, pl.DataType]) -> pl.DataFrame:
+    nulls = {str(at): "NA" for at, dtype in types.items() if dtype.is_numeric()}
+    return pl.read_csv(
+        data,
+        has_header=False,
+        separator=separator,
+        schema={str(at): types.get(at, pl.String) for at in range(width)},
+        columns=sorted(types),
+        null_values=nulls if nulls and b"N" in data else None,
+    )
+
+
+def _column(series: pl.Series, plan: Plain | None) -> Raw:
+    values = series if series.dtype.is_numeric() else _plain_numbers(series, plan) if plan else None
+    if values is None:
+        return polars_cells(series.replace("", None))
+    return Numbers(values.cast(pl.Float64).to_numpy())
 
 
 def _plain_numbers(series: pl.Series, plan: Plain) -> pl.Series | None:
@@ -99,7 +123,7 @@ def _plain_numbers(series: pl.Series, plan: Plain) -> pl.Series | None:
         series = series.str.strip_chars()
         values = series.cast(dtype, strict=False)
         others = series.filter(values.is_null()).drop_nulls().unique()
-        if not others.str.to_lowercase().is_in(list(spellings.MISSING)).all():
+        if not all(spellings.is_missing_number(text) or text in plan.absent for text in others):
             return None
     if plan.whole and series.str.contains("^0[0-9]+$").any():
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.tables import spellings
-from logitkit.tables.table import Label
+from logitkit.tables.table import Label, Numbers
 
 Place = Callable[[int], str]  # From a row's position to "line 14".
 _LONGEST_QUOTE = 60
@@ -25,6 +25,7 @@ class Cells:
     values: Sequence[Any]
     categorical: bool = False  # The input's own type says that these are labels.
     declared_order: bool = False
+    ranked: bool = False
 
     @classmethod
     def of(cls, cells: Iterable[Any]) -> Cells:
@@ -45,6 +46,16 @@ class Cells:
         """How many rows hold each value."""
         return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.values) + 1)[1:].tolist()
 
+    def take(self, rows: slice) -> Cells:
+        """With only the values that these rows hold, unless a type declares them."""
+        some = replace(self, codes=self.codes[rows])
+        return some if self.declared_order else some.held()
+
+    def held(self) -> Cells:
+        """Without the values that no row holds."""
+        held, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
+        return replace(self, codes=(codes[:-1] - 1).astype(np.int32), values=[self.values[at] for at in held[1:]])
+
     def spread(self, by_value: Sequence[Any], absent: float, dtype: Any) -> np.ndarray:
         """One entry for each row, from one for each value."""
         return np.array([*by_value, absent], dtype=dtype).take(self.codes)
@@ -54,6 +65,9 @@ class Cells:
         row = int(np.isin(self.codes, list(among)).argmax())
         text = str(self.values[self.codes[row]]).strip()
         return text[:_LONGEST_QUOTE] + ("…" if len(text) > _LONGEST_QUOTE else ""), place(row)
+
+
+Raw = Numbers | Cells  # A column as a source gives it.
 
 
 def is_absent(cell: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from logitkit.errors import InputError
 from logitkit.tables import spellings
-from logitkit.tables.source import setting
+from logitkit.tables.options import setting
 
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 FOOTER_ROWS = 20

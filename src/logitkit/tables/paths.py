@@ -14,8 +14,9 @@ from typing import BinaryIO
 
 from logitkit.errors import InputError, suggestion
 from logitkit.tables.delimited import DelimitedFile
+from logitkit.tables.options import ReadOptions
 from logitkit.tables.sheets import Sheet, SheetSource
-from logitkit.tables.source import ReadOptions, TableSource
+from logitkit.tables.source import TableSource
 
 _FORMAT_BY_START = {b"PAR1": "Parquet", b"PK\x03\x04": "Excel", b"\xd0\xcf\x11\xe0": "Excel"}
 
@@ -31,7 +32,7 @@ def open_path(text: str, options: ReadOptions) -> TableSource:
             with path.open("rb") as pipe:
                 return _open_stream(pipe, f'"{path}"', options)
         paths = _matching(path)
-        return _open_files(paths, [f'"{path}"' for path in paths], options, paths)
+        return _open_files(paths, [f'"{path}"' for path in paths], options, paths, _root(path))
     except OSError as error:
         raise InputError(f'Could not read "{text[:200]}": {error.strerror or error}.') from error
 
@@ -39,7 +40,9 @@ def open_path(text: str, options: ReadOptions) -> TableSource:
 def _matching(path: Path) -> tuple[Path, ...]:
     if path.is_dir():
         found = [file for file in path.rglob("*") if _is_part(file.relative_to(path)) and file.is_file()]
-        parquet = sorted(file for file in found if file.suffix.lower() in (".parquet", ".pq"))
+        parquet = sorted(
+            file for file in found if file.suffix.lower() in (".parquet", ".pq") or _format(file) == "Parquet"
+        )
         if not parquet:
             raise InputError(
                 f'"{path}" is a folder with no Parquet files. Name a file, or a pattern such as "{path / "*.csv"}".'
@@ -55,6 +58,11 @@ def _matching(path: Path) -> tuple[Path, ...]:
     raise InputError(f'No file matches "{path}".{suggestion(path.name, neighbours)}')
 
 
+def _root(path: Path) -> Path:
+    """The data set's own folder: the one given, or the last before a pattern's first wildcard."""
+    return path if path.is_dir() else next(parent for parent in path.parents if parent.is_dir())
+
+
 def _is_part(relative: Path) -> bool:
     """Spark and Delta keep their own records beside the data, under names that start with _ or a dot."""
     return not any(name.startswith(("_", ".")) for name in relative.parts)
@@ -67,7 +75,7 @@ def _open_stream(stream: BinaryIO, label: str, options: ReadOptions) -> TableSou
         path = Path(folder, "input")
         with path.open("wb") as file:
             shutil.copyfileobj(stream, file)
-        source = _open_files([path], [label], options, ())
+        source = _open_files([path], [label], options, (), path.parent)
     except BaseException:
         shutil.rmtree(folder)
         raise
@@ -76,17 +84,17 @@ def _open_stream(stream: BinaryIO, label: str, options: ReadOptions) -> TableSou
 
 
 def _open_files(
-    paths: Sequence[Path], labels: Sequence[str], options: ReadOptions, files: tuple[Path, ...]
+    paths: Sequence[Path], labels: Sequence[str], options: ReadOptions, files: tuple[Path, ...], root: Path
 ) -> TableSource:
     formats = [_format(path) for path in paths]
     for label, found in zip(labels, formats, strict=True):
         if found != formats[0]:
             raise InputError(f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}.")
     opener: Callable[[Path, str, ReadOptions], Sheet] = DelimitedFile
-    if formats[0] == "Parquet":  # These two need polars, which a large CSV file can do without.
-        from logitkit.tables.lazy import open_parquet
+    if formats[0] == "Parquet":
+        from logitkit.tables.parquet import ParquetSource
 
-        return open_parquet(paths, options, files)
+        return ParquetSource(paths, root, options, files)
     if formats[0] == "Excel":
         from logitkit.tables.workbook import Worksheet
 

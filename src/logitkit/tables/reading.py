@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from logitkit.tables.frames import open_frame
+from logitkit.tables.options import ReadOptions
 from logitkit.tables.series import is_dask, library_of
-from logitkit.tables.source import ReadOptions, TableSource
+from logitkit.tables.source import TableSource
+from logitkit.tables.vocabulary import Vocabulary
 
 __all__ = ["ReadOptions", "TableSource", "open_table"]
 
 _DEFAULTS = ReadOptions()
 
 
-def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> TableSource:
-    """Open a pandas, polars or Arrow table, a dict of columns, a LazyFrame, a path or glob, or "-"."""
+def open_table(
+    data: Any, options: ReadOptions = _DEFAULTS, fitted: Mapping[str, Vocabulary] | None = None
+) -> TableSource:
+    """Open a pandas, polars or Arrow table, a dict of columns, a LazyFrame, a path or glob, or "-".
+
+    For rows that a model is to score, `fitted` has the columns that it knows.
+    """
+    source = _opened(data, options)
+    if fitted:
+        source.conventions = replace(source.conventions, fitted=fitted)
+    return source
+
+
+def _opened(data: Any, options: ReadOptions) -> TableSource:
     # Files and LazyFrames need polars, which a pandas user should not wait for.
     if isinstance(data, str | os.PathLike):
         from logitkit.tables.paths import open_path
@@ -26,7 +42,7 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> TableSource:
 
         return LazySource(data, options)
     if is_dask(data) and hasattr(data, "columns"):
-        from logitkit.tables.partitions import DaskFrameSource
+        from logitkit.tables.dask_frames import DaskFrameSource
 
         return DaskFrameSource(data, options)
     return open_frame(data, options)

@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from logitkit.errors import InputError
-from logitkit.tables.table import Table
 
-Read = Callable[[], Iterator[Table]]
+Read = Callable[[], Iterator[Any]]  # Of partitions, or of tables.
 
 
 class Watch:
@@ -31,7 +31,7 @@ class Watch:
                     "rows. Fit again when nothing is writing to it."
                 )
 
-    def over(self, read: Read) -> Generator[Table, None, None]:
+    def over(self, read: Read) -> Generator[Any, None, None]:
         self.check()
         try:
             yield from read()
@@ -40,7 +40,7 @@ class Watch:
 
 
 class Spool:
-    """Tables that are dear to make, written down as they are first read.
+    """Parts that are dear to make, written down as they are first read.
 
     The file has no name, so the system takes it back however the process ends, and no other can reach it.
     """
@@ -52,7 +52,7 @@ class Spool:
             self._file = tempfile.TemporaryFile(prefix="logitkit-")  # noqa: SIM115
         self._close = weakref.finalize(self, self._file.close)
 
-    def __call__(self) -> Iterator[Table]:
+    def __call__(self) -> Iterator[Any]:
         if self._places is None:
             yield from self._fill()
             return
@@ -66,7 +66,7 @@ class Spool:
         with suppress(OSError):  # On a full disk, closing fails to flush but still closes.
             self._close()
 
-    def _fill(self) -> Iterator[Table]:
+    def _fill(self) -> Iterator[Any]:
         places = []
         for table in self._read():
             with _explained():

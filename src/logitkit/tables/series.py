@@ -81,7 +81,7 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
     series = data if isinstance(data, pd.Series) else pd.Series(data)
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return Cells(series.array.codes, dtype.categories.tolist(), categorical=True, declared_order=True)
+        return Cells(series.array.codes, dtype.categories.tolist(), True, declared_order=True, ranked=dtype.ordered)
     if dtype.kind == "b":
         truths = series.to_numpy(bool, na_value=False).view(np.int8)
         return Cells(np.where(series.isna(), -1, truths), _BOOLEANS)
@@ -136,7 +136,7 @@ def _from_arrow(data: Any, as_numbers: bool) -> Numbers | Cells:
     if hasattr(data.type, "index_type"):  # A dictionary, whose order polars would forget.
         array = data.combine_chunks() if hasattr(data, "chunks") else data
         codes = array.indices.cast("int32").fill_null(-1).to_numpy()
-        return Cells(codes, array.dictionary.to_pylist(), categorical=True, declared_order=True)
+        return Cells(codes, array.dictionary.to_pylist(), True, declared_order=True, ranked=data.type.ordered)
     import polars as pl
 
     return _from_polars(pl.Series(data), as_numbers)

@@ -4,31 +4,25 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.tables import spellings
-from logitkit.tables.builder import TableBuilder
-from logitkit.tables.cells import Cells
-from logitkit.tables.columns import Conventions, Raw
+from logitkit.tables.blocks import Parsed, Plain, Plans
+from logitkit.tables.cells import Cells, Raw
+from logitkit.tables.columns import ColumnReader
+from logitkit.tables.conventions import Conventions
+from logitkit.tables.headers import distinct_names, in_other_case, positions
 from logitkit.tables.layout import Layout
 from logitkit.tables.numerals import mark_of_file
-from logitkit.tables.plans import Parsed, Plain, Plans
-from logitkit.tables.source import (
-    BATCH_ROWS,
-    BYTES_PER_CELL,
-    Kinds,
-    ReadOptions,
-    distinct_names,
-    in_other_case,
-    positions,
-    slices,
-)
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.tables.table import Numbers, Table
 
 _CELLS_SAMPLED = 5_000
@@ -45,10 +39,23 @@ class Sheet(Protocol):
         """At least one block, which may have no rows."""
 
 
-@dataclass(frozen=True)
-class _Origin:
-    layout: Layout
+class _Origin(NamedTuple):
     lines: range | np.ndarray
+    row_word: str
+    label: str
+
+
+@dataclass(frozen=True)
+class _Places:
+    """From a row's position to its line and file."""
+
+    origins: Sequence[_Origin]
+
+    def __call__(self, row: int) -> str:
+        starts = list(accumulate((len(origin.lines) for origin in self.origins), initial=0))
+        at = bisect_right(starts, row) - 1
+        lines, row_word, label = self.origins[at]
+        return f"{row_word} {lines[row - starts[at]]} of {label}"
 
 
 class _Pile:
@@ -73,82 +80,99 @@ class _Pile:
         return Cells.joined(self.cells) if self.cells else Numbers(self._numbers[: self.n_numbers])
 
 
-class SheetSource:
-    """One or more sheets, stacked by column name."""
-
-    index = None
-    forgives_case = True
+class SheetSource(TableSource):
+    """One or more sheets, stacked by column name. The first says how numbers are written in all."""
 
     def __init__(self, sheets: Sequence[Sheet], options: ReadOptions, files: tuple[Path, ...]) -> None:
-        first = sheets[0]
-        self.files, self._sheets = files, sheets
-        self.names = distinct_names(first.layout.header)
-        sample = [cell for row in first.layout.sample for cell in row.cells][:_CELLS_SAMPLED]
-        mark = mark_of_file(sample, first.separator)
-        self._conventions = Conventions(options, True, mark, doubt_points=first.separator == ";")
+        self.files, self._sheets, self._several = files, sheets, len(sheets) > 1
+        self._first = sheets[0].layout
+        self.names = distinct_names(self._first.header)
+        sample = [cell for row in self._first.sample for cell in row.cells][:_CELLS_SAMPLED]
+        mark = mark_of_file(sample, sheets[0].separator)
+        self.conventions = Conventions(options, True, mark, doubt_points=sheets[0].separator == ";")
 
-    def read(self, names: Sequence[str], kinds: Kinds | None = None) -> Table:
-        plans = self._plans(names, kinds or {})
+    def whole(self, names: Sequence[str], kinds: Kinds) -> Partition:
+        plans = self._plans(names, kinds)
         notes: list[str] = []
         origins, piles = self._collect(plans, notes)
         # Numbers have lost their spelling, so a column that was not plain to the end is read again.
         if spoilt := [name for name, pile in piles.items() if pile.n_numbers and pile.cells]:
             piles |= self._collect(dict.fromkeys(spoilt), [])[1]
-        raw = {name: piles.pop(name).joined() for name in plans}
-        return self._table(TableBuilder(self._conventions, kinds or {}), raw, origins, 0, notes)
+        return self._partition({name: piles.pop(name).joined() for name in plans}, origins, 0, notes)
 
-    def batches(self, names: Sequence[str], kinds: Kinds | None = None, rows: int = BATCH_ROWS) -> Iterator[Table]:
-        plans = self._plans(names, kinds or {})
-        builder = TableBuilder(self._conventions, kinds or {})
-        for name, plan in plans.items():
-            if plan and plan.mark:
-                builder.column(name).parser.mark = plan.mark
+    def partitions(self, names: Sequence[str], kinds: Kinds, rows: int) -> Iterator[Partition]:
         notes: list[str] = []
         start = n_said = 0
-        for origin, raw in self._blocks(plans, notes):
-            if len(origin.lines):
-                yield from slices(self._table(builder, raw, [origin], start, notes[n_said:]), rows)
-                start, n_said = start + len(origin.lines), len(notes)
+        for origin, raw in self._blocks(self._plans(names, kinds), notes):
+            for first in range(0, len(origin.lines), rows):
+                some = slice(first, first + rows)
+                part = origin._replace(lines=origin.lines[some])
+                columns = raw if len(origin.lines) <= rows else {name: cells.take(some) for name, cells in raw.items()}
+                yield self._partition(columns, [part], start, notes[n_said:])
+                start, n_said = start + len(part.lines), len(notes)
         if start == 0:
-            yield self.read(names, kinds)
+            yield self.whole(names, kinds)
+        elif notes[n_said:]:  # The last block held only a footer.
+            nothing = {name: cells.take(slice(0)) for name, cells in raw.items()}
+            yield self._partition(nothing, [origin], start, notes[n_said:])
+
+    def readers(self, names: Sequence[str], kinds: Kinds) -> dict[str, ColumnReader]:
+        readers = super().readers(names, kinds)
+        for name, mark in self._proven_marks(names).items():  # Its proof may lie in a block of plain numbers.
+            readers[name].mark = readers[name].mark or mark
+        return readers
 
     def size_hint(self, names: Sequence[str]) -> int:
         return self._estimated_rows() * len(names) * BYTES_PER_CELL
 
+    def by_file(self) -> list[SheetSource]:
+        """For workers to read, each as it would be read among the others."""
+        parts = [copy(self) for _ in self._sheets]
+        for part, sheet in zip(parts, self._sheets, strict=True):
+            part._sheets, part.files = [sheet], ()
+        return parts
+
     def _estimated_rows(self) -> int:
         return sum(sheet.estimated_rows() for sheet in self._sheets)
 
+    def _samples(self, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each column's first cells, without those that are missing."""
+        for name, at in _located(names, self._first, []).items():
+            cells = {row.cells[at].strip() for row in self._first.sample if at < len(row.cells)}
+            cells -= set(self.conventions.options.missing_codes(name))
+            yield name, sorted(text for text in cells if not spellings.is_missing_number(text))
+
+    def _proven_marks(self, names: Sequence[str]) -> dict[str, str]:
+        marks = {name: set(map(spellings.proven_mark, texts)) - {None} for name, texts in self._samples(names)}
+        return {name: str(found.pop()) for name, found in marks.items() if len(found) == 1}
+
     def _plans(self, names: Sequence[str], kinds: Kinds) -> dict[str, Plain | None]:
-        layout = self._sheets[0].layout
         return {
-            name: self._plan([row.cells[at] for row in layout.sample if at < len(row.cells)])
-            if kinds.get(name, "numbers") == "numbers"
-            else None
-            for name, at in _located(names, layout, []).items()
+            name: self._plan(name, texts) if kinds.get(name, "numbers") == "numbers" else None
+            for name, texts in self._samples(names)
         }
 
-    def _plan(self, sample: list[str]) -> Plain | None:
+    def _plan(self, name: str, texts: list[str]) -> Plain | None:
         """How to try a column quickly. Where that succeeds, its cells would have given the same numbers."""
-        conventions = self._conventions
-        texts = [text for text in set(map(spellings.fold, sample)) if text not in spellings.MISSING]
-        if any(spellings.plain_number(text.replace(",", ".")) is None for text in texts):
+        conventions = self.conventions
+        if not all(spellings.is_plain(text.replace(",", ".")) for text in texts):
             return None
         marks = {mark for mark in ".," if any(mark in text for text in texts)}
         proven = next(filter(None, map(spellings.proven_mark, texts)), None)
         mark = conventions.options.decimal or proven or conventions.file_mark
         mark = mark or (None if conventions.doubt_points else ".")
-        return Plain(mark, whole=not marks) if marks <= {mark} else None
+        return Plain(mark, not marks, tuple(conventions.options.missing_codes(name))) if marks <= {mark} else None
 
     def _blocks(self, plans: dict[str, Plain | None], notes: list[str]) -> Iterator[tuple[_Origin, dict[str, Raw]]]:
         for sheet in self._sheets:
+            layout = sheet.layout
             try:
-                at = _located(list(plans), sheet.layout, notes)
+                at = _located(list(plans), layout, notes)
             except InputError as error:
-                raise InputError(f"In {sheet.layout.label}: {error}") from None
-            notes += [note for note in sheet.layout.notes if note not in notes]
-            by_position = {at[name]: plan for name, plan in plans.items()}
-            for lines, columns in sheet.parsed(by_position, notes):
-                yield _Origin(sheet.layout, lines), {name: columns[at[name]] for name in plans}
+                raise InputError(f"In {layout.label}: {error}") from None
+            notes += [note for note in layout.notes if note not in notes]
+            for lines, columns in sheet.parsed({at[name]: plan for name, plan in plans.items()}, notes):
+                yield _Origin(lines, layout.row_word, layout.label), {name: columns[at[name]] for name in plans}
 
     def _collect(self, plans: dict[str, Plain | None], notes: list[str]) -> tuple[list[_Origin], dict[str, _Pile]]:
         expected = min(self._estimated_rows() * 9 // 8, _MOST_ROWS_EXPECTED)
@@ -159,20 +183,12 @@ class SheetSource:
                 piles[name].add(piece)
         return origins, piles
 
-    def _table(
-        self, builder: TableBuilder, raw: dict[str, Raw], origins: list[_Origin], start: int, notes: list[str]
-    ) -> Table:
-        starts = list(accumulate((len(origin.lines) for origin in origins), initial=0))
-        if len(self._sheets) == 1:
+    def _partition(self, raw: dict[str, Raw], origins: list[_Origin], start: int, notes: list[str]) -> Partition:
+        if not self._several:
             lines = _joined_lines([origin.lines for origin in origins])
-            return builder.build(raw, Table({}, lines, origins[0].layout.row_word, tuple(notes)))
-
-        def place(row: int) -> str:
-            at = bisect_right(starts, row) - 1
-            layout = origins[at].layout
-            return f"{layout.row_word} {origins[at].lines[row - starts[at]]} of {layout.label}"
-
-        return builder.build(raw, Table({}, range(start, start + starts[-1]), notes=tuple(notes)), place)
+            return Partition(raw, Table({}, lines, origins[0].row_word, tuple(notes)))
+        n_rows = sum(len(origin.lines) for origin in origins)
+        return Partition(raw, Table({}, range(start, start + n_rows), notes=tuple(notes)), _Places(origins))
 
 
 def _located(names: Sequence[str], layout: Layout, notes: list[str]) -> dict[str, int]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+import struct
 import unicodedata
+from contextlib import suppress
+from datetime import datetime, time
 
 # Lower case. "None", "unknown" and "missing" are not here, because they are often real labels.
 MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "#null!"]
 ) | frozenset(["\\n", ".", "..", "?", "-", "--", "---", "–", "—"])
-# How Python prints an absent value. Lower-case "none" among numbers may well mean zero.
-MISSING_AMONG_NUMBERS = "None"
 
 # "T" and "F" are left out: "F" is female more often than it is false.
 YES_NO = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
@@ -19,9 +20,14 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,100}")  # Python refuses to parse integers of thousands of digits.
+_USUAL_FRACTION = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")  # Thousands come in threes.
 _CODE = re.compile(r"0[0-9]+")
 _EXCEL_TEXT = re.compile(r'="(.*)"')  # Exporters write ="007" to stop Excel from dropping the zeros.
 _EXACT_INTEGERS = 2**53
+_SINGLE = struct.Struct("f")
+_SINGLE_DIGITS = 7
+_WIDENED_DIGITS = 13  # A float32's decimal has more digits than this in a float64, and one that a person typed has not.
+_ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[ tT]\d\d:\d\d.*)?")
 
 _CURRENCY = "[$€£¥₹₩₽]"
 _DRESSED = re.compile(
@@ -69,12 +75,17 @@ def tidy(cell: str) -> str:
     return guarded[1] if guarded else cell
 
 
-def fold(cell: str) -> str:
+def fold(cell: str, keep_case: bool = False) -> str:
     """Also without case or a full stop after a word, and with full-width letters made plain."""
-    text = tidy(cell).casefold()
+    text = tidy(cell) if keep_case else tidy(cell).casefold()
     if text.endswith(".") and text[-2:-1].isalpha():
         text = text[:-1]
     return text if text.isascii() else text.translate(_FULL_WIDTH)
+
+
+def is_missing_number(text: str) -> bool:
+    """With "None", which is how Python prints an absent value. Lower-case "none" may well mean zero."""
+    return text.casefold() in MISSING or text == "None"
 
 
 def is_code(text: str) -> bool:
@@ -87,14 +98,44 @@ def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
 
+def moment_spellings(text: str) -> list[str]:
+    """How programs write the moment in an ISO date, the first always alike. Nothing for other text."""
+    if _ISO_MOMENT.fullmatch(text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text.upper())
+            day = [moment.date().isoformat()] if moment.time() == time() and not moment.tzinfo else []
+            return [moment.isoformat(" "), moment.isoformat("T"), *day]
+    return []
+
+
+def in_single(number: float) -> float:
+    """What a fraction becomes in a float32 column: 0.10000000149011612 for 0.1. Whole numbers stay."""
+    if not abs(number) < _EXACT_INTEGERS or number == int(number):
+        return number
+    (single,) = _SINGLE.unpack(_SINGLE.pack(number))
+    return single if float(f"{number:.{_SINGLE_DIGITS}g}") == number else number
+
+
 def as_level(number: float) -> int | float:
-    """2, never 2.0."""
-    return int(number) if abs(number) <= _EXACT_INTEGERS and number == int(number) else number
+    """2, never 2.0; and 0.1 for what a float32 column makes of it."""
+    if not abs(number) <= _EXACT_INTEGERS:
+        return number
+    if number == int(number):
+        return int(number)
+    if _SINGLE.unpack(_SINGLE.pack(number))[0] == number != float(f"{number:.{_WIDENED_DIGITS}g}"):
+        shortest = (float(f"{number:.{digits}g}") for digits in range(1, _SINGLE_DIGITS + 1))
+        return next((decimal for decimal in shortest if in_single(decimal) == number), number)
+    return number
+
+
+def is_plain(text: str) -> bool:
+    """A number as a program writes it, and not a code."""
+    return _PLAIN.fullmatch(text) is not None and not is_code(text)
 
 
 def plain_number(text: str) -> int | float | None:
-    """A number as a program writes it, whole ones exactly. None for anything else, and for a code."""
-    if not _PLAIN.fullmatch(text) or is_code(text):
+    """Its value, whole ones exactly. None for anything else."""
+    if not is_plain(text):
         return None
     return int(text) if _WHOLE.fullmatch(text) else as_level(float(text))
 
@@ -135,5 +176,7 @@ def proven_mark(text: str) -> str | None:
     """The decimal mark that this cell proves: "1,5" and "1.234.567" prove a comma, "1,234" nothing."""
     if "." not in text and "," not in text:
         return None
+    if _USUAL_FRACTION.fullmatch(text):
+        return "."
     marks = [mark for mark in ".," if number(text, mark) is not None]
     return marks[0] if len(marks) == 1 else None

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-
-from logitkit.tables import spellings
 
 Label = str | int | float | bool
 Kind = Literal["numbers", "categories", "text"]
 
 
-def level_key(label: Label) -> str:
-    """What is left of a label without its spelling: "Yes ", "Y", True, 1 and "1.0" all give "1".
+def sorted_levels(labels: Iterable[Label]) -> list[Label]:
+    """The order of levels and classes where none is declared: numbers by size, then text by code point."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
-    Two levels of one column can share a key, so match by it only where exactly one level does.
-    """
-    text = spellings.fold(str(label))
-    number = spellings.plain_number(text)
-    return spellings.YES_NO.get(text, text) if number is None else str(number)
+
+@dataclass(frozen=True)
+class Spellings:
+    """How a column was written, as far as new rows need it to be read in the same way."""
+
+    cells: Mapping[str, Label | None] = field(default_factory=dict)  # Text that stood for another label, or for none.
+    decimal: str | None = None  # The decimal mark, if some cell such as "1,234" depended on it.
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ class Categories:
 
     codes: np.ndarray  # Signed integers that index `levels`, -1 where missing.
     levels: tuple[Label, ...]
-    declared_order: bool = False  # The order is a categorical type's own; otherwise it is `sorted()`.
+    declared_order: bool = False  # The order is a categorical type's own; otherwise it is `sorted_levels`.
+    ranked: bool = False  # The type also says that the levels run from low to high.
 
     def missing(self) -> np.ndarray:
         return self.codes < 0
 
     def take(self, rows: np.ndarray | slice) -> Categories:
-        return Categories(self.codes[rows], self.levels, self.declared_order)
+        return Categories(self.codes[rows], self.levels, self.declared_order, self.ranked)
 
 
 Column = Numbers | Categories
@@ -63,6 +65,7 @@ class Table:
     row_numbers: np.ndarray | range  # As the user counts: positions in a frame, lines in a file.
     row_word: str = "row"
     notes: tuple[str, ...] = field(default=())  # What the reader decided that the user should know.
+    spellings: Mapping[str, Spellings] = field(default_factory=dict)  # Of the columns that have any.
 
     @property
     def n_rows(self) -> int:
@@ -77,4 +80,11 @@ class Table:
         if isinstance(numbers, range) and not isinstance(rows, slice):
             numbers = np.arange(numbers.start, numbers.stop, numbers.step)
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return Table(columns, numbers[rows], self.row_word, self.notes)  # type: ignore[arg-type]
+        return Table(columns, numbers[rows], self.row_word, self.notes, self.spellings)  # type: ignore[arg-type]
+
+    def slices(self, rows: int) -> Iterator[Table]:
+        """In parts of at most `rows` rows. The first has the notes, and comes even if it is empty."""
+        yield self.take(slice(0, rows))
+        rest = replace(self, notes=())
+        for start in range(rows, self.n_rows, rows):
+            yield rest.take(slice(start, start + rows))

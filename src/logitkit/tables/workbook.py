@@ -9,10 +9,9 @@ from typing import Any
 import polars as pl
 
 from logitkit.errors import InputError, import_extra, suggestion
-from logitkit.tables.blocks import RowBlock
+from logitkit.tables.blocks import Parsed, Plans, from_rows
 from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
-from logitkit.tables.plans import Parsed, Plans
-from logitkit.tables.source import ReadOptions, setting
+from logitkit.tables.options import ReadOptions, setting
 
 
 class Worksheet:
@@ -39,7 +38,7 @@ class Worksheet:
 
     def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
         notes += self._notes
-        yield RowBlock(self.layout.body(self._rows, True, notes)).parse(plans)
+        yield from_rows(self.layout.body(self._rows, True, notes), plans)
 
 
 def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:

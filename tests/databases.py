@@ -12,6 +12,7 @@ import duckdb
 import psycopg
 import pytest
 
+DIALECTS = ["sqlite", "duckdb", "postgresql"]
 TYPES = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}
 
 
@@ -38,13 +39,22 @@ def postgresql():
             run("pg_ctl", "stop", "--mode=immediate")
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+@pytest.fixture(params=DIALECTS)
 def dialect(request):
     return request.param
 
 
 @pytest.fixture
-def query(dialect, request):
+def query(dialect, engines):
+    return engines[dialect]
+
+
+@pytest.fixture
+def engines(request):
+    return {dialect: _engine(dialect, request) for dialect in DIALECTS}
+
+
+def _engine(dialect, request):
     def connect():
         if dialect == "postgresql":
             return psycopg.connect(request.getfixturevalue("postgresql"), cursor_factory=psycopg.RawCursor)
@@ -52,7 +62,7 @@ def query(dialect, request):
 
     def run(frame, sql, table='"data"'):
         names = ['"' + name.replace('"', '""') + '"' for name in frame]
-        types = [TYPES.get(dtype.kind, "TEXT") for dtype in frame.dtypes]
+        types = ["REAL" if dtype == "float32" else TYPES.get(dtype.kind, "TEXT") for dtype in frame.dtypes]
         marks = ", ".join(f"${i + 1}" if dialect == "postgresql" else "?" for i in range(len(names)))
         with closing(connect()) as connection:
             cursor = connection.cursor()

@@ -1,0 +1,84 @@
+"""A table's columns in SQL, as numbers and as positions among levels, read by the spellings that were fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from logitkit.export.dialects import Dialect, identifier
+from logitkit.export.summands import are_doubles, by_number, missing_texts
+from logitkit.fitting.record import FitRecord
+from logitkit.tables import spellings
+from logitkit.tables.missing import MissingCodes
+from logitkit.tables.table import Label
+from logitkit.tables.vocabulary import Vocabulary
+
+ROW = "t"  # The table's alias. SQLite would take a bare name that it does not know for a string.
+
+Positions = Mapping[str, int | None]  # None for a missing value.
+
+
+def number(dialect: Dialect, record: FitRecord, name: str) -> str:
+    """NULL unless the cell holds a finite number that is not a code for missing."""
+    column = _column(name)
+    value = dialect.as_number.format(column)
+    if name in record.spellings and record.spellings[name].decimal == ",":  # As text, 1.234 was over a thousand.
+        kind = f"{'pg_' * (dialect.name == 'postgresql')}typeof({column})"
+        is_text = f"lower(CAST({kind} AS TEXT)) IN ('text', 'varchar', 'character varying', 'character')"
+        value = f"CASE WHEN NOT ({is_text} AND CAST({column} AS TEXT) LIKE '%.%') THEN {value} END"
+    if codes := MissingCodes(record.reading, name).numbers:
+        return f"CASE WHEN {value} NOT IN ({', '.join(map(dialect.number, codes))}) THEN {value} END"
+    return value
+
+
+def position(dialect: Dialect, record: FitRecord, name: str, levels: Sequence[Label], unseen: int | None) -> str:
+    """NULL for a missing value. An unseen level has the position `unseen`, or NULL too."""
+    column, vocabulary = _column(name), record.vocabularies[name]
+    text, numeric = f"CAST({column} AS TEXT)", are_doubles(levels)
+    index: dict[Label | None, int | None] = {None: None} | {level: at for at, level in enumerate(levels)}
+
+    def cases(positions: Positions) -> Iterable[tuple[str, int | None]]:
+        return ((dialect.text(cell), at) for cell, at in positions.items())
+
+    rest = "NULL" if unseen is None else f"CASE WHEN {column} IS NOT NULL THEN {unseen} END"
+    # Another spelling of a level must not get an unseen one's number, and engines differ in how they write true.
+    if unseen is not None or not (numeric or vocabulary.has_words):
+        keep_case = vocabulary.exact and vocabulary.has_words
+        found = _forgiven(vocabulary, keep_case, index, missing_texts(record, name), numeric)
+        rest = case(f"trim({text})" if keep_case else f"lower(trim({text}))", cases(found), rest)
+    if numeric:
+        codes = [(dialect.number(code), None) for code in MissingCodes(record.reading, name).numbers]
+        known = [(dialect.number(value), at) for value, at in by_number(levels).items()]
+        rest = case(dialect.as_number.format(column), codes + known, rest)
+    fitted = vocabulary.spellings.cells if numeric else vocabulary.texts()
+    return case(text, cases({cell: index[label] for cell, label in fitted.items() if label in index}), rest)
+
+
+def case(key: str, cases: Iterable[tuple[str, int | None]], rest: str) -> str:
+    listed = [(value, "NULL" if at is None else at) for value, at in cases]
+    if rest == "NULL" and all(at == "NULL" for _, at in listed):  # PostgreSQL would take that for text.
+        return rest
+    branches = "".join(f" WHEN {value} THEN {at}" for value, at in listed)
+    return f"CASE {key}{branches}{'' if rest == 'NULL' else f' ELSE {rest}'} END" if listed else rest
+
+
+def _column(name: str) -> str:
+    return f"{ROW}.{identifier(name)}"
+
+
+def _forgiven(
+    vocabulary: Vocabulary,
+    keep_case: bool,
+    index: Mapping[Label | None, int | None],
+    missing: Iterable[str],
+    numeric: bool,
+) -> Positions:
+    """Cells without their padding and case. One that could then stand for two levels gets no number."""
+    meanings = {} if numeric else vocabulary.texts()
+    meanings |= {word: vocabulary.meaning(word) for word in spellings.YES_NO if word not in meanings}
+    meanings |= dict.fromkeys([*missing, *(() if vocabulary.has_words else sorted(spellings.MISSING))])
+    found: dict[str, int | None] = {}
+    for cell, label in meanings.items():
+        key = cell.strip(" ") if keep_case else cell.strip(" ").lower()
+        if label in index:
+            found[key] = index[label] if found.get(key, index[label]) == index[label] else None
+    return found

@@ -1,0 +1,23 @@
+"""What is known about an input as a whole, and bears on what its cells mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Conventions:
+    options: ReadOptions = field(default_factory=ReadOptions)
+    untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are believed.
+    file_mark: str | None = None  # The decimal mark that the file's cells prove.
+    doubt_points: bool = False  # Semicolons come from places where 1.234 is over a thousand.
+    fitted: Mapping[str, Vocabulary] = field(default_factory=dict)  # For new rows, the model's columns.
+    # The estimators' policy, which is scikit-learn's: text is taken as it stands, and a number is what `float` takes.
+    literal: bool = False
+
+
+LITERAL = Conventions(ReadOptions(exact_labels=True), literal=True)

@@ -1,0 +1,122 @@
+"""Whether a column holds numbers or labels."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NoReturn
+
+import numpy as np
+
+from logitkit.errors import Caution
+from logitkit.tables import spellings
+from logitkit.tables.numerals import could_be_number, has_codes, is_yes_or_no, refuse_word
+from logitkit.tables.options import setting
+from logitkit.tables.table import Kind
+from logitkit.tables.texts import TextColumn
+
+FEW_NUMBERS = 10  # Up to here, numbers beside words can be a scale of labels: 0, 1, 2, "3+".
+STRAY_SHARE = 0.05  # Words rarer than this among numbers are slips, not labels,
+STRAY_ROWS = 2  # and so are this few, however short the table.
+CODE_DIGITS = 3  # Amounts seldom all have the same number of digits, once it is this many.
+
+_AMOUNT = r"[-+−]?\d[\d.,]*"
+_WITH_UNIT = re.compile(
+    rf"{_AMOUNT} ?(?P<unit>[^\d\s.,+\-–/:_][^\d]*[23]?)|(?P<sign>[A-Z]{{3}}|[$€£]) ?(?=.*\.){_AMOUNT}"
+)
+
+
+def decide_kind(column: TextColumn) -> Kind:
+    """From every cell of the column, and how many rows hold each."""
+    cells, conventions = column.cells, column.conventions
+    if cells.categorical or not (column.texts or conventions.untyped or conventions.literal):
+        return "categories"
+    if column.texts and all(isinstance(cells.values[at], bool | np.bool_) for at in column.texts):
+        return "numbers" if conventions.literal else "categories"
+    column = column.among_numbers()
+    if words := [at for at in column.texts if not could_be_number(column, at)]:
+        _check_words(column, words)
+        return "categories"
+    if has_codes(column):
+        column.notes.append(f'Column "{column.name}" has leading zeros, so it was read as codes, not numbers.')
+        return "categories"
+    if conventions.untyped or not column.texts or len(column.written()) < len(column.texts):
+        return "numbers"
+    return _kind_of_numerals(column)
+
+
+def refuse_dates(column: TextColumn, dates: Iterable[int]) -> NoReturn:
+    advice = f"Turn it into a number, such as days since a start, leave it out, or {column.for_categories}."
+    column.refuse(dates, f"which is a date or a time. {advice}")
+
+
+def _kind_of_numerals(column: TextColumn) -> Kind:
+    """A frame whose type says text, and whose cells say numbers."""
+    texts = column.texts.values()
+    digits, lengths = all(text.isdigit() for text in texts), set(map(len, texts))
+    few = digits and len(texts) <= FEW_NUMBERS
+    if few and not column.conventions.literal:
+        column.notes.append(f'Column "{column.name}" holds digits as text, so it was read as categories.')
+        return "categories"
+    note = f'Column "{column.name}" holds numbers as text, and was read as numbers. For categories, '
+    counts = len(texts) > 3 and set(texts) == set(map(str, range(len(texts))))
+    like_codes = (
+        len(texts) > 2 and not counts and (few or (digits and len(lengths) == 1 and min(lengths) >= CODE_DIGITS))
+    )
+    column.notes.append((Caution if like_codes else str)(f"{note}{column.for_categories}."))
+    return "numbers"
+
+
+def _check_words(column: TextColumn, words: list[int]) -> None:
+    """Refuse what would make poor categories: dates, measurements, and numbers with a few slips among them."""
+    texts, literal = column.texts, column.conventions.literal
+    dates = [at for at in words if spellings.is_date(texts[at])]
+    if literal:
+        dated = len(dates) == len(words)
+    else:
+        dated = len(dates) > FEW_NUMBERS or (bool(dates) and 2 * column.n_rows(dates) >= column.n_rows(texts))
+    if dated:
+        refuse_dates(column, dates)
+    _check_units(column, words)
+    n_numbers = len(texts) - len(words)
+    if not n_numbers or (not literal and is_yes_or_no(column)):
+        return
+    rows, word_rows = column.n_rows(texts), column.n_rows(words)
+    mostly_numbers = 2 * word_rows <= rows
+    if literal:
+        slips = word_rows <= STRAY_SHARE * rows or n_numbers > max(len(words), FEW_NUMBERS)
+    else:
+        many_numbers = n_numbers > FEW_NUMBERS and (mostly_numbers or n_numbers > len(words))
+        slips = many_numbers or (mostly_numbers and word_rows <= max(STRAY_ROWS, STRAY_SHARE * rows))
+    if slips:
+        refuse_word(column, words, forced=False)
+    if mostly_numbers or n_numbers > len(words):
+        cell, where = column.first(words)
+        column.notes.append(
+            f'Column "{column.name}" was read as categories, because it has "{cell}" in {where} '
+            f"among its numbers. If that means missing, use {setting('na_values', cell)}."
+        )
+
+
+def _check_units(column: TextColumn, words: list[int]) -> None:
+    """A few doses such as "10 mg" are labels. Many lengths such as "10.3 mm" are meant as numbers."""
+    if len(words) <= FEW_NUMBERS:
+        return
+    by_unit = defaultdict(list)
+    for at in words:
+        if column.texts[at][0] in "0123456789+-−$€£" or column.texts[at][-1].isdigit():
+            found = _WITH_UNIT.fullmatch(column.texts[at])
+            by_unit[found and (found["unit"] or found["sign"])].append(at)
+    by_unit.pop(None, None)
+    unit = max(sorted(by_unit, key=str), key=lambda unit: len(by_unit[unit]), default=None)
+    measured = by_unit[unit]
+    if len(measured) <= FEW_NUMBERS or 2 * len(measured) < len(column.texts):
+        return
+    advice = f'Take "{unit}" out of the cells to fit them as numbers. For categories, {column.for_categories}.'
+    fractions = any(re.search(r"\d[.,]\d", column.texts[at]) for at in measured)
+    if not column.conventions.literal and (fractions or 2 * len(measured) > column.n_rows(measured)):
+        column.refuse(measured, f"a number with a unit. {advice}")
+    column.notes.append(
+        Caution(f'Column "{column.name}" holds numbers with a unit, and each became a level of its own. {advice}')
+    )

@@ -1,0 +1,47 @@
+"""A column while it is being read: its cells, their text, and where to say what is odd about them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from logitkit.errors import InputError
+from logitkit.tables import spellings
+from logitkit.tables.cells import Cells, Place
+from logitkit.tables.conventions import Conventions
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    name: str
+    cells: Cells
+    texts: Mapping[int, str]  # For each value that is not missing, by its position in `cells.values`.
+    conventions: Conventions
+    place: Place
+    notes: list[str]
+
+    def among_numbers(self) -> TextColumn:
+        """Without what is missing in a column of numbers, though it could be a label."""
+        if self.conventions.literal:
+            return self
+        return replace(self, texts={at: t for at, t in self.texts.items() if not spellings.is_missing_number(t)})
+
+    def written(self) -> dict[int, str]:
+        """The texts of the cells that are text themselves."""
+        return {at: text for at, text in self.texts.items() if isinstance(self.cells.values[at], str)}
+
+    def n_rows(self, among: Iterable[int]) -> int:
+        return sum(self.cells.counts[at] for at in among)
+
+    @property
+    def for_categories(self) -> str:
+        """Advice, to follow "For categories, "."""
+        return "give the column a categorical type" if self.conventions.literal else f"write C({self.name})"
+
+    def first(self, among: Iterable[int]) -> tuple[str, str]:
+        return self.cells.first(among, self.place)
+
+    def refuse(self, among: Iterable[int], problem: str) -> NoReturn:
+        cell, where = self.first(among)
+        raise InputError(f'Column "{self.name}" has "{cell}" in {where}, {problem}')
