@@ -29,7 +29,7 @@ from logitkit.tables.lines import has_bare_return
 from logitkit.tables.options import ReadOptions, setting
 from logitkit.tables.table import Numbers
 
-BLOCK_CHARACTERS = 2**22  # Large enough for polars to use every core, small enough to stay in cache.
+BLOCK_CHARACTERS = 2**23  # Large enough for polars to use every core, small enough to stay in cache.
 LONGEST_CELL = 2**26  # Characters. Past this, a quote has been left open.
 _BLOCKS_AHEAD = 3  # So that polars has work while a block is in Python.
 _FOOTER_CHARACTERS = 2**12
