@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from logitkit.tables.lines import count_bytes, count_full_rows, has_leading_zero
 from logitkit.tables.series import polars_cells
 from logitkit.tables.table import Numbers
 
-_FEW_WHOLE = 0.25  # Up to this share of the columns, checking their text for codes is quicker than checking every byte.
+_BYTES_PER_CELL_CHECK = 100  # Checking one cell's text for a leading zero costs as much as checking this many bytes.
 
 
 @dataclass(frozen=True)
@@ -47,20 +46,19 @@ def from_rows(rows: Sequence[Row], plans: Plans) -> Parsed:
 
 def from_lines(data: bytes, separator: str, width: int, plans: Plans) -> Parsed | None:
     """Whole lines of UTF-8, counted from 0. None unless each is one full row, as polars would pad or cut it."""
-    frame = None
-    for types in (_direct_types(data, separator, width, plans), dict.fromkeys(plans, pl.String())) if plans else ():
-        with suppress(pl.exceptions.PolarsError):
-            frame = _frame(data, separator, width, types)
-            break
-    if frame is None and plans:
-        return None
-    if frame is not None and frame.width == width and _has_full_rows(frame, data, separator):
-        n_rows: int | None = frame.height
-    else:
+    if not plans:
         n_rows = count_full_rows(data, separator, width)
-    if n_rows is None or (frame is not None and frame.height != n_rows):
-        return None
-    return Parsed(range(n_rows), {at: _column(frame[str(at)], plan) for at, plan in plans.items() if frame is not None})
+        return None if n_rows is None else Parsed(range(n_rows), {})
+    for types in _direct_types(data, separator, plans), dict.fromkeys(plans, pl.String()):
+        try:
+            frame = _frame(data, separator, width, types)
+        except pl.exceptions.PolarsError:
+            continue
+        proven = frame.width == width and _has_full_rows(frame, data, separator)
+        if not proven and count_full_rows(data, separator, width) != frame.height:
+            return None
+        return Parsed(range(frame.height), {at: _column(frame[str(at)], plan) for at, plan in plans.items()})
+    return None
 
 
 def _has_full_rows(frame: pl.DataFrame, data: bytes, separator: str) -> bool:
@@ -78,10 +76,10 @@ def _has_full_rows(frame: pl.DataFrame, data: bytes, separator: str) -> bool:
     return not empty.any()
 
 
-def _direct_types(data: bytes, separator: str, width: int, plans: Plans) -> dict[int, pl.DataType]:
+def _direct_types(data: bytes, separator: str, plans: Plans) -> dict[int, pl.DataType]:
     """Types that spare polars from making strings, wherever no spelling that matters would be lost."""
     n_whole = sum(bool(plan and plan.whole) for plan in plans.values())
-    codes_possible = n_whole <= _FEW_WHOLE * width or has_leading_zero(data, separator)
+    codes_possible = n_whole * _BYTES_PER_CELL_CHECK <= data.index(b"\n") or has_leading_zero(data, separator)
     types: dict[int, pl.DataType] = {}
     for at, plan in plans.items():
         if plan is None:
@@ -108,7 +106,7 @@ def _frame(data: bytes, separator: str, width: int, types: Mapping[int, pl.DataT
 def _column(series: pl.Series, plan: Plain | None) -> Raw:
     values = series if series.dtype.is_numeric() else _plain_numbers(series, plan) if plan else None
     if values is None:
-        return polars_cells(series.replace("", None))
+        return polars_cells(series)
     return Numbers(values.cast(pl.Float64).to_numpy())
 
 
