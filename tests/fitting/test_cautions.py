@@ -110,6 +110,12 @@ def test_an_estimator_warns_of_codes_that_it_takes_for_amounts():
     assert not lk.LogisticRegression().fit(pd.DataFrame({"age": list(map(str, range(18, 78)))}), y).diagnosis_.cautions
 
 
+@pytest.mark.parametrize("style", ["{:,}", "{}%", "{} mm"])
+def test_an_estimator_warns_of_amounts_that_it_takes_for_labels(style):
+    with pytest.warns(lk.DataWarning, match="a level of its own"):
+        lk.LogisticRegression().fit(pd.DataFrame({"v": map(style.format, range(1000, 1060))}), np.arange(60) % 2)
+
+
 def test_levels_without_an_intercept_are_shown_as_odds():
     model = lk.fit("low ~ 0 + C(race)", births())
     lines = model.odds_ratios().to_text().splitlines()

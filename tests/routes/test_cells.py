@@ -171,6 +171,8 @@ def test_missing_codes_by_column(tmp_path):
     assert lk.fit("y ~ v + k", rows, na_values={"v": 99}).n_used == 40
     with pytest.raises(lk.InputError, match=r'na_values names "V".*Did you mean "v"'):
         lk.fit("y ~ v + k", rows, na_values={"V": [99]})
+    with pytest.raises(lk.InputError, match='na_values names "V"'):
+        lk.fit("y ~ v", rows).predict_proba(rows, na_values={"V": [99]})
     arguments = ["fit", str(file), "y ~ v + k", "--na-values"]
     assert "40 used" in CliRunner().invoke(commands, [*arguments, "v=98,99"]).stdout
     assert 'no column "w"' in CliRunner().invoke(commands, [*arguments, "w=99"]).stderr
@@ -234,6 +236,14 @@ def test_parquet_keeps_what_pandas_knew(values, options, tmp_path):
     pd.testing.assert_series_equal(lk.fit("y ~ .", file, **options).coef, expected)
     pd.testing.assert_series_equal(lk.fit("y ~ .", pa.Table.from_pandas(rows)).coef, expected)
     assert lk.fit("y ~ v", file, cluster="id").n_used == 60
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_limit": 1}])
+def test_a_category_whose_order_went_into_folder_names_gets_a_caution(options, tmp_path):
+    table(pd.Categorical(["well", "ill"], ["well", "ill"])).to_parquet(tmp_path, partition_cols=["v"])
+    with pytest.warns(lk.DataWarning, match='keep no order for the categories of "v"'):
+        model = lk.fit("y ~ v", tmp_path, **options)
+    assert shares(model, tmp_path)[::20] == pytest.approx([0.75, 0.25])
 
 
 def test_the_labels_of_a_polars_categorical_are_sorted_wherever_it_goes(tmp_path):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import replace
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
 
-from logitkit.errors import DataWarning, InputError, InputTypeError, suggestion, warn
+from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.options import Covariance, FitOptions
 from logitkit.formula.nodes import Input
 from logitkit.formula.parsing import Formula, mentions, parse, quote
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.missing import check_named_columns
 from logitkit.tables.source import TableSource
 
 CHOICES = {
@@ -40,7 +39,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
             )
         if name is not None and name not in names:
             raise InputError(f'{option} names "{name}", but there is no such column.{suggestion(name, names)}')
-    _check_missing_codes(source.conventions.options, names)
+    check_named_columns(source.conventions.options, names)
     formula = parse(text, names, (*options.columns, *source.index_names))
     for option in COLUMN_OPTIONS:
         if getattr(options, option) == formula.target:
@@ -65,18 +64,6 @@ def check_for_many_classes(options: FitOptions, formula: Formula, count: int) ->
             f"Firth's method needs a target with two labels, {has}. "
             "For finite estimates use a small penalty, such as alpha=1."
         )
-
-
-def _check_missing_codes(reading: ReadOptions, names: list[str]) -> None:
-    for code in reading.na_values:
-        if isinstance(code, tuple) and code[0] not in names:
-            raise InputError(f'na_values names "{code[0]}", but there is no such column.{suggestion(code[0], names)}')
-        if isinstance(code, str) and (named := re.match(r"(\w[^=<>]*)=", code)) and named[1] not in names:
-            warn(
-                f'There is no column "{named[1]}", so "{code}" was taken for a missing code of every column.'
-                + suggestion(named[1], names),
-                DataWarning,
-            )
 
 
 def _plain_values(options: FitOptions) -> FitOptions:

@@ -13,6 +13,7 @@ from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import Input
 from logitkit.matrices import parts
+from logitkit.tables.missing import check_named_columns
 from logitkit.tables.reading import ReadOptions, TableSource, open_table
 from logitkit.tables.table import Kind, Table
 
@@ -21,7 +22,11 @@ DEFAULT_THRESHOLD = 0.5
 
 def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
     """New rows, whose cells are read as those of the fit were."""
-    return open_table(data, (options or ReadOptions()).with_lasting(record.reading), record.vocabularies)
+    options = options or ReadOptions()
+    source = open_table(data, options.with_lasting(record.reading), record.vocabularies)
+    if options.na_values:
+        check_named_columns(options, source.names_as_written([record.target, *record.design.variables]))
+    return source
 
 
 def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]:

@@ -78,7 +78,12 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
         dated = len(dates) > FEW_NUMBERS or (bool(dates) and 2 * column.n_rows(dates) >= column.n_rows(texts))
     if dated:
         refuse_dates(column, dates)
-    _check_units(column, words)
+    if len(words) > FEW_NUMBERS and literal and all(_is_dressed_number(texts[at]) for at in words):
+        cell, _ = column.first(words)
+        said = f'Column "{column.name}" holds numbers written like "{cell}", and each became a level of its own.'
+        column.notes.append(Caution(f"{said} Convert them to numbers or, for categories, {column.for_categories}."))
+    else:
+        _check_units(column, words)
     n_numbers = len(texts) - len(words)
     if not n_numbers or (not literal and is_yes_or_no(column)):
         return
@@ -97,6 +102,11 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
             f'Column "{column.name}" was read as categories, because it has "{cell}" in {where} '
             f"among its numbers. If that means missing, use {setting('na_values', cell)}."
         )
+
+
+def _is_dressed_number(text: str) -> bool:
+    """Such as "1,234" or "12%", which a formula reads as a number and an estimator does not."""
+    return any(spellings.number(spellings.tidy(text), mark) is not None for mark in ".,")
 
 
 def _check_units(column: TextColumn, words: list[int]) -> None:

@@ -85,15 +85,16 @@ def _numbers(column: TextColumn) -> dict[int, Label] | None:
         if level is None:
             return None
         levels[at] = level
-    first_spelling: dict[Label, str] = {}
+    first_spelling, merges = dict[Label, str](), list[str]()
     for at, text in sorted(column.written().items(), key=lambda item: item[1]):
         twin = first_spelling.setdefault(levels[at], text) if at in levels else text
         if twin != text and exact:
             return None
-        if twin != text and not re.fullmatch(rf"{re.escape(twin)}[.,]0", text):  # Programs write 2 as 2.0.
+        if twin != text:
             said = f'Column "{column.name}" has "{twin}" and "{text}", which were read as one level. {_KEEP_APART}'
-            column.notes.append(Caution(said))
-            break
+            usual = re.fullmatch(rf"{re.escape(twin)}[.,]0", text)  # Programs write 2 as 2.0.
+            merges.append(said if usual else Caution(said))
+    column.notes.extend(sorted(merges, key=lambda note: not isinstance(note, Caution))[:1])
     return dict(levels)
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
+
 import numpy as np
 
+from logitkit.errors import DataWarning, InputError, suggestion, warn
 from logitkit.tables import spellings
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.table import Numbers
@@ -30,3 +34,15 @@ class MissingCodes:
     def _key(self, text: str) -> str | float:
         text = spellings.fold(text, self._keep_case)
         return text if (number := spellings.plain_number(text)) is None else number
+
+
+def check_named_columns(options: ReadOptions, names: Collection[str]) -> None:
+    for code in options.na_values:
+        if isinstance(code, tuple) and code[0] not in names:
+            raise InputError(f'na_values names "{code[0]}", but there is no such column.{suggestion(code[0], names)}')
+        if isinstance(code, str) and (named := re.match(r"(\w[^=<>]*)=", code)) and named[1] not in names:
+            warn(
+                f'There is no column "{named[1]}", so "{code}" was taken for a missing code of every column.'
+                + suggestion(named[1], names),
+                DataWarning,
+            )

@@ -13,12 +13,13 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from logitkit.errors import InputError
+from logitkit.errors import Caution, InputError
 from logitkit.tables.arrow_schemas import index_columns, is_unordered_in_polars, pandas_categoricals
 from logitkit.tables.cells import Cells, Raw
 from logitkit.tables.lazy import LazySource, explained
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.series import raw_column
+from logitkit.tables.source import Kinds, Partition
 from logitkit.tables.table import Kind
 
 _LABELS = (pl.String, pl.Categorical)
@@ -33,9 +34,7 @@ class ParquetSource(LazySource):
             super().__init__(_stacked(paths, _folder_keys(paths, root)), options, files)
         self.index_names = index_columns(self._arrow)
         # Those that were written as categories, and whether each is ranked. polars knows its own.
-        self._categoricals = {
-            n: ranked for n, ranked in pandas_categoricals(self._arrow).items() if n in self._arrow.names
-        }
+        self._categoricals = pandas_categoricals(self._arrow)
         self._categoricals |= {
             field.name: field.type.ordered
             for field in self._arrow
@@ -45,6 +44,20 @@ class ParquetSource(LazySource):
 
     def needs_glossary(self, name: str) -> bool:
         return name in self._categoricals or super().needs_glossary(name)
+
+    def _partition(self, frame: pl.DataFrame, names: Sequence[str], kinds: Kinds, start: int) -> Partition:
+        partition = super()._partition(frame, names, kinds, start)
+        lost = [name for name in names if self._orders.get(name) == [] and self._schema[name] in _LABELS]
+        if not lost or not frame.height or self.conventions.fitted:
+            return partition
+        notes = tuple(
+            Caution(
+                f'The files keep no order for the categories of "{name}", so they were sorted. '
+                "Check that the reference level, or the event, is the one that you want."
+            )
+            for name in lost
+        )
+        return replace(partition, rows=replace(partition.rows, notes=notes))
 
     def _raw(self, series: pl.Series, kind: Kind | None) -> Raw:
         name = series.name
@@ -64,7 +77,7 @@ class ParquetSource(LazySource):
     def _order(self, name: str) -> list[Any]:
         """Each row group of text lists its categories. There is an order if one list holds all the others."""
         lists: list[list[Any]] = []
-        for path in self._paths:
+        for path in self._paths if name in self._arrow.names else ():
             with parquet.ParquetFile(path) as file:
                 for group in range(file.num_row_groups):
                     for batch in file.iter_batches(1, [group], [name], use_threads=False):

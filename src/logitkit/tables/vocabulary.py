@@ -62,7 +62,7 @@ class LevelFinder:
 class Vocabulary:
     """One column as it was fitted. Prediction and every export ask it, so they agree."""
 
-    levels: Sequence[Label]  # None for a column of numbers.
+    levels: Sequence[Label]  # Empty for a column of numbers.
     spellings: Spellings
     exact: bool
 
