@@ -197,6 +197,12 @@ def test_a_late_cell_types_a_streamed_column_as_it_does_in_memory(values, tmp_pa
 
 
 @pytest.mark.usefixtures("small_batches")
+def test_levels_with_a_decimal_comma_are_numbers_wherever_the_first_comes(tmp_path):
+    table(["10", "20", "2,5"]).to_csv(file := tmp_path / "rows.csv", index=False, sep=";")
+    assert list(lk.fit("y ~ C(v)", file).coef.index[1:]) == ["C(v)[T.10]", "C(v)[T.20]"]
+
+
+@pytest.mark.usefixtures("small_batches")
 def test_a_slip_among_parted_numbers_is_named_by_its_place(tmp_path):
     rows = pd.DataFrame({"y": [0, 1] * 30, "v": [*map(str, range(50)), "oops", *map(str, range(9))]})
     rows.to_csv(file := tmp_path / "rows.csv", index=False)

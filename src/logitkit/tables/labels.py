@@ -100,8 +100,8 @@ def _numbers(column: TextColumn) -> dict[int, Label] | None:
 
 def _with_point(column: TextColumn, text: str) -> str:
     conventions = column.conventions
-    commas = conventions.untyped and (conventions.options.decimal or conventions.file_mark) == ","
-    return text.replace(",", ".") if commas and "." not in text else text
+    mark = conventions.options.decimal or conventions.file_mark or ("," if conventions.doubt_points else ".")
+    return text.replace(",", ".") if conventions.untyped and mark == "," and "." not in text else text
 
 
 def _present_in_file(column: TextColumn) -> dict[int, str]:
