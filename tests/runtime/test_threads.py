@@ -178,7 +178,9 @@ def test_a_forked_process_fits():
         assert pool.apply_async(fitted_bits).get(timeout=60) == in_parent
 
 
-def test_ctrl_c_drops_the_blocks_not_yet_started_and_ends_the_threads():
+def test_ctrl_c_drops_the_blocks_not_yet_started_and_ends_the_threads(request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     started, before = [], (threading.active_count(), blas_threads())
 
     def work(block):

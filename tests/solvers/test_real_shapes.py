@@ -104,7 +104,7 @@ def words_and_times(lag):
 
 
 @pytest.mark.parametrize(("alpha", "l1_ratio"), [(1, 0), (0.01, 0), (1, 1)])
-@pytest.mark.parametrize("lag", [500, 3_600_000])
+@pytest.mark.parametrize("lag", [200, 500, 3_600_000])
 def test_two_timestamps_beside_text_are_fitted_as_their_difference(lag, alpha, l1_ratio):
     X, start, wait, y = words_and_times(lag)
     fit = Case(sparse.hstack([X, np.c_[start, start + wait]]), y, alpha, l1_ratio).fit()

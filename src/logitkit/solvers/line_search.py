@@ -12,6 +12,7 @@ from logitkit.objective.objective import Objective, Point, inner
 SUFFICIENT_DECREASE = 1e-4
 FLATTER = 0.7  # A shortened step must leave at most this share of the slope.
 ROUNDING = 1e-13  # Values closer than this, relative, cannot be told apart; their slopes still can.
+COARSE_ROUNDING = 1e-8  # The most that it can be where a logit's terms cancel, as two timestamps' do.
 MOST_TRIALS = 30
 
 
@@ -55,7 +56,9 @@ def search(
     for passes in range(1, MOST_TRIALS + 1):
         point = (evaluate if evaluate and passes == 1 else objective.evaluate)(start.theta + length * step)
         trial = _Trial(length, objective.total(point) - total, slope_at(point, -1))
-        unseen = trial.rise <= ROUNDING * total and trial.slope <= -promise / 2
+        # A convex objective rises by at most the length times its slope there. Any more is rounding too.
+        rounded = trial.rise <= ROUNDING * total or length * trial.slope < trial.rise <= COARSE_ROUNDING * total
+        unseen = rounded and trial.slope <= -promise / 2
         if trial.rise <= SUFFICIENT_DECREASE * length * promise or unseen:
             found, low = Found(point, passes), trial
             if high is None or trial.slope >= FLATTER * promise:

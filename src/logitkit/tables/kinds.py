@@ -60,7 +60,7 @@ def _kind_of_numerals(column: TextColumn) -> Kind:
         column.notes.append(f'Column "{column.name}" holds digits as text, so it was read as categories.')
         return "categories"
     note = f'Column "{column.name}" holds numbers as text, and was read as numbers. For categories, '
-    counts = len(texts) > 3 and set(texts) == set(map(str, range(len(texts))))
+    counts = set(texts) > {"0", "1", "2"}
     like_codes = (
         len(texts) > 2 and not counts and (few or (digits and len(lengths) == 1 and min(lengths) >= CODE_DIGITS))
     )
