@@ -85,7 +85,7 @@ def chart(picture: Path, file: Path = FILE) -> None:
         ax.hlines(place, 1, row["speedup"], colour, linewidth=2)
         ax.plot(row["speedup"], place, marker, color=colour, markersize=8, label=f"target {row['verdict']}")
         ax.plot(row["wanted"], place, "k|", markersize=12, label="target")
-        end = (max(row["speedup"], row["wanted"]), place)
+        end = (max(row["speedup"], row["wanted"], 1), place)
         ax.annotate(row["ratio"], end, (8, 0), textcoords="offset points", va="center")
     ax.axvline(1, color="grey", linewidth=0.8)
     ax.set(xscale="log", xmargin=0.12, xlabel="Times as fast as the best peer at its best setting")
