@@ -20,9 +20,9 @@ def _store(kind, n, rng):
     from logitkit.matrices import building
     from logitkit.matrices.categorical import from_codes
     from logitkit.matrices.column_major import ColumnMajor
-    from logitkit.matrices.little import Little
     from logitkit.matrices.mixed import Mixed
     from logitkit.matrices.parts import Codes, to_array
+    from logitkit.matrices.small_dense import SmallDense
 
     if kind in ("codes", "mixed"):
         parts = [Codes(rng.integers(-1, 8, n), 8), Codes(rng.integers(-1, 2, n), 2)]
@@ -44,7 +44,7 @@ def _store(kind, n, rng):
         return building.from_scipy(rows), values
     values = (values + 3).astype(np.float32 if kind.endswith("32") else np.float64)
     if kind == "little":
-        return Little(values), values
+        return SmallDense(values), values
     if kind == "frame":
         return ColumnMajor.of_columns([column.copy() for column in values.T], n), values
     if kind == "rows-apart":

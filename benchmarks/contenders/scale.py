@@ -124,9 +124,9 @@ def traffic(file: Path) -> dict[str, list[tuple[int, float]]]:
     import psutil
 
     from logitkit import LogisticRegression
-    from logitkit.sources.cluster import Spread
+    from logitkit.backends.dask.parts import DaskParts
 
-    (problem, X, y), passes, original = _on_workers(file, CHUNKS), [], Spread.sum
+    (problem, X, y), passes, original = _on_workers(file, CHUNKS), [], DaskParts.sum
 
     def counters() -> np.ndarray:
         return np.array([psutil.net_io_counters(pernic=True)["lo"].bytes_sent, time.perf_counter()])
@@ -138,7 +138,7 @@ def traffic(file: Path) -> dict[str, list[tuple[int, float]]]:
 
     found = {}
     for kind, alpha in 2 * [("", problem.alpha), ("-errors", 0)]:  # The first round compiles.
-        with mock.patch.object(Spread, "sum", measured):
+        with mock.patch.object(DaskParts, "sum", measured):
             LogisticRegression(alpha=alpha).fit(X, y)
         found[kind], passes = passes, []
     return found

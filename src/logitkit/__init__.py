@@ -10,16 +10,17 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
+from logitkit.migration import forward_moved_modules
 
 if TYPE_CHECKING:
     from logitkit import plot
     from logitkit.estimators.cross_validated import LogisticRegressionCV
-    from logitkit.estimators.descent import GradientDescentClassifier
-    from logitkit.estimators.gaussian import GaussianClassifier
-    from logitkit.estimators.learning_curves import learning_curves
     from logitkit.estimators.logistic import LogisticRegression
     from logitkit.estimators.penalty_path import path
     from logitkit.model import Model, compare, fit, load
+    from logitkit.teaching.descent_classifier import GradientDescentClassifier
+    from logitkit.teaching.gaussian import GaussianClassifier
+    from logitkit.teaching.learning_curves import learning_curves
 
 __version__ = "0.1.0"
 
@@ -44,17 +45,19 @@ if find_spec("matplotlib"):  # Or `import *` would fail without the extra.
     __all__ += ["plot"]
 
 _HOMES = {
-    "GaussianClassifier": "estimators.gaussian",
-    "GradientDescentClassifier": "estimators.descent",
+    "GaussianClassifier": "teaching.gaussian",
+    "GradientDescentClassifier": "teaching.descent_classifier",
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validated",
     "Model": "model",
     "compare": "model",
     "fit": "model",
-    "learning_curves": "estimators.learning_curves",
+    "learning_curves": "teaching.learning_curves",
     "load": "model",
     "path": "estimators.penalty_path",
 }
+
+forward_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from logitkit.fitting.options import Covariance, FitOptions
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.fitting.scoring import open_rows
 from logitkit.formula.encoding import Unseen
+from logitkit.runtime.pickling import public
 from logitkit.tables.reading import ReadOptions, TableSource
 from logitkit.tables.table import Label
 
@@ -82,7 +83,7 @@ def fit(
         >>> model.event, round(float(model.coef["dose"]), 4)
         ('yes', 1.214)
     """
-    from logitkit.fitting.routing import fit_data
+    from logitkit.routing import fit_data
 
     options = FitOptions(
         event=event,
@@ -114,11 +115,12 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def compare(a: Model, b: Model) -> pd.Series:
     """Test the smaller of two nested models, fitted to the same rows, against the larger."""
-    from logitkit.analysis.comparison import compare_nested
+    from logitkit.results.comparison import compare_nested
 
     return compare_nested((a._record, a._rows("compare")), (b._record, b._rows("compare")))
 
 
+@public
 class Model:
     """A fitted logistic regression. `fit` and `load` make one.
 
@@ -134,9 +136,16 @@ class Model:
     def _repr_html_(self) -> str:
         return self.summary().to_html()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Like a saved model, a pickled one holds no training rows."""
-        return Model, (self._record,)
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what the model file would, and so no training rows."""
+        from logitkit.export.model_file import as_document
+
+        return as_document(self._record)
+
+    def __setstate__(self, document: dict[str, Any]) -> None:
+        from logitkit.export.model_file import from_document
+
+        self._record, self._training = from_document(document, "The pickled model"), None
 
     # What was fitted
 
@@ -193,28 +202,28 @@ class Model:
     @property
     def coef(self) -> pd.Series | pd.DataFrame:
         """Log odds ratios: the finite values that predictions use."""
-        from logitkit.analysis.coefficients import by_term
+        from logitkit.results.coefficients import by_term
 
         return by_term(self._record, self._record.estimate.coef)
 
     @property
     def std_err(self) -> pd.Series | pd.DataFrame:
         """Standard errors; NaN where there is no valid one."""
-        from logitkit.analysis.coefficients import by_term, standard_errors
+        from logitkit.results.coefficients import by_term, standard_errors
 
         return by_term(self._record, standard_errors(self._record))
 
     @property
     def p_value(self) -> pd.Series | pd.DataFrame:
         """Two-sided, from a Wald test or, for Firth's method, the penalised likelihood ratio."""
-        from logitkit.analysis.coefficients import by_term, p_values
+        from logitkit.results.coefficients import by_term, p_values
 
         return by_term(self._record, p_values(self._record))
 
     @property
     def covariance(self) -> pd.DataFrame:
         """Of the coefficients."""
-        from logitkit.analysis.coefficients import covariance_frame
+        from logitkit.results.coefficients import covariance_frame
 
         return covariance_frame(self._record)
 
@@ -253,7 +262,7 @@ class Model:
 
     def conf_int(self, level: float = 0.95, method: Interval | None = None) -> pd.DataFrame:
         """Limits `lower` and `upper` by term: "wald", or "profile", which is the default for Firth's method."""
-        from logitkit.analysis.intervals import confidence_intervals
+        from logitkit.results.intervals import confidence_intervals
 
         return confidence_intervals(self._record, self._training, level, method)
 
@@ -265,31 +274,31 @@ class Model:
 
     def term_tests(self) -> pd.DataFrame:
         """Type II tests of each formula term: `statistic`, `df`, `p_value`."""
-        from logitkit.analysis.term_tests import term_tests
+        from logitkit.results.term_tests import term_tests
 
         return term_tests(self._record, self._training)
 
     def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
         """The average change in probability for each column, through all interactions and transforms."""
-        from logitkit.analysis.margins import marginal_effects
+        from logitkit.results.margins import marginal_effects
 
         return marginal_effects(self._record, self._rows("marginal_effects"), level)
 
     def contrast(self, text: str, level: float = 0.95) -> pd.Series:
         """A Wald test of a linear hypothesis, such as "age = 0" or "race[T.b] - race[T.c] = 0"."""
-        from logitkit.analysis.contrasts import contrast
+        from logitkit.results.contrasts import contrast
 
         return contrast(self._record, text, level)
 
     def vif(self) -> pd.Series:
         """Generalised variance inflation by formula term."""
-        from logitkit.analysis.collinearity import variance_inflation
+        from logitkit.results.collinearity import variance_inflation
 
         return variance_inflation(self._record, self._training)
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `cooks_distance` and residuals for each row used."""
-        from logitkit.analysis.influence import influence
+        from logitkit.results.influence import influence
 
         return influence(self._record, self._rows("influence"))
 
@@ -300,13 +309,13 @@ class Model:
 
         A level that the fit never saw is an "error", is taken as the "reference", or gives "nan".
         """
-        from logitkit.analysis.predictions import probability_frame
+        from logitkit.results.predictions import probability_frame
 
         return probability_frame(self._record, self._open(data, reading), unseen)
 
     def predict(self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any) -> pd.Series:
         """The event where its probability reaches the threshold; with more classes, the likeliest."""
-        from logitkit.analysis.predictions import label_series
+        from logitkit.results.predictions import label_series
 
         return label_series(self._record, self._open(data, reading), threshold, unseen)
 
@@ -314,7 +323,7 @@ class Model:
         self, data: Any, level: float = 0.95, *, unseen: Unseen = "error", **reading: Any
     ) -> pd.DataFrame:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
-        from logitkit.analysis.bands import probability_intervals
+        from logitkit.results.bands import probability_intervals
 
         return probability_intervals(self._record, self._open(data, reading), level, unseen)
 

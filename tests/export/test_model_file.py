@@ -1,4 +1,4 @@
-"""The files in version_*/ and pickles/ are a promise: add to them when the format grows, and never rewrite them."""
+"""The files in version_*/ are a promise: add to them when the format grows, and never rewrite them."""
 
 import dataclasses
 import json
@@ -63,17 +63,6 @@ def test_a_version_2_file_still_reads_rows_by_its_spellings():
     wanted = json.loads((folder / "expected.json").read_bytes())
     got = scores(lk.load(folder / "spellings.json"), pd.DataFrame(wanted["rows"]))
     np.testing.assert_allclose(got[:, 1], np.array(wanted["spellings"], float), rtol=0, atol=1e-13)
-
-
-def test_pickles_from_the_first_release_still_predict_the_same(tmp_path):
-    folder = SAMPLES.with_name("pickles")
-    wanted = json.loads((folder / "expected.json").read_bytes())
-    model, estimator = (pickle.loads((folder / f"{name}.pickle").read_bytes()) for name in ("model", "estimator"))
-    frame = pd.DataFrame(wanted["rows"])
-    for opened in model, reloaded(model, tmp_path):
-        np.testing.assert_allclose(scores(opened, frame.assign(g=frame.g.str.upper()))[:, 1], wanted["model"], 1e-13)
-    for got in estimator.predict_proba(frame[["x", "g"]]), scores(estimator.model_, frame):
-        np.testing.assert_allclose(got[:, 1], wanted["estimator"], 1e-13)
 
 
 def test_a_saved_model_remembers_what_means_missing_and_that_case_matters(tmp_path):

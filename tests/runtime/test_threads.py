@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import logitkit as lk
 from logitkit.runtime import blas, threads
-from logitkit.runtime.threads import in_order, team
+from logitkit.runtime.threads import in_order, thread_pool
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((120_000, 24))
@@ -56,7 +56,7 @@ def test_threadpoolctl_sets_the_number_of_threads(count):
         return threading.get_ident(), blas_threads()
 
     with threadpool_limits(count):
-        with team():
+        with thread_pool():
             seen = list(in_order(work, range(4 * count)))
         assert set(blas_threads()) <= {count}
     assert len({thread for thread, _ in seen}) == count
@@ -79,7 +79,7 @@ def fit_in_progress():
         def run(function):
             return thread.submit(function).result()
 
-        run(lambda: scope.enter_context(team()))
+        run(lambda: scope.enter_context(thread_pool()))
         try:
             yield SimpleNamespace(run=run, end=lambda: run(scope.close))
         finally:
@@ -131,7 +131,7 @@ def test_a_count_that_each_thread_has_for_itself_is_limited_and_restored_in_each
     monkeypatch.setattr(blas, "ThreadpoolController", lambda: SimpleNamespace(lib_controllers=[mkl]))
     monkeypatch.setattr(threads, "blas_limit", blas._BlasLimit())
     with fit_in_progress() as first:
-        with team():
+        with thread_pool():
             assert set(in_order(lambda _: get(), iter(range(9)))) == {get()} == {first.run(get)} == {1}
         assert (own.count, first.run(get)) == (0, 1)
 
@@ -153,14 +153,14 @@ def test_a_small_fit_does_not_look_for_the_quota(monkeypatch):
 
 def counts_around_a_fit():
     before = blas_threads()
-    with team():
+    with thread_pool():
         (inside,) = in_order(lambda _: blas_threads(), iter([0]))
     return before, inside, blas_threads()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("fit", [team, fit_in_progress], ids=["on this thread", "on another"])
+@pytest.mark.parametrize("fit", [thread_pool, fit_in_progress], ids=["on this thread", "on another"])
 def test_a_process_forked_during_a_fit_starts_afresh(fit):
     if any(library.get("threading_layer") not in (None, "pthreads") for library in threadpool_info()):
         pytest.skip("OpenMP does not survive a fork")
@@ -189,7 +189,7 @@ def test_ctrl_c_drops_the_blocks_not_yet_started_and_ends_the_threads(request):
             signal.raise_signal(signal.SIGINT)
         time.sleep(0.01)
 
-    with pytest.raises(KeyboardInterrupt), threadpool_limits(2), team():
+    with pytest.raises(KeyboardInterrupt), threadpool_limits(2), thread_pool():
         list(in_order(work, range(1000)))
     assert len(started) < 30
     assert (threading.active_count(), blas_threads()) == before

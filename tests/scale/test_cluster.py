@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
 import logitkit as lk
-from logitkit.sources.cluster import FAN_IN, Spread
+from logitkit.backends.dask.parts import FAN_IN, DaskParts
 from tests.scale.cases import FITS, N, assert_same_fit, awkward_table
 
 # The first partition has one class, two are empty, one has one row, and only the last has the level "late".
@@ -55,14 +55,14 @@ def before_pass(monkeypatch):
     """`before_pass(n, act)` calls act with the parts, before the nth pass over them."""
 
     def arrange(number, act):
-        original, passes = Spread.sum, iter(range(1, 1000))
+        original, passes = DaskParts.sum, iter(range(1, 1000))
 
         def counted(parts, function):
             if next(passes) == number:
                 act(parts)
             return original(parts, function)
 
-        monkeypatch.setattr(Spread, "sum", counted)
+        monkeypatch.setattr(DaskParts, "sum", counted)
 
     return arrange
 
@@ -122,7 +122,7 @@ def test_sums_are_added_in_order_in_a_tree(client):
         def __add__(self, other):
             return Depth(int(max(self, other)) + 1)
 
-    parts = Spread.on_current_cluster([dask.delayed(k) for k in range(FAN_IN**2)])
+    parts = DaskParts.on_current_cluster([dask.delayed(k) for k in range(FAN_IN**2)])
     order, depth = parts.sum(lambda k: ([k], Depth(0)))
     assert order == list(range(FAN_IN**2))
     assert depth == 2 * (FAN_IN - 1)

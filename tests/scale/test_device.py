@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 import logitkit as lk
-from logitkit.estimators import device as door
-from logitkit.estimators import elsewhere
-from logitkit.likelihoods import device as likelihoods
-from logitkit.matrices import device as matrices
-from logitkit.runtime import devices
-from logitkit.runtime.devices import to_host
-from logitkit.sources import device as sources
+from logitkit.backends.device import arrays as devices
+from logitkit.backends.device import estimators as door
+from logitkit.backends.device import likelihood as likelihoods
+from logitkit.backends.device import matrix as matrices
+from logitkit.backends.device import source as sources
+from logitkit.backends.device.arrays import to_host
 
 N, P = 20_000, 6
 METHODS = ["decision_function", "predict", "predict_proba", "predict_log_proba"]
@@ -39,7 +38,7 @@ def put(request, monkeypatch):
 def moved(monkeypatch):
     """The size of each array that comes to the host."""
     sizes = []
-    for module in (devices, matrices, likelihoods, door, elsewhere):
+    for module in (devices, matrices, likelihoods, door):
         monkeypatch.setattr(module, "to_host", lambda array: sizes.append(prod(array.shape)) or to_host(array))
     return sizes
 

@@ -15,7 +15,7 @@ from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.parts import Codes, to_array
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, Penalty
-from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.preconditioner import CurvatureModel, Structure
 from logitkit.objective.row_space import RowSpace
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.choice import hessian_products
@@ -82,7 +82,7 @@ def run(solver, objective, stopping=TIGHT, then=()):
 
 
 SMOOTH = {"newton": newton, "newton-cg": partial(by_products, 0), "precise-newton-cg": partial(by_products, -1)}
-SMOOTH |= {f"quasi-newton-{form.name.lower()}": from_model(form) for form in Form}
+SMOOTH |= {f"quasi-newton-{form.name.lower()}": from_model(form) for form in Structure}
 LASSO = {
     "proximal-newton": lambda objective, theta: proximal_newton(LassoModel(), objective, theta),
     "column-newton": lambda objective, theta: by_columns(objective, objective.source.whole.X)(objective, theta),

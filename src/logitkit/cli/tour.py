@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from logitkit.cli import iris
 from logitkit.errors import ConvergenceWarning, SeparationWarning, import_extra
+from logitkit.teaching import iris
 
 DOTS_PER_INCH = 110
 WIDTH = 88
@@ -20,7 +20,7 @@ def run(folder: Path) -> None:
     import_extra("matplotlib", "plot")
     from matplotlib.figure import Figure
 
-    from logitkit.cli.lessons import LESSONS
+    from logitkit.teaching.lessons import LESSONS
 
     folder.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():  # These descents stop short on purpose, and the text says so.

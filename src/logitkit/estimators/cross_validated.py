@@ -11,16 +11,18 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from logitkit.errors import InputError, InputTypeError
 from logitkit.estimators import settings, validation
 from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.inputs import naming_bad_values, require_finite
-from logitkit.estimators.posing import ConvergenceWarning, Data, Posed
+from logitkit.estimators.problem import ConvergenceWarning, Data, Task
 from logitkit.fitting import tuning
 from logitkit.fitting.record import Diagnosis
-from logitkit.runtime.threads import team
+from logitkit.inputs.reading import naming_bad_values, require_finite
+from logitkit.runtime.pickling import public
+from logitkit.runtime.threads import thread_pool
 
 DEFAULT_ALPHAS = 10
 LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
 
 
+@public
 class LogisticRegressionCV(ExactClassifier):
     """`LogisticRegression` with alpha and l1_ratio chosen by cross-validation, in place of scikit-learn's.
 
@@ -113,16 +115,16 @@ class LogisticRegressionCV(ExactClassifier):
         refit, cautious = settings.flag("refit", self.refit), self.rule == "1se"
         if cautious and not refit:
             raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
-        posed = self._setup().pose(Data(X, y, sample_weight, offset), float(np.max(grid)), ratios[0])
-        for_splitter, for_scorer = self._route_fit(posed, groups, params)
-        folds = validation.split(self.cv, X, posed, for_splitter)
+        task = self._setup().task(Data(X, y, sample_weight, offset), float(np.max(grid)), ratios[0])
+        for_splitter, for_scorer = self._route_fit(task, groups, params)
+        folds = validation.split(self.cv, X, task, for_splitter)
         scoring = self._scoring(validation.LOG_LOSS)
-        scorer = validation.fold_scorer(scoring, X, posed, for_scorer)
+        scorer = validation.fold_scorer(scoring, X, task, for_scorer)
 
-        with team(), naming_bad_values(posed.features):
-            require_finite(posed.features)  # Some rows may be in no fold's training set.
-            alphas = tuning.alpha_grid(posed.problem, grid, ratios) if isinstance(grid, int) else grid
-            trials = tuning.cross_validate(posed.problem, alphas, ratios, folds, scorer)
+        with thread_pool(), naming_bad_values(task.features):
+            require_finite(task.features)  # Some rows may be in no fold's training set.
+            alphas = tuning.alpha_grid(task.problem, grid, ratios) if isinstance(grid, int) else grid
+            trials = tuning.cross_validate(task.problem, alphas, ratios, folds, scorer)
             thetas, iterations, converged, scores = (
                 np.reshape(each, (len(folds), len(ratios), *each[0].shape))
                 for each in zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
@@ -133,15 +135,15 @@ class LogisticRegressionCV(ExactClassifier):
         if refit:
             r, a = tuning.best(scores, alphas, cautious)
             alpha, ratio = float(alphas[a]), ratios[r]
-            options = replace(posed.problem.options, alpha=alpha, l1_ratio=ratio)
+            options = replace(task.problem.options, alpha=alpha, l1_ratio=ratio)
             start = thetas[scored, r, a].mean(axis=0)
-            self._solve(posed._replace(problem=replace(posed.problem, options=options, start=start)))
+            self._solve(task._replace(problem=replace(task.problem, options=options, start=start)))
         else:
             rs, at = np.transpose([tuning.best(scores[k, None], alphas) for k in scored])
             chosen = scored, rs, at
             alpha, ratio = self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean())
             note = "The coefficients are a mean over folds, not a fit to all rows."
-            self._keep(posed, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note]))
+            self._keep(task, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note]))
 
         self.alpha_, self.l1_ratio_, self.alphas_, self.l1_ratios_ = alpha, ratio, alphas, np.array(ratios)
         with np.errstate(divide="ignore"):
@@ -176,9 +178,9 @@ class LogisticRegressionCV(ExactClassifier):
             .add(scorer=validation.sklearn_scorer(self._scoring("accuracy")), method_mapping=to_scorer)
         )
 
-    def _route_fit(self, posed: Posed, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+    def _route_fit(self, task: Task, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
         """The splitter's arguments and the scorer's. As in scikit-learn, class weights count in the score."""
-        weight = posed.target.outcome.weight
+        weight = task.target.outcome.weight
         grouping = {} if groups is None else {"groups": groups}
         weighting = {"sample_weight": weight} if weight.size else {}
         if not _routes(params):

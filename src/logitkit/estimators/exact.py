@@ -9,20 +9,22 @@ import numpy as np
 
 from logitkit import errors
 from logitkit.estimators import settings
-from logitkit.estimators.inputs import naming_bad_values, remember
-from logitkit.estimators.layout import Layout
 from logitkit.estimators.linear import LinearClassifier
-from logitkit.estimators.posing import ConvergenceWarning, Posed, Setup
+from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import Classes, Diagnosis, Estimate, FitRecord, with_notes
+from logitkit.inputs.layout import Layout
+from logitkit.inputs.reading import naming_bad_values, remember
 from logitkit.likelihoods.likelihood import ABSENT
+from logitkit.runtime.pickling import stored_as
 from logitkit.tables.conventions import LITERAL
 
 if TYPE_CHECKING:
     from logitkit.model import Model
 
 
+@stored_as("result")
 class _Result(NamedTuple):
     """What `model_` needs besides the coefficients, which are held once so that `sparsify` saves space."""
 
@@ -71,27 +73,27 @@ class ExactClassifier(LinearClassifier):
         stopping = settings.stopping(self.tol, self.max_iter)
         return Setup(self.fit_intercept, self.class_weight, self.penalty_factor, self.standardize, stopping)
 
-    def _solve(self, posed: Posed) -> Estimate:
+    def _solve(self, task: Task) -> Estimate:
         """Fit, and keep the result."""
-        problem = posed.problem
-        with naming_bad_values(posed.features):
+        problem = task.problem
+        with naming_bad_values(task.features):
             estimate, warnings = solve(problem)
-        if posed.features.cautions:
-            estimate = replace(estimate, diagnosis=with_notes(estimate.diagnosis, posed.features.cautions))
+        if task.features.cautions:
+            estimate = replace(estimate, diagnosis=with_notes(estimate.diagnosis, task.features.cautions))
         assert estimate.theta is not None
-        self._keep(posed, estimate.theta, estimate.diagnosis)
+        self._keep(task, estimate.theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
         self._result = _Result(
-            posed.target_name, problem.intercept, problem.options, problem.classes, rest, problem.source.shape[0]
+            task.target_name, problem.intercept, problem.options, problem.classes, rest, problem.source.shape[0]
         )
         for message, category in warnings:
             errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
         return estimate
 
-    def _keep(self, posed: Posed, theta: np.ndarray, diagnosis: Diagnosis) -> None:
+    def _keep(self, task: Task, theta: np.ndarray, diagnosis: Diagnosis) -> None:
         """Nothing is set before this, so bad input leaves the estimator as it was."""
-        remember(self, posed.features.layout)
-        self.classes_ = posed.target.classes
+        remember(self, task.features.layout)
+        self.classes_ = task.target.classes
         self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
         self.diagnosis_, self.solver_ = diagnosis, "auto"
         self._result = None

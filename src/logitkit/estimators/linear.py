@@ -12,13 +12,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
+from logitkit.backends.device.arrays import on_host
+from logitkit.backends.dispatch import anywhere
 from logitkit.errors import InputError
-from logitkit.estimators.elsewhere import anywhere, on_host
-from logitkit.estimators.inputs import bad_value, not_finite, read_like_training, read_offset
+from logitkit.inputs.reading import bad_value, not_finite, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.mixed import Mixed
 from logitkit.objective.objective import NotFiniteError
+from logitkit.runtime.pickling import PlainState
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
 
@@ -28,7 +30,7 @@ WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting
 Finish = Callable[[np.ndarray], np.ndarray]  # From logits by rows to a result for each row.
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
     """An `offset` is added to each row's logit. Left out, it is 0, even if the fit had one."""
 
     classes_: np.ndarray

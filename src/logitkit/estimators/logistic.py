@@ -10,9 +10,11 @@ import numpy as np
 from logitkit.errors import InputError, warn
 from logitkit.estimators import settings
 from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.posing import Data, Posed
+from logitkit.estimators.problem import Data, Task
+from logitkit.runtime.pickling import public
 
 
+@public
 class LogisticRegression(ExactClassifier):
     """Logistic regression for two or more classes, in place of scikit-learn's.
 
@@ -98,10 +100,10 @@ class LogisticRegression(ExactClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes."""
         data = Data(X, y, sample_weight, offset)
-        posed = self._setup().pose(data, self._alpha(), self._l1_ratio(), anywhere=True)
+        task = self._setup().task(data, self._alpha(), self._l1_ratio(), anywhere=True)
         if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
-            posed = self._started_from_last_fit(posed)
-        self.n_iter_ = np.array([self._solve(posed).iterations], np.int32)
+            task = self._started_from_last_fit(task)
+        self.n_iter_ = np.array([self._solve(task).iterations], np.int32)
         return self
 
     def _alpha(self) -> float:
@@ -120,9 +122,9 @@ class LogisticRegression(ExactClassifier):
         ratio = 0.0 if self.l1_ratio is None else settings.number("l1_ratio", self.l1_ratio, most=1)
         return settings.l1_ratios_under(self.penalty, [ratio], "l1_ratio")[0]
 
-    def _started_from_last_fit(self, posed: Posed) -> Posed:
-        problem, coef = posed.problem, self._dense_coef()
+    def _started_from_last_fit(self, task: Task) -> Task:
+        problem, coef = task.problem, self._dense_coef()
         if coef.shape != (problem.likelihood.n_logits, problem.source.shape[1]):
-            return posed
+            return task
         intercept = np.broadcast_to(self.intercept_ if problem.intercept else 0.0, len(coef))
-        return posed._replace(problem=replace(problem, start=np.column_stack([intercept, coef])))
+        return task._replace(problem=replace(problem, start=np.column_stack([intercept, coef])))

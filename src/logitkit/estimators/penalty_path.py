@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from logitkit.estimators import settings
-from logitkit.estimators.inputs import naming_bad_values
-from logitkit.estimators.layout import Layout
-from logitkit.estimators.posing import ConvergenceWarning, Data, Setup
+from logitkit.estimators.problem import ConvergenceWarning, Data, Setup
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
-from logitkit.runtime.threads import team
+from logitkit.inputs.layout import Layout
+from logitkit.inputs.reading import naming_bad_values
+from logitkit.runtime.threads import thread_pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,8 @@ def path(
     """
     grid, ratio = settings.grid("alphas", alphas), settings.number("l1_ratio", l1_ratio, most=1)
     setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, settings.stopping(tol, max_iter))
-    problem, features, target, _ = setup.pose(Data(X, y, sample_weight, offset), float(np.max(grid)), ratio)
-    with team(), naming_bad_values(features):
+    problem, features, target, _ = setup.task(Data(X, y, sample_weight, offset), float(np.max(grid)), ratio)
+    with thread_pool(), naming_bad_values(features):
         grid = alpha_grid(problem, grid, [ratio]) if isinstance(grid, int) else grid
         fits = fit_path(problem, grid, "Fitting the path")
     warn_unconverged(fits.converged, grid, ConvergenceWarning)

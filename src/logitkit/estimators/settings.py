@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import InputError, InputTypeError, warn
-from logitkit.estimators.arrays import as_array, as_floats
-from logitkit.estimators.layout import Layout
+from logitkit.inputs.arrays import as_array, as_floats
+from logitkit.inputs.layout import Layout
 from logitkit.solvers.solution import Stopping
 
 DEFAULT_STOPPING = Stopping()

@@ -14,12 +14,12 @@ from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from logitkit.errors import InputError, suggestion
 from logitkit.estimators import settings
-from logitkit.estimators.inputs import remember
 from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.estimators.posing import Posed
+from logitkit.estimators.problem import Task
 from logitkit.fitting.folds import Fold
 from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
+from logitkit.inputs.reading import remember
 from logitkit.sources.source import Block
 
 LOG_LOSS = "neg_log_loss"
@@ -37,8 +37,8 @@ def splitter(cv: Any, grouped: bool) -> Any:
         raise InputError(f"cv must be a number of folds, a splitter or a list of folds, not {cv!r}.") from None
 
 
-def split(cv: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -> list[Fold]:
-    codes = posed.target.outcome.y.astype(np.intp)
+def split(cv: Any, X: Any, task: Task, params: Mapping[str, Any]) -> list[Fold]:
+    codes = task.target.outcome.y.astype(np.intp)
     rows = np.arange(len(codes))
     try:
         pairs = splitter(cv, params.get("groups") is not None).split(X, codes, **params)
@@ -68,11 +68,11 @@ def routing_enabled() -> bool:
     return bool(get_config()["enable_metadata_routing"])
 
 
-def fold_scorer(scoring: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -> Scorer:
+def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> Scorer:
     """As in scikit-learn, a scorer sees the classes numbered from 0."""
     if scoring == LOG_LOSS:
-        return log_loss_scorer(posed.problem)
-    outcome, classes = posed.target.outcome, np.arange(len(posed.target.classes))
+        return log_loss_scorer(task.problem)
+    outcome, classes = task.target.outcome, np.arange(len(task.target.classes))
     scorer = _told_classes(scoring, classes) or sklearn_scorer(scoring)
     needs_X = not isinstance(scorer, _METRIC_SCORER)
     if outcome.offset.size:
@@ -85,8 +85,8 @@ def fold_scorer(scoring: Any, X: Any, posed: Posed, params: Mapping[str, Any]) -
         given = {name: _rows_of(value, fold.test, len(outcome.y)) for name, value in params.items()}
         if needs_X:
             rows = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, fold.test)
-            return np.array([scorer(_fitted(theta, classes, posed), rows, y, **given) for theta in thetas])
-        return np.array([score_logits(scorer, _decisions(theta, posed, fold), classes, y, given) for theta in thetas])
+            return np.array([scorer(_fitted(theta, classes, task), rows, y, **given) for theta in thetas])
+        return np.array([score_logits(scorer, _decisions(theta, task, fold), classes, y, given) for theta in thetas])
 
     return score
 
@@ -122,13 +122,13 @@ def _rows_of(value: Any, rows: np.ndarray, n_rows: int) -> Any:
     return _safe_indexing(value, rows) if np.shape(value)[:1] == (n_rows,) else value
 
 
-def _decisions(theta: np.ndarray, posed: Posed, fold: Fold) -> np.ndarray:
-    rows = Block(posed.features.matrix, posed.target.outcome)
+def _decisions(theta: np.ndarray, task: Task, fold: Fold) -> np.ndarray:
+    rows = Block(task.features.matrix, task.target.outcome)
     return from_logits(np.transpose, rows, theta[:, 1:], theta[:, 0])[fold.test]
 
 
-def _fitted(theta: np.ndarray, classes: np.ndarray, posed: Posed) -> LogisticRegression:
+def _fitted(theta: np.ndarray, classes: np.ndarray, task: Task) -> LogisticRegression:
     model = LogisticRegression()
     model.classes_, model.coef_, model.intercept_ = classes, theta[:, 1:], theta[:, 0]
-    remember(model, posed.features.layout)
+    remember(model, task.features.layout)
     return model

@@ -43,7 +43,7 @@ def holdout(
     """Judge, on this share of the complete rows, a fit to the others."""
     if not isinstance(share, Real) or not 0 < share < 1:
         raise InputError(f"The share to hold out must lie between 0 and 1, such as 0.25, not {share!r}.")
-    rows = _Rows.of(formula, table, options)
+    rows = _Resampler.of(formula, table, options)
     sizes = rows.units.share_sizes(share)
     if not sizes.any():
         raise InputError(f"A share of {share:g} holds out no rows. Use a larger share, or more data.")
@@ -61,7 +61,7 @@ def cross_validate(
     costs: Sequence[float] | None = None,
 ) -> Evaluation:
     """Predict each fold from a fit to the others, and judge all those predictions together."""
-    rows = _Rows.of(formula, table, options)
+    rows = _Resampler.of(formula, table, options)
     most = min(int(rows.units.sizes.sum()), MAX_FOLDS)
     if not isinstance(folds, Integral) or not 2 <= folds <= most:
         unit = "rows" if options.cluster is None else "clusters"
@@ -70,7 +70,7 @@ def cross_validate(
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _Resampler:
     """The complete rows that have weight, ready to be split."""
 
     formula: Formula
@@ -81,7 +81,7 @@ class _Rows:
     units: Units
 
     @staticmethod
-    def of(formula: Formula, table: Table, options: FitOptions) -> _Rows:
+    def of(formula: Formula, table: Table, options: FitOptions) -> _Resampler:
         preparation = Preparation(formula, options)
         used, _, dropped = preparation.complete(table)
         classes = preparation.classes(preparation.census(used), dropped)
@@ -96,7 +96,7 @@ class _Rows:
                 successes.values > 0, successes.values >= Calculator(used).numbers(options.trials), dtype=int
             )
         used = replace(used, notes=())  # The fit to all rows reports them.
-        return _Rows(formula, options, used, dropped.n_rows, classes, Units.of(used, options, outcomes))
+        return _Resampler(formula, options, used, dropped.n_rows, classes, Units.of(used, options, outcomes))
 
     def judge(
         self, sizes: np.ndarray, seed: int | None, threshold: float, costs: Sequence[float] | None, name: str

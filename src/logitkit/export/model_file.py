@@ -9,7 +9,7 @@ from typing import Any
 
 from logitkit.errors import InputError
 from logitkit.export.record_schema import read_record, write_record
-from logitkit.export.strict_json import Field, SchemaError, lay_out
+from logitkit.export.strict_json import Field, SchemaError, json_types, lay_out
 from logitkit.fitting.record import FitRecord
 from logitkit.runtime.files import atomic_write
 
@@ -20,8 +20,13 @@ MAX_BYTES = 500_000_000  # Room for the covariance of 6,000 coefficients, or a m
 _LIMIT = f"a model file may have at most {MAX_BYTES // 10**6} MB"
 
 
+def as_document(record: FitRecord) -> dict[str, Any]:
+    """Dicts, lists, text, numbers and, for the covariance's rows, arrays."""
+    return json_types({"format": FORMAT, "version": VERSION, **write_record(record)})
+
+
 def write_model(record: FitRecord, path: str | os.PathLike[str]) -> None:
-    document = {"format": FORMAT, "version": VERSION, **write_record(record)}
+    document = as_document(record)
     with atomic_write(path) as file:
         size = 1
         for piece in lay_out(document):
@@ -35,18 +40,22 @@ def read_model(path: str | os.PathLike[str]) -> FitRecord:
     document = _parse(Path(path).expanduser())
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f'"{path}" is JSON, but not a logitkit model. Give a file that Model.save wrote.')
+    return from_document(document, f'The model file "{path}"')
+
+
+def from_document(document: dict[str, Any], called: str) -> FitRecord:
     try:
         root = Field(document)
         if (version := root["version"].count()) > VERSION:
             raise InputError(
-                f'"{path}" has format version {version}, which is newer than the version {VERSION} '
+                f"{called} has format version {version}, which is newer than the version {VERSION} "
                 "that this logitkit reads. Upgrade logitkit."
             )
         if version == 0:
             root["version"].refuse("at least 1")
         return read_record(root, version)
     except SchemaError as error:
-        raise InputError(f'The model file "{path}" is damaged: {error}. Save the model again.') from None
+        raise InputError(f"{called} is damaged: {error}. Save the model again.") from None
 
 
 def _parse(path: Path) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import import_extra
-from logitkit.export.summands import Summand, are_doubles, by_number, missing_texts, summands
+from logitkit.export.linear_predictor import Summand, are_doubles, by_number, missing_texts, summands
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, Piecewise

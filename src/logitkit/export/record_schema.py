@@ -152,7 +152,7 @@ def _read_coefficients(field: Field, design: Design, classes: Classes) -> tuple[
 def _write_inference(estimate: Estimate) -> dict[str, Any]:
     covariance, firth = None, None
     if estimate.covariance is not None:
-        covariance = [spell_array(row[: i + 1]) for i, row in enumerate(estimate.covariance)]
+        covariance = [row[: i + 1] for i, row in enumerate(estimate.covariance)]
     if estimate.firth_p_value is not None and estimate.firth_limits is not None:
         arrays = estimate.firth_p_value, *estimate.firth_limits
         firth = dict(zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from logitkit.errors import InputError, suggestion
 from logitkit.export.dialects import DIALECTS, Dialect, identifier
+from logitkit.export.linear_predictor import Summand, summands
 from logitkit.export.sql_columns import ROW
 from logitkit.export.sql_expressions import SqlWriter, chained, infix, steps_in
-from logitkit.export.summands import Summand, summands
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.scoring import columns_needed
 from logitkit.formula.encoding import Unseen

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from logitkit.export.dialects import Dialect, identifier
-from logitkit.export.summands import are_doubles, by_number, missing_texts
+from logitkit.export.linear_predictor import are_doubles, by_number, missing_texts
 from logitkit.fitting.record import FitRecord
 from logitkit.tables import spellings
 from logitkit.tables.missing import MissingCodes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from logitkit.export import sql_columns
 from logitkit.export.dialects import Dialect
-from logitkit.export.summands import by_number
+from logitkit.export.linear_predictor import by_number
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import COMPARISONS, Apply, Constant, Input, Is, Node, Piecewise, walk
 from logitkit.formula.terms import CategoricalFactor

@@ -14,8 +14,6 @@ from logitkit.tables.table import Label
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has no such numbers, so they are written as text.
 _CHARACTERS_SHOWN = 40
 
-_one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=lambda scalar: scalar.item()).encode
-
 
 def spell(number: float | None) -> float | str | None:
     if number is None:
@@ -34,6 +32,18 @@ def spell_label(label: Label | None) -> Any:
     return {"number": spell(label)} if isinstance(label, float) and not math.isfinite(label) else label
 
 
+def json_types(value: Any) -> Any:
+    """With the types that JSON would give back, except that arrays stay arrays."""
+    if isinstance(value, dict):
+        return {key: json_types(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(json_types, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+_one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=spell_array).encode
+
+
 def lay_out(value: Any, indent: str = "") -> Iterator[str]:
     """The text in pieces: a line for each key of an object, and for each list or object inside a list."""
     inner = indent + "  "
@@ -42,7 +52,7 @@ def lay_out(value: Any, indent: str = "") -> Iterator[str]:
             yield f"{',' if position else '{'}\n{inner}{_one_line(key)}: "
             yield from lay_out(item, inner)
         yield f"\n{indent}}}"
-    elif isinstance(value, list) and value and isinstance(value[0], dict | list):
+    elif isinstance(value, list) and value and isinstance(value[0], dict | list | np.ndarray):
         for position, item in enumerate(value):
             yield f"{',' if position else '['}\n{inner}{_one_line(item)}"
         yield f"\n{indent}]"
@@ -122,7 +132,9 @@ class Field:
             self.refuse("a finite number" if finite else "a number")
         return float(value)
 
-    def numbers(self, length: int | None = None, finite: bool = True) -> list[float]:
+    def numbers(self, length: int | None = None, finite: bool = True) -> Any:
+        if isinstance(self.value, np.ndarray):  # From a pickle.
+            return self.value
         if length is not None:
             self._sized(length, length)
         if set(map(type, self._typed(list, "a list"))) <= {float} and math.isfinite(sum(self.value)):

@@ -17,7 +17,7 @@ from logitkit.inference.maximum import Maximum, is_too_wide, maximise
 from logitkit.inference.penalised import maximise_penalised
 from logitkit.inference.rank import without_aliases
 from logitkit.objective.objective import Objective, Penalty
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.choice import minimise
 from logitkit.solvers.solution import Stopping
 
@@ -34,7 +34,7 @@ def estimate(problem: Problem) -> Estimate:
 
 def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
     """The estimate, and the warnings that it calls for."""
-    with team():
+    with thread_pool():
         alpha = problem.options.alpha
         if alpha == "cv":
             from logitkit.fitting.tuning import tune_alpha

@@ -13,7 +13,7 @@ SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Counted:
     """Some of a source's rows."""
 
     counts: np.ndarray  # How often each row is taken.
@@ -32,14 +32,14 @@ class Fold(NamedTuple):
 
 
 def only(source: Source, rows: np.ndarray) -> Source:
-    return source.map(Rows(rows if rows.dtype == bool else np.bincount(rows, minlength=source.shape[0])))
+    return source.map(Counted(rows if rows.dtype == bool else np.bincount(rows, minlength=source.shape[0])))
 
 
 def stratified_folds(source: Source, most: int) -> list[Fold]:
     """Deal the clusters, or else the rows, into folds like cards: sorted by outcome, at random within it."""
 
     def on_block(block: Block) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
-        # Rows without weight are dealt apart, so that they unbalance nothing.
+        # Counted without weight are dealt apart, so that they unbalance nothing.
         outcome = np.where(block.outcome.weights() > 0, block.outcome.y, -1).astype(np.float32)
         return [outcome], None if block.clusters is None else [block.clusters]
 

@@ -15,7 +15,7 @@ from logitkit.formula.learning import learn
 from logitkit.formula.levels import as_categories
 from logitkit.formula.parsing import Formula
 from logitkit.objective.objective import NotFiniteError
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.sources.memory import MemorySource
 from logitkit.tables.table import Table
 
@@ -23,12 +23,12 @@ from logitkit.tables.table import Table
 def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
     """The formula and options have been through `checking.checked`, and the table has the columns they use."""
     preparation = Preparation(formula, options)
-    with team():
+    with thread_pool():
         used, rows_used, dropped = preparation.complete(table)
         census = preparation.census(used)
         classes = preparation.classes(census, dropped)
         assert census is not None
-        design = learn(formula, lambda survey: survey(used), options.reference, options.weights)
+        design = learn(formula, lambda scan: scan(used), options.reference, options.weights)
         block = preparation.block(used, design, classes)
         if options.cluster is not None:
             block = block._replace(clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp))

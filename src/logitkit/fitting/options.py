@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from logitkit.runtime.pickling import stored_as
 from logitkit.tables.table import Label
 
 Covariance = Literal["model", "HC0", "HC1", "HC3"]
 
 
+@stored_as("options")
 @dataclass(frozen=True)
 class FitOptions:
     """The statistical options of `logitkit.fit`, which documents them. Columns are given by name."""

@@ -19,7 +19,7 @@ from logitkit.fitting import notes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
 from logitkit.fitting.record import Classes, Estimate, FitRecord, with_notes
-from logitkit.fitting.targets import Labels, choose_classes, class_numbers, count_labels
+from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
 from logitkit.formula.computing import Calculator
 from logitkit.formula.design import Design
 from logitkit.formula.nodes import Input
@@ -49,7 +49,7 @@ class Census(NamedTuple):
     repeats: float  # Their total weight, without the trials.
     fractional: int  # Weights that are not whole.
     measurements: Counter[str]  # Numeric columns that cannot be codes.
-    labels: Labels | None  # None with trials.
+    labels: LabelCounts | None  # None with trials.
     grouping: Grouping | None  # None without.
 
 

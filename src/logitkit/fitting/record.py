@@ -13,6 +13,7 @@ import numpy as np
 from logitkit.errors import Caution
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design
+from logitkit.runtime.pickling import stored_as
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.table import Label, Spellings
 from logitkit.tables.vocabulary import Vocabulary
@@ -20,6 +21,7 @@ from logitkit.tables.vocabulary import Vocabulary
 INTERCEPT = "Intercept"
 
 
+@stored_as("diagnosis")
 @dataclass(frozen=True)
 class Diagnosis:
     """Whether a fit can be trusted.
@@ -51,6 +53,7 @@ def with_notes(diagnosis: Diagnosis, more: Iterable[str]) -> Diagnosis:
     return replace(diagnosis, notes=[*diagnosis.notes, *map(str, more)], cautions=(*diagnosis.cautions, *cautions))
 
 
+@stored_as("classes")
 @dataclass(frozen=True)
 class Classes:
     labels: tuple[Label, ...]  # In their sorted or declared order; (0, 1) with trials.
@@ -67,6 +70,7 @@ class Classes:
         return self.compared[0] if len(self.labels) == 2 else None
 
 
+@stored_as("covariance root")
 @dataclass(frozen=True, eq=False)
 class CovarianceRoot:
     """The part of a square root of the covariance that accounts for the nearly dependent coefficients.
@@ -84,6 +88,7 @@ class CovarianceRoot:
         return cls(np.empty(0, np.intp), np.empty(0), np.empty((n_coefficients, 0)))
 
 
+@stored_as("estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The numbers of a fit. Coefficients are on the columns' own scale, and always finite."""

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from logitkit.fitting.parted_fit import Extent, agree, fit_parts
+from logitkit.fitting.partitioned_fit import Extent, agree, fit_parts
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord

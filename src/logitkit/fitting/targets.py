@@ -22,20 +22,20 @@ MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
 
 
-class Labels(NamedTuple):
+class LabelCounts(NamedTuple):
     """The rows of each label, and their weight."""
 
     rows: LevelCounts
     weights: LevelCounts
 
 
-def count_labels(formula: Formula, table: Table, weights: np.ndarray | None) -> Labels:
+def count_labels(formula: Formula, table: Table, weights: np.ndarray | None) -> LabelCounts:
     column = _labels(formula, table)
     rows = LevelCounts.of(formula.target, column, None)
-    return Labels(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
+    return LabelCounts(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
 
 
-def choose_classes(formula: Formula, labels: Labels, options: FitOptions) -> Classes:
+def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -> Classes:
     target, levels = labels.rows.name, labels.rows.levels()
     _check_count(target, len(levels))
     if len(levels) < 2:

@@ -14,7 +14,7 @@ from logitkit.fitting.folds import Fold, only, stratified_folds
 from logitkit.fitting.problem import Problem, column_spreads
 from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.progress import progress
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.penalised import largest_alpha, losses, solve_path
 
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
@@ -43,7 +43,7 @@ Scorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores
 
 def tune_alpha(problem: Problem) -> float:
     """The alpha with the least log loss on rows left out. The folds are seeded, and keep clusters whole."""
-    with team():
+    with thread_pool():
         ratios = [problem.options.l1_ratio]
         alphas, folds = alpha_grid(problem, ALPHAS, ratios), stratified_folds(problem.source, FOLDS)
         trials = cross_validate(problem, alphas, ratios, folds, log_loss_scorer(problem))
@@ -78,7 +78,7 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> F
     objective, order = problem.objective(1.0), np.argsort(-alphas, kind="stable")
     start = None if problem.start is None else objective.from_original(problem.start)
     fits = Fits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
-    with team():
+    with thread_pool():
         solutions = solve_path(objective, alphas[order], problem.stopping, start)
         for at, solution in zip(order, progress(solutions, what, len(alphas)) if what else solutions, strict=True):
             fits.thetas[at] = objective.to_original(solution.theta)

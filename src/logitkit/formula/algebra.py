@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from logitkit.errors import InputError
 from logitkit.formula.limits import MAX_ORDER, MAX_TERMS, MAX_WORK
-from logitkit.formula.tokens import Source
+from logitkit.formula.tokens import FormulaText
 
 Product = tuple[int, ...]  # A term as the numbers of its factors, in the order written. () is the intercept.
 Terms = dict[frozenset[int], Product]
@@ -21,7 +21,7 @@ class Item(NamedTuple):
     factors: Sequence[int] | None = None
 
 
-def expand(items: Sequence[Item], source: Source) -> tuple[list[Product], dict[int, str]]:
+def expand(items: Sequence[Item], source: FormulaText) -> tuple[list[Product], dict[int, str]]:
     """The terms of a right-hand side, those of fewest factors first; and each factor's power that came to nothing."""
     expander = _Expander(items, source)
     terms = expander.sum({frozenset(): ()})
@@ -40,7 +40,7 @@ def _too_many() -> InputError:
 class _Expander:
     """Recursive descent, one method for each level of precedence. It counts its work against the limits."""
 
-    def __init__(self, items: Sequence[Item], source: Source) -> None:
+    def __init__(self, items: Sequence[Item], source: FormulaText) -> None:
         self.ahead, self.source, self.work = list(reversed(items)), source, 0
         self.idle_powers: dict[int, str] = {}
 

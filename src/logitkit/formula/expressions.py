@@ -12,7 +12,7 @@ from typing import Any
 from logitkit.errors import InputError, suggestion
 from logitkit.formula.limits import MAX_NESTING
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply
-from logitkit.formula.tokens import KEYWORDS, Source, Token
+from logitkit.formula.tokens import KEYWORDS, FormulaText, Token
 
 # As in R, ^ is a power, and & and | bind less tightly than a comparison.
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
@@ -29,7 +29,7 @@ FUNCTIONS = ("I", *ELEMENTWISE, *LOG_BASES, "center", "scale", *WHOLE_FACTORS)
 class Expression:
     """The syntax tree of one factor, and the means to turn its parts into nodes."""
 
-    def __init__(self, tokens: Sequence[Token], source: Source) -> None:
+    def __init__(self, tokens: Sequence[Token], source: FormulaText) -> None:
         self.source, self.start = source, tokens[0].start
         self._token_at: dict[int, Token] = {}  # By offset in the code that Python sees.
         self._names: dict[int, Token] = {}  # By the id of an `ast.Name`.

@@ -19,17 +19,17 @@ from logitkit.formula.levels import offer
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
+from logitkit.formula.scan import Findings, Scan
 from logitkit.formula.summaries import LevelCounts, Moments
-from logitkit.formula.survey import Findings, Survey
 from logitkit.formula.terms import CategoricalFactor, Factor, NumericFactor
 from logitkit.tables.table import Label, Table
 from logitkit.tables.vocabulary import LevelFinder
 
-Scan = Callable[[Callable[[Table], Any]], Any]
+Scanner = Callable[[Callable[[Table], Any]], Any]
 
 
 def learn(
-    formula: Formula, scan: Scan, reference: Mapping[str, Label] | None = None, weights: str | None = None
+    formula: Formula, scan: Scanner, reference: Mapping[str, Label] | None = None, weights: str | None = None
 ) -> Design:
     """The design of a formula on some data.
 
@@ -67,7 +67,7 @@ def learn(
     return design
 
 
-def _gather(formula: Formula, scan: Scan, weights: str | None) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
+def _gather(formula: Formula, scan: Scanner, weights: str | None) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
     """Scan until all is known: the recipes with `center` and `scale` as arithmetic, and their summaries."""
     recipes, first = list(formula.factors), None
     columns = tuple(inputs(*(argument for recipe in recipes for argument in recipe.arguments)))
@@ -90,7 +90,7 @@ def _gather(formula: Formula, scan: Scan, weights: str | None) -> tuple[list[Rec
         questions = (*innermost.values(), *ready)
         if first is not None and not questions:
             return recipes, answers, first
-        findings = scan(Survey(columns if first is None else (), categorical, questions, weights))
+        findings = scan(Scan(columns if first is None else (), categorical, questions, weights))
         if findings is None:
             raise InputError("There are no rows to fit: each has a missing value or no weight, or the data is empty.")
         first = first or findings

@@ -13,7 +13,7 @@ from logitkit.formula.algebra import Item, Product, expand
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Input, inputs, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
-from logitkit.formula.tokens import BRACKETS, KEYWORDS, Source, Token, quote
+from logitkit.formula.tokens import BRACKETS, KEYWORDS, FormulaText, Token, quote
 from logitkit.tables.table import Categories, Column, Table
 
 __all__ = ["Formula", "as_written", "mentions", "parse", "parse_target", "quote"]
@@ -58,7 +58,7 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
     """Read "target ~ terms". `names` are the table's columns, and "." leaves out those in `reserved`."""
     if not isinstance(text, str):
         raise InputError(f'The formula must be text such as "y ~ a + b", not {type(text).__name__}.')
-    source = Source(text, dict.fromkeys(names))
+    source = FormulaText(text, dict.fromkeys(names))
     pieces = list(_pieces(source.tokens()))
     tilde = next((i for i, piece in enumerate(pieces) if piece[0].text == "~"), None)
     if not tilde or tilde == len(pieces) - 1:
@@ -108,7 +108,7 @@ def _idle_power(recipe: Recipe, power: str) -> Caution:
 
 def mentions(text: str) -> set[str]:
     """The words that may name columns: all but those of functions and their keywords."""
-    tokens = Source(text, ()).tokens() if isinstance(text, str) else []
+    tokens = FormulaText(text, ()).tokens() if isinstance(text, str) else []
     following = [token.text for token in tokens[1:]]
     return {
         token.name
@@ -119,7 +119,7 @@ def mentions(text: str) -> set[str]:
 
 def parse_target(text: str, names: Iterable[str]) -> Recipe:
     """The left side alone of a formula that is known to parse, for `response`."""
-    source = Source(text, dict.fromkeys(names))
+    source = FormulaText(text, dict.fromkeys(names))
     return _outcome([next(_pieces(source.tokens()))], source)
 
 
@@ -138,7 +138,7 @@ def _pieces(tokens: list[Token]) -> Iterator[list[Token]]:
         start = stop
 
 
-def _recipe(piece: list[Token], source: Source) -> Recipe:
+def _recipe(piece: list[Token], source: FormulaText) -> Recipe:
     first = piece[0]
     if len(piece) == 1:
         return Recipe(first.name, (Input(source.column(first.name, first.start)),))
@@ -147,7 +147,7 @@ def _recipe(piece: list[Token], source: Source) -> Recipe:
     return read_recipe(piece[1:-1] if first.text == "{" else piece, source)
 
 
-def _outcome(pieces: list[list[Token]], source: Source) -> Recipe:
+def _outcome(pieces: list[list[Token]], source: FormulaText) -> Recipe:
     if len(pieces) > 1:
         problem = "The target must be one column, or one expression such as I(delay > 15)."
         raise source.error(problem, pieces[1][0].start)
@@ -162,7 +162,7 @@ def _outcome(pieces: list[list[Token]], source: Source) -> Recipe:
 
 
 def _right_side(
-    pieces: list[list[Token]], source: Source, unused: Sequence[str]
+    pieces: list[list[Token]], source: FormulaText, unused: Sequence[str]
 ) -> tuple[list[Recipe], tuple[list[Product], dict[int, str]]]:
     """The distinct factors, and the terms as positions among them."""
     numbers: dict[Recipe, int] = {}

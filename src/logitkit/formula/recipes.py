@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 from logitkit.formula.expressions import Expression
 from logitkit.formula.limits import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS
 from logitkit.formula.nodes import Node, inputs
-from logitkit.formula.tokens import Source, Token
+from logitkit.formula.tokens import FormulaText, Token
 from logitkit.tables.table import Label
 
 CUBIC = 3
@@ -62,7 +62,7 @@ class Recipe:
     expansion: Expansion | None = None
 
 
-def read_recipe(tokens: Sequence[Token], source: Source) -> Recipe:
+def read_recipe(tokens: Sequence[Token], source: FormulaText) -> Recipe:
     """The recipe for a function call, or for the inside of braces."""
     try:
         expression = Expression(tokens, source)

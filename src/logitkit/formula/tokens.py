@@ -44,7 +44,7 @@ def quote(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class FormulaText:
     """A formula's text and the columns that it may name."""
 
     text: str

@@ -19,14 +19,14 @@ from logitkit.errors import ConvergenceWarning, InputError, warn
 from logitkit.inference.bases import in_basis, whitened
 from logitkit.inference.multistart import Multistart
 from logitkit.inference.profiles import Profile, side_by_side
-from logitkit.inference.surfaces import ROUNDING, Descent, Spot, descend
 from logitkit.likelihoods.binary import variance_slopes
 from logitkit.matrices.forms import Form
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.constrained import ROUNDING, Descent, Spot, descend
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -92,7 +92,7 @@ class PenalisedLoss:
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
     """The estimate with its tests and limits. The rows are in memory, with no penalty and no aliased column free."""
-    with team():
+    with thread_pool():
         free = np.flatnonzero(objective.free)
         combinations = objective.to_original(np.eye(len(objective.free))).T
         found, start, iterations = np.full((3, *objective.shape), np.nan), None, 0

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.inference.surfaces import Spot, Surface, descend
 from logitkit.inference.surrogate import Surrogate, variances
 from logitkit.matrices.forms import Form
 from logitkit.matrices.matrix import logits
+from logitkit.solvers.constrained import Spot, Surface, descend
 from logitkit.sources.source import Block
 
 LOOSE = 1.0  # Half the variance of a logit up to which the loss is surely convex.
@@ -37,7 +37,7 @@ MOST_CANDIDATES = 10
 MOST_ROUNDS = 20
 
 
-class _Rows(NamedTuple):
+class _Standing(NamedTuple):
     """How each row stands at a minimum."""
 
     variance: np.ndarray  # Of its logit.
@@ -45,7 +45,7 @@ class _Rows(NamedTuple):
     cost: np.ndarray  # Of bringing its logit to 0: the loss's rise by a quadratic model, less the penalty's fall.
 
     @classmethod
-    def at(cls, spot: Spot, block: Block, z: np.ndarray, damping: float) -> _Rows:
+    def at(cls, spot: Spot, block: Block, z: np.ndarray, damping: float) -> _Standing:
         weight = block.outcome.weights()
         variance = np.maximum(Form(spot.inverse).by_row(block.X) / damping, np.finfo(float).eps)
         leverage = weight * variances(z) * variance
@@ -101,12 +101,12 @@ class Multistart:
     def _candidates(self, spot: Spot, held: np.ndarray, count: int) -> Iterator[np.ndarray]:
         """Thetas near other minima of the surrogate, the lowest first."""
         z = logits(self.block.X, spot.theta[None], self.block.outcome)[0]
-        rows = _Rows.at(spot, self.block, z, self.damping)
+        rows = _Standing.at(spot, self.block, z, self.damping)
         if not np.any((rows.variance > LOOSE) & (rows.cost < REACH)):
             return
         exact = _influential(rows)
         model = Surrogate.around(spot, held, self.block, z, exact, self.free)
-        kept, pinned = _perturbations(_Rows(*(values[exact] for values in rows)), count)
+        kept, pinned = _perturbations(_Standing(*(values[exact] for values in rows)), count)
         starts = model.descend(np.zeros((count, len(model.gradient))), model.weight * kept, pinned, PERTURBED_STEPS)
         ends = model.descend(starts.position, np.broadcast_to(model.weight, kept.shape), 0 * pinned, PLAIN_STEPS)
         # The first start is the spot itself. What the surrogate only approximates is given the benefit of the doubt.
@@ -122,7 +122,7 @@ class Multistart:
             yield spot.theta + model.axes @ last
 
 
-def _influential(rows: _Rows) -> np.ndarray:
+def _influential(rows: _Standing) -> np.ndarray:
     """The rows for the surrogate to treat exactly."""
     chosen = np.flatnonzero(np.isfinite(rows.cost))
     if len(chosen) <= EXACT_ROWS:
@@ -131,7 +131,7 @@ def _influential(rows: _Rows) -> np.ndarray:
     return np.unique([ranking[: EXACT_ROWS // len(rankings)] for ranking in rankings])
 
 
-def _perturbations(rows: _Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _perturbations(rows: _Standing, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each start, the rows that it keeps and those that it pins.
 
     The first changes nothing. Then single rows are switched. The rest switch several at random, as outliers that

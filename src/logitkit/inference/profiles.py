@@ -18,9 +18,9 @@ from scipy.linalg import solve_triangular
 from scipy.special import chdtri
 
 from logitkit.inference.bases import in_basis
-from logitkit.inference.surfaces import Descent, Memory, Spot, Surface, descend, loss_surface, moved_to
 from logitkit.objective.objective import Objective
 from logitkit.runtime.threads import in_order
+from logitkit.solvers.constrained import Descent, Memory, Spot, Surface, descend, loss_surface, moved_to
 from logitkit.sources.memory import MemorySource
 
 T = TypeVar("T")

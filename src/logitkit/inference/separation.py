@@ -22,7 +22,7 @@ from logitkit.inference.signs import divergent_signs
 from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.objective.objective import Objective, Penalty
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.choice import approximate
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
@@ -46,7 +46,7 @@ class Separation:
 
 def is_separated(objective: Objective) -> bool:
     """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
-    with team():
+    with thread_pool():
         objective, _ = without_aliases(replace(objective, penalty=Penalty.none(objective.shape[1] - 1)))
         theta = last_safe(approximate(objective, SEARCH))
         return not polish(objective, theta, 0, SEARCH).reached and find_separation(objective, theta, 0) is not None

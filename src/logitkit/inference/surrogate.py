@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.inference.cones import null_space
-from logitkit.inference.surfaces import Spot
 from logitkit.matrices.matrix import bordered_gram
+from logitkit.solvers.constrained import Spot
 from logitkit.sources.source import Block
 
 RIDGE = 1e-12  # Relative to its diagonal. It keeps the information invertible when rows are left out.

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
-from logitkit.matrices import narrow
+from logitkit.matrices import gram_kernels
 from logitkit.matrices.dense import Dense, Kernels
+from logitkit.matrices.gram_kernels import Storage, copy_scaled
 from logitkit.matrices.lines import (
     Lines,
     Span,
@@ -19,9 +20,8 @@ from logitkit.matrices.lines import (
     add_multiples_by_logit,
     four_places,
 )
-from logitkit.matrices.narrow import Storage, copy_scaled
 from logitkit.runtime.compiling import helper, kernel, pointer
-from logitkit.runtime.patches import SIDE, across
+from logitkit.runtime.simd import SIDE, across
 
 TILE_ROWS = 1024  # Long enough for the processor to see each column as a stream.
 
@@ -66,11 +66,11 @@ class ColumnMajor(Dense):
 
     @property
     def is_narrow(self) -> bool:
-        return self.shape[1] <= narrow.MOST_COLUMNS
+        return self.shape[1] <= gram_kernels.MOST_COLUMNS
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         if head is None and self.is_narrow:
-            return narrow.gram(self.storage, self.centre, weight)
+            return gram_kernels.gram(self.storage, self.centre, weight)
         return super().gram(weight, head)
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ class Dense(ABC):
         """The centred rows from `start` on, each times its entry of `scale`, written into the flat `room`."""
 
     def _in_pieces(self, rows: np.ndarray, copy: Callable[[np.ndarray, slice], None], n_lines: int) -> None:
-        """Gather rows on the team's threads, each of which copies a piece of the result's lines."""
+        """Gather rows on the pool's threads, each of which copies a piece of the result's lines."""
         if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
             raise IndexError("row out of range")
         rows, count = np.array(rows, np.intp), max(1, min(n_lines, len(rows) * self.shape[1] // GATHER_PIECE))

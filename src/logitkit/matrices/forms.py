@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.column_major import ColumnMajor
+from logitkit.matrices.gram_kernels import quadratic_form
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.narrow import quadratic_form
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.tiling import tiles

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from logitkit.runtime.compiling import helper
-from logitkit.runtime.patches import SIDE, across, add_by_position, along, line_sums, read, zeros
 from logitkit.runtime.prefetching import prefetch_lines
+from logitkit.runtime.simd import SIDE, across, add_by_position, along, line_sums, read, zeros
 
 AHEAD = 384  # Positions. Asking for them early keeps memory busy while the arithmetic runs.
 

@@ -17,8 +17,8 @@ from logitkit.matrices.lines import (
     four_places,
 )
 from logitkit.runtime.compiling import helper, kernel, pointer
-from logitkit.runtime.patches import SIDE
 from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.simd import SIDE
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 

@@ -11,8 +11,8 @@ from logitkit.likelihoods.likelihood import Curvature, Likelihood
 from logitkit.likelihoods.multinomial import SoftmaxCurvature
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.little import Little
 from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums, logits
+from logitkit.matrices.small_dense import SmallDense
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
 from logitkit.runtime.threads import in_order
@@ -48,7 +48,7 @@ def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.
 
 
 def _has_small_grams(X: Matrix) -> bool:
-    return isinstance(X, Little) or (isinstance(X, Dense) and X.cost.gram < SMALL_GRAM)
+    return isinstance(X, SmallDense) or (isinstance(X, Dense) and X.cost.gram < SMALL_GRAM)
 
 
 def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:

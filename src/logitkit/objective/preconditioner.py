@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.building import from_array
-from logitkit.matrices.little import MOST_VALUES, Little
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
+from logitkit.matrices.small_dense import MOST_VALUES, SmallDense
 from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import Hessian, loss_hessian
 from logitkit.objective.objective import NotFiniteError, Objective
@@ -23,7 +23,7 @@ MOST_LOGITS = 24  # For the exact correction, whose matrix has their square as i
 DISTINCT_LOGITS = 1e-6  # The least pivot at which the logits still span as many directions as there are.
 
 
-class Form(Enum):
+class Structure(Enum):
     """The first two stand for (curvature between logits) ⊗ (Gram matrix), exact with two classes."""
 
     WHOLE = auto()
@@ -41,31 +41,31 @@ class _Sums(NamedTuple):
 class CurvatureModel:
     """The loss's curvature as last measured, on an objective's own rows or on a sample of them."""
 
-    def __init__(self, measured_on: Objective, form: Form, cost: float, corrected: bool = False) -> None:
+    def __init__(self, measured_on: Objective, structure: Structure, cost: float, corrected: bool = False) -> None:
         """A `corrected` whole form has the exact Hessian along the logits."""
-        self.measured_on, self.form, self._corrected = measured_on, form, corrected
+        self.measured_on, self.structure, self._corrected = measured_on, structure, corrected
         self.cost = cost  # Of one measurement, in passes.
         self.drift = np.inf  # How far theta has moved since, as a relative decrease of the objective.
         self.is_head = np.ones(measured_on.shape[1], bool)
-        if form is Form.ARROW:
+        if structure is Structure.ARROW:
             self.is_head[1 + measured_on.source.exclusive] = False
 
     def measure(self, theta: np.ndarray) -> None:
-        likelihood, form, head = self.measured_on.likelihood, self.form, np.flatnonzero(self.is_head[1:])
+        likelihood, structure, head = self.measured_on.likelihood, self.structure, np.flatnonzero(self.is_head[1:])
 
         def on_block(block: Block) -> _Sums:
             X = block.X
             z = logits(X, theta, block.outcome)
             curvature = likelihood.curvature(z, block.outcome)
-            if form is Form.DIAGONAL:
+            if structure is Structure.DIAGONAL:
                 each = curvature.diagonal
                 return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
             weight = curvature.trace()
-            if form is Form.WHOLE:
+            if structure is Structure.WHOLE:
                 rows = bordered_gram(X, weight)
                 exact, on_host = None, isinstance(z, np.ndarray)
                 if self._corrected and on_host and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
-                    as_columns = Little(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
+                    as_columns = SmallDense(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
                     exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
                 return _Sums(rows, rows.diagonal(), curvature.total(), exact)
             return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.little import Little
+from logitkit.matrices.small_dense import SmallDense
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Penalty
 from logitkit.runtime.threads import in_order
@@ -34,7 +34,7 @@ class RowSpace:
         factor = Cholesky(np.asarray(sum(in_order(products, tiles(p, n, TILE)))))
         self._lower = np.tril(factor.lower) / factor.scale[:, None]
         ridge = Penalty(np.zeros(n + 1), np.append(0.0, np.ones(n)))
-        rows = MemorySource(source.whole._replace(X=Little(self._lower)), np.zeros(n))
+        rows = MemorySource(source.whole._replace(X=SmallDense(self._lower)), np.zeros(n))
         self.objective = Objective(rows, objective.likelihood, ridge, np.append(objective.free[0], np.ones(n, bool)))
 
     @classmethod

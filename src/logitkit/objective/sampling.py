@@ -46,7 +46,7 @@ def _column_squares(sample: Source) -> np.ndarray:
     return squares
 
 
-def telling_sample(objective: Objective, rough: Objective, theta: np.ndarray, size: int) -> Source | None:
+def importance_sample(objective: Objective, rough: Objective, theta: np.ndarray, size: int) -> Source | None:
     """About `size` rows that carry the most of the gradient's variance and the Hessian's trace near theta.
 
     A row's chance is its residual times its squared length, with columns scaled to unit variance (after

@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from logitkit.analysis.intervals import choose_method
-from logitkit.analysis.ratio_words import INFINITE, interval_text, ratio_text, title
-from logitkit.analysis.ratios import Ratio, RatioRow, ratio_rows
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.report import facts, figures
 from logitkit.report.formats import Cell, Indented, TextTable
+from logitkit.results.intervals import choose_method
+from logitkit.results.ratio_words import INFINITE, interval_text, ratio_text, title
+from logitkit.results.ratios import Ratio, RatioRow, ratio_rows
 from logitkit.runtime.files import atomic_write
 
 Path = str | os.PathLike[str]

@@ -9,10 +9,10 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from logitkit import __version__
+from logitkit.drawing import inference, performance
 from logitkit.errors import InputError, import_extra
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.plot import inference, performance
 from logitkit.report import facts, figures
 from logitkit.report.formats import Cell, TextTable
 from logitkit.report.performance import confusion_table, figures_table

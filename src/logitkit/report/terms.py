@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.analysis.coefficients import p_values, standard_errors
-from logitkit.analysis.ratio_words import ratio_figure
 from logitkit.evaluation.ranking import Z_95
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.wording import INFINITIES
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
+from logitkit.results.coefficients import p_values, standard_errors
+from logitkit.results.ratio_words import ratio_figure
 from logitkit.tables.table import Label
 
 ALIASED = "aliased"

@@ -15,7 +15,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, is_jitted
 
-from logitkit.runtime import lanes, patches
+from logitkit.runtime import lanes, simd
 
 # Kernels allocate nothing, so Numba's reference counts (`_nrt`), which threads would fight over, are off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -72,7 +72,7 @@ def _jit_enabled() -> Iterator[None]:
 
 def _helpers_checksum(module: str) -> int:
     """Of the runtime's files, and of every other whose compiled functions the module can reach."""
-    reached, waiting = {__name__, lanes.__name__, patches.__name__}, [module]
+    reached, waiting = {__name__, lanes.__name__, simd.__name__}, [module]
     while waiting:
         for value in vars(sys.modules[waiting.pop()]).values():
             if is_jitted(value) and value.__module__ not in reached | {module}:

@@ -24,20 +24,20 @@ WORTH_A_THREAD = 2**17  # Values that take longer to read than a thread takes to
 MOST_BLAS_THREADS = 64  # The OpenBLAS that NumPy and SciPy ship starts no more, however many cores there are.
 
 
-class _Team:
-    """Its pool is sized and made on first use, so a small fit pays for neither."""
+class _Pool:
+    """It is sized and made on first use, so a small fit pays for neither."""
 
     def __init__(self, allowed: list[int]) -> None:
         self.allowed = allowed  # The thread counts of BLAS and OpenMP outside the fit.
         self.size = 0
-        self.pool: Executor | None = None
+        self.executor: Executor | None = None
 
     def start(self) -> Executor | None:
         if not self.size:
             self.size = _pool_size(self.allowed)
             if self.size > 1:
-                self.pool = ThreadPoolExecutor(self.size, "logitkit", _start_thread)
-        return self.pool
+                self.executor = ThreadPoolExecutor(self.size, "logitkit", _start_thread)
+        return self.executor
 
 
 def _pool_size(allowed: list[int]) -> int:
@@ -55,37 +55,37 @@ def _pool_size(allowed: list[int]) -> int:
 
 
 def _start_thread() -> None:
-    _team.set(_ALONE)
+    _current.set(_ALONE)
     blas_limit.limit_this_thread()
 
 
-_team: ContextVar[_Team | None] = ContextVar("team", default=None)
-_ALONE = _Team([1])  # A thread that meets more blocks inside its own takes them by itself.
+_current: ContextVar[_Pool | None] = ContextVar("thread_pool", default=None)
+_ALONE = _Pool([1])  # A thread that meets more blocks inside its own takes them by itself.
 if hasattr(os, "register_at_fork"):  # A child that is forked during a fit has none of that fit's threads.
-    os.register_at_fork(after_in_child=lambda: _team.set(None))
+    os.register_at_fork(after_in_child=lambda: _current.set(None))
 
 
-def team() -> AbstractContextManager[None]:
+def thread_pool() -> AbstractContextManager[None]:
     """The scope of one fit, or of any numerical work whose bits must not depend on threads. It nests."""
-    return nullcontext() if _team.get() else _new_team()
+    return nullcontext() if _current.get() else _new_pool()
 
 
 @contextmanager
-def _new_team() -> Iterator[None]:
+def _new_pool() -> Iterator[None]:
     with blas_limit.held() as allowed:
-        own = _Team(allowed)
-        token = _team.set(own)
+        own = _Pool(allowed)
+        token = _current.set(own)
         try:
             yield
         finally:
-            _team.reset(token)
-            if own.pool:
-                own.pool.shutdown(cancel_futures=True)
+            _current.reset(token)
+            if own.executor:
+                own.executor.shutdown(cancel_futures=True)
 
 
 def in_order(function: Callable[[Item], T], items: Iterable[Item], values: float = math.inf) -> Iterator[T]:
-    """`map` on the current team's threads, unless each item is known to hold only a few `values`."""
-    own = _team.get() or _ALONE
+    """`map` on the current pool's threads, unless each item is known to hold only a few `values`."""
+    own = _current.get() or _ALONE
     if values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) <= 1) or not (pool := own.start()):
         return map(function, items)
     return (_side_by_side if isinstance(items, Sized) else _behind)(function, items, pool, own.size)
@@ -109,7 +109,7 @@ def _side_by_side(function: Callable[[Item], T], items: Iterable[Item], pool: Ex
                 result.set_exception(error)
 
     alone = copy_context()
-    alone.run(_team.set, _ALONE)
+    alone.run(_current.set, _ALONE)
     try:
         for _ in range(min(size, len(jobs)) - 1):
             pool.submit(work, lambda: False)

@@ -14,13 +14,13 @@ from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.dense_products import DenseProducts
 from logitkit.objective.objective import Objective, Point
-from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.preconditioner import CurvatureModel, Structure
 from logitkit.objective.row_space import RowSpace
-from logitkit.objective.sampling import if_better_than_null, on_sample, telling_sample
+from logitkit.objective.sampling import if_better_than_null, importance_sample, on_sample
 from logitkit.objective.small import small_start
 from logitkit.objective.sparse_products import SparseProducts
 from logitkit.objective.turned_products import MOST_TURNED, TurnedProducts
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
 from logitkit.solvers.costs import (
     CALL,
@@ -30,7 +30,7 @@ from logitkit.solvers.costs import (
     MOST_UNKNOWNS,
     correction_cost,
     hessian_cost,
-    is_flat,
+    is_wide,
     pass_cost,
     sample_rows,
 )
@@ -62,7 +62,7 @@ def minimise(
     objective: Objective, stopping: Stopping, start: np.ndarray | None = None, has_minimum: bool = True
 ) -> Solution:
     """The minimum of an objective without an L1 penalty. With `has_minimum` false it may be only a limit."""
-    with team():
+    with thread_pool():
         objective = objective.compressed()
         certificate = Certificate(objective.source, stopping, has_minimum=has_minimum)
         iterates = _iterates(objective, start, stopping, partial(certificate.aim, objective))
@@ -73,7 +73,7 @@ def approximate(
     objective: Objective, stopping: Stopping, start: np.ndarray | None = None, floor: float = 0.0
 ) -> Approximation:
     """The same without the certificate: for a start, or where an exact Hessian will follow."""
-    with team():
+    with thread_pool():
         objective = objective.compressed()
         iterates = _iterates(objective, start, stopping, lambda total: stopping.tol**2 * total)
         return until_near(iterates, objective, stopping, floor)
@@ -83,11 +83,11 @@ def ridge_path(
     unit: Objective, alphas: Iterable[float], stopping: Stopping, start: np.ndarray | None
 ) -> Iterator[Solution]:
     """Each alpha starts from the last one's point, and with the curvature that its solver measured."""
-    with team():  # Not across a yield: the caller's own work must have its threads.
+    with thread_pool():  # Not across a yield: the caller's own work must have its threads.
         unit = unit.compressed()
     certificate, turns, point = Certificate(unit.source, stopping, PATH_HESSIAN_PASSES), list[Turn](), None
     for objective in map(unit.scaled, alphas):
-        with team():
+        with thread_pool():
             if point is None:
                 begin, sample = _pilot(objective, start)
                 turns = _turns(objective, sample, partial(certificate.aim, unit))
@@ -112,7 +112,7 @@ def _iterates(objective: Objective, start: np.ndarray | None, stopping: Stopping
 
 def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray | Point, Objective | None]:
     """A start from a smaller problem, which saves passes, and the sample if that was one."""
-    if start is None and is_flat(objective) and (space := RowSpace.of(objective)):
+    if start is None and is_wide(objective) and (space := RowSpace.of(objective)):
         return space.lifted(approximate(space.objective, Stopping(tol=1e-8)).theta), None
     if not (rows := sample_rows(objective)):
         return objective.null_theta() if start is None else start, None
@@ -125,11 +125,11 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
     rough = on_sample(objective, objective.source.sample(rough_rows))
     null = rough.null_theta()
     theta = fit(rough, null, None) if start is None else start
-    telling = telling_sample(objective, rough, theta, rows)
-    sample = on_sample(objective, telling or objective.source.sample(rows))
+    important = importance_sample(objective, rough, theta, rows)
+    sample = on_sample(objective, important or objective.source.sample(rows))
     if start is not None:
         return start, sample
-    theta = fit(sample, theta, rough if telling is None and 4 * rough_rows < rows else sample)
+    theta = fit(sample, theta, rough if important is None and 4 * rough_rows < rows else sample)
     if hessian_cost(objective) <= _newton_price(objective):  # Newton's own first pass makes the same check.
         return theta, sample
     point = if_better_than_null(objective, rough, theta)
@@ -149,12 +149,12 @@ def _turns(objective: Objective, sample: Objective | None, aim: Aim) -> list[Tur
     cheap_model = model is not None and model.cost <= MODEL_PASSES
     exact = [_Option(newton, exact_price)] if k * width <= MOST_UNKNOWNS else []
     modelled = [_Option(partial(quasi_newton, model), model.cost)] if model else []
-    diagonal = [_Option(partial(quasi_newton, CurvatureModel(objective, Form.DIAGONAL, 1.5)), 1.5)]
+    diagonal = [_Option(partial(quasi_newton, CurvatureModel(objective, Structure.DIAGONAL, 1.5)), 1.5)]
     products = hessian_products(objective, source.whole.X) if isinstance(source, MemorySource) else []
 
     if exact_price <= MODEL_PASSES:
         options = modelled * cheap_model + exact
-    elif not products or (model and model.form is Form.ARROW and cheap_model):
+    elif not products or (model and model.structure is Structure.ARROW and cheap_model):
         options = diagonal * (not cheap_model) + modelled + exact
     else:
         fast, *precise = (partial(newton_cg, make, aim) for make in products)
@@ -171,14 +171,14 @@ def _curvature_model(objective: Objective, sample: Objective | None) -> Curvatur
     head = width - len(source.exclusive)
     if width > 2 * head and k * head * width <= MOST_UNKNOWNS**2:
         return CurvatureModel(
-            objective, Form.ARROW, 1 + (CALL + source.cost.gram + FLOP * k * head**2 * width) / one_pass
+            objective, Structure.ARROW, 1 + (CALL + source.cost.gram + FLOP * k * head**2 * width) / one_pass
         )
     if k * width**2 > MOST_UNKNOWNS**2 or not (sample or hessian_cost(objective) > KEPT_HESSIAN * one_pass):
         return None
     measured = replace(objective, source=sample.source) if sample else objective
     cost = pass_cost(measured) + CALL + measured.source.cost.gram + FLOP * k * width**3 / 3
     corrected = correction_cost(measured) <= CORRECTION_STEPS * (one_pass + MODEL_STEP)
-    return CurvatureModel(measured, Form.WHOLE, cost / one_pass, corrected)
+    return CurvatureModel(measured, Structure.WHOLE, cost / one_pass, corrected)
 
 
 def hessian_products(objective: Objective, X: Matrix) -> list[Callable[[], HessianProducts]]:

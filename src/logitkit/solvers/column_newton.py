@@ -22,8 +22,8 @@ from logitkit.objective.damping import damped_masses
 from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.objective.principal_axes import Axes, principal_axes
 from logitkit.solvers.iteration import Solver
+from logitkit.solvers.lbfgs import remainder
 from logitkit.solvers.line_search import search
-from logitkit.solvers.secants import remainder
 from logitkit.solvers.solution import Iterate
 
 NEARLY = 0.95  # A zero coefficient takes part if its slope is this share of its penalty.

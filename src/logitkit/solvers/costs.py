@@ -42,7 +42,7 @@ def sample_rows(objective: Objective) -> int:
     return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) and width > 1 else 0
 
 
-def is_flat(objective: Objective) -> bool:
+def is_wide(objective: Objective) -> bool:
     """Whether the rows are so few that a fit in their span costs less than the passes that it saves."""
     (n, p), k = objective.source.shape, objective.shape[0]
     return p >= 2 * n and FLOP * n**2 * (p + 10 * k**2 * n) <= SAVED_PASSES * pass_cost(objective)

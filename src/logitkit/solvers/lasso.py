@@ -11,7 +11,7 @@ from logitkit.matrices.matrix import is_filled
 from logitkit.objective.column_model import TIE
 from logitkit.objective.objective import Objective, Point
 from logitkit.objective.sampling import if_better_than_null, on_sample
-from logitkit.runtime.threads import team
+from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
 from logitkit.solvers.choice import PILOT
 from logitkit.solvers.costs import sample_rows
@@ -29,7 +29,7 @@ SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of 
 
 
 def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
-    with team():
+    with thread_pool():
         objective = objective.compressed()
         lasso = _Lasso(objective, stopping, Certificate(objective.source, stopping, has_minimum=has_minimum))
         begin: np.ndarray | Point | None = start
@@ -44,12 +44,12 @@ def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray |
 def lasso_path(
     unit: Objective, alphas: Sequence[float], stopping: Stopping, start: np.ndarray | None
 ) -> Iterator[Solution]:
-    with team():  # Not across a yield: the caller's own work must have its threads.
+    with thread_pool():  # Not across a yield: the caller's own work must have its threads.
         unit = unit.compressed()
         lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH))
         trail = [unit.at(unit.null_theta() if start is None else start)]
     while alphas:
-        with team():
+        with thread_pool():
             solutions = lasso.stretch(unit, alphas[:STRETCH], trail)
         alphas, trail = alphas[len(solutions) :], [*trail, *(solution.point for solution in solutions)][-2:]
         yield from solutions

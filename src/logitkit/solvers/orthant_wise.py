@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitkit.objective.objective import Objective, Point
-from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.preconditioner import CurvatureModel, Structure
+from logitkit.solvers.lbfgs import Lbfgs, remainder
 from logitkit.solvers.line_search import MOST_TRIALS, ROUNDING, SUFFICIENT_DECREASE
 from logitkit.solvers.quasi_newton import STALE
-from logitkit.solvers.secants import Secants, remainder
 from logitkit.solvers.solution import Iterate
 
 CAUTION = 30  # A diagonal model understates the distance left.
@@ -22,7 +22,7 @@ CAUTION = 30  # A diagonal model understates the distance left.
 
 def orthant_wise(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
     l1, point = objective.penalty.l1, objective.at(start)
-    model, secants, decrements = CurvatureModel(objective, Form.DIAGONAL, 0), Secants(point.theta.size), []
+    model, lbfgs, decrements = CurvatureModel(objective, Structure.DIAGONAL, 0), Lbfgs(point.theta.size), []
     while True:
         if model.drift > STALE:
             model.measure(point.theta)
@@ -30,17 +30,17 @@ def orthant_wise(objective: Objective, start: np.ndarray | Point) -> Iterator[It
         slope, total = objective.penalty.steepest_slope(point.theta, point.gradient), objective.total(point)
         signs = np.sign(np.where(point.theta == 0, -slope, point.theta)) * (l1 > 0)
         moving = (signs != 0) | (l1 == 0) & objective.free
-        step = secants.step(slope, solve) * moving
+        step = lbfgs.step(slope, solve) * moving
         step[(point.theta == 0) & (step * signs < 0)] = 0
         decrements.append(-float(np.vdot(slope, step)) / 2)
-        if decrements[-1] > 0 or not secants.pairs:
+        if decrements[-1] > 0 or not lbfgs.pairs:
             yield Iterate(point, CAUTION * remainder(decrements))
         if lower := decrements[-1] > 0 and _projected_search(objective, point, step, signs):
-            secants.add(point, lower, moving)
+            lbfgs.add(point, lower, moving)
             model.drift += 1 - objective.total(lower) / total
             point = objective.least_penalised(lower)
-        elif secants.pairs:  # What they remember of other orthants has spoilt the step.
-            secants.pairs.clear()
+        elif lbfgs.pairs:  # What they remember of other orthants has spoilt the step.
+            lbfgs.pairs.clear()
             decrements.clear()
         else:
             return

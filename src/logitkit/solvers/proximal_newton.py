@@ -14,8 +14,8 @@ import numpy as np
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.lasso_model import LassoModel
+from logitkit.solvers.lbfgs import remainder
 from logitkit.solvers.line_search import ROUNDING, search
-from logitkit.solvers.secants import remainder
 from logitkit.solvers.solution import Iterate
 
 STALE = 3e-3  # A step with this decrement, relative, leaves the Hessian behind,

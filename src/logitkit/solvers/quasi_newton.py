@@ -12,9 +12,9 @@ from itertools import count
 import numpy as np
 
 from logitkit.objective.objective import Objective, Point
-from logitkit.objective.preconditioner import CurvatureModel, Form
+from logitkit.objective.preconditioner import CurvatureModel, Structure
+from logitkit.solvers.lbfgs import Lbfgs, remainder
 from logitkit.solvers.line_search import search
-from logitkit.solvers.secants import Secants, remainder
 from logitkit.solvers.solution import Iterate
 
 STALE = 1e-2  # After this relative decrease, the curvature has changed enough to be measured again.
@@ -24,9 +24,9 @@ SLOW = 0.1  # A step that leaves more than this share of the decrement.
 
 def quasi_newton(model: CurvatureModel, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
     point, passes = objective.at(start), 1
-    secants, decrements, measured_at = Secants(point.theta.size), list[float](), 0
-    wait = DIAGONAL_WAIT if model.form is Form.DIAGONAL else int(model.cost)
-    exact_form = model.form is not Form.DIAGONAL and len(point.theta) == 1
+    lbfgs, decrements, measured_at = Lbfgs(point.theta.size), list[float](), 0
+    wait = DIAGONAL_WAIT if model.structure is Structure.DIAGONAL else int(model.cost)
+    exact_form = model.structure is not Structure.DIAGONAL and len(point.theta) == 1
     for iteration in count():
         # Measuring again waits until the last time has been paid for, and twice as long each time.
         paid_for = iteration - measured_at >= max(wait, measured_at)
@@ -36,16 +36,16 @@ def quasi_newton(model: CurvatureModel, objective: Objective, start: np.ndarray 
             model.measure(point.theta)
             measured_at = iteration
             if exact_form:
-                secants.pairs.clear()  # They describe curvature left behind, and this model needs little help.
+                lbfgs.pairs.clear()  # They describe curvature left behind, and this model needs little help.
         if stale or not iteration:
             solve = model.solver(objective)
-        step = secants.step(point.gradient, solve)
+        step = lbfgs.step(point.gradient, solve)
         decrements.append(-float(np.vdot(point.gradient, step)) / 2)
         left = remainder(decrements)
         yield Iterate(point, decrements[-1] + left, passes, step, left)
 
         if not (found := search(objective, point, step)):
             return
-        secants.add(point, found.point)
+        lbfgs.add(point, found.point)
         model.drift += 1 - found.point.value / point.value
         point, passes = found

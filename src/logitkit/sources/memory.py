@@ -10,11 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.little import MOST_VALUES, Little
 from logitkit.matrices.matrix import Cost
+from logitkit.matrices.small_dense import MOST_VALUES, SmallDense
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.sums import add
-from logitkit.runtime.threads import in_order, team
+from logitkit.runtime.threads import in_order, thread_pool
 from logitkit.sources.source import Block
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class MemorySource:
         centre = whole.X.typical_values()
         X = whole.X.centred(centre)
         if isinstance(X, Dense) and X.shape[0] * X.shape[1] <= MOST_VALUES:
-            X = Little(X.to_array())
+            X = SmallDense(X.to_array())
         return cls(whole._replace(X=X), centre)
 
     @cached_property
@@ -76,7 +76,7 @@ class MemorySource:
         return [self.whole.take(slice(*ends)) for ends in pairwise(n * k // count for k in range(count + 1))]
 
     def sum(self, function: Callable[[Block], T]) -> T:
-        with team():
+        with thread_pool():
             return reduce(add, in_order(function, self.blocks))
 
     def map(self, function: Callable[[Block], Block]) -> MemorySource:
@@ -96,7 +96,7 @@ class MemorySource:
         n = self.shape[0]
         if size >= n:
             return self
-        with team():  # Uneven steps, so that the rows follow no period of the data.
+        with thread_pool():  # Uneven steps, so that the rows follow no period of the data.
             rows = ((np.arange(size) + np.arange(size) * GOLDEN % 1) * (n / size)).astype(np.intp)
             return MemorySource(self.whole.take(rows), self.centre)
 
@@ -111,7 +111,7 @@ class MemorySource:
         """About `size` rows, by chances in proportion to `shares`, weighted by their inverse. No seed."""
         rate, rows = size / shares.sum(), np.empty(len(shares), np.intp)
         rows = rows[: _pick(shares, rate, rows)]
-        with team():
+        with thread_pool():
             drawn = self.whole.take(rows)
         outcome = drawn.outcome._replace(weight=drawn.outcome.weights() / np.minimum(rate * shares[rows], 1))
         return MemorySource(drawn._replace(outcome=outcome), self.centre)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from logitkit.runtime.progress import progress
 from logitkit.runtime.sums import add
-from logitkit.runtime.threads import in_order, team
+from logitkit.runtime.threads import in_order, thread_pool
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Stream:
                 numbered.clear()  # The pool keeps its arguments for a while.
                 room.release()
 
-        with team(), closing(self.read()) as parts:
+        with thread_pool(), closing(self.read()) as parts:
             shown = progress(parts, f"Pass {next(self.passes)} over the data", self.expected)
             return reduce(add, in_order(work, admitted(shown)))
 

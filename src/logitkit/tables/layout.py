@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     label: str  # The file, for messages.
     row_word: str
     header_row: Row
@@ -122,7 +122,7 @@ class Layout:
         return rows[:end]
 
 
-def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_word: str) -> Layout:
+def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_word: str) -> SheetLayout:
     """The layout of a file, from its first rows."""
     rows = [row for row in rows if not row.is_empty()]
     if not rows:
@@ -151,7 +151,7 @@ def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_wor
     for position in (position for position, name in enumerate(header) if name is None):
         if any("".join(row.cells[position : position + 1]).strip() for row in sample):
             notes.append(f"Column {position + 1} has no name, so it was left out.")
-    return Layout(label, row_word, heading, header, units, sample, tuple(notes))
+    return SheetLayout(label, row_word, heading, header, units, sample, tuple(notes))
 
 
 def _header_position(rows: Sequence[Row]) -> int:

@@ -19,7 +19,7 @@ from logitkit.tables.cells import Cells, Raw
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.conventions import Conventions
 from logitkit.tables.headers import distinct_names, in_other_case, positions
-from logitkit.tables.layout import Layout
+from logitkit.tables.layout import SheetLayout
 from logitkit.tables.numerals import mark_of_file
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
@@ -30,7 +30,7 @@ _MOST_ROWS_EXPECTED = 2**23  # Room set aside for a column at first, whatever th
 
 
 class Sheet(Protocol):
-    layout: Layout
+    layout: SheetLayout
     separator: str
 
     def estimated_rows(self) -> int: ...
@@ -191,7 +191,7 @@ class SheetSource(TableSource):
         return Partition(raw, Table({}, range(start, start + n_rows), notes=tuple(notes)), _Places(origins))
 
 
-def _located(names: Sequence[str], layout: Layout, notes: list[str]) -> dict[str, int]:
+def _located(names: Sequence[str], layout: SheetLayout, notes: list[str]) -> dict[str, int]:
     """Each column's position. Exports differ in the case of their headers, so that is forgiven."""
     spelt = in_other_case(names, layout.header)
     at = positions([spelt.get(name, name) for name in names], layout.header)

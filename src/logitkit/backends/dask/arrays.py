@@ -1,0 +1,201 @@
+"""Fitting and predicting on a Dask array, or a Dask frame of numbers, whose chunks stay on their workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.backends.dask.parts import DaskParts, dask
+from logitkit.errors import InputError, import_extra
+from logitkit.inputs.arrays import as_array, as_floats, per_row, require_length, require_table_shape
+from logitkit.inputs.labels import class_factors, class_totals, read_labels, require_two_classes
+from logitkit.inputs.layout import Layout
+from logitkit.inputs.reading import Features, Target, bad_value, not_finite
+from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.matrices.building import from_array
+from logitkit.sources.memory import MemorySource
+from logitkit.sources.partitioned import PartitionedSource, draw_by_class, sample_size
+from logitkit.sources.source import Block
+from logitkit.tables.series import is_dask
+
+da = import_extra("dask.array", "dask")
+
+
+class Chunk(NamedTuple):
+    """Checked rows. Their y indexes the chunk's own classes."""
+
+    block: Block
+    classes: np.ndarray
+    totals: np.ndarray
+
+
+class ChunkScan(NamedTuple):
+    totals: list[tuple[np.ndarray, np.ndarray]]  # Each chunk's classes, and their weights.
+    drawn: list[tuple[np.ndarray, ...]]  # The sample's X, labels, weights, offsets and chances.
+
+
+def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, PartitionedSource]:
+    """`data` holds X, y, the weights and the offset. The features and outcome returned are a sample's."""
+    if data[1] is None:
+        raise InputError("The fit requires y to be passed, but the target y is None.")
+    data = _read_once(data)
+    X, layout = _rows(data[0])
+    n, p = X.shape
+    arrays = [X, *(_like_rows(v, name, X) for v, name in zip(data[1:], ("y", "sample_weight", "offset"), strict=True))]
+    columns = [[None] * X.numblocks[0] if a is None else a.to_delayed().ravel() for a in arrays]
+    starts, bundle = np.cumsum([0, *X.chunks[0]]).tolist(), dask.delayed(_together, pure=False)
+    kept = np.flatnonzero(X.chunks[0])
+    spread = DaskParts.on_current_cluster([bundle(starts[k], *(c[k] for c in columns)) for k in kept])
+    chunks = spread.map(partial(_checked, layout))
+    scanned = chunks.sum(partial(_scan, sample_size(p) / n))
+
+    classes, totals = _classes(scanned.totals)
+    if data[3] is not None and len(classes) > 2:
+        raise InputError(f"An offset needs two classes, and y has {len(classes)}.")
+    if not totals.any():
+        raise InputError("Every sample_weight is zero, so there is nothing to fit.")
+    factors = None if class_weight is None else class_factors(class_weight, classes, totals)
+    totals = totals if factors is None else totals * factors
+    require_two_classes(classes, totals)
+
+    values, labels, weight, offset, chances = map(np.concatenate, zip(*scanned.drawn, strict=True))
+    outcome = _outcome(Outcome(ABSENT, weight, offset), classes.searchsorted(labels), factors)
+    sample = Block(from_array(values), outcome)
+    drawn = MemorySource.of(sample, centred)
+    blocks = chunks.map(partial(_blocks, classes, factors, drawn.centre))
+    source = PartitionedSource(blocks, n, drawn, chances, blocks.fetching(n * p))
+    return Features(sample.X, layout), Target(outcome, classes, totals), source
+
+
+def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: Any, width: int) -> Any:
+    """A Dask array of what `predict(rows, offsets)` gives for each chunk."""
+    names = list(X.columns) if hasattr(X, "columns") else None
+    X, _ = _rows(X)
+    if X.shape[1] != width:
+        raise InputError(f"X has {X.shape[1]} features, but the estimator is expecting {width} features as input.")
+    work = partial(_predict_chunk, predict, names)
+    like = work(np.zeros((1, width)), None if offset is None else np.zeros(1))[:0]
+    offset, axes = _like_rows(offset, "offset", X), "ik"[: like.ndim]
+    arguments = X, "ij", offset, None if offset is None else "i"
+    new_axes = {"k": like.shape[1]} if like.ndim > 1 else None
+    return da.blockwise(
+        partial(_unless_empty, work, like), axes, *arguments, new_axes=new_axes, concatenate=True, meta=like
+    )
+
+
+def _predict_chunk(predict: Callable[[Any, Any], np.ndarray], names: Any, X: Any, offset: Any) -> np.ndarray:
+    if names is not None:
+        import pandas as pd
+
+        X = pd.DataFrame(X, columns=names, copy=False)
+    return predict(X, offset)
+
+
+def _unless_empty(work: Callable[[Any, Any], np.ndarray], like: np.ndarray, X: Any, offset: Any) -> np.ndarray:
+    return work(X, offset) if len(X) else like
+
+
+def _read_once(given: Sequence[Any]) -> list[Any]:
+    """Counting the rows of a partition computes it, so those of unknown length are kept, all together."""
+    unknown = [is_dask(v) and (hasattr(v, "to_dask_array") or np.isnan(v.shape).any()) for v in given]
+    kept = iter(dask.persist(*compress(given, unknown)))
+    return [next(kept) if persisted else values for values, persisted in zip(given, unknown, strict=True)]
+
+
+def _rows(X: Any) -> tuple[Any, Layout]:
+    """As an array whose chunks hold whole rows."""
+    names = None
+    if hasattr(X, "columns"):
+        for name, dtype in X.dtypes.items():
+            if dtype.kind not in "biuf":
+                raise InputError(
+                    f'Column "{name}" of the Dask frame holds {dtype}, and an estimator takes only numbers from '
+                    "one. For categories, use logitkit.fit with a formula."
+                )
+        names = tuple(X.columns) if all(isinstance(name, str) for name in X.columns) else None
+        X = X.astype(np.float64)
+    X = _with_lengths(X)
+    require_table_shape(X.shape)
+    if not isinstance(X._meta, np.ndarray):
+        raise InputError("The chunks of a Dask array must be NumPy arrays: not sparse, and not on a GPU.")
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1}), Layout(X.shape[1], names)
+
+
+def _like_rows(values: Any, name: str, X: Any) -> Any:
+    """In the chunks of X."""
+    if values is None:
+        return None
+    values = _with_lengths(values) if is_dask(values) else as_array(values, name)
+    if not values.ndim and name != "y":
+        return da.full(X.shape[0], values.item(), chunks=X.chunks[:1])
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim != 1:
+        raise InputError(f"{name} must have one value for each row, but has the shape {values.shape}.")
+    require_length(len(values), name, X.shape[0])
+    return values.rechunk(X.chunks[:1]) if is_dask(values) else da.from_array(values, X.chunks[:1], name=False)
+
+
+def _with_lengths(values: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        plain = values.ndim > 1 or isinstance(values.dtype, np.dtype)
+        return (values if plain else values.astype(object)).to_dask_array(lengths=True)
+    return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+
+
+def _together(*values: Any) -> tuple[Any, ...]:
+    return values
+
+
+def _checked(layout: Layout, _: int, given: tuple[Any, ...]) -> Chunk:
+    start, values, y, weight, offset = given
+    with _in_chunk(start):
+        X, n = from_array(as_floats(as_array(values, "X"), "X")), len(values)
+        if not_finite(X, np.ones(X.shape[1], bool)).any():
+            raise bad_value(Features(X, layout))
+        labels = read_labels(np.asarray(y), n)
+        weight = ABSENT if weight is None else per_row(weight, "sample_weight", n)
+        if weight.size and weight.min() < 0:
+            raise InputError(f"sample_weight is negative in row {weight.argmin()}. Weights must be 0 or more.")
+        outcome = Outcome(labels.codes, weight, ABSENT if offset is None else per_row(offset, "offset", n))
+    return Chunk(Block(X, outcome, start), labels.classes, class_totals(labels, weight))
+
+
+@contextmanager
+def _in_chunk(start: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not start:
+            raise
+        raise type(error)(f"Counting from row {start}, where a chunk begins: {error}") from None
+
+
+def _scan(rate: float, chunk: Chunk) -> ChunkScan:
+    block, classes, totals = chunk
+    codes = block.outcome.y.astype(np.intp)
+    rows, chances = draw_by_class(codes, block.outcome.weights(), rate * len(codes), block.start)
+    X, outcome, *_ = block.take(rows)
+    drawn = (np.ascontiguousarray(X.to_array()), classes[codes[rows]], outcome.weights(), outcome.offset, chances)
+    return ChunkScan([(classes, totals)], [drawn])
+
+
+def _classes(found: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    labels, totals = map(np.concatenate, zip(*found, strict=True))
+    classes, positions = np.unique(labels, return_inverse=True)
+    return classes, np.bincount(positions, totals)
+
+
+def _outcome(outcome: Outcome, codes: np.ndarray, factors: np.ndarray | None) -> Outcome:
+    outcome = outcome._replace(y=codes.astype(np.float64, copy=False))
+    return outcome if factors is None else outcome._replace(weight=outcome.weights() * factors[codes])
+
+
+def _blocks(classes: np.ndarray, factors: np.ndarray | None, centre: np.ndarray, _: int, chunk: Chunk) -> list[Block]:
+    X, outcome, start, _clusters = chunk.block
+    codes = classes.searchsorted(chunk.classes).take(outcome.y.astype(np.intp))
+    return [Block(X.centred(centre), _outcome(outcome, codes, factors), start)]

@@ -1,0 +1,1 @@
+"""Rows on a GPU, or behind any library of the array API standard."""

@@ -1,0 +1,131 @@
+"""Fitting and predicting where a CuPy, PyTorch or other array-API array lives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.backends.device.arrays import Device, Resident, on_host, to_host
+from logitkit.backends.device.likelihood import DeviceLikelihood, log_probabilities
+from logitkit.backends.device.matrix import DeviceMatrix
+from logitkit.backends.device.source import BLOCK_VALUES, DeviceSource
+from logitkit.errors import InputError
+from logitkit.fitting.problem import Problem
+from logitkit.inputs.arrays import require_table_shape
+from logitkit.inputs.labels import MANY_CLASSES, class_factors, require_two_classes
+from logitkit.inputs.layout import Layout
+from logitkit.inputs.location import is_on_device
+from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target
+from logitkit.likelihoods.likelihood import ABSENT, Likelihood, Outcome
+from logitkit.runtime.tiling import tiles
+from logitkit.sources.source import Block
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceProblem(Problem):
+    source: DeviceSource
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return DeviceLikelihood(self.source.device, super().likelihood)
+
+
+def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, DeviceSource]:
+    """`data` holds X, y, the weights and the offset. Only X need be on the device."""
+    X = _matrix(data[0])
+    n, p = X.shape
+    target = _target_in_place(X.device, n, data.y, data.sample_weight, data.offset, class_weight)
+    if target is None:
+        y, weight, offset = map(on_host, data[1:])
+        target = read_target(y, n, weight, offset, class_weight)
+    y, _, offset, _ = target.outcome
+    outcome = Outcome(*(_resident(X.device, values) for values in (y, target.outcome.weights(), offset)))
+    centre = np.nan_to_num(X.typical_values(), posinf=0, neginf=0) if centred else np.zeros(p)
+    source = DeviceSource(X.device, Block(X.centred(centre) if centred else X, outcome), centre)
+    return Features(X, Layout(p)), target, source
+
+
+def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
+    """What a linear classifier's method of this name gives, as an array on X's device."""
+    coef, intercept = estimator._dense_coef(), np.asarray(estimator.intercept_)
+    matrix, pieces = _matrix(X), []
+    device, (n, p) = matrix.device, matrix.shape
+    if p != coef.shape[1]:
+        raise InputError(f"X has {p} features, but the estimator is expecting {coef.shape[1]} features as input.")
+    shift = _in_place(device, offset, n) if len(coef) == 1 else None
+    shift = _resident(device, read_offset(on_host(offset), n, len(coef)) if shift is None else shift)
+    for rows in tiles(n, p, BLOCK_VALUES, fewest_rows=1):
+        with np.errstate(over="ignore", invalid="ignore"):
+            logits = matrix.rows(rows).times(coef) + intercept.reshape(-1, 1)
+        if not device.xp.all(device.xp.isfinite(logits.array)):
+            raise bad_value(Features(matrix, Layout(p)))
+        pieces.append(_finish(method, device, (logits + shift[rows] if shift.size else logits).array))
+    found = device.xp.concat(pieces)
+    return _labels_at(device, estimator.classes_, found) if method == "predict" else found
+
+
+def _finish(method: str, device: Device, logits: Any) -> Any:
+    """From logits by rows to a result for each row."""
+    xp, two = device.xp, logits.shape[0] == 1
+    if method == "decision_function":
+        return logits[0, :] if two else logits.T
+    if method == "predict":
+        return xp.astype(logits[0, :] > 0, xp.int64) if two else xp.argmax(logits, axis=0)
+    logarithms = log_probabilities(device, logits).T
+    return logarithms if method == "predict_log_proba" else xp.exp(logarithms)
+
+
+def _labels_at(device: Device, classes: np.ndarray, positions: Any) -> Any:
+    """On the device if they are numbers. No device holds text."""
+    if classes.dtype.kind not in "biuf":
+        return classes.take(to_host(positions))
+    return device.xp.take(device.xp.asarray(classes.copy(), device=device.place), positions)
+
+
+def _matrix(X: Any) -> DeviceMatrix:
+    require_table_shape(tuple(X.shape))
+    if "sparse" in str(getattr(X, "layout", "")) or hasattr(X, "nnz"):
+        raise InputError("X is sparse, and only dense arrays are fitted on a device. Use a SciPy sparse matrix.")
+    device = Device.of(X)
+    if device.xp.isdtype(X.dtype, "complex floating"):
+        raise InputError("Complex data not supported: X must hold real numbers.")
+    return DeviceMatrix(device, device.put(X, X.dtype))
+
+
+def _target_in_place(
+    device: Device, n: int, y: Any, sample_weight: Any, offset: Any, class_weight: Any
+) -> Target | None:
+    """None for labels on the host, and for anything unusual, which the host's door accepts or explains."""
+    xp, values = device.xp, _in_place(device, y, n)
+    weight = xp.ones(n, dtype=xp.float64, device=device.place) if sample_weight is None else None
+    weight = _in_place(device, sample_weight, n) if weight is None else weight
+    shift = ABSENT if offset is None else _in_place(device, offset, n)
+    if values is None or weight is None or shift is None:
+        return None
+    if xp.any(values != xp.round(values)) or xp.any(weight < 0) or not xp.any(weight > 0):
+        return None
+    distinct = xp.sort(xp.unique_values(values))
+    count = distinct.shape[0]
+    if count > max(MANY_CLASSES, n / 2) or (count > 2 and offset is not None):
+        return None
+    classes, codes = to_host(xp.astype(distinct, y.dtype)), xp.searchsorted(distinct, values)
+    totals = np.array([float(xp.sum(weight * device.put(codes == code))) for code in range(count)])
+    if class_weight is not None:
+        factors = class_factors(class_weight, classes, totals)
+        weight, totals = weight * xp.take(device.put(factors), codes), totals * factors
+    require_two_classes(classes, totals)
+    return Target(Outcome(*(_resident(device, v) for v in (codes, weight, shift))), classes, totals)
+
+
+def _in_place(device: Device, values: Any, n: int) -> Any:
+    """A finite float64 for each row if they are on this device, and otherwise None."""
+    if not is_on_device(values) or tuple(values.shape) != (n,) or Device.of(values) != device:
+        return None
+    floats = device.put(values)
+    return floats if device.xp.all(device.xp.isfinite(floats)) else None
+
+
+def _resident(device: Device, values: Any) -> Any:
+    return Resident(device, device.put(values)) if values.shape[0] else ABSENT

@@ -1,0 +1,97 @@
+"""The two likelihoods in the array API, for rows that live on a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.backends.device.arrays import Device, Resident, to_host
+from logitkit.likelihoods.likelihood import Likelihood, Outcome
+
+
+@dataclass(frozen=True)
+class DeviceCurvature:
+    """w·(diag(p) − p·pᵀ), over the classes that have a logit."""
+
+    device: Device
+    probability: Any
+    mass: Any  # w·p
+    variance: Any  # w·p·(1 − p)
+
+    @property
+    def diagonal(self) -> Any:
+        return Resident(self.device, self.variance)
+
+    def entry(self, a: int, b: int) -> Any:
+        return Resident(self.device, self.variance[a, :] if a == b else -self.mass[a, :] * self.probability[b, :])
+
+    def trace(self) -> Any:
+        return Resident(self.device, self.device.xp.sum(self.variance, axis=0))
+
+    def total(self) -> np.ndarray:
+        total = -to_host(self.mass @ self.probability.T)
+        np.fill_diagonal(total, to_host(self.device.xp.sum(self.variance, axis=1)))
+        return total
+
+    def times(self, moves: Any) -> tuple[Any, float]:
+        xp, relative, factor = self.device.xp, self.device.put(moves), self.variance
+        if relative.shape[0] > 1:
+            relative, factor = relative - xp.sum(self.probability * relative, axis=0), self.mass
+        largest = xp.max(xp.abs(relative) * self.device.put(factor > 0))
+        return Resident(self.device, factor * relative), float(largest)
+
+
+@dataclass(frozen=True)
+class DeviceLikelihood:
+    """Each row has one class: there are no trials."""
+
+    device: Device
+    on_host: Likelihood
+
+    @property
+    def n_logits(self) -> int:
+        return self.on_host.n_logits
+
+    @property
+    def symmetric(self) -> bool:
+        return self.on_host.symmetric
+
+    def residuals(self, logits: Any, outcome: Outcome) -> tuple[float, Any]:
+        xp, weight, own = self.device.xp, self.device.put(outcome.weights()), self._own(outcome)
+        log_p = log_probabilities(self.device, self.device.put(logits))
+        loss = -xp.sum(weight * xp.sum(xp.where(own, log_p, self.device.put(0.0)), axis=0))
+        residual = weight * xp.where(own, xp.expm1(log_p), xp.exp(log_p))[-self.n_logits :, :]
+        return float(loss), Resident(self.device, residual)
+
+    def curvature(self, logits: Any, outcome: Outcome) -> DeviceCurvature:
+        xp, weight = self.device.xp, self.device.put(outcome.weights())
+        log_p = log_probabilities(self.device, self.device.put(logits))[-self.n_logits :, :]
+        p = xp.exp(log_p)
+        return DeviceCurvature(self.device, p, weight * p, -weight * p * xp.expm1(log_p))
+
+    def masses(self, logits: Any, outcome: Outcome) -> Any:
+        p = self.device.xp.exp(log_probabilities(self.device, self.device.put(logits)))
+        return Resident(self.device, self.device.put(outcome.weights()) * p)
+
+    def class_totals(self, outcome: Outcome) -> np.ndarray:
+        return to_host(self.device.put(self._own(outcome)) @ self.device.put(outcome.weights()))
+
+    def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
+        return self.on_host.null_logits(class_totals)
+
+    def _own(self, outcome: Outcome) -> Any:
+        """Classes by rows: whether that is the row's class."""
+        return self.device.put(np.arange(max(self.n_logits, 2))[:, None]) == self.device.put(outcome.y)
+
+
+def log_probabilities(device: Device, logits: Any) -> Any:
+    """Classes by rows. Each keeps its relative accuracy near 0, so `expm1` gives an accurate p − 1."""
+    xp = device.xp
+    if logits.shape[0] == 1:
+        tail, zero = xp.log1p(xp.exp(-xp.abs(logits))), device.put(0.0)
+        return xp.concat([xp.minimum(-logits, zero), xp.minimum(logits, zero)]) - tail
+    shifted = logits - xp.max(logits, axis=0)
+    on_top = device.put(shifted == 0)
+    return shifted - xp.log1p(xp.sum(xp.exp(shifted) - on_top, axis=0) + (xp.sum(on_top, axis=0) - 1))

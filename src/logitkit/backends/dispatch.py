@@ -1,0 +1,50 @@
+"""Sending an X that is on a Dask cluster or a device to the code for it, which is imported only then."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from logitkit.errors import InputError
+from logitkit.fitting.problem import Problem
+from logitkit.inputs.location import is_elsewhere
+from logitkit.tables.series import is_dask
+
+if TYPE_CHECKING:
+    from logitkit.inputs.reading import Features, Target
+    from logitkit.sources.source import Source
+
+
+def read_elsewhere(
+    data: Any, class_weight: Any, centred: bool
+) -> tuple[Features, Target, Source, Callable[..., Problem]]:
+    """With what makes the problem that suits the source."""
+    if is_dask(data.X):
+        from logitkit.backends.dask.arrays import read_distributed
+
+        return *read_distributed(data, class_weight, centred), Problem
+    from logitkit.backends.device.estimators import DeviceProblem, read_on_device
+
+    return *read_on_device(data, class_weight, centred), DeviceProblem
+
+
+def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
+    """For a linear classifier's methods of prediction: the answer is made, and left, where X is."""
+
+    @wraps(method)
+    def predict(self: Any, X: Any, offset: Any = None) -> Any:
+        if not is_elsewhere(X):
+            return method(self, X, offset)
+        self._require_fitted()
+        if getattr(getattr(self, "_layout", None), "codings", None):
+            raise InputError("The fit had categorical columns, so X must be a pandas or polars frame.")
+        if is_dask(X):
+            from logitkit.backends.dask.arrays import predict_lazily
+
+            return predict_lazily(getattr(self, method.__name__), X, offset, self.coef_.shape[-1])
+        from logitkit.backends.device.estimators import predict_on_device
+
+        return predict_on_device(self, method.__name__, X, offset)
+
+    return predict

@@ -1,0 +1,59 @@
+"""How well a model ranks rows, and whether its probabilities can be taken at their word."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from logitkit.drawing import style
+from logitkit.errors import InputTypeError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from logitkit.evaluation.result import Evaluation
+
+SIZE = (4.4, 4.4)  # Inches.
+MOST_IN_LEGEND = 10  # A longer one would cover the curves.
+_MARGIN = 0.01  # So that a line along an edge is drawn whole.
+
+
+def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """The ROC curve of `model.evaluate(data)`. With more classes, that of each against the rest."""
+    ax = _square(evaluation, ax, "ROC curve", "False positive rate", "True positive rate")
+    for index, (label, judged) in enumerate(evaluation.by_class.items()):
+        if (curve := judged.roc) is not None:
+            name = style.literal(f"{label}: AUC {judged.auc:.3f}")
+            ax.plot(curve.false_positive_rate, curve.true_positive_rate, color=style.colour(index), label=name)
+    return _finished(ax, 1.0, "lower right")
+
+
+def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """Observed shares against predicted probabilities, in groups of rows. The diagonal is agreement."""
+    ax = _square(evaluation, ax, "Calibration", "Predicted probability", "Observed share")
+    highest = 0.0
+    for index, (label, judged) in enumerate(evaluation.by_class.items()):
+        if (curve := judged.calibration) is not None:
+            look = {"color": style.colour(index), "marker": style.marker(index), "markersize": 4.5}
+            ax.plot(curve.predicted, curve.observed, label=style.literal(label), clip_on=False, **look)  # type: ignore[arg-type]
+            highest = max(highest, *curve.predicted, *curve.observed)
+    # A rare event's curve would otherwise shrink into the corner.
+    return _finished(ax, 1.2 * highest if 0 < highest < 0.5 else 1.0, "upper left")
+
+
+def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str) -> Axes:
+    if not hasattr(evaluation, "by_class"):
+        raise InputTypeError(f"This plot takes the result of model.evaluate(data), not {type(evaluation).__name__}.")
+    ax = style.axes(ax, SIZE)
+    ax.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, linestyle="--")
+    ax.set(xlabel=x, ylabel=y, aspect="equal")
+    ax.set_title(title + (", on training rows" if evaluation.on_training_rows else ""), loc="left", fontsize=11)
+    ax.grid(color=style.FAINT)
+    return ax
+
+
+def _finished(ax: Axes, top: float, corner: Any) -> Axes:
+    limits = -_MARGIN * top, (1 + _MARGIN) * top
+    ax.set(xlim=limits, ylim=limits)
+    if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
+        ax.legend(frameon=False, fontsize=9, loc=corner)
+    return ax

@@ -1,0 +1,86 @@
+"""From X, y and an estimator's settings to the problem that the engine solves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import exceptions
+
+from logitkit import errors
+from logitkit.backends.dispatch import read_elsewhere
+from logitkit.estimators import settings
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.problem import Problem
+from logitkit.fitting.record import Classes
+from logitkit.formula.levels import plain
+from logitkit.inputs.location import is_elsewhere
+from logitkit.inputs.reading import Features, Target, read_features, read_target, rows_of
+from logitkit.solvers.solution import Stopping
+from logitkit.sources.memory import MemorySource
+
+
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter for either logitkit's or scikit-learn's catches it."""
+
+
+class Data(NamedTuple):
+    """As the user gave them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+
+
+class Task(NamedTuple):
+    problem: Problem
+    features: Features
+    target: Target
+    target_name: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that one fit, a path and a cross-validation share, not yet checked."""
+
+    fit_intercept: Any
+    class_weight: Any
+    penalty_factor: Any
+    standardize: Any
+    stopping: Stopping
+
+    def task(self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False) -> Task:
+        """With `anywhere`, rows that are on a Dask cluster or a device stay there."""
+        intercept = settings.flag("fit_intercept", self.fit_intercept)
+        standardize = settings.flag("standardize", self.standardize)
+        factors = self.penalty_factor
+        if factors is not None:
+            factors = settings.number_list("penalty_factor", factors)
+        if anywhere and is_elsewhere(data.X):
+            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept)
+        else:
+            features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
+            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight)
+            source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
+        problem = kind(
+            source,
+            _classes(target),
+            intercept,
+            partial(features.layout.design, intercept),
+            FitOptions(alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
+            penalty_factor=None if factors is None else settings.factors_by_column(factors, features.layout),
+            class_weighted=self.class_weight is not None,
+            has_offset=data.offset is not None,
+            stopping=self.stopping,
+        )
+        name = getattr(data.y, "name", None)
+        return Task(problem, features, target, name if isinstance(name, str) and name else "y")
+
+
+def _classes(target: Target) -> Classes:
+    labels = target.classes if target.classes.dtype.kind not in "MmS" else target.classes.astype(str)
+    baseline = int(np.argmax(target.totals > 0))
+    return Classes(tuple(map(plain, labels.tolist())), baseline, tuple(target.totals.tolist()))

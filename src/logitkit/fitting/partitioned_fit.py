@@ -1,0 +1,228 @@
+"""A formula's fit to rows that come in parts, wherever those are.
+
+Once the parts have agreed on what their cells mean, one scan counts the rows, learns the design and draws a
+sample. Every later pass is a solver's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.fitting.estimation import estimate
+from logitkit.fitting.formula_fit import overflow
+from logitkit.fitting.preparing import Census, Dropped, Preparation
+from logitkit.fitting.problem import Training
+from logitkit.fitting.record import Classes, FitRecord
+from logitkit.formula.design import Design
+from logitkit.formula.learning import learn
+from logitkit.formula.levels import as_categories, plain
+from logitkit.matrices.parts import Codes, spans
+from logitkit.objective.objective import NotFiniteError
+from logitkit.runtime.threads import thread_pool
+from logitkit.sources.memory import MemorySource
+from logitkit.sources.partitioned import PartitionedSource, Parts, draw_by_class, sample_size
+from logitkit.sources.source import Block
+from logitkit.tables.glossary import Glossary, Inventory
+from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
+from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
+
+ENCODED_VALUES = 2**22  # Written out at a time: a design can be far wider than its table.
+GRAM_COPIES = 8  # Parts in hand each have their own, and the solver has a few.
+ROOM_FOR_GRAM = 2**27  # Bytes that are allowed under any limit, being less than the interpreter's own.
+
+
+class Extent(NamedTuple):
+    """What is known before the first scan."""
+
+    expected_rows: float
+    memory_limit: int
+
+
+@dataclass(frozen=True)
+class Ids:
+    labels: frozenset[Label]
+
+    def __add__(self, other: Ids) -> Ids:
+        return self if other.labels <= self.labels else Ids(self.labels | other.labels)
+
+
+class Scanned(NamedTuple):
+    """What the first scan finds in a part. They add up."""
+
+    findings: Any
+    dropped: Dropped
+    census: Census | None
+    lengths: list[int]  # Of complete rows.
+    drawn: list[tuple[Table, np.ndarray]]  # Rows for the sample, and the chance that each had.
+    clusters: Ids | None
+
+
+def agree(
+    preparation: Preparation, source: TableSource, partitions: Callable[[Kinds], Any] | None
+) -> tuple[Glossary, Any]:
+    """What the cells mean, and the parts that were read to find out. There are none if no column is in doubt."""
+    kinds, inventory, parts = preparation.kinds, Inventory(), None
+    if partitions:
+        cluster = preparation.options.cluster
+        take_stock = partial(Inventory.of, [cluster] if cluster and cluster not in preparation.formula.columns else [])
+        inventory = (parts := partitions(kinds)).sum(take_stock)
+        if as_cells := inventory.to_read_as_cells():
+            inventory = (parts := partitions({**kinds, **as_cells})).sum(take_stock)
+    return Glossary.agreed(inventory, source, preparation.columns, kinds), parts
+
+
+def fit_parts(
+    preparation: Preparation, tables: Parts[Table], extent: Extent, spellings: Mapping[str, Spellings]
+) -> tuple[FitRecord, Training]:
+    with thread_pool():
+        scanned, classes, design = _learn(preparation, tables, extent)
+        assert scanned.census is not None
+        if preparation.options.l1_ratio:
+            _require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
+        source = _source(preparation, tables, scanned, classes, design)
+        problem = preparation.problem(source, design, classes, scanned.census)
+        try:
+            found = estimate(problem)
+        except NotFiniteError:
+            raise overflow(design) from None
+    return preparation.record(problem, found, scanned.census, scanned.dropped, spellings), Training(problem, None, None)
+
+
+def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:
+    unknowns = (n_columns + 1) * (1 if n_classes == 2 else n_classes)
+    needed = GRAM_COPIES * BYTES_PER_CELL * unknowns**2
+    if needed > max(memory_limit, ROOM_FOR_GRAM):
+        raise InputError(
+            f"A lasso on rows that are not in memory needs the Gram matrix of its {unknowns:,} coefficients, "
+            f"and about {needed / 1e6:,.0f} MB to work with it. Raise memory_limit, or use l1_ratio=0."
+        )
+
+
+def _learn(preparation: Preparation, tables: Parts[Table], extent: Extent) -> tuple[Scanned, Classes, Design]:
+    rate = sample_size(len(preparation.columns)) / max(extent.expected_rows, 1)
+    first: list[tuple[Scanned, Classes]] = []
+
+    def scan(summarise: Callable[[Table], Any]) -> Any:
+        if first:
+            return tables.sum(partial(_scan_complete_rows, preparation, summarise))
+        scanned = tables.sum(partial(_scan, preparation, summarise, rate))
+        first.append((scanned, preparation.classes(scanned.census, scanned.dropped)))
+        return scanned.findings
+
+    design = learn(preparation.formula, scan, preparation.options.reference, preparation.options.weights)
+    return *first[0], design
+
+
+def _scan_complete_rows(preparation: Preparation, summarise: Callable[[Table], Any], table: Table) -> Any:
+    return summarise(preparation.complete(table)[0])
+
+
+def _scan(preparation: Preparation, summarise: Callable[[Table], Any], rate: float, table: Table) -> Scanned:
+    used, _, dropped = preparation.complete(table)
+    census, name = preparation.census(used), preparation.options.cluster
+    if census is None:
+        return Scanned(None, dropped, None, [0], [], None)
+    clusters = None
+    if name is not None:
+        column = as_categories(used.columns[name])
+        clusters = Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes)))
+    return Scanned(summarise(used), dropped, census, [used.n_rows], [_draw(preparation, used, rate)], clusters)
+
+
+def _draw(preparation: Preparation, table: Table, rate: float) -> tuple[Table, np.ndarray]:
+    options, target = preparation.options, preparation.formula.response(table)
+    weights = np.ones(table.n_rows)
+    for name in filter(None, (options.weights, options.trials)):
+        weights *= _numbers(table.columns[name])
+    classes = as_categories(target).codes if options.trials is None else _numbers(target) > 0
+    rows, chances = draw_by_class(classes.astype(np.intp), weights, rate * table.n_rows, table.row_numbers[0])
+    columns = {name: column.take(rows) for name, column in table.columns.items()}
+    return Table(columns, range(len(rows))), chances
+
+
+def _numbers(column: Column) -> np.ndarray:
+    assert isinstance(column, Numbers)
+    return column.values
+
+
+def _source(
+    preparation: Preparation, tables: Parts[Table], scanned: Scanned, classes: Classes, design: Design
+) -> PartitionedSource:
+    pieces, chances = zip(*scanned.drawn, strict=True)
+    table = _stacked(pieces)
+    sample = preparation.block(table, design, classes)
+    parts = design.encode(table.take(slice(1)), "reference").parts
+    centre = sample.X.typical_values() if design.intercept else np.zeros(sample.X.shape[1])
+    for part, span in spans(parts):
+        if isinstance(part, Codes):  # A small block writes codes out, but a large one could not centre them.
+            centre[span] = 0
+    ids = sorted(scanned.clusters.labels, key=str) if scanned.clusters else []
+    encoder = _Encoder(
+        preparation,
+        design,
+        classes,
+        centre,
+        starts=np.cumsum([0, *scanned.lengths]).tolist(),
+        all_complete=not scanned.dropped.n_rows,
+        rows_at_once=max(ENCODED_VALUES // max(len(parts), 1), 1),
+        cluster_numbers={label: number for number, label in enumerate(ids)},
+    )
+    n_rows = encoder.starts[-1]
+    drawn = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
+    fetching = tables.fetching(n_rows * len(preparation.columns))
+    return PartitionedSource(tables.map(encoder), n_rows, drawn, np.concatenate(chances), fetching)
+
+
+@dataclass(frozen=True, eq=False)
+class _Encoder:
+    """From a part's position and its table to its blocks."""
+
+    preparation: Preparation
+    design: Design
+    classes: Classes
+    centre: np.ndarray
+    starts: list[int]
+    all_complete: bool
+    rows_at_once: int
+    cluster_numbers: Mapping[Label, int]
+
+    def __call__(self, position: int, table: Table) -> Iterator[Block]:
+        used = table if self.all_complete else self.preparation.complete(table)[0]
+        if np.diff(self.starts[position : position + 2]).tolist() != [used.n_rows]:
+            raise InputError("The data gave other rows when it was read again. It must not change during a fit.")
+        clusters = self._clusters(used)
+        for start in range(0, used.n_rows, self.rows_at_once):
+            rows = slice(start, start + self.rows_at_once)
+            X, outcome, *_ = self.preparation.block(used.take(rows), self.design, self.classes)
+            numbers = None if clusters is None else clusters[rows]
+            yield Block(X.centred(self.centre), outcome, self.starts[position] + start, numbers)
+
+    def _clusters(self, table: Table) -> np.ndarray | None:
+        if (name := self.preparation.options.cluster) is None:
+            return None
+        column = as_categories(table.columns[name])
+        numbers = [self.cluster_numbers.get(plain(level), 0) for level in column.levels]
+        return np.array(numbers, np.intp).take(column.codes)
+
+
+def _stacked(tables: Sequence[Table]) -> Table:
+    tables = [table for table in tables if table.n_rows]
+    columns = {name: _joined([table.columns[name] for table in tables]) for name in tables[0].columns}
+    return Table(columns, range(sum(table.n_rows for table in tables)))
+
+
+def _joined(pieces: Sequence[Column]) -> Column:
+    if all(isinstance(piece, Numbers) for piece in pieces):
+        return Numbers(np.concatenate([_numbers(piece) for piece in pieces]))
+    levels: dict[Label, int] = {}
+    codes = []
+    for piece in map(as_categories, pieces):
+        present, positions = np.unique(piece.codes, return_inverse=True)
+        codes.append(np.take([levels.setdefault(piece.levels[c], len(levels)) for c in present], positions))
+    return Categories(np.concatenate(codes), tuple(levels))

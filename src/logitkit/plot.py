@@ -1,0 +1,25 @@
+"""Pictures of models and of how they learn. Each function takes `ax=` and returns the axes it drew on."""
+
+from logitkit.errors import import_extra
+
+import_extra("matplotlib", "plot")
+
+from logitkit.drawing.inference import effect, forest  # noqa: E402
+from logitkit.drawing.penalties import cv_scores, path  # noqa: E402
+from logitkit.drawing.performance import calibration, roc  # noqa: E402
+from logitkit.drawing.probabilities import contours, sigmoid  # noqa: E402
+from logitkit.teaching.plots import descent_path, learning_curves, loss_curves  # noqa: E402
+
+__all__ = [
+    "calibration",
+    "contours",
+    "cv_scores",
+    "descent_path",
+    "effect",
+    "forest",
+    "learning_curves",
+    "loss_curves",
+    "path",
+    "roc",
+    "sigmoid",
+]

@@ -1,0 +1,112 @@
+"""A test of one model against a larger one on the same rows."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logitkit.errors import InputError
+from logitkit.fitting.problem import Training, column_spreads
+from logitkit.fitting.record import FitRecord
+from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test, wald
+from logitkit.inference.nesting import Span, least_loss, penalised_statistic
+from logitkit.results.rows import Fitted, fitted, in_memory
+from logitkit.results.validity import aliased, has_likelihood, is_firth
+from logitkit.results.variances import Variances
+from logitkit.runtime.threads import thread_pool
+from logitkit.sources.source import Block
+
+SAME_COLUMN = 1e-12  # How nearly two columns' products with one random vector agree, relative, if they are equal.
+
+
+class _Side(NamedTuple):
+    fit: Fitted
+    rows: Block
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(~aliased(self.fit.record)))
+
+    def values(self, theta: np.ndarray) -> np.ndarray:
+        """One logit for each row, without the offset."""
+        return theta[0] + self.rows.X.times(theta[None, 1:])[0]
+
+    def fingerprints(self, noise: np.ndarray) -> dict[str, tuple[int, float]]:
+        """For each free column by name, its position in theta and its product with the noise."""
+        objective, terms = self.fit.objective, self.fit.record.terms
+        products = self.rows.X.transposed_times(noise[None])[0] + objective.source.centre * noise.sum()
+        products, first = np.append(noise.sum(), products), len(objective.free) - len(terms)
+        return {name: (j, products[j]) for j, name in enumerate(terms, first) if objective.free[j]}
+
+
+def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> pd.Series:
+    """In either order. Nested means by the columns' values, so that `x` lies within `ns(x, df=4)`."""
+    with thread_pool():
+        sides = [_Side(fitted(*model, "compare"), in_memory(model[1], "compare")[1].whole) for model in (a, b)]
+        _require_alike(sides[0], sides[1], a[1].rows_used, b[1].rows_used)
+        small, large = sorted(sides, key=lambda side: side.rank)
+        span, record, df = Span(large.fit.objective), large.fit.record, large.rank - small.rank
+        _require_nested(small, large, span)
+        if not has_likelihood(record):
+            test = _wald(record, _restrictions(small, large, span))
+        elif is_firth(record):
+            held = large.fit.objective.to_original(np.eye(len(span.gram))) @ _restrictions(small, large, span)
+            test = Test.of(penalised_statistic(large.fit.objective, held), df, PENALISED_RATIO)
+        else:
+            losses = [least_loss(side.fit.objective, side.fit.theta) for side in (small, large)]
+            test = Test.of(2 * (losses[0] - losses[1]), df, RATIO)
+    return pd.Series(test._asdict())
+
+
+def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
+    first, second = a.fit.record, b.fit.record
+    if first.n_used != second.n_used or (np.shape(a_used) == np.shape(b_used) and np.any(a_used != b_used)):
+        raise InputError(
+            f"The models were fitted to different rows ({first.n_used:,} and {second.n_used:,} of them). "
+            "Drop the rows that miss a value in either model, then fit both again."
+        )
+    ours, theirs = a.rows.outcome, b.rows.outcome
+    same = {
+        "targets, events or rows": first.classes.labels == second.classes.labels and np.array_equal(ours.y, theirs.y),
+        "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
+        "offsets": np.array_equal(ours.offset, theirs.offset),
+        "methods": first.options.method == second.options.method,
+        "kinds of errors": first.estimate.covariance_kind == second.estimate.covariance_kind
+        and np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
+    }
+    for what, alike in same.items():
+        if not alike:
+            raise InputError(f"The models have different {what}. Fit both with the same data and options.")
+
+
+def _require_nested(small: _Side, large: _Side, span: Span) -> None:
+    """A random blend of the smaller model's columns lies in the larger's span only if they all do."""
+    objective = small.fit.objective
+    blend = np.random.default_rng(0).uniform(1, 2, len(objective.free)) * objective.free
+    formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
+    if span.fit(small.values(blend / np.append(1.0, column_spreads(objective.source)))) is None:
+        raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
+    if small.rank == large.rank:
+        raise InputError(f"{formulas} are the same model, so there is nothing to test.")
+
+
+def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
+    """Combinations of the larger's theta, for its columns as given, that the smaller holds at 0."""
+    noise = np.random.default_rng(0).random(small.rows.X.shape[0])
+    theirs, objective = large.fingerprints(noise), large.fit.objective
+    unshared, others = objective.free.copy(), []
+    for name, (j, product) in small.fingerprints(noise).items():
+        if name in theirs and np.isclose(product, theirs[name][1], SAME_COLUMN, 0):
+            unshared[theirs[name][0]] = False
+        else:
+            theta = span.fit(small.values(np.eye(1, len(small.fit.objective.free), j)[0]))
+            others.append(objective.to_original(np.full(objective.shape, np.nan) if theta is None else theta)[0])
+    return span.restrictions(np.flatnonzero(unshared), np.reshape(others, (-1, len(unshared))))
+
+
+def _wald(record: FitRecord, held: np.ndarray) -> Test:
+    coef = record.estimate.coef
+    weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
+    return wald(weights @ coef.ravel(), Variances(record).cholesky(weights))

@@ -1,0 +1,119 @@
+"""Wald tests of linear hypotheses written with the names of terms."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import qr
+
+from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.fitting.record import FitRecord
+from logitkit.inference.hypotheses import wald
+from logitkit.results.validity import normal_quantile
+from logitkit.results.variances import Variances
+
+REDUNDANT = 1e-10  # An equation this close to a combination of the others adds nothing.
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_EXAMPLE = 'Write equations such as "age = 0" or "a - 2*b = 0", with commas between them.'
+
+
+def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
+    """With one equation, also its left side minus its right, with limits. With more, those are NaN."""
+    variances = Variances(record)
+    quantile = normal_quantile(level)
+    if not isinstance(text, str):
+        raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
+    equations = _independent(_parse(text, _names(record)), text)
+    weights = equations[:, 1:]
+    estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
+    lower, estimate, error = variances.cholesky(weights), np.nan, np.nan
+    if len(weights) == 1 and not weights[:, variances.unknown].any():
+        estimate, error = estimates[0], np.nan if lower is None else abs(lower[0, 0])
+    test = wald(estimates, lower)
+    variances.warn_of_lost_digits()
+    return pd.Series(
+        [estimate, error, estimate - quantile * error, estimate + quantile * error, *test[:3]],
+        ["estimate", "std_err", "lower", "upper", "statistic", "df", "p_value"],
+        name=text,
+    )
+
+
+def _names(record: FitRecord) -> list[str]:
+    """Over `coef.ravel()`."""
+    if record.classes.event is not None:
+        return list(record.terms)
+    return [f"{label}:{term}" for label in record.classes.compared for term in record.terms]
+
+
+def _parse(text: str, names: list[str]) -> np.ndarray:
+    """A row for each equation: a constant, then each coefficient's weight, in a sum that is to be 0."""
+    # A name may hold any character, so the known ones are found first, the longest winning.
+    slots = {name: slot for slot, name in enumerate(names, 1) if name in text}
+    known = "|".join(map(re.escape, sorted(slots, key=len, reverse=True))) or "(?!)"
+    token = re.compile(rf"\s*(?:`?(?P<name>{known})`?|(?P<number>{_NUMBER}))(?![\w.\[:])|\s*(==|[-+*/()=,;])")
+    pieces, at, text = [], 0, text.rstrip()
+    while at < len(text):
+        if not (found := token.match(text, at)):
+            word = re.split(r"\s|[=,;]|$", text[at:].strip())[0]
+            hint = suggestion(word, names) or f' The coefficients have names such as "{names[-1]}".'
+            raise InputError(f'The model has no coefficient "{word}".{hint}')
+        if found["name"]:
+            pieces.append(f"b{slots[found['name']]}")
+        else:
+            pieces.append(repr(float(found["number"])) if found["number"] else found[3])
+        at = found.end()
+    source = " ".join({"=": "==", ";": ","}.get(piece, piece) for piece in pieces)
+    try:
+        with np.errstate(all="ignore"):
+            root = ast.parse(source, mode="eval").body
+            listed = root.elts if isinstance(root, ast.Tuple) else [root]
+            rows = np.array([row for node in listed for row in _equations(node, len(names) + 1)])
+        if len(rows) and np.isfinite(rows).all() and rows[:, 1:].any(axis=1).all():
+            return rows
+    except (SyntaxError, RecursionError, MemoryError):
+        pass
+    raise InputError(f'"{text}" is not linear in the coefficients. {_EXAMPLE}')
+
+
+def _equations(node: ast.expr, size: int) -> np.ndarray:
+    """A chain such as a = b = c is two. A sum by itself is set to 0."""
+    if not isinstance(node, ast.Compare):
+        return _sum(node, size)[None]
+    return -np.diff([_sum(side, size) for side in (node.left, *node.comparators)], axis=0)
+
+
+def _sum(node: ast.expr, size: int) -> np.ndarray:
+    match node:
+        case ast.Constant(float(value)):
+            return value * np.eye(1, size)[0]
+        case ast.Name(name) if name[0] == "b":
+            return np.eye(1, size, int(name[1:]))[0]
+        case ast.UnaryOp(sign, operand):
+            return _sum(operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left, operator, right):
+            a, b = _sum(left, size), _sum(right, size)
+            if isinstance(operator, ast.Add | ast.Sub):
+                return a + b if isinstance(operator, ast.Add) else a - b
+            if not b[1:].any():
+                return a * b[0] if isinstance(operator, ast.Mult) else a / b[0]
+            if isinstance(operator, ast.Mult) and not a[1:].any():
+                return a[0] * b
+    raise SyntaxError
+
+
+def _independent(equations: np.ndarray, text: str) -> np.ndarray:
+    """Without those that follow from the others."""
+
+    def spanning(rows: np.ndarray) -> np.ndarray:
+        sizes = np.abs(rows).max(axis=0)
+        rows = rows[:, sizes > 0] / sizes[sizes > 0]
+        triangle, order = qr(rows.T / np.linalg.norm(rows, axis=1), mode="r", pivoting=True)
+        return np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > REDUNDANT)])
+
+    kept = spanning(equations[:, 1:])
+    if len(spanning(equations)) > len(kept):
+        raise InputError(f'The equations in "{text}" contradict each other. Leave one out.')
+    return equations[kept]

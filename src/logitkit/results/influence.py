@@ -1,0 +1,26 @@
+"""Leverage, Cook's distance and residuals, by row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from logitkit.fitting.problem import Training
+from logitkit.fitting.record import FitRecord
+from logitkit.inference.influence import Influence, row_influence
+from logitkit.results.rows import fitted, in_memory
+from logitkit.results.validity import aliased, divergence
+from logitkit.runtime.threads import thread_pool
+
+
+def influence(record: FitRecord, training: Training) -> pd.DataFrame:
+    """Indexed as the rows were in a pandas frame, and otherwise by their position in the data."""
+    in_memory(training, "influence")
+    with thread_pool():
+        fit = fitted(record, training, "influence")
+        rank, separated = int(np.count_nonzero(~aliased(record))), (divergence(record) != "").any()
+        found = row_influence(fit.objective, fit.theta, fit.hessian(), rank, separated)
+    unit = training.problem.mean_weight  # The scale of sampling weights is arbitrary.
+    found = Influence(*(values / unit**power for values, power in zip(found, (0, 1, 0.5, 0.5), strict=True)))
+    used = np.flatnonzero(training.rows_used)  # type: ignore[arg-type]
+    return pd.DataFrame(found._asdict(), used if training.index is None else training.index[used])

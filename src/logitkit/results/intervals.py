@@ -1,0 +1,89 @@
+"""Confidence intervals for the coefficients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from logitkit.errors import ConvergenceWarning, InputError, warn
+from logitkit.fitting.record import FitRecord
+from logitkit.fitting.wording import listed
+from logitkit.results.coefficients import standard_errors
+from logitkit.results.validity import aliased, divergence, has_likelihood, is_firth, normal_quantile
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from logitkit.fitting.problem import Training
+
+STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
+
+
+def confidence_intervals(
+    record: FitRecord, training: Training | None, level: float, method: str | None
+) -> pd.DataFrame:
+    """By term or, with three or more classes, by class and term."""
+    import pandas as pd
+
+    index = pd.Index(record.terms)
+    if record.classes.event is None:
+        index = pd.MultiIndex.from_product([record.classes.compared, record.terms], names=["class", "term"])
+    limits = coefficient_limits(record, training, level, method)
+    return pd.DataFrame(limits.reshape(2, -1).T, index, ["lower", "upper"], copy=True)
+
+
+def choose_method(record: FitRecord, method: str | None) -> str:
+    if method not in (None, "wald", "profile"):
+        raise InputError(f'method must be "wald" or "profile", not {method!r}.')
+    if not has_likelihood(record) and method == "profile":
+        raise InputError(
+            "Profile intervals rest on the likelihood, which robust errors, clusters and sampling weights do "
+            'not trust. Use method="wald".'
+        )
+    return method or ("profile" if is_firth(record) and has_likelihood(record) else "wald")
+
+
+def coefficient_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
+    """Lower and upper, each shaped as the coefficients."""
+    quantile, estimate = normal_quantile(level), record.estimate
+    if choose_method(record, method) == "wald":
+        return estimate.coef + np.multiply.outer([-quantile, quantile], standard_errors(record))
+    if estimate.firth_limits is not None and level == STORED_LEVEL:
+        limits = estimate.firth_limits
+    else:
+        limits = _profile_limits(record, training, level)
+    if (missing := (np.isnan(limits) & ~aliased(record)).any(axis=(0, 1))).any():
+        warn(
+            f"A profile limit is NaN for {listed([record.terms[j] for j in np.flatnonzero(missing)])}, because the "
+            'refits for it did not converge. Look for extreme values, or use method="wald".',
+            ConvergenceWarning,
+        )
+    return limits
+
+
+def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:
+    from logitkit.inference.firth import penalised_profile
+    from logitkit.inference.profiles import likelihood_profile, side_by_side
+    from logitkit.results.rows import fitted
+    from logitkit.runtime.threads import thread_pool
+
+    signs, wanted = divergence(record).ravel(), np.flatnonzero(~aliased(record))
+    with thread_pool():
+        fit = fitted(record, training, "A profile interval")
+        explore = penalised_profile if is_firth(record) else likelihood_profile
+        profile, combinations = explore(fit.objective, fit.theta)[0], fit.combinations
+
+        def both(j: int) -> list[float]:
+            if is_firth(record):
+                return profile.test_and_limits(combinations[j], level)[1]
+            return [
+                side * np.inf
+                if signs[j] in (sign, "±")
+                else profile.limit(combinations[j], side, level, signs[j] != "")
+                for side, sign in ((-1, "-"), (1, "+"))
+            ]
+
+        limits = np.full((len(signs), 2), np.nan)
+        limits[wanted] = np.reshape(side_by_side(both, wanted, fit.objective), (-1, 2))
+    return limits.T.reshape(2, *record.estimate.coef.shape)

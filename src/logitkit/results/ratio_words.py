@@ -1,0 +1,40 @@
+"""Odds ratios in words, the same in the table and in the forest plot."""
+
+from __future__ import annotations
+
+import math
+
+from logitkit.fitting.record import FitRecord
+from logitkit.fitting.wording import significant
+from logitkit.results.ratios import Ratio
+
+NEAR_ONE = 0.1
+MOST_DECIMALS = 8
+INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
+
+
+def title(record: FitRecord) -> str:
+    classes = record.classes
+    if record.options.trials:
+        return f"Odds of {record.target} out of {record.options.trials}"
+    if classes.event is None:
+        return f"Odds of each class of {record.target} against {classes.labels[classes.baseline]}"
+    return f"Odds of {record.target} = {classes.event}"
+
+
+def ratio_figure(value: float, beside: float | None = None) -> str:
+    """One near 1 gets the decimals that tell it from 1: a gram's 1.0067 is not 1.01. So do limits `beside` it."""
+    gap = abs((value if beside is None else beside) - 1)
+    if 0 < gap < NEAR_ONE and abs(value - 1) < NEAR_ONE:
+        return f"{value:.{min(1 - math.floor(math.log10(gap)), MOST_DECIMALS)}f}"
+    return significant(value, 3).lstrip("+")
+
+
+def ratio_text(ratio: Ratio) -> str:
+    return INFINITE.get(ratio.mark, ratio.mark) or ratio_figure(ratio.value)
+
+
+def interval_text(ratio: Ratio) -> str:
+    if ratio.mark or math.isnan(ratio.lower) or math.isnan(ratio.upper):
+        return ""
+    return " to ".join(ratio_figure(limit, ratio.value) for limit in (ratio.lower, ratio.upper))

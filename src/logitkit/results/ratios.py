@@ -1,0 +1,218 @@
+"""Odds ratios as a paper lists them: by term and level, with references, counts and crude ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from logitkit.errors import RowsGoneError
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.nodes import Input
+from logitkit.formula.terms import CategoricalFactor, Coded, Factor, NumericFactor, Term, combinations
+from logitkit.results.coefficients import p_values, require_covariance
+from logitkit.results.intervals import coefficient_limits
+from logitkit.results.validity import aliased, divergence, normal_quantile
+from logitkit.tables.table import Label
+
+if TYPE_CHECKING:
+    from logitkit.fitting.problem import Training
+
+REFERENCE, ALIASED, CURVE = "reference", "aliased", "curve"
+
+
+class Ratio(NamedTuple):
+    value: float
+    lower: float = np.nan
+    upper: float = np.nan
+    p_value: float = np.nan
+    mark: str = ""  # Why it is no estimate: "reference", "aliased", "curve", or the sign of its divergence.
+
+
+class RatioRow(NamedTuple):
+    label: Label  # The class that is compared with the baseline.
+    name: str  # The coefficient's or, for a reference level, such as "race[white]".
+    heading: str  # The term, readably.
+    level: str | None  # None if the term has no other row.
+    events: float  # Of this class. NaN where the row is no level, or the training rows are gone.
+    total: float
+    adjusted: Ratio
+    crude: Ratio | None
+    is_odds: bool = False  # Of a level in a model without an intercept: compared with nothing.
+
+
+class _Line(NamedTuple):
+    name: str
+    level: str | None
+    column: int | None  # Among the term's; None for the reference.
+
+
+class RatioRows(NamedTuple):
+    every: list[RatioRow]  # One for each coefficient and reference level.
+    readable: list[RatioRow]  # With one for each curve, which has a joint test and no ratio.
+
+
+def ratio_rows(
+    record: FitRecord, training: Training | None, level: float, method: str | None, crude: bool
+) -> RatioRows:
+    """Without the intercept, which gives odds and not a ratio. A fit without inference gives bare ratios."""
+    if crude or method is not None:
+        require_covariance(record)
+    terms, first = [term for term in record.design.terms if term.names], int(record.design.intercept)
+    adjusted, joint = _ratios(record, training, level, method), _joint_tests(record, training, terms)
+    crudes = [_crude(record, training, term, level, method) if crude else (None, None) for term in terms]
+    counts = _counts(record, training)
+    rows = RatioRows([], [])
+    for slot, label in enumerate(record.classes.compared):
+        for term, test, (alone, crude_test) in zip(terms, joint, crudes, strict=True):
+            own, heading = adjusted[slot][first:][term.columns], " × ".join(map(_readable, term.factors))
+            tallies, contrasts, lines = _tallies(term, counts)[[slot, -1]], term.contrasts, []
+            for name, words, j in _lines(term):
+                ratios = [
+                    None if of is None else Ratio(1.0, mark=REFERENCE) if j is None else of[j]
+                    for of in (own, alone and alone[slot][-len(own) :])
+                ]
+                counted, is_odds = tallies[:, -1 if j is None else j], j is not None and not contrasts[j]
+                lines.append(RatioRow(label, name, heading, words, *counted, *ratios)._replace(is_odds=is_odds))
+            rows.every.extend(lines)
+            if test:
+                lines = [
+                    RatioRow(
+                        label,
+                        term.name,
+                        heading,
+                        None,
+                        np.nan,
+                        np.nan,
+                        test[slot],
+                        crude_test[slot] if crude_test else None,
+                    )
+                ]
+            rows.readable.extend(lines)
+    return rows
+
+
+def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]) -> list[list[Ratio] | None]:
+    """For each term with a curve, by class: that all its coefficients are 0. The tests are of the table's own kind."""
+    curves = [term for term in terms if term.has_curve]
+    if not curves:
+        return [None] * len(terms)
+    from logitkit.results.term_tests import joint_p_values
+
+    found = dict(zip((term.name for term in curves), joint_p_values(record, training, curves), strict=True))
+    return [[Ratio(np.nan, p_value=p, mark=CURVE) for p in found[t.name]] if t.has_curve else None for t in terms]
+
+
+def _ratios(record: FitRecord, training: Training | None, level: float, method: str | None) -> list[list[Ratio]]:
+    """By class and coefficient."""
+    coef, marks = record.estimate.coef, np.where(aliased(record), ALIASED, divergence(record))
+    normal_quantile(level)
+    limits = np.full((2, *coef.shape), np.nan)
+    if record.estimate.covariance is not None:
+        limits = coefficient_limits(record, training, level, method)
+    estimates = np.select([marks == "", marks == "+", marks == "-"], [coef, np.inf, -np.inf], np.nan)
+    with np.errstate(over="ignore"):
+        numbers = np.stack([np.exp(estimates), *np.exp(limits), p_values(record)], axis=-1).tolist()
+    return [
+        [Ratio._make([*four, mark]) for four, mark in zip(*of_class, strict=True)]
+        for of_class in zip(numbers, marks.tolist(), strict=True)
+    ]
+
+
+def _crude(
+    record: FitRecord, training: Training | None, term: Term, level: float, method: str | None
+) -> tuple[list[list[Ratio]], list[Ratio] | None]:
+    """Of the fit to the term alone, or an interaction with the terms within it. The term's ratios come last."""
+    from logitkit.fitting.estimation import solve
+    from logitkit.fitting.problem import require_rows
+    from logitkit.results.rows import require_unchanged
+
+    training = require_rows(training, "odds_ratios(crude=True)")
+    require_unchanged(record, training.problem, "odds_ratios(crude=True)")
+    kept, columns = [], list[int]()
+    for other in record.design.terms:
+        if other is term or term.contains(other):
+            kept.append(replace(other, start=len(columns)))
+            columns.extend(range(other.columns.start, other.columns.stop))
+    # In a model without an intercept, one term's levels may stand in for it.
+    absorbs = any(all(_is_full(coded) for coded in block) for other in kept for block in other.blocks)
+    design = replace(record.design, intercept=not absorbs, terms=tuple(kept))
+    problem = replace(
+        training.problem,
+        source=training.problem.source.columns(np.array(columns)),
+        intercept=design.intercept,
+        describe=lambda: design,
+    )
+    found, _ = solve(problem)  # The table marks what the warnings would say.
+    alone, training = replace(record, design=design, estimate=found), replace(training, problem=problem)
+    return _ratios(alone, training, level, method), _joint_tests(alone, training, kept[-1:])[0]
+
+
+def _is_full(coded: Coded) -> bool:
+    return isinstance(coded.factor, CategoricalFactor) and not coded.reduced
+
+
+def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
+    """For each compared class and then for all, the weighted sum of each design column and then of ones."""
+    compared = [k for k in range(len(record.classes.labels)) if k != record.classes.baseline]
+    unknown = np.full((len(compared) + 1, len(record.design.names) + 1), np.nan)
+    if training is None:
+        return unknown
+    from logitkit.results.rows import require_unchanged
+    from logitkit.sources.source import Block
+
+    try:
+        require_unchanged(record, training.problem, "odds_ratios")
+    except RowsGoneError:  # As for a loaded model, the table then has no counts.
+        return unknown
+    source = training.problem.source
+    centre = source.centre
+
+    def on_block(block: Block) -> np.ndarray:
+        y = block.outcome.y
+        shares = [y] if len(compared) == 1 else [y == k for k in compared]
+        weights = np.array([*shares, np.ones(len(y))]) * block.outcome.weights()
+        totals = weights.sum(axis=1, keepdims=True)
+        return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
+
+    return source.sum(on_block)
+
+
+def _tallies(term: Term, counts: np.ndarray) -> np.ndarray:
+    """The counts in each of the term's columns, and then in none of them. NaN unless they are indicators."""
+    own = counts[:, term.columns]
+    tallies = np.column_stack([own, counts[:, -1] - own.sum(axis=1)])
+    if any(isinstance(factor, NumericFactor) for factor in term.factors):
+        return tallies * np.nan
+    whole = np.rint(tallies) + 0.0
+    return np.where(np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies)  # Rounding, from shares.
+
+
+def _readable(factor: Factor) -> str:
+    if isinstance(factor, CategoricalFactor) and isinstance(factor.source, Input):
+        return factor.source.name
+    if factor.name.startswith("I(") and factor.name.endswith(")"):
+        return factor.name[2:-1]
+    return factor.name.strip("`")
+
+
+def _lines(term: Term) -> Iterator[_Line]:
+    """A line for each column and, among the levels of a lone category, one for its reference."""
+    words = [
+        " × ".join(filter(None, chosen))
+        for block in term.blocks
+        for chosen in combinations([_column_words(coded) for coded in block])
+    ]
+    lines = [_Line(name, word or None, j) for j, (name, word) in enumerate(zip(term.names, words, strict=True))]
+    match term.blocks:
+        case ((Coded(CategoricalFactor(name, _, _, reference), True),),):
+            lines.insert(0, _Line(f"{name}[{reference}]", str(reference), None))
+    yield from lines
+
+
+def _column_words(coded: Coded) -> list[str]:
+    if isinstance(coded.factor, NumericFactor):
+        return [f"[{label}]" for label in coded.factor.labels] or [""]
+    return [str(level) for _, level in coded.columns()]

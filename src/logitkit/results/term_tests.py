@@ -1,0 +1,101 @@
+"""Type II tests: each term against the model without it, with the interactions that contain it out of both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.terms import Term
+from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test, wald
+from logitkit.results.validity import has_likelihood, is_firth, positions
+
+if TYPE_CHECKING:
+    from logitkit.fitting.problem import Training
+
+Tester = Callable[[Term, Sequence[Term]], Test]  # Of a term, given the interactions that contain it.
+
+
+def term_tests(record: FitRecord, training: Training | None) -> pd.DataFrame:
+    """The column `test` says which kind they are."""
+    from logitkit.runtime.threads import thread_pool
+
+    terms = record.design.terms
+    with thread_pool():
+        tester = _by_refitting(record, training) if has_likelihood(record) else _by_wald(record)
+        tests = [tester(term, [other for other in terms if other.contains(term)]) for term in terms]
+    return pd.DataFrame(tests, [term.name for term in terms], Test._fields)
+
+
+def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence[Term]) -> list[list[float]]:
+    """By term and class, that its coefficients are all 0: Wald's test, or with Firth's method the penalised ratio."""
+    from logitkit.results.variances import Variances
+    from logitkit.runtime.threads import thread_pool
+
+    coef = record.estimate.coef
+    if record.estimate.covariance is None or (is_firth(record) and training is None):
+        return [[np.nan] * len(coef) for _ in terms]
+    if is_firth(record):
+        with thread_pool():
+            tester = _by_refitting(record, training)
+            return [[tester(term, []).p_value] for term in terms]
+    variances = Variances(record)
+
+    def p_value(own: np.ndarray) -> float:
+        return wald(coef.ravel()[own], variances.cholesky(variances.selecting(own)) if len(own) else None).p_value
+
+    every = (positions(record, term) for term in terms)
+    return [[p_value(own[own // coef.shape[1] == k]) for k in range(len(coef))] for own in every]
+
+
+def _by_wald(record: FitRecord) -> Tester:
+    from logitkit.results.variances import Variances
+
+    variances, coef = Variances(record), record.estimate.coef.ravel()
+
+    def test(term: Term, containing: Sequence[Term]) -> Test:
+        given = positions(record, *containing)
+        both = np.append(given, positions(record, term))
+        lower = variances.cholesky(variances.selecting(both))
+        variances.warn_of_lost_digits()
+        return wald(coef[both], lower, len(given))
+
+    return test
+
+
+def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
+    from logitkit.inference import nesting
+    from logitkit.results.rows import fitted
+
+    fit = fitted(record, training, "term_tests")
+    whole = fit.objective
+    # Leaving a term out can bring back a column that was aliased with it.
+    doubtful = bool(record.estimate.diagnosis.aliased) or whole.basis is not None
+
+    def keeping(left_out: Sequence[Term]) -> nesting.Objective:
+        free = np.append(record.design.intercept, np.ones(whole.shape[1] - 1, bool))
+        for term in left_out:
+            free[1:][term.columns] = False
+        return nesting.without(whole, free, doubtful) if left_out else whole
+
+    whole_loss = cache(lambda: nesting.least_loss(whole, fit.theta))
+
+    def test(term: Term, containing: Sequence[Term]) -> Test:
+        larger, smaller = keeping(containing), keeping([term, *containing])
+        df = (larger.free.sum() - smaller.free.sum()) * len(record.classes.compared)
+        kind = PENALISED_RATIO if is_firth(record) else RATIO
+        if not df:
+            return Test.of(np.nan, 0, kind)
+        if kind == RATIO:
+            least = nesting.least_loss(larger) if containing else whole_loss()
+            return Test.of(2 * (nesting.least_loss(smaller) - least), df, kind)
+        span = nesting.Span(larger)
+        returned = span.of_own(np.flatnonzero(smaller.free & ~larger.free))
+        held = span.restrictions(np.flatnonzero(larger.free & ~smaller.free), returned)
+        return Test.of(nesting.penalised_statistic(larger, held), df, kind)
+
+    return test

@@ -1,0 +1,56 @@
+"""Which inference a fit allows, and which of its coefficients can take part."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+from scipy.special import ndtri
+
+from logitkit.errors import InputError
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.terms import Term
+from logitkit.results.coefficients import require_covariance
+
+
+def normal_quantile(level: float) -> float:
+    """The half-width of an interval at this level, in standard errors."""
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(-ndtri((1 - level) / 2))
+
+
+def has_likelihood(record: FitRecord) -> bool:
+    """Whether likelihood ratios are valid: a sandwich says that the likelihood is not believed."""
+    require_covariance(record)
+    return record.estimate.covariance_kind == "model"
+
+
+def is_firth(record: FitRecord) -> bool:
+    return record.options.method == "firth"
+
+
+def aliased(record: FitRecord) -> np.ndarray:
+    """A mask shaped as the coefficients."""
+    names = set(record.estimate.diagnosis.aliased)
+    return np.broadcast_to(np.array([term in names for term in record.terms], bool), record.estimate.coef.shape)
+
+
+def divergence(record: FitRecord) -> np.ndarray:
+    """Shaped as the coefficients: "+", "-" or "±" for one that is infinite, and "" for the rest."""
+    signs = np.full(record.estimate.coef.shape, "")
+    if is_firth(record):
+        return signs
+    for j, term in enumerate(record.terms):
+        found = record.estimate.diagnosis.separated.get(term, "")
+        signs[:, j] = [found.get(k, "") for k in record.classes.compared] if isinstance(found, Mapping) else found
+    return signs
+
+
+def positions(record: FitRecord, *terms: Term) -> np.ndarray:
+    """Of these terms' coefficients in `coef.ravel()`, over all classes and without the aliased."""
+    chosen = np.zeros(record.estimate.coef.shape, bool)
+    for term in terms:
+        chosen[:, int(record.design.intercept) :][:, term.columns] = True
+    return np.flatnonzero(chosen & ~aliased(record))

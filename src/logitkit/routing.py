@@ -1,0 +1,96 @@
+"""From any input to the way of fitting that suits it: in memory, streamed, or on a cluster."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from logitkit.errors import InputError, InputTypeError
+from logitkit.fitting.checking import checked
+from logitkit.fitting.formula_fit import fit_table
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.problem import Training
+from logitkit.fitting.record import FitRecord
+from logitkit.tables.options import setting
+from logitkit.tables.reading import ReadOptions, open_table
+from logitkit.tables.series import is_dask
+
+DEFAULT_MEMORY_LIMIT = 4 * 10**9
+PEAK_OVER_DATA = 2  # A fit in memory holds the columns, and for a while a copy of their complete rows.
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE)
+
+
+def fit_data(
+    text: str,
+    data: Any,
+    options: FitOptions,
+    read_options: ReadOptions,
+    memory_limit: str | int | None = None,
+    scheduler: str | None = None,
+) -> tuple[FitRecord, Training]:
+    limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes(memory_limit)
+    if scheduler is not None:
+        data = _for_workers(data, scheduler)
+    source = open_table(data, read_options)
+    formula, options = checked(text, source, options)
+    preparation, needs_memory = Preparation(formula, options), _needing_memory(options)
+
+    if scheduler is not None or is_dask(data):
+        if needs_memory:
+            raise InputError(f"{needs_memory[0]} is not available on Dask. {needs_memory[1]}.")
+        from logitkit.backends.dask.formulas import fit_distributed
+
+        return fit_distributed(preparation, source, scheduler, limit)
+
+    size = source.size_hint(preparation.columns) or 0
+    if needs_memory and size > limit:
+        raise InputError(
+            f"{needs_memory[0]} needs all rows in memory, and they take about {size / 1e6:,.1f} MB, more than "
+            f"memory_limit. {needs_memory[1]}, or use {setting('memory_limit', f'{math.ceil(size / 1e9)}GB')}."
+        )
+    if PEAK_OVER_DATA * size > limit and not needs_memory:
+        from logitkit.fitting.streamed import fit_streamed
+
+        return fit_streamed(preparation, source, size, limit)
+
+    record, training = fit_table(formula, source.read(preparation.columns, preparation.kinds), options)
+    return record, replace(training, index=source.index)
+
+
+def _needing_memory(options: FitOptions) -> tuple[str, str] | None:
+    """An option that would take hundreds of passes, and what to do instead."""
+    if options.method == "firth":
+        return 'method="firth"', "For finite estimates use a small penalty, such as alpha=1"
+    if options.alpha == "cv":
+        return 'alpha="cv"', "Tune alpha on a sample of the rows and give it as a number"
+    return None
+
+
+def _for_workers(data: Any, scheduler: Any) -> Any:
+    if not isinstance(scheduler, str) or not scheduler.strip():
+        raise InputTypeError(f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.')
+    if is_dask(data):
+        return data
+    if not isinstance(data, str | os.PathLike) or data == "-":
+        raise InputError(
+            "With a scheduler, the data must be a Dask frame, or files that the workers can read. "
+            "For other data, leave out the scheduler."
+        )
+    return os.path.abspath(os.path.expanduser(data))  # Workers have their own working folders.
+
+
+def _bytes(given: Any) -> int:
+    size = math.nan
+    if isinstance(given, str) and (match := _SIZE.fullmatch(given)):
+        number, prefix, binary = match.groups()
+        size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    elif isinstance(given, Real) and not isinstance(given, bool):
+        size = float(given)
+    if not 1 <= size < math.inf:
+        raise InputError(f'memory_limit must be a size such as "500MB" or "2GiB", or bytes, not {given!r}.')
+    return int(size)

@@ -1,0 +1,122 @@
+"""Rows that are never in this process's memory together: streamed from files, or kept on a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from logitkit.matrices.matrix import Cost
+from logitkit.runtime.sums import add
+from logitkit.sources.memory import MemorySource
+from logitkit.sources.source import Block
+
+P = TypeVar("P", covariant=True)
+Q = TypeVar("Q")
+T = TypeVar("T")
+
+SAMPLE_ROWS = 2**16  # A start from this many is three Newton passes from the optimum.
+SAMPLE_VALUES = 2**21  # 16 MB: wide rows make a smaller sample.
+FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class.
+GENEROSITY = 4  # A pass is dear here, so a sample is made this many times larger than in memory.
+
+
+class Parts(Protocol[P]):
+    """Pieces of the data, in a fixed order. There is at least one."""
+
+    def sum(self, function: Callable[[P], T]) -> T:
+        """One pass. The results are added by `runtime.sums.add`."""
+
+    def map(self, function: Callable[[int, P], Q]) -> Parts[Q]:
+        """What the function makes of each part's position and the part. It may be a generator."""
+
+    def fetching(self, n_values: int) -> float:
+        """What a pass over this many values costs before any work, in the nanoseconds of `Cost`."""
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedSource:
+    parts: Parts[Iterable[Block]]  # Centred, and with their `start`.
+    n_rows: int
+    drawn: MemorySource  # A sample, with the blocks' centre. It was drawn in passing, and so cost no pass.
+    chances: np.ndarray  # With which its rows were drawn. They keep their own weights.
+    fetching: float
+    changes: tuple[Callable[[Block], Block], ...] = ()  # Made afresh in each pass, so that nothing is copied.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.drawn.shape[1]
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.drawn.centre
+
+    @property
+    def cost(self) -> Cost:
+        (product, gram, values), scale = self.drawn.cost, self.n_rows / self.drawn.shape[0]
+        return Cost(product * scale + self.fetching, gram * scale, values * scale)
+
+    @property
+    def exclusive(self) -> np.ndarray:
+        return self.drawn.exclusive
+
+    @property
+    def weighted(self) -> bool:
+        return self.drawn.weighted
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        return self.parts.sum(partial(_sum_blocks, function, self.changes))
+
+    def map(self, function: Callable[[Block], Block]) -> PartitionedSource:
+        return replace(self, drawn=self.drawn.map(function), changes=(*self.changes, function))
+
+    def columns(self, index: np.ndarray) -> PartitionedSource:
+        change = partial(_with_columns, index)
+        return replace(self, drawn=self.drawn.columns(index), changes=(*self.changes, change))
+
+    def sample(self, size: int) -> MemorySource:
+        """Thinned evenly, which keeps the classes as balanced as they were drawn."""
+        size, available, outcome = GENEROSITY * size, self.drawn.shape[0], self.drawn.whole.outcome
+        weighted = outcome._replace(weight=outcome.weights() / self.chances)
+        sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)
+        return sample if size >= available else sample.draw(np.ones(available), size)
+
+    def subset(self, size: int) -> MemorySource:
+        return self.drawn.subset(size)
+
+
+def sample_size(n_columns: int) -> int:
+    """Over all parts."""
+    return min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
+
+
+def draw_by_class(classes: np.ndarray, weights: np.ndarray, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `size` rows of one part, and the chance that each had.
+
+    The part's classes get equal shares, so rare events are all kept. Within one, chance follows weight.
+    """
+    totals = np.bincount(classes, weights)
+    quota = max(size / max(int(np.count_nonzero(totals)), 1), FEWEST_OF_A_CLASS)
+    chance = weights * (quota / np.where(totals > 0, totals, np.inf)).take(classes)
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(chance), np.float32) < chance)
+    if not rows.size and chance.any():
+        rows = chance.argmax(keepdims=True)
+    return rows, np.minimum(chance[rows], 1)
+
+
+def _sum_blocks(
+    function: Callable[[Block], Any], changes: Iterable[Callable[[Block], Block]], blocks: Iterable[Block]
+) -> Any:
+    total = None
+    for whole in blocks:
+        changed = reduce(lambda block, change: change(block), changes, whole)
+        for block in MemorySource(changed, np.empty(0)).blocks:  # Small enough to stay in cache.
+            total = add(total, function(block._replace(start=whole.start + block.start)))
+    return total
+
+
+def _with_columns(index: np.ndarray, block: Block) -> Block:
+    return block._replace(X=block.X.columns(index))

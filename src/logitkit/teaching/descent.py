@@ -1,0 +1,136 @@
+"""Gradient descent as the textbooks have it: θ ← θ − rate · gradient, for a fixed number of passes.
+
+The gradient is that of all rows (Cauchy 1847), or of a batch of them in turn (Robbins and Monro 1951). There
+is no line search and no stopping rule, and the columns are taken as given: the path is the point.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from logitkit.likelihoods.likelihood import Likelihood
+from logitkit.objective.objective import Objective, Penalty, Point, require_finite
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.costs import CALL, pass_cost
+from logitkit.sources.memory import MemorySource
+from logitkit.sources.source import Block
+from logitkit.teaching.descent_history import Trail
+from logitkit.teaching.row_steps import Pace, losses_at, take_passes
+from logitkit.teaching.shuffling import random_orders
+from logitkit.teaching.single_rows import SingleRows
+
+LARGEST = 1e100  # A coefficient or loss beyond this is on its way to overflow.
+STRETCH_VALUES = 2**17  # Of row orders or coefficients, in one compiled call: 1 MB, and Ctrl-C never waits.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """After t passes the rate is rate / (1 + decay·t)."""
+
+    rate: float
+    decay: float = 0.0
+    batch_size: int | None = None  # None is all the rows.
+    averaged: bool = True  # Whether a batch's gradient is its rows' mean or their sum.
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """What a descent goes down: the loss of rows in memory, not centred, plus alpha/2 · ‖coef‖²."""
+
+    rows: Block
+    likelihood: Likelihood
+    alpha: float = 0.0
+    intercept: bool = True
+
+    @cached_property
+    def weight(self) -> float:
+        outcome = self.rows.outcome
+        return float(outcome.weight.sum()) if outcome.weight.size else len(outcome.y)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self._objective(centred=False)
+
+    @cached_property
+    def centred_objective(self) -> Objective:
+        """The same function, as the exact solvers want it."""
+        return self._objective(centred=self.intercept)
+
+    def batch(self, schedule: Schedule) -> int:
+        n = self.rows.X.shape[0]
+        return min(schedule.batch_size or n, n)
+
+    def _objective(self, centred: bool) -> Objective:
+        ones = np.ones(self.rows.X.shape[1])
+        penalty = Penalty(np.zeros(len(ones) + 1), np.append(0.0, self.alpha * ones))
+        free = np.append(self.intercept, ones).astype(bool)
+        return Objective(MemorySource.of(self.rows, centred), self.likelihood, penalty, free)
+
+
+def descend(
+    landscape: Landscape, schedule: Schedule, trail: Trail, passes: int, shuffler: np.random.Generator | None
+) -> Point | None:
+    """Extend the trail, and return its end. If it would overflow, stop before that and return None."""
+    objective, stepper, last = (landscape.objective, _Stepper(landscape, schedule, shuffler), trail.passes + passes)
+    with thread_pool(), np.errstate(over="ignore", invalid="ignore"):
+        point = require_finite(objective.evaluate(trail.theta))
+        trail.begin(point.value / landscape.weight)
+        while trail.passes < last:
+            thetas, values = stepper.stretch(point, trail.passes, last)
+            point = objective.evaluate(thetas[-1])
+            losses = np.append(values, point.value) / landscape.weight
+            sound = (losses < LARGEST) & (np.abs(thetas).max(axis=(1, 2)) < LARGEST)
+            kept = np.logical_and.accumulate(sound)
+            trail.extend(thetas[kept], losses[kept])
+            if not kept[-1]:
+                return None
+    return point
+
+
+class _Stepper:
+    """Takes one pass at a time, or many where the interpreter would cost more than a pass does."""
+
+    def __init__(self, landscape: Landscape, schedule: Schedule, shuffler: np.random.Generator | None) -> None:
+        self.landscape, self.schedule = landscape, schedule
+        self.n, self.batch = landscape.rows.X.shape[0], landscape.batch(schedule)
+        self.shuffler = shuffler if self.batch < self.n else None
+        is_small = pass_cost(landscape.objective) < 1.5 * CALL
+        self.most_passes = STRETCH_VALUES // max(self.n, prod(landscape.objective.shape)) if is_small else 1
+
+    @cached_property
+    def rows(self) -> SingleRows:
+        return SingleRows.of(self.landscape.rows.X)
+
+    def stretch(self, start: Point, made: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+        """Theta after each of some passes, and the objective's value at all of them but the last."""
+        count, pace = max(min(self.most_passes, last - made), 1), self._pace(made)
+        if count == 1 and self.batch == self.n:  # The gradient is at hand, and was summed on threads.
+            step = pace.rate / (1 + pace.decay * made) / (self.n if pace.averaged else 1)
+            return (start.theta - step * start.gradient)[None], np.empty(0)
+        if self.shuffler:
+            orders = random_orders(self.shuffler, count, self.n)
+        else:
+            orders = np.tile(np.arange(self.n), (count, 1))
+        outcome = self.landscape.rows.outcome
+        thetas, met = take_passes(self.rows, outcome, start.theta, orders, pace)
+        # A full batch meets exactly the loss at which the pass before it ended.
+        losses = met[1:] if self.batch == self.n or count == 1 else losses_at(self.rows, outcome, thetas[:-1])
+        return thetas, losses + self.landscape.alpha / 2 * np.square(thetas[:-1, :, 1:]).sum(axis=(1, 2))
+
+    def _pace(self, made: int) -> Pace:
+        schedule, landscape = self.schedule, self.landscape
+        # A mean is taken by weight, and each batch is taken to hold its even share of that.
+        rate = schedule.rate * (self.n / landscape.weight if schedule.averaged else 1.0)
+        return Pace(
+            rate=rate,
+            decay=schedule.decay,
+            made=float(made),
+            batch=self.batch,
+            averaged=schedule.averaged,
+            l2=landscape.alpha / self.n,
+            intercept=landscape.intercept,
+        )

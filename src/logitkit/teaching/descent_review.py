@@ -1,0 +1,188 @@
+"""Whether a descent arrived and, if it did not, why not and what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context
+from functools import cached_property
+
+import numpy as np
+from scipy.special import xlogy
+
+from logitkit.inputs.layout import Layout
+from logitkit.matrices.dense import Dense
+from logitkit.objective.objective import NotFiniteError, Point, require_finite
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.costs import pass_cost
+from logitkit.solvers.solution import Stopping
+from logitkit.teaching import descent_limits as limits
+from logitkit.teaching.descent import Landscape, Schedule
+from logitkit.teaching.descent_history import Trail
+
+FAR = 0.02  # A descent is far off if it leaves this share of the loss of a model without columns.
+REVIEW = Stopping(tol=0.03, max_iter=20)  # An exact solver needs no more to tell near from far.
+UNNOTICED = 2e7  # Nanoseconds that a review may take after even the shortest descent.
+SAMPLE_ROWS = 1000
+BADLY_SCALED = 10  # Columns whose sizes differ by this factor slow a descent a hundredfold.
+RECENT = 10  # Iterations.
+NOISY_RATE = 0.04  # Of the stable rate. Below it, the noise of batches does not leave a descent far off.
+
+SEPARATED = (
+    "The classes are separated, wholly or in part, so there is no optimum: the loss keeps falling as the "
+    "coefficients grow, and their values depend on where the descent stops. "
+    "With alpha above 0 there is an optimum."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Distance:
+    """How far a descent stopped from the exact optimum. Print it for a sentence.
+
+    Attributes:
+        exists: Whether there is an optimum. There is none if the classes are separated.
+        loss: Where the descent stopped, as in `History.loss`.
+        lowest_loss: At the optimum or, if there is none, the limit that the loss can approach.
+        coef_distance: The Euclidean distance to the optimum, intercept included. Infinite if there is none.
+        coef, intercept: The optimum's, shaped as `coef_` and `intercept_`. None if there is none.
+    """
+
+    exists: bool
+    loss: float
+    lowest_loss: float
+    coef_distance: float
+    coef: np.ndarray | None
+    intercept: np.ndarray | None
+
+    @property
+    def excess_loss(self) -> float:
+        return max(self.loss - self.lowest_loss, 0.0)
+
+    def __str__(self) -> str:
+        if not self.exists:
+            limit = round(self.lowest_loss, 4)
+            return f"The loss is {self.loss:.4g}, and could approach {limit:g}. {SEPARATED}"
+        return (
+            f"The loss is {self.loss:.6g}, which is {self.excess_loss:.2g} above the optimum's "
+            f"{self.lowest_loss:.6g}. The coefficients are {self.coef_distance:,.4g} away from it."
+        )
+
+
+def distance_from_optimum(landscape: Landscape, theta: np.ndarray) -> Distance:
+    from logitkit.teaching.optimum import exact_optimum  # Only this needs a linear program.
+
+    loss = require_finite(landscape.objective.evaluate(theta)).value / landscape.weight
+    best, lowest = exact_optimum(landscape, theta)
+    if best is None:
+        return Distance(False, loss, lowest, np.inf, None, None)
+    return Distance(True, loss, lowest, limits.coefficient_distance(theta, best), best[:, 1:], best[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """It costs no more than the descent did: after a few passes over many rows, it looks at a sample."""
+
+    landscape: Landscape
+    schedule: Schedule
+    trail: Trail
+    layout: Layout
+
+    @cached_property
+    def stable_rate(self) -> float:
+        with np.errstate(all="ignore"):
+            return limits.stable_rate(self.landscape, self._sample, self.schedule, self._curvature)
+
+    def complaint(self, end: Point | None) -> str | None:
+        """`end` is what `descend` returned."""
+        with thread_pool(), np.errstate(all="ignore"):
+            if end is None:
+                stop = f"Gradient descent diverged, and stopped after {self.trail.passes:,} iterations"
+                return " ".join([f"{stop}, before it would overflow.", self._too_fast(), *self._scaling()])
+            null, exact = self._null_value(), self._exact_value()
+            # A step of 1/L would gain at least ‖g‖²/2L.
+            one_step = end.value - np.vdot(end.gradient, end.gradient) / (2 * self._curvature)
+            lowest = max(np.nanmin([null, exact, one_step, self._losses.min() * self.landscape.weight]), 0)
+            if end.value - lowest <= FAR * null:
+                return None
+            state = (
+                f"Gradient descent has not converged after {self.trail.passes:,} iterations: its loss is "
+                f"{end.value / self.landscape.weight:.4g}, where {lowest / self.landscape.weight:.4f} "
+                "is within reach."
+            )
+            # One row on the wrong side costs at least log 2.
+            weight = self.landscape.rows.outcome.weights()
+            separated = not self.landscape.alpha and exact < np.log(2) * weight[weight > 0].min()
+            return " ".join([state, self._cause(end.value > null), *self._scaling(), *[SEPARATED] * int(separated)])
+
+    def _cause(self, worse_than_null: bool) -> str:
+        rate = self.schedule.rate / (1 + self.schedule.decay * self.trail.passes)
+        rose = (np.diff(self._losses[-RECENT:]) > 0).any() or self._losses[-1] > self._losses.min()
+        if rate > self.stable_rate and (rose or worse_than_null):
+            return self._too_fast()
+        if self._in_batches and rate > NOISY_RATE * self.stable_rate and (rose or self.trail.passes == 1):
+            return "Small batches give noisy steps. Set decay above 0, raise batch_size or lower the rate."
+        if rate < self.stable_rate / 4:
+            cure = "Raise it" if self.schedule.rate < self.stable_rate / 4 else "Lower decay"
+            return f"The rate of {rate:.3g} is small: {self._advice()}. {cure}, or raise n_iterations."
+        return "It is still on its way down. Raise n_iterations."
+
+    def _too_fast(self) -> str:
+        cause = f"With learning_rate={self.schedule.rate:g} the steps overshoot: {self._advice()}."
+        return f"{cause} Batches need far less than that, or a decay, to settle." if self._in_batches else cause
+
+    def _advice(self) -> str:
+        if not self.stable_rate:
+            return "no rate is stable for values as large as these"
+        rounded = float(Context(prec=2, rounding=ROUND_DOWN).create_decimal(self.stable_rate))
+        return f"any rate below {rounded:g} is stable for these data"
+
+    def _scaling(self) -> Iterator[str]:
+        """The largest column limits the rate, and the narrowest sets the time. The intercept's size is 1."""
+        X = self._sample.rows.X
+        share = np.full((1, X.shape[0]), 1 / X.shape[0])
+        mean, size = X.transposed_times(share)[0], np.sqrt(X.transposed_times(share, squared=True)[0])
+        size[np.isnan(size)] = np.inf
+        spread = np.where(size < np.inf, np.sqrt(np.abs(size**2 - mean**2)), np.inf)
+        # Far from 0, a column nearly repeats the intercept. One that is constant or sparse is passed over.
+        width = np.where((spread > 1e-7 * size) & isinstance(X, Dense), spread / np.hypot(1, mean), np.inf)
+        if size.max(initial=1) > BADLY_SCALED * width.min(initial=1):
+            worst = int(np.fmax(size, 1 / width).argmax())
+            yield (
+                "Scale the columns first, as scikit-learn's StandardScaler does: "
+                f"{self.layout.place(worst)} has a mean of {mean[worst]:.3g} "
+                f"and a spread of {spread[worst]:.3g}."
+            )
+
+    def _null_value(self) -> float:
+        if not self.landscape.intercept:
+            return self.landscape.weight * np.log(max(self.landscape.likelihood.n_logits, 2))
+        totals = self.landscape.likelihood.class_totals(self.landscape.rows.outcome)
+        return -xlogy(totals, totals / totals.sum()).sum()
+
+    def _exact_value(self) -> float:
+        try:
+            return (
+                limits.solve_exactly(self.landscape, self.trail.theta, REVIEW).last.value if self._thorough else np.inf
+            )
+        except NotFiniteError:  # The squares of X overflow, which the descent itself never forms.
+            return np.inf
+
+    @property
+    def _in_batches(self) -> bool:
+        return self.landscape.batch(self.schedule) < self.landscape.rows.X.shape[0]
+
+    @cached_property
+    def _thorough(self) -> bool:
+        return max(self.trail.passes, UNNOTICED / pass_cost(self.landscape.objective)) >= REVIEW.max_iter
+
+    @cached_property
+    def _sample(self) -> Landscape:
+        return self.landscape if self._thorough else limits.thinned(self.landscape, SAMPLE_ROWS)
+
+    @cached_property
+    def _curvature(self) -> float:
+        return limits.greatest_curvature(self._sample)
+
+    @cached_property
+    def _losses(self) -> np.ndarray:
+        return self.trail.losses()[1]
