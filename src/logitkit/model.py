@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from logitkit.errors import InputError, InputTypeError, suggestion
-from logitkit.fitting.options import Covariance, FitOptions
+from logitkit.families.registry import require
+from logitkit.fitting.options import OPTIONS, Covariance, FamilyName, FitOptions
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.fitting.scoring import open_rows
 from logitkit.formula.encoding import Unseen
@@ -35,6 +36,8 @@ def fit(
     formula: str,
     data: Any,
     *,
+    family: FamilyName | None = None,
+    order: Sequence[Label] | None = None,
     event: Label | None = None,
     baseline: Label | None = None,
     reference: Mapping[str, Label] | None = None,
@@ -58,6 +61,8 @@ def fit(
     Args:
         formula: Such as "low ~ age + C(race) + smoke". A dot stands for every column that no option uses.
         data: A pandas, polars or Arrow table, a dict of columns, a path or glob, a LazyFrame or a Dask frame.
+        family: "ordinal" for classes with an order. By default their number decides: binary or multinomial.
+        order: An ordinal target's labels, from low to high. Numbers and ordered categories need none.
         event: With two labels, the one counted as 1. By default the last in sorted order.
         baseline: With more, the one that the others are compared with. By default the first.
         reference: Reference levels by column, such as {"arm": "placebo"}.
@@ -83,24 +88,10 @@ def fit(
         >>> model.event, round(float(model.coef["dose"]), 4)
         ('yes', 1.214)
     """
+    given = locals()
     from logitkit.routing import fit_data
 
-    options = FitOptions(
-        event=event,
-        baseline=baseline,
-        reference=reference,
-        weights=weights,
-        weight_kind=weight_kind,
-        trials=trials,
-        offset=offset,
-        method=method,
-        cov=cov,
-        cluster=cluster,
-        alpha=alpha,
-        l1_ratio=l1_ratio,
-        standardize=standardize,
-        missing=missing,
-    )
+    options = FitOptions(**{option.name: given[option.name] for option in OPTIONS})
     read_options = _read_options(reading)
     record, training = fit_data(formula, data, options, read_options, memory_limit, scheduler)
     return Model(replace(record, reading=read_options.lasting()), training)
@@ -124,7 +115,7 @@ def compare(a: Model, b: Model) -> pd.Series:
 class Model:
     """A fitted logistic regression. `fit` and `load` make one.
 
-    Results by term are pandas Series or, with three or more classes, frames of terms by classes.
+    Results by term are pandas Series or, for a multinomial model, frames of terms by classes.
     """
 
     def __init__(self, record: FitRecord, training: Training | None = None) -> None:
@@ -207,6 +198,14 @@ class Model:
         return by_term(self._record, self._record.estimate.coef)
 
     @property
+    def thresholds(self) -> pd.Series:
+        """Of an ordinal model, keyed "low|high": the log odds of "low" or below are the threshold less the logit."""
+        from logitkit.results.coefficients import ancillary
+
+        require(self._record.family, "thresholds")
+        return ancillary(self._record)
+
+    @property
     def std_err(self) -> pd.Series | pd.DataFrame:
         """Standard errors; NaN where there is no valid one."""
         from logitkit.results.coefficients import by_term, standard_errors
@@ -226,6 +225,11 @@ class Model:
         from logitkit.results.coefficients import covariance_frame
 
         return covariance_frame(self._record)
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of t, for tests and intervals. Infinite where they are normal."""
+        return self._record.estimate.df
 
     @property
     def log_likelihood(self) -> float:
@@ -278,6 +282,13 @@ class Model:
 
         return term_tests(self._record, self._training)
 
+    def proportional_odds(self) -> pd.DataFrame:
+        """Brant's test that an ordinal model's odds ratios hold at every threshold, for `all` terms and for each."""
+        require(self._record.family, "proportional_odds")
+        from logitkit.results.proportional_odds import proportional_odds
+
+        return proportional_odds(self._record, self._training)
+
     def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
         """The average change in probability for each column, through all interactions and transforms."""
         from logitkit.results.margins import marginal_effects
@@ -298,6 +309,7 @@ class Model:
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `cooks_distance` and residuals for each row used."""
+        require(self._record.family, "influence")
         from logitkit.results.influence import influence
 
         return influence(self._record, self._rows("influence"))

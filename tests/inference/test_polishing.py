@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
-from logitkit.inference.polishing import polish
+from logitkit.families.softmax.exact import Exact
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.building import from_array
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.columns import Penalty
+from logitkit.objective.objective import Objective
+from logitkit.solvers.polishing import polish
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -15,9 +17,9 @@ from logitkit.sources.source import Block
 def test_a_rough_answer_is_polished_to_the_errors_of_a_two_by_two_table(error):
     counts = np.array([30.0, 10, 5, 40])
     rows = Block(from_array(np.array([[0.0], [0], [1], [1]])), Outcome(np.array([0.0, 1, 0, 1]), counts))
-    objective = Objective(MemorySource.of(rows, centred=False), Binary(), Penalty.none(1), np.ones(2, bool))
+    objective = Objective(MemorySource.of(rows, centred=False), Penalty.none(1), np.ones(2, bool), Binary())
     exact = np.log([[10 / 30, 30 * 40 / (10 * 5)]])
-    optimum = polish(objective, exact + error, 0, Stopping())
+    optimum = polish(Exact(objective), exact + error, Stopping())
     assert optimum.reached
     np.testing.assert_allclose(optimum.theta, exact, rtol=1e-12)
-    np.testing.assert_allclose(optimum.information.inverse[1, 1], (1 / counts).sum(), rtol=2e-7)
+    np.testing.assert_allclose(optimum.hessian.inverse[1, 1], (1 / counts).sum(), rtol=2e-7)

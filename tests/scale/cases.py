@@ -16,6 +16,8 @@ FITS = {
     "survey": (f"y ~ {TERMS}", {"weights": "share", "weight_kind": "sampling", "cluster": "site"}),
     "trials": ("hits ~ x + group", {"trials": "count", "offset": "share"}),
     "ridge": (f"kind ~ {TERMS}", {"alpha": 30.0, "baseline": "high"}),
+    "ordinal": (f"kind ~ {TERMS}", {"family": "ordinal", "order": ["low", "mid", "high"], "cluster": "site"}),
+    "measurement": ("I(x // 0.004) ~ far + hits", {"family": "ordinal", "offset": "share", "cov": "HC1"}),
     "lasso": ("y ~ x + far + wide", {"alpha": 40.0, "l1_ratio": 1.0}),
 }
 
@@ -50,6 +52,7 @@ def assert_same_fit(found, expected):
     assert (found.n_used, found.n_dropped) == (expected.n_used, expected.n_dropped)
     assert found.diagnosis.converged
     np.testing.assert_allclose(found.coef, expected.coef, rtol=1e-7, atol=1e-7)
+    np.testing.assert_allclose(found._record.estimate.ancillary, expected._record.estimate.ancillary, 1e-7, 1e-7)
     np.testing.assert_allclose(found.std_err, expected.std_err, rtol=1e-7)
     np.testing.assert_allclose(
         [found.deviance, found.null_deviance], [expected.deviance, expected.null_deviance], rtol=1e-9

@@ -10,7 +10,8 @@ from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.columns import Penalty
+from logitkit.objective.objective import Objective
 from logitkit.solvers.certificate import Certificate, Effort
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
@@ -29,7 +30,7 @@ def examine(case, theta, effort=Effort.USUAL, **options):
     at, weight = Judged(case, theta), ABSENT if case.weight is None else case.weight
     source = MemorySource.of(Block(from_array(case.X), Outcome(case.y * 1.0, weight)), centred=False)
     likelihood = Binary() if len(theta) == 1 else Multinomial(len(theta))
-    objective = Objective(source, likelihood, Penalty(at.l1, at.l2), np.ones(theta.shape[1], bool))
+    objective = Objective(source, Penalty(at.l1, at.l2), np.ones(theta.shape[1], bool), likelihood)
     return Certificate(source, Stopping(), **options).examine(objective, objective.evaluate(theta), effort)
 
 

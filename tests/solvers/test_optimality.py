@@ -7,14 +7,15 @@ import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from logitkit.inference.separation import is_separated
+from logitkit.families.softmax.maximum import is_separated
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.parts import Codes, to_array
+from logitkit.objective.columns import Penalty
 from logitkit.objective.hessian import evaluate_with_hessian
-from logitkit.objective.objective import NotFiniteError, Objective, Penalty
+from logitkit.objective.objective import NotFiniteError, Objective
 from logitkit.objective.preconditioner import CurvatureModel, Structure
 from logitkit.objective.row_space import RowSpace
 from logitkit.solvers.certificate import Certificate
@@ -47,7 +48,7 @@ def objective_for(X, array, classes=2, l1=0.0, l2=0.0, weighted=False, intercept
     source = MemorySource(Block(X.centred(centre), Outcome(y, weight, offset)), centre)
     factor = np.append(0, np.resize([1, 0, 2, 0.5] if weighted else [1], p))
     likelihood = Binary() if classes == 2 else Multinomial(classes)
-    return Objective(source, likelihood, Penalty(l1 * factor, l2 * factor), np.append(intercept, np.ones(p, bool)))
+    return Objective(source, Penalty(l1 * factor, l2 * factor), np.append(intercept, np.ones(p, bool)), likelihood)
 
 
 def violation(objective, array, theta):
@@ -173,7 +174,7 @@ def test_newton_stops_where_the_rounding_of_huge_coefficients_hides_the_rest():
 
     def solve(*columns):
         source = MemorySource.of(Block(from_array(np.column_stack(columns)), Outcome(y)), centred=True)
-        return run(newton, Objective(source, Binary(), Penalty.none(2), np.ones(3, bool)))
+        return run(newton, Objective(source, Penalty.none(2), np.ones(3, bool), Binary()))
 
     strained = solve(first, first + 1e-6 * second)
     assert strained.converged
@@ -186,7 +187,7 @@ def test_offsets_that_saturate_every_row_are_undone(offset):
     rng = np.random.default_rng(0)
     group, y = np.arange(400) % 2 * 1.0, rng.integers(0, 2, 400) * 1.0
     source = MemorySource.of(Block(from_array(group[:, None]), Outcome(y, ABSENT, offset * group)), True)
-    objective = Objective(source, Binary(), Penalty.none(1), np.ones(2, bool))
+    objective = Objective(source, Penalty.none(1), np.ones(2, bool), Binary())
     odds = [np.log(y[group == g].mean() / (1 - y[group == g].mean())) for g in (0, 1)]
     theta = objective.to_original(minimise_penalised(objective, Stopping()).theta)
     np.testing.assert_allclose(theta, [[odds[0], odds[1] - odds[0] - offset]], atol=1e-9)
@@ -253,7 +254,7 @@ def test_columns_that_matter_only_beside_others_are_found():
     y = objective.source.whole.outcome.y - objective.source.whole.outcome.y.mean()
     array[:, 4:8] = 5 * (array[:, 4:8] - np.outer(y, y @ array[:, 4:8]) / (y @ y))
     source = MemorySource.of(Block(from_array(array), objective.source.whole.outcome), centred=True)
-    unit = Objective(source, Binary(), Penalty(np.append(0, np.ones(900)), np.zeros(901)), np.ones(901, bool))
+    unit = Objective(source, Penalty(np.append(0, np.ones(900)), np.zeros(901)), np.ones(901, bool), Binary())
     alphas = largest_alpha(unit) * np.geomspace(1, 0.1, 40)
     for alpha, on_path in zip(alphas, solve_path(unit, alphas, Stopping()), strict=True):
         assert violation(unit.scaled(alpha), array, on_path.theta) < 1e-7

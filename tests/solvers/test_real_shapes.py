@@ -17,7 +17,8 @@ import logitkit as lk
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.building import from_scipy
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.columns import Penalty
+from logitkit.objective.objective import Objective
 from logitkit.solvers.certificate import Certificate, Effort
 from logitkit.solvers.choice import minimise
 from logitkit.solvers.conditions import Conditions
@@ -123,7 +124,7 @@ def test_a_point_that_misses_the_time_between_two_timestamps_is_not_certified(al
     def objective(*times):
         rows = Block(from_scipy(sparse.hstack([X, np.transpose(times)])), Outcome(y.astype(float)))
         ridge = np.append(0, np.full(rows.X.shape[1], float(alpha)))
-        return Objective(MemorySource.of(rows, True), Binary(), Penalty(0 * ridge, ridge), np.ones(len(ridge), bool))
+        return Objective(MemorySource.of(rows, True), Penalty(0 * ridge, ridge), np.ones(len(ridge), bool), Binary())
 
     theta = minimise(objective(start + wait / 2), Stopping(tol=1e-9)).theta
     both = objective(start, start + wait)

@@ -6,8 +6,9 @@ import pytest
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.objective.columns import Penalty
 from logitkit.objective.hessian import evaluate_with_hessian, hessian_rows
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.objective import Objective
 from logitkit.solvers.support_factor import SupportFactor
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -36,7 +37,7 @@ def test_a_member_that_repeats_another_still_gives_a_solution():
 def test_some_rows_of_the_hessian_are_those_of_the_whole(stored, likelihood):
     rng, k, ridge = np.random.default_rng(0), likelihood.n_logits, np.arange(14.0)
     source = MemorySource.of(Block(stored(50)[0], Outcome(1.0 * rng.integers(0, 2, 50))), centred=True)
-    objective = Objective(source, likelihood, Penalty(0 * ridge, ridge), np.ones(14, bool))
+    objective = Objective(source, Penalty(0 * ridge, ridge), np.ones(14, bool), likelihood)
     theta, chosen = rng.standard_normal((k, 14)) / 5, np.array([2, 3, 10])
     whole = evaluate_with_hessian(objective, theta).extra + np.diag(np.tile(ridge, k))
     wanted = whole.reshape(k, 14, -1)[:, chosen].reshape(3 * k, -1)

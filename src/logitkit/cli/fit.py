@@ -7,22 +7,10 @@ from typing import Any
 import click
 
 from logitkit.cli import options
+from logitkit.cli.fit_flags import fit_flags
 from logitkit.cli.options import Command, Share, examples, flag, flags
 from logitkit.cli.outputs import check_outputs
-
-
-def _references(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
-    for text in given:
-        if "=" not in text:
-            raise click.BadParameter(f'write a column and its level, such as arm=placebo, not "{text}".')
-    return dict(text.split("=", 1) for text in given) or None
-
-
-def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float | str:
-    try:
-        return given if given == "cv" else float(given)
-    except ValueError:
-        raise click.BadParameter(f'give a number or cv, not "{given}".') from None
+from logitkit.fitting.options import ESTIMATION, MODEL
 
 
 @click.command(
@@ -30,6 +18,7 @@ def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float
     epilog=examples(
         'logitkit fit penguins.csv "sex ~ species + bill_length_mm + body_mass_g"',
         "logitkit fit trial.xlsx --target cured --event yes --reference arm=placebo",
+        'logitkit fit survey.csv "health ~ age + sex" --family ordinal --order poor,fair,good',
         'logitkit fit loans.csv "default ~ . - id" --cv 5 --save model.json --report report.html',
         'logitkit fit "logs/*.parquet" --target clicked --memory-limit 1GB --format json',
     ),
@@ -39,25 +28,11 @@ def _alpha(_context: click.Context, _flag: click.Parameter, given: str) -> float
 @flags(
     "The model",
     flag("--target", "COLUMN", 'Stands for the formula "COLUMN ~ .".'),
-    flag("--event", "LABEL", "The label counted as 1. By default the last in sorted order."),
-    flag("--baseline", "LABEL", "With three or more labels, the one that the others are compared with."),
-    flag("--reference", "COLUMN=LEVEL", "A reference level. Repeat for more.", multiple=True,
-         callback=_references),
-    flag("--weights", "COLUMN", "Each row's weight."),
-    flag("--weight-kind", ("frequency", "sampling"), "frequency (the default) or sampling.",
-         default="frequency", metavar="KIND"),
-    flag("--trials", "COLUMN", "Each row's trials. The target then counts successes."),
-    flag("--offset", "COLUMN", "Added to the logit."),
-    flag("--missing", ("drop", "error"), "For a row that misses a value; drop by default.", default="drop"),
+    *fit_flags(MODEL),
 )  # fmt: skip
 @flags(
     "Estimation",
-    flag("--method", ("mle", "firth"), "Firth's stays finite when the classes are separated.", default="mle"),
-    flag("--cov", ("model", "HC0", "HC1", "HC3"), "The kind of standard errors."),
-    flag("--cluster", "COLUMN", "Cluster ids, for cluster-robust errors."),
-    flag("--alpha", "NUMBER|cv", "A penalty's strength, or cv to tune it.", default="0", callback=_alpha),
-    flag("--l1-ratio", "NUMBER", "The penalty's mix, from 0 (ridge) to 1 (lasso).", type=float, default=0.0),
-    flag("--standardize/--no-standardize", None, "Penalise each column per sd. On by default.", default=True),
+    *fit_flags(ESTIMATION),
     flag("--memory-limit", "SIZE", "Such as 1GB. Files that would take more are streamed."),
     flag("--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."),
 )  # fmt: skip

@@ -12,12 +12,12 @@ from logitkit.errors import InputError, warn
 from logitkit.fitting import scoring
 from logitkit.fitting.cautions import Cautions, by_column
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.wording import counted
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.progress import progress
 from logitkit.runtime.sums import add
 from logitkit.tables.source import TableSource
 from logitkit.tables.table import Column, Label, Numbers
+from logitkit.wording import counted
 
 PREDICTION = "prediction"
 
@@ -27,8 +27,7 @@ def scored_frames(
 ) -> Iterator[pl.DataFrame]:
     """The kept columns, the predicted label, and each class's probability with the event's last."""
     classes = record.classes
-    order = range(len(classes.labels)) if classes.event is None else [classes.baseline, 1 - classes.baseline]
-    names = {position: f"p_{classes.labels[position]}" for position in order}
+    names = {position: f"p_{classes.labels[position]}" for position in classes.event_last}
     if clash := next((name for name in kept if name == PREDICTION or name in names.values()), None):
         raise InputError(f'The column "{clash}" has the name of a result. Rename it, or do not keep it.')
     copies, cautions = _Copies(source, kept), Cautions([], Counter(), Counter())

@@ -49,7 +49,7 @@ def forest(
     from logitkit.results.ratios import ratio_rows
 
     record = _record_of(model)
-    if not 0 < len(record.design.names) * len(record.classes.compared) <= MOST_ROWS:
+    if not 0 < len(record.design.names) * len(record.family.logits) <= MOST_ROWS:
         raise InputError(f"A forest plot shows 1 to {MOST_ROWS} odds ratios. For others, use model.odds_ratios().")
     lines = _forest_lines(record, ratio_rows(record, model._training, level, method, crude).readable)
     ax = style.axes(ax, (7.2, 1.3 + ROW_HEIGHT * (1.3 if crude else 1) * len(lines)))
@@ -96,11 +96,13 @@ def effect(
     Other numbers are held at their mean, categories at their commonest level and an offset at 0, unless `at`
     gives a value, as in {"smoke": 1}. A `label` names the curve in the legend, for drawing several on one `ax`.
     """
+    from logitkit.families.registry import require_few_classes
     from logitkit.fitting.scoring import probabilities
     from logitkit.results.bands import probability_limits
     from logitkit.results.typical import typical_rows
 
     record = _record_of(model)
+    require_few_classes(record.classes, "The effect plot")
     grid, table = typical_rows(record, column, at or {}, GRID_POINTS)
     if len(grid) > MOST_ROWS:
         raise InputError(f'"{column}" has {len(grid):,} levels, and the plot shows at most {MOST_ROWS}.')
@@ -109,7 +111,7 @@ def effect(
     if record.estimate.covariance is not None:
         limits = probability_limits(record, table, level)
     ax = style.axes(ax)
-    shown = range(len(classes.labels)) if classes.event is None else [1 - classes.baseline]
+    shown = classes.reported
     for k in shown:
         drawn = len(ax.lines)
         name = ", ".join(filter(None, [label, str(classes.labels[k]) if classes.event is None else None]))
@@ -146,7 +148,7 @@ def _forest_lines(record: FitRecord, rows: list[RatioRow]) -> list[tuple[str, Ra
     """Each line's label, with its row unless it is a heading."""
     lines: list[tuple[str, RatioRow | None]] = []
     for label, of_class in groupby(rows, lambda row: row.label):
-        if record.classes.event is None:
+        if record.by_class:
             lines += [("", None)] * bool(lines) + [(f"{record.target} = {label}", None)]
         for heading, of_term in groupby(of_class, lambda row: row.heading):
             own = [(heading if row.level is None else row.level, row) for row in of_term]

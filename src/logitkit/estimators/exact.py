@@ -11,9 +11,10 @@ from logitkit import errors
 from logitkit.estimators import settings
 from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
+from logitkit.families.classes import Classes
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import Classes, Diagnosis, Estimate, FitRecord, with_notes
+from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
 from logitkit.inputs.layout import Layout
 from logitkit.inputs.reading import naming_bad_values, remember
 from logitkit.likelihoods.likelihood import ABSENT

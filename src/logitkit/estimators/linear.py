@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from sklearn.metrics import accuracy_score
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere
 from logitkit.errors import InputError
+from logitkit.families.link import ARRAYS
 from logitkit.inputs.reading import bad_value, not_finite, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.column_major import ColumnMajor
@@ -125,9 +125,7 @@ def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.nda
 def probabilities(logits: np.ndarray) -> np.ndarray:
     """Rows by classes, each to full relative accuracy."""
     if len(logits) > 1:
-        odds = np.exp(logits - logits.max(axis=0))
-        odds /= reduce(np.add, odds)  # `sum` would add a lone row's terms in another order.
-        return odds.T
+        return ARRAYS.softmax(logits).T
     odds = np.minimum(logits[0], LARGEST_LOGIT)
     total, both = np.exp(odds, out=odds) + 1, np.empty((len(odds), 2))
     np.divide(1.0, total, out=both[:, 0])

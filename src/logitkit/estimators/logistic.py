@@ -124,7 +124,7 @@ class LogisticRegression(ExactClassifier):
 
     def _started_from_last_fit(self, task: Task) -> Task:
         problem, coef = task.problem, self._dense_coef()
-        if coef.shape != (problem.likelihood.n_logits, problem.source.shape[1]):
+        if (len(self.classes_), coef.shape[1]) != (len(problem.classes.labels), problem.source.shape[1]):
             return task
         intercept = np.broadcast_to(self.intercept_ if problem.intercept else 0.0, len(coef))
         return task._replace(problem=replace(problem, start=np.column_stack([intercept, coef])))

@@ -12,9 +12,9 @@ from sklearn import exceptions
 from logitkit import errors
 from logitkit.backends.dispatch import read_elsewhere
 from logitkit.estimators import settings
+from logitkit.families.classes import Classes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.record import Classes
 from logitkit.formula.levels import plain
 from logitkit.inputs.location import is_elsewhere
 from logitkit.inputs.reading import Features, Target, read_features, read_target, rows_of

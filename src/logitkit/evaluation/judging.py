@@ -87,10 +87,9 @@ def conclude(
     if not total:
         raise InputError(f"There are no rows to evaluate: {_why_none(tally)}.")
     labels, event = record.classes.labels, record.classes.event
-    positions = range(len(labels)) if event is None else [1 - record.classes.baseline]
     by_class = {
         labels[position]: _class_figures(scores, tally.confusion, position)
-        for position, scores in zip(positions, tally.scores, strict=True)
+        for position, scores in zip(record.classes.reported, tally.scores, strict=True)
     }
     training = measured_on is None and _is_training(record, tally)
     found = Evaluation(

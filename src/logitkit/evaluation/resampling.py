@@ -15,11 +15,12 @@ from logitkit.evaluation.judging import checked_costs, conclude, tally_of
 from logitkit.evaluation.result import Evaluation
 from logitkit.evaluation.splitting import Units
 from logitkit.evaluation.tally import Judge, Tally
+from logitkit.families.classes import Classes
 from logitkit.fitting.cautions import Cautions
 from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Preparation
-from logitkit.fitting.record import Classes, FitRecord
+from logitkit.fitting.record import FitRecord
 from logitkit.fitting.targets import class_numbers
 from logitkit.formula.computing import Calculator
 from logitkit.formula.parsing import Formula

@@ -10,6 +10,8 @@ import numpy as np
 
 from logitkit.errors import InputError, suggestion
 from logitkit.evaluation.scores import EXACT_SCORES, Scores
+from logitkit.families.link import ARRAYS
+from logitkit.families.registry import require_few_classes
 from logitkit.fitting import scoring
 from logitkit.fitting.cautions import Cautions
 from logitkit.fitting.record import FitRecord
@@ -49,6 +51,7 @@ class Judge:
     @staticmethod
     def of(record: FitRecord, names: Collection[str], threshold: float, unseen: Unseen) -> Judge:
         """For tables with these columns. The model's weights are used if they are among them."""
+        require_few_classes(record.classes, "evaluate")
         outcome = Recipe(record.target, (Input(record.target),))
         if record.target not in names:
             if record.formula is None:
@@ -83,12 +86,10 @@ class Judge:
         kept = scored & outcomes.any(axis=0)
         logits, outcomes, weight = logits[:, kept], outcomes[:, kept], weight[kept]
 
-        every = np.insert(logits, record.classes.baseline, 0.0, axis=0)
-        probabilities = np.exp(every - every.max(axis=0))
-        probabilities /= probabilities.sum(axis=0)
+        probabilities = record.link.probabilities(logits, ARRAYS)
         chosen = scoring.choices(record, probabilities.T, self.threshold)
-        against_rest, actual, sizes = _against_the_rest(every), outcomes * weight, outcomes.sum(axis=0)
-        judged = [1 - record.classes.baseline] if n_classes == 2 else range(n_classes)
+        against_rest, actual, sizes = record.link.log_odds(logits), outcomes * weight, outcomes.sum(axis=0)
+        judged = record.classes.reported
         squared_error, scores = 0.0, []
         for position in judged:
             sides = np.array([sizes - outcomes[position], outcomes[position]]) * weight
@@ -127,13 +128,6 @@ class Judge:
                 f"was not fitted on.{offer(label, labels)} Correct such rows or leave them out."
             )
         return (found == np.arange(len(labels))[:, None]).astype(float)
-
-
-def _against_the_rest(logits: np.ndarray) -> np.ndarray:
-    """log(p / (1 − p)) for each class, which stays exact where p rounds to 0 or 1."""
-    before, after = np.full((2, *logits.shape), -np.inf)
-    before[1:], after[-2::-1] = np.logaddexp.accumulate(logits[:-1]), np.logaddexp.accumulate(logits[:0:-1])
-    return logits - np.logaddexp(before, after)
 
 
 def _non_negative(table: Table, name: str) -> np.ndarray:

@@ -21,7 +21,7 @@ class Summand(NamedTuple):
 
     numbers: tuple[Node, ...]
     categories: tuple[CategoricalFactor, ...]
-    coefficients: np.ndarray  # Compared classes by combinations of levels, the last category varying fastest.
+    coefficients: np.ndarray  # Logits by combinations of levels, the last category varying fastest.
 
 
 def are_doubles(levels: Sequence[Label]) -> bool:
@@ -50,6 +50,8 @@ def summands(record: FitRecord) -> Iterator[Summand]:
     start = int(design.intercept)
     if design.intercept:
         yield Summand((), (), coef[:, :1])
+    elif not coef.size:
+        yield Summand((), (), np.zeros((len(coef), 1)))
     for term in design.terms:
         for block in term.blocks:
             widths = [coded.width for coded in block]

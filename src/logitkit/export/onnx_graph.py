@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -32,12 +33,11 @@ def to_onnx(record: FitRecord) -> Any:
     if record.options.offset is not None:
         variables.setdefault(record.options.offset, NumberVariable())
     graph = _Graph(onnx, record, variables)
-    baseline = record.classes.baseline
-    logits = reduce(partial(graph.add, "Add"), (graph.product(s, baseline) for s in summands(record)))
+    logits = reduce(partial(graph.add, "Add"), (graph.summand(s) for s in summands(record)))
     # Zero, or NaN for a row with a missing input or an infinite logit. Runtimes differ on NaN in a softmax.
     blanks = [graph.add("Unsqueeze", graph.blank(name), graph.constant([1])) for name in variables]
     blanks.append(graph.add("ReduceSum", graph.add("Sub", logits, logits), graph.constant([1])))
-    probabilities = reduce(partial(graph.add, "Add"), blanks, graph.add("Softmax", logits, axis=1))
+    probabilities = reduce(partial(graph.add, "Add"), blanks, record.link.probabilities(logits, _Onnx(graph)))
     output = "probabilities"
     while output in variables:
         output += "_"
@@ -57,6 +57,34 @@ def to_onnx(record: FitRecord) -> Any:
     described = {"classes": record.classes.labels, "event": record.classes.event, "formula": record.formula}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
+
+
+class _Onnx:
+    """A link's `Operations`, on the names of tensors with a row for each row."""
+
+    def __init__(self, graph: _Graph) -> None:
+        self._add, self._constant = graph.add, graph.constant
+
+    def insert(self, values: str, position: int, constant: float) -> str:
+        def between(start: int, stop: int) -> str:
+            return self._add("Slice", values, *(self._constant([at]) for at in (start, stop, 1)))
+
+        before = self._add("Pad", between(0, position), self._constant([0, 0, 0, 1]), self._constant(constant))
+        return self._add("Concat", before, between(position, sys.maxsize), axis=1)
+
+    def affine(self, values: str, factors: np.ndarray, shifts: np.ndarray) -> str:
+        return self._add("Add", self.product(values, self._constant(factors)), self._constant(shifts))
+
+    def product(self, left: str, right: str) -> str:
+        return self._add("Mul", left, right)
+
+    def sigmoid(self, values: str) -> str:
+        """Written out, because a runtime's own may round a small probability to 0."""
+        one = self._constant(1.0)
+        return self._add("Div", one, self._add("Add", one, self._add("Exp", self._add("Neg", values))))
+
+    def softmax(self, values: str) -> str:
+        return self._add("Softmax", values, axis=1)
 
 
 class _Graph:
@@ -96,9 +124,9 @@ class _Graph:
             return zero
         return self.add("Add", zero, self.add("Gather", table, self._look_up(value, dict.fromkeys(codes, 0), 1)))
 
-    def product(self, summand: Summand, baseline: int) -> str:
-        """Rows by classes."""
-        table = np.insert(summand.coefficients, baseline, 0.0, axis=0).T
+    def summand(self, summand: Summand) -> str:
+        """Rows by logits."""
+        table = summand.coefficients.T
         if summand.categories:
             sizes = [len(factor.levels) for factor in summand.categories]
             # Each category's last position is for a level that it does not have.

@@ -1,6 +1,7 @@
 """A fit's record as the object in a model file, and back. docs/model-file.md describes each key.
 
-Keys are spelt out one by one, so that renaming a field in the code cannot change the format.
+Keys are spelt out one by one, so that renaming a field in the code cannot change the format. The options' keys are
+their public names.
 """
 
 from __future__ import annotations
@@ -12,13 +13,20 @@ import numpy as np
 
 from logitkit.export.design_schema import read_design, write_design
 from logitkit.export.strict_json import Field, spell, spell_array, spell_label
-from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import INTERCEPT, Classes, CovarianceRoot, Diagnosis, Estimate, FitRecord
+from logitkit.families.classes import MANY_CLASSES, Classes
+from logitkit.families.family import Family
+from logitkit.families.registry import family_of
+from logitkit.fitting.options import OPTIONS, FitOptions, Option
+from logitkit.fitting.record import INTERCEPT, CovarianceRoot, Diagnosis, Estimate, FitRecord
 from logitkit.formula.design import Design
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.table import Label, Spellings
 
 _COVARIANCES = ("model", "HC0", "HC1", "HC3")
+_FIRST_OPTIONS = (
+    *("event", "baseline", "reference", "weights", "weight_kind", "trials", "offset", "method", "cov", "cluster"),
+    *("alpha", "l1_ratio", "standardize", "missing"),
+)
 _SIGNS = ("+", "-", "±")
 
 
@@ -34,8 +42,9 @@ def write_record(record: FitRecord) -> dict[str, Any]:
         },
         "diagnosis": _write_diagnosis(estimate.diagnosis),
         "coefficients": [[n, *row] for n, row in zip(record.terms, estimate.coef.T.tolist(), strict=True)],
+        "ancillary": [list(pair) for pair in zip(record.family.ancillary, estimate.ancillary, strict=True)],
         "design": write_design(record.design),
-        "options": _write_options(record.options),
+        "options": {option.name: _write_option(option, value) for option, value in record.options.items()},
         "reading": _write_reading(record),
         "fit": {
             "rows_used": record.n_used,
@@ -55,7 +64,11 @@ def write_record(record: FitRecord) -> dict[str, Any]:
 
 def read_record(document: Field, version: int) -> FitRecord:
     classes, design = _read_classes(document["classes"]), read_design(document["design"])
-    terms, coef = _read_coefficients(document["coefficients"], design, classes)
+    options = _read_options(document["options"])
+    family = family_of(options.family, classes)
+    terms, coef = _read_coefficients(document["coefficients"], design, family)
+    ancillary = _read_ancillary(document["ancillary"], family) if family.ancillary else ()
+    size = coef.size + len(ancillary) * (len(classes.labels) <= MANY_CLASSES)
     fit, inference, formula = document["fit"], document["inference"], document["formula"]
     if formula and "~" not in formula.text():
         formula.refuse('a formula such as "y ~ x"')
@@ -63,8 +76,8 @@ def read_record(document: Field, version: int) -> FitRecord:
     root, levels = inference.get("covariance_root"), design.levels | {document["target"].text(): classes.labels}
     estimate = Estimate(
         coef=coef,
-        covariance=_read_covariance(covariance, coef.size) if covariance else None,
-        covariance_root=_read_root(root, coef, design.intercept) if covariance and root else None,
+        covariance=_read_covariance(covariance, size) if covariance else None,
+        covariance_root=_read_root(root, coef, size, design.intercept) if covariance and root else None,
         covariance_kind=kind.choice((*_COVARIANCES, "cluster", "sampling")) if kind or covariance else None,
         why_no_inference=inference["why_none"].optional_text() if covariance else inference["why_none"].text(),
         alpha=fit["alpha"].number(),
@@ -74,15 +87,17 @@ def read_record(document: Field, version: int) -> FitRecord:
         aic=fit["aic"].number(finite=False),
         bic=fit["bic"].number(finite=False),
         iterations=fit["iterations"].count(),
-        diagnosis=_read_diagnosis(document["diagnosis"], terms, classes),
+        diagnosis=_read_diagnosis(document["diagnosis"], (*terms, *family.ancillary), family.logits),
         firth_p_value=_shaped(firth["p_value"], coef) if firth else None,
         firth_limits=np.array([_shaped(firth[side], coef) for side in ("lower", "upper")]) if firth else None,
+        ancillary=ancillary,
+        df=df.number() if (df := inference.get("df")) else np.inf,
     )
     return FitRecord(
         formula=formula.optional_text(),
         target=document["target"].text(),
         design=design,
-        options=_read_options(document["options"]),
+        options=options,
         classes=classes,
         estimate=estimate,
         n_used=fit["rows_used"].count(),
@@ -135,18 +150,31 @@ def _read_classes(field: Field) -> Classes:
     return Classes(labels, labels.index(field["baseline"].label_among(labels)), tuple(totals))
 
 
-def _read_coefficients(field: Field, design: Design, classes: Classes) -> tuple[Sequence[str], np.ndarray]:
+def _read_coefficients(field: Field, design: Design, family: Family) -> tuple[Sequence[str], np.ndarray]:
     # Counted before they are named: a few damaged terms can multiply out to billions of columns.
     count = design.intercept + (design.terms[-1].columns.stop if design.terms else 0)
-    if count == 0:
+    if count == 0 and not family.ancillary:
         field.refuse("those of a design with at least one column")
-    rows, width = field.items(count, count), len(classes.labels)
+    rows, width = field.items(count, count), 1 + len(family.logits)
     terms, values = (INTERCEPT,) * design.intercept + design.names, []
     for term, row in zip(terms, rows, strict=True):
         name, *numbers = row.items(width, width)
         name.choice((term,), f'"{term}", as the design has it')
         values.append([number.number() for number in numbers])
-    return terms, np.array(values).T.copy()
+    return terms, np.reshape(values, (count, width - 1)).T.copy()
+
+
+def _read_ancillary(field: Field, family: Family) -> tuple[float, ...]:
+    values = []
+    for wanted, row in zip(family.ancillary, field.items(len(family.ancillary), len(family.ancillary)), strict=True):
+        name, value = row.items(2, 2)
+        name.choice((wanted,), f'"{wanted}", as the classes have it')
+        values.append(value.number())
+    try:
+        family.link(np.array(values))
+    except ValueError as rule:
+        field.refuse(str(rule))
+    return tuple(values)
 
 
 def _write_inference(estimate: Estimate) -> dict[str, Any]:
@@ -158,6 +186,7 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
         firth = dict(zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True))
     return {
         "covariance_kind": estimate.covariance_kind,
+        "df": estimate.df if estimate.df < np.inf else None,
         "why_none": estimate.why_no_inference,
         "firth": firth,
         "covariance": covariance,
@@ -169,16 +198,16 @@ def _write_root(root: CovarianceRoot) -> dict[str, Any]:
     return {"columns": root.columns.tolist(), "centre": root.centre.tolist(), "factor": root.factor.T.tolist()}
 
 
-def _read_root(field: Field, coef: np.ndarray, intercept: bool) -> CovarianceRoot:
+def _read_root(field: Field, coef: np.ndarray, size: int, intercept: bool) -> CovarianceRoot:
     k, width = coef.shape
     columns = np.array([column.count(below=width) for column in field["columns"].items()], np.intp)
     if (np.diff(columns) <= 0).any():
         field["columns"].refuse("in rising order, without repeats")
     centre = np.array(field["centre"].numbers(len(columns)))
-    if centre.any() and not (intercept and columns[0] == 0 and centre[0] == 0):
+    if centre.any() and size == coef.size and not (intercept and columns[0] == 0 and centre[0] == 0):
         field["centre"].refuse("all 0, unless the first of the columns is the intercept and its own centre is 0")
-    factor = [column.numbers(coef.size) for column in field["factor"].items(most=k * len(columns))]
-    return CovarianceRoot(columns, centre, np.reshape(factor, (-1, coef.size)).T.copy())
+    factor = [column.numbers(size) for column in field["factor"].items(most=k * len(columns) + size - coef.size)]
+    return CovarianceRoot(columns, centre, np.reshape(factor, (len(factor), size)).T.copy())
 
 
 def _read_covariance(field: Field, size: int) -> np.ndarray:
@@ -210,12 +239,12 @@ def _write_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
-def _read_diagnosis(field: Field, terms: Sequence[str], classes: Classes) -> Diagnosis:
+def _read_diagnosis(field: Field, terms: Sequence[str], logits: Sequence[Label]) -> Diagnosis:
     def read_signs(signs: Field) -> str | dict[Label, str]:
-        if len(classes.labels) == 2:
+        if len(logits) == 1:
             return signs.choice(_SIGNS)
         pairs = (pair.items(2, 2) for pair in signs.items())
-        return {label.label_among(classes.compared): sign.choice(_SIGNS) for label, sign in pairs}
+        return {label.label_among(logits): sign.choice(_SIGNS) for label, sign in pairs}
 
     known = set(terms)
     separated = {term: read_signs(signs) for term, signs in field["separated"].entries()}
@@ -231,41 +260,34 @@ def _read_diagnosis(field: Field, terms: Sequence[str], classes: Classes) -> Dia
     )
 
 
-def _write_options(options: FitOptions) -> dict[str, Any]:
-    reference = options.reference
-    return {
-        "event": spell_label(options.event),
-        "baseline": spell_label(options.baseline),
-        "reference": None if reference is None else {name: spell_label(reference[name]) for name in reference},
-        "weights": options.weights,
-        "weight_kind": options.weight_kind,
-        "trials": options.trials,
-        "offset": options.offset,
-        "method": options.method,
-        "cov": options.cov,
-        "cluster": options.cluster,
-        "alpha": "cv" if options.alpha == "cv" else float(options.alpha),
-        "l1_ratio": float(options.l1_ratio),
-        "standardize": bool(options.standardize),
-        "missing": options.missing,
-    }
+def _write_option(option: Option, value: Any) -> Any:
+    if value is not None and option.kind == "labels":
+        return list(map(spell_label, value))
+    if value is not None and option.kind == "labels by column":
+        return {name: spell_label(label) for name, label in value.items()}
+    return spell_label(value)
+
+
+def _read_option(option: Option, field: Field) -> Any:
+    if not field and option.default is None:
+        return None
+    match option.kind:
+        case "choice":
+            return field.choice(option.choices)
+        case "column":
+            return field.text()
+        case "label":
+            return field.label()
+        case "labels":
+            return tuple(label.label() for label in field.items())
+        case "labels by column":
+            return {name: label.label() for name, label in field.entries()}
+        case "switch":
+            return field.flag()
+    return "cv" if option.kind == "strength" and field.value == "cv" else field.number()
 
 
 def _read_options(field: Field) -> FitOptions:
-    reference = field["reference"]
-    return FitOptions(
-        event=field["event"].label() if field["event"] else None,
-        baseline=field["baseline"].label() if field["baseline"] else None,
-        reference={name: level.label() for name, level in reference.entries()} if reference else None,
-        weights=field["weights"].optional_text(),
-        weight_kind=field["weight_kind"].choice(("frequency", "sampling")),
-        trials=field["trials"].optional_text(),
-        offset=field["offset"].optional_text(),
-        method=field["method"].choice(("mle", "firth")),
-        cov=field["cov"].choice(_COVARIANCES) if field["cov"] else None,
-        cluster=field["cluster"].optional_text(),
-        alpha="cv" if field["alpha"].value == "cv" else field["alpha"].number(),
-        l1_ratio=field["l1_ratio"].number(),
-        standardize=field["standardize"].flag(),
-        missing=field["missing"].choice(("drop", "error")),
-    )
+    """A file that is older than an option lacks it."""
+    known = (option for option in OPTIONS if option.name in _FIRST_OPTIONS or field.get(option.name))
+    return FitOptions(**{option.name: _read_option(option, field[option.name]) for option in known})

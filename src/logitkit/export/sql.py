@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from logitkit.errors import InputError, suggestion
 from logitkit.export.dialects import DIALECTS, Dialect, identifier
 from logitkit.export.linear_predictor import Summand, summands
 from logitkit.export.sql_columns import ROW
 from logitkit.export.sql_expressions import SqlWriter, chained, infix, steps_in
+from logitkit.families.registry import require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.scoring import columns_needed
 from logitkit.formula.encoding import Unseen
+
+CERTAIN = 650  # Past this a sigmoid is taken as 0 or 1, so that no product with it underflows in PostgreSQL.
 
 Stages = Sequence[dict[str, str]]
 
@@ -26,11 +31,14 @@ def to_sql(record: FitRecord, dialect: str, table: str = "data", unseen: Unseen 
         raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
+    require_few_classes(record.classes, "to_sql")
     _check_names(record, DIALECTS[name])
     writer = SqlWriter(DIALECTS[name], record, unseen == "reference")
-    outputs = dict(zip(_output_names(record, writer.dialect), _probabilities(record, writer), strict=True))
-    if record.classes.event is not None and record.classes.baseline == 1:
-        outputs = dict(reversed(outputs.items()))  # The event's comes last.
+    names, values = (
+        _output_names(record, writer.dialect),
+        record.link.probabilities(_logits(record, writer), _Sql(writer)),
+    )
+    outputs = {names[position]: values[position] for position in record.classes.event_last}
     source = f"{'.'.join(map(identifier, table.split('.')))} AS {ROW}"
     return {"sqlite": _sqlite, "duckdb": _duckdb, "postgresql": _postgresql}[name](source, writer.stages, outputs)
 
@@ -59,25 +67,46 @@ def _output_names(record: FitRecord, dialect: Dialect) -> list[str]:
     return names
 
 
-def _probabilities(record: FitRecord, writer: SqlWriter) -> list[str]:
-    """The softmax, shifted by the largest logit so that nothing overflows."""
-    by_class: list[list[str]] = [[] for _ in record.classes.compared]
-    for summand in summands(record):
-        for parts, sql in zip(by_class, _products(summand, writer), strict=True):
-            parts.append(sql)
-    zero = writer.dialect.number(0)
+def _logits(record: FitRecord, writer: SqlWriter) -> list[str]:
+    by_logit = zip(*(_products(summand, writer) for summand in summands(record)), strict=True)
     idle = [name for name in record.design.variables if name not in writer.columns_read]
     present = list(map(writer.presence, idle))
-    logits = [writer.named(infix("+", parts + present)) for parts in by_class]
-    logits.insert(record.classes.baseline, zero)
-    largest = writer.named(chained(logits, lambda group: f"{writer.dialect.greatest}({', '.join(group)})"))
-    powers = [writer.named(writer.exp(f"{logit} - {largest}")) for logit in logits]
-    total = writer.named(infix("+", powers))
-    return [f"{power} / {total}" for power in powers]
+    return [writer.named(infix("+", [*parts, *present])) for parts in by_logit]
+
+
+class _Sql:
+    """A link's `Operations`, on lists of expressions."""
+
+    def __init__(self, writer: SqlWriter) -> None:
+        self._writer, self._number = writer, writer.dialect.number
+
+    def insert(self, values: list[str], position: int, constant: float) -> list[str]:
+        return [*values[:position], self._number(constant), *values[position:]]
+
+    def affine(self, values: list[str], factors: np.ndarray, shifts: np.ndarray) -> list[str]:
+        terms = zip(values * (len(factors) // len(values)), factors, shifts, strict=True)
+        return [f"({value} * {self._number(factor)} + {self._number(shift)})" for value, factor, shift in terms]
+
+    def product(self, left: list[str], right: list[str]) -> list[str]:
+        return [f"{a} * {b}" for a, b in zip(left, right, strict=True)]
+
+    def sigmoid(self, values: list[str]) -> list[str]:
+        return [
+            f"CASE WHEN {x} < -{CERTAIN} THEN 0 WHEN {x} > {CERTAIN} THEN 1 ELSE 1 / (1 + exp(-{x})) END"
+            for x in values
+        ]
+
+    def softmax(self, values: list[str]) -> list[str]:
+        """Shifted by the largest, so that nothing overflows."""
+        writer = self._writer
+        largest = writer.named(chained(values, lambda group: f"{writer.dialect.greatest}({', '.join(group)})"))
+        powers = [writer.named(writer.exp(f"{logit} - {largest}")) for logit in values]
+        total = writer.named(infix("+", powers))
+        return [f"{power} / {total}" for power in powers]
 
 
 def _products(summand: Summand, writer: SqlWriter) -> list[str]:
-    """For each compared class."""
+    """For each logit."""
     numbers = [writer.product(list(map(writer.value, summand.numbers)), summand.numbers)] if summand.numbers else []
     index = ""
     for factor in summand.categories:

@@ -3,96 +3,110 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from numbers import Real
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from logitkit.errors import InputError, InputTypeError, suggestion
-from logitkit.fitting.options import Covariance, FitOptions
+from logitkit.families.family import Family, Feature
+from logitkit.families.registry import FAMILIES, require
+from logitkit.fitting.options import FitOptions, Option
 from logitkit.formula.nodes import Input
 from logitkit.formula.parsing import Formula, mentions, parse, quote
 from logitkit.tables.missing import check_named_columns
 from logitkit.tables.source import TableSource
-
-CHOICES = {
-    "weight_kind": ("frequency", "sampling"),
-    "method": ("mle", "firth"),
-    "cov": (None, *get_args(Covariance)),
-    "missing": ("drop", "error"),
-}
-COLUMN_OPTIONS = ("weights", "trials", "offset", "cluster")
+from logitkit.tables.table import Label
 
 
 def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formula, FitOptions]:
     """The parsed formula, and the options as plain Python values, for this source's columns."""
-    options = _plain_values(options)
+    options = FitOptions(**{option.name: _plain(option, value) for option, value in options.items()})
     _check_combinations(options)
-    names = source.names_as_written(mentions(text) | {name for name in options.columns if isinstance(name, str)})
-    for option in COLUMN_OPTIONS:
-        name = getattr(options, option)
-        if not isinstance(name, str | None):
-            raise InputTypeError(
-                f"{option} must be the name of a column, not a {type(name).__name__}. "
-                "Add the values to the data as a column, and give its name."
-            )
-        if name is not None and name not in names:
+    if options.family is not None:
+        check_support(FAMILIES[options.family], options)
+    names = source.names_as_written(mentions(text) | set(options.columns))
+    columns = {option.name: name for option, name in options.items() if option.kind == "column" and name is not None}
+    for option, name in columns.items():
+        if name not in names:
             raise InputError(f'{option} names "{name}", but there is no such column.{suggestion(name, names)}')
     check_named_columns(source.conventions.options, names)
     formula = parse(text, names, (*options.columns, *source.index_names))
-    for option in COLUMN_OPTIONS:
-        if getattr(options, option) == formula.target:
+    for option, name in columns.items():
+        if name == formula.target:
             raise InputError(f'"{formula.target}" is the target, so it cannot also be the {option} column.')
+    if options.family is not None and not FAMILIES[options.family].has_intercept:
+        formula = replace(formula, intercept=True)  # What stands in for it spans the same constant.
     return formula, options
 
 
-def check_for_many_classes(options: FitOptions, formula: Formula, count: int) -> None:
-    """What only the number of classes can rule out."""
-    has = f'but "{formula.target}" has {count} labels'
-    if options.event is not None:
+def check_support(kind: type[Family], options: FitOptions, formula: Formula | None = None) -> None:
+    """Refuse an option that the family cannot serve."""
+    if options.event is not None and formula is not None:
         (node,) = formula.outcome.arguments
         target = quote(node.name) if isinstance(node, Input) else formula.target.removeprefix("C")
-        raise InputError(
-            f"event is for a target with two labels, {has}. Use baseline to choose the class that the others "
-            f'are compared with, or model one against the rest: "I({target} == {options.event!r}) ~ ...".'
+        advice = (
+            "Use baseline to choose the class that the others are compared with, or model one against the rest: "
+            f'"I({target} == {options.event!r}) ~ ...".'
         )
-    if options.offset is not None:
-        raise InputError(f"An offset needs a target with two labels, {has}. Leave out the offset.")
-    if options.method == "firth":
-        raise InputError(
-            f"Firth's method needs a target with two labels, {has}. "
-            "For finite estimates use a small penalty, such as alpha=1."
-        )
+        require(kind, "event", advice)
+    asked: dict[Feature, bool] = {
+        "event": options.event is not None,
+        "baseline": options.baseline is not None,
+        "order": options.order is not None,
+        "offset": options.offset is not None,
+        "trials": options.trials is not None,
+        "firth": options.method == "firth",
+        "lasso": options.l1_ratio > 0,
+        "tuning": options.alpha == "cv",
+        "HC3": options.cov == "HC3",
+    }
+    for feature in filter(asked.get, asked):
+        require(kind, feature)
 
 
-def _plain_values(options: FitOptions) -> FitOptions:
-    for option, allowed in CHOICES.items():
-        value = getattr(options, option)
-        if not isinstance(value, str | None) or value not in allowed:
-            words = [word for word in allowed if word]
-            listed = ", ".join(f'"{word}"' for word in words[:-1]) + f' or "{words[-1]}"'
-            raise InputError(f"{option} must be {listed}, not {value!r}.{suggestion(str(value), words)}")
-    alpha, ratio = options.alpha, options.l1_ratio
-    tuned = isinstance(alpha, str) and alpha == "cv"
-    if not tuned and not _is_number(alpha, 0, math.inf):
-        raise InputError(f'alpha must be a finite number that is 0 or more, or "cv", not {alpha!r}.')
-    if not _is_number(ratio, 0, 1):
-        raise InputError(f"l1_ratio must be a number from 0 (ridge) to 1 (lasso), not {ratio!r}.")
-    if not isinstance(options.standardize, bool | np.bool_):
-        raise InputError(f"standardize must be True or False, not {options.standardize!r}.")
-    reference = options.reference
-    if hasattr(reference, "items"):
-        reference = {name: _label("A reference level", level) for name, level in reference.items()}  # type: ignore[union-attr]
-    return replace(
-        options,
-        alpha="cv" if tuned else float(alpha),
-        l1_ratio=float(ratio),
-        standardize=bool(options.standardize),
-        event=_label("event", options.event),
-        baseline=_label("baseline", options.baseline),
-        reference=reference,
-    )
+def _plain(option: Option, value: Any) -> Any:
+    """The value in plain Python types, once it has been checked."""
+    name = option.name
+    if value is None and option.default is None:
+        return None
+    match option.kind:
+        case "choice" if not (isinstance(value, str) and value in option.choices):
+            *others, last = (f'"{word}"' for word in option.choices)
+            allowed = " or ".join(filter(None, [", ".join(others), last]))
+            raise InputError(f"{name} must be {allowed}, not {value!r}.{suggestion(str(value), option.choices)}")
+        case "column" if not isinstance(value, str):
+            raise InputTypeError(
+                f"{name} must be the name of a column, not a {type(value).__name__}. "
+                "Add the values to the data as a column, and give its name."
+            )
+        case "label":
+            return _label(name, value)
+        case "labels":
+            return label_list(name, value)
+        case "labels by column" if hasattr(value, "items"):
+            return {column: _label(f"A {name} level", level) for column, level in value.items()}
+        case "strength" if not (isinstance(value, str) and value == "cv"):
+            if not _is_number(value, 0, math.inf):
+                raise InputError(f'{name} must be a finite number that is 0 or more, or "cv", not {value!r}.')
+            return float(value)
+        case "share":
+            if not _is_number(value, 0, 1):
+                raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+            return float(value)
+        case "switch":
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+            return bool(value)
+    return value
+
+
+def label_list(name: str, value: Any) -> tuple[Label, ...]:
+    if isinstance(value, str | Set | Mapping) or not isinstance(value, Iterable):
+        raise InputTypeError(f'{name} must be a list of labels, such as ["low", "high"], not a {type(value).__name__}.')
+    return tuple(_label(f"Each entry of {name}", label) for label in value)
 
 
 def _is_number(value: Any, low: float, high: float) -> bool:
@@ -112,6 +126,9 @@ def _check_combinations(options: FitOptions) -> None:
     sampling, firth = options.weight_kind == "sampling", options.method == "firth"
     clustered, robust = options.cluster is not None, options.cov not in (None, "model")
     clashes = {
+        'order needs family="ordinal". Add that, or leave out order.': (
+            options.order is not None and options.family is None
+        ),
         'weight_kind="sampling" needs weights. Name their column.': sampling and options.weights is None,
         'Sampling weights need sandwich errors, so cov="model" would be wrong. Leave out cov.': (
             sampling and options.cov == "model"

@@ -11,11 +11,11 @@ from logitkit.errors import AliasWarning, ConvergenceWarning, SeparationWarning
 from logitkit.fitting.empty_levels import empty_levels
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Diagnosis
-from logitkit.fitting.wording import INFINITIES, MOST_LISTED, counted, listed
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.rank import TRACE, Aliases
 from logitkit.inference.separation import Separation
 from logitkit.tables.table import Label
+from logitkit.wording import INFINITIES, MOST_LISTED, counted, listed
 
 EVENTS_PER_TERM = 10  # The usual rule, from Peduzzi and others (1996).
 
@@ -79,21 +79,21 @@ def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:
 
 
 def _signs_by_term(problem: Problem, separation: Separation, names: Sequence[str]) -> dict[str, str | dict[Label, str]]:
-    compared, signs = problem.classes.compared, separation.signs
-    return {
-        names[j]: str(signs[0, j])
-        if len(compared) == 1
-        else {label: str(sign) for label, sign in zip(compared, signs[:, j], strict=True) if sign}
+    family, (signs, of_ancillary, _) = problem.family, problem.split(separation.signs)
+    by_term: dict[str, str | dict[Label, str]] = {
+        names[problem.first_term + j]: str(signs[0, j])
+        if len(family.logits) == 1
+        else {label: str(sign) for label, sign in zip(family.logits, signs[:, j], strict=True) if sign}
         for j in np.flatnonzero((signs != "").any(axis=0)).tolist()
     }
+    return by_term | {name: str(sign) for name, sign in zip(family.ancillary, of_ancillary, strict=True) if sign}
 
 
 def _separation(problem: Problem, separation: Separation, separated: dict[str, str | dict[Label, str]]) -> str:
-    two = problem.classes.event is not None
     if separation.complete:
         opening = f"Complete separation: the terms predict the class of all {separation.n_rows:,} rows perfectly."
     else:
-        verb = "predict the class perfectly" if two else "rule out a class with certainty"
+        verb = "predict the class perfectly" if problem.classes.event is not None else "rule out a class with certainty"
         opening = (
             f"Quasi-complete separation: the terms {verb} in {separation.n_separated:,} of {separation.n_rows:,} rows."
         )
@@ -103,8 +103,8 @@ def _separation(problem: Problem, separation: Separation, separated: dict[str, s
         else f"{name} ({listed([f'{INFINITIES[sign]} for {label}' for label, sign in signs.items()])})"
         for name, signs in separated.items()
     ]
-    levels = empty_levels(problem, separation.signs)
-    cures = ['use method="firth" in logitkit.fit'] if two else []
+    levels = empty_levels(problem, (problem.split(separation.signs).coef != "").any(axis=0)[1 - problem.first_term :])
+    cures = ['use method="firth" in logitkit.fit'] * ("firth" in problem.family.supports)
     cures += ["give every term a penalty, such as alpha=1"] + ["merge rare levels"] * bool(levels)
     sentences = [
         opening,
@@ -131,14 +131,13 @@ def _stopped_short(problem: Problem, maximum: Maximum) -> str:
 
 
 def _few_events(problem: Problem, n_terms: int) -> list[str]:
-    classes = problem.classes
-    fewest, label = min(zip(classes.totals, classes.labels, strict=True), key=lambda pair: pair[0])
+    subject, fewest = problem.family.limiting_size()
     fewest /= problem.mean_weight
     if fewest >= EVENTS_PER_TERM * n_terms:
         return []
-    cure = 'method="firth"' if classes.event is not None else "a penalty"
+    cure = 'method="firth"' if "firth" in problem.family.supports else "a penalty"
     return [
-        f'The rarest class, "{label}", has {counted(fewest, "observation")} for {counted(n_terms, "term")}. With '
+        f"{subject} has {counted(fewest, 'observation')} for {counted(n_terms, 'term')}. With "
         f"fewer than {EVENTS_PER_TERM} for each term, odds ratios tend to be too extreme. "
         f"Consider fewer terms, or {cure}."
     ]

@@ -7,22 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.wording import counted, listed
 from logitkit.formula.terms import CategoricalFactor, Term
-from logitkit.inference.comparisons import Comparisons
 from logitkit.sources.source import Block
+from logitkit.wording import counted
 
 
-def empty_levels(problem: Problem, signs: np.ndarray) -> list[str]:
-    """A sentence for each such group of rows behind an infinite coefficient. One pass."""
-    k, infinite = problem.likelihood.n_logits, (signs != "").any(axis=0)
-    comparisons, centre = Comparisons(k, infinite), problem.source.centre
+def empty_levels(problem: Problem, infinite: np.ndarray) -> list[str]:
+    """A sentence for each such group of rows behind a design column whose coefficient is `infinite`. One pass."""
+    family, centre = problem.family, problem.source.centre
 
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        present = comparisons.present(block)
-        counts = present.any(axis=0)
-        # All the rows, and then those of each class; with two, the event comes last.
-        members = np.vstack([counts, present[::-1] if k == 1 else ~present & counts]).astype(float)
+        weighted = np.asarray(block.outcome.weights()) > 0
+        members = np.vstack([weighted, (family.members(np.asarray(block.outcome.y)) > 0) & weighted]).astype(float)
         return members.sum(axis=1), block.X.transposed_times(members), block.X.transposed_times(members, True)
 
     totals, sums, squares = problem.source.sum(on_block)
@@ -32,10 +28,10 @@ def empty_levels(problem: Problem, signs: np.ndarray) -> list[str]:
     is_flag = ((sums == squares) & (sums == np.rint(sums))).all(axis=0) & np.isin(centre, (0, 1))
     sentences = []
     for term in problem.describe().terms:
-        if infinite[1:][term.columns].any() and is_flag[term.columns].all():
+        if infinite[term.columns].any() and is_flag[term.columns].all():
             for group, counts in _groups(term, sums[:, term.columns], totals):
-                if counts[0] and not counts[1:].all():
-                    sentences.append(f"{group} has {counted(counts[0], 'row')} and {_lack(problem, counts[1:])}.")
+                if counts[0] and (lack := family.lack(counts[1:])):
+                    sentences.append(f"{group} has {counted(counts[0], 'row')} and {lack}.")
     return sentences
 
 
@@ -50,10 +46,3 @@ def _groups(term: Term, sums: np.ndarray, totals: np.ndarray) -> Iterator[tuple[
         yield f'The reference level "{factor.reference}" of {factor.name}', totals - sums.sum(axis=1)
     elif len(term.factors) == len(term.names) == 1:
         yield f"The group with {term.name} = 0", totals - sums[:, 0]
-
-
-def _lack(problem: Problem, by_class: np.ndarray) -> str:
-    if problem.classes.event is not None:
-        return "only events" if by_class[1] else "no events"
-    absent = [f'"{label}"' for label, count in zip(problem.classes.labels, by_class, strict=True) if not count]
-    return f"none of class {listed(absent)}"

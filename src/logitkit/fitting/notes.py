@@ -7,20 +7,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from logitkit.errors import Caution
+from logitkit.families.classes import Classes
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import Classes
-from logitkit.fitting.wording import counted, listed
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import CategoricalFactor, NumericFactor
 from logitkit.formula.tokens import quote
 from logitkit.tables.options import setting
-from logitkit.tables.table import Numbers, Table
+from logitkit.tables.table import Label, Numbers, Table
+from logitkit.tables.vocabulary import LevelFinder
+from logitkit.wording import counted, listed
 
 LARGEST_CODE = 12  # Codes seldom go past the months.
 ROWS_PER_CODE = 5  # With fewer, the values are more likely to be doses or ranks.
@@ -119,12 +120,18 @@ def many_small_levels(design: Design, n_rows: int, n_observations: float | None)
 
 def doubtful_event(target: str, classes: Classes, options: FitOptions) -> Iterator[str]:
     event, other = classes.event, classes.labels[classes.baseline]
-    chosen = options.event is not None or options.baseline is not None
+    chosen = (options.family, options.event, options.baseline) != (None, None, None)
     if not chosen and isinstance(event, str) and _NO_EVENT.fullmatch(event) and not _NO_EVENT.fullmatch(str(other)):
         yield Caution(
             f'The event is {target} = "{event}", because it comes last, so every odds ratio is for "{event}" against '
             f'"{other}". For the reverse, use {setting("event", str(other))}; to keep it, name "{event}" there.'
         )
+
+
+def unused_labels(target: str, classes: Classes, order: Sequence[Label]) -> Iterator[str]:
+    finder = LevelFinder(classes.labels)
+    if unused := [f'"{label}"' for label in order if finder.find(label) is None]:
+        yield f'No row used has {listed(unused)} in "{target}", so the model has no such class, though order lists it.'
 
 
 def ordered_classes(target: str, classes: Classes, ranked: bool, meant: bool) -> Iterator[str]:
@@ -137,7 +144,8 @@ def ordered_classes(target: str, classes: Classes, ranked: bool, meant: bool) ->
         yield (Caution if ranked or on_a_scale else str)(
             f'The {len(classes.labels)} classes of "{target}" {"have" if ranked else "may have"} an order, but were '
             "fitted as unordered, each with odds ratios of its own against the baseline. That spends more "
-            "coefficients than an ordinal model, and does not test a trend. If it is meant, name the baseline."
+            f"coefficients than {setting('family', 'ordinal')}, and does not test a trend. If it is meant, name the "
+            "baseline."
         )
 
 

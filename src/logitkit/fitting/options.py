@@ -1,15 +1,39 @@
-"""What the user asked of a fit."""
+"""What the user asked of a fit. Each option is declared here once: its check, its flag and its key in the model file
+follow from its `Kind`. It imports no numerical library, so that the command's help is instant.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from logitkit.runtime.pickling import stored_as
-from logitkit.tables.table import Label
+
+if TYPE_CHECKING:
+    from logitkit.tables.table import Label
 
 Covariance = Literal["model", "HC0", "HC1", "HC3"]
+FamilyName = Literal["ordinal"]
+Kind = Literal["choice", "column", "label", "labels", "labels by column", "strength", "share", "switch"]
+
+
+class Option(NamedTuple):
+    name: str
+    default: Any
+    kind: Kind
+    section: str  # Of the command's help,
+    help: str  # and its line there.
+    choices: tuple[str, ...]
+
+
+def _option(default: Any, kind: Kind | tuple[str, ...], section: str, help: str) -> Any:
+    """The kind of a choice is given as the words to choose from."""
+    kinds = {"kind": "choice", "choices": kind} if isinstance(kind, tuple) else {"kind": kind, "choices": ()}
+    return field(default=default, metadata={**kinds, "section": section, "help": help})
+
+
+MODEL, ESTIMATION = "The model", "Estimation"
 
 
 @stored_as("options")
@@ -17,22 +41,40 @@ Covariance = Literal["model", "HC0", "HC1", "HC3"]
 class FitOptions:
     """The statistical options of `logitkit.fit`, which documents them. Columns are given by name."""
 
-    event: Label | None = None
-    baseline: Label | None = None
-    reference: Mapping[str, Label] | None = None
-    weights: str | None = None
-    weight_kind: Literal["frequency", "sampling"] = "frequency"
-    trials: str | None = None
-    offset: str | None = None
-    method: Literal["mle", "firth"] = "mle"
-    cov: Covariance | None = None
-    cluster: str | None = None
-    alpha: float | Literal["cv"] = 0.0
-    l1_ratio: float = 0.0
-    standardize: bool = True
-    missing: Literal["drop", "error"] = "drop"
+    family: FamilyName | None = _option(None, get_args(FamilyName), MODEL, "For classes with an order.")
+    order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
+    event: Label | None = _option(None, "label", MODEL, "The label counted as 1. By default the last in sorted order.")
+    baseline: Label | None = _option(
+        None, "label", MODEL, "With three or more labels, the one that the others are compared with."
+    )
+    reference: Mapping[str, Label] | None = _option(
+        None, "labels by column", MODEL, "A reference level. Repeat for more."
+    )
+    weights: str | None = _option(None, "column", MODEL, "Each row's weight.")
+    weight_kind: Literal["frequency", "sampling"] = _option(
+        "frequency", ("frequency", "sampling"), MODEL, "frequency (the default) or sampling."
+    )
+    trials: str | None = _option(None, "column", MODEL, "Each row's trials. The target then counts successes.")
+    offset: str | None = _option(None, "column", MODEL, "Added to the logit.")
+    method: Literal["mle", "firth"] = _option(
+        "mle", ("mle", "firth"), ESTIMATION, "Firth's stays finite when the classes are separated."
+    )
+    cov: Covariance | None = _option(None, get_args(Covariance), ESTIMATION, "The kind of standard errors.")
+    cluster: str | None = _option(None, "column", ESTIMATION, "Cluster ids, for cluster-robust errors.")
+    alpha: float | Literal["cv"] = _option(0.0, "strength", ESTIMATION, "A penalty's strength, or cv to tune it.")
+    l1_ratio: float = _option(0.0, "share", ESTIMATION, "The penalty's mix, from 0 (ridge) to 1 (lasso).")
+    standardize: bool = _option(True, "switch", ESTIMATION, "Penalise each column per sd. On by default.")
+    missing: Literal["drop", "error"] = _option(
+        "drop", ("drop", "error"), MODEL, "For a row that misses a value; drop by default."
+    )
 
     @property
     def columns(self) -> tuple[str, ...]:
         """Those that the options use."""
-        return tuple(name for name in (self.weights, self.trials, self.offset, self.cluster) if name is not None)
+        return tuple(name for option, name in self.items() if option.kind == "column" and name is not None)
+
+    def items(self) -> Iterator[tuple[Option, Any]]:
+        return ((option, getattr(self, option.name)) for option in OPTIONS)
+
+
+OPTIONS = [Option(each.name, each.default, **each.metadata) for each in fields(FitOptions)]

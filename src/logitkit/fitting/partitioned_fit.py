@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.classes import Classes
 from logitkit.fitting.estimation import estimate
 from logitkit.fitting.formula_fit import overflow
 from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Training
-from logitkit.fitting.record import Classes, FitRecord
+from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.learning import learn
 from logitkit.formula.levels import as_categories, plain

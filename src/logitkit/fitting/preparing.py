@@ -15,10 +15,12 @@ import numpy as np
 from scipy.special import betaln, entr
 
 from logitkit.errors import DataWarning, InputError, warn
+from logitkit.families.classes import Classes
+from logitkit.families.registry import family_of
 from logitkit.fitting import notes
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
-from logitkit.fitting.record import Classes, Estimate, FitRecord, with_notes
+from logitkit.fitting.record import Estimate, FitRecord, with_notes
 from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
 from logitkit.formula.computing import Calculator
 from logitkit.formula.design import Design
@@ -99,7 +101,7 @@ class Preparation:
         repeats = np.ones(table.n_rows) if weights is None else weights
         labels, grouping = None, None
         if self.options.trials is None:
-            labels = count_labels(self.formula, table, weights)
+            labels = count_labels(self.formula, table, weights, self.options)
         else:
             events, trials = self._counts(table)
             repeats, share = repeats * (trials > 0), events / np.maximum(trials, 1)
@@ -154,11 +156,12 @@ class Preparation:
 
     def problem(self, source: Source, design: Design, classes: Classes, census: Census) -> Problem:
         frequency = self.options.weight_kind == "frequency"
+        reported = design if family_of(self.options.family, classes).has_intercept else replace(design, intercept=False)
         return Problem(
             source,
             classes,
             design.intercept,
-            lambda: design,
+            lambda: reported,
             self.options,
             has_offset=self.options.offset is not None,
             n_observations=census.repeats if frequency else census.n_weighted,
@@ -201,7 +204,8 @@ class Preparation:
         observations = sum(classes.totals) / problem.mean_weight
         yield from notes.many_small_levels(design, census.n_rows, observations if unguarded else None)
         if census.labels is not None:
-            meant = options.baseline is not None or self.formula.outcome.expansion is not None
+            meant = (options.family, options.baseline, self.formula.outcome.expansion) != (None, None, None)
+            yield from notes.unused_labels(target, classes, options.order or ())
             yield from notes.doubtful_event(target, classes, options)
             yield from notes.ordered_classes(target, classes, census.labels.rows.ranked, meant)
 

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.classes import Classes
+from logitkit.families.family import Family, Fitter, Parameters
+from logitkit.families.registry import family_of
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import INTERCEPT, Classes
+from logitkit.fitting.record import INTERCEPT
 from logitkit.formula.design import Design
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Likelihood
-from logitkit.likelihoods.multinomial import Multinomial
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.columns import Columns, Penalty
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
 from logitkit.tables.table import Table
+from logitkit.variance.estimators import Clustered, ModelBased, Robust, Variance
 
 
 class Grouping(NamedTuple):
@@ -36,7 +37,7 @@ class Problem:
 
     source: Source  # Centred if there is an intercept.
     classes: Classes
-    intercept: bool
+    intercept: bool  # Or what stands in for one.
     describe: Callable[[], Design]  # Naming 100,000 columns takes longer than fitting them, so it waits.
     options: FitOptions
     penalty_factor: np.ndarray | None = None
@@ -53,21 +54,43 @@ class Problem:
         return sum(self.classes.totals) if self.n_observations is None else self.n_observations
 
     def column_names(self) -> tuple[str, ...]:
-        """For theta's columns."""
+        """The intercept's comes first, whether or not the model has one."""
         return (INTERCEPT, *self.describe().names)
 
     @property
-    def likelihood(self) -> Likelihood:
-        count = len(self.classes.labels)
-        return Binary() if count == 2 else Multinomial(count)
+    def family(self) -> Family:
+        return family_of(self.options.family, self.classes)
 
-    def objective(self, alpha: float) -> Objective:
+    @property
+    def fitter(self) -> Fitter:
+        return self.family.fitter(self.options.method)
+
+    @property
+    def variance(self) -> Variance:
+        options = self.options
+        if options.cluster is not None:
+            return Clustered(options.cluster)
+        kind = options.cov or ("sampling" if options.weight_kind == "sampling" else "model")
+        repeats = options.weights is not None and options.weight_kind == "frequency"
+        return ModelBased() if kind == "model" else Robust(kind, repeats, self.observations)
+
+    @property
+    def first_term(self) -> int:
+        """The first column that has a coefficient of its own. Column 0 is the intercept's."""
+        return int(not (self.intercept and self.family.has_intercept))
+
+    def split(self, flat: np.ndarray) -> Parameters:
+        """Values that are laid out as the flat parameters."""
+        shape = len(self.family.logits), 1 + self.source.shape[1] - self.first_term
+        return Parameters(flat[: shape[0] * shape[1]].reshape(shape), flat[shape[0] * shape[1] :])
+
+    def columns(self, alpha: float) -> Columns:
         width = self.source.shape[1]
         factor = np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
         spread = np.append(1.0, column_spreads(self.source)) if alpha and self.options.standardize else 1.0
         ratio = self.options.l1_ratio
         penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2)
-        return Objective(self.source, self.likelihood, penalty, np.append(self.intercept, np.ones(width, bool)))
+        return Columns(self.source, penalty, np.append(self.intercept, np.ones(width, bool)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import Caution
+from logitkit.families.classes import Classes
+from logitkit.families.family import Family, Parameters
+from logitkit.families.link import Link
+from logitkit.families.registry import family_of
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design
 from logitkit.runtime.pickling import stored_as
@@ -30,7 +34,7 @@ class Diagnosis:
         converged: A check apart from the solver found the objective within the tolerance of its minimum, each
             coefficient within 0.01 of a standard error, and each fitted probability within 1e-4.
         separated: Terms with no finite estimate, each with "+", "-" or, if it can diverge either way, "±".
-            With three or more classes, each with a mapping from class to sign, against the baseline.
+            In a multinomial model, each with a mapping from class to sign, against the baseline.
         aliased: Terms left out because they repeat earlier ones.
         notes: What a reader should know about the fit, in sentences.
         gap: A proven bound on how far the objective is above its minimum. It may be loose. NaN for Firth's
@@ -53,35 +57,18 @@ def with_notes(diagnosis: Diagnosis, more: Iterable[str]) -> Diagnosis:
     return replace(diagnosis, notes=[*diagnosis.notes, *map(str, more)], cautions=(*diagnosis.cautions, *cautions))
 
 
-@stored_as("classes")
-@dataclass(frozen=True)
-class Classes:
-    labels: tuple[Label, ...]  # In their sorted or declared order; (0, 1) with trials.
-    baseline: int  # The position of the class whose logit is 0: with two, the one that is not the event.
-    totals: tuple[float, ...]  # Each one's rows or trials, weighted.
-
-    @property
-    def compared(self) -> tuple[Label, ...]:
-        """Those that have coefficients."""
-        return self.labels[: self.baseline] + self.labels[self.baseline + 1 :]
-
-    @property
-    def event(self) -> Label | None:
-        return self.compared[0] if len(self.labels) == 2 else None
-
-
 @stored_as("covariance root")
 @dataclass(frozen=True, eq=False)
 class CovarianceRoot:
     """The part of a square root of the covariance that accounts for the nearly dependent coefficients.
 
-    It is for the design with `centre` taken from those columns, which changes only the intercept. There, the
-    covariance less factor·factorᵀ is 0 in every row of theirs.
+    It is for the design with `centre` taken from those columns, which changes only the intercept, or the
+    ancillary parameters that stand in for it. There, the covariance less factor·factorᵀ is 0 in every row of theirs.
     """
 
     columns: np.ndarray  # Their positions among `FitRecord.terms`.
     centre: np.ndarray  # For each of them.
-    factor: np.ndarray  # A row for each entry of `coef.ravel()`, which is 0 where the covariance is NaN.
+    factor: np.ndarray  # A row for each of the covariance's, which is 0 where that is NaN.
 
     @classmethod
     def empty(cls, n_coefficients: int) -> CovarianceRoot:
@@ -93,8 +80,9 @@ class CovarianceRoot:
 class Estimate:
     """The numbers of a fit. Coefficients are on the columns' own scale, and always finite."""
 
-    coef: np.ndarray  # `Classes.compared` by `FitRecord.terms`.
-    covariance: np.ndarray | None  # Over `coef.ravel()`. NaN for separated and aliased terms.
+    coef: np.ndarray  # `Family.logits` by `FitRecord.terms`.
+    # Over `coef.ravel()` and then, up to `MANY_CLASSES`, `ancillary`. NaN for separated and aliased terms.
+    covariance: np.ndarray | None
     covariance_kind: str | None  # "model", "HC0", "HC1", "HC3", "cluster" or "sampling".
     why_no_inference: str | None  # A sentence, whenever there is no covariance.
     alpha: float  # As given, or as tuned.
@@ -113,6 +101,12 @@ class Estimate:
     theta: np.ndarray | None = None
     # None without a covariance, and in files and pickles from releases that kept no root.
     covariance_root: CovarianceRoot | None = None
+    ancillary: tuple[float, ...] = ()  # As `Family.ancillary` names them.
+    df: float = math.inf  # Of t, for tests and intervals.
+
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters(self.coef, np.array(self.ancillary))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +128,19 @@ class FitRecord:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"spellings": {}} | state)  # Older pickles have none.
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.options.family, self.classes)
+
+    @cached_property
+    def link(self) -> Link:
+        return self.family.link(np.array(self.estimate.ancillary))
+
+    @property
+    def by_class(self) -> bool:
+        """Whether there are several logits, so that results by term stand under each one's class."""
+        return len(self.family.logits) > 1
 
     @cached_property
     def vocabularies(self) -> dict[str, Vocabulary]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.link import ARRAYS
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
@@ -38,7 +39,7 @@ def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]
 
 
 def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
-    """`Classes.compared` by rows, against the baseline and with any offset. NaN where an input is missing."""
+    """`Family.logits` by rows, with any offset. NaN where an input is missing."""
     design, coef, offset = record.design, record.estimate.coef, record.options.offset
     encoded = design.encode(table, unseen)
     intercept = coef[:, 0] if design.intercept else np.zeros(len(coef))
@@ -54,11 +55,7 @@ def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndar
 def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
     """Rows by `Classes.labels`. NaN where an input is missing."""
     largest = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
-    every = np.insert(logits(record, table, unseen).clip(-largest, largest), record.classes.baseline, 0.0, axis=0)
-    every -= every.max(axis=0)
-    np.exp(every, out=every)
-    every /= every.sum(axis=0)
-    return every.T
+    return record.link.probabilities(logits(record, table, unseen).clip(-largest, largest), ARRAYS).T
 
 
 def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:

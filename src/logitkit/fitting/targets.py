@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.fitting.checking import check_for_many_classes
+from logitkit.families.classes import Classes
+from logitkit.families.family import Family
+from logitkit.families.registry import kind_of
+from logitkit.fitting.checking import check_support
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import Classes
 from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
@@ -18,7 +20,6 @@ from logitkit.formula.summaries import LevelCounts
 from logitkit.tables.table import Categories, Label, Numbers, Table
 from logitkit.tables.vocabulary import LevelFinder
 
-MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
 
 
@@ -29,15 +30,16 @@ class LabelCounts(NamedTuple):
     weights: LevelCounts
 
 
-def count_labels(formula: Formula, table: Table, weights: np.ndarray | None) -> LabelCounts:
-    column = _labels(formula, table)
+def count_labels(formula: Formula, table: Table, weights: np.ndarray | None, options: FitOptions) -> LabelCounts:
+    column = _labels(formula, table, kind_of(options.family, 2))
     rows = LevelCounts.of(formula.target, column, None)
     return LabelCounts(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
 
 
 def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -> Classes:
     target, levels = labels.rows.name, labels.rows.levels()
-    _check_count(target, len(levels))
+    kind = kind_of(options.family, len(levels))
+    _check_count(target, len(levels), kind)
     if len(levels) < 2:
         raise InputError(
             f'The target "{target}" has only one class, "{levels[0]}", in the rows used. A fit needs two or more.'
@@ -48,10 +50,11 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
                 f'Every row of class "{level}" has a weight of 0 in "{options.weights}". '
                 "Each class needs some weight: correct the weights, or leave out those rows."
             )
+    ranked = labels.rows.ranked and any(set(levels) <= set(order) for order in labels.rows.declared)
+    levels = tuple(kind.arranged(levels, ranked, options.order, target))
     baseline = _position("baseline", options.baseline, levels, target)
-    if len(levels) > 2:
-        check_for_many_classes(options, formula, len(levels))
-    elif (event := _position("event", options.event, levels, target)) is not None:
+    check_support(kind, options, formula)
+    if (event := _position("event", options.event, levels, target)) is not None:
         if event == baseline:
             raise InputError(f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.')
         baseline = 1 - event
@@ -66,17 +69,17 @@ def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarra
     return np.array([numbers.get(level, 0) for level in column.levels], float).take(column.codes)
 
 
-def _labels(formula: Formula, table: Table) -> Categories:
+def _labels(formula: Formula, table: Table, kind: type[Family]) -> Categories:
     column, target = formula.response(table), formula.target
     if isinstance(column, Categories):
-        _check_count(target, int(np.count_nonzero(np.bincount(column.codes))))
+        _check_count(target, int(np.count_nonzero(np.bincount(column.codes))), kind)
         return column
-    return _numeric_labels(column, formula, table)
+    return _numeric_labels(column, formula, table, kind)
 
 
-def _numeric_labels(column: Numbers, formula: Formula, table: Table) -> Categories:
+def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[Family]) -> Categories:
     values, target, written = column.values, formula.target, as_written(formula.outcome)
-    declared = isinstance(formula.outcome.expansion, AsCategory)
+    declared = isinstance(formula.outcome.expansion, AsCategory) or "measurements" in kind.supports
     if not (finite := np.isfinite(values)).all():
         row = int(finite.argmin())
         raise InputError(f'The target "{target}" is {values[row]} at {table.place(row)}. Correct that value.')
@@ -93,16 +96,17 @@ def _numeric_labels(column: Numbers, formula: Formula, table: Table) -> Categori
         )
         raise InputError(
             f'The target "{target}" is continuous, with {len(present):,} different values, and logistic regression '
-            f"needs classes. {advice}. If each value is a class, write C({written})."
+            f"needs classes. {advice}. If each value is a class, write C({written}); "
+            'to use only their order, give family="ordinal".'
         )
-    _check_count(target, len(present))
+    _check_count(target, len(present), kind)
     return labels
 
 
-def _check_count(target: str, count: int) -> None:
-    if count > MAX_CLASSES:
+def _check_count(target: str, count: int, kind: type[Family]) -> None:
+    if count > kind.most_classes:
         raise InputError(
-            f'The target "{target}" has {count:,} labels, and the limit is {MAX_CLASSES:,}. '
+            f'The target "{target}" has {count:,} labels, and the limit is {kind.most_classes:,}. '
             "Check that it is the right column, or merge its rare labels."
         )
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import ConvergenceWarning, InputError, warn
+from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.folds import Fold, only, stratified_folds
 from logitkit.fitting.problem import Problem, column_spreads
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.objective import Objective
 from logitkit.runtime.progress import progress
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.penalised import largest_alpha, losses, solve_path
@@ -59,7 +60,7 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
     noise = (1 - np.sum((totals / totals.sum()) ** 2)) / 2  # With two classes, the variance of y.
     spread, largest, smallest = column_spreads(problem.source), 0.0, np.inf
     for ratio in l1_ratios:
-        objective = _with_ratio(problem, ratio).objective(1.0)
+        objective = _objective(_with_ratio(problem, ratio), 1.0)
         strength = (objective.penalty.l1 if ratio else objective.penalty.l2)[1:]
         if not strength.any():
             raise InputError("No column is penalised, so there is no alpha to choose.")
@@ -75,7 +76,7 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
 
 def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> Fits:
     """Alphas may come in any order. `what` names a progress bar."""
-    objective, order = problem.objective(1.0), np.argsort(-alphas, kind="stable")
+    objective, order = _objective(problem, 1.0), np.argsort(-alphas, kind="stable")
     start = None if problem.start is None else objective.from_original(problem.start)
     fits = Fits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
     with thread_pool():
@@ -106,18 +107,18 @@ def cross_validate(
             start = fits.thetas[alphas.argmax()]
             yield Trial(fits, scorer(fold, fits.thetas))
         else:
-            thetas = np.full((len(alphas), *training.objective(0).shape), np.nan)
+            thetas = np.full((len(alphas), *_objective(training, 0).shape), np.nan)
             fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
             yield Trial(fits, np.full(len(alphas), np.nan))
 
 
 def log_loss_scorer(problem: Problem) -> Scorer:
     """Minus the weighted mean of the log loss."""
-    width = problem.source.shape[1]
+    plain = _objective(problem, 0)
 
     def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
         test = only(problem.source, fold.test)
-        objective = Objective(test, problem.likelihood, Penalty.none(width), np.ones(width + 1, bool))
+        objective = replace(plain, source=test)
         weight = test.sum(lambda block: block.outcome.weight.sum())
         return -losses(objective, [objective.from_original(theta) for theta in thetas]) / (weight or np.nan)
 
@@ -160,12 +161,18 @@ def warn_unconverged(converged: np.ndarray, alphas: np.ndarray, category: type[W
         )
 
 
+def _objective(problem: Problem, alpha: float) -> Objective:
+    fitter = problem.fitter
+    assert isinstance(fitter, SoftmaxFitter)  # No other family supports tuning.
+    return fitter.objective(problem.columns(alpha))
+
+
 def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
     return replace(problem, options=replace(problem.options, l1_ratio=l1_ratio))
 
 
 def _has_two_classes(training: Problem, number: int) -> bool:
-    likelihood = training.likelihood
+    likelihood = _objective(training, 0).likelihood
     totals = training.source.sum(lambda block: likelihood.class_totals(block.outcome))
     lacking = [
         label

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import Caution
-from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import CovarianceRoot
-from logitkit.fitting.wording import counted, listed
-from logitkit.inference.covariance import Rule, sandwich
-from logitkit.inference.information import Information
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.square_root import leading_columns, square_root
 from logitkit.solvers.costs import MOST_UNKNOWNS
+from logitkit.variance.estimators import Variance
+from logitkit.variance.information import Information
+from logitkit.wording import listed
 
-FEW_CLUSTERS = 30  # Below about this many, cluster errors are known to run small (Cameron and Miller 2015).
 COLLAPSED = 1e-10  # A sandwich variance this far below the model's is the rounding of a zero.
 NEARLY_DEPENDENT = 1e8  # Past this variance inflation, a quadratic form in the covariance can lose half its digits.
 
@@ -28,76 +27,62 @@ class Uncertainty(NamedTuple):
     why_not: str | None = None
     notes: tuple[str, ...] = ()
     root: CovarianceRoot | None = None
+    df: float = np.inf
 
 
 def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertainty:
-    information, options = maximum.information, problem.options
-    if penalised or problem.class_weighted or information is None:
+    if penalised or problem.class_weighted or maximum.information is None:
         return Uncertainty(why_not=_why_none(problem, maximum, penalised))
-    withheld = np.tile(~information.objective.free, (len(problem.classes.compared), 1))
+    family, aliased = problem.family, np.bincount(maximum.aliases.columns, minlength=1 + problem.source.shape[1]) > 0
+    withheld = np.append(
+        np.tile(aliased[problem.first_term :], len(family.logits)), np.zeros(len(family.ancillary), bool)
+    )
     if maximum.separation is not None:
         withheld |= maximum.separation.signs != ""
-    kind = _kind(options)
-    if kind == "model":
-        return model_uncertainty(information, withheld, problem.intercept)
-    repeats = options.weights is not None and options.weight_kind == "frequency"
-    found = sandwich(information, maximum.theta, Rule(kind, repeats, problem.observations))
-    if found.covariance is None:
+    return by_estimator(problem, problem.variance, maximum.information, withheld)
+
+
+def by_estimator(problem: Problem, variance: Variance, information: Information, withheld: np.ndarray) -> Uncertainty:
+    """`withheld` is laid out as the flat parameters."""
+    found = variance(information)
+    if found.matrix is None:
         return Uncertainty(why_not=found.why_not)
-    model, covariance = map(information.for_coefficients, (information.inverse, found.covariance))
-    # The model's variance takes sampling weights for counts, so their scale is taken out of it.
-    floor = COLLAPSED * problem.mean_weight * model.diagonal()
-    collapsed = ~withheld & (covariance.diagonal() <= floor).reshape(withheld.shape)
-    notes = _sandwich_notes(problem, found.n_clusters, len(information.inverse), collapsed)
-    withheld |= collapsed
-    root = _root(information, found.covariance, model, withheld, problem.intercept)
-    return Uncertainty(_shown(covariance, withheld, problem.intercept), kind, None, tuple(notes), root)
-
-
-def model_uncertainty(information: Information, withheld: np.ndarray, intercept: bool) -> Uncertainty:
-    """The inverse of the information. `withheld` is by compared class and column of theta."""
-    covariance = information.for_coefficients(information.inverse)
-    root = _root(information, information.inverse, covariance, withheld, intercept)
-    return Uncertainty(_shown(covariance, withheld, intercept), "model", root=root)
-
-
-def _shown(covariance: np.ndarray, withheld: np.ndarray, intercept: bool) -> np.ndarray:
-    covariance[withheld.ravel()] = covariance[:, withheld.ravel()] = np.nan
-    if intercept:
-        return covariance
-    shown = np.arange(len(covariance)) % withheld.shape[1] > 0
-    return covariance[np.ix_(shown, shown)]
+    covariance = model = information.reported(information.inverse)
+    withheld, notes = withheld[: len(model)], found.notes
+    if found.matrix is not information.inverse:
+        covariance = information.reported(found.matrix)
+        # The model's variance takes sampling weights for counts, so their scale is taken out of it.
+        collapsed = ~withheld & (covariance.diagonal() <= COLLAPSED * problem.mean_weight * model.diagonal())
+        withheld, notes = withheld | collapsed, (*notes, *_collapse(problem, collapsed))
+    root = _root(problem, information, found.matrix, model.diagonal(), withheld)
+    covariance[withheld] = covariance[:, withheld] = np.nan
+    return Uncertainty(covariance, variance.kind, None, notes, root, found.df)
 
 
 def _root(
-    information: Information, inner: np.ndarray, model: np.ndarray, withheld: np.ndarray, intercept: bool
+    problem: Problem, information: Information, inner: np.ndarray, model: np.ndarray, withheld: np.ndarray
 ) -> CovarianceRoot:
     """Of `inner`, a covariance in the information's coordinates. It adds a few rows to a wide model's file.
 
-    Which columns are nearly dependent is told from the `model`'s own covariance, as a sandwich may be singular.
+    Which columns are nearly dependent is told from the `model`'s own variances, as a sandwich may be singular.
     """
-    first = int(not intercept)
+    (unknown, unknown_ancillary, _), first = problem.split(withheld), problem.first_term
     with np.errstate(over="ignore", invalid="ignore"):
-        inflation = model.diagonal().reshape(withheld.shape) * information.diagonal_for_coefficients()
-    dependent = ((inflation > NEARLY_DEPENDENT) & ~withheld).any(axis=0)
-    if not dependent.any() or not np.isfinite(model.diagonal()).all():
-        return CovarianceRoot.empty(withheld[:, first:].size)
-    # Centring a column mixes its coefficient into the intercept, so neither may be withheld.
-    known = ~withheld.any(axis=0)
-    centre = np.append(0, information.objective.source.centre) * (dependent & known & known[0])
-    columns = np.append(dependent[0] or centre.any(), dependent[1:])
+        inflation = problem.split(model).coef * information.diagonal()
+    dependent = ((inflation > NEARLY_DEPENDENT) & ~unknown).any(axis=0)
+    if not dependent.any() or not np.isfinite(model).all():
+        return CovarianceRoot.empty(len(withheld))
+    # Centring a column mixes its coefficient into the intercepts, so neither may be withheld.
+    intercepts = unknown_ancillary if first else unknown[:, 0]
+    centred = dependent & ~unknown.any(axis=0) & (intercepts.size > 0 and not intercepts.any())
+    centre = np.append(0, problem.source.centre)[first:] * centred
+    dependent[0] |= not first and centre.any()
     variances = information.inverse.diagonal()
     root = square_root(inner, variances * np.max(inner.diagonal() / variances))
-    root = information.root_for_coefficients(root, centre[1:])
-    root[withheld.ravel()] = 0
-    factor = leading_columns(root, (columns & ~withheld).ravel()).reshape(*withheld.shape, -1)
-    return CovarianceRoot(np.flatnonzero(columns) - first, centre[columns], np.concatenate(factor[:, first:]))
-
-
-def _kind(options: FitOptions) -> str:
-    if options.cluster is not None:
-        return "cluster"
-    return options.cov or ("sampling" if options.weight_kind == "sampling" else "model")
+    root = information.reported_root(root, centre[1 - first :])
+    root[withheld] = 0
+    rows = np.append(dependent & ~unknown, ~unknown_ancillary)
+    return CovarianceRoot(np.flatnonzero(dependent), centre[dependent], leading_columns(root, rows))
 
 
 def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
@@ -121,20 +106,11 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
     return "There are no standard errors or p-values, because the fit did not converge."
 
 
-def _sandwich_notes(problem: Problem, n_clusters: int | None, n_coefficients: int, collapsed: np.ndarray) -> list[str]:
-    notes: list[str] = []
-    if n_clusters is not None and n_clusters < max(FEW_CLUSTERS, n_coefficients + 1):
-        few = Caution(
-            f'There are only {n_clusters:,} clusters in "{problem.options.cluster}", for '
-            f"{counted(n_coefficients, 'coefficient')}. With so few, cluster errors tend to be too small, and so "
-            "do p-values."
-        )
-        notes.append(few)
+def _collapse(problem: Problem, collapsed: np.ndarray) -> Iterator[str]:
     if collapsed.any():
-        names = problem.column_names()
-        notes.append(
-            f"The sandwich error of {listed([names[j] for j in np.flatnonzero(collapsed.any(axis=0))])} is 0, "
-            "because the model fits each row or cluster behind it exactly, so it is withheld. "
-            "Use the model's own errors, or fewer terms."
+        (coef, ancillary, _), terms = problem.split(collapsed), problem.column_names()[problem.first_term :]
+        names = [*compress(terms, coef.any(axis=0)), *compress(problem.family.ancillary, ancillary)]
+        yield (
+            f"The sandwich error of {listed(names)} is 0, because the model fits each row or cluster behind it "
+            "exactly, so it is withheld. Use the model's own errors, or fewer terms."
         )
-    return notes

@@ -10,6 +10,7 @@ import numpy as np
 from logitkit.inference.rank import inverse_factor
 from logitkit.matrices.building import from_array
 from logitkit.objective.cholesky import Cholesky
+from logitkit.objective.columns import AnyColumns
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import Objective
 from logitkit.runtime.tiling import tiles
@@ -26,17 +27,17 @@ def whitened(objective: Objective, theta: np.ndarray) -> Objective:
     return replace(objective, basis=basis @ inverse_factor(Cholesky(pooled)).T)
 
 
-def in_basis(objective: Objective) -> tuple[Objective, np.ndarray]:
+def in_basis(columns: AnyColumns) -> tuple[AnyColumns, np.ndarray]:
     """With its basis written out as its columns, and the triangular matrix that takes the new theta to the old.
 
     The old columns need huge coefficients, whose rounding would swamp the small steps of a search.
     """
-    axes = np.eye(objective.shape[1])
-    if objective.basis is None:
-        return objective, axes
-    axes[:, objective.free] = objective.basis
+    axes = np.eye(len(columns.free))
+    if columns.basis is None:
+        return columns, axes
+    axes[:, columns.free] = columns.basis
     axes[0, 0] = 1.0
-    return replace(objective, source=objective.source.map(partial(_combined, axes)), basis=None), axes
+    return replace(columns, source=columns.source.map(partial(_combined, axes)), basis=None), axes
 
 
 def _combined(axes: np.ndarray, block: Block) -> Block:

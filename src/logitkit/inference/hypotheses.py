@@ -8,6 +8,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
+from logitkit.errors import ConvergenceWarning, warn
+
 WALD, RATIO, PENALISED_RATIO = "Wald", "likelihood ratio", "penalised likelihood ratio"
 
 
@@ -20,6 +22,12 @@ class Test(NamedTuple):
     @classmethod
     def of(cls, statistic: float, df: int, test: str) -> Test:
         """With no degrees of freedom there is nothing to test."""
+        if df and test != WALD and np.isnan(statistic):
+            warn(
+                "A likelihood-ratio test is NaN, because a refit for it did not converge. "
+                "Look for extreme values and for columns that nearly repeat others.",
+                ConvergenceWarning,
+            )
         statistic = float(np.maximum(statistic, 0)) if df else np.nan
         return cls(statistic, int(df), float(chdtrc(df, statistic)), test)
 

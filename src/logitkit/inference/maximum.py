@@ -1,34 +1,27 @@
-"""Maximum likelihood, with all that can go wrong: aliased columns, separation and a solver that stops short.
-
-A sound fit pays for one Hessian, which its standard errors need anyway. Only if that cannot vouch for the fit
-are the columns' rank, and then the classes' overlap, looked into.
-"""
+"""What a family's search for the maximum of its likelihood finds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.inference.information import Information
-from logitkit.inference.polishing import Optimum, last_safe, polish, settle
-from logitkit.inference.rank import Aliases, without_aliases
-from logitkit.inference.screening import screen
-from logitkit.inference.separation import FAR, SEARCH, Separation, find_separation
-from logitkit.objective.objective import Objective
-from logitkit.solvers.certificate import lightest_weight
-from logitkit.solvers.choice import approximate, minimise
-from logitkit.solvers.costs import MOST_UNKNOWNS, hessian_cost, pass_cost
-from logitkit.solvers.solution import Approximation, Stopping
+from logitkit.inference.rank import Aliases
+from logitkit.inference.separation import Separation
+from logitkit.variance.information import Information
 
-# Where a Hessian costs more than a pass, this tolerance asks for a few more cheap steps, to save a second one.
-BEFORE_DEAR_HESSIAN = 1e-8
-FEW_UNKNOWNS = 400  # With more, linear programs take seconds, so complete separation is told from the fit alone.
+
+class ProfileTests(NamedTuple):
+    """For a method whose tests need the rows, and so are made at once. Both are shaped as the coefficients."""
+
+    p_value: np.ndarray
+    limits: np.ndarray  # Lower and upper at 95%, along a first axis.
 
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    theta: np.ndarray
+    theta: np.ndarray  # In the family's own layout, for the source's centred columns.
     loss: float
     converged: bool
     gap: float  # A proven bound on how far the objective is above its minimum, or NaN if it is not convex.
@@ -36,74 +29,5 @@ class Maximum:
     aliases: Aliases
     separation: Separation | None = None
     information: Information | None = None
-    unchecked_extremes: int | None = None  # If too wide to be checked in full, as `Screening.n_extreme`.
-
-
-def is_too_wide(objective: Objective) -> bool:
-    """Whether its Hessian is too large to hold."""
-    return objective.shape[0] * objective.shape[1] > MOST_UNKNOWNS
-
-
-def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
-    """For an objective without a penalty."""
-    # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
-    dear = hessian_cost(objective) > pass_cost(objective)
-    first = Stopping(BEFORE_DEAR_HESSIAN if dear else SEARCH.tol, min(stopping.max_iter, SEARCH.max_iter))
-    # A row on the wrong side costs at least log 2, so a smaller loss suggests complete separation.
-    large = objective.shape[0] * objective.shape[1] > FEW_UNKNOWNS
-    floor = lightest_weight(objective.source) / 2 if large else 0.0
-    near = approximate(objective, first._replace(tol=SEARCH.tol) if is_too_wide(objective) else first, start, floor)
-    if near.last.loss <= floor and (complete := _completely_separated(objective, near, baseline)):
-        return complete
-    if is_too_wide(objective):
-        rest = stopping._replace(max_iter=max(stopping.max_iter - near.iterations, 0))
-        point, converged, gap, more = minimise(objective, rest, near.last.theta, has_minimum=False)
-        (separation, extremes), aliases = screen(objective, point.theta, baseline), Aliases.none(objective.shape[1])
-        iterations = min(near.iterations + more, stopping.max_iter)
-        return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
-
-    found = _examine(objective, near, baseline, stopping)
-    if near.arrived or near.iterations < stopping.max_iter:
-        return replace(found, iterations=min(near.iterations + found.iterations, stopping.max_iter))
-    # The diagnosis went on to the optimum, but the answer keeps to the limit that the user set.
-    theta = found.aliases.removed_from(near.theta)
-    loss = objective.evaluate(theta).loss
-    gap = max(loss - found.loss, 0) + found.gap
-    return Maximum(theta, loss, False, min(gap, loss), near.iterations, found.aliases, found.separation)
-
-
-def _completely_separated(objective: Objective, near: Approximation, baseline: int) -> Maximum | None:
-    """If the fit puts every row in its own class. That is proof enough, and spares a Hessian and linear programs."""
-    wide, aliases = is_too_wide(objective), Aliases.none(objective.shape[1])
-    if not wide:
-        objective, aliases = without_aliases(objective)
-    theta = aliases.removed_from(near.last.theta)
-    separation, extremes = screen(objective, theta, baseline)
-    if separation is None or not separation.complete:
-        return None
-    point = objective.evaluate(theta)
-    while point.loss > np.exp(-FAR) * near.last.loss:  # Doubling every margin about squares each row's loss.
-        point = objective.evaluate(2 * point.theta)
-    unchecked = extremes if wide else None
-    return Maximum(point.theta, point.loss, True, point.loss, near.iterations, aliases, separation, None, unchecked)
-
-
-def _examine(objective: Objective, near: Approximation, baseline: int, stopping: Stopping) -> Maximum:
-    theta, aliases, iterations = last_safe(near), Aliases.none(objective.shape[1]), 0
-
-    def result(optimum: Optimum, separation: Separation | None = None) -> Maximum:
-        theta, loss, information, reached, gap = optimum
-        return Maximum(theta, loss, reached, gap, iterations, aliases, separation, information if reached else None)
-
-    optimum = polish(objective, theta, baseline, stopping)
-    if not optimum.reached and (optimum.information.ill_conditioned or not near.arrived):
-        objective, aliases = without_aliases(objective)
-        if len(aliases.columns) or objective.basis is not None or not near.arrived:
-            near = approximate(objective, SEARCH, aliases.removed_from(theta))
-            optimum, iterations = polish(objective, last_safe(near), baseline, stopping), near.iterations
-    if optimum.reached:
-        return result(optimum)
-    separation = find_separation(objective, optimum.theta, baseline)
-    if separation is None:
-        return result(settle(objective, optimum.theta, baseline, stopping))
-    return result(settle(objective, separation.theta, baseline, stopping, separation.flat), separation)
+    unchecked_extremes: int | None = None  # If too wide to be checked in full: the rows that seem separated.
+    tests: ProfileTests | None = None

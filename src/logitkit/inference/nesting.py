@@ -1,4 +1,4 @@
-"""Models inside models: refits with fewer columns, and the restrictions that make one model of another."""
+"""Models inside models: fewer columns, and the restrictions that make one model of another."""
 
 from __future__ import annotations
 
@@ -6,62 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.errors import ConvergenceWarning, warn
-from logitkit.inference.firth import penalised_profile
 from logitkit.inference.rank import without_aliases
 from logitkit.likelihoods.binary import Binary
 from logitkit.matrices.matrix import bordered_gram
+from logitkit.objective.columns import Columns
 from logitkit.objective.hessian import Hessian, gram_in_basis
 from logitkit.objective.objective import Objective
-from logitkit.solvers.choice import minimise
-from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block
 
-REFIT = Stopping(tol=1e-7)  # A statistic is a small difference between two large losses.
 IN_SPAN = 1e-7  # The most of a column's length that may lie outside a span that holds it.
 
 
-def without(objective: Objective, free: np.ndarray, doubtful: bool) -> Objective:
-    """With only these columns. If `doubtful`, some may repeat others, or nearly so."""
-    reduced = replace(objective, free=free, basis=None)
+def without(columns: Columns, free: np.ndarray, doubtful: bool) -> Columns:
+    """With only these free. If `doubtful`, some may repeat others, or nearly so."""
+    reduced = replace(columns, free=free, basis=None)
     return without_aliases(reduced)[0] if doubtful and free.any() else reduced
 
 
-def least_loss(objective: Objective, start: np.ndarray | None = None) -> float:
-    """The infimum, if the classes are separated. NaN if it was not reached."""
-    if not objective.free.any():
-        return objective.evaluate(np.zeros(objective.shape)).loss
-    solution = minimise(objective, REFIT, start, has_minimum=False)
-    return solution.point.loss if solution.converged else _not_reached()
-
-
-def penalised_statistic(larger: Objective, held: np.ndarray) -> float:
-    """Firth's likelihood ratio for theta·held = 0, both fits under the larger model's penalty."""
-    profile, descent = penalised_profile(larger)
-    statistic = profile.rise(profile.restricted(held)) if descent.converged else np.nan
-    return _not_reached() if np.isnan(statistic) else statistic
-
-
-def _not_reached() -> float:
-    warn(
-        "A likelihood-ratio test is NaN, because a refit for it did not converge. "
-        "Look for extreme values and for columns that nearly repeat others.",
-        ConvergenceWarning,
-    )
-    return np.nan
-
-
 class Span:
-    """Weighted least squares on an objective's free columns."""
+    """Weighted least squares on the free columns."""
 
-    def __init__(self, objective: Objective) -> None:
-        self.objective = replace(objective, likelihood=Binary())
-        source, basis = objective.source, objective.basis
+    def __init__(self, columns: Columns) -> None:
+        source, basis = columns.source, columns.basis
+        self.source = source
         self.gram = source.sum(lambda block: bordered_gram(block.X, block.outcome.weights()))
         in_basis = self.gram
         if basis is not None:
             in_basis = source.sum(lambda block: gram_in_basis(block.X, block.outcome.weights(), basis))
-        self.solver = Hessian(self.objective, in_basis)
+        self.solver = Hessian(Objective(source, columns.penalty, columns.free, Binary(), basis=basis), in_basis)
 
     def of_own(self, columns: np.ndarray) -> np.ndarray:
         """A theta, in each row, for each of the source's columns at these positions in theta."""
@@ -78,7 +50,7 @@ class Span:
 
         squares = []
         for _ in range(3):  # Solve, correct for rounding, and measure what is left.
-            left, products = self.objective.source.sum(on_block)
+            left, products = self.source.sum(on_block)
             theta = theta + self.solver.solve(products[None])
             squares.append(left)
         return theta if squares[-1] <= IN_SPAN**2 * squares[0] else None

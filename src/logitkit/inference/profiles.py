@@ -14,17 +14,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import chdtri
 
-from logitkit.inference.bases import in_basis
-from logitkit.objective.objective import Objective
+from logitkit.objective.smooth import Smooth
 from logitkit.runtime.threads import in_order
-from logitkit.solvers.constrained import Descent, Memory, Spot, Surface, descend, loss_surface, moved_to
+from logitkit.solvers.flat import LocalModel, Surface, descend, learn, loss_surface, moved_to, solved
+from logitkit.solvers.lbfgs import Lbfgs
 from logitkit.sources.memory import MemorySource
+from logitkit.sources.source import Source
 
 T = TypeVar("T")
-Search = Callable[[Spot, np.ndarray], list[Spot]]  # From a minimum with theta·held fixed to all such, lowest first.
+Search = Callable[
+    [LocalModel, np.ndarray], list[LocalModel]
+]  # From a minimum with theta·held fixed to all such, lowest first.
 
 LIMIT_ERROR = 1e-9  # In standard errors.
 TEST_ERROR = 1e-9  # In a restricted fit's loss.
@@ -42,11 +44,11 @@ class _End(NamedTuple):
     """Where a branch of a profile reaches its target."""
 
     limit: float  # NaN if it was not found, and infinite if the profile is flat.
-    spot: Spot
+    point: LocalModel
 
 
-def _only_minimum(spot: Spot, held: np.ndarray) -> list[Spot]:
-    return [spot]
+def _only_minimum(point: LocalModel, held: np.ndarray) -> list[LocalModel]:
+    return [point]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +56,18 @@ class Profile:
     """A loss around its minimum. The surfaces are the same loss, from the cheapest to the safest."""
 
     surfaces: Sequence[Surface]
-    optimum: Spot
-    origin: Spot  # A spot far from any flat tail, to start again from.
-    axes: np.ndarray  # Takes a spot's theta to the objective's, in whose terms all questions are put.
+    optimum: LocalModel
+    origin: LocalModel  # A point far from any flat tail, to start again from.
+    axes: Any  # Takes a point's theta to the objective's, in whose terms all questions are put.
     # If the loss is not convex: its other local minima, and how to find those of a restricted fit.
-    rivals: Sequence[Spot] = ()
+    rivals: Sequence[LocalModel] = ()
     search: Search = _only_minimum
 
-    def rise(self, spot: Spot) -> float:
+    def rise(self, point: LocalModel) -> float:
         """The likelihood-ratio statistic of a restricted fit."""
-        return 2 * (spot.value - self.optimum.value)
+        return 2 * (point.value - self.optimum.value)
 
-    def restricted(self, held: np.ndarray) -> Spot:
+    def restricted(self, held: np.ndarray) -> LocalModel:
         """The minimum with theta·held = 0. Its value is NaN if it was not reached."""
         held = self.axes.T @ held
         fits = [self._refit(near, held, 0.0) for near in (self.optimum, *self.rivals)]
@@ -76,7 +78,7 @@ class Profile:
         reached = [fit for fit in fits if not np.isnan(fit.value)]
         return self.search(min(reached, key=lambda fit: fit.value), held)[0] if reached else fits[0]
 
-    def test_and_limits(self, combination: np.ndarray, level: float) -> tuple[Spot, list[float]]:
+    def test_and_limits(self, combination: np.ndarray, level: float) -> tuple[LocalModel, list[float]]:
         """The fit with the combination at 0, and both limits, which enclose 0 if the test accepts it."""
         null, combination, target = self.restricted(combination[:, None]), combination @ self.axes, self._target(level)
         inside = [self.optimum, *(rival for rival in self.rivals if rival.value < target)]
@@ -101,118 +103,115 @@ class Profile:
     def _target(self, level: float) -> float:
         return self.optimum.value + chdtri(1, 1 - level) / 2
 
-    def _farthest(self, inside: Sequence[Spot], outwards: np.ndarray, target: float) -> float:
-        """The largest theta·outwards at which the loss is `target`, from spots where it is less.
+    def _farthest(self, inside: Sequence[LocalModel], outwards: np.ndarray, target: float) -> float:
+        """The largest theta·outwards at which the loss is `target`, from points where it is less.
 
         At the farthest end of their branches another branch may lie lower, and is then followed in turn.
         """
         for _ in range(MOST_BRANCHES):
-            ends = [self._end_of_branch(spot, outwards, target) for spot in inside]
+            ends = [self._end_of_branch(point, outwards, target) for point in inside]
             if not all(np.isfinite(end.limit) for end in ends):
                 break
             end = max(ends, key=lambda end: end.limit)
-            inside = self.search(end.spot, outwards[:, None])[:1]
-            if inside[0].value > target - max(SAME_LOSS, end.spot.noise):
+            inside = self.search(end.point, outwards[:, None])[:1]
+            if inside[0].value > target - max(SAME_LOSS, end.point.noise):
                 return end.limit
         return np.nan
 
-    def _end_of_branch(self, inside: Spot, outwards: np.ndarray, target: float) -> _End:
+    def _end_of_branch(self, inside: LocalModel, outwards: np.ndarray, target: float) -> _End:
         for surface in self.surfaces:
-            spot = _solve_directly(surface, inside, outwards, target)
-            if spot is not None and spot.theta @ outwards >= inside.theta @ outwards:
-                return _End(spot.theta @ outwards, spot)
+            point = _solve_directly(surface, inside, outwards, target)
+            if point is not None and point.theta @ outwards >= inside.theta @ outwards:
+                return _End(point.theta @ outwards, point)
         return self._by_refitting(inside, outwards, target)
 
-    def _refit(self, near: Spot, held: np.ndarray, values: np.ndarray | float) -> Spot:
+    def _refit(self, near: LocalModel, held: np.ndarray, values: np.ndarray | float) -> LocalModel:
         """A local minimum with theta·held = values. Its value is NaN if none was reached."""
         surface = self.surfaces[-1]
         starts = [surface(moved_to(near, held, values))]
         if starts[0].value > self.origin.value:
             starts.append(surface(moved_to(self.origin, held, values)))
-        for start in sorted(starts, key=lambda spot: spot.value):
+        for start in sorted(starts, key=lambda point: point.value):
             if np.isfinite(start.value) and (descent := descend(surface, start, held, TEST_ERROR)).converged:
-                return descent.spot
+                return descent.point
         return near._replace(value=np.nan)
 
-    def _by_refitting(self, spot: Spot, outwards: np.ndarray, target: float) -> _End:
+    def _by_refitting(self, point: LocalModel, outwards: np.ndarray, target: float) -> _End:
         """Newton's method on the profile from one of its points, with bisection once the limit is bracketed."""
-        held, error = outwards[:, None], np.sqrt(outwards @ self.origin.inverse @ outwards)
+        held, error = outwards[:, None], np.sqrt(outwards @ (self.origin.inverse @ outwards))
         unbounded = UNBOUNDED * max(error, abs(self.optimum.theta @ outwards))
-        stride = first = max(error, abs(spot.theta @ outwards) / 4)
-        near, inner, outer = spot, -np.inf, np.inf
+        stride = first = max(error, abs(point.theta @ outwards) / 4)
+        near, inner, outer = point, -np.inf, np.inf
         for _ in range(MOST_REFITS):
-            if np.isnan(spot.value):
+            if np.isnan(point.value):
                 break
-            at, step = spot.theta @ outwards, self._newton_step(spot, outwards, target)
-            if abs(spot.value - target) <= max(SAME_LOSS, spot.noise) and np.isfinite(step):
-                return _End(at + step, spot._replace(value=target))
-            if at > unbounded and self.rise(spot) < SAME_LOSS:
-                return _End(np.inf, spot)
-            inner, outer = (at, outer) if spot.value < target else (inner, at)
-            if spot.value < target or np.isinf(inner):  # Refits that start inside keep to one branch.
-                near = spot
+            at, step = point.theta @ outwards, self._newton_step(point, outwards, target)
+            if abs(point.value - target) <= max(SAME_LOSS, point.noise) and np.isfinite(step):
+                return _End(at + step, point._replace(value=target))
+            if at > unbounded and self.rise(point) < SAME_LOSS:
+                return _End(np.inf, point)
+            inner, outer = (at, outer) if point.value < target else (inner, at)
+            if point.value < target or np.isinf(inner):  # Refits that start inside keep to one branch.
+                near = point
             if outer - inner < BRACKET_TOLERANCE * first:  # The outer refit had strayed to a higher branch.
                 outer = np.inf
             step = np.clip(step, -stride, stride)
             value = at + step if inner < at + step < outer else (inner + outer) / 2
-            spot = self._refit_towards(near, held, value)
+            point = self._refit_towards(near, held, value)
             stride = max(2 * abs(value - at), first)
-        return _End(np.nan, spot)
+        return _End(np.nan, point)
 
-    def _refit_towards(self, near: Spot, held: np.ndarray, value: float) -> Spot:
+    def _refit_towards(self, near: LocalModel, held: np.ndarray, value: float) -> LocalModel:
         """As `_refit`, but it goes only part of the way if it must."""
         at = near.theta @ held
         for share in 0.25 ** np.arange(WALK):
-            if not np.isnan((spot := self._refit(near, held, at + share * (value - at))).value):
+            if not np.isnan((point := self._refit(near, held, at + share * (value - at))).value):
                 break
-        return spot
+        return point
 
-    def _newton_step(self, spot: Spot, outwards: np.ndarray, target: float) -> float:
+    def _newton_step(self, point: LocalModel, outwards: np.ndarray, target: float) -> float:
         """For the square root of the profile's rise, which is nearly straight. Infinite if it is not rising."""
         # At a restricted minimum the gradient is the profile's slope times the combination.
         along = self.origin.inverse @ outwards
-        slope, rise = spot.gradient @ along / (outwards @ along), spot.value - self.optimum.value
+        slope, rise = point.gradient @ along / (outwards @ along), point.value - self.optimum.value
         if slope <= 0 or rise <= TEST_ERROR:
-            return np.copysign(np.inf, target - spot.value)
+            return np.copysign(np.inf, target - point.value)
         return 2 * (np.sqrt(rise * (target - self.optimum.value)) - rise) / slope
 
 
-def likelihood_profile(objective: Objective, theta: np.ndarray) -> tuple[Profile, Descent]:
-    """Of the plain loss, from a theta near its minimum. Most limits need no Hessian but the minimum's."""
-    objective, axes = in_basis(objective)
-    exact, axes = loss_surface(objective), np.kron(np.eye(len(theta)), axes)
-    descent = descend(exact, exact(solve_triangular(axes, theta.ravel())), np.empty((theta.size, 0)))
-    surfaces = [loss_surface(objective, descent.spot.inverse), exact]
-    return Profile(surfaces, descent.spot, exact(objective.null_theta().ravel()), axes), descent
+def likelihood_profile(objective: Smooth, theta: np.ndarray, null: np.ndarray, axes: Any) -> Profile:
+    """From a theta near the minimum. Most limits need no Hessian but the minimum's."""
+    exact = loss_surface(objective)
+    optimum = descend(exact, exact(theta), np.empty((theta.size, 0))).point
+    return Profile([loss_surface(objective, optimum.inverse), exact], optimum, exact(null), axes)
 
 
-def side_by_side(function: Callable[[Any], T], items: Iterable[Any], objective: Objective) -> list[T]:
+def side_by_side(function: Callable[[Any], T], items: Iterable[Any], source: Source) -> list[T]:
     """`map`, on threads where a pass is too short to share among them and too long to be all interpreter."""
-    source = objective.source
     threaded = isinstance(source, MemorySource) and THREADED_COSTS[0] < source.cost.product < THREADED_COSTS[1]
     return list(in_order(function, items) if threaded else map(function, items))
 
 
-def _solve_directly(surface: Surface, inside: Spot, combination: np.ndarray, target: float) -> Spot | None:
-    """Where theta·combination is locally largest among spots whose loss is `target`; None if the iteration strays."""
-    memory, spot, rise, previous = Memory(), inside, target - inside.value, 0.0
+def _solve_directly(surface: Surface, inside: LocalModel, combination: np.ndarray, target: float) -> LocalModel | None:
+    """Where theta·combination is locally largest among points whose loss is `target`; None if the iteration strays."""
+    memory, point, rise, previous = Lbfgs(inside.theta.size), inside, target - inside.value, 0.0
     for _ in range(MOST_DIRECT_STEPS):
-        newton, along = memory.solve(spot, np.column_stack([spot.gradient, combination])).T
+        newton, along = solved(memory, point, combination).T
         # After the step t·along − newton, the model's value is value − gradient·newton/2 + t²·variance/2.
-        room, variance = 2 * (target - spot.value) + spot.gradient @ newton, combination @ along
+        room, variance = 2 * (target - point.value) + point.gradient @ newton, combination @ along
         if not variance > 0:
             return None
         t = np.sqrt(max(room, 0) / variance)
         step = t * along - newton
         # The step leaves an error of its squared length times the model's own, which is how fast steps shrink.
-        square = max(step @ (t * combination - spot.gradient), 0)
+        square = max(step @ (t * combination - point.gradient), 0)
         error = square * np.sqrt(square / previous) if square < previous else square
-        if room > 0 and error <= max(LIMIT_ERROR, spot.noise):
-            return spot._replace(theta=spot.theta + step, value=target)
-        ceiling = max(spot.value, target) + 2 * rise
-        trials = (surface(spot.theta + length * step) for length in (1, 1 / 2, 1 / 8))
+        if room > 0 and error <= max(LIMIT_ERROR, point.noise):
+            return point._replace(theta=point.theta + step, value=target)
+        ceiling = max(point.value, target) + 2 * rise
+        trials = (surface(point.theta + length * step) for length in (1, 1 / 2, 1 / 8))
         if (trial := next((trial for trial in trials if trial.value <= ceiling), None)) is None:
             return None
-        memory.learn(spot, trial)
-        spot, previous = trial, square
+        learn(memory, point, trial)
+        point, previous = trial, square
     return None

@@ -15,9 +15,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
 
-from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.comparisons import Comparisons, TwoSides, in_tiles
 from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.objective import Objective
+from logitkit.objective.columns import AnyColumns
 from logitkit.sources.source import Block, Source
 
 ILL_CONDITIONED = 1e6  # Past this variance inflation, a Gram matrix's inverse has under eight right digits.
@@ -50,8 +50,9 @@ def reveal(source: Source, comparisons: Comparisons, weigh: Weigh) -> Rank:
     """The rank of the weighted comparisons. One pass, and one more for each round that has suspects."""
     gram = source.sum(lambda block: comparisons.gram(block, weigh(block)))
     lengths, size = np.sqrt(gram.diagonal()), len(gram)
-    by_logit = comparisons.to_theta(lengths)
-    uncentred = (by_logit + by_logit[:, :1] * np.abs(np.append(0, source.centre)))[comparisons.moving]
+    logit, column = comparisons.coordinates
+    of_ones = np.sqrt(np.bincount(logit, lengths**2 * (column == 0)))
+    uncentred = lengths + of_ones[logit] * np.abs(np.append(0, source.centre))[column]
     combinations, kept, changed = np.eye(size), np.ones(size, bool), np.zeros(size, bool)
     for _ in range(MOST_ROUNDS):
         noise = np.maximum(NEGLIGIBLE * lengths, ROUNDING * (np.abs(combinations) @ uncentred))
@@ -98,7 +99,7 @@ def _measure(
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
         count, weight = len(combinations), weigh(block)
         among, across = np.zeros((count, count)), np.zeros(combinations.shape)
-        for rows, tile in comparisons.tiles(block, count):
+        for rows, tile in in_tiles(comparisons, block, count):
             margins = comparisons.margins(tile, combinations)
             weighted = margins * weight[:, rows]
             among += weighted.reshape(count, -1) @ margins.reshape(count, -1).T
@@ -121,17 +122,17 @@ class Aliases(NamedTuple):
         return theta - theta[:, self.columns] @ self.null
 
 
-def without_aliases(objective: Objective) -> tuple[Objective, Aliases]:
-    """The objective with its aliased columns fixed and, if the rest are nearly dependent, a basis for them."""
-    design = Comparisons(1, objective.free)
+def without_aliases(columns: AnyColumns) -> tuple[AnyColumns, Aliases]:
+    """With the aliased columns fixed and, if the rest are nearly dependent, a basis for them."""
+    design = TwoSides(columns.free)
 
     def weigh(block: Block) -> np.ndarray:  # Rank depends on which rows have weight, and not on how much.
         return (block.outcome.weights() > 0) * np.array([[1.0], [0.0]])
 
-    rank = reveal(objective.source, design, weigh)
-    free, aliased = objective.free.copy(), np.flatnonzero(objective.free)[~rank.kept]
+    rank = reveal(columns.source, design, weigh)
+    free, aliased = columns.free.copy(), np.flatnonzero(columns.free)[~rank.kept]
     free[aliased] = False
     whiten = rank.strained and len(rank.clear) <= MOST_WHITENED
     clear = inverse_factor(rank.factor) @ rank.clear if whiten else rank.clear
     basis = design.to_theta(clear)[:, 0].T if rank.strained else None
-    return replace(objective, free=free, basis=basis), Aliases(aliased, design.to_theta(rank.null)[:, 0])
+    return replace(columns, free=free, basis=basis), Aliases(aliased, design.to_theta(rank.null)[:, 0])

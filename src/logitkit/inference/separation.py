@@ -7,23 +7,21 @@ space, on a working set of comparisons that grows until their answer holds for e
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.linalg import lu
 
 from logitkit.inference import cones
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.cones import MOST_ROUNDS, ZERO
-from logitkit.inference.polishing import OVERLAP, last_safe, polish
-from logitkit.inference.rank import reveal, without_aliases
-from logitkit.inference.signs import divergent_signs
+from logitkit.inference.rank import reveal
+from logitkit.inference.signs import SIGN_WORK, divergent_signs
 from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
-from logitkit.objective.objective import Objective, Penalty
-from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.choice import approximate
+from logitkit.solvers.polishing import OVERLAP
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block, Source
 
@@ -35,31 +33,29 @@ SEARCH = Stopping(max_iter=200)  # Newton gains one unit of margin a step, and s
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    signs: np.ndarray  # "+", "-", "±" or "", for the columns as given, by the classes against the baseline.
+    """`find_separation` lays its arrays out as directions. A family lays them out as it does its parameters."""
+
+    signs: np.ndarray  # "+", "-", "±" or "", for the columns as given.
     n_rows: int  # Those that have weight.
     n_separated: int  # Those that rule out some class with certainty.
     complete: bool  # Every row's own class is certain.
     signs_certain: bool  # If not, a "+" or "-" may be only one of two ways in which the term can diverge.
     theta: np.ndarray  # Far enough out for the separated comparisons to count for nothing.
-    flat: np.ndarray | None = None  # Thetas that span the separating directions.
+    flat: np.ndarray | None = None  # Its rows span the separating directions.
 
 
-def is_separated(objective: Objective) -> bool:
-    """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
-    with thread_pool():
-        objective, _ = without_aliases(replace(objective, penalty=Penalty.none(objective.shape[1] - 1)))
-        theta = last_safe(approximate(objective, SEARCH))
-        return not polish(objective, theta, 0, SEARCH).reached and find_separation(objective, theta, 0) is not None
-
-
-def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> Separation | None:
-    """For an objective with no penalty and no aliased column. A theta near the solver's last saves time."""
-    source, comparisons = objective.source, Comparisons(objective.shape[0], objective.free, baseline)
+def find_separation(
+    source: Source,
+    comparisons: Comparisons,
+    fitted: np.ndarray,
+    refit: Callable[[Source], np.ndarray],
+    sign_work: float = SIGN_WORK,
+) -> Separation | None:
+    """No column may be aliased. `fitted` is where a solver stopped, and `refit` runs one on other rows."""
     plain, scale = source.sum(_column_sizes)
-    scale = np.tile(np.sqrt(scale / scale[0]), (objective.shape[0], 1))[comparisons.moving]
+    scale = np.sqrt(scale / scale[0])[comparisons.coordinates[1]]
     # Only the rows' pattern matters, and uneven weights or offsets would bury some rows in others' rounding.
-    guide = theta if all(plain) else last_safe(approximate(replace(objective, source=source.map(_pattern)), SEARCH))
-    span, guess = _beyond_overlap(source, comparisons, comparisons.from_theta(guide))
+    span, guess = _beyond_overlap(source, comparisons, fitted if all(plain) else refit(source.map(_pattern)))
     ray: np.ndarray | None = guess
     while len(span):
         sizes = np.abs(span * scale).max(axis=1)
@@ -67,16 +63,23 @@ def find_separation(objective: Objective, theta: np.ndarray, baseline: int) -> S
         working = WorkingSet(source, comparisons, span)
         ray, ties = _interior(working, np.zeros(len(span)) if ray is None else ray * sizes)
         if ray is not None:
-            signs, certain = divergent_signs(working, ray, objective)
-            reach = working.reach(ray, theta, FAR)
-            theta = theta + reach.distance * comparisons.to_theta(ray @ span)
-            theta = theta - theta.mean(axis=0) if len(theta) > 1 else theta
-            flat = comparisons.to_theta(span)
-            return Separation(signs, reach.n_rows, reach.n_separated, reach.complete, certain, theta, flat)
+            signs, certain = divergent_signs(working, ray, sign_work)
+            reach = working.reach(ray, fitted, FAR)
+            far = fitted + reach.distance * (ray @ span)
+            return Separation(signs, reach.n_rows, reach.n_separated, reach.complete, certain, far, span)
         if ties is None:
             break
         span = cones.null_space(ties) @ span
     return None
+
+
+def most_moved(flat: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """A mask of coordinates, one for each flat direction, that no combination of those leaves all unchanged.
+
+    Holding them still leaves a Hessian that can be inverted. Any such choice is right; weighing by curvature makes
+    this one free of the columns' units.
+    """
+    return lu((flat * np.sqrt(np.maximum(curvatures, np.finfo(float).tiny))).T, p_indices=True)[0] < len(flat)
 
 
 def _column_sizes(block: Block) -> tuple[list[bool], np.ndarray]:
@@ -112,10 +115,7 @@ def _beyond_overlap(source: Source, comparisons: Comparisons, fitted: np.ndarray
 def _chance_of_losing(comparisons: Comparisons, tests: np.ndarray, block: Block) -> np.ndarray:
     """By the fit, which is the first of the tests. It is 0 if doubtful, or cut by one of the others."""
     margins, present = comparisons.margins(block, tests), comparisons.present(block)
-    if comparisons.n_logits == 1:
-        chance = expit(-margins[0]) / np.maximum(present.sum(axis=0), 1)
-    else:
-        chance = softmax(-margins[0], axis=0)
+    chance = comparisons.chances(margins[0], present)
     return chance * (present & (chance >= DOUBTFUL) & (margins[1:] < OVERLAP).all(axis=0))
 
 

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.comparisons import Comparisons, in_tiles
 from logitkit.inference.cones import ZERO, unit
-from logitkit.matrices.matrix import logits
 from logitkit.sources.source import Block, Source
 
 FEWEST_ADDED = 300  # In one pass; a program this small takes no longer than its own set-up.
@@ -66,7 +65,7 @@ class WorkingSet:
         def on_block(block: Block) -> tuple[np.ndarray, _Tightest]:
             moved, probed = _moved(comparisons, probes, block)
             failures, least = np.zeros(len(flat), int), np.empty(moved.shape)
-            for rows, tile in comparisons.tiles(block, len(flat)):
+            for rows, tile in in_tiles(comparisons, block, len(flat)):
                 margins, sizes = comparisons.margins(tile, flat), comparisons.magnitudes(tile, flat)
                 failed = margins <= CLEAR * sizes if strictly else margins < -ZERO * np.hypot(*probed[..., rows])
                 failures += np.count_nonzero(failed & moved[:, rows], axis=(1, 2))
@@ -84,8 +83,8 @@ class WorkingSet:
         self.rows, self._marks = np.vstack([self.rows, tightest.rows]), np.append(known, tightest.marks)
         return failures == 0
 
-    def reach(self, ray: np.ndarray, theta: np.ndarray, far: float) -> Reach:
-        """How far along the ray from theta every separated margin is `far`, and more where weights are uneven."""
+    def reach(self, ray: np.ndarray, fitted: np.ndarray, far: float) -> Reach:
+        """How far along the ray from the fit every separated margin is `far`, and more where weights are uneven."""
         comparisons, probes, flat = self.comparisons, self._probes, (ray @ self.span)[None]
 
         def weight_range(block: Block) -> list[float]:
@@ -96,7 +95,7 @@ class WorkingSet:
 
         def on_block(block: Block) -> tuple[Any, ...]:
             present, moved = comparisons.present(block), _moved(comparisons, probes, block)[0]
-            now = comparisons.of_logits(block, logits(block.X, theta, block.outcome)[None])[0]
+            now = comparisons.fitted(block, fitted)
             distances = (needed - now[moved]) / comparisons.margins(block, flat)[0][moved]
             counts = present.any(axis=0).sum(), moved.any(axis=0).sum(), (present & ~moved).sum()
             return [distances.max(initial=0.0)], *counts
@@ -117,7 +116,7 @@ def _write_out(comparisons: Comparisons, span: np.ndarray, block: Block, places:
     if not len(places):
         return np.empty((0, len(span)))
     slots, chosen, parts = places[:, 0], block.take(places[:, 1]), []
-    for rows, tile in comparisons.tiles(chosen, len(span)):
+    for rows, tile in in_tiles(comparisons, chosen, len(span)):
         margins = comparisons.margins(tile, span)
         margins[np.abs(margins) <= ZERO * comparisons.magnitudes(tile, span)] = 0
         parts.append(margins[:, slots[rows], np.arange(margins.shape[2])].T)

@@ -80,7 +80,7 @@ def _by_pairs(
         pairs[a, :, b] = pairs[b, :, a] = first if b == 1 else -gram(-curvature.entry(a, b))
 
     list(in_order(fill, list(combinations(range(k), 2)), values))
-    for a in range(k):  # Symmetric logits curve by nothing when all move together.
+    for a in range(k):  # Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0.
         pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
     return pairs.reshape(-1, k * pairs.shape[-1])
 

@@ -1,4 +1,4 @@
-"""The function that every solver minimises.
+"""The objective of a likelihood with linear logits, which the fused kernels and the fast solvers serve.
 
 Its argument theta has shape (logits, 1 + columns): each row is an intercept, for the source's centred
 columns, followed by the coefficients.
@@ -16,42 +16,13 @@ from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.matrices.compressing import compressed, is_mostly_centre
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.objective.columns import Columns, Penalty
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block, Source
+from logitkit.sources.source import Block
 
 
 class NotFiniteError(ArithmeticError):
     """The data hold NaN or infinity, or overflow. The door that let them in finds the place."""
-
-
-class Penalty(NamedTuple):
-    """Σ l1·|θ| + l2/2·θ², with one strength for each column of theta. The intercept's are 0."""
-
-    l1: np.ndarray
-    l2: np.ndarray
-
-    @classmethod
-    def none(cls, n_columns: int) -> Penalty:
-        return cls(np.zeros(n_columns + 1), np.zeros(n_columns + 1))
-
-    def lasso(self, theta: np.ndarray) -> float:
-        return float(np.abs(theta).sum(axis=0) @ self.l1)
-
-    def steepest_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The subgradient of least length, from the smooth part's gradient. It is zero at the optimum."""
-        if not self.l1.any():
-            return gradient
-        return gradient + np.where(theta == 0, -np.clip(gradient, -self.l1, self.l1), self.l1 * np.sign(theta))
-
-    def best_shift(self, theta: np.ndarray) -> np.ndarray:
-        """What to subtract from every logit's coefficient, column by column, for the least penalty.
-
-        It is a median (Li and Osher 2009). Where several are as good, it is the one nearest the mean.
-        """
-        k, huge = len(theta), np.where(self.l1 > 0, 1e300, 0)
-        ratio = np.divide(self.l1, self.l2, out=huge, where=self.l2 > 0)
-        candidates = np.concatenate([theta, theta.mean(axis=0) + np.arange(-k, k + 1, 2)[:, None] / k * ratio])
-        return np.partition(candidates, k, axis=0)[k]
 
 
 class Point(NamedTuple):
@@ -71,12 +42,8 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
-    source: Source
+class Objective(Columns):
     likelihood: Likelihood
-    penalty: Penalty
-    free: np.ndarray  # Which columns of theta may move: not an absent intercept, nor an aliased column.
-    basis: np.ndarray | None = None  # If the columns are nearly dependent, combinations of them that are not.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -125,10 +92,14 @@ class Objective:
         return self.point(point.theta, point.loss, point.loss_gradient, point.extra)
 
     def least_penalised(self, point: Point) -> Point:
-        """Symmetric logits can all move together at the same loss. Descent is slow to find how far they should."""
+        """Shift all of a softmax's logits, which leaves the loss as it is, to where the penalty is least."""
         if not self.likelihood.symmetric:
             return point
         return self.revisit(point._replace(theta=point.theta - self.penalty.best_shift(point.theta)))
+
+    def summing_to_zero(self, theta: np.ndarray) -> np.ndarray:
+        """Adding a constant to all of a softmax's logits changes nothing, so their mean is taken out."""
+        return theta - theta.mean(axis=0) if self.likelihood.symmetric else theta
 
     def evaluate_many(self, thetas: Sequence[np.ndarray], gradients: bool = True) -> tuple[np.ndarray, Any]:
         """The loss at each theta, and its gradient if wanted, without the penalty. It is still one pass."""
@@ -149,7 +120,7 @@ class Objective:
         if kept.all():
             return self
         penalty = Penalty(self.penalty.l1[kept], self.penalty.l2[kept])
-        return Objective(self.source.columns(np.flatnonzero(kept[1:])), self.likelihood, penalty, self.free[kept])
+        return Objective(self.source.columns(np.flatnonzero(kept[1:])), penalty, self.free[kept], self.likelihood)
 
     def compressed(self) -> Objective:
         """The same function, on sparse rows if dense ones in memory are mostly zero once centred."""
@@ -175,13 +146,6 @@ class Objective:
             # A sample or a fold may lack a class.
             theta[:, 0] = likelihood.null_logits(np.maximum(totals, 1e-15 * totals.sum())) - offset / totals.sum()
         return theta
-
-    def to_original(self, theta: np.ndarray) -> np.ndarray:
-        """Theta for the columns as the user gave them."""
-        return np.column_stack([theta[:, 0] - theta[:, 1:] @ self.source.centre, theta[:, 1:]])
-
-    def from_original(self, theta: np.ndarray) -> np.ndarray:
-        return np.column_stack([theta[:, 0] + theta[:, 1:] @ self.source.centre, theta[:, 1:]])
 
 
 def theta_of(start: np.ndarray | Point) -> np.ndarray:

@@ -81,7 +81,9 @@ class CurvatureModel:
         if between is None:
             solve = _centred_diagonal(rows * free * free[0], np.where(free, diagonal + l2, 1))
             # Without a lasso, theta stays where it sums to zero over the logits.
-            return _summing_to_zero(solve) if len(rows) > 1 and not objective.penalty.l1.any() else solve
+            return (
+                _summing_to_zero(solve) if objective.likelihood.symmetric and not objective.penalty.l1.any() else solve
+            )
 
         strengths, mixes = np.linalg.eigh(between := between / np.trace(between))
         if objective.likelihood.symmetric:  # The weakest mix moves all logits together, and has no gradient.

@@ -12,7 +12,8 @@ from scipy.linalg import solve_triangular
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.small_dense import SmallDense
 from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.objective import Objective, Penalty
+from logitkit.objective.columns import Penalty
+from logitkit.objective.objective import Objective
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.memory import MemorySource
@@ -35,7 +36,7 @@ class RowSpace:
         self._lower = np.tril(factor.lower) / factor.scale[:, None]
         ridge = Penalty(np.zeros(n + 1), np.append(0.0, np.ones(n)))
         rows = MemorySource(source.whole._replace(X=SmallDense(self._lower)), np.zeros(n))
-        self.objective = Objective(rows, objective.likelihood, ridge, np.append(objective.free[0], np.ones(n, bool)))
+        self.objective = Objective(rows, ridge, np.append(objective.free[0], np.ones(n, bool)), objective.likelihood)
 
     @classmethod
     def of(cls, objective: Objective) -> RowSpace | None:

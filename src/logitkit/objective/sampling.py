@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.matrices.matrix import logits
+from logitkit.objective.columns import AnyColumns
 from logitkit.objective.objective import NotFiniteError, Objective, Point, require_finite
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block, Source
@@ -18,7 +19,7 @@ NULL_MARGIN = 1.05  # The null model's loss is itself taken from the sample.
 EVEN = 0.4  # A plain sample serves if it is worth at least this share of one drawn by importance.
 
 
-def on_sample(objective: Objective, sample: Source) -> Objective:
+def on_sample(columns: AnyColumns, sample: Source) -> AnyColumns:
     """With a ridge of about one row at each column's extreme, since a rare flag often separates a sample."""
     rows, squares = sample.shape[0], _column_squares(sample)
     precision = 1 / np.where(squares > 0, squares, np.inf)
@@ -30,7 +31,7 @@ def on_sample(objective: Objective, sample: Source) -> Objective:
 
     weight, extremes = sample.sum(on_block)
     ridge = PRIOR_ROWS * weight / rows * np.append(0, np.maximum(extremes, squares / rows))
-    return replace(objective, source=sample, penalty=objective.penalty._replace(l2=objective.penalty.l2 + ridge))
+    return replace(columns, source=sample, penalty=columns.penalty._replace(l2=columns.penalty.l2 + ridge))
 
 
 def if_better_than_null(objective: Objective, sample: Objective, theta: np.ndarray) -> Point | None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from logitkit.fitting.record import FitRecord
 from logitkit.report.figures import count, fixed
+from logitkit.wording import abridged
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
 
-_LISTED = 12  # Classes or columns named in one sentence.
 _ERRORS = {
     "model": "model-based standard errors",
     "HC0": "robust (HC0) standard errors",
@@ -21,7 +20,7 @@ _ERRORS = {
 
 
 def title(record: FitRecord) -> str:
-    return "Logistic regression" if record.classes.event is not None else "Multinomial logistic regression"
+    return record.family.title
 
 
 def setting(record: FitRecord) -> list[Fact]:
@@ -62,9 +61,9 @@ def verdict(record: FitRecord) -> str:
         return f"The fit converged, and no term is separated or aliased.{read}"
     sentences = [] if diagnosis.converged else ["The fit did not converge, so its numbers cannot be trusted."]
     if diagnosis.separated:
-        sentences.append(f"The classes are separated: no finite estimate for {listed(list(diagnosis.separated))}.")
+        sentences.append(f"The classes are separated: no finite estimate for {abridged(list(diagnosis.separated))}.")
     if diagnosis.aliased:
-        sentences.append(f"Left out as aliased: {listed(diagnosis.aliased)}.")
+        sentences.append(f"Left out as aliased: {abridged(diagnosis.aliased)}.")
     return " ".join(sentences)
 
 
@@ -75,27 +74,19 @@ def notes(record: FitRecord) -> list[str]:
     return [*(f"Caution: {caution}" for caution in diagnosis.cautions), *dict.fromkeys(filter(None, others))]
 
 
-def listed(items: Sequence[str]) -> str:
-    rest = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + rest
-
-
 def _outcome(record: FitRecord) -> Fact:
     classes, trials = record.classes, record.options.trials
-    others = [f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)]
-    baseline = others.pop(classes.baseline)
+    described = [f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)]
     if trials:
         return ("Event", f"{record.target} ({count(classes.totals[1])}) out of {trials} ({count(sum(classes.totals))})")
-    if classes.event is None:
-        return "Baseline", f"{record.target} = {baseline}, compared with {listed(others)}"
-    return "Event", f"{record.target} = {others[0]}, against {baseline}"
+    return record.family.outcome(record.target, described)
 
 
 def _rows(record: FitRecord) -> str:
     if not record.n_dropped:
         return f"{record.n_used:,} used, none dropped"
     most_first = sorted(record.missing.items(), key=lambda item: -item[1])
-    by_column = listed([f"{name} {missing:,}" for name, missing in most_first])
+    by_column = abridged([f"{name} {missing:,}" for name, missing in most_first])
     dropped = f"{record.n_used:,} used, {record.n_dropped:,} dropped"
     return f"{dropped} for missing values ({by_column})" if by_column else dropped
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from logitkit.fitting.wording import significant
 from logitkit.report.formats import Figure
+from logitkit.wording import significant
 
 SMALLEST_P = 0.001  # Journals ask for "<0.001" below this.
 

@@ -99,7 +99,7 @@ def odds_ratio_table(
         for row in rows
     ]
     index = pd.Index([row.name for row in rows], name="term")
-    if record.classes.event is None:
+    if record.by_class:
         index = pd.MultiIndex.from_arrays([[row.label for row in rows], index], names=["class", "term"])
     table = OddsRatios(np.reshape(numbers, (len(rows), len(columns))), index, columns)
     shown = 1 if record.estimate.covariance is None else 3  # Of a ratio, its interval and its p-value.
@@ -119,7 +119,7 @@ def _ratios(row: RatioRow) -> list[Ratio]:
 
 def _lines(record: FitRecord, rows: list[RatioRow], counted: bool, shown: int) -> Iterator[list[Cell]]:
     for label, of_class in groupby(rows, lambda row: row.label):
-        if record.classes.event is None:
+        if record.by_class:
             yield [f"{label} against {record.classes.labels[record.classes.baseline]}"]
         for heading, of_term in groupby(of_class, lambda row: row.heading):
             for position, row in enumerate(of_term):
@@ -151,7 +151,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None) -> Itera
         yield f"Counts are weighted by {record.options.weights}."
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
     if marks & INFINITE.keys():
-        remedy = ' method="firth" gives finite ones.' if record.classes.event is not None else ""
+        remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"
     if "aliased" in marks:
         yield "An aliased column repeats earlier ones, and was left out of the fit."

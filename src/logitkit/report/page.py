@@ -30,6 +30,7 @@ MOST_IN_FOREST = 60  # About two screens of rows.
 MOST_EFFECTS = 12
 MOST_LEVELS = 30  # Along one effect plot.
 MOST_CLASSES = 10  # In one effect plot, or one table of confusion counts.
+MOST_JUDGED = 100  # Classes. More curves than this tell a reader nothing.
 _SQUARE, _OBLONG, _FOREST_WIDTH = (3.3, 3.3), (3.3, 2.3), 4.2  # Inches: legible on a phone at full width.
 
 
@@ -81,7 +82,7 @@ def _page(model: _Fitted, evaluation: Evaluation | None) -> str:
 def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluation | None:
     from logitkit.evaluation.judging import evaluate_tables
 
-    if training is None or training.table is None:
+    if training is None or training.table is None or len(record.classes.labels) > MOST_JUDGED:
         return None
     return evaluate_tables(record, [training.table])
 
@@ -108,7 +109,7 @@ def _forest(model: _Fitted) -> Picture | None:
 
 
 def _ratio_count(record: FitRecord) -> int:
-    return len(record.design.names) * len(record.classes.compared)
+    return len(record.design.names) * len(record.family.logits)
 
 
 def _judged(evaluation: Evaluation) -> list[str]:

@@ -72,13 +72,14 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """Plain values under the names of the model's attributes, with None for a number that does not exist.
 
-        With three or more classes, results by term stand under each class.
+        In a multinomial model, results by term stand under each class.
         """
         record, estimate, classes = self._record, self._record.estimate, self._record.classes
         diagnosis = estimate.diagnosis
         statistics = "alpha", "log_likelihood", "deviance", "null_deviance", "aic", "bic"
         return {
             "formula": record.formula,
+            "family": record.family.name,
             "classes": list(classes.labels),
             "event": classes.event,
             "baseline": classes.labels[classes.baseline],
@@ -89,6 +90,7 @@ class Summary:
             "std_err": self._by_term(lambda row: _finite(row.std_err)),
             "p_value": self._by_term(lambda row: _finite(row.p_value)),
             "conf_int": self._by_term(lambda row: {"lower": _finite(row.lower), "upper": _finite(row.upper)}),
+            **self._ancillary(),
             "cov": estimate.covariance_kind,
             **{name: _finite(getattr(estimate, name)) for name in statistics},
             "diagnosis": dataclasses.asdict(diagnosis)
@@ -109,9 +111,13 @@ class Summary:
         table = readable_table(record, self._rows)
         return dataclasses.replace(table, title=facts.title(record), notes=stated + facts.notes(record))
 
+    def _ancillary(self) -> dict[str, Any]:
+        values = {row.term: row.coef for row in self._rows if row.is_ancillary}
+        return {self._record.family.ancillary_heading.lower(): values} if values else {}
+
     def _by_term(self, value: Callable[[TermRow], Any]) -> Mapping[str, Any]:
-        if self._record.classes.event is not None:
-            return {row.term: value(row) for row in self._rows}
+        if not self._record.by_class:
+            return {row.term: value(row) for row in self._rows if not row.is_ancillary}
         by_class: dict[str, dict[str, Any]] = {}
         for row in self._rows:
             by_class.setdefault(str(row.label), {})[row.term] = value(row)

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from math import inf, nan
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.evaluation.ranking import Z_95
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.wording import INFINITIES
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
-from logitkit.results.coefficients import p_values, standard_errors
+from logitkit.results.coefficients import ancillary_errors, half_width, p_values, standard_errors
 from logitkit.results.ratio_words import ratio_figure
 from logitkit.tables.table import Label
+from logitkit.wording import INFINITIES
 
 ALIASED = "aliased"
-_LIMIT = {"+∞": math.inf, "−∞": -math.inf}
+MOST_ANCILLARY = 20  # On a screen, where hundreds of thresholds would bury the coefficients.
+_LIMIT = {"+∞": inf, "−∞": -inf}
 
 
 class TermRow(NamedTuple):
     """A number that does not exist is NaN. `lower` and `upper` are the 95% limits of the coefficient."""
 
-    label: Label
+    label: Label  # As `Family.logits`.
     term: str
     is_intercept: bool
     has_ratio: bool  # Not so for odds, as the intercept gives, nor for one column of a curve.
@@ -36,25 +36,26 @@ class TermRow(NamedTuple):
     p_value: float
     lower: float
     upper: float
+    is_ancillary: bool = False
 
     @property
     def estimate(self) -> float:
         """The coefficient itself, where `coef` is only the finite value that predictions use."""
-        return _LIMIT.get(self.mark, math.nan) if self.mark else self.coef
+        return _LIMIT.get(self.mark, nan) if self.mark else self.coef
 
     @property
     def odds_ratios(self) -> list[float]:
         """The ratio and its two limits."""
         with np.errstate(over="ignore"):
-            return np.exp([self.estimate, self.lower, self.upper]).tolist()
+            return np.exp([nan if self.is_ancillary else self.estimate, self.lower, self.upper]).tolist()
 
 
 def term_rows(record: FitRecord) -> list[TermRow]:
     estimate = record.estimate
-    coef, errors = estimate.coef, standard_errors(record)
+    coef, errors, reach = estimate.coef, standard_errors(record), half_width(record, 0.95)
     with np.errstate(divide="ignore", invalid="ignore"):
         z = coef / errors
-    limits = np.array([coef - Z_95 * errors, coef + Z_95 * errors])
+    limits = np.array([coef - reach * errors, coef + reach * errors])
     if estimate.firth_limits is not None:  # Firth's tests and limits do not come from z.
         z, limits = np.full_like(coef, np.nan), estimate.firth_limits
     numbers = np.stack([coef, errors, z, p_values(record), *limits], axis=-1).tolist()
@@ -67,11 +68,16 @@ def term_rows(record: FitRecord) -> list[TermRow]:
 
     intercept = record.design.intercept
     has_ratio = [False] * intercept + [bool(n) and not t.has_curve for t in record.design.terms for n in t.contrasts]
-    return [
+    rows = [
         TermRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
-        for label, by_term in zip(record.classes.compared, numbers, strict=True)
+        for label, by_term in zip(record.family.logits, numbers, strict=True)
         for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
     ]
+    for name, value, error in zip(record.family.ancillary, estimate.ancillary, ancillary_errors(record), strict=True):
+        rows.append(
+            TermRow("", name, False, False, mark("", name), value, error, nan, nan, nan, nan, is_ancillary=True)
+        )
+    return rows
 
 
 def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None = None) -> TextTable:
@@ -82,9 +88,11 @@ def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None 
     kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
     baseline = record.classes.labels[record.classes.baseline]
     body: list[list[Cell]] = []
-    for label, group in groupby(zip(shown, cells, strict=True), key=lambda pair: pair[0].label):
-        if record.classes.event is None:
-            body.append([f"{label} against {baseline}"])
+    for (label, is_ancillary), group in groupby(
+        zip(shown, cells, strict=True), lambda pair: (pair[0].label, pair[0].is_ancillary)
+    ):
+        if is_ancillary or record.by_class:
+            body.append([record.family.ancillary_heading if is_ancillary else f"{label} against {baseline}"])
         body += [[row[column] for column in kept] for _, row in group]
     return TextTable([header[column] for column in kept], body, notes=notes)
 
@@ -97,7 +105,7 @@ def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
         numbers = [row.estimate, row.std_err, row.z, row.p_value, *row.odds_ratios]
         diagnosis = f"separated: {row.mark}" if row.mark in INFINITIES.values() else row.mark
         body.append([row.term, str(row.label), *(Figure("", value) for value in numbers), diagnosis])
-    return TextTable(["term", "class" if record.classes.event is None else "event", *numeric, "diagnosis"], body)
+    return TextTable(["term", "class" if record.by_class else "event", *numeric, "diagnosis"], body)
 
 
 def _readable_cells(row: TermRow) -> list[Cell]:
@@ -115,12 +123,14 @@ def _readable_cells(row: TermRow) -> list[Cell]:
 
 def _shorten(rows: Sequence[TermRow], most: int | None) -> tuple[Sequence[TermRow], list[str]]:
     """Keep the marked rows first, then those that a lasso did not set to zero, each in their order."""
-    if most is None or len(rows) <= most:
+    first_hidden = sum(not row.is_ancillary for row in rows) + MOST_ANCILLARY
+    if most is None or len(rows) <= min(most, first_hidden):
         return rows, []
-    wanted = [position for position, row in enumerate(rows) if row.mark or row.coef]
+    wanted = [position for position, row in enumerate(rows[:first_hidden]) if row.mark or row.coef]
     wanted.sort(key=lambda position: not (rows[position].mark or rows[position].is_intercept))
     shown = [rows[position] for position in sorted(wanted[:most])]
-    zeros = f", {len(rows) - len(wanted):,} of them zero" if len(wanted) < len(rows) else ""
+    n_zeros = min(len(rows), first_hidden) - len(wanted)
+    zeros = f", {n_zeros:,} of them zero" if n_zeros else ""
     return shown, [
         f"Not shown: {len(rows) - len(shown):,} of {len(rows):,} coefficients{zeros}. "
         "For all of them, use summary().to_csv() or --format csv."

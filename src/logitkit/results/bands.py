@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit
 
+from logitkit.families.registry import require_few_classes
 from logitkit.fitting import scoring
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.matrices.building import from_parts
-from logitkit.results.validity import normal_quantile
+from logitkit.results.coefficients import half_width
 from logitkit.results.variances import Variances
 from logitkit.runtime.tiling import tiles
 from logitkit.tables.reading import TableSource
@@ -36,30 +37,25 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
 
 def probability_limits(record: FitRecord, table: Table, level: float, unseen: Unseen = "error") -> np.ndarray:
     """Rows by classes by lower and upper. NaN where an input is missing or a separated term is involved."""
-    variances = Variances(record)
-    quantile, baseline, k = normal_quantile(level), record.classes.baseline, len(record.estimate.coef)
-    logits = np.insert(scoring.logits(record, table, unseen), baseline, 0.0, axis=0)
-    limits = np.full((table.n_rows, k + 1, 2), np.nan)
+    require_few_classes(record.classes, "proba_interval")
+    variances, quantile, link, k = Variances(record), half_width(record, level), record.link, len(record.estimate.coef)
+    logits, limits = (
+        scoring.logits(record, table, unseen),
+        np.full((table.n_rows, len(record.classes.labels), 2), np.nan),
+    )
     if not table.n_rows:
         return limits
     columns = slice(int(record.design.intercept), None)
     with np.errstate(all="ignore"):  # Rows that miss an input may hold anything.
         parts = variances.centred(record.design.encode(table, unseen).parts, columns, table.n_rows)
         X = from_parts(parts, table.n_rows)
-        for tile in tiles(table.n_rows, k * (k + variances.root.shape[1])):
-            centre, variance = _log_odds(logits[:, tile], variances.of_logits(X.rows(tile)), baseline)
+        for tile in tiles(table.n_rows, limits.shape[1] + k * (k + variances.root.shape[1])):
+            rows, z = X.rows(tile), logits[:, tile]
+            covariances, centre = variances.of_logits(rows), link.log_odds(z)
+            variance = [
+                variances.of_slopes(rows, covariances, link.log_odds_slopes(z, own)) for own in range(len(centre))
+            ]
             half = quantile * np.sqrt(np.maximum(variance, 0))
             limits[tile] = expit([centre - half, centre + half]).T
     variances.warn_of_lost_digits()
     return limits
-
-
-def _log_odds(logits: np.ndarray, covariances: np.ndarray, baseline: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's log odds against all the others, and its variance by the delta method."""
-    centre, variance = np.empty((2, *logits.shape))
-    for own in range(len(logits)):
-        others = np.delete(logits, own, axis=0)
-        centre[own] = logits[own] - logsumexp(others, axis=0)
-        slopes = np.delete(np.insert(-softmax(others, axis=0), own, 1.0, axis=0), baseline, axis=0)
-        variance[own] = np.einsum("ai,iab,bi->i", slopes, covariances, slopes)
-    return centre, variance

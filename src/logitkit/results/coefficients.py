@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,43 +17,80 @@ if TYPE_CHECKING:
 
 def standard_errors(record: FitRecord) -> np.ndarray:
     """Shaped as the coefficients. NaN where there is no valid one."""
-    coef, covariance = record.estimate.coef, record.estimate.covariance
-    if covariance is None:
-        return np.full(coef.shape, np.nan)
-    return np.sqrt(np.maximum(covariance.diagonal(), 0)).reshape(coef.shape)
+    coef = record.estimate.coef
+    return _errors(record)[: coef.size].reshape(coef.shape)
+
+
+def ancillary_errors(record: FitRecord) -> np.ndarray:
+    return _errors(record)[record.estimate.coef.size :]
+
+
+def _errors(record: FitRecord) -> np.ndarray:
+    estimate = record.estimate
+    errors = np.full(estimate.coef.size + len(estimate.ancillary), np.nan)
+    if estimate.covariance is not None:
+        errors[: len(estimate.covariance)] = np.sqrt(np.maximum(estimate.covariance.diagonal(), 0))
+    return errors
 
 
 def p_values(record: FitRecord) -> np.ndarray:
     """Two-sided, and shaped as the coefficients. NaN where there is no valid one."""
-    from scipy.special import ndtr
-
     if record.estimate.firth_p_value is not None:
         return record.estimate.firth_p_value
-    errors = standard_errors(record)
-    return 2 * ndtr(-np.abs(record.estimate.coef / np.where(errors > 0, errors, np.nan)))
+    return wald_p_values(record, record.estimate.coef, standard_errors(record))
+
+
+def wald_p_values(record: FitRecord, estimates: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr, stdtr
+
+    tail, df = -np.abs(estimates / np.where(errors > 0, errors, np.nan)), record.estimate.df
+    return 2 * (ndtr(tail) if df == np.inf else stdtr(df, tail))
+
+
+def half_width(record: FitRecord, level: float) -> float:
+    """Of a Wald interval at this level, in standard errors."""
+    from scipy.special import ndtri, stdtrit
+
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    tail, df = (1 - level) / 2, record.estimate.df
+    return -float(ndtri(tail) if df == np.inf else stdtrit(df, tail))
 
 
 def by_term(record: FitRecord, values: np.ndarray) -> pd.Series | pd.DataFrame:
-    """Values shaped as the coefficients: a Series or, with three or more classes, terms by classes."""
+    """Values shaped as the coefficients: a Series or, with several logits, terms by classes."""
     import pandas as pd
 
-    if len(values) == 1:
-        return pd.Series(values[0], list(record.terms), copy=True)
-    return pd.DataFrame(values.T, list(record.terms), list(record.classes.compared), copy=True)
+    if record.by_class:
+        return pd.DataFrame(values.T, list(record.terms), list(record.family.logits), copy=True)
+    return pd.Series(values[0], list(record.terms), copy=True)
+
+
+def term_index(record: FitRecord, terms: Sequence[str]) -> pd.Index:
+    """With several logits, the terms stand under each one's class."""
+    import pandas as pd
+
+    if record.by_class:
+        return pd.MultiIndex.from_product([record.family.logits, terms], names=["class", "term"])
+    return pd.Index(terms)
+
+
+def ancillary(record: FitRecord) -> pd.Series:
+    import pandas as pd
+
+    return pd.Series(record.estimate.ancillary, list(record.family.ancillary))
 
 
 def require_covariance(record: FitRecord) -> np.ndarray:
-    """The covariance over `coef.ravel()`, or the reason that there is none."""
+    """`Estimate.covariance`, or the reason that there is none."""
     if record.estimate.covariance is None:
         raise InputError(record.estimate.why_no_inference)
     return record.estimate.covariance
 
 
 def covariance_frame(record: FitRecord) -> pd.DataFrame:
-    """By term or, with three or more classes, by class and term."""
+    """Of the coefficients alone."""
     import pandas as pd
 
-    covariance, index = require_covariance(record), pd.Index(record.terms)
-    if record.classes.event is None:
-        index = pd.MultiIndex.from_product([record.classes.compared, record.terms], names=["class", "term"])
-    return pd.DataFrame(covariance, index, index, copy=True)
+    index = term_index(record, record.terms)
+    return pd.DataFrame(require_covariance(record)[: len(index), : len(index)], index, index, copy=True)

@@ -11,7 +11,7 @@ from logitkit.errors import InputError
 from logitkit.fitting.problem import Training, column_spreads
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test, wald
-from logitkit.inference.nesting import Span, least_loss, penalised_statistic
+from logitkit.inference.nesting import Span
 from logitkit.results.rows import Fitted, fitted, in_memory
 from logitkit.results.validity import aliased, has_likelihood, is_firth
 from logitkit.results.variances import Variances
@@ -35,10 +35,10 @@ class _Side(NamedTuple):
 
     def fingerprints(self, noise: np.ndarray) -> dict[str, tuple[int, float]]:
         """For each free column by name, its position in theta and its product with the noise."""
-        objective, terms = self.fit.objective, self.fit.record.terms
-        products = self.rows.X.transposed_times(noise[None])[0] + objective.source.centre * noise.sum()
-        products, first = np.append(noise.sum(), products), len(objective.free) - len(terms)
-        return {name: (j, products[j]) for j, name in enumerate(terms, first) if objective.free[j]}
+        columns, terms = self.fit.columns, self.fit.record.terms
+        products = self.rows.X.transposed_times(noise[None])[0] + columns.source.centre * noise.sum()
+        products, first = np.append(noise.sum(), products), len(columns.free) - len(terms)
+        return {name: (j, products[j]) for j, name in enumerate(terms, first) if columns.free[j]}
 
 
 def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> pd.Series:
@@ -47,15 +47,15 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
         sides = [_Side(fitted(*model, "compare"), in_memory(model[1], "compare")[1].whole) for model in (a, b)]
         _require_alike(sides[0], sides[1], a[1].rows_used, b[1].rows_used)
         small, large = sorted(sides, key=lambda side: side.rank)
-        span, record, df = Span(large.fit.objective), large.fit.record, large.rank - small.rank
+        span, record, df = Span(large.fit.columns), large.fit.record, large.rank - small.rank
         _require_nested(small, large, span)
         if not has_likelihood(record):
             test = _wald(record, _restrictions(small, large, span))
         elif is_firth(record):
-            held = large.fit.objective.to_original(np.eye(len(span.gram))) @ _restrictions(small, large, span)
-            test = Test.of(penalised_statistic(large.fit.objective, held), df, PENALISED_RATIO)
+            held = large.fit.columns.to_original(np.eye(len(span.gram))) @ _restrictions(small, large, span)
+            test = Test.of(large.fit.penalised_statistic(large.fit.columns, held), df, PENALISED_RATIO)
         else:
-            losses = [least_loss(side.fit.objective, side.fit.theta) for side in (small, large)]
+            losses = [side.fit.least_loss(side.fit.columns) for side in (small, large)]
             test = Test.of(2 * (losses[0] - losses[1]), df, RATIO)
     return pd.Series(test._asdict())
 
@@ -70,6 +70,7 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
     ours, theirs = a.rows.outcome, b.rows.outcome
     same = {
         "targets, events or rows": first.classes.labels == second.classes.labels and np.array_equal(ours.y, theirs.y),
+        "families": first.family.name == second.family.name,
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
@@ -83,10 +84,10 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
 
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:
     """A random blend of the smaller model's columns lies in the larger's span only if they all do."""
-    objective = small.fit.objective
-    blend = np.random.default_rng(0).uniform(1, 2, len(objective.free)) * objective.free
+    columns = small.fit.columns
+    blend = np.random.default_rng(0).uniform(1, 2, len(columns.free)) * columns.free
     formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
-    if span.fit(small.values(blend / np.append(1.0, column_spreads(objective.source)))) is None:
+    if span.fit(small.values(blend / np.append(1.0, column_spreads(columns.source)))) is None:
         raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
     if small.rank == large.rank:
         raise InputError(f"{formulas} are the same model, so there is nothing to test.")
@@ -95,14 +96,15 @@ def _require_nested(small: _Side, large: _Side, span: Span) -> None:
 def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
     """Combinations of the larger's theta, for its columns as given, that the smaller holds at 0."""
     noise = np.random.default_rng(0).random(small.rows.X.shape[0])
-    theirs, objective = large.fingerprints(noise), large.fit.objective
-    unshared, others = objective.free.copy(), []
+    theirs, columns = large.fingerprints(noise), large.fit.columns
+    unshared, others = columns.free.copy(), []
+    unshared[0] &= large.fit.record.design.intercept  # What stands in for one is in both models.
     for name, (j, product) in small.fingerprints(noise).items():
         if name in theirs and np.isclose(product, theirs[name][1], SAME_COLUMN, 0):
             unshared[theirs[name][0]] = False
         else:
-            theta = span.fit(small.values(np.eye(1, len(small.fit.objective.free), j)[0]))
-            others.append(objective.to_original(np.full(objective.shape, np.nan) if theta is None else theta)[0])
+            theta = span.fit(small.values(np.eye(1, len(small.fit.columns.free), j)[0]))
+            others.append(columns.to_original(np.full((1, len(unshared)), np.nan) if theta is None else theta)[0])
     return span.restrictions(np.flatnonzero(unshared), np.reshape(others, (-1, len(unshared))))
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import qr
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.hypotheses import wald
-from logitkit.results.validity import normal_quantile
+from logitkit.results.coefficients import half_width
 from logitkit.results.variances import Variances
 
 REDUNDANT = 1e-10  # An equation this close to a combination of the others adds nothing.
@@ -23,14 +23,14 @@ _EXAMPLE = 'Write equations such as "age = 0" or "a - 2*b = 0", with commas betw
 def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     """With one equation, also its left side minus its right, with limits. With more, those are NaN."""
     variances = Variances(record)
-    quantile = normal_quantile(level)
+    quantile = half_width(record, level)
     if not isinstance(text, str):
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
     equations = _independent(_parse(text, _names(record)), text)
     weights = equations[:, 1:]
     estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
     lower, estimate, error = variances.cholesky(weights), np.nan, np.nan
-    if len(weights) == 1 and not weights[:, variances.unknown].any():
+    if len(weights) == 1 and not weights[:, variances.unknown[: weights.shape[1]]].any():
         estimate, error = estimates[0], np.nan if lower is None else abs(lower[0, 0])
     test = wald(estimates, lower)
     variances.warn_of_lost_digits()
@@ -43,9 +43,9 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
 
 def _names(record: FitRecord) -> list[str]:
     """Over `coef.ravel()`."""
-    if record.classes.event is not None:
+    if not record.by_class:
         return list(record.terms)
-    return [f"{label}:{term}" for label in record.classes.compared for term in record.terms]
+    return [f"{label}:{term}" for label in record.family.logits for term in record.terms]
 
 
 def _parse(text: str, names: list[str]) -> np.ndarray:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from logitkit.families.softmax.fitter import SoftmaxFitter
+from logitkit.families.softmax.influence import Influence, row_influence
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.inference.influence import Influence, row_influence
 from logitkit.results.rows import fitted, in_memory
 from logitkit.results.validity import aliased, divergence
 from logitkit.runtime.threads import thread_pool
@@ -19,7 +20,10 @@ def influence(record: FitRecord, training: Training) -> pd.DataFrame:
     with thread_pool():
         fit = fitted(record, training, "influence")
         rank, separated = int(np.count_nonzero(~aliased(record))), (divergence(record) != "").any()
-        found = row_influence(fit.objective, fit.theta, fit.hessian(), rank, separated)
+        fitter = training.problem.fitter
+        assert isinstance(fitter, SoftmaxFitter)  # No other family supports it.
+        theta = fitter.theta(fit.columns, record.estimate.parameters)
+        found = row_influence(fitter.objective(fit.columns), theta, rank, separated)
     unit = training.problem.mean_weight  # The scale of sampling weights is arbitrary.
     found = Influence(*(values / unit**power for values, power in zip(found, (0, 1, 0.5, 0.5), strict=True)))
     used = np.flatnonzero(training.rows_used)  # type: ignore[arg-type]

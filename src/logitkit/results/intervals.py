@@ -8,9 +8,9 @@ import numpy as np
 
 from logitkit.errors import ConvergenceWarning, InputError, warn
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.wording import listed
-from logitkit.results.coefficients import standard_errors
-from logitkit.results.validity import aliased, divergence, has_likelihood, is_firth, normal_quantile
+from logitkit.results.coefficients import half_width, standard_errors, term_index
+from logitkit.results.validity import aliased, divergence, has_likelihood, is_firth
+from logitkit.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,14 +23,11 @@ STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
 def confidence_intervals(
     record: FitRecord, training: Training | None, level: float, method: str | None
 ) -> pd.DataFrame:
-    """By term or, with three or more classes, by class and term."""
+    """By term or, with several logits, by class and term."""
     import pandas as pd
 
-    index = pd.Index(record.terms)
-    if record.classes.event is None:
-        index = pd.MultiIndex.from_product([record.classes.compared, record.terms], names=["class", "term"])
     limits = coefficient_limits(record, training, level, method)
-    return pd.DataFrame(limits.reshape(2, -1).T, index, ["lower", "upper"], copy=True)
+    return pd.DataFrame(limits.reshape(2, -1).T, term_index(record, record.terms), ["lower", "upper"], copy=True)
 
 
 def choose_method(record: FitRecord, method: str | None) -> str:
@@ -46,7 +43,7 @@ def choose_method(record: FitRecord, method: str | None) -> str:
 
 def coefficient_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
     """Lower and upper, each shaped as the coefficients."""
-    quantile, estimate = normal_quantile(level), record.estimate
+    quantile, estimate = half_width(record, level), record.estimate
     if choose_method(record, method) == "wald":
         return estimate.coef + np.multiply.outer([-quantile, quantile], standard_errors(record))
     if estimate.firth_limits is not None and level == STORED_LEVEL:
@@ -63,16 +60,14 @@ def coefficient_limits(record: FitRecord, training: Training | None, level: floa
 
 
 def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:
-    from logitkit.inference.firth import penalised_profile
-    from logitkit.inference.profiles import likelihood_profile, side_by_side
+    from logitkit.inference.profiles import side_by_side
     from logitkit.results.rows import fitted
     from logitkit.runtime.threads import thread_pool
 
     signs, wanted = divergence(record).ravel(), np.flatnonzero(~aliased(record))
     with thread_pool():
         fit = fitted(record, training, "A profile interval")
-        explore = penalised_profile if is_firth(record) else likelihood_profile
-        profile, combinations = explore(fit.objective, fit.theta)[0], fit.combinations
+        profile, combinations = fit.problem.fitter.profile(fit.columns, record.estimate.parameters)
 
         def both(j: int) -> list[float]:
             if is_firth(record):
@@ -85,5 +80,5 @@ def _profile_limits(record: FitRecord, training: Training | None, level: float) 
             ]
 
         limits = np.full((len(signs), 2), np.nan)
-        limits[wanted] = np.reshape(side_by_side(both, wanted, fit.objective), (-1, 2))
+        limits[wanted] = np.reshape(side_by_side(both, wanted, fit.columns.source), (-1, 2))
     return limits.T.reshape(2, *record.estimate.coef.shape)

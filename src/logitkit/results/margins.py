@@ -10,21 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, softmax
 
+from logitkit.families.link import ARRAYS, Slopes
+from logitkit.families.registry import require_few_classes
+from logitkit.families.softmax.influence import DECIDED
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.terms import CategoricalFactor, Term
-from logitkit.inference.influence import DECIDED
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Codes, Part
+from logitkit.results.coefficients import half_width, wald_p_values
 from logitkit.results.rows import Rows, unchanged_rows
 from logitkit.results.shifts import POINTS, condensed
 from logitkit.results.steps import reading, steps_of
-from logitkit.results.validity import aliased, normal_quantile
+from logitkit.results.validity import aliased
 from logitkit.results.variances import Variances
 from logitkit.tables.table import Categories, Label, Table
 
@@ -36,7 +38,7 @@ class Effects(NamedTuple):
 
     names: list[str]
     estimate: np.ndarray  # For each class reported.
-    gradient: np.ndarray  # Classes reported, by the shape of the coefficients. It is for the centred design.
+    gradient: np.ndarray  # Classes reported by flat parameters. It is for the centred design.
     moved: np.ndarray  # The coefficients whose columns the change reaches.
     # Those that may be infinite and still leave them a value, as a level without events has probability 0.
     may_diverge: np.ndarray
@@ -52,10 +54,11 @@ class _Mean(NamedTuple):
 
 def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.DataFrame:
     """By column or level and, with three or more classes, by class first."""
+    require_few_classes(record.classes, "marginal_effects")
     variances = Variances(record)
-    quantile, left_out, spoiled = normal_quantile(level), aliased(record)[0], variances.spoiled
+    quantile, left_out, spoiled = half_width(record, level), aliased(record)[0], variances.spoiled
     averager = _Averager(record, unchanged_rows(record, training, "marginal_effects"), variances)
-    infinite = spoiled.reshape(record.estimate.coef.shape).any(axis=0)
+    infinite = spoiled[: variances.size].reshape(variances.shape).any(axis=0)
     names, found = [], [np.empty((2, 0, len(averager.reported)))]
     for effects in averager.effects():
         gradient, shape = effects.gradient.reshape(effects.estimate.size, -1), effects.estimate.shape
@@ -72,7 +75,7 @@ def marginal_effects(record: FitRecord, training: Training, level: float) -> pd.
     columns = {
         "estimate": estimate,
         "std_err": error,
-        "p_value": 2 * ndtr(-np.abs(estimate / np.where(error > 0, error, np.nan))),
+        "p_value": wald_p_values(record, estimate, error),
         "lower": estimate - quantile * error,
         "upper": estimate + quantile * error,
     }
@@ -85,8 +88,8 @@ class _Averager:
     def __init__(self, record: FitRecord, rows: Rows, variances: Variances) -> None:
         self.design, self.coef, self.rows = record.design, record.estimate.coef, rows
         self.separated, self.centred = variances.spoiled.any(), partial(variances.centred, n_rows=rows.table.n_rows)
-        self.baseline, self.centre = record.classes.baseline, variances.centre
-        self.reported = range(len(self.coef) + 1) if record.classes.event is None else [1 - self.baseline]
+        self.link, self.centre, self.reported = record.link, variances.centre, record.classes.reported
+        self.n_parameters = len(variances.diagonal)
         weights = rows.outcome.weights()
         self.shares = weights / weights.sum()
         self.parts = [np.ones(len(weights))] * self.design.intercept + rows.parts
@@ -133,18 +136,15 @@ class _Averager:
             )
 
     def _slope(self, name: str, slopes: list[Part], columns: np.ndarray) -> Effects:
-        """dp = p·(dz − Σ p·dz), averaged, and its derivative through both p and dz."""
-        p = self._probabilities(self.rows.logits)
-        dz = np.insert(self._logits(slopes, columns), self.baseline, 0.0, axis=0)
-        dz -= np.sum(p * dz, axis=0)
-        gradient = np.zeros((len(self.reported), *self.coef.shape))
+        """The mean of dp/dlogit · dlogit/dcolumn, and its gradient through both factors."""
+        p, moves = self._probabilities(self.rows.logits), self._logits(slopes, columns)
+        estimate, gradient = np.zeros(len(self.reported)), np.zeros((len(self.reported), self.n_parameters))
         for slot, own in enumerate(self.reported):
-            by_logit = self._by_logit(p, own)
-            bend = by_logit * dz[own] - self.shares * p[own] * np.delete(p * dz, self.baseline, axis=0)
-            gradient[slot] = _transposed_times(self.centred_parts, bend)
-            gradient[slot][:, columns] += _transposed_times(slopes, by_logit)
+            by_logit, bends = self.link.slopes(p, own).by_logit * self.shares, self.link.bends(p, own, moves)
+            estimate[slot], by_coef = np.vdot(by_logit, moves), self._by_coef(gradient[slot], bends, self.shares)
+            by_coef[:] = _transposed_times(self.centred_parts, bends.by_logit * self.shares)
+            by_coef[:, columns] += _transposed_times(slopes, by_logit)
         moved = self._mask(columns[_sizes(slopes, self.shares) > 0])
-        estimate = (p * dz)[self.reported] @ self.shares
         return Effects([name], estimate[None], gradient[None], moved[None], self._mask(columns[:0]))
 
     def _by_rows(self, own: Design, table: Table, name: str, levels: Sequence[Label]) -> Iterator[_Mean]:
@@ -156,28 +156,31 @@ class _Averager:
             changed = replace(table, columns={**table.columns, name: Categories(same, (level,))})
             moved = own.encode(changed, "reference").parts
             p, centred = self._probabilities(rest + self._logits(moved, columns)), self.centred(moved, columns)
-            gradient = np.zeros((len(self.reported), *self.coef.shape))
+            gradient = np.zeros((len(self.reported), self.n_parameters))
             for slot, reported in enumerate(self.reported):
-                by_logit = self._by_logit(p, reported)
+                slopes = self.link.slopes(p, reported)
+                by_logit, by_coef = slopes.by_logit * self.shares, self._by_coef(gradient[slot], slopes, self.shares)
                 for part, span in unmoved:
-                    gradient[slot][:, span] = _transposed_times([part], by_logit)
-                gradient[slot][:, columns] = _transposed_times(centred, by_logit)
+                    by_coef[:, span] = _transposed_times([part], by_logit)
+                by_coef[:, columns] = _transposed_times(centred, by_logit)
             yield _Mean(p[self.reported] @ self.shares, gradient, _sizes(moved, self.shares))
 
     def _by_shifts(self, own: Design, table: Table, name: str, levels: Sequence[Label]) -> Iterator[_Mean]:
-        """The same where there are two classes, and a level only adds its coefficient to every row's logit."""
+        """The same where there is one logit, and a level only adds its coefficient to every row's logit."""
         columns, (term,) = self._columns(own.terms), own.terms
         rest, unmoved = self._without(columns)
         points, sums = condensed(rest[0], self.shares, [np.ones(table.n_rows), *(part for part, _ in unmoved)])
         column_of = {level: at for at, by_factor in enumerate(term.levels) for level in by_factor.values()}
         others = ~self._mask(columns)
         for level in levels:
-            sizes, gradient = np.zeros(len(columns)), np.zeros((1, *self.coef.shape))
+            sizes, gradient = np.zeros(len(columns)), np.zeros((len(self.reported), self.n_parameters))
             if level in column_of:
                 sizes[column_of[level]] = 1
             p = self._probabilities(points[None] + self.coef[0, columns] @ sizes)
-            slopes = (p[0] * p[1]) @ sums
-            gradient[0, 0, others], gradient[0, 0, columns] = slopes[1:], slopes[0] * sizes
+            for slot, reported in enumerate(self.reported):
+                slopes = self.link.slopes(p, reported)
+                by_column, (by_coef,) = slopes.by_logit[0] @ sums, self._by_coef(gradient[slot], slopes, sums[:, 0])
+                by_coef[others], by_coef[columns] = by_column[1:], by_column[0] * sizes
             yield _Mean(p[self.reported] @ sums[:, 0], gradient, sizes)
 
     def _without(self, columns: np.ndarray) -> tuple[np.ndarray, list[tuple[Part, slice]]]:
@@ -189,17 +192,17 @@ class _Averager:
         return rest, [(part, span) for part, span in parts.spans(self.centred_parts) if span.start not in columns]
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
-        p = softmax(np.insert(logits, self.baseline, 0.0, axis=0), axis=0)
+        p = self.link.probabilities(logits, ARRAYS)
         if self.separated:
             p[p < DECIDED] = 0
             p /= p.sum(axis=0)
         return p
 
-    def _by_logit(self, p: np.ndarray, own: int) -> np.ndarray:
-        """The derivative of one class's mean probability by each logit of each row."""
-        slopes = -p
-        slopes[own] += 1
-        return np.delete(slopes, self.baseline, axis=0) * (self.shares * p[own])
+    def _by_coef(self, gradient: np.ndarray, slopes: Slopes, shares: np.ndarray) -> np.ndarray:
+        """Fill in the gradient by the ancillary parameters, and give a view of the rest, shaped as the coefficients."""
+        for position, by_row in zip(slopes.ancillary, slopes.by_ancillary, strict=True):
+            gradient[self.coef.size + position] = by_row @ shares
+        return gradient[: self.coef.size].reshape(self.coef.shape)
 
     def _columns(self, terms: Sequence[Term]) -> np.ndarray:
         every = np.arange(int(self.design.intercept), self.coef.shape[1])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.wording import significant
 from logitkit.results.ratios import Ratio
+from logitkit.wording import significant
 
 NEAR_ONE = 0.1
 MOST_DECIMALS = 8
@@ -14,12 +14,9 @@ INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
 
 
 def title(record: FitRecord) -> str:
-    classes = record.classes
     if record.options.trials:
         return f"Odds of {record.target} out of {record.options.trials}"
-    if classes.event is None:
-        return f"Odds of each class of {record.target} against {classes.labels[classes.baseline]}"
-    return f"Odds of {record.target} = {classes.event}"
+    return record.family.odds(record.target)
 
 
 def ratio_figure(value: float, beside: float | None = None) -> str:

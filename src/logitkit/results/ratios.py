@@ -12,9 +12,9 @@ from logitkit.errors import RowsGoneError
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import CategoricalFactor, Coded, Factor, NumericFactor, Term, combinations
-from logitkit.results.coefficients import p_values, require_covariance
+from logitkit.results.coefficients import half_width, p_values, require_covariance
 from logitkit.results.intervals import coefficient_limits
-from logitkit.results.validity import aliased, divergence, normal_quantile
+from logitkit.results.validity import aliased, divergence
 from logitkit.tables.table import Label
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Ratio(NamedTuple):
 
 
 class RatioRow(NamedTuple):
-    label: Label  # The class that is compared with the baseline.
+    label: Label  # As `Family.logits`.
     name: str  # The coefficient's or, for a reference level, such as "race[white]".
     heading: str  # The term, readably.
     level: str | None  # None if the term has no other row.
@@ -65,7 +65,7 @@ def ratio_rows(
     crudes = [_crude(record, training, term, level, method) if crude else (None, None) for term in terms]
     counts = _counts(record, training)
     rows = RatioRows([], [])
-    for slot, label in enumerate(record.classes.compared):
+    for slot, label in enumerate(record.family.logits):
         for term, test, (alone, crude_test) in zip(terms, joint, crudes, strict=True):
             own, heading = adjusted[slot][first:][term.columns], " × ".join(map(_readable, term.factors))
             tallies, contrasts, lines = _tallies(term, counts)[[slot, -1]], term.contrasts, []
@@ -108,7 +108,7 @@ def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]
 def _ratios(record: FitRecord, training: Training | None, level: float, method: str | None) -> list[list[Ratio]]:
     """By class and coefficient."""
     coef, marks = record.estimate.coef, np.where(aliased(record), ALIASED, divergence(record))
-    normal_quantile(level)
+    half_width(record, level)
     limits = np.full((2, *coef.shape), np.nan)
     if record.estimate.covariance is not None:
         limits = coefficient_limits(record, training, level, method)
@@ -138,11 +138,11 @@ def _crude(
             columns.extend(range(other.columns.start, other.columns.stop))
     # In a model without an intercept, one term's levels may stand in for it.
     absorbs = any(all(_is_full(coded) for coded in block) for other in kept for block in other.blocks)
-    design = replace(record.design, intercept=not absorbs, terms=tuple(kept))
+    design = replace(record.design, intercept=not absorbs and record.family.has_intercept, terms=tuple(kept))
     problem = replace(
         training.problem,
         source=training.problem.source.columns(np.array(columns)),
-        intercept=design.intercept,
+        intercept=not absorbs,
         describe=lambda: design,
     )
     found, _ = solve(problem)  # The table marks what the warnings would say.
@@ -155,10 +155,10 @@ def _is_full(coded: Coded) -> bool:
 
 
 def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
-    """For each compared class and then for all, the weighted sum of each design column and then of ones."""
-    compared = [k for k in range(len(record.classes.labels)) if k != record.classes.baseline]
-    unknown = np.full((len(compared) + 1, len(record.design.names) + 1), np.nan)
-    if training is None:
+    """For each logit's class and then for all, the weighted sum of each design column and then of ones."""
+    family, count = record.family, len(record.family.logits)
+    unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
+    if training is None or "counts" not in family.supports:
         return unknown
     from logitkit.results.rows import require_unchanged
     from logitkit.sources.source import Block
@@ -172,8 +172,7 @@ def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
 
     def on_block(block: Block) -> np.ndarray:
         y = block.outcome.y
-        shares = [y] if len(compared) == 1 else [y == k for k in compared]
-        weights = np.array([*shares, np.ones(len(y))]) * block.outcome.weights()
+        weights = np.array([*family.members(y)[:count], np.ones(len(y))]) * block.outcome.weights()
         totals = weights.sum(axis=1, keepdims=True)
         return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
 

@@ -8,18 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.softmax.fitter import FirthFitter
 from logitkit.fitting.problem import Problem, Training, require_rows
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.uncertainty import model_uncertainty
-from logitkit.inference.information import Information
+from logitkit.fitting.uncertainty import by_estimator
 from logitkit.inference.rank import without_aliases
-from logitkit.likelihoods.likelihood import Outcome
+from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices import parts
-from logitkit.objective.hessian import Hessian, evaluate_with_hessian
-from logitkit.objective.objective import Objective
-from logitkit.results.coefficients import require_covariance, standard_errors
+from logitkit.matrices.building import from_array
+from logitkit.objective.columns import Columns, Penalty
+from logitkit.results.coefficients import require_covariance
 from logitkit.sources.memory import MemorySource
+from logitkit.sources.source import Block
 from logitkit.tables.table import Table
+from logitkit.variance.estimators import ModelBased
 
 SAME_LOSS = 1e-11  # Relative. Sums taken in another order agree to this.
 SAME_LOGIT = 1e-15  # Relative to the terms of a logit, which may be far larger than their sum.
@@ -27,29 +29,27 @@ SAME_LOGIT = 1e-15  # Relative to the terms of a logit, which may be far larger 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A fit as the engine sees it."""
+    """A fit with the rows behind it."""
 
     record: FitRecord
-    objective: Objective  # Its aliased columns are not free.
-    theta: np.ndarray
+    problem: Problem
+    columns: Columns  # The aliased ones are not free.
 
-    @property
-    def combinations(self) -> np.ndarray:
-        """A row for each entry of `coef.ravel()`, which gives it from `theta.ravel()`."""
-        k, width = self.objective.shape
-        baseline, classes = self.record.classes.baseline, np.eye(k)
-        against = np.delete(classes - classes[baseline], baseline, axis=0) if k > 1 else classes
-        return np.kron(against, self.objective.to_original(np.eye(width)).T[width - len(self.record.terms) :])
+    def least_loss(self, columns: Columns) -> float:
+        return self.problem.fitter.least_loss(
+            columns, self.record.estimate.parameters if columns is self.columns else None
+        )
 
-    def hessian(self) -> Hessian:
-        return Hessian(self.objective, evaluate_with_hessian(self.objective, self.theta).extra)
+    def penalised_statistic(self, larger: Columns, held: np.ndarray) -> float:
+        fitter = self.problem.fitter
+        assert isinstance(fitter, FirthFitter)
+        return fitter.statistic(larger, held)
 
     def with_model_errors(self) -> FitRecord:
-        """The record as it would be without a sandwich. The same coefficients are withheld."""
-        record, objective = self.record, self.objective
-        hessian, intercept = evaluate_with_hessian(objective, self.theta).extra, record.design.intercept
-        withheld = np.pad(np.isnan(standard_errors(record)), [(0, 0), (int(not intercept), 0)], constant_values=True)
-        errors = model_uncertainty(Information(objective, hessian, record.classes.baseline), withheld, intercept)
+        """The record as it would be without a sandwich. The same parameters are withheld."""
+        record, withheld = self.record, np.isnan(require_covariance(self.record).diagonal())
+        information = self.problem.fitter.information(self.columns, record.estimate.parameters)
+        errors = by_estimator(self.problem, ModelBased(), information, withheld)
         estimate = replace(
             record.estimate, covariance=errors.covariance, covariance_kind=errors.kind, covariance_root=errors.root
         )
@@ -60,24 +60,20 @@ class Rows(NamedTuple):
     table: Table
     outcome: Outcome
     parts: list[parts.Part]
-    logits: np.ndarray  # Against the baseline, offset included.
+    logits: np.ndarray  # With any offset.
 
 
 def fitted(record: FitRecord, training: Training | None, what: str) -> Fitted:
     """For a fit that allows inference. `what` is the question, for when it cannot be answered."""
     require_covariance(record)
     problem = require_rows(training, what).problem
-    theta = require_unchanged(record, problem, what)
-    return Fitted(record, without_aliases(problem.objective(0.0))[0], theta)
+    require_unchanged(record, problem, what)
+    return Fitted(record, problem, without_aliases(problem.columns(0.0))[0])
 
 
-def require_unchanged(record: FitRecord, problem: Problem, what: str) -> np.ndarray:
-    """Theta for the problem's source, once a pass has shown that its loss is still the record's."""
-    objective = problem.objective(0.0)
-    coef = np.pad(record.estimate.coef, [(0, 0), (int(not problem.intercept), 0)])
-    theta = objective.from_original(_every_logit(record, coef))
-    _check_loss(record, problem, objective.evaluate(theta).loss, what)
-    return theta
+def require_unchanged(record: FitRecord, problem: Problem, what: str) -> None:
+    """A pass must show that the rows' loss is still the record's."""
+    _check_loss(record, problem, problem.fitter.loss(problem.columns(0.0), record.estimate.parameters), what)
 
 
 def in_memory(training: Training, what: str) -> tuple[Table, MemorySource]:
@@ -96,18 +92,17 @@ def unchanged_rows(record: FitRecord, training: Training, what: str) -> Rows:
     encoded = record.design.encode(table, "reference")
     logits = parts.logits(encoded.parts, coef[:, first:], coef[:, :first].sum(axis=1), table.n_rows)
     logits += outcome.offset if outcome.offset.size else 0
-    loss, _ = training.problem.likelihood.residuals(_every_logit(record, logits), outcome)
-    _check_loss(record, training.problem, loss if encoded.valid.all() else np.nan, what)
+    # The logits, as columns with a coefficient of 1 each, have the loss of the fit.
+    problem, k = training.problem, len(logits)
+    as_columns = MemorySource.of(Block(from_array(logits.T), outcome._replace(offset=ABSENT)), centred=False)
+    columns = Columns(as_columns, Penalty.none(k), np.arange(1 + k) > 0)
+    loss = problem.fitter.loss(columns, record.estimate.parameters._replace(coef=np.eye(k)))
+    _check_loss(record, problem, loss if encoded.valid.all() else np.nan, what)
     return Rows(table, outcome, encoded.parts, logits)
 
 
-def _every_logit(record: FitRecord, compared: np.ndarray) -> np.ndarray:
-    """With many classes the engine has a logit for the baseline too."""
-    return compared if len(compared) == 1 else np.insert(compared, record.classes.baseline, 0.0, axis=0)
-
-
 def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> None:
-    estimate, first = record.estimate, int(problem.intercept)
+    estimate, first = record.estimate, int(record.design.intercept)
     expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)
     gap = abs(loss - expected) - SAME_LOSS * expected
     if gap <= 0:
@@ -117,6 +112,7 @@ def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> 
     squares = problem.source.sum(lambda block: block.X.transposed_times(block.outcome.weights()[None], True)[0])
     sizes = np.abs(problem.source.centre) + np.sqrt(squares / total)
     terms = np.abs(estimate.coef[:, first:] * sizes).sum() + np.abs(estimate.coef[:, :first]).sum()
+    terms += np.abs(estimate.ancillary).max(initial=0)
     if not gap <= SAME_LOGIT * terms * total < np.inf:
         raise InputError(
             f"{what} needs the training rows as they were, and the data has been changed since the fit. "

@@ -69,33 +69,34 @@ def _by_wald(record: FitRecord) -> Tester:
 
 def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
     from logitkit.inference import nesting
+    from logitkit.objective.columns import Columns
     from logitkit.results.rows import fitted
 
     fit = fitted(record, training, "term_tests")
-    whole = fit.objective
+    whole = fit.columns
     # Leaving a term out can bring back a column that was aliased with it.
     doubtful = bool(record.estimate.diagnosis.aliased) or whole.basis is not None
 
-    def keeping(left_out: Sequence[Term]) -> nesting.Objective:
-        free = np.append(record.design.intercept, np.ones(whole.shape[1] - 1, bool))
+    def keeping(left_out: Sequence[Term]) -> Columns:
+        free = fit.problem.columns(0.0).free
         for term in left_out:
             free[1:][term.columns] = False
         return nesting.without(whole, free, doubtful) if left_out else whole
 
-    whole_loss = cache(lambda: nesting.least_loss(whole, fit.theta))
+    whole_loss = cache(lambda: fit.least_loss(whole))
 
     def test(term: Term, containing: Sequence[Term]) -> Test:
         larger, smaller = keeping(containing), keeping([term, *containing])
-        df = (larger.free.sum() - smaller.free.sum()) * len(record.classes.compared)
+        df = (larger.free.sum() - smaller.free.sum()) * len(record.family.logits)
         kind = PENALISED_RATIO if is_firth(record) else RATIO
         if not df:
             return Test.of(np.nan, 0, kind)
         if kind == RATIO:
-            least = nesting.least_loss(larger) if containing else whole_loss()
-            return Test.of(2 * (nesting.least_loss(smaller) - least), df, kind)
+            least = fit.least_loss(larger) if containing else whole_loss()
+            return Test.of(2 * (fit.least_loss(smaller) - least), df, kind)
         span = nesting.Span(larger)
         returned = span.of_own(np.flatnonzero(smaller.free & ~larger.free))
         held = span.restrictions(np.flatnonzero(larger.free & ~smaller.free), returned)
-        return Test.of(nesting.penalised_statistic(larger, held), df, kind)
+        return Test.of(fit.penalised_statistic(larger, held), df, kind)
 
     return test

@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Real
 
 import numpy as np
-from scipy.special import ndtri
 
-from logitkit.errors import InputError
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import Term
 from logitkit.results.coefficients import require_covariance
-
-
-def normal_quantile(level: float) -> float:
-    """The half-width of an interval at this level, in standard errors."""
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return float(-ndtri((1 - level) / 2))
 
 
 def has_likelihood(record: FitRecord) -> bool:
@@ -44,7 +34,7 @@ def divergence(record: FitRecord) -> np.ndarray:
         return signs
     for j, term in enumerate(record.terms):
         found = record.estimate.diagnosis.separated.get(term, "")
-        signs[:, j] = [found.get(k, "") for k in record.classes.compared] if isinstance(found, Mapping) else found
+        signs[:, j] = [found.get(k, "") for k in record.family.logits] if isinstance(found, Mapping) else found
     return signs
 
 

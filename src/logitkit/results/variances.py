@@ -8,7 +8,7 @@ into L·Lᵀ + R, where the record's `CovarianceRoot` L accounts for all such co
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from logitkit.errors import warn
+from logitkit.families.link import Slopes
 from logitkit.fitting.record import CovarianceRoot, FitRecord
 from logitkit.inference.square_root import SINGULAR, square_root, triangular
 from logitkit.matrices.forms import row_covariances
@@ -39,13 +40,16 @@ class Variances:
         covariance, root = require_covariance(record), record.estimate.covariance_root
         self.shape, self.intercept = record.estimate.coef.shape, record.design.intercept
         self.unknown = ~np.isfinite(covariance.diagonal())
-        self.spoiled = self.unknown & ~aliased(record).ravel()  # These spoil whatever depends on them.
+        self.size, n_ancillary = record.estimate.coef.size, len(covariance) - record.estimate.coef.size
+        self.spoiled = self.unknown & ~np.pad(
+            aliased(record).ravel(), (0, n_ancillary)
+        )  # Whatever rests on these is NaN.
         self.diagonal = np.where(self.unknown, 0.0, covariance.diagonal())
         self.has_root, self.lost_digits = root is not None, False
         root = root or CovarianceRoot.empty(len(covariance))
         self.root, self.centre, in_root = root.factor, np.zeros(self.shape[1]), np.zeros(self.shape, bool)
         self.centre[root.columns], in_root[:, root.columns] = root.centre, True
-        self.in_root = in_root.ravel()
+        self.in_root = np.pad(in_root.ravel(), (0, n_ancillary), constant_values=in_root.any())
         self.rest = covariance - self.root @ self.root.T if self.in_root.any() else covariance
         if (left_out := self.unknown | self.in_root).any():
             self.rest = np.where(left_out | left_out[:, None], 0.0, self.rest)
@@ -62,41 +66,48 @@ class Variances:
         return found
 
     def of_gradients(self, gradients: np.ndarray) -> np.ndarray:
-        """By the delta method. Each row is a derivative by the coefficients of the `centred` design."""
+        """By the delta method. Each row is a derivative by the parameters of the `centred` design."""
         return np.sum((gradients @ self.root) ** 2, axis=1) + np.sum(gradients @ self.rest * gradients, axis=1)
 
     def of_logits(self, X: Matrix) -> np.ndarray:
         """Rows by logits by logits, for rows of the `centred` design. NaN where a spoiled term is involved."""
-        k, absent = self.shape[0], int(not self.intercept)
-
-        def times(values: np.ndarray, squared: bool = False) -> np.ndarray:
-            values = np.pad(values.reshape(-1, self.shape[1]), [(0, 0), (absent, 0)])
-            return values[:, :1] + X.times(np.ascontiguousarray(values[:, 1:]), squared=squared)
-
+        k, times = self.shape[0], partial(self._times, X)
         found = row_covariances(X, self._blocks)
         if self.root.size:
-            projected = times(self.root.T).reshape(-1, k, X.shape[0])
+            projected = times(self.root[: self.size].T).reshape(-1, k, X.shape[0])
             found += np.einsum("rai,rbi->iab", projected, projected)
         if self.spoiled.any():
-            found[times(self.spoiled.astype(float), squared=True).any(axis=0)] = np.nan
+            found[times(self.spoiled[: self.size].astype(float), squared=True).any(axis=0)] = np.nan
         if not self.has_root:
-            lost = (np.einsum("iaa->ai", found) < CANCELLED * times(self.diagonal, squared=True)).any(axis=0)
+            lost = (np.einsum("iaa->ai", found) < CANCELLED * times(self.diagonal[: self.size], squared=True)).any(
+                axis=0
+            )
             found[lost], self.lost_digits = np.nan, self.lost_digits or lost.any()
+        return found
+
+    def of_slopes(self, X: Matrix, of_logits: np.ndarray, slopes: Slopes) -> np.ndarray:
+        """By the delta method, of one number for each row of the `centred` design."""
+        found = np.einsum("ai,iab,bi->i", slopes.by_logit, of_logits, slopes.by_logit)
+        if slopes.ancillary:
+            own, by_own = self.size + np.array(slopes.ancillary), np.array(slopes.by_ancillary)
+            rows = np.where(self.spoiled[own, None], np.nan, self.rest[own] + self.root[own] @ self.root.T)
+            across = self._times(X, rows[:, : self.size]).reshape(len(own), self.shape[0], -1)
+            found += np.einsum("ti,ti->i", by_own, 2 * np.sum(across * slopes.by_logit, axis=1) + rows[:, own] @ by_own)
         return found
 
     def selecting(self, positions: np.ndarray) -> Weights:
         """The combinations that are these coefficients themselves."""
-        return sparse.eye_array(len(self.diagonal), format="csr")[positions]
+        return sparse.eye_array(self.size, format="csr")[positions]
 
     def cholesky(self, weights: Weights) -> np.ndarray | None:
         """The lower factor of these combinations' covariance, up to signs. None if it is singular or unknown."""
-        size = abs(weights) ** 2
-        if (size @ self.unknown).any():
+        size, own = abs(weights) ** 2, slice(self.size)
+        if (size @ self.unknown[own]).any():
             return None
-        rest, terms = weights @ self.rest @ weights.T, size @ (self.diagonal * ~self.in_root)
-        uses_root = size @ self.in_root > 0
+        rest, terms = weights @ self.rest[own, own] @ weights.T, size @ (self.diagonal * ~self.in_root)[own]
+        uses_root = size @ self.in_root[own] > 0
         if self.in_root.any():
-            lower = triangular(np.hstack([self._for_centred(weights) @ self.root, square_root(rest, terms)]))
+            lower = triangular(np.hstack([self._for_centred(weights) @ self.root[own], square_root(rest, terms)]))
         else:
             try:
                 lower = np.linalg.cholesky(rest)
@@ -120,15 +131,21 @@ class Variances:
                 "Fit the model again."
             )
 
+    def _times(self, X: Matrix, values: np.ndarray, squared: bool = False) -> np.ndarray:
+        """The logits that these values give, taken as one or more sets of coefficients."""
+        values = values.reshape(len(np.atleast_2d(values)) * self.shape[0], self.shape[1])
+        values = np.pad(values, [(0, 0), (int(not self.intercept), 0)])
+        return values[:, :1] + X.times(np.ascontiguousarray(values[:, 1:]), squared=squared)
+
     @cached_property
     def _blocks(self) -> np.ndarray:
         """R by logit and column, twice over, with a place for the intercept."""
-        blocks = self.rest.reshape(*self.shape, *self.shape)
+        blocks = self.rest[: self.size, : self.size].reshape(*self.shape, *self.shape)
         return blocks if self.intercept else np.pad(blocks, [(0, 0), (1, 0)] * 2)
 
     def _for_centred(self, weights: Weights) -> Weights:
         """The raw intercept is the centred one less centre·coef."""
-        shift = sparse.csr_array(np.eye(self.shape[1], 1)) @ sparse.csr_array(self.centre[None])
+        shift = sparse.csr_array(np.eye(self.shape[1], 1)) @ sparse.csr_array(self.centre[None] * self.intercept)
         return weights - weights @ sparse.block_diag([shift] * self.shape[0], format="csr")
 
 

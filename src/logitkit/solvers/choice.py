@@ -185,7 +185,7 @@ def hessian_products(objective: Objective, X: Matrix) -> list[Callable[[], Hessi
     """What makes them for the objective's rows X, fastest first. Dummies under a weak ridge need float64."""
     k = objective.shape[0]
     fits = k * X.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
-    if is_filled(X) and k > 1 and fits:
+    if is_filled(X) and objective.likelihood.symmetric and fits:
         return [partial(DenseProducts, X, k)]
     if isinstance(X, Mixed) and X.dense.shape[1] <= MOST_TURNED:
         return [partial(TurnedProducts, objective, X, dtype) for dtype in (np.float32, np.float64)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from logitkit.objective.columns import Columns
 from logitkit.objective.objective import Objective
 
 CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
@@ -35,9 +36,9 @@ def correction_cost(objective: Objective) -> float:
     return k**2 / 2 * (CALL + 1.5 * FLOP * n * k**2) + 2 * FLOP * k**6 / 3
 
 
-def sample_rows(objective: Objective) -> int:
+def sample_rows(columns: Columns) -> int:
     """The size of a sample that saves passes, or 0 if none would."""
-    n, width = objective.source.shape[0], objective.shape[1]
+    n, width = columns.source.shape[0], len(columns.free)
     rows = int(min(SAMPLE_ROWS_PER_COLUMN * max(width, 20), LARGEST_SAMPLE * n))
     return rows if rows >= FEWEST_ROWS_PER_COLUMN * max(width, 100) and width > 1 else 0
 

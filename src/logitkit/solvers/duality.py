@@ -17,8 +17,9 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.objective.columns import Penalty
 from logitkit.objective.hessian import Hessian, loss_hessian
-from logitkit.objective.objective import Objective, Penalty, Point
+from logitkit.objective.objective import Objective, Point
 from logitkit.sources.source import Block, Source
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.

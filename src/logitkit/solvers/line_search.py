@@ -1,9 +1,9 @@
-"""A step length that meets Wolfe's conditions (Nocedal and Wright 2006, section 3.5), for a convex objective."""
+"""A step length that meets Wolfe's conditions (Nocedal and Wright 2006, section 3.5)."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,25 @@ COARSE_ROUNDING = 1e-8  # The most that it can be where a logit's terms cancel, 
 MOST_TRIALS = 30
 
 
-class Found(NamedTuple):
-    point: Point
+class Evaluated(Protocol):
+    @property
+    def theta(self) -> np.ndarray: ...
+
+    @property
+    def value(self) -> float: ...
+
+    @property
+    def gradient(self) -> np.ndarray: ...
+
+
+P = TypeVar("P", bound=Evaluated)
+
+
+class Found(NamedTuple, Generic[P]):
+    point: P
     passes: int
 
-    def point_by(self, evaluate: Callable[[np.ndarray], Point]) -> Point:
+    def point_by(self, evaluate: Callable[[np.ndarray], P]) -> P:
         """With all that the `evaluate` given to the search finds, which only its first trial has."""
         return self.point if self.passes == 1 else evaluate(self.point.theta)
 
@@ -33,12 +47,8 @@ class _Trial(NamedTuple):
 
 def search(
     objective: Objective, start: Point, step: np.ndarray, evaluate: Callable[[np.ndarray], Point] | None = None
-) -> Found | None:
-    """A lower point along the step, or None if rounding hides all progress. `evaluate` serves the first trial.
-
-    An extreme value in X puts a kink in the objective, where its row changes sides. Stopping short of the kink,
-    as plain backtracking does, leaves the row without curvature, and the next step would run into it again.
-    """
+) -> Found[Point] | None:
+    """A lower point along the step, or None if rounding hides all progress. `evaluate` serves the first trial."""
     l1, total = objective.penalty.l1, objective.total(start)
     lasso = bool(l1.any())
 
@@ -47,21 +57,48 @@ def search(
         signs = np.sign(np.where(point.theta == 0, side * step, point.theta)) if lasso else None
         return inner(point.gradient if signs is None else point.gradient + l1 * signs, step)
 
+    def attempt(length: float, first: bool) -> tuple[Point, float, float]:
+        point = (evaluate if evaluate and first else objective.evaluate)(start.theta + length * step)
+        return point, objective.total(point) - total, slope_at(point, -1)
+
     promise = objective.first_order_change(start, step)
+    return _wolfe(attempt, total, promise, slope_at(start, 1) if lasso else promise, ROUNDING * total)
+
+
+def search_smooth(
+    evaluate: Callable[[np.ndarray], P], start: P, step: np.ndarray, slope: float, noise: float
+) -> P | None:
+    """The same for any smooth loss with this `slope` along the step, whose values are rounded by `noise`."""
+
+    def attempt(length: float, _: bool) -> tuple[P, float, float]:
+        point = evaluate(start.theta + length * step)
+        return point, point.value - start.value, slope + inner(point.gradient - start.gradient, step)
+
+    found = _wolfe(attempt, start.value, slope, slope, noise)
+    return found and found.point
+
+
+def _wolfe(
+    attempt: Callable[[float, bool], tuple[P, float, float]], value: float, promise: float, slope: float, noise: float
+) -> Found[P] | None:
+    """`attempt` gives the point at a length, with its rise and slope. The whole step would rise by `promise`.
+
+    An extreme value in X puts a kink in the objective, where its row changes sides. Stopping short of the kink,
+    as plain backtracking does, leaves the row without curvature, and the next step would run into it again.
+    """
     if not promise < 0:
         return None
-    low, high, found = _Trial(0.0, 0.0, slope_at(start, 1) if lasso else promise), None, None
+    low, high, found = _Trial(0.0, 0.0, slope), None, None
     # No loss is negative, so a step that promises many times the whole value has met a flat tail.
-    length = min(1.0, 10 * total / -promise)
+    length = min(1.0, 10 * value / -promise)
     for passes in range(1, MOST_TRIALS + 1):
-        point = (evaluate if evaluate and passes == 1 else objective.evaluate)(start.theta + length * step)
-        trial = _Trial(length, objective.total(point) - total, slope_at(point, -1))
+        point, rise, slope = attempt(length, passes == 1)
+        trial = _Trial(length, rise, slope)
         # A convex objective rises by at most the length times its slope there. Any more is rounding too.
-        rounded = trial.rise <= ROUNDING * total or length * trial.slope < trial.rise <= COARSE_ROUNDING * total
-        unseen = rounded and trial.slope <= -promise / 2
-        if trial.rise <= SUFFICIENT_DECREASE * length * promise or unseen:
+        rounded = rise <= noise or length * slope < rise <= COARSE_ROUNDING * value
+        if rise <= SUFFICIENT_DECREASE * length * promise or (rounded and slope <= -promise / 2):
             found, low = Found(point, passes), trial
-            if high is None or trial.slope >= FLATTER * promise:
+            if high is None or slope >= FLATTER * promise:
                 return found
         else:
             high = trial

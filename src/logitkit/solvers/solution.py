@@ -20,6 +20,9 @@ class Stopping(NamedTuple):
     objective_only: bool = False  # For a fit that only gives a score: nobody reads its coefficients.
 
 
+REFIT = Stopping(tol=1e-7)  # A likelihood-ratio statistic is a small difference between two large losses.
+
+
 class Iterate(NamedTuple):
     """A solver yields one for its start and one after each step. Its estimates decide only when it is checked."""
 

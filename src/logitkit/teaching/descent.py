@@ -13,7 +13,8 @@ from math import prod
 import numpy as np
 
 from logitkit.likelihoods.likelihood import Likelihood
-from logitkit.objective.objective import Objective, Penalty, Point, require_finite
+from logitkit.objective.columns import Penalty
+from logitkit.objective.objective import Objective, Point, require_finite
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.costs import CALL, pass_cost
 from logitkit.sources.memory import MemorySource
@@ -68,7 +69,7 @@ class Landscape:
         ones = np.ones(self.rows.X.shape[1])
         penalty = Penalty(np.zeros(len(ones) + 1), np.append(0.0, self.alpha * ones))
         free = np.append(self.intercept, ones).astype(bool)
-        return Objective(MemorySource.of(self.rows, centred), self.likelihood, penalty, free)
+        return Objective(MemorySource.of(self.rows, centred), penalty, free, self.likelihood)
 
 
 def descend(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.inference.separation import is_separated
+from logitkit.families.softmax.maximum import is_separated
 from logitkit.solvers.solution import Stopping
 from logitkit.teaching.descent import Landscape
 from logitkit.teaching.descent_limits import require_room_for_hessian, solve_exactly

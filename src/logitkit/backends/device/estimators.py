@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from logitkit.backends.device.likelihood import DeviceLikelihood, log_probabilit
 from logitkit.backends.device.matrix import DeviceMatrix
 from logitkit.backends.device.source import BLOCK_VALUES, DeviceSource
 from logitkit.errors import InputError
+from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.problem import Problem
 from logitkit.inputs.arrays import require_table_shape
 from logitkit.inputs.labels import MANY_CLASSES, class_factors, require_two_classes
 from logitkit.inputs.layout import Layout
 from logitkit.inputs.location import is_on_device
 from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target
-from logitkit.likelihoods.likelihood import ABSENT, Likelihood, Outcome
+from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
@@ -28,8 +29,10 @@ class DeviceProblem(Problem):
     source: DeviceSource
 
     @property
-    def likelihood(self) -> Likelihood:
-        return DeviceLikelihood(self.source.device, super().likelihood)
+    def fitter(self) -> SoftmaxFitter:
+        on_host = super().fitter
+        assert isinstance(on_host, SoftmaxFitter)
+        return replace(on_host, likelihood=DeviceLikelihood(self.source.device, on_host.likelihood))
 
 
 def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, DeviceSource]:

@@ -13,7 +13,7 @@ from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import logits
 from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.hessian import Hessian
+from logitkit.objective.hessian import Hessian, evaluate_with_hessian
 from logitkit.objective.objective import Objective
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
@@ -32,10 +32,10 @@ class Influence(NamedTuple):
     deviance_residual: np.ndarray
 
 
-def row_influence(objective: Objective, theta: np.ndarray, hessian: Hessian, rank: int, separated: bool) -> Influence:
+def row_influence(objective: Objective, theta: np.ndarray, rank: int, separated: bool) -> Influence:
     """`rank` counts the coefficients. A row that separation has decided has no leverage or distance."""
     likelihood, k = objective.likelihood, objective.shape[0]
-    inverse = _inverse(objective, hessian.factor, separated)
+    inverse = _inverse(objective, Hessian(objective, evaluate_with_hessian(objective, theta).extra).factor, separated)
     blocks = inverse.reshape(k, len(inverse) // k, k, -1)
 
     def on_rows(rows: Block) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from logitkit.inference.cones import null_space
 from logitkit.matrices.matrix import bordered_gram
-from logitkit.solvers.constrained import Spot
+from logitkit.solvers.flat import LocalModel
 from logitkit.sources.source import Block
 
 RIDGE = 1e-12  # Relative to its diagonal. It keeps the information invertible when rows are left out.
@@ -47,10 +47,10 @@ class Surrogate:
 
     @classmethod
     def around(
-        cls, spot: Spot, held: np.ndarray, block: Block, z: np.ndarray, exact: np.ndarray, free: np.ndarray
+        cls, point: LocalModel, held: np.ndarray, block: Block, z: np.ndarray, exact: np.ndarray, free: np.ndarray
     ) -> Surrogate:
         """For a minimum with theta·held fixed, at which the block's logits are z. `exact` lists rows."""
-        weight, errors = block.outcome.weights(), np.sqrt(spot.inverse.diagonal()[free])
+        weight, errors = block.outcome.weights(), np.sqrt(point.inverse.diagonal()[free])
         curvature = weight * variances(z)
         curvature[exact] = 0
         information = bordered_gram(block.X, curvature)[np.ix_(free, free)]
@@ -63,7 +63,7 @@ class Surrogate:
         y, weight, centre = block.outcome.y[exact], weight[exact], np.zeros(len(hessian))
         model = cls(axes, rows, rows @ directions, z[exact], y, weight, information, hessian, centre)
         # The other rows supply whatever the exact rows lack of the true gradient.
-        return replace(model, gradient=spot.gradient @ axes - model._derivatives(centre[None], weight, 0.0)[1][0])
+        return replace(model, gradient=point.gradient @ axes - model._derivatives(centre[None], weight, 0.0)[1][0])
 
     def approximated(self, positions: np.ndarray) -> np.ndarray:
         """The other rows' quadratic term at each position."""

@@ -5,15 +5,17 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lu, solve_triangular
+from scipy.linalg import solve_triangular
 
+from logitkit.families.softmax.scores import SoftmaxScores
 from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
+from logitkit.inference.separation import most_moved
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.hessian import penalised_hessian
 from logitkit.objective.objective import Objective
 
 
-class Information:
+class SoftmaxInformation:
     """The loss's Hessian with the baseline class held still, factored.
 
     Its coordinates are each logit's columns or, if the objective has one, its basis. `flat` holds thetas along
@@ -22,16 +24,24 @@ class Information:
     """
 
     def __init__(
-        self, objective: Objective, hessian: np.ndarray, baseline: int, flat: np.ndarray | None = None
+        self,
+        objective: Objective,
+        theta: np.ndarray,
+        hessian: np.ndarray,
+        baseline: int,
+        flat: np.ndarray | None = None,
     ) -> None:
-        self.objective, self.baseline, k = objective, baseline, objective.shape[0]
+        self.objective, self.source, self.theta, k = objective, objective.source, theta, objective.shape[0]
+        self._compared = np.arange(k) != baseline if objective.likelihood.symmetric else np.ones(k, bool)
+        self._first = int(not objective.free[0])  # An absent intercept is not reported.
+        self.n_parameters = int(self._compared.sum() * objective.free.sum())
         self.kept = np.ones((k, len(hessian) // k), bool)
         if objective.basis is None:
             self.kept &= objective.free
         if objective.penalty.l2.any():  # Then it serves for steps alone, and the penalty moves every class.
             hessian = penalised_hessian(objective, hessian)
-        elif k > 1:
-            self.kept[baseline] = False
+        else:
+            self.kept[~self._compared] = False
         if flat is not None:
             self.kept.flat[self._most_moved(flat, hessian)] = False
         self.hessian, self.factor = hessian, Cholesky(self.restrict(hessian))
@@ -56,17 +66,18 @@ class Information:
         basis, step = self.objective.basis, np.zeros(self.kept.shape)
         step[self.kept] = -self.factor.solve((gradient if basis is None else gradient @ basis)[self.kept])
         step = step if basis is None else step @ basis.T
-        return step - step.mean(axis=0) if len(step) > 1 else step
+        return self.objective.summing_to_zero(step)
 
-    def for_coefficients(self, matrix: np.ndarray) -> np.ndarray:
-        """A covariance of the coordinates that move, as one of the classes' coefficients against the baseline.
+    def scores(self, left_out: bool = False) -> SoftmaxScores:
+        inverse = self._widened(self.inverse) if left_out else None
+        return SoftmaxScores(self.objective.likelihood, self.theta, self.objective.basis, inverse)
 
-        The result is for the columns as given, intercept included, and is 0 for those that are not free.
-        """
+    def sandwich(self, meat: np.ndarray) -> np.ndarray:
+        return self.inverse @ self.restrict(meat) @ self.inverse
+
+    def reported(self, covariance: np.ndarray) -> np.ndarray:
         objective, (k, size) = self.objective, self.kept.shape
-        full = np.zeros((k * size, k * size))
-        full[np.ix_(self.kept.ravel(), self.kept.ravel())] = matrix
-        full = full.reshape(k, size, k, size)[self._compared][:, :, self._compared]
+        full = self._widened(covariance).reshape(k, size, k, size)[self._compared][:, :, self._compared]
         for _ in range(2):
             rows = full.reshape(-1, size)
             rows = (
@@ -75,19 +86,18 @@ class Information:
                 else rows @ objective.to_original(objective.basis.T)
             )
             full = rows.reshape(*full.shape[:3], -1).transpose(2, 3, 0, 1)
-        full = full.reshape(2 * [len(full) * objective.shape[1]])
+        full = full[:, self._first :, :, self._first :]
+        full = full.reshape(2 * [len(full) * full.shape[1]])
         return (full + full.T) / 2
 
-    def root_for_coefficients(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """As `for_coefficients`, for a square root of that covariance and for the columns less `centre`."""
+    def reported_root(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
         objective, full = self.objective, np.zeros((*self.kept.shape, root.shape[1]))
         full[self.kept] = root
         full = full[self._compared] if objective.basis is None else objective.basis @ full[self._compared]
         full[:, 0] += (centre - objective.source.centre) @ full[:, 1:]
-        return np.concatenate(full)
+        return np.concatenate(full[:, self._first :])
 
-    def diagonal_for_coefficients(self) -> np.ndarray:
-        """The Hessian's diagonal for the columns as given, by compared class and column."""
+    def diagonal(self) -> np.ndarray:
         objective, (k, size) = self.objective, self.kept.shape
         blocks = np.einsum("aiaj->aij", self.hessian.reshape(k, size, k, size))
         if objective.basis is None:
@@ -97,20 +107,21 @@ class Information:
             axes = objective.to_original(objective.basis.T).T[objective.free]
             columns, found = solve_triangular(axes, np.eye(size)), np.zeros(objective.shape)
             found[:, objective.free] = np.sum(blocks @ columns * columns, axis=1)
-        return found[self._compared]
+        return found[self._compared, self._first :]
 
-    @property
-    def _compared(self) -> np.ndarray:
-        k = len(self.kept)
-        return np.arange(k) != self.baseline if k > 1 else np.ones(1, bool)
+    def _widened(self, matrix: np.ndarray) -> np.ndarray:
+        """The reverse of `restrict`, with 0 for the coordinates that are held still."""
+        full = np.zeros(2 * [self.kept.size])
+        full[np.ix_(self.kept.ravel(), self.kept.ravel())] = matrix
+        return full
 
     def _most_moved(self, flat: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         """Coordinates, one for each flat theta, that no combination of those leaves all unchanged."""
         basis, free = self.objective.basis, self.objective.free
         if basis is not None:
             flat = solve_triangular(basis[free], flat[..., free].reshape(-1, basis.shape[1]).T).T
-        # Any such choice is right. Weighing by curvature makes the pivots free of the columns' units.
-        size = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
-        moves = (flat.reshape(-1, self.kept.size) * size)[:, self.kept.ravel()]
-        order = lu(moves.T, p_indices=True)[0]
-        return np.flatnonzero(self.kept)[order < len(moves)]
+        moves, curvatures = (
+            flat.reshape(-1, self.kept.size)[:, self.kept.ravel()],
+            hessian.diagonal()[self.kept.ravel()],
+        )
+        return np.flatnonzero(self.kept)[most_moved(moves, curvatures)]

@@ -16,8 +16,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
 from logitkit.errors import ConvergenceWarning, InputError, warn
+from logitkit.families.softmax.firth.multistart import Multistart
 from logitkit.inference.bases import in_basis, whitened
-from logitkit.inference.multistart import Multistart
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.likelihoods.binary import variance_slopes
 from logitkit.matrices.forms import Form
@@ -26,7 +26,7 @@ from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.constrained import ROUNDING, Descent, Spot, descend
+from logitkit.solvers.flat import ROUNDING, Descent, LocalModel, descend
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -63,14 +63,14 @@ class PenalisedLoss:
         # The penalty curves like one more trial for each coefficient, spread over the rows.
         self.damping = weight / (weight + np.count_nonzero(objective.free))
 
-    def __call__(self, theta: np.ndarray) -> Spot:
+    def __call__(self, theta: np.ndarray) -> LocalModel:
         objective = self.objective
         point = evaluate_with_hessian(objective, theta[None])
         if not np.isfinite(point.value) or not np.isfinite(point.extra).all():
-            return Spot.out_of_reach(theta)
+            return LocalModel.out_of_reach(theta)
         factor = Cholesky(point.extra[self.among_free])
         if factor.pivots.min() < LOST_PIVOT:
-            return Spot.out_of_reach(theta)
+            return LocalModel.out_of_reach(theta)
         inverse = np.zeros(point.extra.shape)
         inverse[self.among_free] = factor.solve(np.eye(len(factor.scale)))
         form = Form(inverse)
@@ -87,7 +87,7 @@ class PenalisedLoss:
         value = point.loss + self.ceiling - _half_log_determinant(factor)
         gradient = point.gradient[0] + of_penalty * objective.free
         noise = ROUNDING * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
-        return Spot(theta, value, gradient, self.damping * inverse, noise, logit_variance=max(variances))
+        return LocalModel(theta, value, gradient, self.damping * inverse, noise, logit_variance=max(variances))
 
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
@@ -102,11 +102,11 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
             if not descent.converged:
                 found[:] = np.nan
                 break
-            rows = side_by_side(partial(_examine, profile), combinations[free], objective)
+            rows = side_by_side(partial(_examine, profile), combinations[free], objective.source)
             statistics, thetas, limits = zip(*rows, strict=True)
             found[0, 0, free], found[1:, 0, free] = chdtrc(1, np.maximum(statistics, 0)), np.transpose(limits)
             # A restricted fit may come upon a lower minimum that the search has missed.
-            if not np.less(statistics, -max(LOWER_VALLEY, 10 * descent.spot.noise)).any():
+            if not np.less(statistics, -max(LOWER_VALLEY, 10 * descent.point.noise)).any():
                 break
             start = thetas[np.nanargmin(statistics)]
         if descent.converged and np.isnan(found[..., free]).any():
@@ -115,7 +115,7 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
                 "Look for extreme values and for columns that nearly repeat others.",
                 ConvergenceWarning,
             )
-        theta = (profile.axes @ descent.spot.theta)[None]
+        theta = (profile.axes @ descent.point.theta)[None]
         point = evaluate_with_hessian(objective, theta)
         return FirthFit(theta, descent.converged, iterations, point.loss, point.extra, found[0], found[1:])
 
@@ -133,18 +133,18 @@ def penalised_profile(
     for bases_left in reversed(range(MOST_BASES)):
         surface = PenalisedLoss(objective)
         search = Multistart(surface, cast(MemorySource, objective.source).whole, objective.free, surface.damping)
-        if np.isfinite((spot := surface(theta)).value):
-            descent = descend(surface, spot, nothing, CONVERGED, most_steps - spent)
-            lowest, *rivals = search(descent.spot, nothing) if descent.converged else [descent.spot]
-            if lowest is not descent.spot:
+        if np.isfinite((first := surface(theta)).value):
+            descent = descend(surface, first, nothing, CONVERGED, most_steps - spent)
+            lowest, *rivals = search(descent.point, nothing) if descent.converged else [descent.point]
+            if lowest is not descent.point:
                 spent += descent.iterations
                 descent = descend(surface, lowest, nothing, CONVERGED, most_steps - spent)
-            theta, spent = descent.spot.theta, spent + descent.iterations
-            if not bases_left or descent.spot.noise - ROUNDING * descent.spot.value < NOISY:
+            theta, spent = descent.point.theta, spent + descent.iterations
+            if not bases_left or descent.point.noise - ROUNDING * descent.point.value < NOISY:
                 origin = surface(null)  # Only its intercept is not 0, so it is the same in any basis.
-                origin = origin if np.isfinite(origin.value) else descent.spot
+                origin = origin if np.isfinite(origin.value) else descent.point
                 profile = Profile(
-                    [surface], descent.spot, origin, axes, rivals, replace(search, has_rivals=bool(rivals))
+                    [surface], descent.point, origin, axes, rivals, replace(search, has_rivals=bool(rivals))
                 )
                 return profile, descent._replace(iterations=spent)
         # On separated data the few rows near the boundary carry the Hessian, and can make it nearly singular.
@@ -163,11 +163,6 @@ def _half_log_determinant(factor: Cholesky) -> float:
 
 
 def _check(objective: Objective) -> None:
-    if objective.shape[0] > 1:
-        raise InputError(
-            f'method="firth" needs two classes, and the target has {objective.shape[0]}. '
-            "Fit two classes at a time, or use a penalty such as alpha=1."
-        )
     if (count := np.count_nonzero(objective.free)) > MOST_COEFFICIENTS:
         raise InputError(
             f'method="firth" takes at most {MOST_COEFFICIENTS:,} coefficients, and this model has {count:,}. '

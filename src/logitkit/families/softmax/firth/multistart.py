@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.inference.surrogate import Surrogate, variances
+from logitkit.families.softmax.firth.surrogate import Surrogate, variances
 from logitkit.matrices.forms import Form
 from logitkit.matrices.matrix import logits
-from logitkit.solvers.constrained import Spot, Surface, descend
+from logitkit.solvers.flat import LocalModel, Surface, descend
 from logitkit.sources.source import Block
 
 LOOSE = 1.0  # Half the variance of a logit up to which the loss is surely convex.
@@ -45,9 +45,9 @@ class _Standing(NamedTuple):
     cost: np.ndarray  # Of bringing its logit to 0: the loss's rise by a quadratic model, less the penalty's fall.
 
     @classmethod
-    def at(cls, spot: Spot, block: Block, z: np.ndarray, damping: float) -> _Standing:
+    def at(cls, point: LocalModel, block: Block, z: np.ndarray, damping: float) -> _Standing:
         weight = block.outcome.weights()
-        variance = np.maximum(Form(spot.inverse).by_row(block.X) / damping, np.finfo(float).eps)
+        variance = np.maximum(Form(point.inverse).by_row(block.X) / damping, np.finfo(float).eps)
         leverage = weight * variances(z) * variance
         cost = (z**2 / variance - np.log1p(np.maximum(weight * variance / 4 - leverage, 0))) / 2
         return cls(variance, leverage, np.where(weight > 0, cost, np.inf))
@@ -67,13 +67,13 @@ class Multistart:
     surface: Surface
     block: Block  # All the rows.
     free: np.ndarray
-    damping: float  # The ratio of a spot's inverse to that of the information.
+    damping: float  # The ratio of a point's inverse to that of the information.
     has_rivals: bool = False  # The unrestricted loss is known to have several minima.
 
-    def __call__(self, spot: Spot, held: np.ndarray) -> list[Spot]:
+    def __call__(self, point: LocalModel, held: np.ndarray) -> list[LocalModel]:
         """The local minima that are found with theta·held as at this one, which is among them. Lowest first."""
-        minima = [spot]
-        if spot.logit_variance < LOOSE or not (count := self._count_starts(held)):
+        minima = [point]
+        if point.logit_variance < LOOSE or not (count := self._count_starts(held)):
             return minima
         for _ in range(MOST_ROUNDS):
             lowest = minima[0]
@@ -98,28 +98,28 @@ class Multistart:
             return 0
         return int(np.clip(affordable, FEWEST_STARTS, MOST_STARTS))
 
-    def _candidates(self, spot: Spot, held: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    def _candidates(self, point: LocalModel, held: np.ndarray, count: int) -> Iterator[np.ndarray]:
         """Thetas near other minima of the surrogate, the lowest first."""
-        z = logits(self.block.X, spot.theta[None], self.block.outcome)[0]
-        rows = _Standing.at(spot, self.block, z, self.damping)
+        z = logits(self.block.X, point.theta[None], self.block.outcome)[0]
+        rows = _Standing.at(point, self.block, z, self.damping)
         if not np.any((rows.variance > LOOSE) & (rows.cost < REACH)):
             return
         exact = _influential(rows)
-        model = Surrogate.around(spot, held, self.block, z, exact, self.free)
+        model = Surrogate.around(point, held, self.block, z, exact, self.free)
         kept, pinned = _perturbations(_Standing(*(values[exact] for values in rows)), count)
         starts = model.descend(np.zeros((count, len(model.gradient))), model.weight * kept, pinned, PERTURBED_STEPS)
         ends = model.descend(starts.position, np.broadcast_to(model.weight, kept.shape), 0 * pinned, PLAIN_STEPS)
-        # The first start is the spot itself. What the surrogate only approximates is given the benefit of the doubt.
+        # The first start is the point itself. What the surrogate only approximates is given the benefit of the doubt.
         rise = ends.value - ends.value[0] - model.approximated(ends.position) / 2
         order = np.argsort(rise, kind="stable")
         left, last = ends.position[order[rise[order] < (TIE if held.size else RIVAL)]], ends.position[0]
         for _ in range(MOST_CANDIDATES):
-            # Descents that end within a tenth of their distance from the spot, or 0.3 errors, share a minimum.
+            # Descents that end within a tenth of their distance from the point, or 0.3 errors, share a minimum.
             left = left[model.squared_lengths(left - last) > 0.1 + model.squared_lengths(last[None]) / 100]
             if not len(left):
                 return
             last = left[0]
-            yield spot.theta + model.axes @ last
+            yield point.theta + model.axes @ last
 
 
 def _influential(rows: _Standing) -> np.ndarray:
@@ -149,6 +149,6 @@ def _perturbations(rows: _Standing, count: int) -> tuple[np.ndarray, np.ndarray]
     return kept, pinned
 
 
-def _is_same(a: Spot, b: Spot) -> bool:
+def _is_same(a: LocalModel, b: LocalModel) -> bool:
     """To within a hundredth of a standard error."""
     return bool((100 * np.abs(a.theta - b.theta) <= np.sqrt(a.inverse.diagonal())).all())

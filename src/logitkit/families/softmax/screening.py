@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.inference.comparisons import Comparisons
+from logitkit.families.softmax.comparisons import comparisons_of
 from logitkit.inference.separation import DOUBTFUL, Separation
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
@@ -29,14 +29,14 @@ class Screening(NamedTuple):
 
 
 def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
-    k, centre = objective.shape[0], objective.source.centre
-    comparisons = Comparisons(k, objective.free, baseline)
+    many, centre = objective.likelihood.symmetric, objective.source.centre
+    comparisons = comparisons_of(objective, baseline)
     fitted = comparisons.from_theta(theta)[None]
 
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
         present, margins = comparisons.present(block), comparisons.margins(block, fitted)[0]
         counted = present.any(axis=0)
-        members = present[::-1] if k == 1 else ~present & counted
+        members = ~present & counted if many else present[::-1]
         rows = (counted, (present & (margins <= 0)).any(axis=0), (present & (margins > -np.log(DOUBTFUL))).any(axis=0))
         return np.count_nonzero(rows, axis=1), _count_signs(block.X, centre, members.astype(float))
 
@@ -45,12 +45,12 @@ def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
     above_outside, below_outside = above.sum(axis=0) - above, below.sum(axis=0) - below
     used = (above + below).any(axis=0) & objective.free[1:]
     rises, falls = used & (above_outside + below == 0), used & (below_outside + above == 0)
-    reference = baseline if k > 1 else 0
+    reference = baseline if many else 0
     up, down = (np.delete(a | b[reference], reference, axis=0) for a, b in ((rises, falls), (falls, rises)))
     up, down = np.pad(up, ((0, 0), (1, 0))), np.pad(down, ((0, 0), (1, 0)))
     if not n_wrong:
         given = objective.to_original(comparisons.to_theta(fitted[0]))
-        given = np.delete(given, baseline, axis=0) if k > 1 else given
+        given = np.delete(given, baseline, axis=0) if many else given
         up, down = up | (given > 0), down | (given < 0)
     elif not (up | down).any():
         return Screening(None, int(n_extreme))

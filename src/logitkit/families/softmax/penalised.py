@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.inference.maximum import Maximum, is_too_wide, maximise
-from logitkit.inference.polishing import settle
+from logitkit.families.softmax.exact import settle
+from logitkit.families.softmax.maximum import is_too_wide, maximise
+from logitkit.inference.maximum import Maximum
 from logitkit.inference.rank import Aliases
 from logitkit.objective.objective import Objective
 from logitkit.solvers.penalised import minimise_penalised

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 MOST_LISTED = 6
+MOST_IN_SUMMARY = 12
 INFINITIES = {"+": "+∞", "-": "−∞", "±": "±∞"}  # By the sign of a separated term.
 FIXED_RANGE = 1e-4, 1e6  # Outside it, an exponent is easier to read than a row of zeros.
 
@@ -31,3 +32,9 @@ def listed(items: Sequence[str]) -> str:
     if len(items) > MOST_LISTED:
         items = [*items[: MOST_LISTED - 1], f"{len(items) - MOST_LISTED + 1:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def abridged(items: Sequence[str]) -> str:
+    """A list in a summary, which has room for more than a message has."""
+    rest = f" and {len(items) - MOST_IN_SUMMARY:,} more" if len(items) > MOST_IN_SUMMARY else ""
+    return ", ".join(items[:MOST_IN_SUMMARY]) + rest

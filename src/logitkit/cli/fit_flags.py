@@ -1,0 +1,59 @@
+"""A flag for each option of `logitkit.fit`, made from the option's own declaration."""
+
+from __future__ import annotations
+
+import csv
+from typing import Any
+
+import click
+
+from logitkit.cli.options import flag
+from logitkit.fitting.options import OPTIONS, Option
+
+LONGEST_CHOICES = 17  # Characters. Longer ones would push the flag's help onto a line of its own.
+
+
+def fit_flags(section: str) -> list[tuple[str, dict[str, Any]]]:
+    return [_flag(option) for option in OPTIONS if option.section == section]
+
+
+def _flag(option: Option) -> tuple[str, dict[str, Any]]:
+    name, help, default = "--" + option.name.replace("_", "-"), option.help, option.default
+    match option.kind:
+        case "choice":
+            words = "|".join(option.choices)
+            return flag(
+                name, option.choices, help, default=default, metavar=words if len(words) <= LONGEST_CHOICES else "KIND"
+            )
+        case "labels":
+            return flag(name, "LIST", help, multiple=True, callback=_labels)
+        case "labels by column":
+            return flag(name, "COLUMN=LEVEL", help, multiple=True, callback=_by_column)
+        case "strength":
+            return flag(name, "NUMBER|cv", help, default=str(default), callback=_strength)
+        case "share":
+            return flag(name, "NUMBER", help, type=float, default=default)
+        case "switch":
+            return flag(f"{name}/--no-{name[2:]}", None, help, default=default)
+    return flag(name, option.kind.upper(), help)
+
+
+def _labels(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """One list with commas, or the flag repeated with one whole label each time."""
+    if len(given) != 1:
+        return list(given) or None
+    return [label.strip() for label in next(csv.reader([" ".join(given[0].splitlines())], skipinitialspace=True))]
+
+
+def _by_column(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    for text in given:
+        if "=" not in text:
+            raise click.BadParameter(f'write a column and its level, such as arm=placebo, not "{text}".')
+    return dict(text.split("=", 1) for text in given) or None
+
+
+def _strength(_context: click.Context, _flag: click.Parameter, given: str) -> float | str:
+    try:
+        return given if given == "cv" else float(given)
+    except ValueError:
+        raise click.BadParameter(f'give a number or cv, not "{given}".') from None

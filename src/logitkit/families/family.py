@@ -1,0 +1,108 @@
+"""What the rest of the package asks of a kind of model.
+
+A `Family` and its `Link` need NumPy alone, so that a saved model scores without a compiler. Its `Fitter` is
+imported only when there are rows to fit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from logitkit.families.classes import Classes
+from logitkit.families.link import Link
+from logitkit.tables.table import Label
+
+if TYPE_CHECKING:
+    from logitkit.inference.maximum import Maximum
+    from logitkit.inference.profiles import Profile
+    from logitkit.objective.columns import Columns
+    from logitkit.solvers.solution import Stopping
+    from logitkit.variance.information import Information
+
+Feature = Literal[
+    "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "HC3",  # Options of a fit.
+    "measurements",  # Each distinct number of a target is a class, however many there are.
+    "counts", "influence", "thresholds", "proportional_odds",  # Results.
+]  # fmt: skip
+
+
+class Parameters(NamedTuple):
+    """For the columns as given. Laid out flat, the coefficients come first, row by row."""
+
+    coef: np.ndarray  # Logits by terms.
+    ancillary: np.ndarray = np.empty(0)  # Those that multiply no column, such as thresholds.
+    theta: np.ndarray | None = None  # As `Estimate.theta`.
+
+
+class Family(Protocol):
+    """A kind of model, for one set of classes."""
+
+    name: ClassVar[str]  # In the model file.
+    title: ClassVar[str]
+    chosen_by: ClassVar[str]  # What gives a user this family, to end "An offset needs …".
+    supports: ClassVar[frozenset[Feature]]
+    most_classes: ClassVar[int]
+    has_intercept: ClassVar[bool] = True  # If not, its ancillary parameters stand in for one.
+    ancillary_heading: ClassVar[str] = ""
+
+    classes: Classes
+
+    def __init__(self, classes: Classes) -> None:
+        self.classes = classes
+
+    @staticmethod
+    def arranged(labels: Sequence[Label], ranked: bool, order: Sequence[Label] | None, target: str) -> Sequence[Label]:
+        """The classes in the model's order. `labels` are sorted, or as their type declares them: `ranked` or not."""
+        return labels
+
+    @property
+    def logits(self) -> tuple[Label, ...]:
+        """What each row of coefficients raises the odds of."""
+
+    @property
+    def ancillary(self) -> tuple[str, ...]:
+        """The names of those parameters."""
+        return ()
+
+    def link(self, ancillary: np.ndarray) -> Link:
+        """For values that no fit could give, it raises a `ValueError` that ends "They should be …"."""
+
+    def fitter(self, method: str) -> Fitter: ...
+
+    # Words for the summary and the diagnosis
+
+    def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
+        """A heading, and what was modelled. `classes` are the labels with their counts."""
+
+    def odds(self, target: str) -> str:
+        """What the odds ratios are of."""
+
+    def limiting_size(self) -> tuple[str, float]:
+        """What limits the number of terms, as the subject of a sentence, and its weight."""
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        """Outcomes by rows: each row's share of each outcome. For "counts", the `logits`' own outcomes come first."""
+
+    def lack(self, counts: np.ndarray) -> str | None:
+        """Such as "no events", if a level with these counts of `members` has no finite estimate."""
+
+
+class Fitter(Protocol):
+    """A family's likelihood, on any columns of one set of rows."""
+
+    def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
+        """With the columns' penalty. The signs of any separation are laid out as the flat parameters."""
+
+    def loss(self, columns: Columns, parameters: Parameters) -> float:
+        """Minus the log-likelihood."""
+
+    def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
+        """Over the free columns, none of them aliased. The infimum if it has no minimum; NaN if not reached."""
+
+    def information(self, columns: Columns, parameters: Parameters) -> Information: ...
+
+    def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
+        """With a row for each coefficient: the combination to ask the profile about."""

@@ -1,0 +1,74 @@
+"""From logits to probabilities. A link writes that once, in operations that NumPy, SQL and ONNX each supply.
+
+Arrays have a first axis along logits or classes, and a second along rows.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+V = TypeVar("V")  # A vector of numbers for each row.
+
+
+class Operations(Protocol[V]):
+    def insert(self, values: V, position: int, constant: float) -> V: ...
+
+    def affine(self, values: V, factors: np.ndarray, shifts: np.ndarray) -> V:
+        """values·factors + shifts. A vector of one value is repeated for each of them."""
+
+    def product(self, left: V, right: V) -> V: ...
+
+    def sigmoid(self, values: V) -> V: ...
+
+    def softmax(self, values: V) -> V: ...
+
+
+class Slopes(NamedTuple):
+    """Of one number for each row."""
+
+    by_logit: np.ndarray
+    ancillary: tuple[int, ...] = ()  # The positions of those that it depends on,
+    by_ancillary: tuple[np.ndarray, ...] = ()  # and its derivative by each.
+
+
+class Link(Protocol):
+    def probabilities(self, logits: V, operations: Operations[V]) -> V:
+        """Of each class."""
+
+    def log_odds(self, logits: np.ndarray) -> np.ndarray:
+        """Of each class against the rest. They stay exact where a probability rounds to 0 or 1."""
+
+    def log_odds_slopes(self, logits: np.ndarray, own: int) -> Slopes:
+        """Of the class at this position."""
+
+    def slopes(self, probabilities: np.ndarray, own: int) -> Slopes:
+        """Of its probability. They are exactly 0 where they rest on a probability of 0."""
+
+    def bends(self, probabilities: np.ndarray, own: int, moves: np.ndarray) -> Slopes:
+        """How those slopes change as the logits move so."""
+
+
+class _Arrays:
+    def insert(self, values: np.ndarray, position: int, constant: float) -> np.ndarray:
+        return np.insert(values, position, constant, axis=0)
+
+    def affine(self, values: np.ndarray, factors: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        return values * factors[:, None] + shifts[:, None]
+
+    def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left * right
+
+    def sigmoid(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-values))
+
+    def softmax(self, values: np.ndarray) -> np.ndarray:
+        odds = np.exp(values - values.max(axis=0))
+        odds /= reduce(np.add, odds)  # `sum` would add a lone row's terms in another order.
+        return odds
+
+
+ARRAYS: Operations[np.ndarray] = _Arrays()

@@ -1,0 +1,88 @@
+"""The ordinal family."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from logitkit.errors import InputError
+from logitkit.families.family import Family, Fitter
+from logitkit.families.ordinal.link import Cumulative
+from logitkit.formula.levels import offer
+from logitkit.formula.limits import MAX_LEVELS
+from logitkit.tables.table import Label
+from logitkit.tables.vocabulary import LevelFinder
+from logitkit.wording import abridged, listed
+
+
+class OrdinalFamily(Family):
+    name, title, chosen_by = "ordinal", "Ordinal logistic regression", 'family="ordinal"'
+    supports = frozenset({"order", "offset", "measurements", "thresholds", "proportional_odds"})
+    most_classes, has_intercept, ancillary_heading = MAX_LEVELS, False, "Thresholds"
+    logits = ("higher",)
+
+    @staticmethod
+    def arranged(labels: Sequence[Label], ranked: bool, order: Sequence[Label] | None, target: str) -> Sequence[Label]:
+        if order is not None:
+            return _in_order(labels, order, target)
+        if ranked:
+            return labels
+        if any(isinstance(label, str) for label in labels):
+            raise InputError(
+                f'The classes of "{target}" are text, which does not say which is higher. Give order, with these '
+                f"labels from low to high: {_quoted(labels)}."
+            )
+        return sorted(labels)
+
+    @cached_property
+    def ancillary(self) -> tuple[str, ...]:
+        return tuple(f"{low}|{high}" for low, high in pairwise(self.classes.labels))
+
+    def link(self, ancillary: np.ndarray) -> Cumulative:
+        return Cumulative(ancillary)
+
+    def fitter(self, method: str) -> Fitter:
+        from logitkit.families.ordinal.fitter import OrdinalFitter
+
+        return OrdinalFitter(np.array(self.classes.totals))
+
+    def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
+        return "Classes", f"{target}, from low to high: {abridged(classes)}"
+
+    def odds(self, target: str) -> str:
+        return f"Odds of a higher class of {target}"
+
+    def limiting_size(self) -> tuple[str, float]:
+        """n − Σ nⱼ³/n² (Whitehead 1993)."""
+        totals = np.array(self.classes.totals)
+        return "Allowing for its ties, the outcome", float(totals.sum() * (1 - np.sum((totals / totals.sum()) ** 3)))
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        """Above the lowest class, and below the highest."""
+        return np.array([y > 0, y < len(self.classes.labels) - 1], float)
+
+    def lack(self, counts: np.ndarray) -> str | None:
+        end, label = ("highest", self.classes.labels[-1]) if counts[0] else ("lowest", self.classes.labels[0])
+        return None if counts.all() else f'only the {end} class, "{label}"'
+
+
+def _in_order(labels: Sequence[Label], order: Sequence[Label], target: str) -> list[Label]:
+    """The order may list labels that no row has."""
+    finder, found = LevelFinder(labels), dict[Label, None]()
+    for position in map(finder.find, order):
+        if position is not None:
+            if labels[position] in found:
+                raise InputError(f'order lists "{labels[position]}" twice. Give each label once, from low to high.')
+            found[labels[position]] = None
+    if missed := [label for label in labels if label not in found]:
+        strangers = [label for label in order if finder.find(label) is None]
+        slip = f' It lists "{strangers[0]}", which no row has.{offer(strangers[0], missed)}' if strangers else ""
+        raise InputError(f'order must list every label of "{target}", and lacks {_quoted(missed)}.{slip}')
+    return list(found)
+
+
+def _quoted(labels: Sequence[Label]) -> str:
+    return listed([f'"{label}"' for label in labels])

@@ -1,0 +1,141 @@
+"""The ordinal likelihood's maximum. As for the softmax, rank and separation are looked into only if the last
+Newton step cannot vouch for the fit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import nan
+
+import numpy as np
+from scipy import sparse
+
+from logitkit.errors import InputError
+from logitkit.families.family import Parameters
+from logitkit.families.ordinal.comparisons import Neighbours
+from logitkit.families.ordinal.information import Coordinates, OrdinalInformation
+from logitkit.families.ordinal.loss import OrdinalLoss
+from logitkit.inference.bases import in_basis
+from logitkit.inference.maximum import Maximum
+from logitkit.inference.profiles import Profile, likelihood_profile
+from logitkit.inference.rank import Aliases, without_aliases
+from logitkit.inference.separation import DOUBTFUL, Separation, find_separation, most_moved
+from logitkit.objective.columns import Columns
+from logitkit.objective.sampling import on_sample
+from logitkit.solvers.costs import FEWEST_ROWS_PER_COLUMN, MOST_UNKNOWNS, sample_rows
+from logitkit.solvers.flat import Descent, approach
+from logitkit.solvers.polishing import polish
+from logitkit.solvers.solution import REFIT, Stopping
+from logitkit.sources.source import Block, Source
+
+SIGN_WORK = 2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
+_MIRRORED = {"+": "-", "-": "+"}  # A threshold is minus an intercept.
+
+
+@dataclass(frozen=True, eq=False)
+class OrdinalFitter:
+    totals: np.ndarray  # Each class's weight.
+
+    def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
+        if (width := columns.source.shape[1]) > MOST_UNKNOWNS:
+            raise InputError(
+                f"An ordinal model takes at most {MOST_UNKNOWNS:,} coefficients, and this one has {width:,}. "
+                "Use fewer terms, or merge rare levels."
+            )
+        maximum, coordinates = self._maximum(columns, stopping)
+        coef, thresholds = np.split(coordinates.to_parameters(maximum.theta), [width])
+        return Parameters(coef[None], thresholds), maximum
+
+    def loss(self, columns: Columns, parameters: Parameters) -> float:
+        loss, _, theta = self._at(columns, parameters)
+        return loss.evaluate(theta).loss
+
+    def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
+        loss = self._posed(columns)[0]
+        near = _approach(loss) if start is None else approach(loss, self._at(columns, start)[2])
+        if (optimum := polish(loss, near.point.theta, REFIT)).reached:
+            return optimum.loss
+        limit = approach(loss, near.point.theta)  # The classes may be separated.
+        return limit.point.value if limit.converged else nan
+
+    def information(self, columns: Columns, parameters: Parameters) -> OrdinalInformation:
+        loss, coordinates, theta = self._at(columns, parameters)
+        return OrdinalInformation(loss.source, theta, loss.curvature(loss.with_hessian(theta)), coordinates)
+
+    def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
+        loss, coordinates, theta = self._at(columns, parameters)
+        profile = likelihood_profile(loss, theta, loss.null_theta(), sparse.eye_array(len(theta), format="csr"))
+        return profile, np.pad(coordinates.axes[1:, 1:], [(0, 0), (0, len(self.totals) - 1)])
+
+    def _posed(self, columns: Columns) -> tuple[OrdinalLoss, Coordinates]:
+        turned, axes = in_basis(columns)
+        return OrdinalLoss.of(turned, self.totals), Coordinates(axes, columns.source.centre)
+
+    def _at(self, columns: Columns, parameters: Parameters) -> tuple[OrdinalLoss, Coordinates, np.ndarray]:
+        loss, coordinates = self._posed(columns)
+        return loss, coordinates, coordinates.from_parameters(parameters.coef[0], parameters.ancillary)
+
+    def _maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
+        (loss, coordinates), aliases = self._posed(columns), Aliases.none(len(columns.free))
+        near, penalised = _approach(loss), columns.penalty.is_active  # A ridge leaves one finite optimum.
+        optimum, separation, extremes = polish(loss, near.point.theta, stopping, vouched=penalised), None, None
+        if not optimum.reached and not penalised:
+            columns, aliases = without_aliases(columns)
+            if len(aliases.columns) or columns.basis is not None:
+                loss, coordinates = self._posed(columns)
+                near = _approach(loss)
+                optimum = polish(loss, near.point.theta, stopping)
+        if not optimum.reached and not penalised:
+            theta = optimum.theta
+            if len(theta) > MOST_UNKNOWNS:
+                extremes = _count_extremes(loss, theta) or None
+            elif separation := _separation(OrdinalLoss.of(columns, self.totals), coordinates.without_axes(theta)):
+                assert separation.flat is not None
+                theta, flat = coordinates.with_axes(separation.theta), coordinates.with_axes(separation.flat.T).T
+                loss = _holding(loss, flat)
+            optimum = optimum if extremes else polish(loss, theta, stopping, vouched=True)
+        theta, least, hessian, reached, gap = optimum
+        has_errors = reached and not penalised and not (separation and separation.complete)
+        information = OrdinalInformation(loss.source, theta, hessian, coordinates) if has_errors else None
+        gap, steps = least if separation else gap, near.iterations
+        return Maximum(theta, least, reached, gap, steps, aliases, separation, information, extremes), coordinates
+
+
+def _approach(loss: OrdinalLoss) -> Descent:
+    rows, sample = sample_rows(loss.columns), None
+    if rows >= FEWEST_ROWS_PER_COLUMN * len(loss.moving):
+        sample = loss.on(on_sample(loss.columns, loss.source.sample(rows)))
+    return approach(loss, loss.null_theta(), sample)
+
+
+def _separation(loss: OrdinalLoss, theta: np.ndarray) -> Separation | None:
+    comparisons = Neighbours(loss.moving, len(loss.totals) - 1)
+
+    def refit(rows: Source) -> np.ndarray:
+        return _approach(loss.on(replace(loss.columns, source=rows)) or loss).point.theta[loss.moving]
+
+    found = find_separation(loss.source, comparisons, theta[loss.moving], refit, SIGN_WORK)
+    if found is None or found.flat is None:
+        return None
+    signs, far, flat = map(comparisons.to_theta, (found.signs, found.theta, found.flat))
+    signs[-comparisons.n_thresholds :] = [_MIRRORED.get(sign, sign) for sign in signs[-comparisons.n_thresholds :]]
+    return replace(found, signs=signs, theta=far, flat=flat)
+
+
+def _holding(loss: OrdinalLoss, flat: np.ndarray) -> OrdinalLoss:
+    """With one entry of theta held still for each separating direction."""
+    rows, moving = loss.with_hessian(loss.null_theta()).extra, loss.moving.copy()
+    curvatures = np.append(rows.columns.diagonal(), rows.intercepts)
+    moving[loss.moving] = ~most_moved(flat[:, loss.moving], curvatures[loss.moving])
+    return replace(loss, moving=moving)
+
+
+def _count_extremes(loss: OrdinalLoss, theta: np.ndarray) -> int:
+    """The rows that all but rule out a neighbouring class."""
+    comparisons, fitted = Neighbours(loss.moving, len(loss.totals) - 1), theta[loss.moving]
+
+    def on_block(block: Block) -> int:
+        extreme = comparisons.present(block) & (comparisons.fitted(block, fitted) > -np.log(DOUBTFUL))
+        return int(np.count_nonzero(extreme.any(axis=0)))
+
+    return loss.source.sum(on_block)

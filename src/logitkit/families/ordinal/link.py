@@ -1,0 +1,80 @@
+"""The cumulative link. With F the sigmoid, a class between thresholds a < b has the probability
+
+    F(b − z) − F(a − z) = F(b − z) · F(z − a) · (1 − e^(a − b)).
+
+The product keeps its digits where the difference would cancel.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.families.link import Operations, Slopes, V
+
+
+@dataclass(frozen=True, eq=False)
+class Cumulative:
+    thresholds: np.ndarray
+
+    def __post_init__(self) -> None:
+        if not (np.diff(self.thresholds) > 0).all():
+            raise ValueError("in rising order")
+
+    def probabilities(self, logits: V, operations: Operations[V]) -> V:
+        ones, widths = np.ones(len(self.thresholds)), self._widths
+        below = operations.insert(operations.sigmoid(operations.affine(logits, -ones, self.thresholds)), len(ones), 1.0)
+        above = operations.insert(operations.sigmoid(operations.affine(logits, ones, -self.thresholds)), 0, 1.0)
+        return operations.affine(operations.product(below, above), widths, 0 * widths)
+
+    def log_odds(self, logits: np.ndarray) -> np.ndarray:
+        own, rest = self._logs(logits, np.arange(len(self._widths)))
+        return own - rest
+
+    def log_odds_slopes(self, logits: np.ndarray, own: int) -> Slopes:
+        """Those of the probability, over p·(1 − p)."""
+        spread = np.sum(self._logs(logits, np.array([own])), axis=0)[0]
+        margins = [self.thresholds[cut] - logits[0] for cut in self._cuts(own)]
+        return self._signed(own, [np.exp(_log_sigmoid(m) + _log_sigmoid(-m) - spread) for m in margins])
+
+    def slopes(self, probabilities: np.ndarray, own: int) -> Slopes:
+        return self._signed(own, [below * above for below, above in self._sides(probabilities, own)])
+
+    def bends(self, probabilities: np.ndarray, own: int, moves: np.ndarray) -> Slopes:
+        sides = self._sides(probabilities, own)
+        return self._signed(own, [below * above * (below - above) * moves[0] for below, above in sides])
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.concatenate([[-np.inf], self.thresholds, [np.inf]])
+
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        """1 − e^(a − b) for each class."""
+        return -np.expm1(-np.diff(self._edges))
+
+    def _logs(self, logits: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """log p and log(1 − p) of these classes."""
+        lower, upper = self._edges[classes, None] - logits, self._edges[classes + 1, None] - logits
+        own = _log_sigmoid(upper) + _log_sigmoid(-lower) + np.log(self._widths[classes, None])
+        return own, np.logaddexp(_log_sigmoid(lower), _log_sigmoid(-upper))
+
+    def _cuts(self, own: int) -> tuple[int, ...]:
+        """The thresholds that bound a class."""
+        return tuple(cut for cut in (own - 1, own) if 0 <= cut < len(self.thresholds))
+
+    def _sides(self, probabilities: np.ndarray, own: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The probability below each of those thresholds, and above it."""
+        return [(probabilities[: cut + 1].sum(axis=0), probabilities[cut + 1 :].sum(axis=0)) for cut in self._cuts(own)]
+
+    def _signed(self, own: int, densities: list[np.ndarray]) -> Slopes:
+        """A class grows with its upper threshold and shrinks with its lower. The logit acts against both."""
+        cuts = self._cuts(own)
+        by_cut = tuple(density if cut == own else -density for cut, density in zip(cuts, densities, strict=True))
+        return Slopes(-np.sum(by_cut, axis=0)[None], cuts, by_cut)
+
+
+def _log_sigmoid(x: np.ndarray) -> np.ndarray:
+    return -np.logaddexp(0, -x)

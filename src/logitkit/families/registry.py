@@ -1,0 +1,51 @@
+"""Every family, and the one place that refuses what a family cannot do."""
+
+from __future__ import annotations
+
+from logitkit.errors import InputError
+from logitkit.families.classes import MANY_CLASSES, Classes
+from logitkit.families.family import Family, Feature
+from logitkit.families.ordinal.family import OrdinalFamily
+from logitkit.families.softmax.family import BinaryFamily, MultinomialFamily
+
+FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in (BinaryFamily, MultinomialFamily, OrdinalFamily)}
+
+# What each is called, and what to do without it.
+_REFUSALS: dict[Feature, tuple[str, str]] = {
+    "event": ("event", "Leave it out."),
+    "baseline": ("baseline", "Leave it out."),
+    "order": ("order", "Leave it out."),
+    "offset": ("An offset", "Leave out the offset."),
+    "trials": ("trials", "Give each class a row of its own, and its count as weights."),
+    "firth": ("Firth's method", "For finite estimates use a small penalty, such as alpha=1."),
+    "lasso": ("A lasso", "Use l1_ratio=0, which is a ridge."),
+    "tuning": ('alpha="cv"', "Give alpha as a number."),
+    "HC3": ('cov="HC3"', 'Use cov="HC1".'),
+    "influence": ("influence", "Fit one split of the classes, such as I(y > 2), and look at its rows."),
+    "thresholds": ("thresholds", "Its intercept is among coef."),
+    "proportional_odds": ("proportional_odds", 'Fit again with family="ordinal".'),
+}
+
+
+def kind_of(name: str | None, n_classes: int) -> type[Family]:
+    """Without a name, the number of classes decides."""
+    return FAMILIES[name] if name else BinaryFamily if n_classes <= 2 else MultinomialFamily
+
+
+def family_of(name: str | None, classes: Classes) -> Family:
+    return kind_of(name, len(classes.labels))(classes)
+
+
+def require(family: Family | type[Family], feature: Feature, advice: str | None = None) -> None:
+    if feature not in family.supports:
+        what, usual = _REFUSALS[feature]
+        needs = " or ".join(kind.chosen_by for kind in FAMILIES.values() if feature in kind.supports)
+        raise InputError(f"{what} needs {needs}, and this model is {family.name}. {advice or usual}")
+
+
+def require_few_classes(classes: Classes, what: str) -> None:
+    if len(classes.labels) > MANY_CLASSES:
+        raise InputError(
+            f"{what} gives results class by class, for at most {MANY_CLASSES:,} classes, and this model has "
+            f"{len(classes.labels):,}. Round the outcome or group it into bands, and fit again."
+        )

@@ -1,0 +1,83 @@
+"""The binary and the multinomial family."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from logitkit.families.classes import MANY_CLASSES
+from logitkit.families.family import Family, Feature, Fitter
+from logitkit.families.softmax.link import Softmax
+from logitkit.tables.table import Label
+from logitkit.wording import abridged, listed
+
+_SHARED: frozenset[Feature] = frozenset({"baseline", "lasso", "tuning", "HC3", "counts", "influence"})
+
+
+class _SoftmaxFamily(Family):
+    most_classes = MANY_CLASSES
+
+    @property
+    def logits(self) -> tuple[Label, ...]:
+        return self.classes.compared
+
+    def link(self, ancillary: np.ndarray) -> Softmax:
+        return Softmax(self.classes.baseline)
+
+    def limiting_size(self) -> tuple[str, float]:
+        fewest, label = min(zip(self.classes.totals, self.classes.labels, strict=True), key=lambda pair: pair[0])
+        return f'The rarest class, "{label}",', fewest
+
+
+class BinaryFamily(_SoftmaxFamily):
+    name, title, chosen_by = "binary", "Logistic regression", "a target with two labels"
+    supports = _SHARED | {"event", "offset", "trials", "firth"}
+
+    def fitter(self, method: str) -> Fitter:
+        from logitkit.families.softmax.fitter import FirthFitter, SoftmaxFitter
+        from logitkit.likelihoods.binary import Binary
+
+        return (FirthFitter if method == "firth" else SoftmaxFitter)(Binary(), self.classes.baseline)
+
+    def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
+        return "Event", f"{target} = {classes[1 - self.classes.baseline]}, against {classes[self.classes.baseline]}"
+
+    def odds(self, target: str) -> str:
+        return f"Odds of {target} = {self.classes.event}"
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        return np.array([y, 1 - y])
+
+    def lack(self, counts: np.ndarray) -> str | None:
+        return None if counts.all() else "only events" if counts[0] else "no events"
+
+
+class MultinomialFamily(_SoftmaxFamily):
+    name, title, chosen_by = "multinomial", "Multinomial logistic regression", "three or more unordered labels"
+    supports = _SHARED
+
+    def fitter(self, method: str) -> Fitter:
+        from logitkit.families.softmax.fitter import SoftmaxFitter
+        from logitkit.likelihoods.multinomial import Multinomial
+
+        return SoftmaxFitter(Multinomial(len(self.classes.labels)), self.classes.baseline)
+
+    def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
+        others = list(classes)
+        return "Baseline", f"{target} = {others.pop(self.classes.baseline)}, compared with {abridged(others)}"
+
+    def odds(self, target: str) -> str:
+        return f"Odds of each class of {target} against {self.classes.labels[self.classes.baseline]}"
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        return (np.array(self._baseline_last)[:, None] == y).astype(float)
+
+    def lack(self, counts: np.ndarray) -> str | None:
+        absent = sorted(position for position, count in zip(self._baseline_last, counts, strict=True) if not count)
+        labels = [f'"{self.classes.labels[position]}"' for position in absent]
+        return f"none of class {listed(labels)}" if absent else None
+
+    @property
+    def _baseline_last(self) -> list[int]:
+        return sorted(range(len(self.classes.labels)), key=self.classes.baseline.__eq__)

@@ -1,0 +1,62 @@
+"""What a variance estimator asks of a fit: the inverse of its information, and each row's score.
+
+Both are over working coordinates of the family's own choosing, in which they are well conditioned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import iadd
+from typing import Protocol
+
+import numpy as np
+
+from logitkit.sources.source import Block, Source
+
+TILE = 2**18  # Scores written out at a time.
+
+
+class Scores(Protocol):
+    """It holds no rows, so it can be sent to where they are."""
+
+    def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some rows at a time, and the gradient of each one's weighted loss."""
+
+    def outer_products(self, block: Block, copies: np.ndarray) -> tuple[np.ndarray, int]:
+        """Σ score·scoreᵀ/copies, and the number of rows that have no score because their leverage is 1."""
+        root = np.sqrt(copies)[:, None]
+        each = (scores / root[rows] for rows, scores in self.by_row(block))
+        return reduce(iadd, (scores.T @ scores for scores in each)), 0
+
+
+class EstimatingEquations(Protocol):
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def n_parameters(self) -> int:
+        """Those that were estimated."""
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """The model's own covariance."""
+
+    def scores(self, left_out: bool = False) -> Scores:
+        """With `left_out`, each row's as if it had been left out of the fit. That is for families that support HC3."""
+
+    def sandwich(self, meat: np.ndarray) -> np.ndarray:
+        """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products."""
+
+
+class Information(EstimatingEquations, Protocol):
+    """With the way from working coordinates to the parameters that users see."""
+
+    def reported(self, covariance: np.ndarray) -> np.ndarray:
+        """Over the coefficients of the columns as given, and then any ancillary parameters that have a covariance."""
+
+    def reported_root(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """The same for a square root of a covariance, and for the columns less `centre`."""
+
+    def diagonal(self) -> np.ndarray:
+        """The information's own, for the columns as given, shaped as the coefficients."""
