@@ -12,6 +12,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from logitkit.runtime.numba_internals import array_data, array_length, for_range, stack_variable
+
 LANES = 8
 DOT_LANES = 32  # Four registers of float32, so that no sum waits for the last.
 ALIGNMENT = 64  # A load that straddles two cache lines costs as much as two.
@@ -31,8 +33,9 @@ def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
     return room[start : start + size].view(dtype).reshape(shape)
 
 
-def _pieces(builder: Any, arrays: list[Any], kind: Any, index: Any) -> list[Any]:
-    return [builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index]) for array in arrays]
+def _elements(builder: Any, starts: list[Any], element_type: Any, index: Any) -> list[Any]:
+    """Pointers to element `index` of arrays that are read as this LLVM type, a scalar or a vector."""
+    return [builder.gep(builder.bitcast(start, element_type.as_pointer()), [index]) for start in starts]
 
 
 @intrinsic
@@ -40,22 +43,21 @@ def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
     """`add_multiple(target, factor, source)`: target += factor·source, for two vectors of one type and length."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        arrays = [context.make_array(kind)(context, builder, arguments[at]) for kind, at in ((target, 0), (source, 2))]
-        scalar, size = arguments[1].type, builder.extract_value(arrays[0].shape, 0)
+        starts = [array_data(context, builder, kind, arguments[at]) for kind, at in ((target, 0), (source, 2))]
+        scalar, size = arguments[1].type, array_length(context, builder, target, arguments[0])
         vector = ir.VectorType(scalar, LANES)
         first = builder.insert_element(vector(None), arguments[1], _INT32(0))
         spread = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
         def add(times: Any, index: Any) -> None:
-            to, of = _pieces(builder, arrays, times.type, index)
+            to, of = _elements(builder, starts, times.type, index)
             product = builder.fmul(times, builder.load(of, align=1), flags=_CONTRACT)
             builder.store(builder.fadd(builder.load(to, align=1), product, flags=_CONTRACT), to, align=1)
 
-        with numba.core.cgutils.for_range(builder, builder.udiv(size, size.type(LANES))) as loop:
+        with for_range(builder, builder.udiv(size, size.type(LANES))) as loop:
             add(spread, loop.index)
-        with numba.core.cgutils.for_range(builder, size, start=builder.and_(size, size.type(-LANES))) as loop:
+        with for_range(builder, size, start=builder.and_(size, size.type(-LANES))) as loop:
             add(arguments[1], loop.index)
-        return context.get_dummy_value()
 
     return numba.void(target, target.dtype, source), generate
 
@@ -64,14 +66,12 @@ def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
 def padded_dot(_: Any, a: Any, b: Any) -> Any:
     """`padded_dot(a, b)`: of two vectors of float32 whose length is a multiple of `DOT_LANES`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        arrays = [
-            context.make_array(kind)(context, builder, value) for kind, value in zip((a, b), arguments, strict=True)
-        ]
-        vector, size = ir.VectorType(ir.FloatType(), DOT_LANES), builder.extract_value(arrays[0].shape, 0)
-        sums = numba.core.cgutils.alloca_once_value(builder, vector(None))
-        with numba.core.cgutils.for_range(builder, builder.udiv(size, size.type(DOT_LANES))) as loop:
-            x, y = (builder.load(piece, align=1) for piece in _pieces(builder, arrays, vector, loop.index))
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        starts = [array_data(context, builder, kind, value) for kind, value in zip((a, b), arguments, strict=True)]
+        vector, size = ir.VectorType(ir.FloatType(), DOT_LANES), array_length(context, builder, a, arguments[0])
+        sums = stack_variable(builder, vector(None))
+        with for_range(builder, builder.udiv(size, size.type(DOT_LANES))) as loop:
+            x, y = (builder.load(at, align=1) for at in _elements(builder, starts, vector, loop.index))
             builder.store(builder.fadd(builder.load(sums), builder.fmul(x, y, flags=_CONTRACT), flags=_CONTRACT), sums)
         total = builder.load(sums)
         while half := total.type.count // 2:

@@ -1,4 +1,4 @@
-"""Asking for memory before it is needed. The processor foresees rows in order, but not shuffled ones."""
+"""Software prefetching. The processor itself prefetches rows that are read in order, but not shuffled ones."""
 
 from __future__ import annotations
 
@@ -14,21 +14,20 @@ CACHE_LINE = 64
 LONGEST = 2048  # Bytes. By then the processor has seen the stream and fetches the rest itself.
 
 _INT32 = ir.IntType(32)
+_BYTE_POINTER = ir.IntType(8).as_pointer()
 _HINTS = (_INT32(0), _INT32(3), _INT32(1))  # For reading, into every level of the cache, as data.
 
 
 def _emit(builder: Any, pointer: Any) -> None:
-    where = builder.bitcast(pointer, numba.core.cgutils.voidptr_t)
-    signature = ir.FunctionType(ir.VoidType(), [where.type, _INT32, _INT32, _INT32])
-    function = numba.core.cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(function, [where, *_HINTS])
+    signature = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, _INT32, _INT32, _INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+    builder.call(function, [builder.bitcast(pointer, _BYTE_POINTER), *_HINTS])
 
 
 @intrinsic
 def _prefetch_line(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        _emit(builder, builder.inttoptr(arguments[0], numba.core.cgutils.voidptr_t))
-        return context.get_dummy_value()
+        _emit(builder, builder.inttoptr(arguments[0], _BYTE_POINTER))
 
     return numba.void(numba.intp), generate
 
@@ -47,11 +46,11 @@ def prefetch_lines(_: Any, lines: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         for k in range(len(lines)):
             _emit(builder, builder.gep(builder.extract_value(arguments[0], k), [arguments[1]]))
-        return context.get_dummy_value()
 
     return numba.void(lines, numba.intp), generate
 
 
 @helper
 def prefetch_entries(array: Any, start: int, stop: int) -> None:
+    """Start loading `array[start:stop]` of a contiguous vector."""
     prefetch(numba.intp(array.ctypes.data) + start * array.itemsize, (stop - start) * array.itemsize)

@@ -16,6 +16,8 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic, models, register_model
 
+from logitkit.runtime.numba_internals import array_data, llvm_type, make_tuple, stack_variable
+
 SIDE = 4
 
 _INT32 = ir.IntType(32)
@@ -66,8 +68,8 @@ def _each(builder: Any, count: Any, action: Callable[[Any], None], whole: Callab
 
 def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any:
     """Four numbers from the pointer `start`, as float64."""
-    stored = ir.VectorType(context.get_value_type(dtype), SIDE)
-    slot = numba.core.cgutils.alloca_once_value(builder, stored(None))
+    stored = ir.VectorType(llvm_type(context, dtype), SIDE)
+    slot = stack_variable(builder, stored(None))
 
     def one(k: Any) -> None:
         builder.store(builder.insert_element(builder.load(slot), builder.load(builder.gep(start, [k])), k), slot)
@@ -80,7 +82,7 @@ def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any
 
 
 def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+    return builder.gep(array_data(context, builder, array_type, array), [index])
 
 
 @intrinsic
@@ -141,7 +143,6 @@ def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any, factor
             lambda k: builder.store(builder.extract_element(total, k), builder.gep(start, [k])),
             lambda: builder.store(total, builder.bitcast(start, _LINE.as_pointer()), align=1),
         )
-        return context.get_dummy_value()
 
     return numba.void(vector, numba.intp, numba.intp, patch, factor), generate
 
@@ -158,7 +159,7 @@ def line_sums(_: Any, patch: Any) -> Any:
         halves = [fold(lines[k], lines[k + 1], (0, 4, 2, 6), (1, 5, 3, 7)) for k in (0, 2)]
         sums = fold(halves[0], halves[1], (0, 1, 4, 5), (2, 3, 6, 7))
         numbers = [builder.extract_element(sums, _INT32(k)) for k in range(SIDE)]
-        return context.make_tuple(builder, signature.return_type, numbers)
+        return make_tuple(context, builder, signature.return_type, numbers)
 
     return numba.types.UniTuple(numba.float64, SIDE)(patch), generate
 

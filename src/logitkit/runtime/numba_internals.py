@@ -1,0 +1,77 @@
+"""Every use of Numba's private interface, which may change in any release. Other files use only its documented one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numba
+from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+# Kernels allocate nothing, so Numba's reference counting (`_nrt`), on which threads would contend, is off.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def jit_cached(function: Callable[..., Any], fastmath: set[str]) -> Any:
+    """A function for Python to call. Its machine code is cached on disk where that is possible."""
+    compiled = _jit(function, fastmath=fastmath)
+    with suppress(RuntimeError):  # Neither the install nor home is writable: each process compiles anew.
+        compiled._cache = _CacheIfRoom(function)
+    return compiled
+
+
+def jit_inlined(function: Callable[..., Any], fastmath: set[str]) -> Any:
+    """A function that only compiled code can call."""
+    return _jit(function, fastmath=fastmath, no_cpython_wrapper=True, forceinline=True)
+
+
+class _CacheIfRoom(FunctionCache):
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # On a full disk, the next process compiles again.
+            super().save_overload(sig, data)
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile even under NUMBA_DISABLE_JIT, which users set to debug their own code: ours cannot run as Python."""
+    if not numba.config.DISABLE_JIT:
+        return numba.njit(function, **_OPTIONS, **options)
+    with _jit_enabled():
+        compiled = numba.njit(function, **_OPTIONS, **options)
+    compiled.compile = _jit_enabled()(compiled.compile)
+    return compiled
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    with global_compiler_lock:
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
+# The rest is for intrinsics, to which Numba passes its `context` and an llvmlite `builder`.
+
+for_range = cgutils.for_range  # `with for_range(builder, stop, start) as loop` emits a loop over `loop.index`.
+stack_variable = cgutils.alloca_once_value  # `stack_variable(builder, value)` points to a copy of the value.
+
+
+def llvm_type(context: Any, numba_type: Any) -> Any:
+    return context.get_value_type(numba_type)
+
+
+def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    """A pointer to the first element."""
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def array_length(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return builder.extract_value(context.make_array(array_type)(context, builder, array).shape, 0)
+
+
+def make_tuple(context: Any, builder: Any, tuple_type: Any, values: Sequence[Any]) -> Any:
+    return context.make_tuple(builder, tuple_type, values)
