@@ -13,6 +13,7 @@ from logitkit.tables.cells import Raw
 from logitkit.tables.conventions import Conventions
 from logitkit.tables.headers import distinct_names, positions
 from logitkit.tables.options import ReadOptions
+from logitkit.tables.polars_unstable import collect_in_batches
 from logitkit.tables.series import raw_column
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.tables.table import Kind, Table
@@ -62,7 +63,7 @@ class LazySource(TableSource):
         waiting: list[pl.DataFrame] = []
         held = 0
         with explained(self.files):
-            for piece in selected.collect_batches():
+            for piece in collect_in_batches(selected):
                 waiting.append(piece)
                 if (held := held + piece.height) >= rows * SMALLEST_SHARE:
                     yield from _even_slices(waiting, rows)

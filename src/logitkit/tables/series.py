@@ -47,10 +47,10 @@ def raw_column(name: str, data: Any, kind: Kind | None) -> Numbers | Cells:
 def polars_cells(series: pl.Series) -> Cells:
     import polars as pl
 
+    from logitkit.tables.polars_unstable import factorize_text
+
     if series.dtype == pl.String:
-        categories = pl.Categories.random()  # Its own, so that the codes count from 0.
-        labelled = series.cast(pl.Categorical(categories))
-        codes, values = labelled.to_physical(), categories.to_series()
+        codes, values = factorize_text(series)
     else:
         values = series.unique(maintain_order=True).drop_nulls()
         codes = series.replace_strict(values, pl.int_range(len(values), eager=True), default=None)
