@@ -66,6 +66,11 @@ def require_length(length: int, name: str, n_rows: int) -> None:
         )
 
 
+def require_width(width: int, expected: int, estimator: str = "the estimator") -> None:
+    if width != expected:
+        raise InputError(f"X has {width} features, but {estimator} is expecting {expected} features as input.")
+
+
 def per_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     """A finite float64 for each row, from as many numbers or from one."""
     array = as_floats(as_array(values, name), name)

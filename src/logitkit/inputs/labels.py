@@ -27,8 +27,7 @@ class Labels(NamedTuple):
 
 def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Labels:
     """`classes`, which are sorted, may hold some that y lacks."""
-    if y is None:
-        raise InputError("The fit requires y to be passed, but the target y is None.")
+    require_given(y)
     if library_of(y) and len(getattr(y, "shape", ())) == 1 and np.asarray(y[:1]).dtype.kind in "OU":
         require_length(len(y), "y", n_rows)
         cells = raw_column("y", y, "categories")  # The library finds distinct text without Python objects.
@@ -45,15 +44,21 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Label
     return labels
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def require_given(y: Any) -> None:
+    if y is None:
+        raise InputError("The fit requires y to be passed, but the target y is None.")
+
+
+def read_weights(sample_weight: Any, n_rows: int, all_rows: bool = True) -> np.ndarray:
+    """Unless these are `all_rows` of the fit, every weight may be zero."""
     if sample_weight is None:
         return ABSENT
     weight = per_row(sample_weight, "sample_weight", n_rows)
     if weight.min() < 0:
         row = np.argmax(weight < 0)
         raise InputError(f"sample_weight is negative in row {row}: {weight[row]:g}. Weights must be 0 or more.")
-    if not weight.any():
-        raise InputError("Every sample_weight is zero, so there is nothing to fit.")
+    if all_rows:
+        _require_some_weight(weight)
     return weight
 
 
@@ -63,18 +68,31 @@ def class_totals(labels: Labels, weight: np.ndarray) -> np.ndarray:
     return np.bincount(labels.codes.astype(np.intp), weight, len(labels.classes))
 
 
-def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """What each class's weights are multiplied by."""
+def weigh_classes(classes: np.ndarray, totals: np.ndarray, class_weight: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Check each class's total weight. Returns the totals under `class_weight`, and each class's factor if any."""
+    _require_some_weight(totals)
+    factors = None if class_weight is None else _class_factors(class_weight, classes, totals)
+    totals = totals if factors is None else totals * factors
+    require_two_classes(classes, totals)
+    return totals, factors
+
+
+def _require_some_weight(weights: np.ndarray) -> None:
+    if not weights.any():
+        raise InputError("Every sample_weight is zero, so there is nothing to fit.")
+
+
+def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     if isinstance(class_weight, str) and class_weight == "balanced":
         share = totals.sum() / np.count_nonzero(totals)
         return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
         raise InputError(f'class_weight must be "balanced", a dict by class or None, not {class_weight!r}.')
     known = classes.tolist()
-    strangers = [label for label in class_weight if label not in known]
+    unknown = [label for label in class_weight if label not in known]
     # A fold may lack a class that has a weight. That is no mistake if all the others have theirs.
-    if strangers and any(label not in class_weight for label in known):
-        raise InputError(f"class_weight names {strangers[0]!r}, which is not among the classes {known}.")
+    if unknown and any(label not in class_weight for label in known):
+        raise InputError(f"class_weight names {unknown[0]!r}, which is not among the classes {known}.")
     for label, factor in class_weight.items():
         if not isinstance(factor, numbers.Real) or not 0 <= float(factor) < np.inf:
             raise InputError(f"class_weight for {label!r} must be a number, 0 or more, not {factor!r}.")
@@ -131,7 +149,7 @@ def _two_classes(values: np.ndarray) -> Labels | None:
 
 
 def _small_integers(values: np.ndarray) -> Labels | None:
-    """These index a table themselves."""
+    """Small non-negative integers are counted directly, without hashing."""
     if values.dtype.kind != "i" or values.min() < 0 or values.max() > SMALL_RANGE:
         return None
     counts = np.bincount(values)

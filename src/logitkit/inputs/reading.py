@@ -1,4 +1,4 @@
-"""The one door by which every estimator checks X, y, weights and offsets.
+"""The one place where every estimator checks X, y, weights and offsets.
 
 NaN and infinity in X show in the first product with it, and only then is their place looked for. X is
 searched in advance only where some rows may never enter a product, as those without weight.
@@ -17,8 +17,16 @@ from sklearn.utils.validation import validate_data
 
 from logitkit.errors import Caution, InputError, warn
 from logitkit.inputs import frames
-from logitkit.inputs.arrays import as_array, as_floats, per_row, require_real, require_table_shape, spelled
-from logitkit.inputs.labels import class_factors, class_totals, read_labels, read_weights, require_two_classes
+from logitkit.inputs.arrays import (
+    as_array,
+    as_floats,
+    per_row,
+    require_real,
+    require_table_shape,
+    require_width,
+    spelled,
+)
+from logitkit.inputs.labels import class_totals, read_labels, read_weights, weigh_classes
 from logitkit.inputs.layout import Layout
 from logitkit.inputs.location import require_here
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
@@ -74,22 +82,26 @@ def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool =
 
 def read_target(y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None) -> Target:
     labels, weight = read_labels(y, n_rows), read_weights(sample_weight, n_rows)
-    totals = class_totals(labels, weight)
-    if class_weight is not None:
-        factors = class_factors(class_weight, labels.classes, totals)
-        by_row = factors[labels.codes.astype(np.intp)]
-        weight, totals = by_row * weight if weight.size else by_row, totals * factors
-    require_two_classes(labels.classes, totals)
+    totals, factors = weigh_classes(labels.classes, class_totals(labels, weight), class_weight)
     outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes)))
-    return Target(outcome, labels.classes, totals)
+    return Target(with_class_weights(outcome, factors), labels.classes, totals)
+
+
+def with_class_weights(outcome: Outcome, factors: np.ndarray | None) -> Outcome:
+    if factors is None:
+        return outcome
+    by_row = factors[outcome.y.astype(np.intp)]
+    return outcome._replace(weight=by_row * outcome.weight if outcome.weight.size else by_row)
 
 
 def read_offset(offset: Any, n_rows: int, n_classes: int) -> np.ndarray:
-    if offset is None:
-        return ABSENT
-    if n_classes > 2:
+    require_offset_allowed(offset, n_classes)
+    return ABSENT if offset is None else per_row(offset, "offset", n_rows)
+
+
+def require_offset_allowed(offset: Any, n_classes: int) -> None:
+    if offset is not None and n_classes > 2:
         raise InputError(f"An offset needs two classes, and y has {n_classes}.")
-    return per_row(offset, "offset", n_rows)
 
 
 def rows_of(features: Features, outcome: Outcome) -> Block:
@@ -126,12 +138,12 @@ def read_like_training(estimator: Any, X: Any) -> Features:
         raise InputError("The fit had categorical columns, so X must be a frame with the same columns.")
     if frame is not None:
         require_table_shape(X.shape)
-        _require_width(estimator, X.shape[1], layout)
+        require_width(X.shape[1], layout.n_inputs, type(estimator).__name__)
         if layout.codings or (X := frame.as_one_array()) is None:
             ignore = getattr(estimator, "handle_unknown", "error") == "ignore"
             return Features(frames.assemble(frame.columns(layout), layout, len(frame.data), ignore), layout)
     matrix = _read_array(X, _sparse_rows)
-    _require_width(estimator, matrix.shape[1], layout)
+    require_width(matrix.shape[1], layout.n_inputs, type(estimator).__name__)
     return Features(matrix, layout)
 
 
@@ -182,7 +194,7 @@ def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Ma
 
 
 def _sparse_rows(X: Any) -> Matrix:
-    """For products alone, which mind neither repeated entries nor columns far from 0."""
+    """For prediction, whose products need neither duplicate entries summed nor columns centred."""
     rows = X.tocsr()
     arrays = rows.indptr, rows.indices, as_floats(rows.data, "X")
     starts, indices, values = map(np.ascontiguousarray, arrays)
@@ -195,10 +207,3 @@ def _check_names(estimator: Any, X: Any) -> None:
         validate_data(estimator, X, reset=False, skip_check_array=True, ensure_2d=False)
     except ValueError as error:
         raise InputError(str(error)) from None
-
-
-def _require_width(estimator: Any, width: int, layout: Layout) -> None:
-    if width != layout.n_inputs:
-        raise InputError(
-            f"X has {width} features, but {type(estimator).__name__} is expecting {layout.n_inputs} features as input."
-        )

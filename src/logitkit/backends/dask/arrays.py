@@ -12,10 +12,10 @@ import numpy as np
 
 from logitkit.backends.dask.parts import DaskParts, dask
 from logitkit.errors import InputError, import_extra
-from logitkit.inputs.arrays import as_array, as_floats, per_row, require_length, require_table_shape
-from logitkit.inputs.labels import class_factors, class_totals, read_labels, require_two_classes
+from logitkit.inputs.arrays import as_array, as_floats, per_row, require_length, require_table_shape, require_width
+from logitkit.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
 from logitkit.inputs.layout import Layout
-from logitkit.inputs.reading import Features, Target, bad_value, not_finite
+from logitkit.inputs.reading import Features, Target, bad_value, not_finite, require_offset_allowed, with_class_weights
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array
 from logitkit.sources.memory import MemorySource
@@ -41,8 +41,7 @@ class ChunkScan(NamedTuple):
 
 def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, PartitionedSource]:
     """`data` holds X, y, the weights and the offset. The features and outcome returned are a sample's."""
-    if data[1] is None:
-        raise InputError("The fit requires y to be passed, but the target y is None.")
+    require_given(data[1])
     data = _read_once(data)
     X, layout = _rows(data[0])
     n, p = X.shape
@@ -55,13 +54,8 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
     scanned = chunks.sum(partial(_scan, sample_size(p) / n))
 
     classes, totals = _classes(scanned.totals)
-    if data[3] is not None and len(classes) > 2:
-        raise InputError(f"An offset needs two classes, and y has {len(classes)}.")
-    if not totals.any():
-        raise InputError("Every sample_weight is zero, so there is nothing to fit.")
-    factors = None if class_weight is None else class_factors(class_weight, classes, totals)
-    totals = totals if factors is None else totals * factors
-    require_two_classes(classes, totals)
+    require_offset_allowed(data[3], len(classes))
+    totals, factors = weigh_classes(classes, totals, class_weight)
 
     values, labels, weight, offset, chances = map(np.concatenate, zip(*scanned.drawn, strict=True))
     outcome = _outcome(Outcome(ABSENT, weight, offset), classes.searchsorted(labels), factors)
@@ -76,8 +70,7 @@ def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: An
     """A Dask array of what `predict(rows, offsets)` gives for each chunk."""
     names = list(X.columns) if hasattr(X, "columns") else None
     X, _ = _rows(X)
-    if X.shape[1] != width:
-        raise InputError(f"X has {X.shape[1]} features, but the estimator is expecting {width} features as input.")
+    require_width(X.shape[1], width)
     work = partial(_predict_chunk, predict, names)
     like = work(np.zeros((1, width)), None if offset is None else np.zeros(1))[:0]
     offset, axes = _like_rows(offset, "offset", X), "ik"[: like.ndim]
@@ -158,9 +151,7 @@ def _checked(layout: Layout, _: int, given: tuple[Any, ...]) -> Chunk:
         if not_finite(X, np.ones(X.shape[1], bool)).any():
             raise bad_value(Features(X, layout))
         labels = read_labels(np.asarray(y), n)
-        weight = ABSENT if weight is None else per_row(weight, "sample_weight", n)
-        if weight.size and weight.min() < 0:
-            raise InputError(f"sample_weight is negative in row {weight.argmin()}. Weights must be 0 or more.")
+        weight = read_weights(weight, n, all_rows=False)
         outcome = Outcome(labels.codes, weight, ABSENT if offset is None else per_row(offset, "offset", n))
     return Chunk(Block(X, outcome, start), labels.classes, class_totals(labels, weight))
 
@@ -191,8 +182,7 @@ def _classes(found: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np
 
 
 def _outcome(outcome: Outcome, codes: np.ndarray, factors: np.ndarray | None) -> Outcome:
-    outcome = outcome._replace(y=codes.astype(np.float64, copy=False))
-    return outcome if factors is None else outcome._replace(weight=outcome.weights() * factors[codes])
+    return with_class_weights(outcome._replace(y=codes.astype(np.float64, copy=False)), factors)
 
 
 def _blocks(classes: np.ndarray, factors: np.ndarray | None, centre: np.ndarray, _: int, chunk: Chunk) -> list[Block]:

@@ -14,11 +14,11 @@ from logitkit.backends.device.source import BLOCK_VALUES, DeviceSource
 from logitkit.errors import InputError
 from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.problem import Problem
-from logitkit.inputs.arrays import require_table_shape
-from logitkit.inputs.labels import MANY_CLASSES, class_factors, require_two_classes
+from logitkit.inputs.arrays import require_table_shape, require_width
+from logitkit.inputs.labels import MANY_CLASSES, weigh_classes
 from logitkit.inputs.layout import Layout
 from logitkit.inputs.location import is_on_device
-from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target
+from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target, require_offset_allowed
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
@@ -55,8 +55,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     coef, intercept = estimator._dense_coef(), np.asarray(estimator.intercept_)
     matrix, pieces = _matrix(X), []
     device, (n, p) = matrix.device, matrix.shape
-    if p != coef.shape[1]:
-        raise InputError(f"X has {p} features, but the estimator is expecting {coef.shape[1]} features as input.")
+    require_width(p, coef.shape[1])
     shift = _in_place(device, offset, n) if len(coef) == 1 else None
     shift = _resident(device, read_offset(on_host(offset), n, len(coef)) if shift is None else shift)
     for rows in tiles(n, p, BLOCK_VALUES, fewest_rows=1):
@@ -70,7 +69,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
 
 
 def _finish(method: str, device: Device, logits: Any) -> Any:
-    """From logits by rows to a result for each row."""
+    """From logits, (n_logits, n), to what the method returns for those n rows."""
     xp, two = device.xp, logits.shape[0] == 1
     if method == "decision_function":
         return logits[0, :] if two else logits.T
@@ -100,25 +99,25 @@ def _matrix(X: Any) -> DeviceMatrix:
 def _target_in_place(
     device: Device, n: int, y: Any, sample_weight: Any, offset: Any, class_weight: Any
 ) -> Target | None:
-    """None for labels on the host, and for anything unusual, which the host's door accepts or explains."""
+    """None for labels on the host, and for anything unusual, which `read_target` then accepts or explains."""
     xp, values = device.xp, _in_place(device, y, n)
     weight = xp.ones(n, dtype=xp.float64, device=device.place) if sample_weight is None else None
     weight = _in_place(device, sample_weight, n) if weight is None else weight
     shift = ABSENT if offset is None else _in_place(device, offset, n)
     if values is None or weight is None or shift is None:
         return None
-    if xp.any(values != xp.round(values)) or xp.any(weight < 0) or not xp.any(weight > 0):
+    if xp.any(values != xp.round(values)) or xp.any(weight < 0):
         return None
     distinct = xp.sort(xp.unique_values(values))
     count = distinct.shape[0]
-    if count > max(MANY_CLASSES, n / 2) or (count > 2 and offset is not None):
+    if count > max(MANY_CLASSES, n / 2):
         return None
     classes, codes = to_host(xp.astype(distinct, y.dtype)), xp.searchsorted(distinct, values)
     totals = np.array([float(xp.sum(weight * device.put(codes == code))) for code in range(count)])
-    if class_weight is not None:
-        factors = class_factors(class_weight, classes, totals)
-        weight, totals = weight * xp.take(device.put(factors), codes), totals * factors
-    require_two_classes(classes, totals)
+    totals, factors = weigh_classes(classes, totals, class_weight)
+    require_offset_allowed(offset, count)
+    if factors is not None:
+        weight = weight * xp.take(device.put(factors), codes)
     return Target(Outcome(*(_resident(device, v) for v in (codes, weight, shift))), classes, totals)
 
 
