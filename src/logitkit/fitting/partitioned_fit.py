@@ -27,7 +27,7 @@ from logitkit.matrices.parts import Codes, spans
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import thread_pool
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.partitioned import PartitionedSource, Parts, draw_by_class, sample_size
+from logitkit.sources.partitioned import Drawn, PartitionedSource, Parts, draw_by_class, sampling_rate
 from logitkit.sources.source import Block
 from logitkit.tables.glossary import Glossary, Inventory
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
@@ -59,8 +59,7 @@ class Scanned(NamedTuple):
     findings: Any
     dropped: Dropped
     census: Census | None
-    lengths: list[int]  # Of complete rows.
-    drawn: list[tuple[Table, np.ndarray]]  # Rows for the sample, and the chance that each had.
+    drawn: Drawn  # From the complete rows. Each sample is a `Table`.
     clusters: Ids | None
 
 
@@ -106,7 +105,7 @@ def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) ->
 
 
 def _learn(preparation: Preparation, tables: Parts[Table], extent: Extent) -> tuple[Scanned, Classes, Design]:
-    rate = sample_size(len(preparation.columns)) / max(extent.expected_rows, 1)
+    rate = sampling_rate(extent.expected_rows, len(preparation.columns))
     first: list[tuple[Scanned, Classes]] = []
 
     def scan(summarise: Callable[[Table], Any]) -> Any:
@@ -128,23 +127,25 @@ def _scan(preparation: Preparation, summarise: Callable[[Table], Any], rate: flo
     used, _, dropped = preparation.complete(table)
     census, name = preparation.census(used), preparation.options.cluster
     if census is None:
-        return Scanned(None, dropped, None, [0], [], None)
+        return Scanned(None, dropped, None, Drawn([0], [], []), None)
     clusters = None
     if name is not None:
         column = as_categories(used.columns[name])
         clusters = Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes)))
-    return Scanned(summarise(used), dropped, census, [used.n_rows], [_draw(preparation, used, rate)], clusters)
+    return Scanned(summarise(used), dropped, census, _draw(preparation, used, rate), clusters)
 
 
-def _draw(preparation: Preparation, table: Table, rate: float) -> tuple[Table, np.ndarray]:
+def _draw(preparation: Preparation, table: Table, rate: float) -> Drawn:
     options, target = preparation.options, preparation.formula.response(table)
     weights = np.ones(table.n_rows)
     for name in filter(None, (options.weights, options.trials)):
         weights *= _numbers(table.columns[name])
     classes = as_categories(target).codes if options.trials is None else _numbers(target) > 0
-    rows, chances = draw_by_class(classes.astype(np.intp), weights, rate * table.n_rows, table.row_numbers[0])
-    columns = {name: column.take(rows) for name, column in table.columns.items()}
-    return Table(columns, range(len(rows))), chances
+
+    def take(rows: np.ndarray) -> Table:
+        return Table({name: column.take(rows) for name, column in table.columns.items()}, range(len(rows)))
+
+    return draw_by_class(take, classes, weights, rate, table.row_numbers[0])
 
 
 def _numbers(column: Column) -> np.ndarray:
@@ -155,29 +156,25 @@ def _numbers(column: Column) -> np.ndarray:
 def _source(
     preparation: Preparation, tables: Parts[Table], scanned: Scanned, classes: Classes, design: Design
 ) -> PartitionedSource:
-    pieces, chances = zip(*scanned.drawn, strict=True)
-    table = _stacked(pieces)
+    table = _stacked(scanned.drawn.samples)
     sample = preparation.block(table, design, classes)
     parts = design.encode(table.take(slice(1)), "reference").parts
     centre = sample.X.typical_values() if design.intercept else np.zeros(sample.X.shape[1])
     for part, span in spans(parts):
-        if isinstance(part, Codes):  # A small block writes codes out, but a large one could not centre them.
+        if isinstance(part, Codes):  # The sample may store dummies densely, but codes cannot be centred.
             centre[span] = 0
     ids = sorted(scanned.clusters.labels, key=str) if scanned.clusters else []
     encoder = _Encoder(
         preparation,
         design,
         classes,
-        centre,
-        starts=np.cumsum([0, *scanned.lengths]).tolist(),
+        lengths=scanned.drawn.lengths,
         all_complete=not scanned.dropped.n_rows,
         rows_at_once=max(ENCODED_VALUES // max(len(parts), 1), 1),
         cluster_numbers={label: number for number, label in enumerate(ids)},
     )
-    n_rows = encoder.starts[-1]
-    drawn = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
-    fetching = tables.fetching(n_rows * len(preparation.columns))
-    return PartitionedSource(tables.map(encoder), n_rows, drawn, np.concatenate(chances), fetching)
+    centred = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
+    return PartitionedSource.of(tables, encoder, scanned.drawn, centred, len(preparation.columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,22 +184,20 @@ class _Encoder:
     preparation: Preparation
     design: Design
     classes: Classes
-    centre: np.ndarray
-    starts: list[int]
+    lengths: list[int]
     all_complete: bool
     rows_at_once: int
     cluster_numbers: Mapping[Label, int]
 
     def __call__(self, position: int, table: Table) -> Iterator[Block]:
         used = table if self.all_complete else self.preparation.complete(table)[0]
-        if np.diff(self.starts[position : position + 2]).tolist() != [used.n_rows]:
+        if self.lengths[position : position + 1] != [used.n_rows]:
             raise InputError("The data gave other rows when it was read again. It must not change during a fit.")
         clusters = self._clusters(used)
         for start in range(0, used.n_rows, self.rows_at_once):
             rows = slice(start, start + self.rows_at_once)
             X, outcome, *_ = self.preparation.block(used.take(rows), self.design, self.classes)
-            numbers = None if clusters is None else clusters[rows]
-            yield Block(X.centred(self.centre), outcome, self.starts[position] + start, numbers)
+            yield Block(X, outcome, start, None if clusters is None else clusters[rows])
 
     def _clusters(self, table: Table) -> np.ndarray | None:
         if (name := self.preparation.options.cluster) is None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,8 +20,9 @@ T = TypeVar("T")
 
 SAMPLE_ROWS = 2**16  # A start from this many is three Newton passes from the optimum.
 SAMPLE_VALUES = 2**21  # 16 MB: wide rows make a smaller sample.
-FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class.
-GENEROSITY = 4  # A pass is dear here, so a sample is made this many times larger than in memory.
+FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class,
+MOST_FOR_CLASSES = 256  # but no more than this for all its classes together: there may be thousands.
+SAMPLE_MULTIPLE = 4  # A pass is expensive here, so samples are this many times larger than in memory.
 
 
 class Parts(Protocol[P]):
@@ -37,14 +38,39 @@ class Parts(Protocol[P]):
         """What a pass over this many values costs before any work, in the nanoseconds of `Cost`."""
 
 
+class Drawn(NamedTuple):
+    """What the first pass keeps, with an entry for each part. They are joined by `runtime.sums.add`."""
+
+    lengths: list[int]  # All of the part's rows.
+    samples: list[Any]  # The rows drawn. A part without rows has no entry here, or in `chances`.
+    chances: list[np.ndarray]  # The probability with which each was drawn.
+
+
 @dataclass(frozen=True, eq=False)
 class PartitionedSource:
     parts: Parts[Iterable[Block]]  # Centred, and with their `start`.
     n_rows: int
     drawn: MemorySource  # A sample, with the blocks' centre. It was drawn in passing, and so cost no pass.
-    chances: np.ndarray  # With which its rows were drawn. They keep their own weights.
+    chances: np.ndarray  # The probability with which each of its rows was drawn. They keep their own weights.
     fetching: float
     changes: tuple[Callable[[Block], Block], ...] = ()  # Made afresh in each pass, so that nothing is copied.
+
+    @staticmethod
+    def of(
+        parts: Parts[P],
+        encode: Callable[[int, P], Iterable[Block]],
+        drawn: Drawn,
+        sample: MemorySource,
+        n_columns: int,
+    ) -> PartitionedSource:
+        """`sample` is `drawn` as a design, and its centre becomes that of all rows. `n_columns` are read in a pass.
+
+        `encode(position, part)` gives a part's blocks: not centred, and with `start` counted within the part.
+        """
+        starts = np.cumsum([0, *drawn.lengths]).tolist()
+        blocks = parts.map(partial(_placed_blocks, encode, starts, sample.centre))
+        chances = np.concatenate(drawn.chances)
+        return PartitionedSource(blocks, starts[-1], sample, chances, parts.fetching(starts[-1] * n_columns))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -79,7 +105,7 @@ class PartitionedSource:
 
     def sample(self, size: int) -> MemorySource:
         """Thinned evenly, which keeps the classes as balanced as they were drawn."""
-        size, available, outcome = GENEROSITY * size, self.drawn.shape[0], self.drawn.whole.outcome
+        size, available, outcome = SAMPLE_MULTIPLE * size, self.drawn.shape[0], self.drawn.whole.outcome
         weighted = outcome._replace(weight=outcome.weights() / self.chances)
         sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)
         return sample if size >= available else sample.draw(np.ones(available), size)
@@ -88,23 +114,34 @@ class PartitionedSource:
         return self.drawn.subset(size)
 
 
-def sample_size(n_columns: int) -> int:
-    """Over all parts."""
-    return min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
+def sampling_rate(n_rows: float, n_columns: int) -> float:
+    """The fraction of each part's rows to draw."""
+    return min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns) / max(n_rows, 1)
 
 
-def draw_by_class(classes: np.ndarray, weights: np.ndarray, size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """About `size` rows of one part, and the chance that each had.
+def draw_by_class(
+    take: Callable[[np.ndarray], Any], classes: np.ndarray, weights: np.ndarray, rate: float, seed: int
+) -> Drawn:
+    """A stratified sample of one part: about `rate` of its rows, which `take` copies from their positions.
 
-    The part's classes get equal shares, so rare events are all kept. Within one, chance follows weight.
+    The part's classes get equal shares, so rare events are all kept. Within a class, probability follows weight.
     """
-    totals = np.bincount(classes, weights)
-    quota = max(size / max(int(np.count_nonzero(totals)), 1), FEWEST_OF_A_CLASS)
-    chance = weights * (quota / np.where(totals > 0, totals, np.inf)).take(classes)
+    codes = classes.astype(np.intp)
+    totals = np.bincount(codes, weights)
+    n_classes = max(int(np.count_nonzero(totals)), 1)
+    quota = max(rate * len(codes), min(FEWEST_OF_A_CLASS * n_classes, MOST_FOR_CLASSES)) / n_classes
+    chance = weights * (quota / np.where(totals > 0, totals, np.inf)).take(codes)
     rows = np.flatnonzero(np.random.default_rng(seed).random(len(chance), np.float32) < chance)
     if not rows.size and chance.any():
         rows = chance.argmax(keepdims=True)
-    return rows, np.minimum(chance[rows], 1)
+    return Drawn([len(codes)], [take(rows)], [np.minimum(chance[rows], 1)])
+
+
+def _placed_blocks(
+    encode: Callable[[int, Any], Iterable[Block]], starts: list[int], centre: np.ndarray, position: int, part: Any
+) -> Iterator[Block]:
+    for block in encode(position, part):
+        yield block._replace(X=block.X.centred(centre), start=starts[position] + block.start)
 
 
 def _sum_blocks(

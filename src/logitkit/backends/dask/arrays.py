@@ -19,7 +19,7 @@ from logitkit.inputs.reading import Features, Target, bad_value, not_finite, req
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array
 from logitkit.sources.memory import MemorySource
-from logitkit.sources.partitioned import PartitionedSource, draw_by_class, sample_size
+from logitkit.sources.partitioned import Drawn, PartitionedSource, draw_by_class, sampling_rate
 from logitkit.sources.source import Block
 from logitkit.tables.series import is_dask
 
@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
 
 class ChunkScan(NamedTuple):
     totals: list[tuple[np.ndarray, np.ndarray]]  # Each chunk's classes, and their weights.
-    drawn: list[tuple[np.ndarray, ...]]  # The sample's X, labels, weights, offsets and chances.
+    drawn: Drawn  # Each sample holds X, labels, weights and offsets.
 
 
 def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, PartitionedSource]:
@@ -51,18 +51,16 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
     kept = np.flatnonzero(X.chunks[0])
     spread = DaskParts.on_current_cluster([bundle(starts[k], *(c[k] for c in columns)) for k in kept])
     chunks = spread.map(partial(_checked, layout))
-    scanned = chunks.sum(partial(_scan, sample_size(p) / n))
+    scanned = chunks.sum(partial(_scan, sampling_rate(n, p)))
 
     classes, totals = _classes(scanned.totals)
     require_offset_allowed(data[3], len(classes))
     totals, factors = weigh_classes(classes, totals, class_weight)
 
-    values, labels, weight, offset, chances = map(np.concatenate, zip(*scanned.drawn, strict=True))
+    values, labels, weight, offset = map(np.concatenate, zip(*scanned.drawn.samples, strict=True))
     outcome = _outcome(Outcome(ABSENT, weight, offset), classes.searchsorted(labels), factors)
-    sample = Block(from_array(values), outcome)
-    drawn = MemorySource.of(sample, centred)
-    blocks = chunks.map(partial(_blocks, classes, factors, drawn.centre))
-    source = PartitionedSource(blocks, n, drawn, chances, blocks.fetching(n * p))
+    sample, encode = Block(from_array(values), outcome), partial(_blocks, classes, factors)
+    source = PartitionedSource.of(chunks, encode, scanned.drawn, MemorySource.of(sample, centred), p)
     return Features(sample.X, layout), Target(outcome, classes, totals), source
 
 
@@ -94,7 +92,7 @@ def _unless_empty(work: Callable[[Any, Any], np.ndarray], like: np.ndarray, X: A
 
 
 def _read_once(given: Sequence[Any]) -> list[Any]:
-    """Counting the rows of a partition computes it, so those of unknown length are kept, all together."""
+    """Counting the rows of a partition computes it, so collections of unknown length are persisted, together."""
     unknown = [is_dask(v) and (hasattr(v, "to_dask_array") or np.isnan(v.shape).any()) for v in given]
     kept = iter(dask.persist(*compress(given, unknown)))
     return [next(kept) if persisted else values for values, persisted in zip(given, unknown, strict=True)]
@@ -168,11 +166,13 @@ def _in_chunk(start: int) -> Iterator[None]:
 
 def _scan(rate: float, chunk: Chunk) -> ChunkScan:
     block, classes, totals = chunk
-    codes = block.outcome.y.astype(np.intp)
-    rows, chances = draw_by_class(codes, block.outcome.weights(), rate * len(codes), block.start)
-    X, outcome, *_ = block.take(rows)
-    drawn = (np.ascontiguousarray(X.to_array()), classes[codes[rows]], outcome.weights(), outcome.offset, chances)
-    return ChunkScan([(classes, totals)], [drawn])
+
+    def take(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        X, outcome, *_ = block.take(rows)
+        return np.ascontiguousarray(X.to_array()), classes[outcome.y.astype(np.intp)], outcome.weights(), outcome.offset
+
+    drawn = draw_by_class(take, block.outcome.y, block.outcome.weights(), rate, block.start)
+    return ChunkScan([(classes, totals)], drawn)
 
 
 def _classes(found: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +185,7 @@ def _outcome(outcome: Outcome, codes: np.ndarray, factors: np.ndarray | None) ->
     return with_class_weights(outcome._replace(y=codes.astype(np.float64, copy=False)), factors)
 
 
-def _blocks(classes: np.ndarray, factors: np.ndarray | None, centre: np.ndarray, _: int, chunk: Chunk) -> list[Block]:
-    X, outcome, start, _clusters = chunk.block
+def _blocks(classes: np.ndarray, factors: np.ndarray | None, _: int, chunk: Chunk) -> list[Block]:
+    X, outcome = chunk.block[:2]
     codes = classes.searchsorted(chunk.classes).take(outcome.y.astype(np.intp))
-    return [Block(X.centred(centre), _outcome(outcome, codes, factors), start)]
+    return [Block(X, _outcome(outcome, codes, factors))]
