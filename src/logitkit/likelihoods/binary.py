@@ -73,7 +73,7 @@ def loss_and_residual(z: float, y: float) -> tuple[float, float]:
     """One row's loss and p − y, both to full relative accuracy however well the row is fitted."""
     e = exp_negative(-abs(z))
     tail = e / (1 + e)
-    surprise = 1 - y if z > 0 else y  # The share of the class that z speaks against.
+    surprise = 1 - y if z > 0 else y  # The observed share of the class that z makes less likely.
     return log1p_unit(e) + surprise * abs(z), (surprise - tail if z > 0 else tail - surprise)
 
 
@@ -86,7 +86,7 @@ def variance_at(z: float) -> float:
 
 @helper
 def binary_residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray) -> float:
-    """Fill `residual` with w·(p − y) for the rows of `z`, and return their loss."""
+    """residual (n,) = w·(p − y), and return the loss. z, y (n,); weight (n,) or empty."""
     total = 0.0
     if weight.size:
         for i in range(z.size):
@@ -102,17 +102,20 @@ def binary_residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual:
 
 @kernel
 def _residuals(z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray) -> float:
+    """`binary_residuals` for Python to call: z, y, residual (n,); weight (n,) or empty."""
     return binary_residuals(z, y, weight, residual)
 
 
 @kernel
 def _variances(z: np.ndarray, variance: np.ndarray) -> None:
+    """variance (n,) = p·(1 − p) at the logits z (n,)."""
     for i in range(z.size):
         variance[i] = variance_at(z[i])
 
 
 @kernel
 def _masses(z: np.ndarray, weight: np.ndarray, others: np.ndarray, events: np.ndarray) -> None:
+    """others (n,) = w·(1 − p) and events (n,) = w·p at the logits z (n,). weight (n,) or empty."""
     for i in range(z.size):
         e = exp_negative(-abs(z[i]))
         likelier = (weight[i] if weight.size else 1.0) / (1 + e)
@@ -121,6 +124,7 @@ def _masses(z: np.ndarray, weight: np.ndarray, others: np.ndarray, events: np.nd
 
 @kernel
 def _variance_slopes(z: np.ndarray, slopes: np.ndarray) -> None:
+    """slopes (n,) = p·(1 − p)·(1 − 2p) at the logits z (n,)."""
     for i in range(z.size):
         e = exp_negative(-abs(z[i]))
         slopes[i] = (e - 1 if z[i] > 0 else 1 - e) * e / (1 + e) ** 3

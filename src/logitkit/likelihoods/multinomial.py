@@ -50,7 +50,7 @@ class Multinomial:
         return _residuals(logits, outcome.y, outcome.weight, residual, *scratch), residual
 
     def curvature(self, logits: np.ndarray, outcome: Outcome) -> SoftmaxCurvature:
-        # Against the likeliest class the residual is p, but for that class, where it is an accurate p − 1.
+        # With the likeliest class as y, its residual is an accurate p − 1, and every other class's is p.
         likeliest = logits.argmax(axis=0).astype(float)
         _, residual = self.residuals(logits, Outcome(likeliest, ABSENT))
         diagonal = np.empty_like(residual)
@@ -72,7 +72,7 @@ class Multinomial:
 
 @helper
 def _find_top(z: np.ndarray, top: np.ndarray, sums: np.ndarray) -> None:
-    """Each row's largest logit. It also clears `sums`."""
+    """top (n,) = each row's largest logit in z (k, n). It also clears sums (n,)."""
     for i in range(top.size):
         top[i], sums[i] = z[0, i], 0.0
     for k in range(1, len(z)):
@@ -84,7 +84,10 @@ def _find_top(z: np.ndarray, top: np.ndarray, sums: np.ndarray) -> None:
 def _residuals(
     z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray, top: np.ndarray, others: np.ndarray
 ) -> float:
-    """Fill `residual` with w·(p − [k = y]) and return the loss. Loops run along rows, so they vectorise."""
+    """residual (k, n) = w·(p − [class = y]), and return the loss. Inner loops run over rows, so they vectorise.
+
+    z (k, n); y (n,); weight (n,) or empty; scratch top, others (n,).
+    """
     n_classes, n = z.shape
     _find_top(z, top, others)
     for k in range(n_classes):
@@ -109,6 +112,7 @@ def _residuals(
 
 @kernel
 def _masses(z: np.ndarray, weight: np.ndarray, out: np.ndarray, top: np.ndarray, norm: np.ndarray) -> None:
+    """out (k, n) = w·p at the logits z (k, n). weight (n,) or empty; scratch top, norm (n,)."""
     _find_top(z, top, norm)
     for k in range(len(z)):
         for i in range(top.size):
@@ -123,7 +127,7 @@ def _masses(z: np.ndarray, weight: np.ndarray, out: np.ndarray, top: np.ndarray,
 
 @kernel
 def _from_residuals(residual: np.ndarray, y: np.ndarray, weight: np.ndarray, diagonal: np.ndarray) -> None:
-    """Fill `diagonal` with w·p·(1 − p), and turn the unweighted residuals into p. Both are classes by rows."""
+    """diagonal (k, n) = w·p·(1 − p), and the unweighted residual (k, n) becomes p. y, weight (n,)."""
     for k in range(len(residual)):
         for i in range(y.size):
             size = abs(residual[k, i])

@@ -19,12 +19,14 @@ from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse, repeats_a_column
 
 SMALL_DESIGN = 2**16  # Up to this many values, writing categories out beats keeping them as codes.
-FAR = 100  # A column this many times its range from 0, or the size of a usual entry, costs a Gram matrix four digits.
+# A Gram matrix loses four digits to a column that is this many times its range from 0, or this many times larger
+# than the median entry.
+FAR = 100
 PROBE_ROWS = 128
 
 
 def from_array(values: np.ndarray) -> Dense:
-    """Floats with contiguous rows or columns are read where they lie."""
+    """Floats with contiguous rows or columns are read in place."""
     values = np.require(values, _float_type(values), "A")
     n, p = values.shape
     if values.strides[0] == values.itemsize and n > 1:
@@ -33,7 +35,7 @@ def from_array(values: np.ndarray) -> Dense:
 
 
 def from_scipy(matrix: Any) -> Matrix:
-    """Any SciPy sparse format. CSR without repeated entries is read where it lies."""
+    """Any SciPy sparse format. CSR without repeated entries is read in place."""
     rows = matrix.tocsr().astype(_float_type(matrix), copy=False)
     if not rows.has_canonical_format and repeats_a_column(_from_csr(rows)):
         rows = rows.copy()

@@ -37,6 +37,10 @@ def from_codes(categories: Sequence[Codes], n_rows: int) -> Sparse:
 def _append(
     codes: np.ndarray, given: np.ndarray, first: int, filled: np.ndarray, indices: np.ndarray, values: np.ndarray
 ) -> None:
+    """Add one category's entries to the CSR arrays indices (nnz,) and values (nnz,) or empty.
+
+    codes (n,); given (n,) or empty, its values; filled (n,), each row's next free entry.
+    """
     for i in range(codes.size):
         if codes[i] >= 0:
             indices[filled[i]] = first + codes[i]

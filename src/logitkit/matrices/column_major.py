@@ -78,8 +78,8 @@ class ColumnMajor(Dense):
         self._in_pieces(rows, lambda rows, piece: _copy_rows((addresses[piece], like), rows, out[piece]), len(out))
         return out
 
-    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
-        out = np.ndarray((self.shape[1], len(scale)), buffer=room)
+    def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+        out = np.ndarray((self.shape[1], len(scale)), buffer=buffer)
         _copy_scaled(self.storage, self.centre, start, scale, out)
         return out.T
 
@@ -90,6 +90,7 @@ def _of_transposed(values: np.ndarray, centre: np.ndarray) -> ColumnMajor:
 
 @helper
 def column(storage: Storage, j: int) -> Any:
+    """A pointer to column j."""
     addresses, like = storage
     return pointer(addresses[j], like)
 
@@ -104,7 +105,7 @@ def _four_columns(storage: Storage, centre: np.ndarray, j: int) -> Lines:
 
 @helper
 def _any(coef: np.ndarray, j: int) -> bool:
-    """Of four columns. Under a lasso most are zero, and need not be read."""
+    """Whether any of coef[j : j + 4] is nonzero. Under a lasso most are zero, and their columns need not be read."""
     found = False
     for value in coef[j : j + SIDE]:
         found |= value != 0
@@ -118,6 +119,7 @@ def _tile(start: int, n: int) -> Span:
 
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    """out (k, n) += coef (k, p)·Xᵀ, where X (n, p) is the stored values minus centre (p,)."""
     n = out.shape[1]
     for start in range(0, n, TILE_ROWS):
         for j in range(0, centre.size, SIDE):
@@ -129,6 +131,7 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
 
 @kernel
 def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    """out (k, p) += values (k, n)·X, where X (n, p) is the stored values minus centre (p,)."""
     n = values.shape[1]
     for start in range(0, n, TILE_ROWS):
         for j in range(0, centre.size, SIDE):
@@ -146,7 +149,10 @@ def _binary_sweep(
     residual: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """Both products on a tile while it is in cache."""
+    """centre, coef, gradient (p,); y, z, residual (n,); weight (n,) or empty. z starts as intercept plus offset.
+
+    Both products are done on a tile while it is in cache.
+    """
     loss = 0.0
     for start in range(0, y.size, TILE_ROWS):
         span, tile = _tile(start, y.size), slice(start, start + TILE_ROWS)
@@ -161,11 +167,13 @@ def _binary_sweep(
 
 @kernel
 def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
+    """out (p, m) = the m rows from `start` on, minus centre (p,), each times its entry of scale (m,)."""
     copy_scaled(storage, centre, start, scale, out)
 
 
 @kernel
 def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    """out (p, m) = the stored rows at the positions rows (m,), transposed."""
     for j in range(len(out)):
         x = column(storage, j)
         for i in range(rows.size):

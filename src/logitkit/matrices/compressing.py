@@ -11,7 +11,7 @@ from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 
-DENSEST = 0.1  # An entry costs three times a dense value, and the copy must be repaid.
+DENSEST = 0.1  # A sparse entry costs three times a dense value, and making the copy takes time too.
 FEWEST_VALUES = 2**18
 FEWEST_COLUMNS = 50
 PROBE_ROWS = 64
@@ -29,7 +29,7 @@ def is_mostly_centre(X: Dense) -> bool:
 
 
 def compressed(X: Dense) -> Sparse:
-    """The centred values, to the bit."""
+    """The centred values, exactly."""
 
     def on_tile(rows: slice) -> sparse.csr_array:
         tile = X.rows(rows).to_array()
@@ -45,7 +45,10 @@ def compressed(X: Dense) -> Sparse:
 
 @kernel
 def _pack(lines: np.ndarray, values: np.ndarray, places: np.ndarray, starts: np.ndarray) -> None:
-    """Move the entries that are not 0 to the front of `values`, which is the same memory as `lines`."""
+    """Move the nonzeros of lines (a, b) to the front of values (a·b,), which is the same memory.
+
+    places (a·b + 1,) and starts (a + 1,) become their compressed indices and index pointers.
+    """
     count = 0
     for line in range(len(lines)):
         for place in range(lines.shape[1]):

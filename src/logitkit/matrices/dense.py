@@ -1,4 +1,4 @@
-"""What the two dense layouts share: all but their loops."""
+"""What the row-major and column-major layouts share: everything except their kernels."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import FEWEST_ROWS, tiles
 
-CENTRE_ROWS = 9  # The median of so few rows is within a spread or two of the mean, and no outlier moves it.
+CENTRE_ROWS = 9  # The median of so few rows is within a standard deviation or two of the mean, and no outlier moves it.
 TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
 GATHER_PIECE = 2**19  # Values copied by one thread at a time.
 MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
@@ -32,13 +32,13 @@ class Kernels(NamedTuple):
 
 
 class Dense(ABC):
-    """Dense float32 or float64 values, read where they lie."""
+    """Dense float32 or float64 values, read in place."""
 
     kernels: ClassVar[Kernels]
     exclusive = np.empty(0, np.intp)
     shape: tuple[int, int]
     centre: np.ndarray
-    storage: tuple[Any, ...]  # Where the values lie, as the kernels take it.
+    storage: tuple[Any, ...]  # The values' addresses, as the kernels take them.
 
     @abstractmethod
     def centred(self, centre: np.ndarray) -> Dense: ...
@@ -50,8 +50,8 @@ class Dense(ABC):
     def columns(self, index: np.ndarray) -> Dense: ...
 
     @abstractmethod
-    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
-        """The centred rows from `start` on, each times its entry of `scale`, written into the flat `room`."""
+    def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+        """The centred rows from `start` on, each times its entry of `scale`, written into the flat `buffer`."""
 
     def _in_pieces(self, rows: np.ndarray, copy: Callable[[np.ndarray, slice], None], n_lines: int) -> None:
         """Gather rows on the pool's threads, each of which copies a piece of the result's lines."""
@@ -91,8 +91,8 @@ class Dense(ABC):
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
         root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
         runs = tiles(*self.shape, TILE, fewest)
-        room = np.empty(len(root[runs[0]]) * self.shape[1])  # One for all: fresh pages cost more than a copy.
-        scaled = (self._scaled_rows(rows.start, root[rows], room) for rows in runs)
+        buffer = np.empty(len(root[runs[0]]) * self.shape[1])  # Reused: new pages cost more than a copy.
+        scaled = (self._scaled_rows(rows.start, root[rows], buffer) for rows in runs)
         return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in scaled))
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
@@ -119,9 +119,9 @@ class Dense(ABC):
         n, p = self.shape
         runs = tiles(n, p + 2 * n_logits, TILE)
         ones = np.ones(min(runs[0].stop, n))
-        room = np.empty(len(ones) * p)
+        buffer = np.empty(len(ones) * p)
         for rows in runs:
-            tile = self._scaled_rows(rows.start, ones[: n - rows.start], room)
+            tile = self._scaled_rows(rows.start, ones[: n - rows.start], buffer)
             yield rows, np.square(tile, out=tile) if squared else tile
 
     def _sweep_by_blas(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:

@@ -66,6 +66,7 @@ def _pairs(X: Sparse, matrix: np.ndarray) -> np.ndarray:
 
 @kernel
 def _add_pairs(storage: Storage, values: np.ndarray | None, matrix: np.ndarray, out: np.ndarray) -> None:
+    """out (n,) += x·matrix (p, p)·xᵀ for each sparse row x."""
     starts, indices = storage
     for i in range(out.size):
         for entry in range(starts[i], starts[i + 1]):

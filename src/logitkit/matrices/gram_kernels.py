@@ -1,4 +1,4 @@
-"""The two products that are quadratic in the columns, for few columns stored apart.
+"""The Gram matrix and the quadratic form of each row, for a column-major matrix with few columns.
 
 BLAS is far from its full speed on so few. Here a tile of rows is centred into the cache, and both
 products use only one triangle.
@@ -15,7 +15,7 @@ from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.simd import SIDE, zeros
 
 MOST_COLUMNS = 120  # With more, BLAS makes a Gram matrix as quickly.
-TILE_ROWS = 248  # Not a power of two, whose columns would compete for the same places in the cache.
+TILE_ROWS = 248  # Not a power of two, whose columns would compete for the same cache sets.
 
 Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.
 
@@ -36,7 +36,7 @@ def quadratic_form(storage: Storage, centre: np.ndarray, n_rows: int, matrix: np
 
 @helper
 def copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, tile: np.ndarray) -> None:
-    """The centred rows from `start` on, each times its entry of `scale`, as columns by rows."""
+    """tile[:, :m] (p, m) = the m rows from `start` on, minus centre (p,), each times its entry of scale (m,)."""
     addresses, like = storage
     for j in range(centre.size):
         x, c = pointer(addresses[j], like), centre[j]
@@ -46,6 +46,7 @@ def copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndar
 
 @helper
 def _four_lines(tile: np.ndarray, j: int) -> Lines:
+    """Lines j to j + 3 of tile (p, TILE_ROWS), which is already centred."""
     places, address, stride = four_places(j, 1, len(tile)), np.intp(tile.ctypes.data), tile.strides[0]
     a, b, c, d = places[0]
     first, second = pointer(address + a * stride, 0.0), pointer(address + b * stride, 0.0)
@@ -54,6 +55,7 @@ def _four_lines(tile: np.ndarray, j: int) -> Lines:
 
 @kernel
 def _add_gram(storage: Storage, centre: np.ndarray, root: np.ndarray, tile: np.ndarray, lower: np.ndarray) -> None:
+    """lower (p, p) += the lower triangle of Xᵀ·diag(root²)·X. centre (p,), root (n,); scratch tile (p, TILE_ROWS)."""
     for start in range(0, root.size, TILE_ROWS):
         scale = root[start : start + TILE_ROWS]
         copy_scaled(storage, centre, start, scale, tile)
@@ -72,7 +74,10 @@ def _add_form(
     products: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Σₖ xₖ·(linearₖ + Σⱼ upperₖⱼ·xⱼ)."""
+    """out (n,) += Σₖ xₖ·(linearₖ + Σⱼ upperₖⱼ·xⱼ) for each centred row x.
+
+    centre, linear (p,); upper (p, p); ones (TILE_ROWS,); scratch tile, products (p, TILE_ROWS).
+    """
     for start in range(0, out.size, TILE_ROWS):
         total = out[start : start + TILE_ROWS]
         copy_scaled(storage, centre, start, ones[: total.size], tile)

@@ -1,6 +1,7 @@
 """The two inner loops of every dense product, on four lines at a time. A line is a row or a column.
 
-By logit, the lines meet two logits' vectors at once, which halves the loads for each multiplication.
+The `_by_logit` versions handle two logits at once, which halves the loads for each multiplication. In the shapes
+below, the matrix has `count` lines of `length` entries, and there are k logits.
 """
 
 from __future__ import annotations
@@ -13,17 +14,17 @@ from logitkit.runtime.compiling import helper
 from logitkit.runtime.prefetching import prefetch_lines
 from logitkit.runtime.simd import SIDE, across, add_by_position, along, line_sums, read, zeros
 
-AHEAD = 384  # Positions. Asking for them early keeps memory busy while the arithmetic runs.
+AHEAD = 384  # Entries to prefetch ahead, which keeps memory busy while the arithmetic runs.
 
 Places = tuple[tuple[int, int, int, int], int]  # Four lines' positions, and how many of them exist.
 # Four pointers; the centre, as a vector along them (for rows) or a patch across them; and their places.
 Lines = tuple[Any, Any, Places]
-Span = tuple[int, int]  # The positions along the lines: from one, up to another.
+Span = tuple[int, int]  # The start and stop of a range along the lines.
 
 
 @helper
 def four_places(first: int, step: int, end: int) -> Places:
-    """Past the end the first line stands in and counts for nothing, so that no loop needs a remainder."""
+    """Four line numbers, `step` apart. Those past `end` repeat the first and count as 0, so no remainder is needed."""
     b, c, d = first + step, first + 2 * step, first + 3 * step
     count = 1 + (b < end) + (c < end) + (d < end)
     return (first, b if b < end else first, c if c < end else first, d if d < end else first), count
@@ -31,6 +32,7 @@ def four_places(first: int, step: int, end: int) -> Places:
 
 @helper
 def _by_line(vector: np.ndarray, places: Places) -> Any:
+    """A patch whose lines are filled with their entries of vector (count,)."""
     (a, b, c, d), count = places
     return across(
         vector[a], vector[b] if count > 1 else 0.0, vector[c] if count > 2 else 0.0, vector[d] if count > 3 else 0.0
@@ -39,6 +41,7 @@ def _by_line(vector: np.ndarray, places: Places) -> Any:
 
 @helper
 def _add_by_line(vector: np.ndarray, places: Places, patch: Any) -> None:
+    """Add the sum of each line of the patch to that line's entry of vector (count,)."""
     (a, b, c, d), count = places
     sums = line_sums(patch)
     vector[a] += sums[0]
@@ -63,7 +66,7 @@ def _in_fours(span: Span) -> tuple[int, int, int]:
 
 @helper
 def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.ndarray) -> None:
-    """out[place of l] += line l · u."""
+    """out[l] += line l · u, for each of the four lines l. u (length,), out (count,)."""
     (start, whole, rest), a = _in_fours(span), zeros()
     for j in range(start, whole, SIDE):
         prefetch_lines(lines[0], j + AHEAD)
@@ -75,7 +78,7 @@ def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.nda
 
 @helper
 def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
-    """out += Σₗ factors[place of l] · line l."""
+    """out += Σₗ factors[l] · line l, over the four lines. factors (count,), out (length,)."""
     (start, whole, rest), a = _in_fours(span), _by_line(factors, lines[2])
     for j in range(start, whole, SIDE):
         add_by_position(out, j, SIDE, _centred(lines, squared, j, SIDE), a)
@@ -85,6 +88,7 @@ def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: Span, 
 
 @helper
 def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Span, out: np.ndarray) -> None:
+    """`add_dots` for each logit: vectors (k, length), out (k, count)."""
     (start, whole, rest), paired = _in_fours(span), 0 if squared else len(vectors) // 2 * 2
     for k in range(0, paired, 2):
         u, v, a, b = vectors[k], vectors[k + 1], zeros(), zeros()
@@ -102,6 +106,7 @@ def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Sp
 
 @helper
 def add_multiples_by_logit(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
+    """`add_multiples` for each logit: factors (k, count), out (k, length)."""
     (start, whole, rest), paired = _in_fours(span), 0 if squared else len(factors) // 2 * 2
     for k in range(0, paired, 2):
         u, v, a, b = out[k], out[k + 1], _by_line(factors[k], lines[2]), _by_line(factors[k + 1], lines[2])

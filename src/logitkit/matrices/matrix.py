@@ -22,10 +22,10 @@ class Cost(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """What one read of some rows gives."""
+    """The loss, gradient and logits of some rows, from one read of them."""
 
     loss: float
-    gradient: np.ndarray  # By the intercept, then by each column.
+    gradient: np.ndarray  # With respect to the intercept, then each column.
     logits: np.ndarray  # Offset included.
 
 
@@ -68,7 +68,7 @@ class Matrix(Protocol):
 
 
 def is_filled(X: Matrix) -> bool:
-    """Whether dense methods suit it, however it is stored. A dense copy in float32 is then no larger than CSR."""
+    """Whether a third or more of the entries are set, so that a dense copy in float32 is no larger than CSR."""
     return 3 * X.cost.values >= X.shape[0] * X.shape[1]
 
 

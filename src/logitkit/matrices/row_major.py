@@ -54,21 +54,22 @@ class RowMajor(Dense):
         list(in_order(lambda rows: self.values[rows].take(index, axis=1, out=out[rows], mode="wrap"), pieces))
         return RowMajor(out, centre)
 
-    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
-        out = np.ndarray((len(scale), self.shape[1]), buffer=room)
+    def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+        out = np.ndarray((len(scale), self.shape[1]), buffer=buffer)
         _copy_scaled(self.storage, self.centre, start, scale, out)
         return out
 
 
 @helper
 def row(storage: Storage, i: int) -> Any:
+    """A pointer to row i."""
     address, stride, like = storage
     return pointer(address + i * stride, like)
 
 
 @helper
 def _four_rows(storage: Storage, centre: np.ndarray, i: int, n: int) -> Lines:
-    """Row i of each quarter. Memory serves four distant streams twice as fast as four adjacent rows."""
+    """Row i of each quarter of the n rows. Memory serves four distant streams twice as fast as four adjacent rows."""
     places = four_places(i, _quarter(n), n)
     i0, i1, i2, i3 = places[0]
     return (row(storage, i0), row(storage, i1), row(storage, i2), row(storage, i3)), centre, places
@@ -81,7 +82,7 @@ def _quarter(n: int) -> int:
 
 @helper
 def _fetch_ahead(storage: Storage, lines: Lines, k: int, n_logits: int) -> None:
-    """Memory would idle while many logits use the same rows, so each pair of them fetches a later row."""
+    """Memory would idle while many logits reuse the same rows, so each pair of logits prefetches a later row."""
     if n_logits > 2 and k < 2 * SIDE:
         (address, stride, _), (_, centre, places) = storage, lines
         prefetch(address + (places[0][k // 2] + 2) * stride, min(stride, 8 * centre.size))
@@ -89,6 +90,7 @@ def _fetch_ahead(storage: Storage, lines: Lines, k: int, n_logits: int) -> None:
 
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    """out (k, n) += coef (k, p)·Xᵀ, where X (n, p) is the stored values minus centre (p,)."""
     n = out.shape[1]
     for i in range(_quarter(n)):
         lines = _four_rows(storage, centre, i, n)
@@ -99,6 +101,7 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
 
 @kernel
 def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    """out (k, p) += values (k, n)·X, where X (n, p) is the stored values minus centre (p,)."""
     n = values.shape[1]
     for i in range(_quarter(n)):
         lines = _four_rows(storage, centre, i, n)
@@ -118,7 +121,10 @@ def _binary_sweep(
     residual: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """The gradient trails the logits by a tile: its rows are still in cache, and memory never idles."""
+    """centre, coef, gradient (p,); y, z, residual (n,); weight (n,) or empty. z starts as intercept plus offset.
+
+    The gradient runs one tile behind the logits: its rows are still in cache, and memory never idles.
+    """
     loss, n, p, quarter = 0.0, y.size, centre.size, _quarter(y.size)
     for start in range(0, quarter + TILE_ROWS, TILE_ROWS):
         for i in range(start, start + TILE_ROWS):
@@ -134,6 +140,7 @@ def _binary_sweep(
 
 @kernel
 def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
+    """out (m, p) = the m rows from `start` on, minus centre (p,), each times its entry of scale (m,)."""
     for i in range(scale.size):
         x, factor = row(storage, start + i), scale[i]
         for j in range(centre.size):
@@ -142,6 +149,7 @@ def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.nda
 
 @kernel
 def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    """out (m, p) = the stored rows at the positions rows (m,)."""
     for i in range(rows.size):
         x = row(storage, rows[i])
         for j in range(out.shape[1]):

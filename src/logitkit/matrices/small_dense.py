@@ -1,4 +1,4 @@
-"""So few dense values that a centred copy costs nothing. BLAS does the products, so a first fit compiles little."""
+"""A dense matrix small enough to centre in a copy. BLAS does the products, so a first fit compiles little."""
 
 from __future__ import annotations
 
@@ -39,6 +39,6 @@ class SmallDense(Dense):
         return sweep_in_steps(self, likelihood, theta, outcome)
 
     @_as_kernels_do
-    def _scaled_rows(self, start: int, scale: np.ndarray, room: np.ndarray) -> np.ndarray:
+    def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
         rows = self.values[start : start + len(scale)]
-        return np.multiply(rows, scale[:, None], out=np.ndarray(rows.shape, buffer=room, order="F"))
+        return np.multiply(rows, scale[:, None], out=np.ndarray(rows.shape, buffer=buffer, order="F"))

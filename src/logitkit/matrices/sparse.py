@@ -19,12 +19,13 @@ from logitkit.runtime.prefetching import prefetch
 from logitkit.runtime.tiling import tiles
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
-AHEAD = 6  # Entries.
-GRAM_TILE = 2**18  # Values written out at a time,
-WRITING_OUT = 1e5  # and what that costs however few they are.
-_ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Beside a signed number, an unsigned one turns to float.
+AHEAD = 6  # Entries to prefetch ahead.
+GRAM_TILE = 2**18  # Values made dense at a time.
+DENSIFY_COST = 1e5  # The fixed cost of making rows dense, in the units of `Cost`.
+_ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Numba makes a float of signed plus unsigned.
 
-Storage = tuple[np.ndarray, np.ndarray]  # Where each row starts, and each entry's column; both unsigned.
+# Where each row starts (n + 1,), and each entry's column (nnz,); both unsigned. Kernels take values (nnz,) beside it.
+Storage = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +49,13 @@ class Sparse:
 
     @property
     def _gram_costs(self) -> tuple[float, float]:
-        """By pairs of entries, and by rows written out for BLAS."""
+        """Of the two methods: looping over pairs of entries, and making the rows dense for BLAS."""
         (n, p), entries = self.shape, float(self.starts[-1] - self.starts[0])
-        return 10 * n + 2 * entries**2 / max(n, 1), WRITING_OUT + n * p * (4 + 0.03 * p)
+        return 10 * n + 2 * entries**2 / max(n, 1), DENSIFY_COST + n * p * (4 + 0.03 * p)
 
     @property
     def storage(self) -> Storage:
-        # Unsigned, or Numba would test every index for counting from the end.
+        # Unsigned, or Numba would check every index for a negative value.
         return self.starts.view(f"u{self.starts.itemsize}"), self.indices.view(f"u{self.indices.itemsize}")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,12 +150,13 @@ def value_at(values: np.ndarray | None, entry: int, squared: bool) -> float:
 
 @helper
 def stored_at(values: np.ndarray | None, entry: int) -> Any:
-    """In its own type."""
+    """The entry's value in its stored type, without widening to float64."""
     return np.float32(1) if values is None else values[entry]
 
 
 @helper
 def row_dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, coef: np.ndarray) -> float:
+    """Row i · coef (p,)."""
     starts, indices = storage
     total = 0.0
     for entry in range(starts[i], starts[i + 1]):
@@ -164,6 +166,7 @@ def row_dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, 
 
 @helper
 def add_row(storage: Storage, values: np.ndarray | None, i: int, squared: bool, factor: float, out: np.ndarray) -> None:
+    """out (p,) += factor · row i."""
     starts, indices = storage
     for entry in range(starts[i], starts[i + 1]):
         out[indices[entry]] += factor * value_at(values, entry, squared)
@@ -171,7 +174,7 @@ def add_row(storage: Storage, values: np.ndarray | None, i: int, squared: bool, 
 
 @helper
 def paired_dot(storage: Storage, values: np.ndarray | None, i: int, paired: np.ndarray) -> float:
-    """In `paired` each column's coefficient is followed by its sum, so that both come with one miss of the cache."""
+    """Row i · the coefficients. paired (2p,) interleaves them with the column sums, so one cache miss loads both."""
     (starts, indices), total = storage, paired.dtype.type(0)
     for entry in range(starts[i], starts[i + 1]):
         total += stored_at(values, entry) * paired[_TWO * indices[entry]]
@@ -180,7 +183,7 @@ def paired_dot(storage: Storage, values: np.ndarray | None, i: int, paired: np.n
 
 @helper
 def add_paired(storage: Storage, values: np.ndarray | None, i: int, factor: float, paired: np.ndarray) -> None:
-    """Four entries are read before any is written, which is safe because no column repeats."""
+    """Add factor · row i to the sums in paired (2p,), four entries at once, which is safe as no column repeats."""
     (starts, indices), sums = storage, paired[1:]
     at, end = np.uint64(starts[i]), np.uint64(starts[i + 1])
     while at + _FOUR <= end:
@@ -199,7 +202,7 @@ def add_paired(storage: Storage, values: np.ndarray | None, i: int, factor: floa
 
 @helper
 def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
-    """Start loading the row of `by_column` that a later entry will need."""
+    """Prefetch the row of by_column (p, k) that a later entry will need."""
     j = np.intp(indices[np.minimum(np.intp(entry) + AHEAD, indices.size - 1)])
     prefetch(np.intp(by_column.ctypes.data) + j * by_column.strides[0], by_column.strides[0])
 
@@ -208,7 +211,7 @@ def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
 def _times(
     storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, sums: np.ndarray, out: np.ndarray
 ) -> None:
-    """Here and below, `coef` is columns by logits, so that an entry touches adjacent numbers."""
+    """out (k, n) = (X·coef)ᵀ. coef is (p, k), so that an entry of X reads adjacent numbers. sums (k,) is scratch."""
     starts, indices = storage
     for i in range(out.shape[1]):
         if sums.size == 1:
@@ -227,6 +230,7 @@ def _times(
 def _transposed_times(
     storage: Storage, values: np.ndarray | None, factors: np.ndarray, squared: bool, own: np.ndarray, out: np.ndarray
 ) -> None:
+    """out (p, k) += (factors (k, n)·X)ᵀ. own (k,) is scratch."""
     starts, indices = storage
     for i in range(factors.shape[1]):
         if own.size == 1:
@@ -249,6 +253,7 @@ def _binary_sweep(
     z: np.ndarray,
     residual: np.ndarray,
 ) -> float:
+    """paired (2p,) as in `paired_dot`; y, z, residual (n,); weight (n,) or empty. z starts as intercept plus offset."""
     loss = 0.0
     for start in range(0, y.size, TILE_ROWS):
         stop = min(start + TILE_ROWS, y.size)
@@ -264,6 +269,7 @@ def _binary_sweep(
 def _cross_tabulate(
     storage: Storage, values: np.ndarray | None, weight: np.ndarray, slots: np.ndarray, out: np.ndarray
 ) -> None:
+    """out (h, p) += h rows of Xᵀ·diag(weight (n,))·X. slots (p,) gives each column's row of `out`, or −1."""
     starts, indices = storage
     for i in range(weight.size):
         for entry in range(starts[i], starts[i + 1]):
@@ -274,6 +280,7 @@ def _cross_tabulate(
 
 @kernel
 def _repeats_a_column(storage: Storage, last_row: np.ndarray) -> bool:
+    """last_row (p,) is scratch that starts at −1."""
     starts, indices = storage
     for i in range(starts.size - 1):
         for entry in range(starts[i], starts[i + 1]):

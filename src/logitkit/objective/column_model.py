@@ -1,4 +1,4 @@
-"""The objective's quadratic model around a point, plus its L1 penalty, held through the columns of X.
+"""The objective's quadratic model around a point, plus its L1 penalty, computed from the columns of X.
 
 With masses q = w·p, a row whose logits move by m adds (Σ q·m² − (Σ q·m)²/Σ q)/2 to the model. The state is q·m
 for each logit and row, so that changing one coefficient costs the entries of its column.
@@ -22,8 +22,8 @@ from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 
-VISIT = 8  # What a column costs beyond its entries, in entries.
-TIE = 1e-10  # A slope this close to its threshold, relative, does not make a coefficient nonzero.
+VISIT = 8  # The fixed cost of visiting a column, counted in entries.
+TIE = 1e-10  # A gradient within this relative distance of its L1 threshold leaves the coefficient at zero.
 
 
 class Columns(NamedTuple):
@@ -105,18 +105,18 @@ class ColumnModel:
         return theta
 
     def sweep(self, repeat_work: float) -> None:
-        """Minimise in each unknown in turn. Then, for up to this share of that work, in those that gained most."""
+        """One sweep of coordinate descent. Then, for up to this share of its work, more over those that gained most."""
         arguments = *self._columns, self._unknowns, self._state, self._inverse_weight, self._x
         _descend(*arguments, self._work, repeat_work, np.arange(len(self._x)), self._gains)
 
     def state(self) -> Move:
-        """From the model's start, but for the coefficients, which are from 0."""
+        """The coefficients themselves, and the whitened change in the logits since the model's start."""
         mass, pull, mean = self._state
         centred = pull if self._inverse_weight is None else pull - mass * mean
         return Move(self._x.copy(), (centred * self._inverse_root).ravel())
 
     def along(self, axes: Axes) -> list[Move]:
-        """A move of length 1 along each axis, for each logit. The axes' columns must be active if they are free."""
+        """A move of length 1 along each axis, for each logit. The axes' free columns must be active."""
         own, moves, mass = self._unknowns, [], self._state.mass
         on_axes = np.flatnonzero(np.isin(own.column, axes.places))
         for a, (weights, values) in product(range(len(mass)), zip(axes.basis.T, (1.0, *axes.values.T), strict=True)):
@@ -129,9 +129,9 @@ class ColumnModel:
         return moves
 
     def extrapolate(self, now: Move, moves: Sequence[Move], through_zero: bool = False) -> Move:
-        """To the best combination of these moves for the present signs if that is better. It returns the state.
+        """Go to the best combination of these moves under the current signs, if it is lower, and return the state.
 
-        Coefficients stop at 0, unless going `through_zero` is allowed and gains.
+        A coefficient that would change sign stops at 0, unless `through_zero` is set and crossing lowers the model.
         """
         own = self._unknowns
         steps, rows = (np.array(each) for each in zip(*moves, strict=True))
@@ -172,11 +172,13 @@ class ColumnModel:
         return float(linear.sum() + state.rows @ state.rows / 2)
 
 
-# In the kernels, `inverse_weight` is 1/Σ q for each row, or None with two classes.
+# The kernels take `Columns` first: starts (p + 2,), rows (nnz,) or None, and values (nnz,). There are k logits and
+# u unknowns. inverse_weight (n,) is 1/Σ q for each row, or None with two classes.
 
 
 @helper
 def _row(rows: np.ndarray | None, first: int, at: int) -> int | np.uint64:
+    """The row of entry `at` of the column whose entries start at `first`."""
     return at if rows is None else np.uint64(rows[first + at])
 
 
@@ -189,6 +191,7 @@ def _add_curvatures(
     mass: np.ndarray,
     inverse_weight: np.ndarray | None,
 ) -> None:
+    """unknowns.curvature (u,) += the loss's second derivative in each unknown. mass (k, n)."""
     for u in range(unknowns.column.size):
         q, first, total = mass[unknowns.logit[u]], starts[unknowns.column[u]], 0.0
         for at in range(starts[unknowns.column[u] + 1] - first):
@@ -209,7 +212,7 @@ def _visit(
     x: np.ndarray,
     u: int,
 ) -> float:
-    """Minimise in unknown u. It returns about what that gained."""
+    """One coordinate descent update of x[u]. It returns about how much the model fell."""
     q, pull, mean = state.mass[unknowns.logit[u]], state.pull[unknowns.logit[u]], state.mean
     first, end = starts[unknowns.column[u]], starts[unknowns.column[u] + 1]
     slope, curvature, l1 = 0.0, unknowns.curvature[u], unknowns.l1[u]
@@ -243,7 +246,10 @@ def _descend(
     queue: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """`queue` starts with every unknown. One stays in it while it gains more for its work than the first sweep did."""
+    """Coordinate descent on x. x, work, queue, gains (u,); state.mass, state.pull (k, n); state.mean (n,).
+
+    `queue` starts with every unknown. One stays in it while it gains more per unit of work than the first sweep did.
+    """
     count, budget, rate = queue.size, 0.0, -1.0
     while count and budget >= 0:
         gained, spent = 0.0, 0
@@ -269,7 +275,7 @@ def _subtract(
     inverse_weight: np.ndarray | None,
     whitened: np.ndarray,
 ) -> None:
-    """From `whitened`, logits by rows, what these amounts of some unknowns put there."""
+    """From whitened (k, n), subtract the effect of amounts (u,) of the unknowns some (m,). root (k, n) is √mass."""
     for u in some:
         a, first = unknowns.logit[u], starts[unknowns.column[u]]
         for at in range(starts[unknowns.column[u] + 1] - first):

@@ -1,4 +1,4 @@
-"""Probabilities for a model of the curvature that is far from the optimum. Only speed depends on them."""
+"""Damped probabilities, for the approximate Hessian far from the optimum. Only speed depends on them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 
-DAMPING = 4  # Times the last step's gain, as a share of the objective,
+DAMPING = 4  # The damping is this times the objective's relative decrease in the last step,
 MOST_DAMPING = 0.15  # up to this.
 
 

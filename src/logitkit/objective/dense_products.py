@@ -1,8 +1,8 @@
 """Products with the many-class Hessian of dense rows in memory, in float32, preconditioned class by class.
 
-Once a fit is fair, a row is curved in only a few classes, and different rows curve different classes. So a
+Once the fit is roughly right, each row has curvature in only a few classes, which differ from row to row. So a
 product visits only those pairs of row and class, and each class's Gram matrix needs only its own few rows.
-A vector is logits by columns, as theta is, with zeros after the last column.
+A vector has shape (k, width): logits by columns, as theta is, padded with zeros after the last column.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from logitkit.runtime.tiling import tiles
 from logitkit.sources.memory import GOLDEN
 from logitkit.sources.source import Block
 
-# A pair with less than this share of a row's mean curvature is kept by chance, and counts for those left out.
+# A pair with less than this share of a row's mean curvature is kept at random, and reweighted to be unbiased.
 THIN_FAR, THIN_NEAR = 0.1, 0.01
-FAR = 1e-3  # The last step lowered the objective by more than this share.
+FAR = 1e-3  # The optimum counts as far while a step lowers the objective by more than this share.
 GRAM_ROWS_PER_COLUMN = 4
 STALE = 1e-3  # After this relative decrease the Gram matrices are made again,
 PAID_FOR = 12  # once they have served for this many products,
@@ -38,7 +38,7 @@ TILE = 2**19  # Values handed to BLAS at a time.
 
 
 class _Part(NamedTuple):
-    """The pairs of a block, by row."""
+    """A block's pairs of row and class, in CSR form."""
 
     first_row: int
     starts: np.ndarray
@@ -59,7 +59,7 @@ class DenseProducts:
         lengths = np.concatenate(
             list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces))
         )
-        # A row with an extreme value matters however little it is curved.
+        # A row with an extreme value matters however small its curvature.
         self._stretch = np.fmax(lengths / np.median(lengths), 1)
 
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
@@ -76,7 +76,7 @@ class DenseProducts:
         self._products += products
         if self._drift > STALE and self._products >= min(PAID_FOR, FAR_BEHIND / self._drift):
             by_class = sparse.vstack([self._variances(part) for part in parts], format="csr").tocsc()
-            self._factors: list[np.ndarray] = []  # The old ones go first.
+            self._factors: list[np.ndarray] = []  # Free the old factors first.
             self._factors, self._drift = list(in_order(lambda a: self._factor(by_class, a), range(self._k))), 0.0
             self._products = 0
 
@@ -136,7 +136,7 @@ class DenseProducts:
                 return _packed(np.linalg.cholesky(gram))
             except np.linalg.LinAlgError:
                 continue
-        return np.full(width * (width + 1) // 2, np.nan, np.float32)  # The solver gives way.
+        return np.full(width * (width + 1) // 2, np.nan, np.float32)  # NaN ends this solver, and the next takes over.
 
 
 def _by_rows(X: Matrix) -> RowMajor:
@@ -150,18 +150,18 @@ def _by_rows(X: Matrix) -> RowMajor:
 
 
 def _summing_to_zero(vector: np.ndarray) -> np.ndarray:
-    """Over the logits, as the optimum does."""
+    """Centred over the logits, as the optimum is."""
     return vector - vector.mean(axis=0)
 
 
 def _packed(lower: np.ndarray) -> np.ndarray:
-    """Its rows up to the diagonal, one after another."""
+    """The lower triangle's rows, one after another."""
     return lower[np.tri(len(lower), dtype=bool)]
 
 
 @helper
 def _read_row(storage: Storage, centre: np.ndarray, i: int, factor: float, out: np.ndarray) -> None:
-    """factor·[1, the centred row]."""
+    """out[: p + 1] = factor·[1, row i − centre (p,)]."""
     x, out[0] = row(storage, i), factor
     for j in range(centre.size):
         out[j + 1] = np.float32(x[j] - centre[j]) * factor
@@ -179,7 +179,10 @@ def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
 def _thin(
     mass: np.ndarray, least: np.ndarray, first_row: int, starts: np.ndarray, classes: np.ndarray, kept: np.ndarray
 ) -> None:
-    """From `mass`, logits by rows, the pairs. One below its row's `least` is either raised to that or left out."""
+    """Choose the pairs of row and class from mass (k, n), as CSR: starts (n + 1,); classes, kept (k·n,).
+
+    A mass below its row's entry of least (n,) is either raised to that or left out.
+    """
     count = 0
     for i in range(least.size):
         first = count
@@ -194,6 +197,7 @@ def _thin(
 
 @kernel
 def _variances(part: _Part, out: np.ndarray) -> None:
+    """out (pairs,) = w·p·(1 − p), from part.mass (pairs,)."""
     for i in range(part.starts.size - 1):
         weight = 0.0
         for at in range(part.starts[i], part.starts[i + 1]):
@@ -212,6 +216,7 @@ def _product(
     moves: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """out (k, width) += the part's Hessian times vector (k, width). centre (p,); scratch x (width,), moves (k,)."""
     first_row, starts, classes, mass = part
     for i in range(starts.size - 1):
         first, count = np.intp(starts[i]), np.intp(starts[i + 1] - starts[i])
@@ -236,6 +241,7 @@ def _product(
 
 @kernel
 def _gather(storage: Storage, centre: np.ndarray, rows: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    """out (m, p + 1) = [1, row − centre (p,)] for each of rows (m,), times its entry of factors (m,)."""
     for i in range(rows.size):
         prefetch(storage[0] + rows[min(i + 1, rows.size - 1)] * storage[1], centre.nbytes)
         _read_row(storage, centre, rows[i], factors[i], out[i])
@@ -243,7 +249,7 @@ def _gather(storage: Storage, centre: np.ndarray, rows: np.ndarray, factors: np.
 
 @kernel
 def _solve(packed: np.ndarray, x: np.ndarray) -> None:
-    """In place, by L and then Lᵀ."""
+    """Solve L·Lᵀ·x = x in place. x (w,); packed (w·(w + 1)/2,) is L as `_packed` gives it."""
     for i in range(x.size):
         line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
         x[i] = (x[i] - _dot(line[:i], x)) / line[i]

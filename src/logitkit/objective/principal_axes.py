@@ -1,7 +1,7 @@
 """The principal axes of the dense columns among sparse ones, such as timestamps and distances beside dummies.
 
 Such columns are often nearly dependent, and in units so large that no penalty hides it. Neither a diagonal
-preconditioner nor float32 can then tell them apart, but both serve well for their axes.
+preconditioner nor float32 can then tell them apart, but both work well on their principal axes.
 """
 
 from __future__ import annotations
@@ -18,15 +18,15 @@ DISTINCT = 1e-9  # Directions are told apart down to this share of the columns' 
 
 
 class Axes(NamedTuple):
-    """Combinations of the intercept and the dense columns that are orthogonal in the rows and in the ridge alike."""
+    """Combinations of the intercept and the dense columns that are orthogonal under both XᵀX and the ridge."""
 
     places: np.ndarray  # Of those columns in theta, the intercept's first.
-    basis: np.ndarray  # Those columns by axes. The first axis is the intercept, and a fixed column is its own.
+    basis: np.ndarray  # Those columns by axes. The first axis is the intercept, and a fixed column is an axis.
     values: np.ndarray  # Rows by the other axes.
 
 
 def principal_axes(objective: Objective, X: Mixed) -> Axes:
-    """By a generalised singular value decomposition (Golub and Van Loan 2013, section 8.7), which squares nothing."""
+    """By a generalised singular value decomposition (Golub and Van Loan 2013, section 8.7), without forming XᵀX."""
     places, values = np.append(0, 1 + np.flatnonzero(X.is_dense)), X.dense.to_array()
     if not np.isfinite(np.einsum("ij,ij", values, values)):
         raise NotFiniteError

@@ -1,6 +1,6 @@
 """A ridge on more columns than rows, restated with one column for each row (Hastie and Tibshirani 2004).
 
-The optimum is a combination of the rows, so only their products with each other matter. Those lose digits, so
+The optimum is a combination of the rows, so only their inner products matter. Those lose digits, so
 the result is a start for the real problem, and only speed depends on it.
 """
 
@@ -19,7 +19,7 @@ from logitkit.runtime.tiling import tiles
 from logitkit.sources.memory import MemorySource
 
 TILE = 2**17  # Values written out at a time.
-STRONG_RIDGE = 4  # Up to this Σ x²/l2, no row curves more than the penalty, and a fit takes few passes anyway.
+STRONG_RIDGE = 4  # Up to this Σ x²/l2, no row has more curvature than the penalty, so a fit is quick anyway.
 
 
 class RowSpace:
@@ -40,7 +40,7 @@ class RowSpace:
 
     @classmethod
     def of(cls, objective: Objective) -> RowSpace | None:
-        """None unless the columns are dense and in memory, and all have a ridge that leaves work to do."""
+        """None unless the columns are dense and in memory, and all have a ridge, which is not a strong one."""
         source, l2 = objective.source, objective.penalty.l2[1:]
         if not (isinstance(source, MemorySource) and isinstance(source.whole.X, Dense) and l2.all()):
             return None

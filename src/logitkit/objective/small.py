@@ -16,7 +16,7 @@ from logitkit.sources.memory import MemorySource
 
 MOST_WORK = 4e6  # Rows times squared columns. Above it BLAS makes a Hessian faster.
 MOST_STEPS = 12
-DONE = 1e-12  # The step after a decrement this small, relative, leaves only rounding.
+DONE = 1e-12  # After a step whose relative Newton decrement is this small, only rounding error is left.
 SMALLEST_PIVOT = 1e-10  # As a share of its diagonal entry.
 
 
@@ -61,7 +61,11 @@ def _newton_steps(
     scratch: np.ndarray,
     factor: np.ndarray,
 ) -> bool:
-    """The gradient is the last row of `factor`, so that one Cholesky loop also solves the lower triangle."""
+    """Newton's method on theta (w,), in place. It returns whether it converged.
+
+    columns (w, n); y, weight, offset (n,), the last two or empty; l2 (w,); scratch (4, n); factor (w + 1, w).
+    The gradient is the last row of `factor`, so that the Cholesky loop also does the forward substitution.
+    """
     (y, weight, offset), (width, n) = outcome, columns.shape
     z, residual, variance, weighted, step = scratch[0], scratch[1], scratch[2], scratch[3], factor[width]
     before = np.inf

@@ -1,6 +1,7 @@
 """Products with the Hessian of sparse rows in memory, and its diagonal as a preconditioner.
 
-A vector is columns by logits, the intercept's first, so that an entry of X touches adjacent numbers.
+A vector has shape (p + 1, width), with the intercept first, so that an entry of X touches adjacent numbers. The width
+is the number of logits, padded to whole SIMD lanes if there are several.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from logitkit.sources.source import Block
 DIAGONAL_SHARE = 0.2
 STALE = 1e-2  # After this relative decrease the diagonal is measured again,
 PAID_FOR = 6  # once it has served for this many products.
-NEGLIGIBLE = 1e-12  # Beside a block's largest. A smaller curvature would only make slow, subnormal numbers.
+NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
 
 
 class Part(NamedTuple):
@@ -85,7 +86,7 @@ class SparseProducts:
         return reduce(iadd, in_order(on_part, self._parts), self._ridge[:, None] * vector)
 
     def precondition(self, vector: np.ndarray) -> np.ndarray:
-        """The columns are centred, so that the intercept comes apart from them."""
+        """The diagonal is that of the centred columns, which decouples them from the intercept."""
         if self._k == 1:
             out = (vector - self._mean * vector[0]) * self._inverse
             out[0] -= np.vdot(self._mean, out)
@@ -106,6 +107,7 @@ class SparseProducts:
 
 @kernel
 def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
+    """out (n, width) = the transpose of mass (k, n), with 0 for entries up to `least`."""
     for i in range(len(out)):
         for a in range(len(mass)):
             out[i, a] = mass[a, i] if mass[a, i] > least else 0.0
@@ -113,6 +115,7 @@ def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
 
 @kernel
 def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.ndarray, paired: np.ndarray) -> None:
+    """The Hessian times a vector. paired (2·(p + 1),) interleaves the vector with the result; variance (n,)."""
     columns, total = paired[2:], 0.0
     for i in range(variance.size):
         pull = variance[i] * (paired[0] + paired_dot(storage, values, i, columns))
@@ -125,6 +128,7 @@ def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.nd
 def _softmax_product(
     storage: Storage, values: np.ndarray | None, mass: np.ndarray, vector: np.ndarray, move: np.ndarray, out: np.ndarray
 ) -> None:
+    """out (p + 1, width) += the Hessian times vector (p + 1, width). mass (n, width); scratch move (width,)."""
     starts, indices = storage
     for i in range(len(mass)):
         for a in range(move.size):
@@ -148,6 +152,7 @@ def _softmax_product(
 def _add_moments(
     storage: Storage, values: np.ndarray | None, mass: np.ndarray, v: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> None:
+    """sums += Σ v·x and squares += Σ v·x², both (p + 1, width). mass (n, width); scratch v (width,)."""
     starts, indices = storage
     for i in range(len(mass)):
         if v.size == 1:
@@ -171,7 +176,10 @@ def _add_moments(
 
 @kernel
 def _invert_diagonal(sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray, free: np.ndarray, k: int) -> None:
-    """Turn the sums into the columns' means, and the squares into the inverse of the centred diagonal."""
+    """Turn the sums into the columns' means, and the squares into the inverse of the centred diagonal.
+
+    sums, squares (p + 1, width); ridge, free (p + 1,).
+    """
     for a in range(k):
         squares[0, a] = 1 / sums[0, a] if free[0] and sums[0, a] > 0 else 0.0
         sums[0, a] = 0.0
@@ -188,7 +196,10 @@ def _invert_diagonal(sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray, f
 def _softmax_precondition(
     mean: np.ndarray, inverse: np.ndarray, vector: np.ndarray, k: int, shift: np.ndarray, out: np.ndarray
 ) -> None:
-    """Each column's result sums to zero over the logits, as the optimum does."""
+    """out = the preconditioner applied to vector, centred over the k logits as the optimum is.
+
+    mean, inverse, vector, out (p + 1, width); scratch shift (width,), zeros.
+    """
     for j in range(len(out) - 1, -1, -1):  # The intercept comes last, when its `shift` is complete.
         total = np.float32(0)
         for a in range(shift.size):

@@ -1,4 +1,4 @@
-"""Products with the Hessian of mixed rows, whose dense columns are turned to their principal axes first."""
+"""Products with the Hessian of mixed rows, whose dense columns are rotated to their principal axes first."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from logitkit.objective.principal_axes import principal_axes
 from logitkit.objective.sparse_products import Part, SparseProducts
 from logitkit.sources.source import Block
 
-MOST_TURNED = 512  # Dense columns. Turning more would cost as much as a fit.
+MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
 
 
 class TurnedProducts(SparseProducts):

@@ -1,8 +1,8 @@
 """Proximal Newton with no Hessian formed (Yuan, Ho and Lin 2012), for a large L1 problem in memory.
 
 Each step minimises the quadratic model plus the penalty by coordinate descent on the columns of X. Two things
-make that fast on real columns. Those that still gain most for their length are swept again, since the slow
-directions are mostly among a few rare columns that nearly repeat each other. And after each round the model is
+make that fast on real columns. Those that still gain most per entry are swept again, since the slow
+directions are mostly among a few rare columns that are nearly collinear. And after each round the model is
 minimised over the last rounds' moves, much as by Anderson's extrapolation (Bertrand and Massias 2021), and
 along the principal axes of any dense columns.
 """
@@ -26,14 +26,14 @@ from logitkit.solvers.lbfgs import remainder
 from logitkit.solvers.line_search import search
 from logitkit.solvers.solution import Iterate
 
-NEARLY = 0.95  # A zero coefficient takes part if its slope is this share of its penalty.
-FADING = 0.3  # No probability in the model falls below this share of its last, or a rare column would overshoot.
+NEARLY = 0.95  # A zero coefficient is active if its gradient is at least this share of its L1 penalty.
+FADING = 0.3  # No probability in the model falls below this share of its last value, or a rare column would overshoot.
 FAR = 1e-3  # A step that gains more than this share of the objective is solved roughly:
 ROUGH, FINE = 0.1, 0.01  # a solve ends with a round that adds less than this share to its gain.
 MOST_ROUNDS = 100
 ROUND_PASSES = 2  # About what a round costs.
 REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.
-MEMORY = 4  # Rounds.
+MEMORY = 4  # Rounds whose moves the extrapolation combines.
 MOST_AXES = 32  # Over all logits. Each holds a number for every row and logit.
 
 
@@ -66,7 +66,7 @@ def _column_newton(
         model = ColumnModel(columns, objective, point, masses, active & objective.free)
         rounds = _minimise(model, FAR * objective.total(point), model.along(axes) if axes else [])
         target = model.theta()
-        if objective.likelihood.symmetric:  # The loss is flat this way, which descent is slow to find.
+        if objective.likelihood.symmetric:  # A shift of all logits changes only the penalty: slow for descent.
             target -= objective.penalty.best_shift(target)
         step = target - point.theta
         gains.append(-objective.first_order_change(point, step) / 2)
@@ -77,7 +77,7 @@ def _column_newton(
 
 
 def _minimise(model: ColumnModel, far: float, along_axes: list[Move]) -> int:
-    """It returns the rounds taken."""
+    """Minimise the model by sweeps and extrapolation, and return the number of rounds."""
     moves, state, gained = deque[Move](maxlen=MEMORY), model.state(), 0.0
     for rounds in range(1, MOST_ROUNDS + 1):
         model.sweep(REPEAT_WORK)

@@ -1,7 +1,7 @@
 """A quadratic plus an L1 penalty, minimised exactly: the inner problem of proximal Newton.
 
 Coordinate descent (Friedman, Hastie and Tibshirani 2010) finds which coefficients are nonzero, and their
-signs. Given those the problem is linear, and one Cholesky solve ends what descent would only approach.
+signs. Given those the problem is linear, and one Cholesky solve reaches what descent only approaches.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class LassoQuadratic:
         return x
 
     def _solve_on_support(self, support: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray) -> bool:
-        """Move x and its slope to the minimum for x's signs, or toward it if a sign would change."""
+        """Move x, and its gradient `slope`, to the minimum for x's signs, or toward it if a sign would change."""
         pull = slope + l1 * np.sign(x)
         step = -self._factor.solve(self._hessian, support, pull)
         crossing = (x * (x + step) < 0) & (l1 > 0)
@@ -77,7 +77,7 @@ class LassoQuadratic:
 
 @kernel
 def _descend(hessian: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray) -> None:
-    """Sweep until two sweeps in a row change no sign. `slope` is the quadratic's gradient at x."""
+    """Sweep until two sweeps in a row change no sign. hessian (u, u); l1, x (u,); slope (u,), the gradient at x."""
     calm = 0
     for _ in range(SWEEPS):
         calm += 1

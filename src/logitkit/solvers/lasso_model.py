@@ -10,7 +10,7 @@ from logitkit.solvers.coordinate_descent import LassoQuadratic
 
 
 class LassoModel:
-    """The Hessian at one theta, times a scale that follows the curvature met since."""
+    """The Hessian at one theta, times a scale that tracks the curvature along later steps."""
 
     measured = False
 
@@ -36,7 +36,7 @@ class LassoModel:
             self._scale = met / modelled
 
     def widen(self, objective: Objective, is_new: np.ndarray) -> None:
-        """Take in the marked columns of an objective that has all the model's too. They must be penalised."""
+        """Add the marked columns, which must be penalised. The objective's other columns are the model's."""
         places, theta = (np.arange(len(self._theta) * len(is_new)).reshape(objective.shape), np.zeros(objective.shape))
         theta[:, ~is_new], joining = self._theta, places[:, is_new].ravel()
         self._theta, self._order = theta, np.append(places[:, ~is_new].take(self._order), joining)

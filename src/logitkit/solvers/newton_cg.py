@@ -1,6 +1,6 @@
 """Inexact Newton (Nocedal and Wright 2006, algorithm 7.1): each step is solved for by conjugate gradients.
 
-The Hessian is never formed. Its products are usually in float32 and thinned, which makes one far cheaper than a pass.
+The Hessian is never formed. Its products are usually in float32 and subsampled, so each costs far less than a pass.
 Only the gradient needs float64: steps from a rough Hessian still converge to the exact optimum.
 """
 
@@ -19,29 +19,29 @@ from logitkit.solvers.line_search import search
 from logitkit.solvers.solution import Iterate
 from logitkit.sources.source import Block
 
-# The share of its residual, as a squared length, that a solve leaves. It falls as Newton's model gets better.
+# The forcing term: the share of its squared residual that a solve leaves. It falls as the quadratic model improves.
 ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
 MOST_PRODUCTS = {"float32": 250, "float64": 2000}  # In one solve.
-CAUTION = 3  # What is left after a step lies in the directions that the preconditioner knows least.
+CAUTION = 3  # A safety factor on the distance: what a step leaves lies where the preconditioner is least accurate.
 STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
 SETTLED = 1e-5  # until one gains less than this share of the objective.
 
 
 class HessianProducts(Protocol):
-    """Its vectors are in a type and a layout of its own."""
+    """Hessian-vector products, on vectors whose type and layout the implementation chooses."""
 
     cost: float  # Of one product, in passes.
-    order: Literal["C", "F"]  # In which its rows read theta fastest.
+    order: Literal["C", "F"]  # The memory order of theta that makes a pass fastest.
 
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Any]:
         """The curvature of some rows at their logits, after a step that gained the share `drift` of the objective."""
 
     def use(self, objective: Objective, parts: list[Any], drift: float, products: int) -> None:
-        """From now on, the curvature of these parts. The last step took so many products."""
+        """Use the curvature of these parts from now on. `products` is the number that the last step took."""
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
-        """A multiple of values that are shaped as theta."""
+        """factor·values, from theta's shape to the implementation's layout. `unpack` goes back."""
 
     def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray: ...
 
@@ -58,7 +58,7 @@ class _Solved(NamedTuple):
 def newton_cg(
     products_of: Callable[[], HessianProducts], aim: Aim, objective: Objective, start: np.ndarray | Point
 ) -> Iterator[Iterate]:
-    """No solve goes much further than it takes to reach the `aim`."""
+    """No step is solved much more accurately than the `aim` requires."""
     hessian, drift = products_of(), 1.0  # The drift is the last step's gain, as a share of the objective.
 
     def evaluate(theta: np.ndarray) -> Point:
@@ -74,7 +74,7 @@ def newton_cg(
             residual = hessian.pack(point.gradient, -1 / scale)
             direction = hessian.precondition(residual)
             promise = float(np.vdot(residual, direction)) * scale**2 / 2
-        # The preconditioner's promise is corrected by how far it was out last time.
+        # The decrease that the preconditioner predicts, corrected by its error in the last step.
         distance = CAUTION * slack * promise if promise else 0.0
         yield Iterate(point._replace(extra=None), distance, passes)
 

@@ -18,8 +18,8 @@ from logitkit.solvers.lbfgs import remainder
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.solution import Iterate
 
-STALE = 3e-3  # A step with this decrement, relative, leaves the Hessian behind,
-SLOW = 0.1  # and so has one that left this share of the decrement before it.
+STALE = 3e-3  # The Hessian is recomputed if the decrement exceeds this share of the objective,
+SLOW = 0.1  # or this share of the previous decrement.
 
 
 def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
@@ -30,7 +30,7 @@ def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray |
         if point.extra is not None:
             model.measure(objective, point)
         target = model.target(objective, point)
-        if objective.likelihood.symmetric:  # The loss is flat this way, too flat for the model to resolve.
+        if objective.likelihood.symmetric:  # A shift of all logits changes only the penalty, so is found apart.
             target -= penalty.best_shift(target)
         step, total = target - point.theta, objective.total(point)
         decrements.append(-objective.first_order_change(point, step) / 2)

@@ -1,6 +1,6 @@
 """The Cholesky factor of a matrix over a support that changes a few members at a time.
 
-A member joins or leaves in quadratic time (Gill, Golub, Murray and Saunders 1974), where a new factor is cubic.
+Adding or removing one takes quadratic time (Gill, Golub, Murray and Saunders 1974), where a new factor is cubic.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from logitkit.objective.cholesky import Cholesky
 from logitkit.runtime.compiling import kernel
 
 FEWEST_UPDATED = 100  # A smaller factor is made anew as quickly.
-ROOM = 0.3  # For members that join, as a share of the first ones.
+ROOM = 0.3  # Spare capacity for members that join, as a share of the initial size.
 MOST_LEAVING = 40  # At once. Each costs about a fiftieth of a new factor.
 SMALLEST_PIVOT = 1e-8  # As a share of its diagonal entry. Below it, `Cholesky` must choose a shift.
 
@@ -34,7 +34,7 @@ class SupportFactor:
         return solution[:-1]
 
     def _divide(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-        """By the lower factor."""
+        """A triangular solve with the lower factor, or with its transpose."""
         return dtrtrs(self._upper[: len(self._members)].T, right, lower=True, trans=transposed)[0]
 
     def _renew(self, matrix: np.ndarray, members: np.ndarray) -> None:
@@ -69,7 +69,7 @@ class SupportFactor:
 
 @kernel
 def _empty_slots(upper: np.ndarray, size: int, slots: np.ndarray) -> None:
-    """Givens rotations fold each slot's row into the rows below it."""
+    """Remove slots (m,) from the factor upper[:size, :size]. Givens rotations fold each one's row into those below."""
     for slot in slots:
         for k in range(slot + 1, size):
             length = np.hypot(upper[k, k], upper[slot, k])

@@ -1,6 +1,6 @@
 """An L1 penalty by working sets (Massias, Gramfort and Salmon 2018).
 
-Most coefficients end at zero, so it solves for a few columns at a time, adding those whose slope is furthest
+Most coefficients end at zero, so it solves for a few columns at a time, adding those whose gradient is furthest
 beyond their penalty. It stops when a pass over every column finds none: the Karush–Kuhn–Tucker conditions.
 """
 
@@ -23,15 +23,15 @@ from logitkit.solvers.proximal_newton import proximal_newton
 from logitkit.solvers.solution import Approximation, Stopping
 from logitkit.sources.memory import MemorySource
 
-FEW_UNKNOWNS = 128  # So few are all taken at once.
+FEW_UNKNOWNS = 128  # With no more than this, the working set is every column.
 NEWTON_UNKNOWNS = 2500  # With more, proximal Newton is a last resort: it factors its Hessian several times a step.
 SMALL_HESSIAN = 500
 NEWTON_PASSES = 400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
-PATIENCE = 4  # It gives way to one with a Hessian after spending the price of this many,
+PATIENCE = 4  # Such a solver hands over to proximal Newton after the cost of this many Hessians,
 FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
-NEARLY = 0.96  # Columns this close to entering come along, which often saves a round.
+NEARLY = 0.96  # A column whose gradient is this share of its penalty also enters, which often saves a round.
 MANY_COLUMNS = 4000
-SHORTLIST = 0.12  # As a share of them.
+SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that many.
 SLOW_PASS = 2e6  # In the units of `Cost`.
 ROUGH = 0.1  # The tolerance while many columns are still entering.
 SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
@@ -39,7 +39,7 @@ SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must e
 
 
 def pressure(objective: Objective, gradient: np.ndarray) -> np.ndarray:
-    """Each column's slope as a share of its L1 penalty. A zero coefficient is right where it is at most 1."""
+    """Each column's gradient as a share of its L1 penalty. A zero coefficient is optimal where that is at most 1."""
     l1, unpenalised = objective.penalty.l1, np.full(objective.shape[1], np.inf)
     shares = np.divide(np.abs(gradient).max(axis=0), l1, out=unpenalised, where=l1 > 0)
     return np.where(objective.free, shares, 0)
@@ -100,7 +100,7 @@ class WorkingSets:
     def _solve_on(
         self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
     ) -> tuple[Approximation, np.ndarray]:
-        """On these columns, or a few more if the model then still serves. It returns which."""
+        """Solve on these columns, or on a few more if that lets the Hessian be reused. It also returns the columns."""
         model, wider = self._model, kept | self._modelled if self._model else kept
         if model and wider.sum() <= (1 + SLACK) * (kept & self._modelled).sum():
             kept = wider
@@ -119,9 +119,9 @@ class WorkingSets:
 
 
 def _suits_a_hessian(objective: Objective) -> bool:
-    """With nearly as many unknowns as rows it is singular, and finding a step's signs takes thousands of solves.
+    """With nearly as many unknowns as rows the Hessian is singular, and a step's signs take thousands of solves.
 
-    A lasso on two classes is spared that, since it keeps fewer columns than it has rows.
+    A lasso on two classes does not have that problem, since it keeps fewer columns than it has rows.
     """
     unknowns, in_memory = objective.shape[0] * objective.shape[1], isinstance(objective.source, MemorySource)
     spared = objective.shape[0] == 1 and not objective.penalty.l2.any()

@@ -64,7 +64,7 @@ class MemorySource:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """They follow from the data's shape alone, and are a power of two so that threads end together."""
+        """They depend only on the data's shape. Their number is a power of two, so that threads finish together."""
         n, p = self.shape
         total = self.cost.product + COST_PER_ROW * n
         each = self._block_cost or min(max(total / USUAL_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
@@ -108,7 +108,7 @@ class MemorySource:
         return shares
 
     def draw(self, shares: np.ndarray, size: int) -> MemorySource:
-        """About `size` rows, by chances in proportion to `shares`, weighted by their inverse. No seed."""
+        """About `size` rows, with probability proportional to `shares` and inverse probability weights. No seed."""
         rate, rows = size / shares.sum(), np.empty(len(shares), np.intp)
         rows = rows[: _pick(shares, rate, rows)]
         with thread_pool():
@@ -119,7 +119,10 @@ class MemorySource:
 
 @kernel
 def _share_within_class(y: np.ndarray, weight: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
-    """A row with any events among its trials counts as an event."""
+    """shares (n,) = each row's part of its class's weight. y (n,); weight (n,) or empty; totals (classes,), zeros.
+
+    A row with any events among its trials counts as an event.
+    """
     for i in range(y.size):
         shares[i] = weight[i] if weight.size else 1.0
         totals[int(np.ceil(y[i]))] += shares[i]
@@ -129,7 +132,10 @@ def _share_within_class(y: np.ndarray, weight: np.ndarray, totals: np.ndarray, s
 
 @kernel
 def _pick(shares: np.ndarray, rate: float, rows: np.ndarray) -> int:
-    """Multiples of the golden ratio, modulo 1, are spread evenly and follow no period of the data."""
+    """Put the rows drawn, each with probability rate·shares (n,), at the front of rows (n,), and return their count.
+
+    Multiples of the golden ratio, modulo 1, replace random numbers: they spread evenly and match no period in the data.
+    """
     count = 0
     for i in range(shares.size):
         turns = (i + 1) * GOLDEN

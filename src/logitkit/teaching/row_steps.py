@@ -46,7 +46,7 @@ def take_passes(
 
 
 def losses_at(X: SingleRows, outcome: Outcome, thetas: np.ndarray) -> np.ndarray:
-    """The loss at each of many thetas: what a pass meets when it stands still."""
+    """The loss at each of many thetas, from passes with a learning rate of 0."""
     n, starts = len(outcome.y), _as_stored(X, thetas)
     still = Pace(rate=0.0, decay=0.0, made=0.0, batch=n, averaged=False, l2=0.0, intercept=False)
     return _run(X, outcome, np.tile(np.arange(n), (len(thetas), 1)), still, starts, np.empty_like(starts))
@@ -71,7 +71,7 @@ def _run(
 
 @helper
 def _softmax_residuals(size: int, n_classes: int, scratch: tuple[np.ndarray, ...]) -> float:
-    """Fill in w·(p − [k = y]) for each logit of a batch, and return its loss."""
+    """Fill in w·(p − [k = y]) for a batch, and return its loss. scratch is as in `_passes_in_batches`."""
     (y, weight, z, residual), loss = scratch, 0.0
     for r in range(size):
         first, label = r * n_classes, r * n_classes + int(y[r])
@@ -89,6 +89,7 @@ def _softmax_residuals(size: int, n_classes: int, scratch: tuple[np.ndarray, ...
 
 @helper
 def _rescale(theta: np.ndarray, scale: float) -> None:
+    """Multiply theta (k, p + 1) by `scale`, except for the intercepts."""
     for k in range(theta.shape[0]):
         for j in range(1, theta.shape[1]):
             theta[k, j] *= scale
@@ -96,6 +97,7 @@ def _rescale(theta: np.ndarray, scale: float) -> None:
 
 @helper
 def _shrink(theta: np.ndarray, scale: float, by: float) -> float:
+    """The scale after an L2 step. One that has become too small is multiplied into theta (k, p + 1)."""
     scale *= 1 - by
     if abs(scale) >= SMALLEST_SCALE:
         return scale
@@ -105,6 +107,7 @@ def _shrink(theta: np.ndarray, scale: float, by: float) -> float:
 
 @helper
 def _look_ahead(rows: Rows, outcome: Outcome, order: np.ndarray, at: int) -> None:
+    """Prefetch the row that comes a few places after `at` in order (n,)."""
     if at + AHEAD < order.size:
         i, (dense, width, sparse, values) = order[at + AHEAD], rows
         fetch(dense, width, sparse, values, i)
@@ -133,7 +136,11 @@ def _passes_in_batches(
     n_classes: int | None,
     losses: np.ndarray,
 ) -> None:
-    """`n_classes` is None for two, so that the softmax is not compiled for them."""
+    """orders (passes, n); starts, ends (passes, k, p + 1); losses (passes,).
+
+    scratch is y and weight (batch,), then z and residual (batch·k,). `n_classes` is None for two classes, so that
+    the softmax is not compiled for them.
+    """
     (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
     batch_y, batch_weight, z, residual = scratch
     n, n_logits = y.size, 1 if n_classes is None else n_classes
@@ -170,7 +177,10 @@ def _passes_in_batches(
 def _passes_row_by_row(
     rows: Rows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
 ) -> None:
-    """Two classes and batches of one. Each row waits for the last, so every instruction saved shows."""
+    """orders (passes, n); starts, ends (passes, 1, p + 1).
+
+    For two classes and batches of one. Each step depends on the last, so every instruction saved shows.
+    """
     (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
     for t in range(len(orders)):
         _begin(starts, ends, t)

@@ -16,7 +16,7 @@ def random_orders(random: np.random.Generator, count: int, n: int) -> np.ndarray
 
 @kernel
 def _fisher_yates(uniform: np.ndarray, orders: np.ndarray) -> None:
-    """Each row in turn takes a random place, and the one that was there goes to the end."""
+    """Fill orders (count, n) by the inside-out Fisher–Yates shuffle, from the random numbers uniform (count, n)."""
     for t in range(orders.shape[0]):
         for i in range(orders.shape[1]):
             place = int(uniform[t, i] * (i + 1))

@@ -51,7 +51,7 @@ def _by_row(X: Matrix | Dense) -> RowMajor:
 
 @helper
 def dot(dense: Any, width: int, sparse: Any, values: Any, i: int, coef: np.ndarray) -> float:
-    """Row i · coef. The first four arguments, here and below, are `SingleRows.storage`."""
+    """Row i · coef (p,). The first four arguments, here and below, are `SingleRows.storage`."""
     total = 0.0
     if dense is not None:
         x = row(dense, i)
@@ -64,7 +64,7 @@ def dot(dense: Any, width: int, sparse: Any, values: Any, i: int, coef: np.ndarr
 
 @helper
 def add(dense: Any, width: int, sparse: Any, values: Any, i: int, factor: float, out: np.ndarray) -> None:
-    """out += factor · row i."""
+    """out (p,) += factor · row i."""
     if dense is not None:
         x = row(dense, i)
         for j in range(width):
