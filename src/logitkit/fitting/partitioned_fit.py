@@ -29,6 +29,7 @@ from logitkit.runtime.threads import thread_pool
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.partitioned import Drawn, PartitionedSource, Parts, draw_by_class, sampling_rate
 from logitkit.sources.source import Block
+from logitkit.tables.cells import Cells
 from logitkit.tables.glossary import Glossary, Inventory
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
 from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
@@ -216,9 +217,5 @@ def _stacked(tables: Sequence[Table]) -> Table:
 def _joined(pieces: Sequence[Column]) -> Column:
     if all(isinstance(piece, Numbers) for piece in pieces):
         return Numbers(np.concatenate([_numbers(piece) for piece in pieces]))
-    levels: dict[Label, int] = {}
-    codes = []
-    for piece in map(as_categories, pieces):
-        present, positions = np.unique(piece.codes, return_inverse=True)
-        codes.append(np.take([levels.setdefault(piece.levels[c], len(levels)) for c in present], positions))
-    return Categories(np.concatenate(codes), tuple(levels))
+    cells = Cells.joined([Cells(piece.codes, piece.levels).held() for piece in map(as_categories, pieces)])
+    return Categories(cells.codes, tuple(cells.values))

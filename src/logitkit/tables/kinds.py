@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NoReturn
 
-import numpy as np
-
 from logitkit.errors import Caution
 from logitkit.tables import spellings
 from logitkit.tables.numerals import could_be_number, has_codes, is_yes_or_no, refuse_word
@@ -32,7 +30,7 @@ def decide_kind(column: TextColumn) -> Kind:
     cells, conventions = column.cells, column.conventions
     if cells.categorical or not (column.texts or conventions.untyped or conventions.literal):
         return "categories"
-    if column.texts and all(isinstance(cells.values[at], bool | np.bool_) for at in column.texts):
+    if column.all_booleans():
         return "numbers" if conventions.literal else "categories"
     column = column.among_numbers()
     if words := [at for at in column.texts if not could_be_number(column, at)]:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from logitkit.errors import Caution
 from logitkit.tables import spellings
 from logitkit.tables.cells import as_label
@@ -34,7 +32,7 @@ def find_levels(column: TextColumn, numeric: bool) -> Labelling:
     cells, conventions = column.cells, column.conventions
     if cells.declared_order or conventions.literal:
         return _as_declared(column)
-    if column.texts and all(isinstance(cells.values[at], bool | np.bool_) for at in column.texts):
+    if column.all_booleans():
         return Labelling({at: bool(cells.values[at]) for at in column.texts})
     if (numeric or not column.written()) and (numbers := _numbers(column)):
         return Labelling(numbers)

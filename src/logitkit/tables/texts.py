@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+import numpy as np
+
 from logitkit.errors import InputError
 from logitkit.tables import spellings
 from logitkit.tables.cells import Cells, Place
@@ -30,6 +32,9 @@ class TextColumn:
     def written(self) -> dict[int, str]:
         """The texts of the cells that are text themselves."""
         return {at: text for at, text in self.texts.items() if isinstance(self.cells.values[at], str)}
+
+    def all_booleans(self) -> bool:
+        return bool(self.texts) and all(isinstance(self.cells.values[at], bool | np.bool_) for at in self.texts)
 
     def n_rows(self, among: Iterable[int]) -> int:
         return sum(self.cells.counts[at] for at in among)
