@@ -1,4 +1,4 @@
-"""From any input to the way of fitting that suits it: in memory, streamed, or on a cluster."""
+"""Choosing how a formula is fitted: in memory, streamed, or on a Dask cluster."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def read_elsewhere(
     data: Any, class_weight: Any, centred: bool
 ) -> tuple[Features, Target, Source, Callable[..., Problem]]:
-    """With what makes the problem that suits the source."""
+    """The checked data, and the class of `Problem` that suits its source."""
     if is_dask(data.X):
         from logitkit.backends.dask.arrays import read_distributed
 
@@ -30,7 +30,7 @@ def read_elsewhere(
 
 
 def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
-    """For a linear classifier's methods of prediction: the answer is made, and left, where X is."""
+    """For a linear classifier's methods of prediction: the result is computed, and stays, where X is."""
 
     @wraps(method)
     def predict(self: Any, X: Any, offset: Any = None) -> Any:

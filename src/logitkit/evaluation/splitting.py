@@ -50,7 +50,7 @@ class Units:
         return np.minimum(np.diff(np.rint(self.sizes.cumsum() * share), prepend=0).astype(int), self.sizes - 1)
 
     def fold_sizes(self, folds: int) -> np.ndarray:
-        """Folds by strata, as if the units were dealt like cards, one stratum after another."""
+        """The units to hold out, (folds, strata), as if assigned round-robin, one stratum after another."""
         dealt = (self.sizes.cumsum() + np.arange(folds)[::-1, None]) // folds
         return np.diff(dealt, axis=1, prepend=0)
 

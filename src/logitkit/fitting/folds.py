@@ -14,7 +14,7 @@ SEED = 0
 
 @dataclass(frozen=True, eq=False)
 class Counted:
-    """Some of a source's rows."""
+    """Selects rows by multiplying each one's weight by its count."""
 
     counts: np.ndarray  # How often each row is taken.
 
@@ -36,10 +36,10 @@ def only(source: Source, rows: np.ndarray) -> Source:
 
 
 def stratified_folds(source: Source, most: int) -> list[Fold]:
-    """Deal the clusters, or else the rows, into folds like cards: sorted by outcome, at random within it."""
+    """Assign the clusters, or else the rows, to folds round-robin: sorted by outcome, with ties in random order."""
 
     def on_block(block: Block) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
-        # Counted without weight are dealt apart, so that they unbalance nothing.
+        # Rows without weight form their own stratum, so that they unbalance no class.
         outcome = np.where(block.outcome.weights() > 0, block.outcome.y, -1).astype(np.float32)
         return [outcome], None if block.clusters is None else [block.clusters]
 
@@ -49,6 +49,6 @@ def stratified_folds(source: Source, most: int) -> list[Fold]:
         unit = np.unique(unit, return_inverse=True)[1]
         outcome = np.bincount(unit, outcome) / np.bincount(unit)
     shuffled = np.random.default_rng(SEED).permutation(len(outcome))
-    count, hand = min(most, len(outcome)), np.empty(len(outcome), np.int8)
-    hand[shuffled[outcome[shuffled].argsort(kind="stable")]] = np.arange(len(outcome)) % count
-    return [Fold(hand[unit] != k, hand[unit] == k) for k in range(count)]
+    count, fold_of = min(most, len(outcome)), np.empty(len(outcome), np.int8)
+    fold_of[shuffled[outcome[shuffled].argsort(kind="stable")]] = np.arange(len(outcome)) % count
+    return [Fold(fold_of[unit] != k, fold_of[unit] == k) for k in range(count)]

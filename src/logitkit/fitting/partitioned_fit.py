@@ -35,8 +35,8 @@ from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
 from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
 
 ENCODED_VALUES = 2**22  # Written out at a time: a design can be far wider than its table.
-GRAM_COPIES = 8  # Parts in hand each have their own, and the solver has a few.
-ROOM_FOR_GRAM = 2**27  # Bytes that are allowed under any limit, being less than the interpreter's own.
+GRAM_COPIES = 8  # Each part being processed has its own, and the solver has a few.
+ROOM_FOR_GRAM = 2**27  # Bytes that are allowed under any limit, since the interpreter itself takes more.
 
 
 class Extent(NamedTuple):

@@ -17,7 +17,7 @@ from logitkit.tables.lazy import LazySource
 from logitkit.tables.rereading import Spool, Watch
 from logitkit.tables.source import BATCH_ROWS, BYTES_PER_CELL, Kinds, TableSource
 
-BATCHES_IN_LIMIT = 32  # Some are in hand, some with the reader, and each has copies; the rest is Python's.
+BATCHES_IN_LIMIT = 32  # The fit and the reader each hold several batches, with copies, and Python needs memory too.
 LARGEST_BATCH = 2**25  # Bytes. A larger one is no faster.
 FEWEST_ROWS = 1024  # With fewer, the interpreter would do most of the work.
 

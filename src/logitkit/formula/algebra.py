@@ -22,7 +22,7 @@ class Item(NamedTuple):
 
 
 def expand(items: Sequence[Item], source: FormulaText) -> tuple[list[Product], dict[int, str]]:
-    """The terms of a right-hand side, those of fewest factors first; and each factor's power that came to nothing."""
+    """The terms of a right-hand side, those of fewest factors first; and the powers of factors that had no effect."""
     expander = _Expander(items, source)
     terms = expander.sum({frozenset(): ()})
     if sum(2 ** len(term) for term in terms) > MAX_WORK:

@@ -106,7 +106,7 @@ class Calculator:
     def __init__(self, table: Table, levels: Mapping[str, Sequence[Label]] | None = None) -> None:
         self.table = table
         self._levels = levels or {}  # Those seen in training, by column.
-        # Keyed by identity, which is far quicker than a tree's hash. Holding the node keeps its id its own.
+        # Keyed by identity, which is far quicker than a tree's hash. Holding the node stops its id being reused.
         self._values: dict[int, tuple[Node, np.ndarray]] = {}
         self._slopes: dict[tuple[int, str], np.ndarray | None] = {}
         self._pieces: dict[tuple[int, tuple[float, ...]], np.ndarray] = {}

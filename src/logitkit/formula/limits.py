@@ -1,4 +1,4 @@
-"""How large a formula and its design may be. Each limit is above real use and is found quickly."""
+"""How large a formula and its design may be. Each limit is above real use, and is checked early."""
 
 MAX_LENGTH = 200_000  # Characters: room to name some 20,000 columns one by one.
 MAX_NESTING = 40  # Brackets or operations inside one another; well within Python's recursion limit.

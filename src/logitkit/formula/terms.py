@@ -42,7 +42,7 @@ class CategoricalFactor:
 
     @cached_property
     def finder(self) -> LevelFinder:
-        """Exact, since the reader has forgiven whatever spelling it may."""
+        """It matches exactly: the reader has already merged the spellings that it may."""
         return LevelFinder(self.levels, exact=True)
 
 
@@ -115,7 +115,7 @@ class Term:
 
     @property
     def contrasts(self) -> list[int]:
-        """For each column, how many of its factors make a comparison, which a category with every level does not.
+        """For each column, how many of its factors are contrasts. A category coded with every level is not.
 
         With none, the coefficient is log odds; with one, a log odds ratio; with more, a difference of those.
         """

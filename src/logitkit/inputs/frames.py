@@ -1,4 +1,4 @@
-"""The columns of a pandas, polars or Arrow frame as a matrix: floats where they lie, categories as codes."""
+"""The columns of a pandas, polars or Arrow frame as a matrix: floats in place, categories as codes."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Frame:
         return self.data.to_numpy() if is_view else None
 
     def columns(self, layout: Layout, notes: list[str] | None = None) -> list[Values]:
-        """At fit, which gives a list for `notes`, their cells say which are categories. Later the layout does."""
+        """At fit, `notes` is a list and the cells decide which columns are categories. Later the layout decides."""
         if self.library == "pandas":
             series = [column for _, column in self.data.items()]
         else:
@@ -79,7 +79,7 @@ class Frame:
 def learn_codings(
     columns: Sequence[Values], penalised: np.ndarray, intercept: bool
 ) -> tuple[Coding | None, ...] | None:
-    """A penalised category has a column for every level. So has one that stands in for the intercept."""
+    """A penalised category has a column for every level. Without an intercept, so has the first unpenalised one."""
     codings: list[Coding | None] = []
     for at, column in enumerate(columns):
         if not isinstance(column, Categories):
@@ -99,14 +99,14 @@ def assemble(columns: Sequence[Values], layout: Layout, n_rows: int, ignore_unkn
     ]
     if any(map(sparse.issparse, parts)):
         return from_scipy(sparse.hstack([_as_sparse(part, n_rows) for part in parts], "csc", np.float64))
-    # Flags beside float32 columns must not make a float64 copy of those.
+    # Boolean columns must not force a float64 copy of float32 ones.
     dtypes = {part.dtype for part in parts if isinstance(part, np.ndarray)}
     common = np.result_type(np.float32, *dtypes)
     return from_parts([p if isinstance(p, Codes) else p.astype(common, copy=False) for p in parts], n_rows)
 
 
 def _values(series: Any, name: str, library: str, kind: Kind | None, notes: list[str]) -> Values:
-    """Numbers in a NumPy or sparse type stay where they lie. All else goes through the reader that formulas use."""
+    """Numbers in a NumPy or sparse type are read in place. All else goes through the reader that formulas use."""
     if library == "pandas" and kind != "categories":
         dtype = series.dtype
         if isinstance(dtype, np.dtype) and dtype.kind != "O":

@@ -27,7 +27,7 @@ class Coding:
 
     @cached_property
     def column_of(self) -> dict[Label, int]:
-        """By level: -1 for the reference."""
+        """Each level's column, or -1 for the reference."""
         return {as_label(level): at - (not self.every_level) for at, level in enumerate(self.levels)}
 
 

@@ -157,17 +157,17 @@ def naming_bad_values(features: Features) -> Iterator[None]:
 
 
 def bad_value(features: Features) -> InputError:
-    """For an X with which some sum was not finite."""
+    """The error that says where X has NaN, infinity or a huge value, after some sum over it was not finite."""
     X, layout, _ = features
     with np.errstate(all="ignore"):
-        spoilt = not_finite(X, np.ones(X.shape[1], bool))
-        if spoilt.any():
-            row = int(spoilt.argmax())
+        is_bad = not_finite(X, np.ones(X.shape[1], bool))
+        if is_bad.any():
+            row = int(is_bad.argmax())
             values = X.rows(np.array([row])).to_array()[0]
             column = int(np.isfinite(values).argmin())
             return InputError(
                 f"Input X contains {spelled(values[column])} in row {row}, {layout.place(column)} "
-                f"({spoilt.sum():,} of its rows are not finite). Drop those rows or fill them in, "
+                f"({is_bad.sum():,} of its rows are not finite). Drop those rows or fill them in, "
                 "as sklearn.impute.SimpleImputer does."
             )
         column = int(X.transposed_times(np.ones((1, X.shape[0])), squared=True).argmax())

@@ -63,7 +63,7 @@ def from_parts(parts: Sequence[Part], n_rows: int) -> Matrix:
             is_dense[span] = False
     if not columns:
         return from_codes(categories, n_rows)
-    dense = _rows_behind(columns) or ColumnMajor.of_columns(columns, n_rows)
+    dense = _row_major_base(columns) or ColumnMajor.of_columns(columns, n_rows)
     return Mixed(dense, from_codes(categories, n_rows), is_dense) if categories else dense
 
 
@@ -91,7 +91,7 @@ def _dense_columns(rows: Any) -> np.ndarray:
     return is_full & (off_centre | huge).any()
 
 
-def _rows_behind(columns: Sequence[np.ndarray]) -> Dense | None:
+def _row_major_base(columns: Sequence[np.ndarray]) -> Dense | None:
     """The row-major array of which these are adjacent columns, as in a frame wrapped around one."""
     first = columns[0]
     adjacent = all(

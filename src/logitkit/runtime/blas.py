@@ -30,7 +30,7 @@ class _ThreadCount(NamedTuple):
 
 
 def _thread_counts(library: Any) -> Iterator[_ThreadCount]:
-    """Those that govern one of threadpoolctl's libraries."""
+    """The thread counts that control one of threadpoolctl's libraries."""
     c, read, write = library.dynlib, library.get_num_threads, library.set_num_threads
     if library.internal_api == "mkl":
         yield _ThreadCount(c.MKL_Get_Max_Threads, c.MKL_Set_Num_Threads_Local, True)
@@ -64,7 +64,7 @@ def _swap(read: Callable[[], int], write: Callable[[int], Any], count: int) -> i
 
 
 class _BlasLimit:
-    """Fits that overlap share the limit on a count of the whole process, and the last to end lifts it."""
+    """Concurrent fits share the limit on a process-wide thread count, and the last to end lifts it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -76,7 +76,7 @@ class _BlasLimit:
 
     @contextmanager
     def held(self) -> Iterator[list[int]]:
-        """It gives the count that each BLAS and OpenMP library would have without the limit."""
+        """Hold BLAS to one thread, and yield the count that each BLAS and OpenMP library would have otherwise."""
         holder, undo = object(), []
         try:
             with self.lock:

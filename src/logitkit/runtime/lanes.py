@@ -1,4 +1,4 @@
-"""Loops over short contiguous vectors, a fixed number of lanes at a time.
+"""Loops over short contiguous vectors, a fixed number of SIMD lanes at a time.
 
 LLVM's own vectoriser surrounds each loop with checks and remainders, which cost more than a row of logits does.
 """
@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from logitkit.runtime.numba_internals import array_data, array_length, for_range, stack_variable
 
 LANES = 8
-DOT_LANES = 32  # Four registers of float32, so that no sum waits for the last.
+DOT_LANES = 32  # Four registers of float32, so that no addition waits for the previous one.
 ALIGNMENT = 64  # A load that straddles two cache lines costs as much as two.
 
 _INT32 = ir.IntType(32)
@@ -28,9 +28,9 @@ def padded(size: int, lanes: int = LANES) -> int:
 
 def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
     size = np.dtype(dtype).itemsize * int(np.prod(shape))
-    room = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % ALIGNMENT
-    return room[start : start + size].view(dtype).reshape(shape)
+    buffer = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % ALIGNMENT
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def _elements(builder: Any, starts: list[Any], element_type: Any, index: Any) -> list[Any]:
@@ -47,7 +47,7 @@ def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
         scalar, size = arguments[1].type, array_length(context, builder, target, arguments[0])
         vector = ir.VectorType(scalar, LANES)
         first = builder.insert_element(vector(None), arguments[1], _INT32(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+        broadcast = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
         def add(times: Any, index: Any) -> None:
             to, of = _elements(builder, starts, times.type, index)
@@ -55,7 +55,7 @@ def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
             builder.store(builder.fadd(builder.load(to, align=1), product, flags=_CONTRACT), to, align=1)
 
         with for_range(builder, builder.udiv(size, size.type(LANES))) as loop:
-            add(spread, loop.index)
+            add(broadcast, loop.index)
         with for_range(builder, size, start=builder.and_(size, size.type(-LANES))) as loop:
             add(arguments[1], loop.index)
 

@@ -1,6 +1,6 @@
 """Threads for one fit: a pool of its own, BLAS on one thread, and results in a fixed order.
 
-Blocks do not depend on the number of threads and are added in order, so neither do the answer's bits.
+Blocks do not depend on the number of threads and are added in order, so results are bitwise reproducible.
 No pool outlives a fit, so a forked process inherits none.
 """
 
@@ -20,7 +20,7 @@ from logitkit.runtime.blas import blas_limit
 Item = TypeVar("Item")
 T = TypeVar("T")
 
-WORTH_A_THREAD = 2**17  # Values that take longer to read than a thread takes to wake.
+WORTH_A_THREAD = 2**17  # Reading this many values takes longer than waking a thread.
 MOST_BLAS_THREADS = 64  # The OpenBLAS that NumPy and SciPy ship starts no more, however many cores there are.
 
 
@@ -55,18 +55,18 @@ def _pool_size(allowed: list[int]) -> int:
 
 
 def _start_thread() -> None:
-    _current.set(_ALONE)
+    _current.set(_SERIAL)
     blas_limit.limit_this_thread()
 
 
 _current: ContextVar[_Pool | None] = ContextVar("thread_pool", default=None)
-_ALONE = _Pool([1])  # A thread that meets more blocks inside its own takes them by itself.
+_SERIAL = _Pool([1])  # Work that is nested inside a block runs serially, on that block's thread.
 if hasattr(os, "register_at_fork"):  # A child that is forked during a fit has none of that fit's threads.
     os.register_at_fork(after_in_child=lambda: _current.set(None))
 
 
 def thread_pool() -> AbstractContextManager[None]:
-    """The scope of one fit, or of any numerical work whose bits must not depend on threads. It nests."""
+    """The scope of one fit, or of any numerical work whose exact result must not depend on threads. It nests."""
     return nullcontext() if _current.get() else _new_pool()
 
 
@@ -85,14 +85,14 @@ def _new_pool() -> Iterator[None]:
 
 def in_order(function: Callable[[Item], T], items: Iterable[Item], values: float = math.inf) -> Iterator[T]:
     """`map` on the current pool's threads, unless each item is known to hold only a few `values`."""
-    own = _current.get() or _ALONE
+    own = _current.get() or _SERIAL
     if values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) <= 1) or not (pool := own.start()):
         return map(function, items)
-    return (_side_by_side if isinstance(items, Sized) else _behind)(function, items, pool, own.size)
+    return (_work_sharing if isinstance(items, Sized) else _pipelined)(function, items, pool, own.size)
 
 
-def _side_by_side(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
-    """The caller is one of the threads, and each takes the next item. None sleeps, since waking is slow."""
+def _work_sharing(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
+    """The caller and the pool's threads take items from one queue. None of them waits idle, since waking is slow."""
     jobs = deque((item, Future[T]()) for item in items)
     results = deque(result for _, result in jobs)
 
@@ -108,20 +108,20 @@ def _side_by_side(function: Callable[[Item], T], items: Iterable[Item], pool: Ex
                 jobs.clear()
                 result.set_exception(error)
 
-    alone = copy_context()
-    alone.run(_current.set, _ALONE)
+    serial = copy_context()
+    serial.run(_current.set, _SERIAL)
     try:
         for _ in range(min(size, len(jobs)) - 1):
             pool.submit(work, lambda: False)
         while results:
-            alone.run(work, results[0].done)
+            serial.run(work, results[0].done)
             yield results.popleft().result()
     finally:
         jobs.clear()
 
 
-def _behind(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
-    """The caller makes the items, a few ahead of the threads."""
+def _pipelined(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
+    """The caller produces the items, and stays a few ahead of the threads that process them."""
     pending: deque[Future[T]] = deque()
     for item in items:
         pending.append(pool.submit(function, item))

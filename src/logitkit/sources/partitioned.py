@@ -18,7 +18,7 @@ P = TypeVar("P", covariant=True)
 Q = TypeVar("Q")
 T = TypeVar("T")
 
-SAMPLE_ROWS = 2**16  # A start from this many is three Newton passes from the optimum.
+SAMPLE_ROWS = 2**16  # A fit to this many is about three Newton steps from the optimum of all rows.
 SAMPLE_VALUES = 2**21  # 16 MB: wide rows make a smaller sample.
 FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class,
 MOST_FOR_CLASSES = 256  # but no more than this for all its classes together: there may be thousands.
@@ -32,7 +32,7 @@ class Parts(Protocol[P]):
         """One pass. The results are added by `runtime.sums.add`."""
 
     def map(self, function: Callable[[int, P], Q]) -> Parts[Q]:
-        """What the function makes of each part's position and the part. It may be a generator."""
+        """The parts `function(position, part)`. The function may be a generator."""
 
     def fetching(self, n_values: int) -> float:
         """What a pass over this many values costs before any work, in the nanoseconds of `Cost`."""
@@ -50,10 +50,10 @@ class Drawn(NamedTuple):
 class PartitionedSource:
     parts: Parts[Iterable[Block]]  # Centred, and with their `start`.
     n_rows: int
-    drawn: MemorySource  # A sample, with the blocks' centre. It was drawn in passing, and so cost no pass.
+    drawn: MemorySource  # A sample, with the blocks' centre. It was drawn during the first pass.
     chances: np.ndarray  # The probability with which each of its rows was drawn. They keep their own weights.
     fetching: float
-    changes: tuple[Callable[[Block], Block], ...] = ()  # Made afresh in each pass, so that nothing is copied.
+    changes: tuple[Callable[[Block], Block], ...] = ()  # Applied in each pass, so that nothing is copied.
 
     @staticmethod
     def of(
@@ -104,7 +104,7 @@ class PartitionedSource:
         return replace(self, drawn=self.drawn.columns(index), changes=(*self.changes, change))
 
     def sample(self, size: int) -> MemorySource:
-        """Thinned evenly, which keeps the classes as balanced as they were drawn."""
+        """A uniform subsample of the rows drawn, which keeps their balance of classes."""
         size, available, outcome = SAMPLE_MULTIPLE * size, self.drawn.shape[0], self.drawn.whole.outcome
         weighted = outcome._replace(weight=outcome.weights() / self.chances)
         sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)

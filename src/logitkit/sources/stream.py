@@ -28,11 +28,11 @@ class Stream:
     passes: Iterator[int] = field(default_factory=lambda: count(1))
 
     def sum(self, function: Callable[[Any], T]) -> T:
-        room = threading.Semaphore(PARTS_AT_ONCE)
+        slots = threading.Semaphore(PARTS_AT_ONCE)
 
         def admitted(parts: Iterable[Any]) -> Iterator[list[Any]]:
             for position, part in enumerate(parts):
-                room.acquire()
+                slots.acquire()
                 yield [position, part]
 
         def work(numbered: list[Any]) -> T:
@@ -40,7 +40,7 @@ class Stream:
                 return function(self.make(*numbered))
             finally:
                 numbered.clear()  # The pool keeps its arguments for a while.
-                room.release()
+                slots.release()
 
         with thread_pool(), closing(self.read()) as parts:
             shown = progress(parts, f"Pass {next(self.passes)} over the data", self.expected)

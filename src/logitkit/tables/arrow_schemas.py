@@ -6,7 +6,7 @@ from typing import Any
 
 
 def index_columns(schema: Any) -> tuple[str, ...]:
-    """Those in which pandas stored a frame's index."""
+    """The columns in which pandas stored a frame's index."""
     stored = (schema.pandas_metadata or {}).get("index_columns", ())
     return tuple(name for name in stored if isinstance(name, str))
 

@@ -62,7 +62,7 @@ def from_lines(data: bytes, separator: str, width: int, plans: Plans) -> Parsed 
 
 
 def _has_full_rows(frame: pl.DataFrame, data: bytes, separator: str) -> bool:
-    """A quick proof for a frame of every column. polars has then refused any row that is too long."""
+    """A quick check that no row is short, if every column was read. polars has then refused any that is too long."""
     numeric = [column for column in frame if column.dtype.is_numeric()]
     if not numeric or b'"' in data:
         return False

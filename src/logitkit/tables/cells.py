@@ -19,7 +19,7 @@ _LONGEST_QUOTE = 60
 
 @dataclass(frozen=True)
 class Cells:
-    """Deciding on distinct cells costs next to nothing, however many rows there are."""
+    """A dictionary-encoded column. Work on its distinct values is cheap, however many rows there are."""
 
     codes: np.ndarray  # Signed integers that index `values`, -1 where there is no cell.
     values: Sequence[Any]

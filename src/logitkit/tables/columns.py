@@ -1,4 +1,4 @@
-"""From a column's cells to numbers or levels. Every door and every source of rows comes through here."""
+"""From a column's cells to numbers or levels. Formulas and estimators both use it, for every kind of input."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 
 
 class ColumnReader:
-    """The kind and the decimal mark that it finds hold for any batches that follow.
+    """Types one column. The kind and the decimal mark that it finds hold for any batches that follow.
 
     Levels for a fit are found from all the cells at once, so `glossary` gathers those that come in parts.
     """
@@ -66,7 +66,7 @@ class ColumnReader:
             column.refuse([at], "which is neither a number nor a label. Convert it first.")
 
     def _is_fitted(self, blank: str) -> bool:
-        """An estimator takes even blank text for a level."""
+        """Whether this blank text was fitted as a level, which an estimator allows."""
         vocabulary = self._conventions.fitted.get(self.name)
         return vocabulary is not None and blank in vocabulary.levels
 

@@ -12,9 +12,9 @@ from logitkit.tables.vocabulary import Vocabulary
 @dataclass(frozen=True)
 class Conventions:
     options: ReadOptions = field(default_factory=ReadOptions)
-    untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are believed.
+    untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are trusted.
     file_mark: str | None = None  # The decimal mark that the file's cells prove.
-    doubt_points: bool = False  # Semicolons come from places where 1.234 is over a thousand.
+    doubt_points: bool = False  # The separator is a semicolon, usual where 1.234 means over a thousand.
     fitted: Mapping[str, Vocabulary] = field(default_factory=dict)  # For new rows, the model's columns.
     # The estimators' policy, which is scikit-learn's: text is taken as it stands, and a number is what `float` takes.
     literal: bool = False

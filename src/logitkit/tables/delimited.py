@@ -111,7 +111,7 @@ class DelimitedFile:
                 )
 
     def _plain(self, run: _Run, plans: Plans) -> Parsed | None:
-        """By polars, if there is nothing in the run to skip, pad or explain."""
+        """The run parsed by polars, or None if it has something to skip, pad or report."""
         data, width = run.data, len(self.layout.header)
         if width == 1 or self.separator == " " or has_bare_return(data):
             return None
@@ -123,7 +123,7 @@ class DelimitedFile:
         return None if parsed and self._repeats_header(data, parsed) else parsed
 
     def _repeats_header(self, data: bytes, parsed: Parsed) -> bool:
-        """A name among numbers would have made their column text, which saves the search."""
+        """A repeated header would have made a numeric column text, so the search is often not needed."""
         names = (self.layout.header[at] or "" for at, column in parsed.columns.items() if isinstance(column, Numbers))
         words = (
             name for name in names if not spellings.is_missing_number(name) and spellings.number(name, ".") is None
@@ -257,7 +257,7 @@ def _row_names_caution(label: str) -> Caution:
 
 
 def _likeliest_separator(lines: Sequence[str]) -> str:
-    """The one that gives the most lines the same number of cells. The header tips a decimal comma's tie."""
+    """The one that gives the most lines the same number of cells. The header breaks a tie with a decimal comma."""
     text = re.sub(r'"[^"]*"|(?<![^\n\t;,|])"[^"]*$', "_", "".join(lines))  # The last cell may go on below these lines.
     unquoted = [line for line in text.split("\n") if line.strip()]
 

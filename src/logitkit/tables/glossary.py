@@ -21,9 +21,9 @@ from logitkit.tables.columns import ColumnReader
 from logitkit.tables.source import Kinds, Partition, TableSource, typed
 from logitkit.tables.table import Categories, Column, Numbers, Spellings, Table
 
-MOST_CELLS = 2**17  # Distinct in a column: far more than a category may have levels, so they can only be numbers.
-CELLS_KEPT = 1000  # Of such a column. The rest are known by one cell for each pattern of digits.
-_DIGIT = re.compile(r"(?<=\d)\d|[1-9]")  # But for a leading zero.
+MOST_CELLS = 2**17  # Distinct values in a column. That is far past the limit on levels, so more must be numbers.
+CELLS_KEPT = 1000  # Of such a column. The rest are reduced to one example for each pattern of digits.
+_DIGIT = re.compile(r"(?<=\d)\d|[1-9]")  # Any digit except a leading zero.
 
 Where = int | str  # A row's position, or its line and file in words.
 
@@ -60,7 +60,7 @@ class Distinct:
         return Distinct(seen, like, self.thinned or other.thinned)
 
     def thin(self) -> Distinct:
-        """What is decided about numbers depends on how they are written, and not on their digits."""
+        """Keep one example of each pattern of digits: how numbers are read depends on their format alone."""
         cells = iter(self.seen.items())
         seen, examples = dict(islice(cells, CELLS_KEPT)), dict[str, Any]()
         for cell, (count, where) in cells:
@@ -70,14 +70,14 @@ class Distinct:
         return Distinct(seen, self.like, thinned=True)
 
     def together(self) -> tuple[Cells, list[str]]:
-        """A row for each cell and then one with none; and where each was first seen."""
+        """A column with a row for each distinct cell and a last, missing row; and where each cell was first seen."""
         # Partitions that declare different categories declare no order between them.
         declared = self.like.declared_order and self.seen.keys() <= set(self.like.values)
         values = list(self.like.values if declared else self.seen)
         position = {cell: at for at, cell in enumerate(values)}
         codes = np.array([*map(position.__getitem__, self.seen), -1])
         cells = Cells(codes, values, self.like.categorical, declared, declared and self.like.ranked)
-        vars(cells)["counts"] = [self.seen.get(cell, (0,))[0] for cell in values]  # The data's, not these few rows'.
+        vars(cells)["counts"] = [self.seen.get(cell, (0,))[0] for cell in values]  # The counts in all the data.
         return cells, [f"row {where}" if isinstance(where, int) else where for _, where in self.seen.values()]
 
 
@@ -121,7 +121,7 @@ class _Meanings(NamedTuple):
 
     def of(self, cells: Cells) -> Column:
         column = self.column.take(np.array([self.row_of.get(cell, -1) for cell in cells.values] + [-1]))
-        if isinstance(column, Categories) and not column.declared_order:  # Later work goes level by level.
+        if isinstance(column, Categories) and not column.declared_order:  # Drop unused levels: each costs time.
             own = Cells(column.codes, column.levels).held()
             column = Categories(own.codes, tuple(own.values))
         return column.take(cells.codes)
@@ -132,11 +132,11 @@ class Glossary:
     """What every cell means. Called with a partition's position and the partition, it gives its table."""
 
     meanings: dict[str, _Meanings]
-    readers: dict[str, ColumnReader]  # For the other columns, whose cells speak for themselves.
+    readers: dict[str, ColumnReader]  # For the other columns, which each partition can read by itself.
     notes: tuple[str, ...]
     spellings: Mapping[str, Spellings]
     lengths: list[int]  # Of the partitions.
-    parses: bool  # Some column holds too many numbers as text for a lookup, so making a table is dear.
+    parses: bool  # Some column holds too many numbers as text for a lookup, so making a table is slow.
 
     @classmethod
     def agreed(cls, inventory: Inventory, source: TableSource, names: Sequence[str], kinds: Kinds) -> Glossary:

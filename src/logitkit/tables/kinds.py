@@ -15,9 +15,9 @@ from logitkit.tables.table import Kind
 from logitkit.tables.texts import TextColumn
 
 FEW_NUMBERS = 10  # Up to here, numbers beside words can be a scale of labels: 0, 1, 2, "3+".
-STRAY_SHARE = 0.05  # Words rarer than this among numbers are slips, not labels,
+STRAY_SHARE = 0.05  # Words rarer than this among numbers are typos, not labels,
 STRAY_ROWS = 2  # and so are this few, however short the table.
-CODE_DIGITS = 3  # Amounts seldom all have the same number of digits, once it is this many.
+CODE_DIGITS = 3  # Values that all have the same number of digits, and at least this many, look like codes.
 
 _AMOUNT = r"[-+−]?\d[\d.,]*"
 _WITH_UNIT = re.compile(
@@ -50,7 +50,7 @@ def refuse_dates(column: TextColumn, dates: Iterable[int]) -> NoReturn:
 
 
 def _kind_of_numerals(column: TextColumn) -> Kind:
-    """A frame whose type says text, and whose cells say numbers."""
+    """For a frame's column that is typed as text but holds only numbers."""
     texts = column.texts.values()
     digits, lengths = all(text.isdigit() for text in texts), set(map(len, texts))
     few = digits and len(texts) <= FEW_NUMBERS
@@ -67,7 +67,7 @@ def _kind_of_numerals(column: TextColumn) -> Kind:
 
 
 def _check_words(column: TextColumn, words: list[int]) -> None:
-    """Refuse what would make poor categories: dates, measurements, and numbers with a few slips among them."""
+    """Refuse what would make poor categories: dates, measurements, and numbers with a few typos among them."""
     texts, literal = column.texts, column.conventions.literal
     dates = [at for at in words if spellings.is_date(texts[at])]
     if literal:
@@ -76,7 +76,7 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
         dated = len(dates) > FEW_NUMBERS or (bool(dates) and 2 * column.n_rows(dates) >= column.n_rows(texts))
     if dated:
         refuse_dates(column, dates)
-    if len(words) > FEW_NUMBERS and literal and all(_is_dressed_number(texts[at]) for at in words):
+    if len(words) > FEW_NUMBERS and literal and all(_is_formatted_number(texts[at]) for at in words):
         cell, _ = column.first(words)
         said = f'Column "{column.name}" holds numbers written like "{cell}", and each became a level of its own.'
         column.notes.append(Caution(f"{said} Convert them to numbers or, for categories, {column.for_categories}."))
@@ -88,11 +88,11 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
     rows, word_rows = column.n_rows(texts), column.n_rows(words)
     mostly_numbers = 2 * word_rows <= rows
     if literal:
-        slips = word_rows <= STRAY_SHARE * rows or n_numbers > max(len(words), FEW_NUMBERS)
+        typos = word_rows <= STRAY_SHARE * rows or n_numbers > max(len(words), FEW_NUMBERS)
     else:
         many_numbers = n_numbers > FEW_NUMBERS and (mostly_numbers or n_numbers > len(words))
-        slips = many_numbers or (mostly_numbers and word_rows <= max(STRAY_ROWS, STRAY_SHARE * rows))
-    if slips:
+        typos = many_numbers or (mostly_numbers and word_rows <= max(STRAY_ROWS, STRAY_SHARE * rows))
+    if typos:
         refuse_word(column, words, forced=False)
     if mostly_numbers or n_numbers > len(words):
         cell, where = column.first(words)
@@ -102,7 +102,7 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
         )
 
 
-def _is_dressed_number(text: str) -> bool:
+def _is_formatted_number(text: str) -> bool:
     """Such as "1,234" or "12%", which a formula reads as a number and an estimator does not."""
     return any(spellings.number(spellings.tidy(text), mark) is not None for mark in ".,")
 

@@ -118,7 +118,7 @@ def _present_in_file(column: TextColumn) -> dict[int, str]:
 
 
 def _merged(column: TextColumn, texts: Mapping[int, str]) -> Labelling:
-    """The commonest spelling stands for the others."""
+    """Merge the spellings of each label into the commonest one."""
     keys = {at: spellings.fold(text) for at, text in texts.items()}
     synonyms = _yes_no_synonyms(set(keys.values()))
     if synonyms is _TRUTH and column.conventions.untyped and any(len(text) > 1 for text in texts.values()):
@@ -154,7 +154,7 @@ def _yes_no_synonyms(folded: Collection[str]) -> Mapping[str, str]:
 
 
 def _case_is_meant(folded: set[str], texts: set[str]) -> bool:
-    """In genotypes, such as AA, Aa and aa; and in a column of one code, in which nothing else varies."""
+    """Case matters in genotypes, such as AA, Aa and aa, and in a column whose values differ in nothing else."""
     codes = {label for label in folded if _GENOTYPE.fullmatch(label) or not _WORD.search(label)}
     if not codes or not (len(folded) == 1 or all(map(_GENOTYPE.fullmatch, codes))):
         return False

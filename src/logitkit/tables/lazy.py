@@ -59,7 +59,7 @@ class LazySource(TableSource):
         return self._frame.select(pl.nth(list(positions(names, self._schema.names()).values()) or [0]))
 
     def _frames(self, selected: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
-        """Cut where polars cut them, since a batch that spans two of its pieces has to be copied."""
+        """Batches that follow polars' own chunks, since one that spans two chunks has to be copied."""
         waiting: list[pl.DataFrame] = []
         held = 0
         with explained(self.files):

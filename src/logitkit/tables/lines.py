@@ -11,7 +11,7 @@ _NEWLINE, _RETURN, _QUOTE, _SPACE, _ZERO = b'\n\r" 0'
 def count_full_rows(lines: bytes, separator: str, width: int) -> int | None:
     """The number of lines, if each has `width` cells, is not empty, and quotes only whole cells."""
     data = np.frombuffer(lines, np.uint8)
-    found = np.empty(len(data), bool)  # One buffer for three searches: fresh pages cost more than they do.
+    found = np.empty(len(data), bool)  # One buffer for three searches: new pages cost more than a search.
     ends = np.flatnonzero(np.equal(data, _NEWLINE, out=found))
     starts = np.concatenate([[0], ends[:-1] + 1])
     quotes = np.flatnonzero(np.equal(data, _QUOTE, out=found)) if b'"' in lines else ends[:0]

@@ -64,7 +64,7 @@ def _refuse_doubt(column: TextColumn, doubtful: list[int]) -> NoReturn:
 
 
 def depends_on_mark(column: TextColumn, mark: str | None) -> bool:
-    """Whether some cell, met alone, would be in doubt or be read otherwise."""
+    """Whether some cell would be ambiguous, or be read differently, without knowing the decimal mark."""
     marked = (text for text in column.written().values() if "," in text or (mark == "," and "." in text))
     return any(spellings.proven_mark(text) is None for text in marked)
 
@@ -76,14 +76,14 @@ def could_be_number(column: TextColumn, at: int) -> bool:
 
 
 def has_codes(column: TextColumn) -> bool:
-    """Leading zeros, among whole numbers."""
+    """Whether the column holds whole numbers, some with leading zeros."""
     texts = column.texts.values()
     whole = column.conventions.literal or not any("." in text or "," in text for text in texts)
     return whole and any(map(spellings.is_code, texts))
 
 
 def is_yes_or_no(column: TextColumn) -> bool:
-    """Some of them may be written 1 and 0."""
+    """Whether every cell means yes or no. Some may be written 1 and 0."""
     return all(level_key(text) in ("0", "1") for text in column.texts.values())
 
 

@@ -45,12 +45,12 @@ class ReadOptions:
             ) from None
 
     def missing_codes(self, name: str) -> list[str]:
-        """Those that hold in one column. The command gives a column's own as "name=code"."""
+        """The codes for missing that apply to one column. The command gives a column's own as "name=code"."""
         general = [code.removeprefix(f"{name}=") for code in self.na_values if isinstance(code, str)]
         return general + [code[1] for code in self.na_values if isinstance(code, tuple) and code[0] == name]
 
     def lasting(self) -> ReadOptions:
-        """Those that a model keeps: they say what cells mean, where the rest say how one file was saved."""
+        """The options that a model keeps. They say what cells mean; the rest say only how one file was saved."""
         return ReadOptions(na_values=self.na_values, exact_labels=bool(self.exact_labels))
 
     def with_lasting(self, kept: ReadOptions) -> ReadOptions:

@@ -1,4 +1,4 @@
-"""The one door for data: any input becomes a `TableSource`."""
+"""Opening data: any input becomes a `TableSource`."""
 
 from __future__ import annotations
 

@@ -40,9 +40,9 @@ class Watch:
 
 
 class Spool:
-    """Parts that are dear to make, written down as they are first read.
+    """A temporary file that caches parts which are slow to make, filled as they are first read.
 
-    The file has no name, so the system takes it back however the process ends, and no other can reach it.
+    The file has no name, so the system deletes it however the process ends, and no other process can open it.
     """
 
     def __init__(self, read: Read) -> None:

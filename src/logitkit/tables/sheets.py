@@ -58,7 +58,7 @@ class _Places:
         return f"{row_word} {lines[row - starts[at]]} of {label}"
 
 
-class _Pile:
+class _ColumnBuffer:
     """A column's pieces. Numbers go into one buffer, so they are never held twice."""
 
     def __init__(self, expected: int) -> None:
@@ -94,31 +94,31 @@ class SheetSource(TableSource):
     def whole(self, names: Sequence[str], kinds: Kinds) -> Partition:
         plans = self._plans(names, kinds)
         notes: list[str] = []
-        origins, piles = self._collect(plans, notes)
+        origins, buffers = self._collect(plans, notes)
         # Numbers have lost their spelling, so a column that was not plain to the end is read again.
-        if spoilt := [name for name, pile in piles.items() if pile.n_numbers and pile.cells]:
-            piles |= self._collect(dict.fromkeys(spoilt), [])[1]
-        return self._partition({name: piles.pop(name).joined() for name in plans}, origins, 0, notes)
+        if mixed := [name for name, buffer in buffers.items() if buffer.n_numbers and buffer.cells]:
+            buffers |= self._collect(dict.fromkeys(mixed), [])[1]
+        return self._partition({name: buffers.pop(name).joined() for name in plans}, origins, 0, notes)
 
     def partitions(self, names: Sequence[str], kinds: Kinds, rows: int) -> Iterator[Partition]:
         notes: list[str] = []
-        start = n_said = 0
+        start = n_reported = 0
         for origin, raw in self._blocks(self._plans(names, kinds), notes):
             for first in range(0, len(origin.lines), rows):
                 some = slice(first, first + rows)
                 part = origin._replace(lines=origin.lines[some])
                 columns = raw if len(origin.lines) <= rows else {name: cells.take(some) for name, cells in raw.items()}
-                yield self._partition(columns, [part], start, notes[n_said:])
-                start, n_said = start + len(part.lines), len(notes)
+                yield self._partition(columns, [part], start, notes[n_reported:])
+                start, n_reported = start + len(part.lines), len(notes)
         if start == 0:
             yield self.whole(names, kinds)
-        elif notes[n_said:]:  # The last block held only a footer.
+        elif notes[n_reported:]:  # The last block held only a footer.
             nothing = {name: cells.take(slice(0)) for name, cells in raw.items()}
-            yield self._partition(nothing, [origin], start, notes[n_said:])
+            yield self._partition(nothing, [origin], start, notes[n_reported:])
 
     def readers(self, names: Sequence[str], kinds: Kinds) -> dict[str, ColumnReader]:
         readers = super().readers(names, kinds)
-        for name, mark in self._proven_marks(names).items():  # Its proof may lie in a block of plain numbers.
+        for name, mark in self._proven_marks(names).items():  # The evidence may be in a block read as numbers.
             readers[name].mark = readers[name].mark or mark
         return readers
 
@@ -153,7 +153,7 @@ class SheetSource(TableSource):
         }
 
     def _plan(self, name: str, texts: list[str]) -> Plain | None:
-        """How to try a column quickly. Where that succeeds, its cells would have given the same numbers."""
+        """How to parse a column directly as numbers. Where that succeeds, reading its cells would give the same."""
         conventions = self.conventions
         if not all(spellings.is_plain(text.replace(",", ".")) for text in texts):
             return None
@@ -174,14 +174,16 @@ class SheetSource(TableSource):
             for lines, columns in sheet.parsed({at[name]: plan for name, plan in plans.items()}, notes):
                 yield _Origin(lines, layout.row_word, layout.label), {name: columns[at[name]] for name in plans}
 
-    def _collect(self, plans: dict[str, Plain | None], notes: list[str]) -> tuple[list[_Origin], dict[str, _Pile]]:
+    def _collect(
+        self, plans: dict[str, Plain | None], notes: list[str]
+    ) -> tuple[list[_Origin], dict[str, _ColumnBuffer]]:
         expected = min(self._estimated_rows() * 9 // 8, _MOST_ROWS_EXPECTED)
-        origins, piles = [], {name: _Pile(expected if plan else 0) for name, plan in plans.items()}
+        origins, buffers = [], {name: _ColumnBuffer(expected if plan else 0) for name, plan in plans.items()}
         for origin, raw in self._blocks(plans, notes):
             origins.append(origin)
             for name, piece in raw.items():
-                piles[name].add(piece)
-        return origins, piles
+                buffers[name].add(piece)
+        return origins, buffers
 
     def _partition(self, raw: dict[str, Raw], origins: list[_Origin], start: int, notes: list[str]) -> Partition:
         if not self._several:

@@ -25,7 +25,7 @@ BYTES_PER_CELL = 8
 
 @dataclass(frozen=True)
 class Partition:
-    """A run of rows whose cells have no meaning yet."""
+    """Consecutive rows whose columns are not yet typed."""
 
     columns: Mapping[str, Raw]
     rows: Table  # Without columns: the rows' numbers, and the source's notes.

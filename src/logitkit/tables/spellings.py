@@ -26,7 +26,7 @@ _EXCEL_TEXT = re.compile(r'="(.*)"')  # Exporters write ="007" to stop Excel fro
 _EXACT_INTEGERS = 2**53
 _SINGLE = struct.Struct("f")
 _SINGLE_DIGITS = 7
-_WIDENED_DIGITS = 13  # A float32's decimal has more digits than this in a float64, and one that a person typed has not.
+_WIDENED_DIGITS = 13  # A float32 widened to float64 prints more digits than this. A typed number does not.
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[ tT]\d\d:\d\d.*)?")
 
 _CURRENCY = "[$€£¥₹₩₽]"
@@ -99,7 +99,7 @@ def is_date(text: str) -> bool:
 
 
 def moment_spellings(text: str) -> list[str]:
-    """How programs write the moment in an ISO date, the first always alike. Nothing for other text."""
+    """The ways that programs write an ISO date or time, the canonical one first. Empty for other text."""
     if _ISO_MOMENT.fullmatch(text):
         with suppress(ValueError):
             moment = datetime.fromisoformat(text.upper())
@@ -162,7 +162,7 @@ def number(text: str, mark: str) -> float | None:
 
 
 def _is_unraised(text: str) -> bool:
-    """Normalising makes full-width digits plain, but it would also turn 10² into 102."""
+    """Unicode normalisation makes full-width digits plain, but it would also turn 10² into 102."""
     return all(unicodedata.category(character) != "No" for character in text)
 
 

@@ -1,4 +1,4 @@
-"""A column while it is being read: its cells, their text, and where to say what is odd about them."""
+"""A column while it is being read: its cells, their text, and the notes made about them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class TextColumn:
     notes: list[str]
 
     def among_numbers(self) -> TextColumn:
-        """Without what is missing in a column of numbers, though it could be a label."""
+        """Without the texts that mean missing in a column of numbers, though elsewhere they could be labels."""
         if self.conventions.literal:
             return self
         return replace(self, texts={at: t for at, t in self.texts.items() if not spellings.is_missing_number(t)})

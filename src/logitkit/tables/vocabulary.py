@@ -14,7 +14,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 
 
 def level_key(label: Label, exact: bool = False) -> str:
-    """What is left of a label without its spelling: "Yes ", "Y", True, 1 and "1.0" all give "1".
+    """A label's normal form: "Yes ", "Y", True, 1 and "1.0" all give "1".
 
     With `exact`, words keep their case. Two levels of one column can share a key, so match by it only where
     exactly one level does.
@@ -78,7 +78,7 @@ class Vocabulary:
         return label in self.spellings.cells or self.finder.literally(label) is not None
 
     def meaning(self, label: Label, untyped: bool = False) -> Label | None:
-        """The cell's level, None if it is missing, or else an unseen label. No other cell has a say.
+        """The cell's level, None if it is missing, or else an unseen label. It depends on no other cell.
 
         In an `untyped` file, "NA" and the like are missing unless they were fitted as labels.
         """

@@ -1,4 +1,4 @@
-"""The shape of a Gaussian around its mean, estimated from residuals and shrunk towards the identity.
+"""The covariance of a Gaussian, estimated from residuals and shrunk towards the identity.
 
 With fewer rows than columns the covariance is never written out, so memory stays in proportion to the data.
 """
@@ -17,7 +17,7 @@ SINGULAR = 1e-11  # A variance this far below the largest has lost nearly all it
 @stored_as("spread")
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """A covariance, by its variance along some orthonormal axes and in every direction that they leave."""
+    """A covariance, as variances along some orthonormal axes and one variance for all other directions."""
 
     axes: np.ndarray | None  # One in each row. None stands for the columns themselves.
     variances: np.ndarray
@@ -25,7 +25,7 @@ class Spread:
 
     @classmethod
     def of(cls, residuals: np.ndarray, weight: np.ndarray, diagonal: bool) -> Spread:
-        """The estimate of maximum likelihood, which divides by the total weight."""
+        """The maximum likelihood estimate, which divides by the total weight."""
         scaled = residuals * np.sqrt(weight / weight.sum())[:, None]
         if diagonal:
             return cls(None, np.einsum("ij,ij->j", scaled, scaled))

@@ -40,7 +40,7 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False)
 class Landscape:
-    """What a descent goes down: the loss of rows in memory, not centred, plus alpha/2 · ‖coef‖²."""
+    """A descent's objective: the loss of rows in memory, not centred, plus alpha/2 · ‖coef‖²."""
 
     rows: Block
     likelihood: Likelihood
@@ -118,7 +118,7 @@ class _Stepper:
             orders = np.tile(np.arange(self.n), (count, 1))
         outcome = self.landscape.rows.outcome
         thetas, met = take_passes(self.rows, outcome, start.theta, orders, pace)
-        # A full batch meets exactly the loss at which the pass before it ended.
+        # With full batches, the loss computed during a pass is that at the end of the previous pass.
         losses = met[1:] if self.batch == self.n or count == 1 else losses_at(self.rows, outcome, thetas[:-1])
         return thetas, losses + self.landscape.alpha / 2 * np.square(thetas[:-1, :, 1:]).sum(axis=(1, 2))
 

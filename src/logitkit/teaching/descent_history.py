@@ -1,4 +1,4 @@
-"""What a descent remembers of its way, in memory that does not grow with its length."""
+"""The history of a descent, in memory that does not grow with its length."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FEWEST_ENTRIES = 4  # However wide the model: the start and the end must survive
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The way that a descent took. Iteration 0 is the start.
+    """The path that a descent took. Iteration 0 is the start.
 
     A long one is thinned, least at the beginning, where most happens. The start and the end always stay.
 

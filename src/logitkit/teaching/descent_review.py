@@ -1,4 +1,4 @@
-"""Whether a descent arrived and, if it did not, why not and what to do."""
+"""Whether a descent converged and, if it did not, why not and what to do."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def distance_from_optimum(landscape: Landscape, theta: np.ndarray) -> Distance:
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """It costs no more than the descent did: after a few passes over many rows, it looks at a sample."""
+    """A convergence check that costs no more than the descent: after few passes over many rows, it uses a sample."""
 
     landscape: Landscape
     schedule: Schedule
@@ -137,13 +137,13 @@ class Review:
         return f"any rate below {rounded:g} is stable for these data"
 
     def _scaling(self) -> Iterator[str]:
-        """The largest column limits the rate, and the narrowest sets the time. The intercept's size is 1."""
+        """The largest column limits the rate, and the least variable converges slowest. The intercept's size is 1."""
         X = self._sample.rows.X
         share = np.full((1, X.shape[0]), 1 / X.shape[0])
         mean, size = X.transposed_times(share)[0], np.sqrt(X.transposed_times(share, squared=True)[0])
         size[np.isnan(size)] = np.inf
         spread = np.where(size < np.inf, np.sqrt(np.abs(size**2 - mean**2)), np.inf)
-        # Far from 0, a column nearly repeats the intercept. One that is constant or sparse is passed over.
+        # Far from 0, a column is nearly collinear with the intercept. Constant or sparse ones are skipped.
         width = np.where((spread > 1e-7 * size) & isinstance(X, Dense), spread / np.hypot(1, mean), np.inf)
         if size.max(initial=1) > BADLY_SCALED * width.min(initial=1):
             worst = int(np.fmax(size, 1 / width).argmax())

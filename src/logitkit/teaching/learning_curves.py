@@ -136,5 +136,5 @@ def _shuffled_with_every_class_first(codes: np.ndarray, random: np.random.Genera
     is_first = np.zeros(len(codes), bool)
     for code in np.unique(codes):
         is_first[np.flatnonzero(codes[order] == code)[:ROWS_PER_CLASS]] = True
-    # The rest are shuffled again, or the commonest class would be scarce just behind the front.
+    # The rest are shuffled again, or the commonest class would be scarce in the rows that come next.
     return np.concatenate([order[is_first], random.permutation(order[~is_first])])

@@ -1,4 +1,4 @@
-"""The exact optimum of what a gradient descent goes down, or the finding that there is none."""
+"""The exact optimum of a gradient descent's objective, or the finding that there is none."""
 
 from __future__ import annotations
 

@@ -118,7 +118,7 @@ def _rows(X: Any) -> tuple[Any, Layout]:
 
 
 def _like_rows(values: Any, name: str, X: Any) -> Any:
-    """In the chunks of X."""
+    """A value for each row, as a Dask array in the same chunks as X."""
     if values is None:
         return None
     values = _with_lengths(values) if is_dask(values) else as_array(values, name)

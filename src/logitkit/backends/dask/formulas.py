@@ -25,7 +25,7 @@ from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.tables.table import Table
 
 PARTITION_BYTES = 2**27  # Of Parquet rows: what Dask's own guide advises.
-FEWEST_PARTITIONS = 16  # So that a small file is still shared out.
+FEWEST_PARTITIONS = 16  # So that even a small file is spread over the workers.
 
 
 def fit_distributed(
@@ -43,7 +43,7 @@ def fit_distributed(
         glossary, spread = agree(preparation, source, partitions)
         starts = np.cumsum([0, *glossary.lengths]).tolist()
         lined = isinstance(source, SheetSource) and len(source.files) == 1
-        spread = spread.map(partial(_table, glossary, None if lined else starts))  # The cells are let go.
+        spread = spread.map(partial(_table, glossary, None if lined else starts))  # This frees the raw cells.
         return fit_parts(preparation, spread, Extent(starts[-1], memory_limit), glossary.spellings)
 
 

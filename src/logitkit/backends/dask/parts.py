@@ -79,7 +79,7 @@ class DaskParts:
 
 
 class Connection:
-    """A client of our own. It lasts as long as the model, whose later questions need the blocks."""
+    """A client that logitkit opened. It lasts as long as the model, whose later methods need the blocks."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -118,5 +118,5 @@ def _total(*results: Any) -> Any:
 
 @sizeof.register(Block)
 def _size_of_block(block: Block) -> int:
-    """The scheduler moves what it thinks is small."""
+    """The scheduler needs a true size, or it would move blocks between workers as if they were small."""
     return int(BYTES_PER_NANOSECOND * block.X.cost.product) + sum(array.nbytes for array in block.outcome)

@@ -48,7 +48,7 @@ class DeviceSource:
         return DeviceSource(self.device, self.whole._replace(X=self.whole.X.columns(index)), self.centre[index])
 
     def sample(self, size: int) -> DeviceSource:
-        """It stays on the device. A row's chance follows its weight."""
+        """It stays on the device. Rows are drawn with probability proportional to weight."""
         device, xp, outcome = self.device, self.device.xp, self.whole.outcome
         running = xp.cumulative_sum(device.put(outcome.weights()))
         share = float(running[-1]) / size
