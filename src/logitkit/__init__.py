@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from logitkit import plot
     from logitkit.estimators.cross_validated import LogisticRegressionCV
     from logitkit.estimators.logistic import LogisticRegression
+    from logitkit.estimators.ordinal import OrdinalLogisticRegression
     from logitkit.estimators.penalty_path import path
     from logitkit.model import Model, compare, fit, load
     from logitkit.teaching.descent_classifier import GradientDescentClassifier
@@ -34,6 +35,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "Model",
+    "OrdinalLogisticRegression",
     "SeparationWarning",
     "compare",
     "fit",
@@ -50,6 +52,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validated",
     "Model": "model",
+    "OrdinalLogisticRegression": "estimators.ordinal",
     "compare": "model",
     "fit": "model",
     "learning_curves": "teaching.learning_curves",

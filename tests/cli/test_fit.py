@@ -1,9 +1,12 @@
+import inspect
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 import logitkit as lk
+from logitkit.fitting.options import OPTIONS, FitOptions
 
 FIT = "fit", "penguins.csv", "sex ~ species + bill_length_mm + body_mass_g"
 
@@ -87,3 +90,22 @@ def test_bad_input_exits_2_with_advice_and_changes_no_file(run, arguments, words
     assert words in result.stderr
     assert result.stdout == ""
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "order", [["Adelie, Chinstrap,Gentoo"], ["Adelie", "--order", "Chinstrap", "--order", "Gentoo"]]
+)
+def test_an_ordinal_model_is_fitted_judged_saved_and_scored(run, order):
+    formula = "species ~ bill_length_mm"
+    wanted = lk.fit(formula, "penguins.csv", family="ordinal", order=["Adelie", "Chinstrap", "Gentoo"])
+    flags = ["--family", "ordinal", "--order", *order, "--cv", "3", "--save", "ordinal.json", "--format", "json"]
+    found = json.loads(run("fit", "penguins.csv", formula, *flags).stdout)
+    assert (found["family"], found["thresholds"]) == ("ordinal", pytest.approx(wanted.thresholds.to_dict()))
+    assert found["evaluation"]["accuracy"] > 0.6
+    assert run("predict", "ordinal.json", "penguins.csv").stdout.startswith("prediction,p_Adelie,p_Chinstrap,p_Gentoo")
+    assert "Give order" in run("fit", "penguins.csv", formula, "--family", "ordinal", status=2).stderr
+
+
+def test_every_option_is_an_argument_of_fit_with_the_same_default():
+    parameters = inspect.signature(lk.fit).parameters
+    assert {option.name: parameters[option.name].default for option in OPTIONS} == asdict(FitOptions())

@@ -139,7 +139,7 @@ def test_a_large_X_in_its_own_layout_gives_the_same_fit(form):
         ({"sample_weight": np.zeros(120)}, "zero"),
         ({"sample_weight": y}, "class 0 has a weight of zero"),
         ({"offset": changed(np.ones(120), 8, np.inf)}, "offset contains infinity in row 8"),
-        ({"offset": np.ones(120), "y": np.arange(120) % 3}, "two classes"),
+        ({"offset": np.ones(120), "y": np.arange(120) % 3}, "two labels"),
     ],
 )
 def test_bad_input_is_refused_by_its_place(arguments, message):

@@ -17,6 +17,7 @@ ESTIMATORS = {
     "logistic": lambda: lk.LogisticRegression(alpha=0),
     "tuned": lambda: lk.LogisticRegressionCV(alphas=3),
     "descent": lambda: lk.GradientDescentClassifier(n_iterations=20, batch_size=50, random_state=0),
+    "ordinal": lambda: lk.OrdinalLogisticRegression(alpha=0),
     "gaussian": lambda: lk.GaussianClassifier("separate"),
 }
 

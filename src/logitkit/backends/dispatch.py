@@ -7,6 +7,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import InputError
+from logitkit.families.registry import kind_of, require
 from logitkit.fitting.problem import Problem
 from logitkit.inputs.location import is_elsewhere
 from logitkit.tables.series import is_dask
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
 
 
 def read_elsewhere(
-    data: Any, class_weight: Any, centred: bool
+    data: Any, class_weight: Any, centred: bool, family: str | None
 ) -> tuple[Features, Target, Source, Callable[..., Problem]]:
     """The checked data, and the class of `Problem` that suits its source."""
     if is_dask(data.X):
         from logitkit.backends.dask.arrays import read_distributed
 
-        return *read_distributed(data, class_weight, centred), Problem
+        return *read_distributed(data, class_weight, centred, family), Problem
+    require(kind_of(family, 2), "device")
     from logitkit.backends.device.estimators import DeviceProblem, read_on_device
 
     return *read_on_device(data, class_weight, centred), DeviceProblem
@@ -43,6 +45,7 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
             from logitkit.backends.dask.arrays import predict_lazily
 
             return predict_lazily(getattr(self, method.__name__), X, offset, self.coef_.shape[-1])
+        require(kind_of(self._family, 2), "device")
         from logitkit.backends.device.estimators import predict_on_device
 
         return predict_on_device(self, method.__name__, X, offset)

@@ -81,11 +81,11 @@ class ExactClassifier(LinearClassifier):
             estimate, warnings = solve(problem)
         if task.features.cautions:
             estimate = replace(estimate, diagnosis=with_notes(estimate.diagnosis, task.features.cautions))
-        assert estimate.theta is not None
-        self._keep(task, estimate.theta, estimate.diagnosis)
+        theta = np.pad(estimate.coef, [(0, 0), (1, 0)]) if estimate.theta is None else estimate.theta
+        self._keep(task, theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
         self._result = _Result(
-            task.target_name, problem.intercept, problem.options, problem.classes, rest, problem.source.shape[0]
+            task.target_name, not problem.first_term, problem.options, problem.classes, rest, problem.source.shape[0]
         )
         for message, category in warnings:
             errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)

@@ -15,6 +15,7 @@ from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere
 from logitkit.errors import InputError
 from logitkit.families.link import ARRAYS
+from logitkit.fitting.options import FamilyName
 from logitkit.inputs.reading import bad_value, not_finite, read_like_training, read_offset
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.column_major import ColumnMajor
@@ -36,6 +37,7 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     coef_: Any
     intercept_: Any
+    _family: FamilyName | None = None
 
     @anywhere
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:

@@ -13,13 +13,14 @@ from logitkit import errors
 from logitkit.backends.dispatch import read_elsewhere
 from logitkit.estimators import settings
 from logitkit.families.classes import Classes
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem
 from logitkit.formula.levels import plain
 from logitkit.inputs.location import is_elsewhere
 from logitkit.inputs.reading import Features, Target, read_features, read_target, rows_of
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
+from logitkit.tables.table import Label
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -51,6 +52,7 @@ class Setup:
     penalty_factor: Any
     standardize: Any
     stopping: Stopping
+    family: FamilyName | None = None
 
     def task(self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False) -> Task:
         """With `anywhere`, rows that are on a Dask cluster or a device stay there."""
@@ -60,17 +62,17 @@ class Setup:
         if factors is not None:
             factors = settings.number_list("penalty_factor", factors)
         if anywhere and is_elsewhere(data.X):
-            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept)
+            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, self.family)
         else:
             features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
-            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight)
+            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight, self.family)
             source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
         problem = kind(
             source,
-            _classes(target),
+            Classes(labels_of(target.classes), int(np.argmax(target.totals > 0)), tuple(target.totals.tolist())),
             intercept,
             partial(features.layout.design, intercept),
-            FitOptions(alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
+            FitOptions(self.family, alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
             penalty_factor=None if factors is None else settings.factors_by_column(factors, features.layout),
             class_weighted=self.class_weight is not None,
             has_offset=data.offset is not None,
@@ -80,7 +82,5 @@ class Setup:
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
 
 
-def _classes(target: Target) -> Classes:
-    labels = target.classes if target.classes.dtype.kind not in "MmS" else target.classes.astype(str)
-    baseline = int(np.argmax(target.totals > 0))
-    return Classes(tuple(map(plain, labels.tolist())), baseline, tuple(target.totals.tolist()))
+def labels_of(classes: np.ndarray) -> tuple[Label, ...]:
+    return tuple(map(plain, (classes.astype(str) if classes.dtype.kind in "MmS" else classes).tolist()))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from logitkit.variance.information import Information
 
 Feature = Literal[
-    "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "HC3",  # Options of a fit.
+    "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "HC3", "device",  # Options of a fit.
     "measurements",  # Each distinct number of a target is a class, however many there are.
     "counts", "influence", "thresholds", "proportional_odds",  # Results.
 ]  # fmt: skip

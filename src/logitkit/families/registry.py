@@ -21,6 +21,7 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "lasso": ("A lasso", "Use l1_ratio=0, which is a ridge."),
     "tuning": ('alpha="cv"', "Give alpha as a number."),
     "HC3": ('cov="HC3"', 'Use cov="HC1".'),
+    "device": ("X on a device", "Give X as a NumPy array."),
     "influence": ("influence", "Fit one split of the classes, such as I(y > 2), and look at its rows."),
     "thresholds": ("thresholds", "Its intercept is among coef."),
     "proportional_odds": ("proportional_odds", 'Fit again with family="ordinal".'),

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from logitkit.errors import InputError, warn
+from logitkit.families.registry import kind_of
 from logitkit.formula.levels import SMALL_RANGE
 from logitkit.inputs.arrays import as_array, per_row, require_length, require_real, spelled
 from logitkit.likelihoods.likelihood import ABSENT
@@ -25,7 +26,7 @@ class Labels(NamedTuple):
     counts: np.ndarray  # Each one's rows.
 
 
-def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Labels:
+def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None, family: str | None = None) -> Labels:
     """`classes`, which are sorted, may hold some that y lacks."""
     require_given(y)
     if library_of(y) and len(getattr(y, "shape", ())) == 1 and np.asarray(y[:1]).dtype.kind in "OU":
@@ -35,11 +36,12 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None) -> Label
         labels = _from_cells(cells, np.dtype(object if library_of(y) == "pandas" else str))
     else:
         labels = _from_array(_as_column(y, n_rows))
+    measured = "measurements" in kind_of(family, len(labels.classes)).supports
     if labels.classes.dtype.kind == "f":
-        _require_whole(labels)
+        _require_whole(labels, or_fractions=measured)
     if classes is not None:
         return _among(labels, classes)
-    if len(labels.classes) > max(MANY_CLASSES, n_rows / 2):
+    if len(labels.classes) > max(MANY_CLASSES, n_rows / 2) and not measured:
         warn(f"y has {len(labels.classes):,} classes in {n_rows:,} rows. Does it hold amounts, not labels?")
     return labels
 
@@ -175,8 +177,8 @@ def _from_cells(cells: Cells, dtype: np.dtype) -> Labels:
     return Labels(classes[order], rank.take(cells.codes), counts[order])
 
 
-def _require_whole(labels: Labels) -> None:
-    whole = np.isfinite(labels.classes) & (labels.classes == np.floor(labels.classes))
+def _require_whole(labels: Labels, or_fractions: bool) -> None:
+    whole = np.isfinite(labels.classes) & (or_fractions | (labels.classes == np.floor(labels.classes)))
     if whole.all():
         return
     row = whole[labels.codes.astype(np.intp)].argmin()

@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from logitkit.errors import Caution, InputError, warn
+from logitkit.families.registry import kind_of, require
 from logitkit.inputs import frames
 from logitkit.inputs.arrays import (
     as_array,
@@ -80,10 +81,17 @@ def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool =
     return Features(matrix, layout, cautions)
 
 
-def read_target(y: Any, n_rows: int, sample_weight: Any = None, offset: Any = None, class_weight: Any = None) -> Target:
-    labels, weight = read_labels(y, n_rows), read_weights(sample_weight, n_rows)
+def read_target(
+    y: Any,
+    n_rows: int,
+    sample_weight: Any = None,
+    offset: Any = None,
+    class_weight: Any = None,
+    family: str | None = None,
+) -> Target:
+    labels, weight = read_labels(y, n_rows, family=family), read_weights(sample_weight, n_rows)
     totals, factors = weigh_classes(labels.classes, class_totals(labels, weight), class_weight)
-    outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes)))
+    outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes), family))
     return Target(with_class_weights(outcome, factors), labels.classes, totals)
 
 
@@ -94,14 +102,14 @@ def with_class_weights(outcome: Outcome, factors: np.ndarray | None) -> Outcome:
     return outcome._replace(weight=by_row * outcome.weight if outcome.weight.size else by_row)
 
 
-def read_offset(offset: Any, n_rows: int, n_classes: int) -> np.ndarray:
-    require_offset_allowed(offset, n_classes)
+def read_offset(offset: Any, n_rows: int, n_classes: int, family: str | None = None) -> np.ndarray:
+    require_offset_allowed(offset, n_classes, family)
     return ABSENT if offset is None else per_row(offset, "offset", n_rows)
 
 
-def require_offset_allowed(offset: Any, n_classes: int) -> None:
-    if offset is not None and n_classes > 2:
-        raise InputError(f"An offset needs two classes, and y has {n_classes}.")
+def require_offset_allowed(offset: Any, n_classes: int, family: str | None = None) -> None:
+    if offset is not None:
+        require(kind_of(family, n_classes), "offset")
 
 
 def rows_of(features: Features, outcome: Outcome) -> Block:

@@ -39,7 +39,9 @@ class ChunkScan(NamedTuple):
     drawn: Drawn  # Each sample holds X, labels, weights and offsets.
 
 
-def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Features, Target, PartitionedSource]:
+def read_distributed(
+    data: Any, class_weight: Any, centred: bool, family: str | None
+) -> tuple[Features, Target, PartitionedSource]:
     """`data` holds X, y, the weights and the offset. The features and outcome returned are a sample's."""
     require_given(data[1])
     data = _read_once(data)
@@ -50,11 +52,11 @@ def read_distributed(data: Any, class_weight: Any, centred: bool) -> tuple[Featu
     starts, bundle = np.cumsum([0, *X.chunks[0]]).tolist(), dask.delayed(_together, pure=False)
     kept = np.flatnonzero(X.chunks[0])
     spread = DaskParts.on_current_cluster([bundle(starts[k], *(c[k] for c in columns)) for k in kept])
-    chunks = spread.map(partial(_checked, layout))
+    chunks = spread.map(partial(_checked, layout, family))
     scanned = chunks.sum(partial(_scan, sampling_rate(n, p)))
 
     classes, totals = _classes(scanned.totals)
-    require_offset_allowed(data[3], len(classes))
+    require_offset_allowed(data[3], len(classes), family)
     totals, factors = weigh_classes(classes, totals, class_weight)
 
     values, labels, weight, offset = map(np.concatenate, zip(*scanned.drawn.samples, strict=True))
@@ -142,13 +144,13 @@ def _together(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-def _checked(layout: Layout, _: int, given: tuple[Any, ...]) -> Chunk:
+def _checked(layout: Layout, family: str | None, _: int, given: tuple[Any, ...]) -> Chunk:
     start, values, y, weight, offset = given
     with _in_chunk(start):
         X, n = from_array(as_floats(as_array(values, "X"), "X")), len(values)
         if not_finite(X, np.ones(X.shape[1], bool)).any():
             raise bad_value(Features(X, layout))
-        labels = read_labels(np.asarray(y), n)
+        labels = read_labels(np.asarray(y), n, family=family)
         weight = read_weights(weight, n, all_rows=False)
         outcome = Outcome(labels.codes, weight, ABSENT if offset is None else per_row(offset, "offset", n))
     return Chunk(Block(X, outcome, start), labels.classes, class_totals(labels, weight))

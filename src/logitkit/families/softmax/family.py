@@ -12,7 +12,7 @@ from logitkit.families.softmax.link import Softmax
 from logitkit.tables.table import Label
 from logitkit.wording import abridged, listed
 
-_SHARED: frozenset[Feature] = frozenset({"baseline", "lasso", "tuning", "HC3", "counts", "influence"})
+_SHARED: frozenset[Feature] = frozenset({"baseline", "lasso", "tuning", "HC3", "device", "counts", "influence"})
 
 
 class _SoftmaxFamily(Family):
