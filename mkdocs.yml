@@ -14,6 +14,7 @@ nav:
   - Fitting:
       - formulas.md
       - inference.md
+      - ordinal.md
       - diagnoses.md
       - estimators.md
       - evaluation.md

@@ -62,6 +62,13 @@ def prediction(rng: np.random.Generator) -> Trial:
     return model.proba_interval({"x": [1.5], "noise": [0.0]}).iloc[0], expit(INTERCEPT + SLOPE * 1.5)
 
 
+def ordinal(rng: np.random.Generator, interval: str) -> Trial:
+    x, noise = rng.standard_normal((2, 300))
+    y = np.digitize(SLOPE * x + rng.logistic(size=300), [-2, -0.5, 0, 1.5])
+    model = lk.fit(FORMULA, {"y": y, "x": x, "noise": noise}, family="ordinal")
+    return model.conf_int(method=interval).loc["x"], SLOPE
+
+
 STUDIES: dict[str, Callable[[np.random.Generator], Trial]] = {
     "wald": partial(slope, n=500),
     "profile": partial(slope, n=200, interval="profile"),
@@ -71,6 +78,7 @@ STUDIES: dict[str, Callable[[np.random.Generator], Trial]] = {
     "sampling-weights": sampling_weights,
     "marginal-effect": marginal_effect,
     "prediction": prediction,
+    **{f"ordinal-{interval}": partial(ordinal, interval=interval) for interval in ("wald", "profile")},
 }
 
 

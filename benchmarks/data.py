@@ -20,7 +20,7 @@ FOLDER = ROOT / "build" / "benchmark-data"
 
 @dataclass(frozen=True)
 class Table:
-    """A pandas frame whose column `y` is 0 or 1, and the right side of its formula."""
+    """A pandas frame whose column `y` numbers the classes from 0, and the right side of its formula."""
 
     frame: Any
     terms: str
@@ -114,6 +114,23 @@ def many_levels(n: int, levels: int) -> Table:
     frame = pd.DataFrame(problem.X).add_prefix("x").assign(g=rng.integers(levels, size=n))
     logits = frame["x0"] + rng.standard_normal(levels)[frame["g"]] / 2
     return Table(frame.assign(y=(logits + rng.logistic(size=n) > 0) * 1), "x0 + x1 + x2 + x3 + C(g)")
+
+
+def ordinal(n: int, p: int, levels: int) -> Table:
+    """Correlated columns, logits of spread 1, and evenly spaced thresholds."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    X = 0.8 * rng.standard_normal((n, p)) + 0.6 * rng.standard_normal((n, 1))
+    z, frame = X @ rng.standard_normal(p), pd.DataFrame(X).add_prefix("x")
+    y = np.digitize(z / z.std() + rng.logistic(size=n), np.linspace(-2, 2, levels - 1))
+    return Table(frame.assign(y=y), " + ".join(frame))
+
+
+def delays() -> Table:
+    """The flights again, with each whole minute of delay as a class."""
+    table = flights()
+    return replace(table, frame=table.frame.assign(y=np.unique(_flights()["arr_delay"], return_inverse=True)[1]))
 
 
 def cached(maker: Any, **arguments: Any) -> Path:

@@ -37,16 +37,16 @@ def python(name: str) -> Path:
 
 
 @cache
-def rscript() -> str | Path:
-    """An R that has logistf: the one on PATH, or else conda-forge's."""
+def rscript(package: str) -> str | Path:
+    """An R that has the package: the one on PATH, or else conda-forge's."""
     folder = ROOT / ".venv-bench-r"
     ours = folder / "bin" / "Rscript"
     for choice in ("Rscript", ours):
-        if _works(choice, "-e", "stopifnot(nzchar(system.file(package = 'logistf')))"):
+        if _works(choice, "-e", f"stopifnot(nzchar(system.file(package = '{package}')))"):
             return choice
     conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
     if conda is None:
-        raise RuntimeError("it needs Rscript with logistf, or micromamba, on PATH")
+        raise RuntimeError(f"it needs Rscript with {package}, or micromamba, on PATH")
     create = [conda, "create", "--yes", "--prefix", folder, "--channel", "conda-forge"]
     subprocess.run([*create, "--file", REQUIREMENTS / "r.txt"], check=True, stdout=sys.stderr)
     return ours

@@ -29,6 +29,7 @@ def peer(label: str, contender: str) -> Entry:
 TALL, RAW, SMALL = made(workloads.tall), made(workloads.raw), made(workloads.small)
 MULTI, TEXT, WIDE = made(workloads.multi), made(workloads.text), made(workloads.wide)
 FIFTH, CATEGORIES, PENGUINS = made(workloads.tall, n=200_000), made(data.categories), made(data.penguins)
+ORDINAL = made(data.ordinal, n=500_000, p=20, levels=5)
 FIT, CV, SGD = ours("ours.fit"), ours("ours.cv"), ours("ours.sgd")(rate=0.01)
 
 SKLEARN = peer("scikit-learn", "peers.sklearn")
@@ -43,7 +44,8 @@ GLUM, GLUM_FORMULA = peer("glum", "peers.glum"), peer("glum", "peers.glum_formul
 SKGLM, ADELIE = peer("skglm", "peers.skglm"), Entry("adelie", "peers.adelie", "adelie")
 STATSMODELS, SCRIPT = (peer("statsmodels", "peers.statsmodels_formula"), peer("statsmodels", "commands.statsmodels"))
 FIRTHMODELS, NUMPY_LOOP = peer("firthmodels", "peers.firthmodels"), peer("NumPy loop", "peers.numpy_descent")
-GLM, LOGISTF = Entry("R glm", "commands.glm"), Entry("R logistf", "commands.logistf")
+GLM, ORM, CLM = (Entry(f"R {name}", "commands.r_formula")(method=name) for name in ("glm", "orm", "clm"))
+LOGISTF = Entry("R logistf", "commands.logistf")
 DASK_ML = Entry("dask-ml", "scale.dask_ml", "dask")
 
 EXACT, EXACT_CG = CHOLESKY(1e-10), CG(1e-11)
@@ -193,6 +195,11 @@ GROUPS: dict[str, dict[str, Row]] = {
             made(data.many_levels, n=200_000, levels=1000), ours("ours.margins"), 1, [ours("ours.formula")]
         ),
         "coverage": coverage.rows,
+    },
+    "families": {
+        "ordinal": Race(ORDINAL, ours("ours.ordinal"), 20, [ORM(1e2), CLM(1e2)], exact=CLM(1e-6)),
+        "ordinal-binary": Race(ORDINAL, ours("ours.ordinal"), 1 / 2.5, [ours("ours.halves")]),
+        "delays": Race(made(data.delays), ours("ours.ordinal"), 20, [ORM(1e2)], exact=ORM(1e-5)),
     },
     "scale": {
         "parquet": scale.streamed,

@@ -23,6 +23,7 @@ LOGITKIT = Path(sys.executable).with_name("logitkit")
 SCRIPTS = Path(__file__).parent.parent / "scripts"
 PENGUINS = "sex ~ species + bill_length_mm + body_mass_g"
 MIXED = "y ~ " + " + ".join(f"x{j}" for j in range(20))
+R_PACKAGES = {"glm": "stats", "logistf": "logistf", "orm": "rms", "clm": "ordinal"}
 # As after an ordinary installation, both sides have their bytecode cached.
 INSTALLED = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
@@ -98,13 +99,13 @@ def _r(frame: Any, terms: str, method: str, tol: float) -> Finished:
         file = Path(folder, "data.csv")
         frame.to_csv(file, index=False)
         formula = "y ~ " + terms.replace("C(", "factor(")
-        done = _run(environments.rscript(), SCRIPTS / "fit.R", file, formula, method, tol)
+        done = _run(environments.rscript(R_PACKAGES[method]), SCRIPTS / "fit.R", file, formula, method, tol)
     seconds, numbers = done.output.split(maxsplit=1)
     return replace(done, output=numbers, peak_bytes=None, seconds=float(seconds))
 
 
-def glm(table: Table, tol: float) -> Job:
-    return Job(lambda: _r(table.frame, table.terms, "glm", tol), lambda done: float(done.output))
+def r_formula(table: Table, method: str, tol: float) -> Job:
+    return Job(lambda: _r(table.frame, table.terms, method, tol), lambda done: float(done.output))
 
 
 def logistf(problem: Problem, tol: float) -> Job:

@@ -72,6 +72,25 @@ def formula(table: Table) -> Job:
     return _with_errors(f"y ~ {table.terms}", table.frame)
 
 
+def ordinal(table: Table) -> Job:
+    def run() -> Any:
+        model = lk.fit(f"y ~ {table.terms}", table.frame, family="ordinal")
+        return model, model.std_err, model.diagnosis
+
+    def loss(done: Any) -> float:
+        pieces = (rows for _, rows in table.frame.groupby(np.arange(len(table.frame)) // 10_000))
+        own = (done[0].predict_proba(rows).to_numpy()[np.arange(len(rows)), rows["y"]] for rows in pieces)
+        return -sum(np.log(probabilities).sum() for probabilities in own)
+
+    return Job(run, loss, compiles=True)
+
+
+def halves(table: Table) -> Job:
+    """The binary fit of an ordinal table, split at its median."""
+    frame = table.frame.assign(y=(table.frame["y"] >= table.frame["y"].median()) * 1)
+    return Job(_with_errors(f"y ~ {table.terms}", frame).run, compiles=True)
+
+
 def margins(table: Table) -> Job:
     return Job(lk.fit(f"y ~ {table.terms}", table.frame).marginal_effects)
 

@@ -1,10 +1,19 @@
-# Rscript fit.R FILE FORMULA glm|logistf TOL: the best of two times, then the log loss or coefficients.
+# Rscript fit.R FILE FORMULA glm|orm|clm|logistf TOL: the best of two times, then the log loss or coefficients.
 arguments <- commandArgs(trailingOnly = TRUE)
 frame <- read.csv(arguments[1], stringsAsFactors = TRUE)
 formula <- formula(terms(as.formula(arguments[2]), data = frame))
 tol <- as.numeric(arguments[4])
 fit <- switch(arguments[3],
   glm = function() summary(glm(formula, binomial, frame, control = list(epsilon = tol)))$deviance / 2,
+  orm = function() {
+    fit <- rms::orm(formula, frame, eps = tol)
+    diag(vcov(fit))
+    tail(fit$deviance, 1) / 2
+  },
+  clm = function() {
+    control <- ordinal::clm.control(gradTol = tol, relTol = tol, convergence = "silent")
+    -summary(ordinal::clm(formula, data = transform(frame, y = ordered(y)), control = control))$logLik
+  },
   logistf = function() {
     control <- logistf::logistf.control(lconv = tol, gconv = tol, xconv = tol)
     # 1e-4 is the default of firthmodels, and looser than logistf's own.

@@ -59,6 +59,14 @@ def test_a_stored_estimator_opens_whole(file):
             assert opened.history_.iterations.tolist() == list(range(22))
 
 
+def test_a_model_pickled_as_plain_data_is_that_of_its_file():
+    stored, saved = (
+        (FOLDER / "ordinal_model.pickle").read_bytes(),
+        lk.load(FOLDER.with_name("version_2") / "ordinal.json"),
+    )
+    assert pickle.loads(stored).summary().to_dict() == saved.summary().to_dict()
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimators_pickle_names_no_private_module(name):
     estimator, frame = fitted_estimator(name)

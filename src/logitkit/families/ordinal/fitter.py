@@ -15,6 +15,7 @@ from logitkit.families.family import Parameters
 from logitkit.families.ordinal.comparisons import Neighbours
 from logitkit.families.ordinal.information import Coordinates, OrdinalInformation
 from logitkit.families.ordinal.loss import OrdinalLoss
+from logitkit.families.ordinal.wide import WideLoss
 from logitkit.inference.bases import in_basis
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.profiles import Profile, likelihood_profile
@@ -29,6 +30,7 @@ from logitkit.solvers.solution import REFIT, Stopping
 from logitkit.sources.source import Block, Source
 
 SIGN_WORK = 2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
+WIDE = 1000  # With more columns and a ridge, no Hessian is formed.
 _MIRRORED = {"+": "-", "-": "+"}  # A threshold is minus an intercept.
 
 
@@ -37,12 +39,16 @@ class OrdinalFitter:
     totals: np.ndarray  # Each class's weight.
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
-        if (width := columns.source.shape[1]) > MOST_UNKNOWNS:
+        width = columns.source.shape[1]
+        if width > WIDE and columns.penalty.is_active:
+            maximum, coordinates = self._wide_maximum(columns, stopping)
+        elif width > MOST_UNKNOWNS:
             raise InputError(
-                f"An ordinal model takes at most {MOST_UNKNOWNS:,} coefficients, and this one has {width:,}. "
-                "Use fewer terms, or merge rare levels."
+                f"Without a penalty an ordinal model takes at most {MOST_UNKNOWNS:,} coefficients, and this one has "
+                f"{width:,}. Use a penalty, such as alpha=1, or merge rare levels."
             )
-        maximum, coordinates = self._maximum(columns, stopping)
+        else:
+            maximum, coordinates = self._maximum(columns, stopping)
         coef, thresholds = np.split(coordinates.to_parameters(maximum.theta), [width])
         return Parameters(coef[None], thresholds), maximum
 
@@ -64,16 +70,26 @@ class OrdinalFitter:
 
     def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
         loss, coordinates, theta = self._at(columns, parameters)
+        width = columns.source.shape[1]
         profile = likelihood_profile(loss, theta, loss.null_theta(), sparse.eye_array(len(theta), format="csr"))
-        return profile, np.pad(coordinates.axes[1:, 1:], [(0, 0), (0, len(self.totals) - 1)])
+        return profile, np.pad(coordinates.without_axes(np.eye(width))[:width], [(0, 0), (0, len(theta) - width)])
 
     def _posed(self, columns: Columns) -> tuple[OrdinalLoss, Coordinates]:
-        turned, axes = in_basis(columns)
+        turned, axes = (columns, None) if columns.basis is None else in_basis(columns)
         return OrdinalLoss.of(turned, self.totals), Coordinates(axes, columns.source.centre)
 
     def _at(self, columns: Columns, parameters: Parameters) -> tuple[OrdinalLoss, Coordinates, np.ndarray]:
         loss, coordinates = self._posed(columns)
         return loss, coordinates, coordinates.from_parameters(parameters.coef[0], parameters.ancillary)
+
+    def _wide_maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
+        loss = WideLoss.of(columns, self.totals)
+        near = approach(loss, loss.null_theta())
+        theta, least, hessian, reached, gap = polish(loss, near.point.theta, stopping, vouched=True)
+        reached, aliases = reached and hessian.solved, Aliases.none(len(columns.free))
+        return Maximum(
+            theta, least, reached, gap if reached else near.point.value, near.iterations, aliases
+        ), Coordinates(None, columns.source.centre)
 
     def _maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
         (loss, coordinates), aliases = self._posed(columns), Aliases.none(len(columns.free))

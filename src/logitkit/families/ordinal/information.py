@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from logitkit.families.classes import MANY_CLASSES
@@ -21,16 +20,20 @@ from logitkit.variance.information import TILE, Scores
 class Coordinates:
     """Theta is for the columns [1, X − centre]·axes. Each method takes a theta, or several as columns."""
 
-    axes: np.ndarray  # Upper triangular.
+    axes: np.ndarray | None  # Upper triangular. None is the identity.
     centre: np.ndarray
 
     def without_axes(self, theta: np.ndarray) -> np.ndarray:
+        if self.axes is None:
+            return theta
         width = len(self.centre)
-        turned = sparse.csr_array(self.axes[:, 1:]) @ theta[:width]
+        turned = self.axes[:, 1:] @ theta[:width]
         return np.concatenate([turned[1:], theta[width:] + turned[0]])
 
     def with_axes(self, theta: np.ndarray) -> np.ndarray:
-        coef = solve_triangular(self.axes[1:, 1:], theta[: len(self.centre)]) if len(self.centre) else theta[:0]
+        if self.axes is None:
+            return theta
+        coef = solve_triangular(self.axes[1:, 1:], theta[: len(self.centre)])
         return np.concatenate([coef, theta[len(coef) :] - self.axes[0, 1:] @ coef])
 
     def to_parameters(self, theta: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:
@@ -69,12 +72,13 @@ class OrdinalInformation:
         return self._coordinates.to_parameters(full, centre)
 
     def diagonal(self) -> np.ndarray:
-        (columns, across, intercepts), axes = self._rows, self._coordinates.axes
-        sums = across.sum(axis=0)
-        gram = np.block([[intercepts.sum(), sums], [sums[:, None], columns]])
-        given = solve_triangular(axes, np.eye(len(axes)))[:, 1:]
-        given[0] += self._coordinates.centre
-        return np.sum(sparse.csr_array(given.T) @ gram * given.T, axis=1)[None]
+        (columns, across, intercepts), axes, centre = self._rows, self._coordinates.axes, self._coordinates.centre
+        sums, squares = across.sum(axis=0), columns.diagonal()
+        if axes is not None:
+            back = solve_triangular(axes, np.eye(len(axes)))[:, 1:]
+            products = np.block([[intercepts.sum(), sums], [sums[:, None], columns]]) @ back
+            sums, squares = products[0], np.sum(products * back, axis=0)
+        return (squares + centre * (2 * sums + centre * intercepts.sum()))[None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,12 +79,15 @@ class OrdinalLoss:
         return self._pass(theta, with_hessian=True)
 
     def curvature(self, point: Point) -> OrdinalHessian:
-        gaps = self._gaps(point.theta)
-        with np.errstate(over="ignore"):
-            springs = self.totals[1:-1] / (2 * np.sinh(gaps / 2)) ** 2
-        return OrdinalHessian(point.extra, springs, self.columns.penalty.l2[1:], self.moving)
+        return OrdinalHessian(point.extra, self.springs(point.theta), self.columns.penalty.l2[1:], self.moving)
 
-    inverse = curvature
+    def inverse(self, point: Point) -> OrdinalHessian:
+        return self.curvature(point)
+
+    def springs(self, theta: np.ndarray) -> np.ndarray:
+        """The curvature of each gap's own term."""
+        with np.errstate(over="ignore"):
+            return self.totals[1:-1] / (2 * np.sinh(self._gaps(theta) / 2)) ** 2
 
     def largest_move(self, point: Point, step: np.ndarray) -> float:
         """A gap's curvature changes by at most coth(gap/2) times its move, relative."""
@@ -120,6 +123,13 @@ def row_terms(block: Block, theta: np.ndarray) -> RowTerms:
     return RowTerms(_two_sides(z, classes, intercepts, block.outcome.weight, margins, slopes), classes, margins, slopes)
 
 
+def row_variances(block: Block, terms: RowTerms) -> np.ndarray:
+    """w·p·(1 − p) on each side of each row."""
+    variances = np.empty(terms.margins.shape)
+    _variances(terms.margins, block.outcome.weight, variances)
+    return variances
+
+
 def by_threshold(classes: np.ndarray, values: np.ndarray, n_thresholds: int) -> np.ndarray:
     """The sums of values that are laid out as `RowTerms.margins`."""
     sums = np.zeros((2, n_thresholds + 1))
@@ -148,12 +158,10 @@ def curvatures_of(X: Matrix, classes: np.ndarray, weights: np.ndarray, n_thresho
 
 @np.errstate(over="ignore", invalid="ignore")
 def _on_block(theta: np.ndarray, with_hessian: bool, block: Block) -> tuple[float, np.ndarray, Curvatures | None]:
-    (loss, classes, margins, slopes), count = row_terms(block, theta), len(theta) - block.X.shape[1]
+    loss, classes, _, slopes = terms = row_terms(block, theta)
+    count = len(theta) - block.X.shape[1]
     gradient = np.append(block.X.transposed_times(slopes[:1] + slopes[1:]), by_threshold(classes, slopes, count))
-    if not with_hessian:
-        return loss, gradient, None
-    _variances(margins, block.outcome.weight, slopes)
-    return loss, gradient, curvatures_of(block.X, classes, slopes, count)
+    return loss, gradient, curvatures_of(block.X, classes, row_variances(block, terms), count) if with_hessian else None
 
 
 def _largest_move(theta: np.ndarray, step: np.ndarray, block: Block) -> list[float]:
