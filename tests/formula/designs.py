@@ -5,11 +5,19 @@ from functools import reduce
 
 import numpy as np
 
-from logitkit.formula.learning import learn
+from logitkit.formula.learning import Learning
 from logitkit.formula.parsing import parse
 from logitkit.matrices.parts import to_array
 from logitkit.runtime.sums import add
 from logitkit.tables.table import Categories, Numbers, Table
+
+
+def learn(formula, run, reference=None, weights=None):
+    """`run` applies a scan to all the rows."""
+    learning = Learning(formula, weights)
+    while scan := learning.scan:
+        learning.add(scan, run(scan))
+    return learning.design(reference)
 
 
 def column_of(values):

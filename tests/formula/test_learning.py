@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from logitkit.errors import InputError
 from logitkit.formula.design import CategoryVariable, NumberVariable
 from logitkit.formula.extents import measure
-from logitkit.formula.learning import learn
 from logitkit.formula.parsing import parse
 from logitkit.tables.table import Categories
-from tests.formula.designs import design_of, learnt_matrix, matrix_of, mixed_columns, table_of
+from tests.formula.designs import design_of, learn, learnt_matrix, matrix_of, mixed_columns, table_of
 
 COLUMNS = mixed_columns()
 TABLE = table_of(**COLUMNS)

@@ -6,7 +6,6 @@ from math import log, nan
 
 import numpy as np
 
-from logitkit.errors import warn
 from logitkit.families.family import Parameters
 from logitkit.fitting.diagnosing import Alarm, diagnose
 from logitkit.fitting.problem import Problem
@@ -17,16 +16,8 @@ from logitkit.objective.columns import Columns, Penalty
 from logitkit.runtime.threads import thread_pool
 
 
-def estimate(problem: Problem) -> Estimate:
-    """It warns of whatever cannot be trusted, and lets `NotFiniteError` through to the door."""
-    found, alarms = solve(problem)
-    for message, category in alarms:
-        warn(message, category)
-    return found
-
-
 def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
-    """The estimate, and the warnings that it calls for."""
+    """The estimate, and the warnings that it calls for. `NotFiniteError` is left for the caller to explain."""
     with thread_pool():
         alpha = problem.options.alpha
         if alpha == "cv":

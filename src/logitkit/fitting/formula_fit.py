@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.fitting.estimation import estimate
+from logitkit.errors import InputError, warn
+from logitkit.fitting.estimation import solve
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Preparation
-from logitkit.fitting.problem import Training
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.problem import Problem, Training
+from logitkit.fitting.record import Estimate, FitRecord
 from logitkit.formula.design import Design, NumberVariable
-from logitkit.formula.learning import learn
+from logitkit.formula.learning import Learning
 from logitkit.formula.levels import as_categories
 from logitkit.formula.parsing import Formula
 from logitkit.objective.objective import NotFiniteError
@@ -28,19 +28,30 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         census = preparation.census(used)
         classes = preparation.classes(census, dropped)
         assert census is not None
-        design = learn(formula, lambda scan: scan(used), options.reference, options.weights)
+        learning = Learning(formula, options.weights)
+        while scan := learning.scan:
+            learning.add(scan, scan(used))
+        design = learning.design(options.reference)
         block = preparation.block(used, design, classes)
         if options.cluster is not None:
             block = block._replace(clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp))
         problem = preparation.problem(MemorySource.of(block, design.intercept), design, classes, census)
-        try:
-            found = estimate(problem)
-        except NotFiniteError:
-            raise overflow(design) from None
-    return preparation.record(problem, found, census, dropped, table.spellings), Training(problem, used, rows_used)
+        record = preparation.record(problem, estimate(problem), census, dropped, table.spellings)
+    return record, Training(problem, used, rows_used)
 
 
-def overflow(design: Design) -> InputError:
+def estimate(problem: Problem) -> Estimate:
+    """It warns of whatever cannot be trusted."""
+    try:
+        found, alarms = solve(problem)
+    except NotFiniteError:
+        raise _overflow(problem.describe()) from None
+    for message, category in alarms:
+        warn(message, category)
+    return found
+
+
+def _overflow(design: Design) -> InputError:
     """Every value was finite when it was read, so a sum that is not has overflowed."""
     sizes = {
         name: max(abs(variable.min or 0), abs(variable.max or 0))

@@ -15,16 +15,15 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.families.classes import Classes
-from logitkit.fitting.estimation import estimate
-from logitkit.fitting.formula_fit import overflow
+from logitkit.fitting.formula_fit import estimate
 from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
-from logitkit.formula.learning import learn
+from logitkit.formula.learning import Learning
 from logitkit.formula.levels import as_categories, plain
+from logitkit.formula.scan import Scan
 from logitkit.matrices.parts import Codes, spans
-from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import thread_pool
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.partitioned import Drawn, PartitionedSource, Parts, draw_by_class, sampling_rate
@@ -82,16 +81,24 @@ def fit_parts(
     preparation: Preparation, tables: Parts[Table], extent: Extent, spellings: Mapping[str, Spellings]
 ) -> tuple[FitRecord, Training]:
     with thread_pool():
-        scanned, classes, design = _learn(preparation, tables, extent)
+        learning, rate = (
+            Learning(preparation.formula, preparation.options.weights),
+            sampling_rate(extent.expected_rows, len(preparation.columns)),
+        )
+        scan = learning.scan
+        assert scan is not None
+        scanned = tables.sum(partial(_first_scan, preparation, scan, rate))
+        classes = preparation.classes(scanned.census, scanned.dropped)
         assert scanned.census is not None
+        learning.add(scan, scanned.findings)
+        while scan := learning.scan:
+            learning.add(scan, tables.sum(partial(_later_scan, preparation, scan)))
+        design = learning.design(preparation.options.reference)
         if preparation.options.l1_ratio:
             _require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
         source = _source(preparation, tables, scanned, classes, design)
         problem = preparation.problem(source, design, classes, scanned.census)
-        try:
-            found = estimate(problem)
-        except NotFiniteError:
-            raise overflow(design) from None
+        found = estimate(problem)
     return preparation.record(problem, found, scanned.census, scanned.dropped, spellings), Training(problem, None, None)
 
 
@@ -105,26 +112,11 @@ def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) ->
         )
 
 
-def _learn(preparation: Preparation, tables: Parts[Table], extent: Extent) -> tuple[Scanned, Classes, Design]:
-    rate = sampling_rate(extent.expected_rows, len(preparation.columns))
-    first: list[tuple[Scanned, Classes]] = []
-
-    def scan(summarise: Callable[[Table], Any]) -> Any:
-        if first:
-            return tables.sum(partial(_scan_complete_rows, preparation, summarise))
-        scanned = tables.sum(partial(_scan, preparation, summarise, rate))
-        first.append((scanned, preparation.classes(scanned.census, scanned.dropped)))
-        return scanned.findings
-
-    design = learn(preparation.formula, scan, preparation.options.reference, preparation.options.weights)
-    return *first[0], design
+def _later_scan(preparation: Preparation, scan: Scan, table: Table) -> Any:
+    return scan(preparation.complete(table)[0])
 
 
-def _scan_complete_rows(preparation: Preparation, summarise: Callable[[Table], Any], table: Table) -> Any:
-    return summarise(preparation.complete(table)[0])
-
-
-def _scan(preparation: Preparation, summarise: Callable[[Table], Any], rate: float, table: Table) -> Scanned:
+def _first_scan(preparation: Preparation, scan: Scan, rate: float, table: Table) -> Scanned:
     used, _, dropped = preparation.complete(table)
     census, name = preparation.census(used), preparation.options.cluster
     if census is None:
@@ -133,7 +125,7 @@ def _scan(preparation: Preparation, summarise: Callable[[Table], Any], rate: flo
     if name is not None:
         column = as_categories(used.columns[name])
         clusters = Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes)))
-    return Scanned(summarise(used), dropped, census, _draw(preparation, used, rate), clusters)
+    return Scanned(scan(used), dropped, census, _draw(preparation, used, rate), clusters)
 
 
 def _draw(preparation: Preparation, table: Table, rate: float) -> Drawn:

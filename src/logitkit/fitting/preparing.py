@@ -1,6 +1,6 @@
 """From a table to a block of rows. Each step takes one table, so the same steps serve data read in parts.
 
-First `Preparation.complete` and `.census`, whose results add up over tables; then `formula.learning.learn`;
+First `Preparation.complete` and `.census`, whose results add up over tables; then `formula.learning.Learning`;
 then `.block` for each table, and `.problem` and `.record` once.
 """
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,24 +22,77 @@ from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, S
 from logitkit.formula.scan import Findings, Scan
 from logitkit.formula.summaries import LevelCounts, Moments
 from logitkit.formula.terms import CategoricalFactor, Factor, NumericFactor
-from logitkit.tables.table import Label, Table
+from logitkit.tables.table import Label
 from logitkit.tables.vocabulary import LevelFinder
 
-Scanner = Callable[[Callable[[Table], Any]], Any]
 
+class Learning:
+    """A design, learnt from scans of the data. The caller runs each `scan` on its complete rows, and `add`s the sum.
 
-def learn(
-    formula: Formula, scan: Scanner, reference: Mapping[str, Label] | None = None, weights: str | None = None
-) -> Design:
-    """The design of a formula on some data.
-
-    `scan(function)` applies the function to each table of complete rows and adds the results. It is called
-    once, and once more for each level at which learnt transforms nest. `reference` gives reference levels by
-    column. `weights` names a column that says how often each row counts; a row of weight 0 is ignored.
+    There is one scan, and one more for each level at which learnt transforms nest. `weights` names a column that
+    says how often each row counts; a row of weight 0 is ignored.
     """
+
+    def __init__(self, formula: Formula, weights: str | None = None) -> None:
+        self._formula, self._weights, self._recipes = formula, weights, list(formula.factors)
+        self._answers: dict[Recipe, Any] = {}
+        self._first: Findings | None = None
+
+    @property
+    def scan(self) -> Scan | None:
+        """The next, or None once all is known."""
+        categorical = frozenset(self._formula.categorical)
+        ready = [
+            recipe
+            for recipe in self._recipes
+            if isinstance(recipe.expansion, AsCategory | Orthogonal | Spline)
+            and not (recipe in self._answers or _unlearnt(recipe.arguments))
+            and not (isinstance(node := recipe.arguments[0], Input) and node.name in categorical)
+        ]
+        questions = (*self._innermost().values(), *ready)
+        if self._first is not None:
+            return Scan((), categorical, questions, self._weights) if questions else None
+        columns = inputs(*(argument for recipe in self._recipes for argument in recipe.arguments))
+        return Scan(tuple(columns), categorical, questions, self._weights)
+
+    def add(self, scan: Scan, findings: Findings | None) -> None:
+        """Each `center` and `scale` that is now known becomes arithmetic."""
+        if findings is None:
+            raise InputError("There are no rows to fit: each has a missing value or no weight, or the data is empty.")
+        self._first = first = self._first or findings
+        self._answers.update(zip(scan.questions, findings.answers, strict=True))
+        learnt: dict[Node, Node] = {
+            node: _standardize(node, asked.name, self._answers[asked], first.n_rows)
+            for node, asked in self._innermost().items()
+        }
+        if learnt:
+            self._recipes = [
+                replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in self._recipes
+            ]
+
+    def design(self, reference: Mapping[str, Label] | None = None) -> Design:
+        """`reference` gives reference levels by column."""
+        assert self._first is not None
+        return _design(self._formula, self._recipes, self._answers, self._first, reference)
+
+    def _innermost(self) -> dict[Apply, Recipe]:
+        return {
+            node: Recipe(recipe.name, node.arguments[:1])
+            for recipe in self._recipes
+            for node in _unlearnt(recipe.arguments)
+            if not _unlearnt(node.arguments)
+        }
+
+
+def _design(
+    formula: Formula,
+    recipes: list[Recipe],
+    answers: dict[Recipe, Any],
+    findings: Findings,
+    reference: Mapping[str, Label] | None,
+) -> Design:
     if not isinstance(reference, Mapping | None):
         raise InputError('reference must map columns to levels, as in {"arm": "placebo"}.')
-    recipes, answers, findings = _gather(formula, scan, weights)
     chosen = dict(reference or {})
     counts = findings.inputs.categories
     levels = {name: found.levels() for name, found in counts.items()}
@@ -65,41 +118,6 @@ def learn(
         if count > 1:
             raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')
     return design
-
-
-def _gather(formula: Formula, scan: Scanner, weights: str | None) -> tuple[list[Recipe], dict[Recipe, Any], Findings]:
-    """Scan until all is known: the recipes with `center` and `scale` as arithmetic, and their summaries."""
-    recipes, first = list(formula.factors), None
-    columns = tuple(inputs(*(argument for recipe in recipes for argument in recipe.arguments)))
-    categorical = frozenset(formula.categorical)
-    answers: dict[Recipe, Any] = {}
-    while True:
-        innermost = {
-            node: Recipe(recipe.name, node.arguments[:1])
-            for recipe in recipes
-            for node in _unlearnt(recipe.arguments)
-            if not _unlearnt(node.arguments)
-        }
-        ready = [
-            recipe
-            for recipe in recipes
-            if isinstance(recipe.expansion, AsCategory | Orthogonal | Spline)
-            and not (recipe in answers or _unlearnt(recipe.arguments))
-            and not (isinstance(node := recipe.arguments[0], Input) and node.name in categorical)
-        ]
-        questions = (*innermost.values(), *ready)
-        if first is not None and not questions:
-            return recipes, answers, first
-        findings = scan(Scan(columns if first is None else (), categorical, questions, weights))
-        if findings is None:
-            raise InputError("There are no rows to fit: each has a missing value or no weight, or the data is empty.")
-        first = first or findings
-        answers.update(zip(questions, findings.answers, strict=True))
-        if innermost:
-            learnt: dict[Node, Node] = {
-                node: _standardize(node, q.name, answers[q], first.n_rows) for node, q in innermost.items()
-            }
-            recipes = [replace(r, arguments=tuple(rewrite(a, learnt.get) for a in r.arguments)) for r in recipes]
 
 
 def _unlearnt(nodes: Sequence[Node]) -> list[Apply]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from logitkit import __version__
 from logitkit.drawing import inference, performance
 from logitkit.errors import InputError, import_extra
+from logitkit.families.classes import MANY_CLASSES
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.report import facts, figures
@@ -30,7 +31,6 @@ MOST_IN_FOREST = 60  # About two screens of rows.
 MOST_EFFECTS = 12
 MOST_LEVELS = 30  # Along one effect plot.
 MOST_CLASSES = 10  # In one effect plot, or one table of confusion counts.
-MOST_JUDGED = 100  # Classes. More curves than this tell a reader nothing.
 _SQUARE, _OBLONG, _FOREST_WIDTH = (3.3, 3.3), (3.3, 2.3), 4.2  # Inches: legible on a phone at full width.
 
 
@@ -82,7 +82,7 @@ def _page(model: _Fitted, evaluation: Evaluation | None) -> str:
 def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluation | None:
     from logitkit.evaluation.judging import evaluate_tables
 
-    if training is None or training.table is None or len(record.classes.labels) > MOST_JUDGED:
+    if training is None or training.table is None or len(record.classes.labels) > MANY_CLASSES:
         return None
     return evaluate_tables(record, [training.table])
 
