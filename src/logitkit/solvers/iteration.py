@@ -45,10 +45,11 @@ def until_certified(
     iterates: Iterable[Iterate], objective: Objective, certificate: Certificate, max_iter: int
 ) -> Solution:
     """The first point that passes, or else the last. A failed check sends the solver on."""
-    threshold, failures, first, steps = np.inf, 0, 0.0, 0
+    threshold, failures, first, steps, nearest = np.inf, 0, 0.0, 0, None
     for iterate in iterates:
         point, total, steps = iterate.point, objective.total(iterate.point), steps + iterate.steps
         first = first or total
+        nearest = nearest if nearest and nearest.distance < iterate.distance else iterate
         if steps > max_iter or total <= VANISHED * first:
             break
         if iterate.distance <= min(certificate.aim(objective, total), threshold):
@@ -57,6 +58,10 @@ def until_certified(
                 return Solution(point, True, verdict.gap, steps)
             threshold, failures = iterate.distance * max(1 / verdict.shortfall, STRIDE) or np.inf, failures + 1
     verdict = certificate.examine(objective, point, Effort.UTMOST if steps <= max_iter else Effort.THOROUGH)
+    # A solver that has stalled at the objective's rounding wanders, so its last point need not be its best.
+    if not verdict.holds and steps <= max_iter and nearest and nearest.point is not point:
+        other = certificate.examine(objective, nearest.point, Effort.UTMOST)
+        point, verdict = (nearest.point, other) if other.holds else (point, verdict)
     return Solution(point, verdict.holds, verdict.gap, min(steps, max_iter))
 
 
