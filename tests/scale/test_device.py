@@ -1,6 +1,8 @@
 """The array-API path, on array-api-strict's second device, which NumPy cannot read, and on PyTorch."""
 
 import pickle
+import re
+import warnings
 from math import prod
 
 import array_api_strict
@@ -13,7 +15,9 @@ from logitkit.backends.device import estimators as door
 from logitkit.backends.device import likelihood as likelihoods
 from logitkit.backends.device import matrix as matrices
 from logitkit.backends.device import source as sources
-from logitkit.backends.device.arrays import to_host
+from logitkit.backends.device.arrays import Device, Resident, to_host
+from logitkit.families.softmax import maximum
+from logitkit.solvers import certificate, choice, working_set
 
 N, P = 20_000, 6
 METHODS = ["decision_function", "predict", "predict_proba", "predict_log_proba"]
@@ -114,6 +118,218 @@ def test_aliases_and_separation_are_diagnosed(classes, put):
             fits.append(lk.LogisticRegression(alpha=0).fit(*data).diagnosis_)
     assert fits[0].aliased == ["x6"]
     assert fits[0].separated == fits[1].separated
+
+
+def small(classes, n=300, p=4):
+    rng = np.random.default_rng(classes)
+    X = rng.standard_normal((n, p))
+    return X, (X[:, :4] @ rng.standard_normal((4, classes)) / 2 + rng.gumbel(size=(n, classes))).argmax(axis=1)
+
+
+def fit_and_warnings(settings, data):
+    model = lk.LogisticRegression(**{"tol": 1e-9} | settings)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if model.warm_start:
+            model.fit(*(values[:100, ...] for values in data))
+        model.fit(*data)
+    return model, [(warning.category, str(warning.message)) for warning in caught]
+
+
+def assert_agrees(put, settings, *data):
+    """The same warnings and diagnosis, and the same estimates wherever there are any."""
+    found, said = fit_and_warnings(settings, [None if values is None else put(values) for values in data])
+    expected, to_say = fit_and_warnings(settings, data)
+    assert said == to_say
+    for field in ("converged", "aliased", "separated", "notes"):
+        assert getattr(found.diagnosis_, field) == getattr(expected.diagnosis_, field)
+    if not expected.diagnosis_.separated:
+        assert_same(found, expected)
+    else:  # How far out a diverging coefficient stops is arbitrary, but the probabilities have a limit.
+        np.testing.assert_allclose(found.predict_proba(data[0]), expected.predict_proba(data[0]), atol=1e-7)
+        np.testing.assert_allclose(found.model_.std_err, expected.model_.std_err, rtol=1e-7)
+    return found
+
+
+PENALTIES = {
+    "none": {"alpha": 0},
+    "ridge": {"alpha": 2.0},
+    "lasso": {"alpha": 2.0, "l1_ratio": 1.0},
+    "elastic net": {"alpha": 2.0, "l1_ratio": 0.5},
+}
+by_penalty = pytest.mark.parametrize("penalty", PENALTIES.values(), ids=PENALTIES)
+by_classes = pytest.mark.parametrize("classes", [2, 3])
+
+
+@by_classes
+@by_penalty
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"penalty_factor": [0, 1, 2, 0]},
+        {"class_weight": {0: 3.0}},
+        {"standardize": True},
+        {"fit_intercept": False},
+        {"warm_start": True},
+    ],
+    ids=str,
+)
+def test_every_setting_agrees_and_moves_only_sums(classes, penalty, settings, put, moved):
+    assert_agrees(put, penalty | settings, *small(classes))
+    assert max(moved) <= 5**2
+
+
+@by_classes
+@by_penalty
+def test_weights_with_zeros_and_an_offset_agree_and_move_only_sums(classes, penalty, put, moved):
+    offset = np.linspace(-1, 1, 300) if classes == 2 else None
+    assert_agrees(put, penalty, *small(classes), np.arange(300) % 3 * 0.7, offset)
+    assert max(moved) <= 5**2
+
+
+@by_classes
+@by_penalty
+def test_a_start_from_a_sample_agrees_and_moves_only_sums(classes, penalty, put, moved, monkeypatch):
+    sizes, sample = [], sources.DeviceSource.sample
+    monkeypatch.setattr(sources.DeviceSource, "sample", lambda self, size: sizes.append(size) or sample(self, size))
+    offset = np.linspace(-1, 1, 13_000) if classes == 2 else None
+    assert_agrees(put, penalty, *small(classes, 13_000), np.arange(13_000) % 3, offset)
+    assert sizes
+    assert max(moved) <= 5**2
+
+
+@by_classes
+@by_penalty
+def test_a_fit_that_is_cut_short_says_so_and_can_go_on(classes, penalty, put):
+    """Where it stops depends on the solver, which is chosen by what a pass costs there."""
+    (X, y), model = small(classes), lk.LogisticRegression(max_iter=1, tol=1e-9, warm_start=True, **penalty)
+    with pytest.warns(lk.ConvergenceWarning, match="1 iteration, which is the limit"):
+        model.fit(put(X), put(y))
+    model.set_params(max_iter=15).fit(put(X), put(y))
+    assert_same(model, lk.LogisticRegression(tol=1e-9, **penalty).fit(X, y))
+
+
+def extra_columns(kind, X, y):
+    rows, noise = np.arange(len(y)), np.random.default_rng(0).random((2, len(y)))
+    return {
+        "aliased": [X[:, 0] - 2 * X[:, 1], np.full(len(y), 3.0), 0.0 * rows],
+        "polynomial": [(20 + noise[0]) ** power for power in (1, 2, 3)],
+        "timestamps": [1.7e9 + 3e7 * noise[0], 1.7e9 + 3e7 * noise[0] + 600 * noise[1]],
+        "complete": [y + noise[0] / 2],
+        "quasi-complete": [(y == 1) & (rows < 40)],
+        "by a combination": [X[:, 0] + ((y == 1) & (rows < 40))],
+        "extreme": [np.where(rows == 7, 1e9, noise[0])],
+    }[kind]
+
+
+TROUBLES = ["aliased", "polynomial", "timestamps", "complete", "quasi-complete", "by a combination", "extreme"]
+
+
+@by_classes
+@pytest.mark.parametrize("kind", TROUBLES)
+@pytest.mark.parametrize("route", ["plain", "weighted", "ridge", "unpenalised in a lasso"])
+def test_troublesome_columns_agree(classes, kind, route, put, monkeypatch):
+    if route == "plain":
+        monkeypatch.setattr(sources, "BLOCK_VALUES", 1000)  # So that the diagnosis joins several blocks.
+    X, y = small(classes)
+    X, settings = np.column_stack([X, *extra_columns(kind, X, y)]), PENALTIES["ridge" if route == "ridge" else "none"]
+    if route == "unpenalised in a lasso":
+        settings = PENALTIES["lasso"] | {"penalty_factor": np.isin(np.arange(X.shape[1]), [2, 3]) * 1.0}
+    rest = (np.arange(300) % 3, np.linspace(-1, 1, 300) if classes == 2 else None) if route == "weighted" else ()
+    diagnosis = assert_agrees(put, settings, X, y, *rest).diagnosis_
+    assert bool(diagnosis.aliased) == (route != "ridge" and kind == "aliased")
+    assert bool(diagnosis.separated) == (route != "ridge" and kind in TROUBLES[3:6])
+
+
+@by_classes
+@by_penalty
+def test_more_columns_than_rows_agree(classes, penalty, put):
+    assert_agrees(put, penalty, *small(classes, 40, 140))
+
+
+@by_classes
+def test_a_lasso_that_leaves_most_columns_out_agrees(classes, put):
+    settings = {"alpha": 18.0, "l1_ratio": 1.0, "penalty_factor": np.sign(np.arange(140))}
+    found = assert_agrees(put, settings, *small(classes, 300, 140))
+    assert 0 < found.coef_.any(axis=0).mean() < certificate.MOSTLY_IDLE
+
+
+@by_classes
+def test_columns_that_differ_only_in_light_rows_agree(classes, put):
+    (X, y), light = small(classes), np.arange(300) < 100
+    X = np.column_stack([X, X[:, 0] + light * np.cos(np.arange(300))])
+    assert_agrees(put, {"alpha": 0}, X, y, np.where(light, 1e-6, 1.0))
+
+
+@pytest.fixture
+def too_wide(monkeypatch):
+    for module in (certificate, choice, maximum, working_set):
+        monkeypatch.setattr(module, "MOST_UNKNOWNS", 3)
+    monkeypatch.setattr(working_set, "NEWTON_UNKNOWNS", 3)
+
+
+@by_classes
+@by_penalty
+def test_a_model_too_wide_for_a_hessian_agrees(classes, penalty, put, too_wide):
+    assert_agrees(put, penalty, *small(classes))
+
+
+@by_classes
+@pytest.mark.parametrize("kind", ["complete", "quasi-complete", "by a combination"])
+def test_a_model_too_wide_for_a_hessian_is_screened_for_separation(classes, kind, put, too_wide):
+    X, y = small(classes)
+    X = np.column_stack([X, *extra_columns(kind, X, y)])
+    (found, said), (expected, to_say) = (fit_and_warnings({"alpha": 0}, data) for data in ((put(X), put(y)), (X, y)))
+    assert [category for category, _ in said] == [category for category, _ in to_say]
+    assert said[0][1].lower().startswith("the classes may be separated" if kind == "by a combination" else kind)
+    assert found.diagnosis_.separated.keys() == expected.diagnosis_.separated.keys()
+    np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-7)
+
+
+@by_classes
+@by_penalty
+@pytest.mark.parametrize(("n", "bad"), [(300, np.nan), (13_000, np.inf), (13_000, np.nan)])
+def test_a_bad_value_is_named_as_on_the_host_even_in_rows_without_weight(classes, penalty, n, bad, put):
+    (X, y), weight = small(classes, n), np.arange(n) < 0.7 * n
+    X[-5, 2] = bad
+    with pytest.raises(lk.InputError) as expected:
+        lk.LogisticRegression(**penalty).fit(X, y, weight)
+    with pytest.raises(lk.InputError, match=re.escape(str(expected.value))):
+        lk.LogisticRegression(**penalty).fit(put(X), put(y), put(weight))
+
+
+def test_an_unforeseen_operation_raises_and_copies_nothing(put, moved):
+    there = put(np.ones((2, 5)))
+    values = Resident(Device.of(there), there)
+    for operation in [
+        np.asarray,
+        np.exp,
+        np.ptp,
+        np.add.accumulate,
+        list,
+        bool,
+        lambda a: np.concatenate([a, a]),
+        lambda a: np.where(a > 0, 1, 0),
+        lambda a: np.add(a, 1, out=a),
+        lambda a: np.ones((2, 5)).__iadd__(a),
+        lambda a: np.ones((3, 2)) @ a,
+        lambda a: a @ np.ones((5, 2)),
+        lambda a: a == 0,
+        lambda a: a.sum(dtype=np.float32),
+        lambda a: a.max(axis=0, initial=2),
+        lambda a: a[0][0],
+        lambda a: a[:, 0],
+        lambda a: a[np.array([0])],
+    ]:
+        with pytest.raises(TypeError, match="not implemented for per-row values on a device"):
+            operation(values)
+    with pytest.raises(AttributeError, match="reshape"):
+        values.reshape(-1)
+    with pytest.raises(TypeError, match="X is on a device"):
+        matrices.DeviceMatrix(values.device, there).to_array()
+    assert not moved
+    np.testing.assert_array_equal(values.to_host(), np.ones((2, 5)), strict=True)
 
 
 def test_bad_values_are_named(put):

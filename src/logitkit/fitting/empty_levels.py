@@ -8,7 +8,7 @@ import numpy as np
 
 from logitkit.fitting.problem import Problem
 from logitkit.formula.terms import CategoricalFactor, Term
-from logitkit.sources.source import Block
+from logitkit.sources.source import Block, for_host
 from logitkit.wording import counted
 
 
@@ -17,11 +17,11 @@ def empty_levels(problem: Problem, infinite: np.ndarray) -> list[str]:
     family, centre = problem.family, problem.source.centre
 
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        weighted = np.asarray(block.outcome.weights()) > 0
-        members = np.vstack([weighted, (family.members(np.asarray(block.outcome.y)) > 0) & weighted]).astype(float)
+        weighted = block.outcome.weights() > 0
+        members = np.vstack([weighted, (family.members(block.outcome.y) > 0) & weighted]).astype(float)
         return members.sum(axis=1), block.X.transposed_times(members), block.X.transposed_times(members, True)
 
-    totals, sums, squares = problem.source.sum(on_block)
+    totals, sums, squares = for_host(problem.source).sum(on_block)
     squares = squares + centre * (2 * sums + centre * totals[:, None])
     sums = sums + centre * totals[:, None]
     # Σx = Σx², as a whole number, in every class: the column holds only 0 and 1.

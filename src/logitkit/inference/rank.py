@@ -18,7 +18,7 @@ from scipy.linalg.lapack import dtrtri
 from logitkit.inference.comparisons import Comparisons, TwoSides, in_tiles
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.columns import AnyColumns
-from logitkit.sources.source import Block, Source
+from logitkit.sources.source import Block, Source, for_host
 
 ILL_CONDITIONED = 1e6  # Past this variance inflation, a Gram matrix's inverse has under eight right digits.
 NEGLIGIBLE = 1e-11  # A residual this small beside its column is none. R's glm draws the same line.
@@ -48,6 +48,7 @@ class Rank:
 
 def reveal(source: Source, comparisons: Comparisons, weigh: Weigh) -> Rank:
     """The rank of the weighted comparisons. One pass, and one more for each round that has suspects."""
+    source = for_host(source)
     gram = source.sum(lambda block: comparisons.gram(block, weigh(block)))
     lengths, size = np.sqrt(gram.diagonal()), len(gram)
     logit, column = comparisons.coordinates

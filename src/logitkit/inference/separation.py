@@ -23,7 +23,7 @@ from logitkit.inference.working_set import WorkingSet
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.solvers.polishing import OVERLAP
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.source import Block, Source
+from logitkit.sources.source import Block, Source, for_host
 
 DOUBTFUL = 1e-6  # A comparison that the fit gives a smaller chance of losing is left to the linear programs.
 MOST_CUTS = 8
@@ -52,15 +52,16 @@ def find_separation(
     sign_work: float = SIGN_WORK,
 ) -> Separation | None:
     """No column may be aliased. `fitted` is where a solver stopped, and `refit` runs one on other rows."""
-    plain, scale = source.sum(_column_sizes)
+    rows = for_host(source)
+    plain, scale = rows.sum(_column_sizes)
     scale = np.sqrt(scale / scale[0])[comparisons.coordinates[1]]
     # Only the rows' pattern matters, and uneven weights or offsets would bury some rows in others' rounding.
-    span, guess = _beyond_overlap(source, comparisons, fitted if all(plain) else refit(source.map(_pattern)))
+    span, guess = _beyond_overlap(rows, comparisons, fitted if all(plain) else refit(source.map(_pattern)))
     ray: np.ndarray | None = guess
     while len(span):
         sizes = np.abs(span * scale).max(axis=1)
         span = np.where(np.abs(span * scale) > ZERO * sizes[:, None], span, 0) / sizes[:, None]
-        working = WorkingSet(source, comparisons, span)
+        working = WorkingSet(rows, comparisons, span)
         ray, ties = _interior(working, np.zeros(len(span)) if ray is None else ray * sizes)
         if ray is not None:
             signs, certain = divergent_signs(working, ray, sign_work)
@@ -90,8 +91,9 @@ def _column_sizes(block: Block) -> tuple[list[bool], np.ndarray]:
 
 
 def _pattern(block: Block) -> Block:
-    y = block.outcome.y
-    return block._replace(outcome=Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(block.outcome.weights())))
+    outcome = block.for_host().outcome
+    y = outcome.y
+    return block._replace(outcome=Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(outcome.weights())))
 
 
 def _beyond_overlap(source: Source, comparisons: Comparisons, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,8 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
     if basis is None:
         return bordered_gram(X, weight)
     gram, plain = np.zeros((basis.shape[1],) * 2), (np.count_nonzero(basis, axis=0) == 1) & (basis.sum(axis=0) == 1)
-    if plain.mean() > 0.5:  # Most of the basis is columns as they stand, whose own Gram matrix is cheaper.
+    # Columns as they stand have a cheaper Gram matrix of their own. And only rows on the host can be written out.
+    if plain.mean() > 0.5 or not isinstance(weight, np.ndarray):
         own, mixed = basis[:, plain].argmax(axis=0), basis[:1, ~plain].T + X.times(basis[1:, ~plain].T)
         gram[np.ix_(plain, plain)] = bordered_gram(X, weight)[np.ix_(own, own)]
         gram[np.ix_(~plain, plain)] = across = bordered_sums(X, mixed * weight)[:, own]

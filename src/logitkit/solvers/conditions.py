@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.objective.objective import Objective, Point
 from logitkit.objective.principal_axes import DISTINCT
-from logitkit.sources.source import Block
+from logitkit.sources.source import Block, for_host
 
 TOGETHER = 32  # The columns of most curvature that move together.
 
@@ -44,10 +44,10 @@ class Conditions:
 
         def on_block(block: Block) -> list[np.ndarray]:
             values = np.column_stack([np.ones(block.X.shape[0]), block.X.columns(columns).to_array()])
-            roots = np.sqrt(np.asarray(variances(block)))
+            roots = np.sqrt(variances(block))
             return [np.array([np.linalg.qr(values * root[:, None], "r") for root in roots])]
 
-        gains, triangles = [0.0], np.concatenate(self._objective.source.sum(on_block), axis=1)
+        gains, triangles = [0.0], np.concatenate(for_host(self._objective.source).sum(on_block), axis=1)
         for rows, theta, slope, curvature in zip(triangles, self._theta, self._slope, self._curvature, strict=True):
             moving = (free & (curvature > 0) & ((l1 == 0) | (theta != 0) | (slope != 0)))[places]
             own = places[moving]

@@ -80,7 +80,8 @@ class MemorySource:
             return reduce(add, in_order(function, self.blocks))
 
     def map(self, function: Callable[[Block], Block]) -> MemorySource:
-        return MemorySource(function(self.whole), self.centre)
+        whole = function(self.whole)
+        return self if whole is self.whole else MemorySource(whole, self.centre)
 
     def columns(self, index: np.ndarray) -> MemorySource:
         return MemorySource(self.whole._replace(X=self.whole.X.columns(index)), self.centre[index])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -25,6 +26,13 @@ class Block(NamedTuple):
         start = self.start + (rows.start or 0) if isinstance(rows, slice) else 0
         clusters = None if self.clusters is None else self.clusters[rows]
         return Block(self.X.rows(rows), self.outcome.take(rows), start, clusters)
+
+    def for_host(self) -> Block:
+        """For code that needs all of NumPy: the outcome, and X's results for each row, as NumPy arrays.
+
+        Here they are so already. On a device this is the one way to have them copied, and X stays where it is.
+        """
+        return self
 
 
 class Source(Protocol):
@@ -64,3 +72,8 @@ class Source(Protocol):
 
     def subset(self, size: int) -> Source:
         """About `size` of the rows, at hand and with their own weights. Their Hessian lies below that of all."""
+
+
+def for_host(source: Source) -> Source:
+    """With `Block.for_host` of every block. It serves a diagnosis, and is not for a solver."""
+    return source.map(methodcaller("for_host"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -63,11 +63,17 @@ class Device:
         return self.xp.astype(self.xp.asarray(values, device=self.place), dtype or self.xp.float64, copy=False)
 
 
-class Resident(NDArrayOperatorsMixin):
-    """Values for each row, along the last axis, which the engine can handle as it would a NumPy array.
+class _Transposed(NamedTuple):
+    """Rows along the first axis. Its one use is on the right of `@`, which sums over them."""
 
-    The arithmetic of a fit and of its standard errors stays on the device, and a sum over rows comes back as
-    NumPy. Anything else brings the values to the host: that is the search for aliases and separation.
+    array: Any
+
+
+class Resident(NDArrayOperatorsMixin):
+    """Values for each row, along the last axis, with as much of NumPy's interface as a fit and its errors need.
+
+    Results for each row stay on the device, and a sum over rows comes back as NumPy. Any other operation raises
+    an error, so that nothing is copied unless `to_host` is called.
     """
 
     def __init__(self, device: Device, array: Any) -> None:
@@ -75,27 +81,40 @@ class Resident(NDArrayOperatorsMixin):
         self.shape = tuple(array.shape)
         self.size, self.ndim = prod(self.shape), len(self.shape)
 
+    def to_host(self) -> np.ndarray:
+        return to_host(self.array)
+
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> Any:
-        if index is None or isinstance(index, int | slice):
-            if isinstance(index, slice):  # The standard lets no slice run past the end.
-                index = slice(*index.indices(len(self)))
-            found = self.array[index, ...]
-            return Resident(self.device, found) if found.ndim else to_host(found)[()]
-        return np.asarray(self)[index]
+    def __getitem__(self, index: Any) -> Resident:
+        if isinstance(index, slice):  # The standard lets no slice run past the end.
+            index = slice(*index.indices(len(self)))
+        elif not (index is None or (type(index) is int and self.ndim > 1)):
+            _refuse(f"Indexing by {type(index).__name__}")
+        return Resident(self.device, self.array[index, ...])
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(to_host(self.array), dtype)
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        _refuse("Conversion to a NumPy array")
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(np.asarray(self), name)
+    def __iter__(self) -> NoReturn:  # Python would otherwise iterate by `__getitem__`,
+        _refuse("Iteration")
+
+    def __bool__(self) -> NoReturn:  # and take the length for the truth value.
+        _refuse("A truth value")
+
+    def __iadd__(self, other: Any) -> Any:
+        """It binds a new array, which is safe in any library."""
+        return self + other
+
+    @property
+    def T(self) -> _Transposed:
+        return _Transposed(self.array.T)
 
     def __matmul__(self, other: Any) -> Any:
-        return (self * other).sum() if self.ndim == np.ndim(other) == 1 else np.asarray(self) @ other
+        if isinstance(other, _Transposed):
+            return to_host(self.array @ other.array)
+        return (self * other).sum() if self.ndim == np.ndim(other) == 1 else _refuse("This matrix product")
 
     def sum(self, axis: int | None = None, **options: Any) -> Any:
         return np.add.reduce(self, axis, **options)
@@ -111,14 +130,12 @@ class Resident(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         device = self.device
-        if method == "reduce" and ufunc in _REDUCTIONS:
+        if method == "reduce" and ufunc in _REDUCTIONS and options.keys() <= {"axis", "keepdims", "where", "initial"}:
             return self._reduce(ufunc, *inputs, **options)
-        if any(isinstance(out, Resident) for out in options.get("out", ())):
-            del options["out"]  # `a += b` then binds a new array, which is safe in any library.
         if method == "__call__" and ufunc in _ELEMENTWISE and not options:
             return Resident(device, getattr(device.xp, _ELEMENTWISE[ufunc])(*map(device.put, inputs)))
-        on_host = (np.asarray(value) if isinstance(value, Resident) else value for value in inputs)
-        return getattr(ufunc, method)(*on_host, **options)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _refuse(f"numpy.{name} with {', '.join(options)}" if options else f"numpy.{name}")
 
     def _reduce(self, ufunc: np.ufunc, values: Any, axis: int | None = 0, **options: Any) -> Any:
         device, (name, neutral) = self.device, _REDUCTIONS[ufunc]
@@ -127,5 +144,12 @@ class Resident(NDArrayOperatorsMixin):
             array = xp.where(device.put(where, xp.bool), array, device.put(neutral))
         found = getattr(xp, name)(array, axis=axis, keepdims=options.get("keepdims", False))
         if axis is not None and axis % array.ndim < array.ndim - 1:
-            return Resident(device, found)
+            return _refuse("An initial value for each row") if "initial" in options else Resident(device, found)
         return ufunc(to_host(found), options.get("initial", neutral))
+
+
+def _refuse(operation: str) -> NoReturn:
+    raise TypeError(
+        f"{operation} is not implemented for per-row values on a device. "
+        "Implement it in Resident, or ask for NumPy values with Block.for_host."
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.backends.device.arrays import Device, Resident, on_host, to_host
 from logitkit.backends.device.likelihood import DeviceLikelihood, log_probabilities
 from logitkit.backends.device.matrix import DeviceMatrix
-from logitkit.backends.device.source import BLOCK_VALUES, DeviceSource
+from logitkit.backends.device.source import BLOCK_VALUES, DeviceBlock, DeviceSource
 from logitkit.errors import InputError
 from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.problem import Problem
@@ -21,7 +21,6 @@ from logitkit.inputs.location import is_on_device
 from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target, require_offset_allowed
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.runtime.tiling import tiles
-from logitkit.sources.source import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +45,9 @@ def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Feature
     y, _, offset, _ = target.outcome
     outcome = Outcome(*(_resident(X.device, values) for values in (y, target.outcome.weights(), offset)))
     centre = np.nan_to_num(X.typical_values(), posinf=0, neginf=0) if centred else np.zeros(p)
-    source = DeviceSource(X.device, Block(X.centred(centre) if centred else X, outcome), centre)
-    return Features(X, Layout(p)), target, source
+    source = DeviceSource(X.device, DeviceBlock(X.centred(centre) if centred else X, outcome), centre)
+    # The features are read only to name a bad value, which is done on the host.
+    return Features(X.for_host(), Layout(p)), target, source
 
 
 def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
@@ -62,7 +62,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):
             logits = matrix.rows(rows).times(coef) + intercept.reshape(-1, 1)
         if not device.xp.all(device.xp.isfinite(logits.array)):
-            raise bad_value(Features(matrix, Layout(p)))
+            raise bad_value(Features(matrix.for_host(), Layout(p)))
         pieces.append(_finish(method, device, (logits + shift[rows] if shift.size else logits).array))
     found = device.xp.concat(pieces)
     return _labels_at(device, estimator.classes_, found) if method == "predict" else found

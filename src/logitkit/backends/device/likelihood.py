@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident, to_host
-from logitkit.likelihoods.likelihood import Likelihood, Outcome
+from logitkit.likelihoods.likelihood import Curvature, Likelihood, Outcome
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class DeviceLikelihood:
         residual = weight * xp.where(own, xp.expm1(log_p), xp.exp(log_p))[-self.n_logits :, :]
         return float(loss), Resident(self.device, residual)
 
-    def curvature(self, logits: Any, outcome: Outcome) -> DeviceCurvature:
+    def curvature(self, logits: Any, outcome: Outcome) -> Curvature:
+        if isinstance(logits, np.ndarray):  # They are of a block for the host, whose results must be NumPy too.
+            return self.on_host.curvature(logits, outcome)
         xp, weight = self.device.xp, self.device.put(outcome.weights())
         log_p = log_probabilities(self.device, self.device.put(logits))[-self.n_logits :, :]
         p = xp.exp(log_p)

@@ -40,7 +40,7 @@ class DeviceMatrix:
         return replace(self, values=self._take(index, axis=0))
 
     def columns(self, index: np.ndarray) -> DeviceMatrix:
-        return DeviceMatrix(self.device, self._take(index, 1), None if self.centre is None else self.centre[index])
+        return replace(self, values=self._take(index, 1), centre=None if self.centre is None else self.centre[index])
 
     def typical_values(self) -> np.ndarray:
         sample = self.rows(slice(None, None, -(-self.shape[0] // CENTRE_ROWS)))._floats()
@@ -69,7 +69,10 @@ class DeviceMatrix:
         return Sweep(loss, np.column_stack([residual.sum(axis=1), centred.transposed_times(residual)]), z)
 
     def to_array(self) -> np.ndarray:
-        return to_host(self._floats())
+        raise TypeError("X is on a device, and is not copied unasked. Ask for NumPy values with Block.for_host.")
+
+    def for_host(self) -> CopyingMatrix:
+        return CopyingMatrix(self.device, self.values, self.centre)
 
     def _floats(self, squared: bool = False) -> Any:
         X = self.device.put(self.values)
@@ -78,3 +81,13 @@ class DeviceMatrix:
 
     def _take(self, index: Any, axis: int) -> Any:
         return self.device.xp.take(self.values, self.device.put(index, self.device.xp.int64), axis=axis)
+
+
+class CopyingMatrix(DeviceMatrix):
+    """Its products still run on the device, but their per-row results are copied to the host."""
+
+    def times(self, coef: np.ndarray, squared: bool = False) -> Any:
+        return super().times(coef, squared).to_host()
+
+    def to_array(self) -> np.ndarray:
+        return to_host(self._floats())

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident
+from logitkit.backends.device.matrix import DeviceMatrix
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.matrix import Cost
 from logitkit.runtime.sums import add
@@ -19,6 +20,17 @@ from logitkit.sources.source import Block
 T = TypeVar("T")
 
 BLOCK_VALUES = 2**23  # 64 MB: work enough to hide the launch of a kernel, and little of a GPU's memory.
+
+
+class DeviceBlock(Block):
+    X: DeviceMatrix
+
+    def take(self, rows: slice | np.ndarray) -> DeviceBlock:
+        return DeviceBlock(*super().take(rows))
+
+    def for_host(self) -> Block:
+        copied = (values.to_host() if isinstance(values, Resident) else values for values in self.outcome)
+        return Block(self.X.for_host(), Outcome(*copied), self.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +72,7 @@ class DeviceSource:
 
         weight: Any = Resident(device, device.put(np.full(size, share)))
         taken = Outcome(drawn(outcome.y), weight, drawn(outcome.offset))
-        return replace(self, whole=Block(self.whole.X.rows(rows), taken))
+        return replace(self, whole=DeviceBlock(self.whole.X.rows(rows), taken))
 
     def subset(self, size: int) -> DeviceSource:
         return replace(self, whole=self.whole.take(slice(0, None, max(self.shape[0] // size, 1))))

@@ -82,10 +82,15 @@ class Exact:
         comparisons, theta, vouched = comparisons_of(self.objective), point.theta, self.vouched
         symmetric = self.objective.likelihood.symmetric
 
+        def shifts_of(block: Block) -> np.ndarray:
+            return block.X.times(step[:, 1:]) + step[:, :1]
+
         def on_block(block: Block) -> list[float]:
-            shifts = block.X.times(step[:, 1:]) + step[:, :1]
+            shifts = shifts_of(block)
             if (bound := _spread(shifts)) <= SETTLED or (bound < OVERLAP and not vouched):
                 return [bound]
+            if (copied := block.for_host()) is not block:  # Only now, since the bound is enough for a sound fit.
+                block, shifts = copied, shifts_of(copied)
             margins, moves = comparisons.of_logits(block, np.array([logits(block.X, theta, block.outcome), shifts]))
             ruled_out = vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
             moves[ruled_out | ~comparisons.present(block)] = 0

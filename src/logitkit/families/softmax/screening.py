@@ -18,7 +18,7 @@ from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse
 from logitkit.objective.objective import Objective
 from logitkit.runtime.tiling import tiles
-from logitkit.sources.source import Block
+from logitkit.sources.source import Block, for_host
 
 TILE = 2**18  # Dense values written out at a time.
 
@@ -40,7 +40,7 @@ def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
         rows = (counted, (present & (margins <= 0)).any(axis=0), (present & (margins > -np.log(DOUBTFUL))).any(axis=0))
         return np.count_nonzero(rows, axis=1), _count_signs(block.X, centre, members.astype(float))
 
-    (n_rows, n_wrong, n_extreme), (above, below) = objective.source.sum(on_block)
+    (n_rows, n_wrong, n_extreme), (above, below) = for_host(objective.source).sum(on_block)
     # Raising a class's coefficient harms no row if the column is above 0 only in that class, and below only outside.
     above_outside, below_outside = above.sum(axis=0) - above, below.sum(axis=0) - below
     used = (above + below).any(axis=0) & objective.free[1:]
