@@ -18,6 +18,10 @@ class InputTypeError(InputError, TypeError):
     """Input of the wrong type, where scikit-learn's conventions call for a `TypeError`."""
 
 
+class InputAttributeError(InputError, AttributeError):
+    """A property that this kind of model lacks, so that `hasattr` says no."""
+
+
 class RowsGoneError(InputError):
     """The rows were on a cluster that has since closed."""
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.errors import InputAttributeError, InputError, InputTypeError, suggestion
 from logitkit.families.registry import require
-from logitkit.fitting.options import OPTIONS, Covariance, FamilyName, FitOptions
+from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.fitting.scoring import open_rows
 from logitkit.formula.encoding import Unseen
@@ -46,7 +46,7 @@ def fit(
     trials: str | None = None,
     offset: str | None = None,
     method: Literal["mle", "firth"] = "mle",
-    cov: Covariance | None = None,
+    cov: CovarianceName | None = None,
     cluster: str | None = None,
     alpha: float | Literal["cv"] = 0.0,
     l1_ratio: float = 0.0,
@@ -202,7 +202,7 @@ class Model:
         """Of an ordinal model, keyed "low|high": the log odds of "low" or below are the threshold less the logit."""
         from logitkit.results.coefficients import ancillary
 
-        require(self._record.family, "thresholds")
+        require(self._record.family, "thresholds", error=InputAttributeError)
         return ancillary(self._record)
 
     @property

@@ -103,7 +103,7 @@ def test_an_ordinal_model_is_fitted_judged_saved_and_scored(run, order):
     assert (found["family"], found["thresholds"]) == ("ordinal", pytest.approx(wanted.thresholds.to_dict()))
     assert found["evaluation"]["accuracy"] > 0.6
     assert run("predict", "ordinal.json", "penguins.csv").stdout.startswith("prediction,p_Adelie,p_Chinstrap,p_Gentoo")
-    assert "Give order" in run("fit", "penguins.csv", formula, "--family", "ordinal", status=2).stderr
+    assert "(--order)" in run("fit", "penguins.csv", formula, "--family", "ordinal", status=2).stderr
 
 
 def test_every_option_is_an_argument_of_fit_with_the_same_default():

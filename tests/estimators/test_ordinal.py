@@ -1,13 +1,16 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from array_api_strict import asarray
 from scipy import sparse
 from sklearn.metrics import get_scorer
+from sklearn.model_selection import cross_val_predict
 from sklearn.utils import estimator_checks
 
 import logitkit as lk
@@ -15,6 +18,7 @@ from tests.families.test_ordinal import ORDER, fit, table
 
 X, WORDS, RANKS = table()[["x", "g"]], table().word, table().k
 NUMBERS = table()[["x", "w"]].to_numpy()
+BACKWARDS = pd.Series(pd.Categorical(3 - RANKS, [3, 2, 1, 0], ordered=True))
 
 
 def failing(_):
@@ -54,14 +58,32 @@ def test_scikit_learns_scorers_pair_each_label_with_its_own_column():
         RANKS / 3,
         pd.Categorical(WORDS, ORDER, ordered=True),
         pd.Series(pd.Categorical(WORDS, ["less", *ORDER], ordered=True)),
-        pd.Series(pd.Categorical(3 - RANKS, [3, 2, 1, 0], ordered=True)),
+        BACKWARDS,
         pa.DictionaryArray.from_arrays(RANKS, ORDER, ordered=True),
+        pl.Series(WORDS.tolist(), dtype=pl.Enum(ORDER)),
+        pytest.param(BACKWARDS.to_frame(), marks=pytest.mark.filterwarnings("ignore:A column-vector")),
     ],
-    ids=["fractions", "categorical", "series", "numbers backwards", "arrow"],
+    ids=["fractions", "categorical", "series", "numbers backwards", "arrow", "polars", "frame"],
 )
 def test_numbers_and_ordered_categories_need_no_order(y):
     ours, wanted = (lk.OrdinalLogisticRegression().fit(X, each) for each in (y, RANKS))
     np.testing.assert_allclose(ours.thresholds_, wanted.thresholds_, 1e-9)
+
+
+def test_a_dask_series_keeps_its_order():
+    frame = dd.from_pandas(table()[["x", "w"]].assign(y=BACKWARDS), 3)
+    ours = lk.OrdinalLogisticRegression().fit(frame[["x", "w"]], frame.y)
+    np.testing.assert_allclose(ours.coef_, lk.OrdinalLogisticRegression().fit(NUMBERS, RANKS).coef_, 1e-8)
+
+
+def test_labels_that_are_fractions_can_be_scored():
+    halves, wanted = (lk.OrdinalLogisticRegression().fit(X, y).score(X, y, table().w) for y in (RANKS / 2, RANKS))
+    assert halves == pytest.approx(wanted)
+
+
+def test_labels_that_scikit_learn_has_recoded_are_explained():
+    with pytest.raises(lk.InputError, match="has recoded y"):
+        cross_val_predict(lk.OrdinalLogisticRegression(order=ORDER), X, WORDS, method="predict_proba")
 
 
 def test_sparse_rows_and_dask_arrays_give_the_same_fit():

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import root
 from scipy.special import logit
+from scipy.stats import chi2
 
 import logitkit as lk
 from logitkit.families.link import ARRAYS
@@ -27,13 +29,14 @@ TARGETS = {
     "multinomial": ("c", {"baseline": 2}),
     "ordinal": ("n", {"family": "ordinal", "offset": "shift"}),
 }
+TERMS = "x * flag + g + log(x)"
 STEP = 1e-4
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def model(request):
     target, options = TARGETS[request.param]
-    found = quiet(lk.fit, f"{target} ~ x * flag + g + log(x)", rows(), weights="w", **options)
+    found = quiet(lk.fit, f"{target} ~ {TERMS}", rows(), weights="w", **options)
     assert found._record.family.name == request.param
     return found
 
@@ -41,6 +44,11 @@ def model(request):
 def flat(model):
     coef, ancillary, _ = model._record.estimate.parameters
     return np.append(coef, ancillary)
+
+
+def refit(model, terms, data=None, **more):
+    target, options = TARGETS[model._record.family.name]
+    return quiet(lk.fit, f"{target} ~ {terms}", rows() if data is None else data, weights="w", **options | more)
 
 
 def derivative(function, at):
@@ -76,11 +84,51 @@ def test_the_estimate_has_no_slope_and_the_covariance_inverts_the_curvature(mode
 
 
 def test_a_sandwich_is_made_of_each_rows_derivative(model):
-    _, options = TARGETS[model._record.family.name]
-    robust = quiet(lk.fit, model.formula, rows(), weights="w", cov="HC0", **options)
+    robust = refit(model, TERMS, cov="HC0")
     scores = derivative(lambda moved: loss_by_link(model, moved), flat(model)) / np.sqrt(rows().w.to_numpy())[:, None]
     bread = model._record.estimate.covariance
     np.testing.assert_allclose(robust._record.estimate.covariance, bread @ scores.T @ scores @ bread, 1e-6, 1e-9)
+
+
+def test_a_ridge_balances_the_slope_of_the_loss(model):
+    ridged = refit(model, TERMS, alpha=3, standardize=False)
+    problem, coef = ridged._training.problem, ridged._record.estimate.coef
+    slope = problem.split(derivative(lambda moved: loss_by_link(ridged, moved).sum(), flat(ridged)))
+    pulls = 3 * coef * (np.array(ridged._record.terms) != "Intercept")
+    if len(coef) > 1:  # Every class is penalised alike, the baseline too.
+        pulls -= pulls.sum(axis=0) / (len(coef) + 1)
+    np.testing.assert_allclose([*(slope.coef + pulls).ravel(), *slope.ancillary], 0, atol=1e-6)
+
+
+def test_a_term_test_is_the_rise_in_deviance_without_it(model):
+    rise = refit(model, "x * flag + log(x)").deviance - model.deviance
+    assert model.term_tests().loc["g", "statistic"] == pytest.approx(rise, abs=1e-8)
+
+
+def test_a_profile_limit_is_where_the_deviance_has_risen_by_the_quantile(model):
+    small = refit(model, "z")
+    at = small._record.terms.index("z")
+    upper = small.conf_int(method="profile")["upper"].iloc[at]
+
+    def loss(rest):
+        return loss_by_link(small, np.insert(rest, at, upper)).sum()
+
+    least = loss(root(lambda rest: derivative(loss, rest), np.delete(flat(small), at)).x)
+    assert 2 * least - small.deviance == pytest.approx(chi2.isf(0.05, 1), abs=1e-6)
+
+
+def test_an_aliased_column_changes_nothing_and_is_named(model):
+    doubled = refit(model, f"{TERMS} + I(2 * x)")
+    assert list(doubled.diagnosis.aliased) == ["I(2 * x)"]
+    assert doubled.deviance == pytest.approx(model.deviance, rel=1e-12)
+
+
+def test_a_level_with_only_the_last_class_is_separated(model):
+    outcome = rows()[model._record.target]
+    last = (outcome == model._record.classes.labels[-1]) & (rows().z > 0)
+    separated = refit(model, "x + last", rows().assign(last=last * 1.0))
+    assert [name for name in separated.diagnosis.separated if "last" in name]
+    assert not [name for name in separated.diagnosis.separated if "last" not in name]
 
 
 def test_the_links_derivatives(model):
@@ -101,9 +149,9 @@ def test_the_links_derivatives(model):
     slopes, log_odds = derivative(probabilities, at), derivative(lambda moved: logit(probabilities(moved)), at)
     bends = derivative(lambda moved: derivative(probabilities, moved) @ along, at)
     for own in range(len(p)):
-        np.testing.assert_allclose(written_out(link.slopes(p, own)), slopes[own], atol=1e-10)
+        np.testing.assert_allclose(written_out(*link.slopes(p, [own])), slopes[own], atol=1e-10)
         np.testing.assert_allclose(written_out(link.log_odds_slopes(z, own)), log_odds[own], atol=1e-9)
-        np.testing.assert_allclose(written_out(link.bends(p, own, moves)), bends[own], atol=1e-6)
+        np.testing.assert_allclose(written_out(*link.bends(p, [own], moves)), bends[own], atol=1e-6)
 
 
 @pytest.mark.parametrize("far", [-1e6, -800, 800, 1e6])

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_consistent_length, column_or_1d
 
+from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere
 from logitkit.errors import InputError
 from logitkit.estimators import settings
@@ -21,7 +23,7 @@ from logitkit.fitting.checking import label_list
 from logitkit.runtime.pickling import public
 from logitkit.sources.source import Block
 from logitkit.tables.cells import Cells
-from logitkit.tables.series import library_of, raw_column
+from logitkit.tables.series import is_dask, library_of, raw_column
 
 
 @public
@@ -41,6 +43,7 @@ class OrdinalLogisticRegression(ExactClassifier):
         order_: The same labels, from low to high.
         thresholds_: One between each label of `order_` and the next.
         coef_: Of shape (1, columns). A positive one favours higher classes.
+        intercept_: Zero, since the thresholds stand in for it.
         diagnosis_, model_, n_iter_, n_features_in_, feature_names_in_: As in `LogisticRegression`.
 
     Example:
@@ -93,6 +96,14 @@ class OrdinalLogisticRegression(ExactClassifier):
         """Their logarithms, which stay finite where a probability rounds to 0."""
         return -np.logaddexp(0, -self._for_each_row(self._log_odds, X, offset))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of rows whose class is predicted. Unlike scikit-learn's, it takes labels such as 2.5."""
+        given, predicted = column_or_1d(on_host(y)), on_host(self.predict(X, offset))
+        if given.dtype.kind != "f":
+            return super().score(X, y, sample_weight, offset)
+        check_consistent_length(given, predicted)
+        return float(np.average(given == predicted, weights=on_host(sample_weight)))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # On classes that have no order.
@@ -107,9 +118,13 @@ class OrdinalLogisticRegression(ExactClassifier):
 
 def _declared_order(y: Any) -> Any:
     """The levels of an ordered categorical, or None."""
-    is_column = library_of(y) in ("pandas", "pyarrow") and len(getattr(y, "shape", (0,))) == 1
-    cells = raw_column("y", y, None) if is_column else None
-    return cells.values if isinstance(cells, Cells) and cells.ranked else None
+    y = y.head(0) if is_dask(y) and hasattr(y, "head") else y
+    if not (library := library_of(y)):
+        return None
+    if len(getattr(y, "shape", (0,))) == 2:
+        y = y.iloc[:, 0] if library == "pandas" else y.to_series() if library == "polars" else y.column(0)
+    cells = raw_column("y", y, None)
+    return cells.values if isinstance(cells, Cells) and cells.ranking else None
 
 
 def _in_order(task: Task, order: Any) -> tuple[Task, np.ndarray]:

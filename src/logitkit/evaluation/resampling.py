@@ -144,7 +144,7 @@ class _Resampler:
         if lost := [label for label in self.classes.labels if label not in record.classes.labels]:
             raise InputError(
                 f'The class "{lost[0]}" is too rare for {name}: one fit would have none of its rows. '
-                "Merge it with another class, or leave it out."
+                "Merge it with another class or leave it out; if the outcome is a measurement, round it."
             )
         return record
 

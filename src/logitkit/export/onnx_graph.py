@@ -115,14 +115,15 @@ class _Graph:
 
     def blank(self, name: str) -> str:
         """NaN where the column is missing, and otherwise 0."""
-        kind, value, table = self.input_type(name), self.value(Input(name)), self.constant([np.nan, 0.0])
+        kind, value, table = self.input_type(name), self.value(Input(name)), [np.nan, 0.0]
         if kind == self._types.STRING:
-            positions = {"": 1} | dict.fromkeys(missing_texts(self._record, name), 0)
-            return self.add("Gather", table, self._look_up(value, positions, 1))
+            positions: dict[Any, int] = {"": 1} | dict.fromkeys(missing_texts(self._record, name), 0)
+            return self.add("Gather", self.constant(table), self._look_up(value, positions, 1))
         zero, codes = self.add("Sub", value, value), MissingCodes(self._record.reading, name).numbers
         if kind == self._types.BOOL or not codes:
             return zero
-        return self.add("Add", zero, self.add("Gather", table, self._look_up(value, dict.fromkeys(codes, 0), 1)))
+        positions = dict.fromkeys(codes, 0)
+        return self.add("Add", zero, self.add("Gather", self.constant(table), self._look_up(value, positions, 1)))
 
     def summand(self, summand: Summand) -> str:
         """Rows by logits."""

@@ -1,11 +1,12 @@
 """What the rest of the package asks of a kind of model.
 
-A `Family` and its `Link` need NumPy alone, so that a saved model scores without a compiler. Its `Fitter` is
+A `Family` and its `Link` do not load Numba, so that a saved model scores without a compiler. Its `Fitter` is
 imported only when there are rows to fit.
 """
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
@@ -59,35 +60,43 @@ class Family(Protocol):
         return labels
 
     @property
+    @abstractmethod
     def logits(self) -> tuple[Label, ...]:
         """What each row of coefficients raises the odds of."""
 
     @property
     def ancillary(self) -> tuple[str, ...]:
-        """The names of those parameters."""
+        """The names of the parameters that multiply no column."""
         return ()
 
+    @abstractmethod
     def link(self, ancillary: np.ndarray) -> Link:
-        """For values that no fit could give, it raises a `ValueError` that ends "They should be …"."""
+        """For impossible values it raises a `ValueError` that says how they should be: "in rising order"."""
 
+    @abstractmethod
     def fitter(self, method: str) -> Fitter: ...
 
     # Words for the summary and the diagnosis
 
+    @abstractmethod
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         """A heading, and what was modelled. `classes` are the labels with their counts."""
 
+    @abstractmethod
     def odds(self, target: str) -> str:
         """What the odds ratios are of."""
 
-    def limiting_size(self) -> tuple[str, float]:
+    @abstractmethod
+    def effective_sample_size(self) -> tuple[str, float]:
         """What limits the number of terms, as the subject of a sentence, and its weight."""
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    @abstractmethod
+    def outcome_indicators(self, y: np.ndarray) -> np.ndarray:
         """Outcomes by rows: each row's share of each outcome. For "counts", the `logits`' own outcomes come first."""
 
-    def lack(self, counts: np.ndarray) -> str | None:
-        """Such as "no events", if a level with these counts of `members` has no finite estimate."""
+    @abstractmethod
+    def separation_reason(self, counts: np.ndarray) -> str | None:
+        """Such as "no events", if a level with these counts of `outcome_indicators` has no finite estimate."""
 
 
 class Fitter(Protocol):

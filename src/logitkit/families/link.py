@@ -5,6 +5,7 @@ Arrays have a first axis along logits or classes, and a second along rows.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -27,10 +28,10 @@ class Operations(Protocol[V]):
 
 
 class Slopes(NamedTuple):
-    """Of one number for each row."""
+    """The derivatives of one number for each row, such as the probability of a class."""
 
     by_logit: np.ndarray
-    ancillary: tuple[int, ...] = ()  # The positions of those that it depends on,
+    ancillary: tuple[int, ...] = ()  # The positions of the ancillary parameters that it depends on,
     by_ancillary: tuple[np.ndarray, ...] = ()  # and its derivative by each.
 
 
@@ -44,11 +45,11 @@ class Link(Protocol):
     def log_odds_slopes(self, logits: np.ndarray, own: int) -> Slopes:
         """Of the class at this position."""
 
-    def slopes(self, probabilities: np.ndarray, own: int) -> Slopes:
-        """Of its probability. They are exactly 0 where they rest on a probability of 0."""
+    def slopes(self, probabilities: np.ndarray, classes: Sequence[int]) -> Iterator[Slopes]:
+        """Of the probability of each of these. They are exactly 0 where they rest on a probability of 0."""
 
-    def bends(self, probabilities: np.ndarray, own: int, moves: np.ndarray) -> Slopes:
-        """How those slopes change as the logits move so."""
+    def bends(self, probabilities: np.ndarray, classes: Sequence[int], moves: np.ndarray) -> Iterator[Slopes]:
+        """The derivative of those slopes along `moves`, a change in each row's logits."""
 
 
 class _Arrays:

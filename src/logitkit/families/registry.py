@@ -10,7 +10,7 @@ from logitkit.families.softmax.family import BinaryFamily, MultinomialFamily
 
 FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in (BinaryFamily, MultinomialFamily, OrdinalFamily)}
 
-# What each is called, and what to do without it.
+# What each is called, and what to do without it. "measurements" and "counts" are never asked for by a user.
 _REFUSALS: dict[Feature, tuple[str, str]] = {
     "event": ("event", "Leave it out."),
     "baseline": ("baseline", "Leave it out."),
@@ -22,7 +22,7 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "tuning": ('alpha="cv"', "Give alpha as a number."),
     "HC3": ('cov="HC3"', 'Use cov="HC1".'),
     "device": ("X on a device", "Give X as a NumPy array."),
-    "influence": ("influence", "Fit one split of the classes, such as I(y > 2), and look at its rows."),
+    "influence": ("influence", "Fit one split of the classes into two, and look at its rows."),
     "thresholds": ("thresholds", "Its intercept is among coef."),
     "proportional_odds": ("proportional_odds", 'Fit again with family="ordinal".'),
 }
@@ -37,11 +37,16 @@ def family_of(name: str | None, classes: Classes) -> Family:
     return kind_of(name, len(classes.labels))(classes)
 
 
-def require(family: Family | type[Family], feature: Feature, advice: str | None = None) -> None:
+def needed_for(feature: Feature) -> str:
+    return ", or ".join(kind.chosen_by for kind in FAMILIES.values() if feature in kind.supports)
+
+
+def require(
+    family: Family | type[Family], feature: Feature, advice: str | None = None, error: type[InputError] = InputError
+) -> None:
     if feature not in family.supports:
         what, usual = _REFUSALS[feature]
-        needs = " or ".join(kind.chosen_by for kind in FAMILIES.values() if feature in kind.supports)
-        raise InputError(f"{what} needs {needs}, and this model is {family.name}. {advice or usual}")
+        raise error(f"{what} needs {needed_for(feature)}, and this model is {family.name}. {advice or usual}")
 
 
 def require_few_classes(classes: Classes, what: str) -> None:

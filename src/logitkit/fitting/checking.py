@@ -12,7 +12,7 @@ import numpy as np
 
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.families.family import Family, Feature
-from logitkit.families.registry import FAMILIES, require
+from logitkit.families.registry import FAMILIES, needed_for, require
 from logitkit.fitting.options import FitOptions, Option
 from logitkit.formula.nodes import Input
 from logitkit.formula.parsing import Formula, mentions, parse, quote
@@ -126,7 +126,7 @@ def _check_combinations(options: FitOptions) -> None:
     sampling, firth = options.weight_kind == "sampling", options.method == "firth"
     clustered, robust = options.cluster is not None, options.cov not in (None, "model")
     clashes = {
-        'order needs family="ordinal". Add that, or leave out order.': (
+        f"order needs {needed_for('order')}. Add that, or leave out order.": (
             options.order is not None and options.family is None
         ),
         'weight_kind="sampling" needs weights. Name their column.': sampling and options.weights is None,

@@ -131,7 +131,7 @@ def _stopped_short(problem: Problem, maximum: Maximum) -> str:
 
 
 def _few_events(problem: Problem, n_terms: int) -> list[str]:
-    subject, fewest = problem.family.limiting_size()
+    subject, fewest = problem.family.effective_sample_size()
     fewest /= problem.mean_weight
     if fewest >= EVENTS_PER_TERM * n_terms:
         return []

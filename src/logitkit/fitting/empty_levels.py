@@ -18,7 +18,7 @@ def empty_levels(problem: Problem, infinite: np.ndarray) -> list[str]:
 
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weighted = block.outcome.weights() > 0
-        members = np.vstack([weighted, (family.members(block.outcome.y) > 0) & weighted]).astype(float)
+        members = np.vstack([weighted, (family.outcome_indicators(block.outcome.y) > 0) & weighted]).astype(float)
         return members.sum(axis=1), block.X.transposed_times(members), block.X.transposed_times(members, True)
 
     totals, sums, squares = for_host(problem.source).sum(on_block)
@@ -30,8 +30,8 @@ def empty_levels(problem: Problem, infinite: np.ndarray) -> list[str]:
     for term in problem.describe().terms:
         if infinite[term.columns].any() and is_flag[term.columns].all():
             for group, counts in _groups(term, sums[:, term.columns], totals):
-                if counts[0] and (lack := family.lack(counts[1:])):
-                    sentences.append(f"{group} has {counted(counts[0], 'row')} and {lack}.")
+                if counts[0] and (reason := family.separation_reason(counts[1:])):
+                    sentences.append(f"{group} has {counted(counts[0], 'row')} and {reason}.")
     return sentences
 
 

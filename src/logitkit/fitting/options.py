@@ -1,5 +1,5 @@
 """What the user asked of a fit. Each option is declared here once: its check, its flag and its key in the model file
-follow from its `Kind`. It imports no numerical library, so that the command's help is instant.
+follow from its `OptionKind`. It imports no numerical library, so that the command's help is instant.
 """
 
 from __future__ import annotations
@@ -13,21 +13,21 @@ from logitkit.runtime.pickling import stored_as
 if TYPE_CHECKING:
     from logitkit.tables.table import Label
 
-Covariance = Literal["model", "HC0", "HC1", "HC3"]
+CovarianceName = Literal["model", "HC0", "HC1", "HC3"]
 FamilyName = Literal["ordinal"]
-Kind = Literal["choice", "column", "label", "labels", "labels by column", "strength", "share", "switch"]
+OptionKind = Literal["choice", "column", "label", "labels", "labels by column", "strength", "share", "switch"]
 
 
 class Option(NamedTuple):
     name: str
     default: Any
-    kind: Kind
+    kind: OptionKind
     section: str  # Of the command's help,
     help: str  # and its line there.
     choices: tuple[str, ...]
 
 
-def _option(default: Any, kind: Kind | tuple[str, ...], section: str, help: str) -> Any:
+def _option(default: Any, kind: OptionKind | tuple[str, ...], section: str, help: str) -> Any:
     """The kind of a choice is given as the words to choose from."""
     kinds = {"kind": "choice", "choices": kind} if isinstance(kind, tuple) else {"kind": kind, "choices": ()}
     return field(default=default, metadata={**kinds, "section": section, "help": help})
@@ -41,7 +41,9 @@ MODEL, ESTIMATION = "The model", "Estimation"
 class FitOptions:
     """The statistical options of `logitkit.fit`, which documents them. Columns are given by name."""
 
-    family: FamilyName | None = _option(None, get_args(FamilyName), MODEL, "For classes with an order.")
+    family: FamilyName | None = _option(
+        None, get_args(FamilyName), MODEL, "Fit proportional odds, for classes with an order."
+    )
     order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
     event: Label | None = _option(None, "label", MODEL, "The label counted as 1. By default the last in sorted order.")
     baseline: Label | None = _option(
@@ -59,7 +61,7 @@ class FitOptions:
     method: Literal["mle", "firth"] = _option(
         "mle", ("mle", "firth"), ESTIMATION, "Firth's stays finite when the classes are separated."
     )
-    cov: Covariance | None = _option(None, get_args(Covariance), ESTIMATION, "The kind of standard errors.")
+    cov: CovarianceName | None = _option(None, get_args(CovarianceName), ESTIMATION, "The kind of standard errors.")
     cluster: str | None = _option(None, "column", ESTIMATION, "Cluster ids, for cluster-robust errors.")
     alpha: float | Literal["cv"] = _option(0.0, "strength", ESTIMATION, "A penalty's strength, or cv to tune it.")
     l1_ratio: float = _option(0.0, "share", ESTIMATION, "The penalty's mix, from 0 (ridge) to 1 (lasso).")

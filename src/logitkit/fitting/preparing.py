@@ -30,7 +30,7 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_parts
 from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block, Source
-from logitkit.tables.table import Kind, Numbers, Spellings, Table
+from logitkit.tables.table import Kind, Numbers, Ranking, Spellings, Table
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
 
@@ -207,7 +207,7 @@ class Preparation:
             meant = (options.family, options.baseline, self.formula.outcome.expansion) != (None, None, None)
             yield from notes.unused_labels(target, classes, options.order or ())
             yield from notes.doubtful_event(target, classes, options)
-            yield from notes.ordered_classes(target, classes, census.labels.rows.ranked, meant)
+            yield from notes.ordered_classes(target, classes, census.labels.rows.ranking is Ranking.STATED, meant)
 
     def _fitted(self, spellings: Mapping[str, Spellings], design: Design, classes: Classes) -> dict[str, Spellings]:
         """Those that scoring needs: not the clusters', nor those of a level whose rows were all dropped."""

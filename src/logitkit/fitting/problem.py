@@ -33,7 +33,10 @@ class Grouping(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """With two classes the source's y is 1 for the event; with more, it indexes `classes.labels`."""
+    """Rows, classes and options, ready for any family.
+
+    With two classes the source's y is 1 for the event; with more, it indexes `classes.labels`.
+    """
 
     source: Source  # Centred if there is an intercept.
     classes: Classes

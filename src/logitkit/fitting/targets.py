@@ -50,7 +50,7 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
                 f'Every row of class "{level}" has a weight of 0 in "{options.weights}". '
                 "Each class needs some weight: correct the weights, or leave out those rows."
             )
-    ranked = labels.rows.ranked and any(set(levels) <= set(order) for order in labels.rows.declared)
+    ranked = bool(labels.rows.ranking) and any(set(levels) <= set(order) for order in labels.rows.declared)
     levels = tuple(kind.arranged(levels, ranked, options.order, target))
     baseline = _position("baseline", options.baseline, levels, target)
     check_support(kind, options, formula)

@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.errors import InputError
 from logitkit.formula.levels import as_categories, plain
 from logitkit.formula.limits import MAX_LEVELS
-from logitkit.tables.table import Column, Label, sorted_levels
+from logitkit.tables.table import Column, Label, Ranking, sorted_levels
 
 SKETCH_SIZE = 10_000  # Thinning a sketch to this many points moves a rank by at most 1/20,000 of its rows.
 SKETCH_SLACK = 8  # A sum of sketches may grow this many times larger, so that it is thinned seldom.
@@ -23,7 +23,7 @@ class LevelCounts:
     name: str
     counts: dict[Label, float]
     declared: tuple[tuple[Label, ...], ...]  # The different orders that categorical types declared.
-    ranked: bool = False  # They run from low to high.
+    ranking: Ranking = Ranking.NONE
 
     def __post_init__(self) -> None:
         _check_levels(self.name, len(self.counts))
@@ -34,12 +34,12 @@ class LevelCounts:
         totals = np.bincount(column.codes, weights, minlength=len(column.levels))
         _check_levels(name, int(np.count_nonzero(totals)))
         counts = {plain(column.levels[code]): totals[code].item() for code in np.flatnonzero(totals)}
-        return cls(name, counts, (tuple(map(plain, column.levels)),) if column.declared_order else (), column.ranked)
+        return cls(name, counts, (tuple(map(plain, column.levels)),) if column.declared_order else (), column.ranking)
 
     def __add__(self, other: LevelCounts) -> LevelCounts:
         counts = self.counts | {level: self.counts.get(level, 0) + n for level, n in other.counts.items()}
         return LevelCounts(
-            self.name, counts, tuple(dict.fromkeys(self.declared + other.declared)), self.ranked or other.ranked
+            self.name, counts, tuple(dict.fromkeys(self.declared + other.declared)), max(self.ranking, other.ranking)
         )
 
     def levels(self) -> tuple[Label, ...]:

@@ -52,9 +52,8 @@ class Columns:
     source: Source
     penalty: Penalty
     free: np.ndarray  # Those whose coefficients may move: not an absent intercept, nor an aliased column.
-    basis: np.ndarray | None = field(
-        default=None, kw_only=True
-    )  # If they are nearly dependent, combinations that are not.
+    # If the columns are nearly dependent: combinations of them that are not, in which a fitter should work.
+    basis: np.ndarray | None = field(default=None, kw_only=True)
 
     def to_original(self, theta: np.ndarray) -> np.ndarray:
         """Theta for the columns as the user gave them."""

@@ -26,7 +26,9 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     quantile = half_width(record, level)
     if not isinstance(text, str):
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
-    equations = _independent(_parse(text, _names(record)), text)
+    if not record.terms:
+        raise InputError("The model has no coefficients to contrast. Add a term to its formula.")
+    equations = _independent(_parse(text, _names(record), record.family.ancillary), text)
     weights = equations[:, 1:]
     estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
     lower, estimate, error = variances.cholesky(weights), np.nan, np.nan
@@ -48,7 +50,7 @@ def _names(record: FitRecord) -> list[str]:
     return [f"{label}:{term}" for label in record.family.logits for term in record.terms]
 
 
-def _parse(text: str, names: list[str]) -> np.ndarray:
+def _parse(text: str, names: list[str], ancillary: tuple[str, ...]) -> np.ndarray:
     """A row for each equation: a constant, then each coefficient's weight, in a sum that is to be 0."""
     # A name may hold any character, so the known ones are found first, the longest winning.
     slots = {name: slot for slot, name in enumerate(names, 1) if name in text}
@@ -57,6 +59,8 @@ def _parse(text: str, names: list[str]) -> np.ndarray:
     pieces, at, text = [], 0, text.rstrip()
     while at < len(text):
         if not (found := token.match(text, at)):
+            if named := next((name for name in ancillary if name in text), None):
+                raise InputError(f'A contrast is of coefficients, and "{named}" is not one. See the summary for it.')
             word = re.split(r"\s|[=,;]|$", text[at:].strip())[0]
             hint = suggestion(word, names) or f' The coefficients have names such as "{names[-1]}".'
             raise InputError(f'The model has no coefficient "{word}".{hint}')

@@ -139,8 +139,9 @@ class _Averager:
         """The mean of dp/dlogit · dlogit/dcolumn, and its gradient through both factors."""
         p, moves = self._probabilities(self.rows.logits), self._logits(slopes, columns)
         estimate, gradient = np.zeros(len(self.reported)), np.zeros((len(self.reported), self.n_parameters))
-        for slot, own in enumerate(self.reported):
-            by_logit, bends = self.link.slopes(p, own).by_logit * self.shares, self.link.bends(p, own, moves)
+        by_class = zip(self.link.slopes(p, self.reported), self.link.bends(p, self.reported, moves), strict=True)
+        for slot, (first, bends) in enumerate(by_class):
+            by_logit = first.by_logit * self.shares
             estimate[slot], by_coef = np.vdot(by_logit, moves), self._by_coef(gradient[slot], bends, self.shares)
             by_coef[:] = _transposed_times(self.centred_parts, bends.by_logit * self.shares)
             by_coef[:, columns] += _transposed_times(slopes, by_logit)
@@ -157,8 +158,7 @@ class _Averager:
             moved = own.encode(changed, "reference").parts
             p, centred = self._probabilities(rest + self._logits(moved, columns)), self.centred(moved, columns)
             gradient = np.zeros((len(self.reported), self.n_parameters))
-            for slot, reported in enumerate(self.reported):
-                slopes = self.link.slopes(p, reported)
+            for slot, slopes in enumerate(self.link.slopes(p, self.reported)):
                 by_logit, by_coef = slopes.by_logit * self.shares, self._by_coef(gradient[slot], slopes, self.shares)
                 for part, span in unmoved:
                     by_coef[:, span] = _transposed_times([part], by_logit)
@@ -177,8 +177,7 @@ class _Averager:
             if level in column_of:
                 sizes[column_of[level]] = 1
             p = self._probabilities(points[None] + self.coef[0, columns] @ sizes)
-            for slot, reported in enumerate(self.reported):
-                slopes = self.link.slopes(p, reported)
+            for slot, slopes in enumerate(self.link.slopes(p, self.reported)):
                 by_column, (by_coef,) = slopes.by_logit[0] @ sums, self._by_coef(gradient[slot], slopes, sums[:, 0])
                 by_coef[others], by_coef[columns] = by_column[1:], by_column[0] * sizes
             yield _Mean(p[self.reported] @ sums[:, 0], gradient, sizes)

@@ -172,7 +172,7 @@ def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
 
     def on_block(block: Block) -> np.ndarray:
         y = block.outcome.y
-        weights = np.array([*family.members(y)[:count], np.ones(len(y))]) * block.outcome.weights()
+        weights = np.array([*family.outcome_indicators(y)[:count], np.ones(len(y))]) * block.outcome.weights()
         totals = weights.sum(axis=1, keepdims=True)
         return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
 

@@ -1,7 +1,7 @@
 """Minimising a loss over a flat vector, perhaps with some combinations of it held fixed.
 
 Each point brings a model of the inverse Hessian, which L-BFGS pairs correct (Nocedal and Wright 2006,
-algorithm 7.4). The loss need not be convex.
+algorithm 7.4). `descend` also serves Firth's loss, which is not convex; `approach` takes a `Smooth`, which is.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from logitkit.objective.smooth import Smooth
 from logitkit.solvers.lbfgs import Lbfgs
 from logitkit.solvers.line_search import search_smooth
 
-ROUNDING = 2e-15  # Of a sum over rows, relative.
+SUM_ERROR = 2e-15  # The rounding of a sum over rows, relative.
 MOST_STEPS = 500
 SETTLED = 1e-12  # A promised decrease that changes no printed digit of a test or a limit.
 NEAR = 1e-17  # A share of the loss. From there, the next Newton step seldom moves a logit enough to need another.
@@ -59,7 +59,7 @@ def loss_surface(objective: Smooth, inverse: Any = None) -> Surface:
         if not np.isfinite(point.value):
             return LocalModel.out_of_reach(theta)
         model = objective.inverse(point) if inverse is None else inverse
-        return LocalModel(theta, point.value, point.gradient.ravel(), model, ROUNDING * point.value, inverse is None)
+        return LocalModel(theta, point.value, point.gradient.ravel(), model, SUM_ERROR * point.value, inverse is None)
 
     return at
 

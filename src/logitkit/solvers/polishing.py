@@ -32,10 +32,10 @@ class Optimum(NamedTuple):
     gap: float  # A proven bound on how far the objective is above its minimum.
 
 
-def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, vouched: bool = False) -> Optimum:
+def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, known_finite: bool = False) -> Optimum:
     """Newton steps until the next would change no standard error. Usually the first pass shows that.
 
-    Unless the objective is `vouched` for, it gives up at any sign of dependent columns or separated classes.
+    Unless the optimum is `known_finite` and unique, it gives up at any sign of dependent columns or separated classes.
     Only a step that moves every logit a little shows anything. One extreme value can supply nearly all of a
     column's curvature, and make the step promise nothing while the coefficient is far from its estimate.
     """
@@ -43,7 +43,7 @@ def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, vouched: bo
     point, expected = require_finite(objective.with_hessian(theta)), np.inf
     for _ in range(MOST_STEPS):
         hessian = objective.curvature(point)
-        if not vouched and hessian.ill_conditioned:
+        if not known_finite and hessian.ill_conditioned:
             break
         step = hessian.step(point.gradient)
         promise, move = max(-float(np.vdot(point.gradient, step)), 0.0), objective.largest_move(point, step)
@@ -54,7 +54,7 @@ def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, vouched: bo
                 return Optimum(point.theta + step, loss, hessian, verdict.holds, verdict.gap)
             # The curvature changes too little for so short a step to fail, whatever rounding says of the loss.
             point, expected = objective.with_hessian(point.theta + step), promise / 2
-        elif vouched and (lower := _not_higher(objective, point, step, promise)):
+        elif known_finite and (lower := _not_higher(objective, point, step, promise)):
             point, expected = lower, np.inf
         else:
             break

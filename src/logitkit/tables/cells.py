@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.tables import spellings
-from logitkit.tables.table import Label, Numbers
+from logitkit.tables.table import Label, Numbers, Ranking
 
 Place = Callable[[int], str]  # From a row's position to "line 14".
 _LONGEST_QUOTE = 60
@@ -25,7 +25,7 @@ class Cells:
     values: Sequence[Any]
     categorical: bool = False  # The input's own type says that these are labels.
     declared_order: bool = False
-    ranked: bool = False
+    ranking: Ranking = Ranking.NONE
 
     @classmethod
     def of(cls, cells: Iterable[Any]) -> Cells:
@@ -83,3 +83,9 @@ def as_label(cell: Any) -> Label:
     if isinstance(cell, float):
         return spellings.as_level(cell)
     return cell if isinstance(cell, str | int) else str(cell)
+
+
+def covering_order(lists: Sequence[list[Any]]) -> list[Any]:
+    """Of the categories that the pieces of a column list, the list that holds all the others. Empty if none does."""
+    longest = max(lists, key=len, default=[])
+    return longest if set(longest).issuperset(label for one in lists for label in one) else []

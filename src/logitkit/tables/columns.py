@@ -92,4 +92,4 @@ def _categories(cells: Cells, labelling: Labelling) -> Categories:
     levels = sorted_levels(set(labels.values())) if order is None else order
     code_of = {level: code for code, level in enumerate(levels)}
     codes = [code_of[labels[at]] if at in labels else -1 for at in range(len(cells.values))]
-    return Categories(cells.spread(codes, -1, np.int32), tuple(levels), order is not None, cells.ranked)
+    return Categories(cells.spread(codes, -1, np.int32), tuple(levels), order is not None, cells.ranking)

@@ -19,7 +19,7 @@ from logitkit.errors import InputError
 from logitkit.tables.cells import Cells, Raw, is_absent
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.source import Kinds, Partition, TableSource, typed
-from logitkit.tables.table import Categories, Column, Numbers, Spellings, Table
+from logitkit.tables.table import Categories, Column, Numbers, Ranking, Spellings, Table
 
 MOST_CELLS = 2**17  # Distinct values in a column. That is far past the limit on levels, so more must be numbers.
 CELLS_KEPT = 1000  # Of such a column. The rest are reduced to one example for each pattern of digits.
@@ -76,7 +76,7 @@ class Distinct:
         values = list(self.like.values if declared else self.seen)
         position = {cell: at for at, cell in enumerate(values)}
         codes = np.array([*map(position.__getitem__, self.seen), -1])
-        cells = Cells(codes, values, self.like.categorical, declared, declared and self.like.ranked)
+        cells = Cells(codes, values, self.like.categorical, declared, self.like.ranking if declared else Ranking.NONE)
         vars(cells)["counts"] = [self.seen.get(cell, (0,))[0] for cell in values]  # The counts in all the data.
         return cells, [f"row {where}" if isinstance(where, int) else where for _, where in self.seen.values()]
 

@@ -15,12 +15,12 @@ from pyarrow import parquet
 
 from logitkit.errors import Caution, InputError
 from logitkit.tables.arrow_schemas import index_columns, is_unordered_in_polars, pandas_categoricals
-from logitkit.tables.cells import Cells, Raw
+from logitkit.tables.cells import Cells, Raw, covering_order
 from logitkit.tables.lazy import LazySource, explained
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.series import raw_column
 from logitkit.tables.source import Kinds, Partition
-from logitkit.tables.table import Kind
+from logitkit.tables.table import Kind, Ranking
 
 _LABELS = (pl.String, pl.Categorical)
 
@@ -33,7 +33,7 @@ class ParquetSource(LazySource):
             self._arrow = parquet.read_schema(paths[0])
             super().__init__(_stacked(paths, _folder_keys(paths, root)), options, files)
         self.index_names = index_columns(self._arrow)
-        # Those that were written as categories, and whether each is ranked. polars knows its own.
+        # Those that were written as categories, and whether each is ordered. polars knows its own.
         self._categoricals = pandas_categoricals(self._arrow)
         self._categoricals |= {
             field.name: field.type.ordered
@@ -47,13 +47,14 @@ class ParquetSource(LazySource):
 
     def _partition(self, frame: pl.DataFrame, names: Sequence[str], kinds: Kinds, start: int) -> Partition:
         partition = super()._partition(frame, names, kinds, start)
-        lost = [name for name in names if self._orders.get(name) == [] and self._schema[name] in _LABELS]
+        unlisted = (name for name in names if self._orders.get(name) == [])
+        lost = [name for name in unlisted if self._schema[name] in _LABELS or self._categoricals[name]]
         if not lost or not frame.height or self.conventions.fitted:
             return partition
         notes = tuple(
             Caution(
                 f'The files keep no order for the categories of "{name}", so they were sorted. '
-                "Check that the reference level, or the event, is the one that you want."
+                "Check that the reference level, the event or the order of classes is the one that you want."
             )
             for name in lost
         )
@@ -72,20 +73,27 @@ class ParquetSource(LazySource):
             return replace(cells, categorical=True)
         position = {label: at for at, label in enumerate(order)}
         codes = cells.spread([position.setdefault(label, len(position)) for label in cells.values], -1, "int32")
-        return Cells(codes, list(position), categorical=True, declared_order=True, ranked=self._categoricals[name])
+        return Cells(codes, list(position), True, declared_order=True, ranking=Ranking.of(self._categoricals[name]))
 
     def _order(self, name: str) -> list[Any]:
-        """Each row group of text lists its categories. There is an order if one list holds all the others."""
+        """A row group of text lists its categories, if it was written with a dictionary."""
         lists: list[list[Any]] = []
         for path in self._paths if name in self._arrow.names else ():
             with parquet.ParquetFile(path) as file:
                 for group in range(file.num_row_groups):
+                    if _is_plain(file.metadata.row_group(group), name):
+                        return []
                     for batch in file.iter_batches(1, [group], [name], use_threads=False):
                         if hasattr(batch.column(0), "dictionary"):
                             lists.append(batch.column(0).dictionary.to_pylist())
                         break
-        longest = max(lists, key=len, default=[])
-        return longest if set(longest).issuperset(label for one in lists for label in one) else []
+        return covering_order(lists)
+
+
+def _is_plain(group: Any, name: str) -> bool:
+    """PyArrow would make a dictionary for such a column, in the order of its rows."""
+    chunks = (chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema == name)
+    return group.num_rows > 0 and not any("DICTIONARY" in encoding for chunk in chunks for encoding in chunk.encodings)
 
 
 def _folder_keys(paths: Sequence[Path], root: Path) -> pl.DataFrame:

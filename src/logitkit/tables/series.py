@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.tables.cells import Cells
-from logitkit.tables.table import Kind, Numbers
+from logitkit.tables.cells import Cells, covering_order
+from logitkit.tables.table import Kind, Numbers, Ranking
 
 if TYPE_CHECKING:
     import polars as pl
@@ -81,7 +81,8 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
     series = data if isinstance(data, pd.Series) else pd.Series(data)
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return Cells(series.array.codes, dtype.categories.tolist(), True, declared_order=True, ranked=dtype.ordered)
+        ranking = Ranking.of(dtype.ordered)
+        return Cells(series.array.codes, dtype.categories.tolist(), True, declared_order=True, ranking=ranking)
     if dtype.kind == "b":
         truths = series.to_numpy(bool, na_value=False).view(np.int8)
         return Cells(np.where(series.isna(), -1, truths), _BOOLEANS)
@@ -123,7 +124,7 @@ def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:
         return Cells(series.cast(pl.Int8).fill_null(-1).to_numpy(), _BOOLEANS)
     if isinstance(dtype, pl.Enum):
         codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Cells(codes, dtype.categories.to_list(), categorical=True, declared_order=True)
+        return Cells(codes, dtype.categories.to_list(), categorical=True, declared_order=True, ranking=Ranking.IMPLIED)
     if dtype in (pl.Categorical, pl.Null):
         cells = polars_cells(series.cast(pl.String))
         return Cells(cells.codes, cells.values, categorical=True)
@@ -134,9 +135,20 @@ def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:
 
 def _from_arrow(data: Any, as_numbers: bool) -> Numbers | Cells:
     if hasattr(data.type, "index_type"):  # A dictionary, whose order polars would forget.
-        array = data.combine_chunks() if hasattr(data, "chunks") else data
-        codes = array.indices.cast("int32").fill_null(-1).to_numpy()
-        return Cells(codes, array.dictionary.to_pylist(), True, declared_order=True, ranked=data.type.ordered)
+        return _from_dictionaries(data.chunks if hasattr(data, "chunks") else [data], data.type.ordered)
     import polars as pl
 
     return _from_polars(pl.Series(data), as_numbers)
+
+
+def _from_dictionaries(chunks: Sequence[Any], ordered: bool) -> Cells:
+    """Arrow's own merge appends each chunk's new labels, which would make up an order."""
+    lists = [chunk.dictionary.to_pylist() for chunk in chunks]
+    order = covering_order(lists)
+    position = {label: at for at, label in enumerate(order)}
+    codes = [np.empty(0, np.int32)]
+    for chunk, labels in zip(chunks, lists, strict=True):
+        cells = Cells(chunk.indices.cast("int32").fill_null(-1).to_numpy(), labels)
+        codes.append(cells.spread([position.setdefault(label, len(position)) for label in labels], -1, np.int32))
+    ranking = Ranking.of(ordered and bool(order))
+    return Cells(np.concatenate(codes), list(position), True, declared_order=True, ranking=ranking)

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Literal
 
 import numpy as np
 
 Label = str | int | float | bool
 Kind = Literal["numbers", "categories", "text"]
+
+
+class Ranking(IntEnum):
+    """Whether a categorical type says that its levels run from low to high."""
+
+    NONE = 0
+    IMPLIED = 1  # A polars Enum sorts by its levels, but is as often used for labels that have no order.
+    STATED = 2
+
+    @classmethod
+    def of(cls, ordered: bool) -> Ranking:
+        return cls.STATED if ordered else cls.NONE
 
 
 def sorted_levels(labels: Iterable[Label]) -> list[Label]:
@@ -45,13 +58,13 @@ class Categories:
     codes: np.ndarray  # Signed integers that index `levels`, -1 where missing.
     levels: tuple[Label, ...]
     declared_order: bool = False  # The order is a categorical type's own; otherwise it is `sorted_levels`.
-    ranked: bool = False  # The type also says that the levels run from low to high.
+    ranking: Ranking = Ranking.NONE
 
     def missing(self) -> np.ndarray:
         return self.codes < 0
 
     def take(self, rows: np.ndarray | slice) -> Categories:
-        return Categories(self.codes[rows], self.levels, self.declared_order, self.ranked)
+        return Categories(self.codes[rows], self.levels, self.declared_order, self.ranking)
 
 
 Column = Numbers | Categories

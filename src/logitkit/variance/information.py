@@ -46,14 +46,17 @@ class EstimatingEquations(Protocol):
         """With `left_out`, each row's as if it had been left out of the fit. That is for families that support HC3."""
 
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
-        """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products."""
+        """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products. The scores may already hold the H⁻¹."""
 
 
 class Information(EstimatingEquations, Protocol):
     """With the way from working coordinates to the parameters that users see."""
 
     def reported(self, covariance: np.ndarray) -> np.ndarray:
-        """Over the coefficients of the columns as given, and then any ancillary parameters that have a covariance."""
+        """Over the coefficients of the columns as given, and then any ancillary parameters that have a covariance.
+
+        It is exactly symmetric, because the model file stores one triangle.
+        """
 
     def reported_root(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """The same for a square root of a covariance, and for the columns less `centre`."""

@@ -8,10 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.errors import InputError, suggestion
 from logitkit.families.family import Family, Fitter
 from logitkit.families.ordinal.link import Cumulative
-from logitkit.formula.levels import offer
 from logitkit.formula.limits import MAX_LEVELS
 from logitkit.tables.table import Label
 from logitkit.tables.vocabulary import LevelFinder
@@ -32,8 +31,8 @@ class OrdinalFamily(Family):
             return labels
         if any(isinstance(label, str) for label in labels):
             raise InputError(
-                f'The classes of "{target}" are text, which does not say which is higher. Give order, with these '
-                f"labels from low to high: {_quoted(labels)}."
+                f'The classes of "{target}" are text, which does not say which is higher: {_quoted(labels)}. '
+                "List them from low to high in order (--order)."
             )
         return sorted(labels)
 
@@ -55,16 +54,16 @@ class OrdinalFamily(Family):
     def odds(self, target: str) -> str:
         return f"Odds of a higher class of {target}"
 
-    def limiting_size(self) -> tuple[str, float]:
+    def effective_sample_size(self) -> tuple[str, float]:
         """n − Σ nⱼ³/n² (Whitehead 1993)."""
         totals = np.array(self.classes.totals)
         return "Allowing for its ties, the outcome", float(totals.sum() * (1 - np.sum((totals / totals.sum()) ** 3)))
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def outcome_indicators(self, y: np.ndarray) -> np.ndarray:
         """Above the lowest class, and below the highest."""
         return np.array([y > 0, y < len(self.classes.labels) - 1], float)
 
-    def lack(self, counts: np.ndarray) -> str | None:
+    def separation_reason(self, counts: np.ndarray) -> str | None:
         end, label = ("highest", self.classes.labels[-1]) if counts[0] else ("lowest", self.classes.labels[0])
         return None if counts.all() else f'only the {end} class, "{label}"'
 
@@ -79,8 +78,13 @@ def _in_order(labels: Sequence[Label], order: Sequence[Label], target: str) -> l
             found[labels[position]] = None
     if missed := [label for label in labels if label not in found]:
         strangers = [label for label in order if finder.find(label) is None]
-        slip = f' It lists "{strangers[0]}", which no row has.{offer(strangers[0], missed)}' if strangers else ""
-        raise InputError(f'order must list every label of "{target}", and lacks {_quoted(missed)}.{slip}')
+        if strangers and not found and list(labels) == list(range(len(labels))):
+            hint = " If a scikit-learn tool has recoded y, give it y as numbers from low to high, and leave out order."
+        elif strangers:
+            hint = f' It lists "{strangers[0]}", which no row has.{suggestion(str(strangers[0]), map(str, missed))}'
+        else:
+            hint = ""
+        raise InputError(f'order must list every label of "{target}", and lacks {_quoted(missed)}.{hint}')
     return list(found)
 
 

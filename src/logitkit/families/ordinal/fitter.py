@@ -85,7 +85,7 @@ class OrdinalFitter:
     def _wide_maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
         loss = WideLoss.of(columns, self.totals)
         near = approach(loss, loss.null_theta())
-        theta, least, hessian, reached, gap = polish(loss, near.point.theta, stopping, vouched=True)
+        theta, least, hessian, reached, gap = polish(loss, near.point.theta, stopping, known_finite=True)
         reached, aliases = reached and hessian.solved, Aliases.none(len(columns.free))
         return Maximum(
             theta, least, reached, gap if reached else near.point.value, near.iterations, aliases
@@ -94,7 +94,7 @@ class OrdinalFitter:
     def _maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
         (loss, coordinates), aliases = self._posed(columns), Aliases.none(len(columns.free))
         near, penalised = _approach(loss), columns.penalty.is_active  # A ridge leaves one finite optimum.
-        optimum, separation, extremes = polish(loss, near.point.theta, stopping, vouched=penalised), None, None
+        optimum, separation, extremes = polish(loss, near.point.theta, stopping, known_finite=penalised), None, None
         if not optimum.reached and not penalised:
             columns, aliases = without_aliases(columns)
             if len(aliases.columns) or columns.basis is not None:
@@ -109,7 +109,7 @@ class OrdinalFitter:
                 assert separation.flat is not None
                 theta, flat = coordinates.with_axes(separation.theta), coordinates.with_axes(separation.flat.T).T
                 loss = _holding(loss, flat)
-            optimum = optimum if extremes else polish(loss, theta, stopping, vouched=True)
+            optimum = optimum if extremes else polish(loss, theta, stopping, known_finite=True)
         theta, least, hessian, reached, gap = optimum
         has_errors = reached and not penalised and not (separation and separation.complete)
         information = OrdinalInformation(loss.source, theta, hessian, coordinates) if has_errors else None

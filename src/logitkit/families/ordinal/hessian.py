@@ -13,7 +13,7 @@ from logitkit.objective.cholesky import Cholesky
 from logitkit.runtime.compiling import kernel
 
 RIGID = 1e300  # The curvature that holds an intercept still.
-SLACK = 1e-200  # The least that is believed, so that no pivot is 0.
+SLACK = 1e-200  # A floor on an intercept's curvature, so that no pivot is 0.
 
 
 class Curvatures(NamedTuple):
@@ -27,11 +27,11 @@ class Curvatures(NamedTuple):
 class OrdinalHessian:
     """Factored over the entries of theta that move. `@` multiplies by its inverse, which is never written out."""
 
-    def __init__(self, rows: Curvatures, springs: np.ndarray, ridge: np.ndarray, moving: np.ndarray) -> None:
-        """`springs` is the curvature of each gap between neighbouring intercepts."""
+    def __init__(self, rows: Curvatures, gap_curvatures: np.ndarray, ridge: np.ndarray, moving: np.ndarray) -> None:
+        """`gap_curvatures` is the curvature of each gap between neighbouring intercepts."""
         self.rows, self.moving, width = rows, moving, len(ridge)
         self._free, self._band = np.flatnonzero(moving[:width]), np.zeros((2, len(rows.intercepts)))
-        _factor_chain(np.where(moving[width:], np.maximum(rows.intercepts, SLACK), RIGID), springs, self._band)
+        _factor_chain(np.where(moving[width:], np.maximum(rows.intercepts, SLACK), RIGID), gap_curvatures, self._band)
         own, self._across = (rows.columns + np.diag(ridge))[np.ix_(self._free, self._free)], rows.across[:, self._free]
         self._following = self._solve_chain(self._across)  # Minus how the intercepts follow each coefficient.
         self._schur = Cholesky(own - self._across.T @ self._following, own.diagonal())
@@ -57,15 +57,15 @@ class OrdinalHessian:
 
 
 @kernel
-def _factor_chain(own: np.ndarray, springs: np.ndarray, band: np.ndarray) -> None:
-    """Fill `band` (2, n) with the Cholesky factor of diag(own) + Σ spring·(eⱼ − eⱼ₊₁)², for n − 1 `springs`.
+def _factor_chain(own: np.ndarray, gap_curvatures: np.ndarray, band: np.ndarray) -> None:
+    """Fill `band` (2, n) with the Cholesky factor of diag(own) + Σ gap·(eⱼ − eⱼ₊₁)², for n − 1 `gap_curvatures`.
 
-    Between close thresholds the springs are stiff, and the usual recurrence would lose `own` in their rounding. This
+    Between close thresholds those are huge, and the usual recurrence would lose `own` in their rounding. This
     one only adds: it passes on what has gathered so far, in series with the next spring.
     """
     gathered = own[0]
-    for j in range(springs.size):
-        band[0, j] = np.sqrt(gathered + springs[j])
-        band[1, j] = -springs[j] / band[0, j]
-        gathered = own[j + 1] + springs[j] / (1 + springs[j] / gathered)
-    band[0, springs.size] = np.sqrt(gathered)
+    for j in range(gap_curvatures.size):
+        band[0, j] = np.sqrt(gathered + gap_curvatures[j])
+        band[1, j] = -gap_curvatures[j] / band[0, j]
+        gathered = own[j + 1] + gap_curvatures[j] / (1 + gap_curvatures[j] / gathered)
+    band[0, gap_curvatures.size] = np.sqrt(gathered)

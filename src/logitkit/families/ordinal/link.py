@@ -7,6 +7,7 @@ The product keeps its digits where the difference would cancel.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,12 +40,15 @@ class Cumulative:
         margins = [self.thresholds[cut] - logits[0] for cut in self._cuts(own)]
         return self._signed(own, [np.exp(_log_sigmoid(m) + _log_sigmoid(-m) - spread) for m in margins])
 
-    def slopes(self, probabilities: np.ndarray, own: int) -> Slopes:
-        return self._signed(own, [below * above for below, above in self._sides(probabilities, own)])
+    def slopes(self, probabilities: np.ndarray, classes: Sequence[int]) -> Iterator[Slopes]:
+        below, above = _sides(probabilities)
+        for own in classes:
+            yield self._signed(own, [below[cut] * above[cut] for cut in self._cuts(own)])
 
-    def bends(self, probabilities: np.ndarray, own: int, moves: np.ndarray) -> Slopes:
-        sides = self._sides(probabilities, own)
-        return self._signed(own, [below * above * (below - above) * moves[0] for below, above in sides])
+    def bends(self, probabilities: np.ndarray, classes: Sequence[int], moves: np.ndarray) -> Iterator[Slopes]:
+        below, above = _sides(probabilities)
+        for own in classes:
+            yield self._signed(own, [below[j] * above[j] * (below[j] - above[j]) * moves[0] for j in self._cuts(own)])
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -65,15 +69,16 @@ class Cumulative:
         """The thresholds that bound a class."""
         return tuple(cut for cut in (own - 1, own) if 0 <= cut < len(self.thresholds))
 
-    def _sides(self, probabilities: np.ndarray, own: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The probability below each of those thresholds, and above it."""
-        return [(probabilities[: cut + 1].sum(axis=0), probabilities[cut + 1 :].sum(axis=0)) for cut in self._cuts(own)]
-
     def _signed(self, own: int, densities: list[np.ndarray]) -> Slopes:
         """A class grows with its upper threshold and shrinks with its lower. The logit acts against both."""
         cuts = self._cuts(own)
         by_cut = tuple(density if cut == own else -density for cut, density in zip(cuts, densities, strict=True))
         return Slopes(-np.sum(by_cut, axis=0)[None], cuts, by_cut)
+
+
+def _sides(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The probability below each threshold, and above it."""
+    return probabilities[:-1].cumsum(axis=0), probabilities[:0:-1].cumsum(axis=0)[::-1]
 
 
 def _log_sigmoid(x: np.ndarray) -> np.ndarray:

@@ -79,12 +79,12 @@ class OrdinalLoss:
         return self._pass(theta, with_hessian=True)
 
     def curvature(self, point: Point) -> OrdinalHessian:
-        return OrdinalHessian(point.extra, self.springs(point.theta), self.columns.penalty.l2[1:], self.moving)
+        return OrdinalHessian(point.extra, self.gap_curvatures(point.theta), self.columns.penalty.l2[1:], self.moving)
 
     def inverse(self, point: Point) -> OrdinalHessian:
         return self.curvature(point)
 
-    def springs(self, theta: np.ndarray) -> np.ndarray:
+    def gap_curvatures(self, theta: np.ndarray) -> np.ndarray:
         """The curvature of each gap's own term."""
         with np.errstate(over="ignore"):
             return self.totals[1:-1] / (2 * np.sinh(self._gaps(theta) / 2)) ** 2

@@ -32,22 +32,24 @@ class _Products:
     """The Hessian, known by its products. Its columns are scaled to a unit diagonal, and its intercepts solved for."""
 
     ill_conditioned = False  # A ridge vouches for it.
-    solved = False  # Whether the last solve reached its share.
+    solved = False  # Whether the last solve reached that tolerance.
 
-    def __init__(self, loss: OrdinalLoss, theta: np.ndarray, share: float) -> None:
-        self._loss, self._theta, self._share, self._width = loss, theta, share, loss.source.shape[1]
-        self._ridge, self._springs = loss.columns.penalty.l2[1:], loss.springs(theta)
+    def __init__(self, loss: OrdinalLoss, theta: np.ndarray, rtol: float) -> None:
+        self._loss, self._theta, self._rtol, self._width = loss, theta, rtol, loss.source.shape[1]
+        self._ridge, self._gap_curvatures = loss.columns.penalty.l2[1:], loss.gap_curvatures(theta)
         of_columns, of_intercepts = loss.source.sum(partial(_diagonal, theta))
         self._scale = np.append(of_columns + self._ridge, np.full(len(of_intercepts), of_intercepts.sum())) ** -0.5
         if not self._scale.all():
             raise NotFiniteError
         alone = Curvatures(np.empty((0, 0)), np.empty((len(of_intercepts), 0)), of_intercepts)
-        self._chain = OrdinalHessian(alone, self._springs, np.empty(0), np.ones(len(of_intercepts), bool))
+        self._chain = OrdinalHessian(alone, self._gap_curvatures, np.empty(0), np.ones(len(of_intercepts), bool))
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
         """For one right-hand side, as a vector or a column."""
-        times, guess = (LinearOperator(2 * self._scale.shape, each, dtype=float) for each in (self._times, self._guess))
-        solved, failed = cg(times, right.ravel() * self._scale, rtol=self._share, maxiter=MOST_PRODUCTS, M=guess)
+        times, inverse = (
+            LinearOperator(2 * self._scale.shape, each, dtype=float) for each in (self._times, self._precondition)
+        )
+        solved, failed = cg(times, right.ravel() * self._scale, rtol=self._rtol, maxiter=MOST_PRODUCTS, M=inverse)
         self.solved = not failed
         return (solved * self._scale).reshape(right.shape)
 
@@ -58,10 +60,10 @@ class _Products:
         move, width = scaled * self._scale, self._width
         product = self._loss.source.sum(partial(_product, self._theta, move))
         product[:width] += self._ridge * move[:width]
-        product[width:] -= np.diff(self._springs * np.diff(move[width:]), prepend=0, append=0)
+        product[width:] -= np.diff(self._gap_curvatures * np.diff(move[width:]), prepend=0, append=0)
         return product * self._scale
 
-    def _guess(self, scaled: np.ndarray) -> np.ndarray:
+    def _precondition(self, scaled: np.ndarray) -> np.ndarray:
         return np.append(scaled[: self._width], self._chain @ scaled[self._width :] / self._scale[-1] ** 2)
 
 

@@ -30,14 +30,14 @@ def settle(
     objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping, flat: np.ndarray | None = None
 ) -> Optimum:
     """Polish where rank and separation are already known, and `flat` holds the separating thetas."""
-    optimum = polish(Exact(objective, baseline, flat, vouched=True), theta, stopping, vouched=True)
+    optimum = polish(Exact(objective, baseline, flat, known_finite=True), theta, stopping, known_finite=True)
     if flat is not None:
         return optimum._replace(gap=optimum.loss)
     for _ in range(MOST_BASES):
         if objective.penalty.l2.any() or not optimum.hessian.ill_conditioned:
             break
         objective = whitened(objective, optimum.theta)
-        optimum = polish(Exact(objective, baseline, vouched=True), optimum.theta, stopping, vouched=True)
+        optimum = polish(Exact(objective, baseline, known_finite=True), optimum.theta, stopping, known_finite=True)
     return optimum
 
 
@@ -48,7 +48,7 @@ class Exact:
     objective: Objective
     baseline: int = 0
     flat: np.ndarray | None = None  # Thetas along which the loss no longer curves.
-    vouched: bool = False  # Rank and separation are known, so a class that a row rules out may move freely.
+    known_finite: bool = False  # Rank and separation are known, so a class that a row rules out may move freely.
 
     @property
     def source(self) -> Source:
@@ -79,7 +79,7 @@ class Exact:
         # No row's curvature times its squared move exceeds the step's promise, which often spares a pass.
         if self.flat is None and max(-np.vdot(point.gradient, step), 0) < SETTLED**2 * min(point.extra[1]):
             return SETTLED
-        comparisons, theta, vouched = comparisons_of(self.objective), point.theta, self.vouched
+        comparisons, theta, known_finite = comparisons_of(self.objective), point.theta, self.known_finite
         symmetric = self.objective.likelihood.symmetric
 
         def shifts_of(block: Block) -> np.ndarray:
@@ -87,12 +87,12 @@ class Exact:
 
         def on_block(block: Block) -> list[float]:
             shifts = shifts_of(block)
-            if (bound := _spread(shifts)) <= SETTLED or (bound < OVERLAP and not vouched):
+            if (bound := _spread(shifts)) <= SETTLED or (bound < OVERLAP and not known_finite):
                 return [bound]
             if (copied := block.for_host()) is not block:  # Only now, since the bound is enough for a sound fit.
                 block, shifts = copied, shifts_of(copied)
             margins, moves = comparisons.of_logits(block, np.array([logits(block.X, theta, block.outcome), shifts]))
-            ruled_out = vouched & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
+            ruled_out = known_finite & (np.minimum(margins, margins + moves) > -SMALLEST_EXPONENT)
             moves[ruled_out | ~comparisons.present(block)] = 0
             return [float((np.ptp(moves, axis=0) if symmetric else np.abs(moves)).max())]
 

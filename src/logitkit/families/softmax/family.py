@@ -25,7 +25,7 @@ class _SoftmaxFamily(Family):
     def link(self, ancillary: np.ndarray) -> Softmax:
         return Softmax(self.classes.baseline)
 
-    def limiting_size(self) -> tuple[str, float]:
+    def effective_sample_size(self) -> tuple[str, float]:
         fewest, label = min(zip(self.classes.totals, self.classes.labels, strict=True), key=lambda pair: pair[0])
         return f'The rarest class, "{label}",', fewest
 
@@ -46,15 +46,19 @@ class BinaryFamily(_SoftmaxFamily):
     def odds(self, target: str) -> str:
         return f"Odds of {target} = {self.classes.event}"
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def outcome_indicators(self, y: np.ndarray) -> np.ndarray:
         return np.array([y, 1 - y])
 
-    def lack(self, counts: np.ndarray) -> str | None:
+    def separation_reason(self, counts: np.ndarray) -> str | None:
         return None if counts.all() else "only events" if counts[0] else "no events"
 
 
 class MultinomialFamily(_SoftmaxFamily):
-    name, title, chosen_by = "multinomial", "Multinomial logistic regression", "three or more unordered labels"
+    name, title, chosen_by = (
+        "multinomial",
+        "Multinomial logistic regression",
+        "a target with three or more unordered labels",
+    )
     supports = _SHARED
 
     def fitter(self, method: str) -> Fitter:
@@ -70,10 +74,10 @@ class MultinomialFamily(_SoftmaxFamily):
     def odds(self, target: str) -> str:
         return f"Odds of each class of {target} against {self.classes.labels[self.classes.baseline]}"
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def outcome_indicators(self, y: np.ndarray) -> np.ndarray:
         return (np.array(self._baseline_last)[:, None] == y).astype(float)
 
-    def lack(self, counts: np.ndarray) -> str | None:
+    def separation_reason(self, counts: np.ndarray) -> str | None:
         absent = sorted(position for position, count in zip(self._baseline_last, counts, strict=True) if not count)
         labels = [f'"{self.classes.labels[position]}"' for position in absent]
         return f"none of class {listed(labels)}" if absent else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,19 +27,21 @@ class Softmax:
         rivals = ARRAYS.softmax(np.delete(self._with_baseline(logits), own, axis=0))
         return self._without_baseline(np.insert(-rivals, own, 1.0, axis=0))
 
-    def slopes(self, probabilities: np.ndarray, own: int) -> Slopes:
+    def slopes(self, probabilities: np.ndarray, classes: Sequence[int]) -> Iterator[Slopes]:
         """p·([k is its own] − pₖ) by logit k."""
-        slopes = -probabilities
-        slopes[own] += 1
-        return self._without_baseline(slopes * probabilities[own])
+        for own in classes:
+            slopes = -probabilities
+            slopes[own] += 1
+            yield self._without_baseline(slopes * probabilities[own])
 
-    def bends(self, probabilities: np.ndarray, own: int, moves: np.ndarray) -> Slopes:
+    def bends(self, probabilities: np.ndarray, classes: Sequence[int], moves: np.ndarray) -> Iterator[Slopes]:
         """Each p changes by p·(its move − the mean move)."""
         relative = self._with_baseline(moves)
         relative -= np.sum(probabilities * relative, axis=0)
-        bends = -probabilities * (relative + relative[own])
-        bends[own] += relative[own]
-        return self._without_baseline(bends * probabilities[own])
+        for own in classes:
+            bends = -probabilities * (relative + relative[own])
+            bends[own] += relative[own]
+            yield self._without_baseline(bends * probabilities[own])
 
     def _with_baseline(self, logits: np.ndarray) -> np.ndarray:
         return np.insert(logits, self.baseline, 0.0, axis=0)

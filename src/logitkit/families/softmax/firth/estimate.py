@@ -26,7 +26,7 @@ from logitkit.objective.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.objective.hessian import evaluate_with_hessian
 from logitkit.objective.objective import NotFiniteError, Objective, require_finite
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.flat import ROUNDING, Descent, LocalModel, descend
+from logitkit.solvers.flat import SUM_ERROR, Descent, LocalModel, descend
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.memory import MemorySource
 from logitkit.sources.source import Block
@@ -86,7 +86,7 @@ class PenalisedLoss:
         of_penalty, variances = objective.source.sum(on_block)
         value = point.loss + self.ceiling - _half_log_determinant(factor)
         gradient = point.gradient[0] + of_penalty * objective.free
-        noise = ROUNDING * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
+        noise = SUM_ERROR * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
         return LocalModel(theta, value, gradient, self.damping * inverse, noise, logit_variance=max(variances))
 
 
@@ -140,7 +140,7 @@ def penalised_profile(
                 spent += descent.iterations
                 descent = descend(surface, lowest, nothing, CONVERGED, most_steps - spent)
             theta, spent = descent.point.theta, spent + descent.iterations
-            if not bases_left or descent.point.noise - ROUNDING * descent.point.value < NOISY:
+            if not bases_left or descent.point.noise - SUM_ERROR * descent.point.value < NOISY:
                 origin = surface(null)  # Only its intercept is not 0, so it is the same in any basis.
                 origin = origin if np.isfinite(origin.value) else descent.point
                 profile = Profile(
