@@ -129,8 +129,10 @@ def ordinal(n: int, p: int, levels: int) -> Table:
 
 def delays() -> Table:
     """The flights again, with each whole minute of delay as a class."""
-    table = flights()
-    return replace(table, frame=table.frame.assign(y=np.unique(_flights()["arr_delay"], return_inverse=True)[1]))
+    frame = flights().frame.assign(y=np.unique(_flights()["arr_delay"], return_inverse=True)[1])
+    # rms cannot make a factor inside a formula, so these are text.
+    frame = frame.assign(month="m" + frame["month"].astype(str), hour="h" + frame["hour"].astype(str))
+    return Table(frame, "carrier + origin + month + hour + log(distance)")
 
 
 def cached(maker: Any, **arguments: Any) -> Path:

@@ -197,9 +197,9 @@ GROUPS: dict[str, dict[str, Row]] = {
         "coverage": coverage.rows,
     },
     "families": {
-        "ordinal": Race(ORDINAL, ours("ours.ordinal"), 20, [ORM(1e2), CLM(1e2)], exact=CLM(1e-6)),
+        "ordinal": Race(ORDINAL, ours("ours.ordinal"), 20, [ORM(1e2), CLM(1e1)], exact=CLM(1e-6)),
         "ordinal-binary": Race(ORDINAL, ours("ours.ordinal"), 1 / 2.5, [ours("ours.halves")]),
-        "delays": Race(made(data.delays), ours("ours.ordinal"), 20, [ORM(1e2)], exact=ORM(1e-5)),
+        "delays": Race(made(data.delays), ours("ours.ordinal"), 20, [ORM(1e1)], exact=ORM(1e-3)),
     },
     "scale": {
         "parquet": scale.streamed,

@@ -95,9 +95,11 @@ def pipeline(file: Path) -> Job:
 
 def _r(frame: Any, terms: str, method: str, tol: float) -> Finished:
     """R's start-up and its reading of the data are not counted. The output is the fit's numbers."""
+    import polars as pl
+
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "data.csv")
-        frame.to_csv(file, index=False)
+        pl.from_pandas(frame).write_csv(file)
         formula = "y ~ " + terms.replace("C(", "factor(")
         done = _run(environments.rscript(R_PACKAGES[method]), SCRIPTS / "fit.R", file, formula, method, tol)
     seconds, numbers = done.output.split(maxsplit=1)

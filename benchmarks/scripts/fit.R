@@ -1,12 +1,14 @@
 # Rscript fit.R FILE FORMULA glm|orm|clm|logistf TOL: the best of two times, then the log loss or coefficients.
 arguments <- commandArgs(trailingOnly = TRUE)
-frame <- read.csv(arguments[1], stringsAsFactors = TRUE)
+# Guessing each column's type from all of its rows takes longer than the fits.
+numeric <- sapply(read.csv(arguments[1], nrows = 1000), is.numeric)
+frame <- read.csv(arguments[1], colClasses = ifelse(numeric, "numeric", "factor"))
 formula <- formula(terms(as.formula(arguments[2]), data = frame))
 tol <- as.numeric(arguments[4])
 fit <- switch(arguments[3],
   glm = function() summary(glm(formula, binomial, frame, control = list(epsilon = tol)))$deviance / 2,
   orm = function() {
-    fit <- rms::orm(formula, frame, eps = tol)
+    fit <- rms::orm(formula, frame, eps = tol, gradtol = tol, compstats = FALSE)
     diag(vcov(fit))
     tail(fit$deviance, 1) / 2
   },
