@@ -96,8 +96,8 @@ def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[
         )
         raise InputError(
             f'The target "{target}" is continuous, with {len(present):,} different values, and logistic regression '
-            f"needs classes. {advice}. If each value is a class, write C({written}); "
-            'to use only their order, give family="ordinal".'
+            f'needs classes. {advice}. To use only their order, give family="ordinal". '
+            f"If each value is a class, write C({written})."
         )
     _check_count(target, len(present), kind)
     return labels
