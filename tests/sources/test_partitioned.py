@@ -33,7 +33,7 @@ def test_a_fit_does_not_need_every_class_in_its_sample(monkeypatch):
     monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 8)
     monkeypatch.setattr(partitioned, "MOST_FOR_CLASSES", 2)
     chunked = da.from_array(X, (1500, 2))
-    sample = read_distributed((chunked, y, None, None), None, centred=True)[2].drawn
+    sample = read_distributed((chunked, y, None, None), None, centred=True, family=None)[2].drawn
     assert len(np.unique(sample.whole.outcome.y)) < 12
     found = lk.LogisticRegression(alpha=0, tol=1e-9).fit(chunked, y)
     np.testing.assert_allclose(found.coef_, lk.LogisticRegression(alpha=0, tol=1e-9).fit(X, y).coef_, atol=1e-7)
