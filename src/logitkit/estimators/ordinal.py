@@ -98,9 +98,10 @@ class OrdinalLogisticRegression(ExactClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted. Unlike scikit-learn's, it takes labels such as 2.5."""
-        given, predicted = column_or_1d(on_host(y)), on_host(self.predict(X, offset))
+        given = column_or_1d(on_host(y))
         if given.dtype.kind != "f":
             return super().score(X, y, sample_weight, offset)
+        predicted = on_host(self.predict(X, offset))
         check_consistent_length(given, predicted)
         return float(np.average(given == predicted, weights=on_host(sample_weight)))
 

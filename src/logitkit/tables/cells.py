@@ -34,8 +34,9 @@ class Cells:
         return cls(codes, list(seen)[1:])
 
     @classmethod
-    def joined(cls, pieces: Sequence[Cells]) -> Cells:
-        seen: dict[Any, int] = {}
+    def joined(cls, pieces: Sequence[Cells], first: Sequence[Any] = ()) -> Cells:
+        """The values begin with `first`, and the others follow as they appear."""
+        seen = {cell: at for at, cell in enumerate(first)}
         codes = [
             piece.spread([seen.setdefault(cell, len(seen)) for cell in piece.values], -1, np.int32) for piece in pieces
         ]

@@ -71,9 +71,8 @@ class ParquetSource(LazySource):
         assert isinstance(cells, Cells)
         if not order:
             return replace(cells, categorical=True)
-        position = {label: at for at, label in enumerate(order)}
-        codes = cells.spread([position.setdefault(label, len(position)) for label in cells.values], -1, "int32")
-        return Cells(codes, list(position), True, declared_order=True, ranking=Ranking.of(self._categoricals[name]))
+        ranking = Ranking.of(self._categoricals[name])
+        return replace(Cells.joined([cells], order), categorical=True, declared_order=True, ranking=ranking)
 
     def _order(self, name: str) -> list[Any]:
         """A row group of text lists its categories, if it was written with a dictionary."""

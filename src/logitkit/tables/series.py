@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -143,12 +144,7 @@ def _from_arrow(data: Any, as_numbers: bool) -> Numbers | Cells:
 
 def _from_dictionaries(chunks: Sequence[Any], ordered: bool) -> Cells:
     """Arrow's own merge appends each chunk's new labels, which would make up an order."""
-    lists = [chunk.dictionary.to_pylist() for chunk in chunks]
-    order = covering_order(lists)
-    position = {label: at for at, label in enumerate(order)}
-    codes = [np.empty(0, np.int32)]
-    for chunk, labels in zip(chunks, lists, strict=True):
-        cells = Cells(chunk.indices.cast("int32").fill_null(-1).to_numpy(), labels)
-        codes.append(cells.spread([position.setdefault(label, len(position)) for label in labels], -1, np.int32))
-    ranking = Ranking.of(ordered and bool(order))
-    return Cells(np.concatenate(codes), list(position), True, declared_order=True, ranking=ranking)
+    pieces = [Cells(c.indices.cast("int32").fill_null(-1).to_numpy(), c.dictionary.to_pylist()) for c in chunks]
+    order = covering_order([list(piece.values) for piece in pieces])
+    cells = Cells.joined(pieces or [Cells.of([])], order)
+    return replace(cells, categorical=True, declared_order=True, ranking=Ranking.of(ordered and bool(order)))

@@ -32,7 +32,7 @@ class _Products:
     """The Hessian, known by its products. Its columns are scaled to a unit diagonal, and its intercepts solved for."""
 
     ill_conditioned = False  # A ridge vouches for it.
-    solved = False  # Whether the last solve reached that tolerance.
+    solved = False  # Whether the last solve reached its `rtol`.
 
     def __init__(self, loss: OrdinalLoss, theta: np.ndarray, rtol: float) -> None:
         self._loss, self._theta, self._rtol, self._width = loss, theta, rtol, loss.source.shape[1]
