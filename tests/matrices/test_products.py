@@ -12,6 +12,8 @@ from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
+from logitkit.matrices.gram_kernels import MOST_COLUMNS, TILE_ROWS
+from logitkit.matrices.matrix import bordered_gram
 from logitkit.matrices.parts import Codes, logits, to_array
 
 rng = np.random.default_rng(0)
@@ -67,6 +69,17 @@ def test_gram_matrix_and_some_of_its_rows(stored):
     close(X.gram(weight, head), gram[head])
     between = gram[np.ix_(X.exclusive, X.exclusive)]
     assert_array_equal(between, np.diag(between.diagonal()))
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+@pytest.mark.parametrize("p", [2, 3, 4, 10, 11, 12, 25, MOST_COLUMNS, MOST_COLUMNS + 1])
+@pytest.mark.parametrize("n", [0, 7, TILE_ROWS, 2 * TILE_ROWS + 9])
+def test_a_bordered_gram_matrix_of_any_size_against_the_kernels_blocks(layout, p, n):
+    values, centre, weight = layout(rng.standard_normal((n, p))), rng.standard_normal(p), rng.random(n)
+    bordered = np.column_stack([np.ones(n), values - centre])
+    found = bordered_gram(from_array(values).centred(centre), weight)
+    close(found, bordered.T * weight @ bordered)
+    assert_array_equal(found, found.T)
 
 
 def test_rows_and_columns_survive_selection_and_pickling(stored):

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
-from logitkit.matrices import gram_kernels
 from logitkit.matrices.dense import Dense, Kernels
-from logitkit.matrices.gram_kernels import Storage, copy_scaled
+from logitkit.matrices.gram_kernels import Storage, add_gram_of_tile, copy_scaled
 from logitkit.matrices.lines import (
     Lines,
     Span,
@@ -63,15 +62,6 @@ class ColumnMajor(Dense):
 
     def columns(self, index: np.ndarray) -> ColumnMajor:
         return ColumnMajor(self._owner, (self._addresses[index], self._like), self.shape[0], self.centre[index])
-
-    @property
-    def is_narrow(self) -> bool:
-        return self.shape[1] <= gram_kernels.MOST_COLUMNS
-
-    def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
-        if head is None and self.is_narrow:
-            return gram_kernels.gram(self.storage, self.centre, weight)
-        return super().gram(weight, head)
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:
         out, (addresses, like) = np.empty((self.shape[1], len(rows)), self._like.dtype), self.storage
@@ -166,6 +156,15 @@ def _binary_sweep(
 
 
 @kernel
+def _add_gram(storage: Storage, centre: np.ndarray, root: np.ndarray, tile: np.ndarray, upper: np.ndarray) -> None:
+    """For `narrow_gram`. centre (p,); root (n,), of the weights."""
+    for start in range(0, root.size, tile.shape[1]):
+        own = root[start : start + tile.shape[1]]
+        copy_scaled(storage, centre, start, own, tile[1:])
+        add_gram_of_tile(own, tile, upper)
+
+
+@kernel
 def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
     """out (p, m) = the m rows from `start` on, minus centre (p,), each times its entry of scale (m,)."""
     copy_scaled(storage, centre, start, scale, out)
@@ -180,4 +179,4 @@ def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
             out[j, i] = x[rows[i]]
 
 
-ColumnMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep)
+ColumnMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep, _add_gram)

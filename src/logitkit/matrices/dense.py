@@ -13,7 +13,8 @@ import numpy as np
 
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
-from logitkit.matrices.matrix import Cost, Sweep, sweep_in_steps
+from logitkit.matrices.gram_kernels import MOST_COLUMNS, narrow_gram
+from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, sweep_in_steps
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import FEWEST_ROWS, tiles
 
@@ -29,6 +30,7 @@ class Kernels(NamedTuple):
     times: Any
     transposed_times: Any
     binary_sweep: Any
+    add_gram: Any
 
 
 class Dense(ABC):
@@ -66,6 +68,10 @@ class Dense(ABC):
         n, p = self.shape
         return Cost(product=0.5 * n * p, gram=n * p * (1.5 + 0.03 * p), values=n * p)
 
+    @property
+    def is_narrow(self) -> bool:
+        return self.shape[1] <= MOST_COLUMNS
+
     def typical_values(self) -> np.ndarray:
         n = self.shape[0]
         sample = self.rows(slice(0, n, -(-n // CENTRE_ROWS))).to_array()
@@ -89,6 +95,8 @@ class Dense(ABC):
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+        if head is None and self.is_narrow:
+            return bordered_gram(self, weight)[1:, 1:]
         root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
         runs = tiles(*self.shape, TILE, fewest)
         buffer = np.empty(len(root[runs[0]]) * self.shape[1])  # Reused: new pages cost more than a copy.
@@ -133,3 +141,10 @@ class Dense(ABC):
             gradient[:, 0] += residual.sum(axis=1)
             gradient[:, 1:] += residual @ tile
         return Sweep(loss, gradient, z)
+
+
+@bordered_gram.register
+def _bordered_gram(X: Dense, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
+    if head is None and X.is_narrow:
+        return narrow_gram(X.kernels.add_gram, X.storage, X.centre, weight)
+    return bordered_gram.dispatch(object)(X, weight, head)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.column_major import ColumnMajor
-from logitkit.matrices.gram_kernels import quadratic_form
+from logitkit.matrices.gram_kernels import MOST_FOR_FORMS, quadratic_form
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
@@ -27,7 +27,7 @@ class Form(NamedTuple):
             return self.matrix[0, 0] + 2 * X.times(self.matrix[:1, 1:])[0] + _pairs(X, self.matrix[1:, 1:])
         if self.basis is None and isinstance(X, Mixed):
             return self._of_mixed(X)
-        if self.basis is None and isinstance(X, ColumnMajor) and X.is_narrow:
+        if self.basis is None and isinstance(X, ColumnMajor) and X.shape[1] <= MOST_FOR_FORMS:
             return quadratic_form(X.storage, X.centre, X.shape[0], self.matrix)
         return np.concatenate([self._of_array(X.rows(tile).to_array()) for tile in tiles(*X.shape)])
 

@@ -1,29 +1,52 @@
-"""The Gram matrix and the quadratic form of each row, for a column-major matrix with few columns.
+"""The Gram matrix of dense rows with few columns, and the quadratic form of each row.
 
-BLAS is far from its full speed on so few. Here a tile of rows is centred into the cache, and both
+BLAS is far from its full speed on so few. Here a tile of rows is centred into the cache, column by column, and both
 products use only one triangle.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from logitkit.matrices.lines import Lines, add_dots_by_logit, add_multiples_by_logit, four_places
+from logitkit.matrices.lines import Lines, add_multiples_by_logit, four_places
 from logitkit.runtime.compiling import helper, kernel, pointer
+from logitkit.runtime.dots import LEFT, MOST_LANES, RIGHT, dot_block
+from logitkit.runtime.lanes import aligned_zeros
 from logitkit.runtime.simd import SIDE, zeros
 
-MOST_COLUMNS = 120  # With more, BLAS makes a Gram matrix as quickly.
+MOST_COLUMNS, MOST_FOR_FORMS = 256, 120  # With more, BLAS is as quick: for a Gram matrix, and for quadratic forms.
 TILE_ROWS = 248  # Not a power of two, whose columns would compete for the same cache sets.
 
 Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.
 
 
-def gram(storage: Storage, centre: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    lower = np.zeros(2 * centre.shape)
-    _add_gram(storage, centre, np.sqrt(weight), np.empty((centre.size, TILE_ROWS)), lower)
-    return np.where(np.tri(centre.size, dtype=bool), lower, lower.T)
+def narrow_gram(add: Callable[..., None], storage: Any, centre: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Of [1, X], by a layout's kernel `add`."""
+    width = 1 + centre.size
+    upper = np.zeros((width + RIGHT, width + LEFT))  # The last blocks reach past the last column.
+    add(storage, centre, np.sqrt(weight), aligned_zeros(width + LEFT, TILE_ROWS, dtype=float), upper)
+    upper = upper[:width, :width]
+    return np.where(np.tri(width, dtype=bool), upper.T, upper)
+
+
+@helper
+def add_gram_of_tile(root: np.ndarray, tile: np.ndarray, upper: np.ndarray) -> None:
+    """upper += the upper triangle of tile·tileᵀ, once root (m,) is its first line. The next p hold root·X."""
+    width, length = len(upper) - RIGHT, -(-root.size // MOST_LANES) * MOST_LANES
+    for i in range(root.size):
+        tile[0, i] = root[i]
+    for j in range(width):
+        for i in range(root.size, length):
+            tile[j, i] = 0.0
+    for left in range(0, width, LEFT):
+        for right in range(0, min(left + LEFT, width), RIGHT):
+            dots = dot_block(tile, TILE_ROWS, left, right, length)
+            for b in range(RIGHT):
+                for a in range(LEFT):
+                    upper[right + b, left + a] += dots[b * LEFT + a]
 
 
 def quadratic_form(storage: Storage, centre: np.ndarray, n_rows: int, matrix: np.ndarray) -> np.ndarray:
@@ -51,16 +74,6 @@ def _four_lines(tile: np.ndarray, j: int) -> Lines:
     a, b, c, d = places[0]
     first, second = pointer(address + a * stride, 0.0), pointer(address + b * stride, 0.0)
     return (first, second, pointer(address + c * stride, 0.0), pointer(address + d * stride, 0.0)), zeros(), places
-
-
-@kernel
-def _add_gram(storage: Storage, centre: np.ndarray, root: np.ndarray, tile: np.ndarray, lower: np.ndarray) -> None:
-    """lower (p, p) += the lower triangle of Xᵀ·diag(root²)·X. centre (p,), root (n,); scratch tile (p, TILE_ROWS)."""
-    for start in range(0, root.size, TILE_ROWS):
-        scale = root[start : start + TILE_ROWS]
-        copy_scaled(storage, centre, start, scale, tile)
-        for j in range(0, centre.size, SIDE):
-            add_dots_by_logit(_four_lines(tile, j), False, tile[j:], (0, scale.size), lower[j:])
 
 
 @kernel

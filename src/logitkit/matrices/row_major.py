@@ -8,6 +8,7 @@ import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
 from logitkit.matrices.dense import GATHER_PIECE, Dense, Kernels
+from logitkit.matrices.gram_kernels import add_gram_of_tile
 from logitkit.matrices.lines import (
     Lines,
     add_dots,
@@ -139,6 +140,18 @@ def _binary_sweep(
 
 
 @kernel
+def _add_gram(storage: Storage, centre: np.ndarray, root: np.ndarray, tile: np.ndarray, upper: np.ndarray) -> None:
+    """For `narrow_gram`. centre (p,); root (n,), of the weights."""
+    for start in range(0, root.size, tile.shape[1]):
+        own = root[start : start + tile.shape[1]]
+        for i in range(own.size):
+            x = row(storage, start + i)
+            for j in range(centre.size):
+                tile[j + 1, i] = (x[j] - centre[j]) * own[i]
+        add_gram_of_tile(own, tile, upper)
+
+
+@kernel
 def _copy_scaled(storage: Storage, centre: np.ndarray, start: int, scale: np.ndarray, out: np.ndarray) -> None:
     """out (m, p) = the m rows from `start` on, minus centre (p,), each times its entry of scale (m,)."""
     for i in range(scale.size):
@@ -156,4 +169,4 @@ def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
             out[i, j] = x[j]
 
 
-RowMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep)
+RowMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep, _add_gram)

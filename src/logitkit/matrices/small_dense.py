@@ -14,6 +14,8 @@ _as_kernels_do = np.errstate(over="ignore", invalid="ignore")  # The fit's first
 
 
 class SmallDense(Dense):
+    is_narrow = False  # It has no kernels.
+
     def __init__(self, values: np.ndarray) -> None:
         """The values are float64, and any centre is already subtracted."""
         self.values, self.shape = np.asfortranarray(values), values.shape

@@ -60,6 +60,11 @@ for_range = cgutils.for_range  # `with for_range(builder, stop, start) as loop` 
 stack_variable = cgutils.alloca_once_value  # `stack_variable(builder, value)` points to a copy of the value.
 
 
+def has_feature(context: Any, name: str) -> bool:
+    """Of the processor that is being compiled for, by LLVM's name."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
 def llvm_type(context: Any, numba_type: Any) -> Any:
     return context.get_value_type(numba_type)
 
