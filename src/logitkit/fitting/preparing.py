@@ -102,7 +102,7 @@ class Preparation:
             inside, n_undecided = found == 1, int(np.count_nonzero(np.isnan(found)))
             table = replace(table, columns={name: table.columns[name] for name in self._modelled})
         keep, n_inside = inside.copy(), int(np.count_nonzero(inside))
-        gapped = in_order(lambda column: column.missing().any(), list(table.columns.values()), table.n_rows)
+        gapped = in_order(lambda column: column.has_gaps, list(table.columns.values()), table.n_rows)
         for (name, column), has_gaps in zip(table.columns.items(), gapped, strict=True):
             if has_gaps and (missing := column.missing() & inside & self._need(name, table)).any():
                 counts[name] = int(np.count_nonzero(missing))

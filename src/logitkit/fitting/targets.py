@@ -68,8 +68,12 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
 
 def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarray:
     """Each row's y, as the engine takes it."""
-    column = as_categories(formula.response(table))
-    two = len(classes.labels) == 2
+    response, two = formula.response(table), len(classes.labels) == 2
+    if two and isinstance(response, Numbers):  # Two comparisons are quicker than codes, and a stream asks in each pass.
+        first, second = (response.values == label for label in classes.labels)
+        if (first | second).all():
+            return (first if classes.baseline else second).astype(float)
+    column = as_categories(response)
     numbers = {label: i != classes.baseline if two else i for i, label in enumerate(classes.labels)}
     return np.array([numbers.get(level, 0) for level in column.levels], float).take(column.codes)
 

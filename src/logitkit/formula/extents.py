@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from logitkit.runtime.threads import in_order
+from logitkit.tables.table import Numbers, Table
 
 CHUNK = 65_536  # Values reduced three times while they are in the processor's cache.
 WIDTH = 1_024  # NumPy reduces down the rows quickly only when they are about this long.
@@ -26,6 +27,24 @@ class Extents:
 
     def put(self, position: int, own: Extents) -> None:
         self.low[position], self.high[position], self.total[position] = own.low[0], own.high[0], own.total[0]
+
+
+def measured(table: Table, weights: str | None) -> Table:
+    """With each numeric column's extent, so that one read both finds its gaps and serves the design."""
+    if weights is not None:  # The design then needs other sums, of only the rows that have weight.
+        return table
+    numeric = {name: column.values for name, column in table.columns.items() if isinstance(column, Numbers)}
+    found = measure(list(numeric.values()), None)
+    extents = zip(found.low.tolist(), found.high.tolist(), found.total.tolist(), strict=True)
+    columns = {name: Numbers(values, extent) for (name, values), extent in zip(numeric.items(), extents, strict=True)}
+    return replace(table, columns={**table.columns, **columns})
+
+
+def extents_of(columns: Sequence[Numbers], weights: np.ndarray | None) -> Extents:
+    """Without reading the columns again, if they are `measured`."""
+    if weights is None and all(column.extent for column in columns):
+        return Extents(*np.array([column.extent for column in columns]).reshape(-1, 3).T)
+    return measure([column.values for column in columns], weights)
 
 
 def measure(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> Extents:
@@ -68,6 +87,6 @@ def _reduce(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         np.maximum(high[:width], folded.max(axis=0), out=high[:width])
         if weights is not None:
             folded = (chunk * weights[start : start + step, None]).reshape(-1, width)
-        total[:width] += folded.sum(axis=0, dtype=np.float64)
+        total[:width] += np.einsum("ij->j", folded, dtype=np.float64)
     shape = (fold, n_columns)
     return np.array([low.reshape(shape).min(0), high.reshape(shape).max(0), total.reshape(shape).sum(0)])

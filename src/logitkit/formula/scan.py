@@ -12,7 +12,7 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.formula.computing import Calculator, settle
-from logitkit.formula.extents import Extents, measure
+from logitkit.formula.extents import Extents, extents_of, measure
 from logitkit.formula.nodes import Input, Node, inputs
 from logitkit.formula.recipes import AsCategory, Orthogonal, Recipe, Spline
 from logitkit.formula.summaries import LevelCounts, Moments, Quadrature, Quantiles
@@ -95,7 +95,7 @@ class Scan:
                     own.finite(Input(name), name)
                 categories[name] = LevelCounts.of(name, own.table.columns[name], own_weights)
         numeric = tuple(name for name in self.columns if name not in categories)
-        extents = measure([calculator.numbers(name) for name in numeric], weights)
+        extents = extents_of([column for column in map(columns.get, numeric) if isinstance(column, Numbers)], weights)
         for position in np.flatnonzero(~(np.isfinite(extents.low) & np.isfinite(extents.high))).tolist():
             name = numeric[position]
             own, own_weights = self._having([name], calculator, weights)

@@ -45,9 +45,14 @@ class Numbers:
     """A numeric column."""
 
     values: np.ndarray  # float64, NaN where missing.
+    extent: tuple[float, float, float] | None = None  # Its minimum, maximum and sum, where they have been measured.
 
     def missing(self) -> np.ndarray:
         return np.isnan(self.values)
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.extent[0] if self.extent else self.values).any())
 
     def take(self, rows: np.ndarray | slice) -> Numbers:
         return Numbers(self.values[rows])
@@ -64,6 +69,10 @@ class Categories:
 
     def missing(self) -> np.ndarray:
         return self.codes < 0
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.missing().any())
 
     def take(self, rows: np.ndarray | slice) -> Categories:
         return Categories(self.codes[rows], self.levels, self.declared_order, self.ranking)
