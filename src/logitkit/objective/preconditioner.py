@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.matrices.building import from_array
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.matrices.small_dense import MOST_VALUES, SmallDense
@@ -52,26 +54,9 @@ class CurvatureModel:
             self.is_head[1 + measured_on.source.exclusive] = False
 
     def measure(self, theta: np.ndarray) -> None:
-        likelihood, structure, head = self.measured_on.likelihood, self.structure, np.flatnonzero(self.is_head[1:])
-
-        def on_block(block: Block) -> _Sums:
-            X = block.X
-            z = logits(X, theta, block.outcome)
-            curvature = likelihood.curvature(z, block.outcome)
-            if structure is Structure.DIAGONAL:
-                each = curvature.diagonal
-                return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
-            weight = curvature.trace()
-            if structure is Structure.WHOLE:
-                rows = bordered_gram(X, weight)
-                exact, on_host = None, isinstance(z, np.ndarray)
-                if self._corrected and on_host and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
-                    as_columns = SmallDense(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
-                    exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
-                return _Sums(rows, rows.diagonal(), curvature.total(), exact)
-            return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())
-
-        self._sums = self.measured_on.source.sum(np.errstate(over="ignore", invalid="ignore")(on_block))
+        objective, head = self.measured_on, np.flatnonzero(self.is_head[1:])
+        on_block = partial(_block_sums, objective.likelihood, self.structure, self._corrected, head, theta)
+        self._sums = objective.source.sum(on_block)
         if not np.isfinite(self._sums.diagonal).all():
             raise NotFiniteError
         self.drift, self._theta = 0.0, theta
@@ -107,6 +92,26 @@ class CurvatureModel:
         along_logits = replace(objective, basis=basis)
         exact, modelled = Hessian(along_logits, of_logits), Hessian(along_logits, np.kron(between, gram))
         return lambda gradient: kronecker(gradient) + exact.solve(gradient) - modelled.solve(gradient)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _block_sums(
+    likelihood: Likelihood, structure: Structure, corrected: bool, head: np.ndarray, theta: np.ndarray, block: Block
+) -> _Sums:
+    X = block.X
+    z = logits(X, theta, block.outcome)
+    curvature = likelihood.curvature(z, block.outcome)
+    if structure is Structure.DIAGONAL:
+        each = curvature.diagonal
+        return _Sums(bordered_sums(X, each), bordered_sums(X, each, squared=True))
+    weight = curvature.trace()
+    if structure is Structure.ARROW:
+        return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())
+    rows, exact = bordered_gram(X, weight), None
+    if corrected and isinstance(z, np.ndarray) and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
+        as_columns = SmallDense(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
+        exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
+    return _Sums(rows, rows.diagonal(), curvature.total(), exact)
 
 
 def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve:

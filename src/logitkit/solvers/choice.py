@@ -41,6 +41,7 @@ from logitkit.solvers.newton_cg import HessianProducts, OffersProducts, newton_c
 from logitkit.solvers.quasi_newton import quasi_newton
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
 from logitkit.sources.memory import MemorySource
+from logitkit.sources.partitioned import PartitionedSource
 
 NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
@@ -50,6 +51,7 @@ CG_STEP_PASSES = 6  # About the price of a step of Newton-CG,
 CG_PASSES = 80  # and of its whole run on a hard problem.
 MANY_COLUMNS = 150  # From here on, one Gram matrix for all classes is too dear for what it misses.
 ROUGH_ROWS_PER_COLUMN = 25
+LARGER_SAMPLE = 4  # A Hessian from this many times the rows saves at least a pass.
 GRAM_PASSES = 4  # Passes over a sample for each Gram matrix of it.
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
 
@@ -135,7 +137,16 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
     if hessian_cost(objective) <= _newton_price(objective):  # Newton's own first pass makes the same check.
         return theta, sample
     point = if_better_than_null(objective, rough, theta)
-    return (null, None) if point is None else (point, sample)
+    return (null, None) if point is None else (point, _for_curvature(objective, sample))
+
+
+def _for_curvature(objective: Objective, sample: Objective) -> Objective:
+    """The more rows a Hessian is from, the fewer passes follow. A cluster's workers have many more at hand."""
+    if not isinstance(source := objective.source, PartitionedSource):
+        return sample
+    thinned = replace(objective, source=source.thinned())
+    larger = thinned.source.shape[0] >= LARGER_SAMPLE * sample.source.shape[0]
+    return thinned if larger and pass_cost(thinned) + thinned.source.cost.gram < pass_cost(objective) else sample
 
 
 def _shared_out(sample: Objective) -> Objective:

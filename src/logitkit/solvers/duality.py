@@ -90,23 +90,23 @@ def _gap(objective: Objective, point: Point, gradient: np.ndarray, bend: float) 
 
 def _newton_step(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """With the diagonal of the Hessian behind it. Both are shaped as theta, and 0 in columns that do not move."""
-    likelihood, used = objective.likelihood, moving.any(axis=0)
+    likelihood, basis, theta, used = objective.likelihood, objective.basis, point.theta, moving.any(axis=0)
     used[0] = True
-    if objective.basis is not None:
+    if basis is not None:
         used[:] = True
 
     def on_block(block: Block) -> np.ndarray:
-        z = logits(block.X, point.theta, block.outcome)
+        z = logits(block.X, theta, block.outcome)
         if not used[1:].any():
             return likelihood.curvature(z, block.outcome).total()
         own = block if used.all() else block._replace(X=block.X.columns(np.flatnonzero(used[1:])))
-        return loss_hessian(own, z, likelihood, objective.basis)
+        return loss_hessian(own, z, likelihood, basis)
 
     penalty = objective.penalty.restricted(used)
     of_loss, (step, curvatures) = rows.sum(on_block), np.zeros((2, *objective.shape))
     hessian = Hessian(replace(objective, penalty=penalty, free=objective.free[used]), of_loss, moving[:, used])
     step[:, used] = -hessian.solve(penalty.steepest_slope(point.theta[:, used], point.gradient[:, used]))
-    curvatures[:, used] = of_loss.diagonal().reshape(len(step), -1) if objective.basis is None else np.inf
+    curvatures[:, used] = of_loss.diagonal().reshape(len(step), -1) if basis is None else np.inf
     return step, curvatures
 
 

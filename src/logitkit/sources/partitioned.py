@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.matrix import Cost
 from logitkit.runtime.sums import add
 from logitkit.sources.memory import MemorySource
@@ -23,6 +24,7 @@ SAMPLE_VALUES = 2**21  # 16 MB: wide rows make a smaller sample.
 FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class,
 MOST_FOR_CLASSES = 256  # but no more than this for all its classes together: there may be thousands.
 SAMPLE_MULTIPLE = 4  # A pass is expensive here, so samples are this many times larger than in memory.
+THINNING = 17  # A prime, so that the rows taken follow no usual period of the data.
 
 
 class Parts(Protocol[P]):
@@ -110,6 +112,10 @@ class PartitionedSource:
         sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)
         return sample if size >= available else sample.draw(np.ones(available), size)
 
+    def thinned(self) -> PartitionedSource:
+        """One row in `THINNING`, weighted to stand for all: a larger sample, which stays where the rows are."""
+        return replace(self, n_rows=-(-self.n_rows // THINNING), changes=(*self.changes, _thinned))
+
     def subset(self, size: int) -> MemorySource:
         return self.drawn.subset(size)
 
@@ -157,3 +163,9 @@ def _sum_blocks(
 
 def _with_columns(index: np.ndarray, block: Block) -> Block:
     return block._replace(X=block.X.columns(index))
+
+
+def _thinned(block: Block) -> Block:
+    block = block.take(slice(None, None, THINNING))
+    outcome = block.outcome._replace(weight=block.outcome.weights() * THINNING)
+    return block._replace(outcome=Outcome(*map(np.ascontiguousarray, outcome)))

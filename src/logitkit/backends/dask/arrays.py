@@ -171,7 +171,7 @@ def _scan(rate: float, chunk: Chunk) -> ChunkScan:
 
     def take(rows: np.ndarray) -> tuple[np.ndarray, ...]:
         X, outcome, *_ = block.take(rows)
-        return np.ascontiguousarray(X.to_array()), classes[outcome.y.astype(np.intp)], outcome.weights(), outcome.offset
+        return np.ascontiguousarray(X.to_array()), classes[outcome.y.astype(np.intp)], outcome.weight, outcome.offset
 
     drawn = draw_by_class(take, block.outcome.y, block.outcome.weights(), rate, block.start)
     return ChunkScan([(classes, totals)], drawn)
