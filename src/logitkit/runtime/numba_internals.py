@@ -10,6 +10,7 @@ import numba
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 # Kernels allocate nothing, so Numba's reference counting (`_nrt`), on which threads would contend, is off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -19,7 +20,7 @@ def jit_cached(function: Callable[..., Any], fastmath: set[str]) -> Any:
     """A function for Python to call. Its machine code is cached on disk where that is possible."""
     compiled = _jit(function, fastmath=fastmath)
     with suppress(RuntimeError):  # Neither the install nor home is writable: each process compiles anew.
-        compiled._cache = _CacheIfRoom(function)
+        compiled._cache = _KernelCache(function)
     return compiled
 
 
@@ -28,7 +29,13 @@ def jit_inlined(function: Callable[..., Any], fastmath: set[str]) -> Any:
     return _jit(function, fastmath=fastmath, no_cpython_wrapper=True, forceinline=True)
 
 
-class _CacheIfRoom(FunctionCache):
+class _KernelCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it can compile, which is slow. Machine code needs none of that."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # On a full disk, the next process compiles again.
             super().save_overload(sig, data)
