@@ -13,13 +13,13 @@ from scipy import sparse
 from logitkit.likelihoods.binary import Binary, binary_residuals
 from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.matrix import Cost, Sweep, logits
-from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.compiling import formula, helper, kernel
 from logitkit.runtime.lanes import add_multiple
-from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.prefetching import prefetch, prefetch_entry
 from logitkit.runtime.tiling import tiles
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
-AHEAD = 6  # Entries to prefetch ahead.
+AHEAD, STREAM_AHEAD = 6, 256  # Entries to prefetch ahead: of what they point to, and of the entries themselves.
 GRAM_TILE = 2**18  # Values made dense at a time.
 DENSIFY_COST = 1e5  # The fixed cost of making rows dense, in the units of `Cost`.
 _ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Numba makes a float of signed plus unsigned.
@@ -154,14 +154,38 @@ def stored_at(values: np.ndarray | None, entry: int) -> Any:
     return np.float32(1) if values is None else values[entry]
 
 
+@formula
+def _term(storage: Storage, values: np.ndarray | None, entry: int, squared: bool, coef: np.ndarray, step: int) -> Any:
+    value = coef.dtype.type(stored_at(values, entry))
+    return (value * value if squared else value) * coef[step * storage[1][entry]]
+
+
+@formula
+def _dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, coef: np.ndarray, step: int) -> Any:
+    """Row i · coef[::step], in the type of coef. Four scalar sums are quicker than the gathers that LLVM would use."""
+    starts, indices = storage
+    at, end = np.uint64(starts[i]), np.uint64(starts[i + 1])
+    a = b = c = d = coef.dtype.type(0)
+    while at + _FOUR <= end:
+        # Scattered reads keep the processor from fetching even these streams in time.
+        prefetch_entry(indices, np.intp(at) + STREAM_AHEAD)
+        if values is not None:
+            prefetch_entry(values, np.intp(at) + STREAM_AHEAD)
+        a += _term(storage, values, at, squared, coef, step)
+        b += _term(storage, values, at + _ONE, squared, coef, step)
+        c += _term(storage, values, at + _TWO, squared, coef, step)
+        d += _term(storage, values, at + _TWO + _ONE, squared, coef, step)
+        at += _FOUR
+    while at < end:
+        a += _term(storage, values, at, squared, coef, step)
+        at += _ONE
+    return (a + b) + (c + d)
+
+
 @helper
 def row_dot(storage: Storage, values: np.ndarray | None, i: int, squared: bool, coef: np.ndarray) -> float:
     """Row i · coef (p,)."""
-    starts, indices = storage
-    total = 0.0
-    for entry in range(starts[i], starts[i + 1]):
-        total += value_at(values, entry, squared) * coef[indices[entry]]
-    return total
+    return _dot(storage, values, i, squared, coef, _ONE)
 
 
 @helper
@@ -175,10 +199,7 @@ def add_row(storage: Storage, values: np.ndarray | None, i: int, squared: bool, 
 @helper
 def paired_dot(storage: Storage, values: np.ndarray | None, i: int, paired: np.ndarray) -> float:
     """Row i · the coefficients. paired (2p,) interleaves them with the column sums, so one cache miss loads both."""
-    (starts, indices), total = storage, paired.dtype.type(0)
-    for entry in range(starts[i], starts[i + 1]):
-        total += stored_at(values, entry) * paired[_TWO * indices[entry]]
-    return total
+    return _dot(storage, values, i, False, paired, _TWO)
 
 
 @helper

@@ -51,6 +51,12 @@ def prefetch_lines(_: Any, lines: Any, at: Any) -> Any:
 
 
 @helper
+def prefetch_entry(array: Any, at: int) -> None:
+    """Start loading `array[at]` of a contiguous vector."""
+    _prefetch_line(numba.intp(array.ctypes.data) + at * array.itemsize)
+
+
+@helper
 def prefetch_entries(array: Any, start: int, stop: int) -> None:
     """Start loading `array[start:stop]` of a contiguous vector."""
     prefetch(numba.intp(array.ctypes.data) + start * array.itemsize, (stop - start) * array.itemsize)
