@@ -15,6 +15,7 @@ from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Task, weightless
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.pickling import public
+from logitkit.runtime.threads import thread_pool
 
 CERTAIN = 36.0  # The logit of a probability that is 1 to rounding.
 
@@ -111,7 +112,7 @@ class LogisticRegression(ExactClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes."""
         data, setup = Data(X, y, sample_weight, offset), self._setup(allows_one_class=True)
-        with fit_task(self, data):
+        with fit_task(self, data), thread_pool():
             task = setup.task(data, self._alpha(), self._l1_ratio(), anywhere=True)
             if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
                 task = self._started_from_last_fit(task)

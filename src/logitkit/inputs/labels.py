@@ -14,6 +14,8 @@ from logitkit.families.registry import kind_of
 from logitkit.formula.levels import SMALL_RANGE
 from logitkit.inputs.arrays import as_array, per_row, require_length, require_real, spelled
 from logitkit.likelihoods.likelihood import ABSENT
+from logitkit.runtime.threads import in_runs
+from logitkit.runtime.tiling import tiles
 from logitkit.tables.cells import Cells, is_absent
 from logitkit.tables.series import library_of, raw_column
 
@@ -137,13 +139,19 @@ def _from_array(values: np.ndarray) -> Labels:
 
 def _two_classes(values: np.ndarray) -> Labels | None:
     """Two comparisons settle the usual case, many times faster than hashing or sorting."""
-    is_second = values != values[0]
-    classes, n_second = values[[0, is_second.argmax()]], np.count_nonzero(is_second)
-    if not n_second or np.count_nonzero(values == classes[1]) != n_second:
+    if len(set(values[:MANY_CLASSES].tolist())) > 2:
         return None
-    if classes[1] < classes[0]:
-        classes, is_second, n_second = classes[::-1].copy(), ~is_second, len(values) - n_second
-    return Labels(classes, is_second.astype(np.float64), np.array([len(values) - n_second, n_second]))
+    first = (run.start + int((values[run] != values[0]).argmax()) for run in tiles(len(values), 1))
+    if (other := next((row for row in first if values[row] != values[0]), None)) is None:
+        return None
+    classes, codes = np.sort(values[[0, other]]), np.empty(len(values))
+
+    def count(rows: slice) -> tuple[int, int]:
+        codes[rows] = is_second = values[rows] == classes[1]
+        return int(np.count_nonzero(values[rows] == classes[0])), int(np.count_nonzero(is_second))
+
+    counts = np.sum(in_runs(count, len(values)), axis=0)
+    return Labels(classes, codes, counts) if counts.sum() == len(values) else None
 
 
 def _small_integers(values: np.ndarray) -> Labels | None:

@@ -20,7 +20,7 @@ from logitkit.runtime.tiling import FEWEST_ROWS, tiles
 
 CENTRE_ROWS = 9  # The median of so few rows is within a standard deviation or two of the mean, and no outlier moves it.
 TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
-GATHER_PIECE = 2**19  # Values copied by one thread at a time.
+GATHER_PIECE = 2**16  # Values copied by one thread at a time.
 MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
 
 

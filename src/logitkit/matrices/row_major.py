@@ -51,7 +51,7 @@ class RowMajor(Dense):
 
     def columns(self, index: np.ndarray) -> RowMajor:
         out, centre = np.empty((self.shape[0], len(index)), self.values.dtype), self.centre[index]
-        pieces = tiles(*self.shape, GATHER_PIECE)
+        pieces = tiles(*self.shape, 8 * GATHER_PIECE)
         list(in_order(lambda rows: self.values[rows].take(index, axis=1, out=out[rows], mode="wrap"), pieces))
         return RowMajor(out, centre)
 

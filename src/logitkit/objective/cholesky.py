@@ -6,6 +6,7 @@ import numpy as np
 
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.lapack import factor_in_place, solve_factored
+from logitkit.runtime.threads import in_runs
 
 SMALLEST_SHIFT = 1e-14  # Just above the rounding in a Gram matrix of unit diagonal.
 
@@ -19,9 +20,14 @@ class Cholesky:
         if not diagonal.max(initial=0) < np.inf:
             raise NotFiniteError
         self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        scaled = np.empty(matrix.shape)
+
+        def scale(rows: slice) -> None:
+            np.multiply(matrix[rows], self.scale, out=scaled[rows])
+            scaled[rows] *= self.scale[rows, None]
+
         for shift in (SMALLEST_SHIFT * 100**attempt for attempt in range(9)):
-            scaled = np.multiply(matrix, self.scale, order="C")
-            scaled *= self.scale[:, None]
+            in_runs(scale, *matrix.shape)
             scaled.reshape(-1)[:: len(scaled) + 1] += shift
             self.lower = scaled.T
             if factor_in_place(self.lower):

@@ -15,7 +15,7 @@ from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums, logit
 from logitkit.matrices.small_dense import SmallDense
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.objective import Objective, Point
-from logitkit.runtime.threads import in_order
+from logitkit.runtime.threads import in_order, in_runs
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 
@@ -46,7 +46,10 @@ def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.
     if isinstance(curvature, SoftmaxCurvature) and basis is None and _has_small_grams(block.X):
         return _all_pairs_at_once(curvature.root, block.X.to_array())
     values = block.X.cost.values if isinstance(z, np.ndarray) else 0  # A device's stream belongs to this thread.
-    return _by_pairs(curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis), values)
+    width = 1 + block.X.shape[1] if basis is None else basis.shape[1]
+    return _by_pairs(
+        curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis), (width, width), values
+    )
 
 
 def _has_small_grams(X: Matrix) -> bool:
@@ -68,22 +71,29 @@ def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _by_pairs(
-    curvature: Curvature, likelihood: Likelihood, gram: Callable[[np.ndarray], np.ndarray], values: float = 0
+    curvature: Curvature,
+    likelihood: Likelihood,
+    gram: Callable[[np.ndarray], np.ndarray],
+    shape: tuple[int, int],
+    values: float = 0,
 ) -> np.ndarray:
     """A Gram matrix for each pair of logits, weighted by the curvature between them. Each reads so many `values`."""
     k = likelihood.n_logits
     if k == 1:
         return gram(curvature.entry(0, 0))
-    first = -gram(-curvature.entry(0, 1))  # Logits compete, so no entry between two is positive.
-    pairs = np.zeros((k, len(first), k, first.shape[1]))
+    pairs = np.zeros((k, shape[0], k, shape[1]))
 
     def fill(pair: tuple[int, int]) -> None:
+        """Logits compete, so no entry between two is positive."""
         a, b = pair
-        pairs[a, :, b] = pairs[b, :, a] = first if b == 1 else -gram(-curvature.entry(a, b))
+        pairs[a, :, b] = pairs[b, :, a] = -gram(-curvature.entry(a, b))
+
+    def fill_diagonal(a: int) -> None:
+        """Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0."""
+        pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
 
     list(in_order(fill, list(combinations(range(k), 2)), values))
-    for a in range(k):  # Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0.
-        pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
+    list(in_order(fill_diagonal, range(k), values))
     return pairs.reshape(-1, k * pairs.shape[-1])
 
 
@@ -96,10 +106,11 @@ def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
 def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """One pass. The rows of the Hessian, ridge included, for some of theta's columns but not the intercept's."""
     likelihood, (k, width) = objective.likelihood, objective.shape
+    shape = len(columns), width
 
     def on_block(block: Block) -> np.ndarray:
         curvature = likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
-        return _by_pairs(curvature, likelihood, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:])
+        return _by_pairs(curvature, likelihood, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:], shape)
 
     rows = objective.source.sum(on_block).reshape(k, len(columns), k, width)
     for a in range(k):
@@ -110,16 +121,15 @@ def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -
 def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
     """With the ridge, and made definite in the directions that symmetric logits leave open."""
     k, basis, (l1, l2) = objective.shape[0], objective.basis, objective.penalty.strengths
-    blocks = of_loss.reshape(k, len(of_loss) // k, k, -1).copy()
-    if basis is None:
-        np.einsum("aiai->ai", blocks)[...] += l2
-    else:
-        np.einsum("aiaj->aij", blocks)[...] += basis.T * l2 @ basis
+    given, shared = of_loss.reshape(k, len(of_loss) // k, k, -1), np.zeros((1, 1))
+    blocks, ridge = np.empty(given.shape), l2 if basis is None else basis.T * l2 @ basis
     if objective.likelihood.symmetric:
         # Moving all of a column's logits together changes no loss, and without a lasso its optimum sums to
         # zero over them. Curvature added in that direction leaves steps as they are.
-        shared = np.einsum("aiaj->ij", blocks) / k**2
-        blocks += (shared * np.outer(l1 == 0, l1 == 0) if l1.any() else shared)[:, None]
+        shared = (np.einsum("aiaj->ij", given) + k * (np.diag(l2) if basis is None else ridge)) / k**2
+        shared = shared * np.outer(l1 == 0, l1 == 0) if l1.any() else shared
+    in_runs(lambda logits: np.add(given[logits], shared[:, None], out=blocks[logits]), k, given[0].size)
+    np.einsum("aiai->ai" if basis is None else "aiaj->aij", blocks)[...] += ridge
     return blocks.reshape(of_loss.shape)
 
 

@@ -18,7 +18,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtri
 from logitkit.runtime.threads import in_order
 
 FEWEST_TILED = 500  # Rows. A smaller matrix takes one call.
-WIDTH, HEIGHT = 128, 256  # Of a tile. Triangular solves are slow beside products, and their share grows with the width.
+WIDTH = 128  # Of a square tile. Triangular solves are slow beside products, and their share grows with the width.
 
 
 def factor_in_place(matrix: np.ndarray) -> bool:
@@ -35,11 +35,11 @@ def factor_in_place(matrix: np.ndarray) -> bool:
         _blas("dtrsm", b"R", b"L", b"T", b"N", *tile.shape, 1.0, matrix[own, own], tile)
 
     for own in _cut(0, len(matrix)):
-        list(in_order(partial(update, own), _cut(own.start, len(matrix), HEIGHT)))
+        list(in_order(partial(update, own), _cut(own.start, len(matrix))))
         matrix[own, own], failed = dpotrf(matrix[own, own], lower=True)
         if failed:
             return False
-        list(in_order(partial(divide, own), _cut(own.stop, len(matrix), HEIGHT)))
+        list(in_order(partial(divide, own), _cut(own.stop, len(matrix))))
     return True
 
 
@@ -85,8 +85,8 @@ def invert_factored(lower: np.ndarray, out: np.ndarray) -> None:
     list(in_order(fill, range(len(panels))))
 
 
-def _cut(start: int, stop: int, step: int = WIDTH) -> list[slice]:
-    return [slice(first, first + step) for first in range(start, stop, step)]
+def _cut(start: int, stop: int) -> list[slice]:
+    return [slice(first, first + WIDTH) for first in range(start, stop, WIDTH)]
 
 
 def _blas(name: str, *arguments: bytes | int | float | np.ndarray) -> None:

@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from logitkit.runtime.blas import blas_limit
 from logitkit.runtime.sums import add
+from logitkit.runtime.tiling import tiles
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -91,6 +92,11 @@ def in_order(function: Callable[[Item], T], items: Iterable[Item], values: float
     if values < WORTH_A_THREAD or (isinstance(items, Sized) and len(items) <= 1) or not (pool := own.start()):
         return map(function, items)
     return (_work_sharing if isinstance(items, Sized) else _pipelined)(function, items, pool, own.size)
+
+
+def in_runs(function: Callable[[slice], T], n_rows: int, width: int = 1) -> list[T]:
+    """The function of each run of rows, on the fit's threads. It suits work that only reads or writes each value."""
+    return list(in_order(function, tiles(n_rows, width, WORTH_A_THREAD // 2, 1)))
 
 
 def shared_sum(function: Callable[[Item], T], items: Sequence[Item], plus: Callable[[T, T], T] = add) -> T:

@@ -40,7 +40,7 @@ from logitkit.solvers.newton import newton
 from logitkit.solvers.newton_cg import HessianProducts, OffersProducts, newton_cg
 from logitkit.solvers.quasi_newton import quasi_newton
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
-from logitkit.sources.memory import MemorySource
+from logitkit.sources.memory import MemorySource, shared_out
 from logitkit.sources.partitioned import PartitionedSource
 
 NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passes than this,
@@ -151,9 +151,7 @@ def _for_curvature(objective: Objective, sample: Objective) -> Objective:
 
 def _shared_out(sample: Objective) -> Objective:
     """A sample has few rows, but many logits and frequent Gram matrices make it worth more threads."""
-    if not isinstance(source := sample.source, MemorySource):
-        return sample
-    return replace(sample, source=source.for_work_costing(pass_cost(sample) + source.cost.gram / GRAM_PASSES))
+    return replace(sample, source=shared_out(sample.source, pass_cost(sample) + sample.source.cost.gram / GRAM_PASSES))
 
 
 def _newton_price(objective: Objective) -> float:

@@ -21,6 +21,8 @@ from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.objective.columns import Penalty
 from logitkit.objective.hessian import Hessian, loss_hessian
 from logitkit.objective.objective import Objective, Point
+from logitkit.solvers.costs import pass_cost
+from logitkit.sources.memory import shared_out
 from logitkit.sources.source import Block, Source
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
@@ -121,7 +123,7 @@ def _response(
         change, largest = likelihood.curvature(logits(X, theta, block.outcome), block.outcome).times(moves)
         return bordered_sums(X, change), float((change * moves).sum()), [largest]
 
-    change, bend, largest = rows.sum(on_block)
+    change, bend, largest = shared_out(rows, 2 * pass_cost(replace(objective, source=rows))).sum(on_block)
     return change, bend, float(np.max(largest))
 
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Cost
 from logitkit.matrices.small_dense import MOST_VALUES, SmallDense
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.threads import in_order, shared_sum, thread_pool
-from logitkit.runtime.tiling import tiles
+from logitkit.runtime.threads import in_runs, shared_sum, thread_pool
 from logitkit.sources.source import Block, Source
 
 T = TypeVar("T")
@@ -27,7 +27,6 @@ USUAL_BLOCKS = 32
 FEWEST_ROWS = 480  # Shorter columns do not stream from memory.
 COST_PER_COLUMN = 16  # A block's result has an entry for each column, and must be cheap beside the block.
 COST_PER_ROW = 5  # The likelihood's share.
-RUN = 2**16  # Rows.
 
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -90,11 +89,6 @@ class MemorySource:
     def in_blocks_costing(self, cost: float) -> MemorySource:
         return MemorySource(self.whole, self.centre, cost)
 
-    def for_work_costing(self, cost: float) -> MemorySource:
-        """In as many blocks as suit passes that cost so much."""
-        count = min(max(cost / SMALLEST_BLOCK, 1), USUAL_BLOCKS)
-        return self.in_blocks_costing((self.cost.product + COST_PER_ROW * self.shape[0]) / count)
-
     def sample(self, size: int) -> MemorySource:
         """Each class gets an equal share of the sample, as far as its rows go."""
         return self.draw(self._balanced_shares, size)
@@ -109,8 +103,8 @@ class MemorySource:
 
     @cached_property
     def _balanced_shares(self) -> np.ndarray:
-        outcome = self.whole.outcome
-        shares, runs = np.empty(self.shape[0]), self._runs()
+        outcome, n = self.whole.outcome, self.shape[0]
+        shares = np.empty(n)
 
         def class_totals(rows: slice) -> np.ndarray:
             totals = np.zeros(n_classes)
@@ -118,28 +112,34 @@ class MemorySource:
             return totals
 
         with thread_pool():
-            n_classes = int(np.ceil(max(in_order(lambda rows: outcome.y[rows].max(), runs)))) + 1
-            totals = shared_sum(class_totals, runs)
-            list(in_order(lambda rows: _share_within_class(*outcome.take(rows)[:2], totals, shares[rows]), runs))
+            n_classes = int(np.ceil(max(in_runs(lambda rows: outcome.y[rows].max(), n)))) + 1
+            totals = np.sum(in_runs(class_totals, n), axis=0)
+            in_runs(lambda rows: _share_within_class(*outcome.take(rows)[:2], totals, shares[rows]), n)
         return shares
 
     def draw(self, shares: np.ndarray, size: int) -> MemorySource:
         """About `size` rows, with probability proportional to `shares` and inverse probability weights. No seed."""
+        X, outcome, _, clusters = self.whole
 
-        def picked(run: slice) -> np.ndarray:
+        def picked(run: slice) -> tuple[np.ndarray, ...]:
             rows = np.empty(len(shares[run]), np.intp)
-            return rows[: _pick(shares[run], rate, run.start, rows)]
+            rows = rows[: _pick(shares[run], rate, run.start, rows)]
+            own = outcome.take(rows)
+            return rows, *own._replace(weight=own.weights() / np.minimum(rate * shares[rows], 1))
 
         with thread_pool():
-            rate = size / shared_sum(lambda run: shares[run].sum(), self._runs())
-            rows = np.concatenate(list(in_order(picked, self._runs())))
-            drawn = self.whole.take(rows)
-        outcome = drawn.outcome._replace(weight=drawn.outcome.weights() / np.minimum(rate * shares[rows], 1))
-        return MemorySource(drawn._replace(outcome=outcome), self.centre)
+            rate = size / sum(in_runs(lambda run: shares[run].sum(), len(shares)))
+            rows, *own = map(np.concatenate, zip(*in_runs(picked, len(shares)), strict=True))
+            drawn = Block(X.rows(rows), Outcome(*own), 0, None if clusters is None else clusters[rows])
+        return MemorySource(drawn, self.centre)
 
-    def _runs(self) -> list[slice]:
-        """Of rows, for work on one number a row."""
-        return tiles(self.shape[0], 1, RUN)
+
+def shared_out(source: Source, cost: float) -> Source:
+    """Few rows in memory, in as many blocks as suit passes that cost so much."""
+    if not isinstance(source, MemorySource) or len(source.blocks) >= USUAL_BLOCKS:
+        return source
+    count = min(max(cost / SMALLEST_BLOCK, 1), USUAL_BLOCKS)
+    return source.in_blocks_costing((source.cost.product + COST_PER_ROW * source.shape[0]) / count)
 
 
 def whole_block(source: Source) -> Block:
