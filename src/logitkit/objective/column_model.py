@@ -45,9 +45,10 @@ class Columns(NamedTuple):
             list(in_order(copy, tiles(n, p)))
             return cls(n * np.arange(p + 2, dtype=np.uint64), None, values.ravel())
         own = as_sparse(X, np.float32).to_scipy().astype(np.float32, copy=False).tocsc()
-        rows = np.concatenate([np.arange(n, dtype=own.indices.dtype), own.indices])
+        index_type = np.uint32 if n < 2**32 else np.uint64
+        rows = np.concatenate([np.arange(n), own.indices], dtype=index_type, casting="unsafe")
         values = np.concatenate([np.ones(n, np.float32), own.data])
-        return cls(np.append(0, own.indptr + np.int64(n)).astype(np.uint64), rows.view(f"u{rows.itemsize}"), values)
+        return cls(np.append(0, own.indptr + np.int64(n)).astype(np.uint64), rows, values)
 
 
 class Move(NamedTuple):
