@@ -9,7 +9,7 @@ demo: $(VENV)/.has-plot
 	$(BIN)/logitkit fit examples/data/penguins.csv "sex ~ species + bill_length_mm + body_mass_g"
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -53,13 +53,13 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page():
     if (chromium := shutil.which("chromium") or shutil.which("google-chrome")) is None and not os.environ.get("CI"):
         pytest.skip("needs chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -69,33 +69,30 @@ def report(request, tmp_path_factory):
     return path
 
 
-def opened(browser, report, medium):
-    page = browser.new_page(viewport=MEDIA[medium])
+def show(page, report, medium):
+    page.set_viewport_size(MEDIA[medium])
     page.emulate_media(media="print" if medium == "paper" else "screen")
     page.goto(report.as_uri())
-    return page
 
 
 @pytest.mark.parametrize("medium", MEDIA)
-def test_nothing_is_cut_off_or_scrolls_sideways(browser, report, medium):
-    page = opened(browser, report, medium)
+def test_nothing_is_cut_off_or_scrolls_sideways(page, report, medium):
+    show(page, report, medium)
     assert page.evaluate(CUT_OFF) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= MEDIA[medium]["width"]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth) && !document.scripts.length")
     assert page.evaluate("document.querySelector('section').id") == "diagnosis"
-    page.close()
 
 
-def test_on_paper_every_picture_fits_a_page_and_the_odds_ratios_keep_their_columns(browser, report):
-    page = opened(browser, report, "paper")
+def test_on_paper_every_picture_fits_a_page_and_the_odds_ratios_keep_their_columns(page, report):
+    show(page, report, "paper")
     assert max(page.evaluate("[...document.images].map(image => image.height)")) < A4["height"]
     assert page.locator("#odds-ratios thead").is_visible()
     assert page.locator(".forest img").count()
-    page.close()
 
 
-def test_on_a_phone_the_text_in_pictures_is_legible_whole_and_apart(browser, report):
-    page = opened(browser, report, "phone")
+def test_on_a_phone_the_text_in_pictures_is_legible_whole_and_apart(page, report):
+    show(page, report, "phone")
     for address, width, height in page.evaluate("[...document.images].map(i => [i.src, i.width, i.height])"):
         svg = base64.b64decode(address.partition(",")[2]).decode()
         page.set_content(f"<style>body {{ margin: 0 }} svg {{ width: {width}px; height: auto }}</style>{svg}")
@@ -108,4 +105,3 @@ def test_on_a_phone_the_text_in_pictures_is_legible_whole_and_apart(browser, rep
         assert [
             pair for *pair, overlap in shared if overlap.min() > 2.5
         ] == []  # Boxes are a little taller than letters.
-    page.close()

@@ -35,6 +35,7 @@ TOWNS = [
     [["Aarau"], ['Bern, "old"'], ["Zu\u0308rich", "Zürich"]],
 ]
 STAGES = [[["1"], ["2"], ["3+"]], [["01"], ["02"], ["10"]], [["1.0", "1"], ["2.5"], ["10"]]]
+BLANKS = ["", " ", None]
 GENES = [["AA"], ["Aa"], ["aa"]]
 
 
@@ -62,9 +63,8 @@ def newton(X, y):
     return coef
 
 
-@st.composite
-def studies(draw):
-    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+def make_study(seed, states, towns, stages, blank):
+    rng = np.random.default_rng(seed)
     x, k, flag = rng.standard_normal(N).round(12), rng.choice([0, 500, 999], N), rng.random(N) < 0.4
     town, gene, stage = rng.integers(3, size=(3, N))
     stage[: N // 2] %= 2  # Its last level comes late.
@@ -73,19 +73,21 @@ def studies(draw):
     no_x, coded, no_town = rng.random((3, N)) < 0.03
     messy = pd.DataFrame(
         {
-            "state": spelt(y, draw(st.sampled_from(STATES))),
+            "state": spelt(y, states),
             "x": np.where(no_x, np.nan, np.where(coded, 999, x)),
             "k": k,
-            "town": np.where(
-                no_town, draw(st.sampled_from(["", " ", None])), spelt(town, draw(st.sampled_from(TOWNS)))
-            ),
+            "town": np.where(no_town, blank, spelt(town, towns)),
             "gene": spelt(gene, GENES),
-            "stage": spelt(stage, draw(st.sampled_from(STAGES))),
+            "stage": spelt(stage, stages),
             "flag": flag,
         }
     )
     complete = ~(no_x | coded | no_town)
     return Study(messy, design, complete, newton(design[complete], y[complete]))
+
+
+def studies():
+    return st.builds(make_study, st.integers(0, 2**16), *map(st.sampled_from, (STATES, TOWNS, STAGES, BLANKS)))
 
 
 def tables_of(frame, folder):
@@ -115,10 +117,10 @@ def assert_scores(found, expected, route):
     np.testing.assert_allclose(np.array(found, float), expected, rtol=0, atol=1e-7, err_msg=route)
 
 
-@settings(max_examples=9, suppress_health_check=list(HealthCheck))
-@given(studies())
+@pytest.mark.parametrize("way", range(3))
 @pytest.mark.filterwarnings("ignore:Column .* spells a label", "ignore:Read the sheet")
-def test_every_route_gives_the_same_model_and_the_same_scores(tmp_path, monkeypatch, engines, study):
+def test_every_route_gives_the_same_model_and_the_same_scores(tmp_path, monkeypatch, engines, way):
+    study = make_study(way, STATES[way], TOWNS[way], STAGES[way], BLANKS[way])
     tables = tables_of(study.messy, tmp_path)
     models = {route: lk.fit(FORMULA, table, **READING) for route, table in tables.items()}
     models["reversed"] = lk.fit(FORMULA, study.messy[::-1], **READING)
