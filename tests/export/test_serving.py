@@ -112,6 +112,13 @@ def test_a_wide_lasso_is_stored_by_its_nonzeros(n_classes, tmp_path):
     assert list(model.coef.index[:2]) == ["Intercept", "x0"]
 
 
+def test_a_wide_model_prints_its_odds_ratios_without_making_a_term_for_each_column():
+    rng = np.random.default_rng(0)
+    model = lk.LogisticRegression().fit(rng.normal(size=(30, 1001)), np.arange(30) % 2).model_
+    assert "Odds ratio" in str(model)
+    assert "terms" not in vars(model._record.design)
+
+
 def test_a_wide_frame_keeps_its_names(tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(30, 1001))).add_prefix("gene ")

@@ -67,6 +67,11 @@ class Design:
         return tuple(name for term in self.terms for name in term.names)
 
     @cached_property
+    def has_ratio(self) -> list[bool]:
+        """For each column, whether its coefficient is a log odds ratio. That of one column of a curve is not."""
+        return [bool(n) and not term.has_curve for term in self.terms for n in term.contrasts]
+
+    @cached_property
     def factors(self) -> tuple[Factor, ...]:
         return tuple({factor.name: factor for term in self.terms for factor in term.factors}.values())
 

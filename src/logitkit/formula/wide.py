@@ -32,6 +32,10 @@ class WideDesign(Design):
         return plain_design(self.names).terms
 
     @cached_property
+    def has_ratio(self) -> list[bool]:
+        return [True] * self.width
+
+    @cached_property
     def variables(self) -> Any:
         return dict.fromkeys(self.names, NumberVariable())
 

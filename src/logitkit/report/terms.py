@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from math import inf, nan
 from typing import NamedTuple
@@ -74,11 +74,11 @@ def term_rows(record: FitRecord) -> list[TermRow]:
 
     def mark(label: Label, term: str) -> str:
         sign = estimate.diagnosis.separated.get(term, "")
-        sign = sign.get(label, "") if isinstance(sign, Mapping) else sign
+        sign = sign if isinstance(sign, str) else sign.get(label, "")
         return ALIASED if term in aliased else INFINITIES.get(sign, "")
 
     intercept = record.design.intercept
-    has_ratio = [False] * intercept + [bool(n) and not t.has_curve for t in record.design.terms for n in t.contrasts]
+    has_ratio = [False] * intercept + record.design.has_ratio
     rows = [
         TermRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
         for label, by_term in zip(record.family.logits, numbers, strict=True)
