@@ -98,6 +98,13 @@ def test_periods_come_in_the_order_of_time(periods):
     assert lk.fit("y ~ x", table).evaluate(table, by="when").index.tolist() == periods
 
 
+def test_months_that_seem_to_span_a_new_year_get_a_warning():
+    periods = np.repeat(["Nov", "Dec", "Jan"], 10)
+    table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * 6, "y": [0, 1, 0, 1, 1] * 6, "when": periods})
+    with pytest.warns(UserWarning, match='span a new year, but "Jan" was put first'):
+        assert lk.fit("y ~ x", table).evaluate(table, by="when").index.tolist() == ["Jan", "Nov", "Dec"]
+
+
 def test_dates_whose_order_is_in_doubt_get_a_warning():
     periods = np.repeat(["01/05/2024", "02/03/2024", "03/01/2024"], 10)
     table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * 6, "y": [0, 1, 0, 1, 1] * 6, "when": periods})

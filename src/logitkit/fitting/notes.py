@@ -94,12 +94,13 @@ def undecided_rows(count: int) -> Iterator[str]:
         yield f"In {counted(count, 'row')} a missing value leaves the subset's condition open. They are outside it."
 
 
-def unvarying_rows(n_dropped: int, n_used: int, groups: Sequence[str]) -> Iterator[str]:
+def unvarying_rows(n_dropped: int, n_used: int, groups: Sequence[str], weighted: bool) -> Iterator[str]:
     if n_dropped:
         names = " or ".join(f'"{name}"' for name in groups)
         yield (
             f"{n_dropped:,} of {counted(n_dropped + n_used, 'complete row')} {'was' if n_dropped == 1 else 'were'} "
-            f"dropped, in the groups of {names} whose outcome never varies. Those say nothing about the coefficients."
+            f"dropped, in the groups of {names} whose outcome never varies{' or that have no weight' * weighted}. "
+            "Those say nothing about the coefficients."
         )
 
 

@@ -65,7 +65,9 @@ def _notes(
     yield from notes.dropped_rows(dropped.n_rows, census.n_rows + dropped.n_unvarying, dropped.by_column)
     yield from notes.filled_gaps(design, bool(estimate.alpha))
     yield from notes.undecided_rows(dropped.n_undecided)
-    yield from notes.unvarying_rows(dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups])
+    yield from notes.unvarying_rows(
+        dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups], bool(options.weights)
+    )
     yield from notes.fractional_weights(census.fractional if counts else 0, options.weights)
     yield from notes.likely_codes(design, census.measurements, problem.observations)
     observations = sum(classes.totals) / problem.mean_weight

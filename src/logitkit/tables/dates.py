@@ -61,7 +61,12 @@ def in_time_order(labels: Sequence[Label]) -> list[int]:
             parts.reverse()
         return [int(part) if part.isdigit() else _MONTHS.index(part[:3].lower()) for part in parts]
 
-    return sorted(positions, key=year_first)
+    order = sorted(positions, key=year_first)
+    if len(order) > 1 and all(text.isalpha() and len(year_first(at)) == 1 for at, text in enumerate(texts)):
+        months = [year_first(at)[0] for at in order]
+        if np.diff(months).max() > months[0] + len(_MONTHS) - months[-1]:
+            warn(f'These months seem to span a new year, but "{texts[order[0]]}" was put first. Add their years.')
+    return order
 
 
 def all_iso(column: TextColumn) -> bool:

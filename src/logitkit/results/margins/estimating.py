@@ -48,6 +48,8 @@ class MarginTables:
             warn(
                 f"These are means over the {record.n_used:,} rows used. They leave out the {record.n_unvarying:,} in "
                 "groups whose outcome never varies, where the risk is 0 or 1 and nothing has an effect."
+                + " That count includes any groups without weight."
+                * bool(record.options.weights)
             )
         self.averager, self._variances_of = self._method(training, what)
 
