@@ -202,3 +202,17 @@ def test_kernels_compile_where_no_cache_can_be_written():
         "print(binary.Binary().curvature(np.zeros((1, 1)), likelihood.Outcome(np.ones(1))).trace()[0])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0.25\n"
+
+
+@pytest.mark.parametrize("items", [list, iter])
+def test_every_thread_has_the_callers_errstate(items):
+    both = threading.Barrier(2, timeout=30)
+
+    def state(_):
+        both.wait()
+        return np.geterr()["over"]
+
+    with threadpool_limits(2), thread_pool(), np.errstate(over="ignore"):
+        if not threads._current.get().start():
+            pytest.skip("needs two threads")
+        assert list(in_order(state, items(range(2)))) == ["ignore"] * 2

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from threading import Lock
 from typing import TypeVar
 
@@ -39,7 +39,7 @@ class _Pool:
         if not self.size:
             self.size = _pool_size(self.allowed)
             if self.size > 1:
-                self.executor = ThreadPoolExecutor(self.size, "logitkit", _start_thread)
+                self.executor = ThreadPoolExecutor(self.size, "logitkit", blas_limit.limit_this_thread)
         return self.executor
 
 
@@ -55,11 +55,6 @@ def _pool_size(allowed: list[int]) -> int:
     from joblib import cpu_count  # Slow to import.
 
     return min(size, cpu_count())
-
-
-def _start_thread() -> None:
-    _current.set(_SERIAL)
-    blas_limit.limit_this_thread()
 
 
 _current: ContextVar[_Pool | None] = ContextVar("thread_pool", default=None)
@@ -126,6 +121,13 @@ def shared_sum(function: Callable[[Item], T], items: Sequence[Item], plus: Calla
     return whole[0]
 
 
+def _serial_context() -> Context:
+    """For an item's work. It has the caller's settings, such as NumPy's `errstate`, on whichever thread it runs."""
+    context = copy_context()
+    context.run(_current.set, _SERIAL)
+    return context
+
+
 def _work_sharing(function: Callable[[Item], T], items: Iterable[Item], pool: Executor, size: int) -> Iterator[T]:
     """The caller and the pool's threads take items from one queue. None of them waits idle, since waking is slow."""
     jobs = deque((item, Future[T]()) for item in items)
@@ -143,11 +145,10 @@ def _work_sharing(function: Callable[[Item], T], items: Iterable[Item], pool: Ex
                 jobs.clear()
                 result.set_exception(error)
 
-    serial = copy_context()
-    serial.run(_current.set, _SERIAL)
+    serial = _serial_context()
     try:
         for _ in range(min(size, len(jobs)) - 1):
-            pool.submit(work, lambda: False)
+            pool.submit(serial.copy().run, work, lambda: False)
         while results:
             serial.run(work, results[0].done)
             yield results.popleft().result()
@@ -159,7 +160,7 @@ def _pipelined(function: Callable[[Item], T], items: Iterable[Item], pool: Execu
     """The caller produces the items, and stays a few ahead of the threads that process them."""
     pending: deque[Future[T]] = deque()
     for item in items:
-        pending.append(pool.submit(function, item))
+        pending.append(pool.submit(_serial_context().run, function, item))
         if len(pending) > 2 * size:
             yield pending.popleft().result()
     while pending:
