@@ -95,3 +95,11 @@ def test_curvature_from_the_workers_rows_saves_passes(layout, passes, monkeypatc
     with_thinning = count()
     monkeypatch.setattr(choice, "LARGER_SAMPLE", np.inf)
     assert with_thinning < count()
+
+
+def test_rows_are_not_thinned_where_weights_could_mislead_or_files_be_read_again(frame, tmp_path):
+    frame.to_parquet(file := tmp_path / "rows.parquet")
+    on_dask = dd.from_pandas(frame, 2)
+    assert lk.fit("y ~ x", on_dask)._training.problem.source.thinned()
+    assert lk.fit("y ~ x", on_dask, weights="count")._training.problem.source.thinned() is None
+    assert lk.fit("y ~ x", file, memory_limit="1kB")._training.problem.source.thinned() is None

@@ -34,7 +34,7 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         levels = {name: column.levels for name, column in table.columns.items() if isinstance(column, Categories)}
         checked_levels(formula.subset.arguments[0], levels, "subset")
     with thread_pool():
-        used, rows_used, dropped = preparation.complete(measured(table, options.weights))
+        used, rows_used, dropped = preparation.complete(measured(table, options.weights is not None))
         census = preparation.census(used)
         classes, groups = preparation.classes(census, dropped), Groups()
         if family_of(options.family, classes).within:

@@ -126,7 +126,7 @@ def _later_scan(preparation: Preparation, scan: Scan, table: Table) -> Any:
 
 
 def _first_scan(preparation: Preparation, scan: Scan, rate: float, table: Table) -> Scanned:
-    used, _, dropped = preparation.complete(measured(table, preparation.options.weights))
+    used, _, dropped = preparation.complete(measured(table, preparation.options.weights is not None))
     census, name = preparation.census(used), preparation.options.cluster
     clusters = None
     if name is not None:

@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class Scan:
                     own.finite(Input(name), name)
                 categories[name] = LevelCounts.of(name, own.table.columns[name], own_weights)
         numeric = tuple(name for name in self.columns if name not in categories)
-        extents = extents_of([column for column in map(columns.get, numeric) if isinstance(column, Numbers)], weights)
+        extents = extents_of([cast(Numbers, columns[name]) for name in numeric], weights)
         for position in np.flatnonzero(~(np.isfinite(extents.low) & np.isfinite(extents.high))).tolist():
             name = numeric[position]
             own, own_weights = self._having([name], calculator, weights)

@@ -20,6 +20,7 @@ from logitkit.tables.cells import Cells, is_absent
 from logitkit.tables.series import library_of, raw_column
 
 MANY_CLASSES = 20  # Past this, labels of which most occur once are probably amounts.
+FIRST_LABELS = 20  # So many usually show a third class, if there is one.
 
 
 class Labels(NamedTuple):
@@ -139,12 +140,14 @@ def _from_array(values: np.ndarray) -> Labels:
 
 def _two_classes(values: np.ndarray) -> Labels | None:
     """Two comparisons settle the usual case, many times faster than hashing or sorting."""
-    if len(set(values[:MANY_CLASSES].tolist())) > 2:
+    if len(set(values[:FIRST_LABELS].tolist())) > 2:
         return None
-    first = (run.start + int((values[run] != values[0]).argmax()) for run in tiles(len(values), 1))
-    if (other := next((row for row in first if values[row] != values[0]), None)) is None:
+    for run in tiles(len(values), 1):
+        if (differs := values[run] != values[0]).any():
+            break
+    else:
         return None
-    classes, codes = np.sort(values[[0, other]]), np.empty(len(values))
+    classes, codes = np.sort(values[[0, run.start + differs.argmax()]]), np.empty(len(values))
 
     def count(rows: slice) -> tuple[int, int]:
         codes[rows] = is_second = values[rows] == classes[1]

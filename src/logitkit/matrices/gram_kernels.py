@@ -18,13 +18,13 @@ from logitkit.runtime.lanes import aligned_zeros
 from logitkit.runtime.simd import SIDE, zeros
 
 MOST_COLUMNS, MOST_FOR_FORMS = 256, 120  # With more, BLAS is as quick: for a Gram matrix, and for quadratic forms.
-TILE_ROWS = 248  # Not a power of two, whose columns would compete for the same cache sets.
+TILE_ROWS = 31 * MOST_LANES  # Whole vectors; and not a power of two, whose columns would share cache sets.
 
 Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.
 
 
 def narrow_gram(add: Callable[..., None], storage: Any, centre: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Of [1, X], by a layout's kernel `add`."""
+    """The Gram matrix of [1, X]. `add` is the layout's kernel, which fills each tile and calls `add_gram_of_tile`."""
     width = 1 + centre.size
     upper = np.zeros((width + RIGHT, width + LEFT))  # The last blocks reach past the last column.
     add(storage, centre, np.sqrt(weight), aligned_zeros(width + LEFT, TILE_ROWS, dtype=float), upper)
@@ -34,7 +34,7 @@ def narrow_gram(add: Callable[..., None], storage: Any, centre: np.ndarray, weig
 
 @helper
 def add_gram_of_tile(root: np.ndarray, tile: np.ndarray, upper: np.ndarray) -> None:
-    """upper += the upper triangle of tile·tileᵀ, once root (m,) is its first line. The next p hold root·X."""
+    """upper += the upper triangle of tile·tileᵀ. Lines 1 to p hold root·X for m rows; root (m,) is put in line 0."""
     width, length = len(upper) - RIGHT, -(-root.size // MOST_LANES) * MOST_LANES
     for i in range(root.size):
         tile[0, i] = root[i]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.likelihoods.binary import binary_residuals
-from logitkit.matrices.dense import GATHER_PIECE, Dense, Kernels
+from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.gram_kernels import add_gram_of_tile
 from logitkit.matrices.lines import (
     Lines,
@@ -23,6 +23,7 @@ from logitkit.runtime.simd import SIDE
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.tiling import tiles
 
+COLUMNS_PIECE = 2**19  # Values from which one thread picks columns at a time.
 TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
 
 Storage = tuple[int, int, Any]  # The first row's address, the bytes from row to row, a scalar of their type.
@@ -51,7 +52,7 @@ class RowMajor(Dense):
 
     def columns(self, index: np.ndarray) -> RowMajor:
         out, centre = np.empty((self.shape[0], len(index)), self.values.dtype), self.centre[index]
-        pieces = tiles(*self.shape, 8 * GATHER_PIECE)
+        pieces = tiles(*self.shape, COLUMNS_PIECE)
         list(in_order(lambda rows: self.values[rows].take(index, axis=1, out=out[rows], mode="wrap"), pieces))
         return RowMajor(out, centre)
 

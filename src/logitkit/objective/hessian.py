@@ -121,7 +121,8 @@ def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -
 def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
     """With the ridge, and made definite in the directions that symmetric logits leave open."""
     k, basis, (l1, l2) = objective.shape[0], objective.basis, objective.penalty.strengths
-    given, shared = of_loss.reshape(k, len(of_loss) // k, k, -1), np.zeros((1, 1))
+    given = of_loss.reshape(k, len(of_loss) // k, k, -1)
+    shared = np.zeros((1, 1))  # What is added to the block of every pair of logits.
     blocks, ridge = np.empty(given.shape), l2 if basis is None else basis.T * l2 @ basis
     if objective.likelihood.symmetric:
         # Moving all of a column's logits together changes no loss, and without a lasso its optimum sums to

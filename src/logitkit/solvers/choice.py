@@ -142,11 +142,11 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
 
 def _for_curvature(objective: Objective, sample: Objective) -> Objective:
     """The more rows a Hessian is from, the fewer passes follow. A cluster's workers have many more at hand."""
-    if not isinstance(source := objective.source, PartitionedSource):
+    if not (isinstance(source := objective.source, PartitionedSource) and (rows := source.thinned())):
         return sample
-    thinned = replace(objective, source=source.thinned())
-    larger = thinned.source.shape[0] >= LARGER_SAMPLE * sample.source.shape[0]
-    return thinned if larger and pass_cost(thinned) + thinned.source.cost.gram < pass_cost(objective) else sample
+    thinned = replace(objective, source=rows)
+    larger = rows.shape[0] >= LARGER_SAMPLE * sample.source.shape[0]
+    return thinned if larger and pass_cost(thinned) + rows.cost.gram < pass_cost(objective) else sample
 
 
 def _shared_out(sample: Objective) -> Objective:

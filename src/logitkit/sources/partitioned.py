@@ -30,6 +30,10 @@ THINNING = 17  # A prime, so that the rows taken follow no usual period of the d
 class Parts(Protocol[P]):
     """Pieces of the data, in a fixed order. There is at least one."""
 
+    @property
+    def are_kept(self) -> bool:
+        """In some process's memory. Otherwise each pass reads them again."""
+
     def sum(self, function: Callable[[P], T]) -> T:
         """One pass. The results are added by `runtime.sums.add`."""
 
@@ -112,8 +116,13 @@ class PartitionedSource:
         sample = MemorySource(self.drawn.whole._replace(outcome=weighted), self.centre)
         return sample if size >= available else sample.draw(np.ones(available), size)
 
-    def thinned(self) -> PartitionedSource:
-        """One row in `THINNING`, weighted to stand for all: a larger sample, which stays where the rows are."""
+    def thinned(self) -> PartitionedSource | None:
+        """One row in `THINNING`, weighted to stand for all: a large sample that stays in place. It serves only sums.
+
+        It is None if that would read all rows again, or if some rows may count for far more than others.
+        """
+        if self.weighted or not self.parts.are_kept:
+            return None
         return replace(self, n_rows=-(-self.n_rows // THINNING), changes=(*self.changes, _thinned))
 
     def subset(self, size: int) -> MemorySource:
@@ -167,5 +176,5 @@ def _with_columns(index: np.ndarray, block: Block) -> Block:
 
 def _thinned(block: Block) -> Block:
     block = block.take(slice(None, None, THINNING))
-    outcome = block.outcome._replace(weight=block.outcome.weights() * THINNING)
+    outcome = block.outcome._replace(weight=np.full(block.X.shape[0], float(THINNING)))
     return block._replace(outcome=Outcome(*map(np.ascontiguousarray, outcome)))

@@ -26,6 +26,7 @@ class Stream:
     at_once: int = 4  # However many threads there are: this is what bounds memory.
     make: Callable[[int, Any], Any] = lambda _, part: part
     passes: Iterator[int] = field(default_factory=lambda: count(1))
+    are_kept = False
 
     def sum(self, function: Callable[[Any], T]) -> T:
         slots = threading.Semaphore(self.at_once)

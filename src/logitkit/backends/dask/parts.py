@@ -36,6 +36,7 @@ class DaskParts:
     client: Any  # Without one, Dask's threads do the work in this process.
     check: Callable[[], None] = lambda: None  # After each pass, since a lost part is read again.
     connection: Connection | None = None  # Closes the client once no parts need it.
+    are_kept = True
 
     @classmethod
     def on_current_cluster(cls, pieces: Sequence[Any]) -> DaskParts:
