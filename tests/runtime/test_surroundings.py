@@ -14,8 +14,8 @@ PENGUINS = str(Path(__file__).parents[2] / "examples" / "data" / "penguins.csv")
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
 FIT = """
 import numpy as np, logitkit as lk
-X = np.tile([[0.0], [1.0]], (40_000, 1))
-y = np.arange(80_000) % 8 < [2, 6] * 40_000
+X = np.tile([[0.0], [1.0]], ({pairs}, 1))
+y = np.arange(len(X)) % 8 < [2, 6] * {pairs}
 print(lk.LogisticRegression(alpha=0).fit(X, y).coef_[0, 0].round(4))
 """
 
@@ -26,13 +26,13 @@ def run(*arguments, **variables):
 
 def test_a_fit_compiles_its_loops_even_if_numba_is_switched_off(tmp_path):
     own = "import numba; assert not hasattr(numba.njit(lambda: 0), 'compile')"
-    done = run("-c", FIT + own, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
+    done = run("-c", FIT.format(pairs=40_000) + own, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
     assert (done.stdout, done.stderr) == ("2.1972\n", "")  # log 9
 
 
 @pytest.mark.skipif(os.name != "posix", reason="It limits the size of files.")
 def test_a_fit_goes_on_if_its_loops_cannot_be_kept(tmp_path):
-    done = run("-B", "-c", NO_ROOM + FIT, NUMBA_CACHE_DIR=str(tmp_path))
+    done = run("-B", "-c", NO_ROOM + FIT.format(pairs=400), NUMBA_CACHE_DIR=str(tmp_path))
     assert (done.stdout, done.stderr) == ("2.1972\n", "")
 
 
