@@ -8,8 +8,6 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.has-plot
 	$(BIN)/logitkit fit examples/data/penguins.csv "sex ~ species + bill_length_mm + body_mass_g"
 
-# OpenBLAS's idle threads would spin on the cores that the other test processes need.
-test: export OPENBLAS_THREAD_TIMEOUT = 12
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 

@@ -1,10 +1,13 @@
 """One awkward table, and the fits that every way of reading it must reproduce."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 N = 6000
+# The first partition has one class, two are empty, one has one row, and only the last has the level "late".
+EDGES = [0, 0, 1500, 1501, 2600, 2600, 5900, N]
 TERMS = "x + far + group + flag"
 FITS = {
     "plain": (f"y ~ {TERMS}", {}),
@@ -44,6 +47,10 @@ def awkward_table():
     )
     frame.loc[N - 60 :, "group"] = "late"
     return frame
+
+
+def partitioned_frame(frame):
+    return dd.from_map(lambda rows: frame[rows], list(map(slice, EDGES, EDGES[1:])), meta=frame[:0])
 
 
 def assert_same_fit(found, expected):

@@ -17,10 +17,7 @@ from distributed import Client, LocalCluster
 
 import logitkit as lk
 from logitkit.backends.dask.parts import FAN_IN, DaskParts
-from tests.scale.cases import FITS, N, assert_same_fit, awkward_table
-
-# The first partition has one class, two are empty, one has one row, and only the last has the level "late".
-EDGES = [0, 0, 1500, 1501, 2600, 2600, 5900, N]
+from tests.scale.cases import EDGES, FITS, assert_same_fit, awkward_table, partitioned_frame
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +37,6 @@ def client():
 @pytest.fixture(scope="module")
 def frame():
     return awkward_table()
-
-
-def partitioned(frame):
-    return dd.from_map(lambda rows: frame[rows], list(map(slice, EDGES, EDGES[1:])), meta=frame[:0])
 
 
 def chunked(values):
@@ -67,10 +60,10 @@ def before_pass(monkeypatch):
     return arrange
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("name", ["learnt", "classes", "survey", "ordinal", "lasso"])  # test_passes.py has them all.
 def test_a_dask_frame_gives_the_answer_in_memory(name, client, frame):
     formula, options = FITS[name]
-    assert_same_fit(lk.fit(formula, partitioned(frame), **options), lk.fit(formula, frame, **options))
+    assert_same_fit(lk.fit(formula, partitioned_frame(frame), **options), lk.fit(formula, frame, **options))
 
 
 def test_spellings_and_types_are_settled_over_all_partitions(client, frame):
@@ -83,22 +76,22 @@ def test_spellings_and_types_are_settled_over_all_partitions(client, frame):
     )
     formula = "y ~ x + group + wide + gappy"
     with pytest.warns(lk.DataWarning, match='read "A " as "a"'):
-        found, expected = lk.fit(formula, partitioned(messy)), lk.fit(formula, messy)
+        found, expected = lk.fit(formula, partitioned_frame(messy)), lk.fit(formula, messy)
     assert_same_fit(found, expected)
     assert found.diagnosis.notes == expected.diagnosis.notes
 
 
 def test_a_dask_frame_is_scored_and_evaluated(client, frame):
     model = lk.fit("y ~ x + group", frame)
-    np.testing.assert_array_equal(model.predict_proba(partitioned(frame)), model.predict_proba(frame))
-    assert model.evaluate(partitioned(frame)).auc == pytest.approx(model.evaluate(frame).auc, abs=1e-12)
+    np.testing.assert_array_equal(model.predict_proba(partitioned_frame(frame)), model.predict_proba(frame))
+    assert model.evaluate(partitioned_frame(frame)).auc == pytest.approx(model.evaluate(frame).auc, abs=1e-12)
 
 
 def test_a_bad_value_is_named_by_its_row_in_the_whole(client, frame):
     with pytest.raises(lk.InputError, match="x is infinite at row 5000"):
-        lk.fit("y ~ x", partitioned(frame.assign(x=frame.x.mask(frame.index == 5000, np.inf))))
+        lk.fit("y ~ x", partitioned_frame(frame.assign(x=frame.x.mask(frame.index == 5000, np.inf))))
     with pytest.raises(lk.InputError, match=r'"oops" in row 5000'):
-        lk.fit("y ~ x", partitioned(frame.assign(x=frame.x.astype(str).mask(frame.index == 5000, "oops"))))
+        lk.fit("y ~ x", partitioned_frame(frame.assign(x=frame.x.astype(str).mask(frame.index == 5000, "oops"))))
 
 
 def test_partitions_are_read_once_and_let_go_with_the_model(client, frame, tmp_path):
@@ -162,11 +155,11 @@ def test_a_file_that_changes_is_an_error(client, frame, tmp_path, before_pass):
 def test_what_cannot_run_on_a_cluster_is_refused(client, frame):
     X, y = chunked(frame[["x", "far"]].to_numpy()), frame.y
     for call, message in [
-        (lambda: lk.fit("y ~ x", partitioned(frame), method="firth"), "firth.*Dask"),
-        (lambda: lk.fit("y ~ x", partitioned(frame), alpha="cv"), "cv.*Dask"),
+        (lambda: lk.fit("y ~ x", partitioned_frame(frame), method="firth"), "firth.*Dask"),
+        (lambda: lk.fit("y ~ x", partitioned_frame(frame), alpha="cv"), "cv.*Dask"),
         (lambda: lk.fit("y ~ x", frame, scheduler=client.scheduler.address), "Dask frame, or files"),
         (lambda: lk.LogisticRegressionCV().fit(X, y), "only LogisticRegression"),
-        (lambda: lk.LogisticRegression().fit(partitioned(frame[["x", "group"]]), y), '"group".*logitkit.fit'),
+        (lambda: lk.LogisticRegression().fit(partitioned_frame(frame[["x", "group"]]), y), '"group".*logitkit.fit'),
         (lambda: lk.LogisticRegression().fit(X, y[1:]), "inconsistent"),
         (lambda: lk.LogisticRegression().fit(da.where(X > 2.5, np.nan, X), y), "NaN in row 0, column 1"),
     ]:
@@ -191,7 +184,7 @@ def test_a_dask_array_gives_the_answer_in_memory(target, settings, client, frame
 
 
 def test_an_estimator_takes_a_dask_frame_of_numbers(client, frame):
-    names, parts = ["x", "far", "flag"], partitioned(frame)
+    names, parts = ["x", "far", "flag"], partitioned_frame(frame)
     found = lk.LogisticRegression(alpha=0).fit(parts[names], parts.y, offset=parts.share)
     expected = lk.LogisticRegression(alpha=0).fit(frame[names].astype(float), frame.y, offset=frame.share)
     assert_same_fit(found.model_, expected.model_)
@@ -210,7 +203,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, before_pass):
 
     before_pass(4, kill)
     formula, options = FITS["survey"]
-    found = lk.fit(formula, partitioned(frame), **options)
+    found = lk.fit(formula, partitioned_frame(frame), **options)
     assert killed
     assert_same_fit(found, lk.fit(formula, frame, **options))
     client.wait_for_workers(2)
@@ -226,7 +219,7 @@ def _wait_for(condition):
 
 def test_a_model_outlives_its_client(client, frame):
     with Client(client.scheduler.address):
-        model = lk.fit("y ~ x + group", partitioned(frame))
+        model = lk.fit("y ~ x + group", partitioned_frame(frame))
     assert "events" not in model.odds_ratios()
     with pytest.raises(lk.InputError, match="client has closed"):
         model.term_tests()

@@ -16,7 +16,7 @@ from logitkit.solvers.duality import duality_gap
 from logitkit.solvers.solution import Stopping
 from logitkit.sources import partitioned
 from logitkit.sources.memory import MemorySource
-from tests.scale.cases import FITS, N, awkward_table
+from tests.scale.cases import FITS, N, assert_same_fit, awkward_table, partitioned_frame
 
 
 class WithoutRows(cloudpickle.Pickler):
@@ -49,9 +49,9 @@ def ridge_of(rows):
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_no_pass_of_a_fit_holds_the_source(name, frame, passes):
+def test_a_fit_is_that_in_memory_and_no_pass_holds_the_source(name, frame, passes):
     formula, options = FITS[name]
-    assert lk.fit(formula, dd.from_pandas(frame, 2), **options).diagnosis.converged
+    assert_same_fit(lk.fit(formula, partitioned_frame(frame), **options), lk.fit(formula, frame, **options))
     assert passes
 
 
