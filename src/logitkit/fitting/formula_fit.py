@@ -17,7 +17,6 @@ from logitkit.fitting.record import Estimate, FitRecord
 from logitkit.fitting.recording import record_of
 from logitkit.fitting.sampling_frame import sampling_frame
 from logitkit.formula.design import Design, NumberVariable
-from logitkit.formula.extents import measured
 from logitkit.formula.learning import checked_levels, learn
 from logitkit.formula.levels import as_categories
 from logitkit.formula.parsing import Formula
@@ -34,7 +33,7 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         levels = {name: column.levels for name, column in table.columns.items() if isinstance(column, Categories)}
         checked_levels(formula.subset.arguments[0], levels, "subset")
     with thread_pool():
-        used, rows_used, dropped = preparation.complete(measured(table, options.weights is not None))
+        used, rows_used, dropped = preparation.complete(preparation.measured(table))
         census = preparation.census(used)
         classes, groups = preparation.classes(census, dropped), Groups()
         if family_of(options.family, classes).within:

@@ -21,7 +21,6 @@ from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.recording import record_of
 from logitkit.formula.design import Design
-from logitkit.formula.extents import measured
 from logitkit.formula.learning import Learning
 from logitkit.formula.levels import as_categories, plain
 from logitkit.formula.scan import Scan
@@ -126,7 +125,7 @@ def _later_scan(preparation: Preparation, scan: Scan, table: Table) -> Any:
 
 
 def _first_scan(preparation: Preparation, scan: Scan, rate: float, table: Table) -> Scanned:
-    used, _, dropped = preparation.complete(measured(table, preparation.options.weights is not None))
+    used, _, dropped = preparation.complete(preparation.measured(table))
     census, name = preparation.census(used), preparation.options.cluster
     clusters = None
     if name is not None:

@@ -24,6 +24,7 @@ from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers,
 from logitkit.formula.computing import Calculator
 from logitkit.formula.conditions import truth
 from logitkit.formula.design import Design
+from logitkit.formula.extents import measured
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
@@ -93,6 +94,10 @@ class Preparation:
         """All at once. A column of labelled codes gives its numbers if the formula only computes with it."""
         numbers: dict[str, Kind] = dict.fromkeys(self.formula.amounts & source.coded if source.coded else (), "numbers")
         return source.read(self.columns, numbers | self.kinds)
+
+    def measured(self, table: Table) -> Table:
+        """For a table whose design is still to be learnt. Weights or a subset would need sums over other rows."""
+        return measured(table) if self.options.weights is None and self.formula.subset is None else table
 
     def complete(self, table: Table) -> tuple[Table, np.ndarray, Dropped]:
         """The rows of the subset that miss no value that they need, and a mask of them over the table's."""

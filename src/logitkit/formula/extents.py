@@ -29,10 +29,8 @@ class Extents:
         self.low[position], self.high[position], self.total[position] = own.low[0], own.high[0], own.total[0]
 
 
-def measured(table: Table, weighted: bool) -> Table:
+def measured(table: Table) -> Table:
     """With each numeric column's extent, so that one read both finds its gaps and serves the design."""
-    if weighted:  # The design then needs other sums, of only the rows that have weight.
-        return table
     numeric = {name: column.values for name, column in table.columns.items() if isinstance(column, Numbers)}
     found = measure(list(numeric.values()), None)
     extents = zip(found.low.tolist(), found.high.tolist(), found.total.tolist(), strict=True)
