@@ -24,10 +24,11 @@ def test_only_one_file_uses_numbas_private_interface():
 def test_a_second_process_loads_a_kernel_without_the_compiler_and_can_still_compile(tmp_path):
     code = (
         "import sys, numba, numpy as np; from logitkit.sources.memory import _pick\n"
-        "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print('numba.np.linalg' in sys.modules)\n"
+        "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))\n"
+        "print('numba.np.linalg' in sys.modules)\n"
         "print(numba.njit(lambda n: np.ones(n).sum())(3))"
     )
-    assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["True\n3.0\n", "False\n3.0\n"]
+    assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\nTrue\n3.0\n", "1\nFalse\n3.0\n"]
 
 
 @pytest.mark.parametrize("file", ["runtime/numba_internals.py", "runtime/prefetching.py", "matrices/lines.py"])
