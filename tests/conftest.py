@@ -1,4 +1,7 @@
-"""What tests of every layer share: seeded property tests, and one design in each kind of storage."""
+"""What tests of every layer share: seeded property tests, no stray figures, and one design in each kind of storage."""
+
+import os
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "agg"  # No test opens a window.
 
 STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "little", "csr", "csr64", "codes", "mixed"]
 
@@ -51,6 +55,14 @@ def _store(kind, n, rng):
         return building.from_array(np.pad(values, ((0, 0), (0, 2)), constant_values=np.nan)[::-1, :13]), values[::-1]
     ordered = np.asfortranarray(values) if kind.startswith("columns") else values
     return building.from_array(ordered), values.astype(float)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    """pyplot keeps a figure until it is closed, and the next test would find it there."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(params=STORAGES)

@@ -5,7 +5,6 @@ import shutil
 import warnings
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 import logitkit as lk
@@ -21,7 +20,6 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
-    plt.switch_backend("Agg")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "examples/data/penguins.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -33,4 +31,3 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
         for block in BLOCK.finditer(text):
             lines_before = "\n" * text.count("\n", 0, block.start(1))  # A traceback then gives the page's line.
             exec(compile(lines_before + block[1], str(page), "exec"), namespace)
-    plt.close("all")

@@ -2,7 +2,6 @@ import runpy
 from pathlib import Path
 
 import pytest
-from matplotlib import pyplot
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # The curved boundaries' counts are those of statsmodels' Logit and scikit-learn's quadratic discriminant.
@@ -19,9 +18,7 @@ PRINTS = {
 @pytest.mark.parametrize("name", sorted(script.stem for script in EXAMPLES.glob("*.py")))
 def test_an_example_runs_and_prints_its_result(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    pyplot.switch_backend("agg")
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    pyplot.close("all")
     printed = capsys.readouterr().out
     for expected in PRINTS[name]:
         assert expected in printed
