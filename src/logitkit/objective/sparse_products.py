@@ -27,6 +27,7 @@ DIAGONAL_SHARE = 0.2
 STALE = 1e-2  # After this relative decrease the diagonal is measured again,
 PAID_FOR = 6  # once it has served for this many products.
 NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
+COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
 
 
 class Part(NamedTuple):
@@ -112,7 +113,7 @@ def _converted(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
     if values.dtype == dtype:
         return values
     copy = np.empty(len(values), dtype)
-    list(in_order(lambda run: np.copyto(copy[run], values[run], "same_kind"), tiles(len(values), 1, 2**20)))
+    list(in_order(lambda run: np.copyto(copy[run], values[run], "same_kind"), tiles(len(values), 1, COPY_RUN)))
     return copy
 
 
