@@ -68,10 +68,6 @@ class Dense(ABC):
         n, p = self.shape
         return Cost(product=0.5 * n * p, gram=n * p * (1.5 + 0.03 * p), values=n * p)
 
-    @property
-    def is_narrow(self) -> bool:
-        return self.shape[1] <= MOST_COLUMNS
-
     def typical_values(self) -> np.ndarray:
         n = self.shape[0]
         sample = self.rows(slice(0, n, -(-n // CENTRE_ROWS))).to_array()
@@ -95,13 +91,19 @@ class Dense(ABC):
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
-        if head is None and self.is_narrow:
-            return bordered_gram(self, weight)[1:, 1:]
+        if (bordered := self.gram_by_kernel(weight, head)) is not None:
+            return bordered[1:, 1:]
         root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
         runs = tiles(*self.shape, TILE, fewest)
         buffer = np.empty(len(root[runs[0]]) * self.shape[1])  # Reused: new pages cost more than a copy.
         scaled = (self._scaled_rows(rows.start, root[rows], buffer) for rows in runs)
         return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in scaled))
+
+    def gram_by_kernel(self, weight: np.ndarray, head: np.ndarray | None) -> np.ndarray | None:
+        """The Gram matrix of [1, X], or None where BLAS should make it: for many columns, or only some of its rows."""
+        if head is not None or self.shape[1] > MOST_COLUMNS:
+            return None
+        return narrow_gram(self.kernels.add_gram, self.storage, self.centre, weight)
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         if isinstance(likelihood, Binary):
@@ -145,6 +147,5 @@ class Dense(ABC):
 
 @bordered_gram.register
 def _bordered_gram(X: Dense, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
-    if head is None and X.is_narrow:
-        return narrow_gram(X.kernels.add_gram, X.storage, X.centre, weight)
-    return bordered_gram.dispatch(object)(X, weight, head)
+    bordered = X.gram_by_kernel(weight, head)
+    return bordered_gram.dispatch(object)(X, weight, head) if bordered is None else bordered

@@ -14,8 +14,6 @@ _as_kernels_do = np.errstate(over="ignore", invalid="ignore")  # The fit's first
 
 
 class SmallDense(Dense):
-    is_narrow = False  # It has no kernels.
-
     def __init__(self, values: np.ndarray) -> None:
         """The values are float64, and any centre is already subtracted."""
         self.values, self.shape = np.asfortranarray(values), values.shape
@@ -36,6 +34,9 @@ class SmallDense(Dense):
     @_as_kernels_do
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
         return values @ (self.values**2 if squared else self.values)
+
+    def gram_by_kernel(self, weight: np.ndarray, head: np.ndarray | None) -> None:
+        """It has no kernels."""
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         return sweep_in_steps(self, likelihood, theta, outcome)
