@@ -55,18 +55,20 @@ def in_time_order(labels: Sequence[Label]) -> list[int]:
     if len(texts) < len(labels) or len({_PERIOD_PART.sub("#", text) for text in texts}) > 1:
         return list(positions)
 
-    def year_first(at: int) -> list[int]:
-        parts = sorted(_PERIOD_PART.findall(texts[at]), key=lambda part: not (part.isdigit() and len(part) == 4))
-        if len(parts) == 2 and parts[0].isalpha():  # As in "Jan-24".
-            parts.reverse()
-        return [int(part) if part.isdigit() else _MONTHS.index(part[:3].lower()) for part in parts]
-
-    order = sorted(positions, key=year_first)
-    if len(order) > 1 and all(text.isalpha() and len(year_first(at)) == 1 for at, text in enumerate(texts)):
-        months = [year_first(at)[0] for at in order]
+    keys = list(map(_year_first, texts))
+    order = sorted(positions, key=keys.__getitem__)
+    if len(order) > 1 and all(text.isalpha() and len(key) == 1 for text, key in zip(texts, keys, strict=True)):
+        months = [keys[at][0] for at in order]
         if np.diff(months).max() > months[0] + len(_MONTHS) - months[-1]:
             warn(f'These months seem to span a new year, but "{texts[order[0]]}" was put first. Add their years.')
     return order
+
+
+def _year_first(period: str) -> list[int]:
+    parts = sorted(_PERIOD_PART.findall(period), key=lambda part: not (part.isdigit() and len(part) == 4))
+    if len(parts) == 2 and parts[0].isalpha():  # As in "Jan-24".
+        parts.reverse()
+    return [int(part) if part.isdigit() else _MONTHS.index(part[:3].lower()) for part in parts]
 
 
 def all_iso(column: TextColumn) -> bool:
