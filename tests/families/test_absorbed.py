@@ -94,3 +94,15 @@ def test_more_levels_than_a_term_may_have():
     assert (residuals * rows.x).sum() == pytest.approx(0, abs=1e-6)
     with pytest.raises(lk.InputError, match="an export holds at most 50,000"):
         model.to_sql("sqlite")
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_with_weights_the_words_on_dropped_groups_include_those_without_any(weights):
+    rows = pd.DataFrame({"g": np.repeat([1, 2, 3, 4], 4), "x": [0, 0, 1, 1] * 4, "y": [0, 1, 0, 1] * 3 + [1] * 4})
+    model = quiet(lk.fit, "y ~ x", rows.assign(w=1 * (rows.g != 3)), absorb="g", weights=weights)
+    (note,) = (note for note in model.diagnosis.notes if "never varies" in note)
+    assert note.startswith("8 of 16" if weights else "4 of 16")
+    assert ("never varies or that have no weight." in note) == bool(weights)
+    with pytest.warns(UserWarning, match="never varies") as caught:
+        model.marginal_effects()
+    assert str(caught[0].message).endswith("any groups without weight." if weights else "nothing has an effect.")

@@ -45,11 +45,10 @@ class MarginTables:
         codes = [group.codes for group in training.problem.groups if not group.terms]
         self.rows = Population(record, *unchanged_rows(record, training, what), codes)
         if record.n_unvarying:
+            weightless = " That count includes any groups without weight." if record.options.weights else ""
             warn(
                 f"These are means over the {record.n_used:,} rows used. They leave out the {record.n_unvarying:,} in "
-                "groups whose outcome never varies, where the risk is 0 or 1 and nothing has an effect."
-                + " That count includes any groups without weight."
-                * bool(record.options.weights)
+                f"groups whose outcome never varies, where the risk is 0 or 1 and nothing has an effect.{weightless}"
             )
         self.averager, self._variances_of = self._method(training, what)
 
