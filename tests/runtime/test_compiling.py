@@ -31,6 +31,18 @@ def test_a_second_process_loads_a_kernel_without_the_compiler_and_can_still_comp
     assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\nTrue\n3.0\n", "1\nFalse\n3.0\n"]
 
 
+@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbc", 0), ("nbc", 100)])
+def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(suffix, kept, tmp_path):
+    code = (
+        "import numpy as np; from logitkit.sources.memory import _pick\n"
+        "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))"
+    )
+    output(code, NUMBA_CACHE_DIR=str(tmp_path))
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\n", "1\n"]
+
+
 @pytest.mark.parametrize("file", ["runtime/numba_internals.py", "runtime/prefetching.py", "matrices/lines.py"])
 def test_a_kernel_is_compiled_anew_when_a_file_of_its_helpers_changes(file, tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "logitkit", ignore=shutil.ignore_patterns("__pycache__"))

@@ -16,7 +16,8 @@ from logitkit.runtime.numba_internals import jit_cached, jit_inlined, llvm_type
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning: the input checks rely on it.
 _REORDERED = {"contract", "reassoc", "nsz"}
-_RUNTIME_FILES = sorted(Path(__file__).parent.glob("*.py"))
+# They hold the compiler's options and the intrinsics, which any kernel may depend on.
+_COMPILER_FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if b"numba" in file.read_bytes()]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -37,7 +38,7 @@ def formula(function: Callable[..., Any]) -> Any:
 
 
 def _helpers_checksum(module: str) -> int:
-    """Of this folder, which has the options and intrinsics, and of each file whose helpers the module can reach."""
+    """Of the compiler's files, and of each file whose helpers the module can reach."""
     reached, waiting = {module}, [module]
     while waiting:
         for value in vars(sys.modules[waiting.pop()]).values():
@@ -45,7 +46,7 @@ def _helpers_checksum(module: str) -> int:
                 reached.add(value.__module__)
                 waiting.append(value.__module__)
     files = [str(sys.modules[name].__file__) for name in sorted(reached - {module})]
-    return zlib.crc32(b"".join(map(_source, [*_RUNTIME_FILES, *files])))
+    return zlib.crc32(b"".join(map(_source, [*_COMPILER_FILES, *files])))
 
 
 @cache

@@ -33,11 +33,15 @@ class _KernelCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba would first import all that it can compile, which is slow. Machine code needs none of that."""
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(sig, target_context)
+        except Exception:  # A crash can leave a file empty or cut short, and unpickling it can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # On a full disk, the next process compiles again.
+        with suppress(Exception):  # With a full disk or a damaged index, the next process compiles again.
             super().save_overload(sig, data)
 
 
