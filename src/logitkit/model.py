@@ -50,6 +50,7 @@ def fit(
     trials: str | None = None,
     offset: str | None = None,
     method: Literal["mle", "firth"] = "mle",
+    bias_correction: bool = True,
     quadrature: int = 1,
     cov: CovarianceName | None = None,
     cluster: str | None = None,
@@ -83,6 +84,8 @@ def fit(
         trials: A column of trials. The target then counts successes.
         offset: A column added to the logit.
         method: "mle", or "firth" for estimates that stay finite when the classes are separated.
+        bias_correction: An effect for each of many small groups pushes the other coefficients away from 0. By default
+            that bias is removed, or the fit is refused. False gives the plain maximum of the likelihood.
         quadrature: Adaptive Gauss-Hermite points, for one random intercept. 1 is Laplace's approximation.
         cov: "model", "HC0", "HC1" or "HC3". By default what the weights and clusters call for.
         cluster: A column of cluster ids, for cluster-robust errors. In a survey, its primary units.

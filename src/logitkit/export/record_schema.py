@@ -369,4 +369,6 @@ def _read_option(option: Option, field: Field) -> Any:
 def _read_options(field: Field) -> FitOptions:
     """A file that is older than an option lacks it."""
     known = (option for option in OPTIONS if option.name in _FIRST_OPTIONS or field.get(option.name))
-    return FitOptions(**{option.name: _read_option(option, field[option.name]) for option in known})
+    stored = {option.name: _read_option(option, field[option.name]) for option in known}
+    stored.setdefault("bias_correction", False)  # Fits were not corrected before there was the option.
+    return FitOptions(**stored)

@@ -75,6 +75,7 @@ class FitOptions:
     method: Literal["mle", "firth"] = _option(
         "mle", ("mle", "firth"), ESTIMATION, "Firth's stays finite when the classes are separated."
     )
+    bias_correction: bool = _option(True, "switch", ESTIMATION, "Of an effect for every level. On by default.")
     quadrature: int = _option(1, "count", ESTIMATION, "Gauss-Hermite points for one random intercept.")
     cov: CovarianceName | None = _option(None, get_args(CovarianceName), ESTIMATION, "The kind of standard errors.")
     cluster: str | None = _option(None, "column", ESTIMATION, "Cluster ids, for cluster-robust errors.")
