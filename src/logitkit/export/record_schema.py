@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from logitkit.export.degrees_schema import read_small_sample, write_small_sample
 from logitkit.export.design_schema import read_design, write_design
 from logitkit.export.group_schema import read_groups, write_group
 from logitkit.export.strict_json import Field, spell, spell_array, spell_label
@@ -108,6 +109,7 @@ def read_record(document: Field, version: int) -> FitRecord:
         firth_limits=np.array([_shaped(firth[side], coef) for side in ("lower", "upper")]) if firth else None,
         ancillary=ancillary,
         df=df.number() if (df := inference.get("df")) else np.inf,
+        small_sample=read_small_sample(few, size) if covariance and (few := inference.get("small_sample")) else None,
         effects=effects,
         n_effects=fit["n_effects"].count() if family.grouped else 0,
         means=_read_means(document.get("means"), coef, design),
@@ -245,6 +247,7 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
         "pooled": pooled,
         "covariance_kind": estimate.covariance_kind,
         "df": estimate.df if estimate.df < np.inf else None,
+        "small_sample": estimate.small_sample and write_small_sample(estimate.small_sample),
         "why_none": estimate.why_no_inference,
         "firth": firth,
         "covariance": covariance,

@@ -22,6 +22,7 @@ from logitkit.runtime.pickling import stored_as
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.table import Label, Spellings
 from logitkit.tables.vocabulary import Vocabulary
+from logitkit.variance.small_sample import SmallSample
 
 
 @stored_as("diagnosis")
@@ -116,11 +117,12 @@ class Estimate:
     # None without a covariance, and in files and pickles from releases that kept no root.
     covariance_root: CovarianceRoot | None = None
     ancillary: tuple[float, ...] = ()  # As `Family.ancillary` names them.
-    df: float = math.inf  # Of t, for tests and intervals. If pooled, the least of any coefficient's.
+    df: float = math.inf  # Of t, for tests and intervals. Where they differ, the least of any coefficient's.
     pooling: Pooling | None = None
     effects: tuple[GroupEffects, ...] = ()  # For each of `FitRecord.groups`.
     n_effects: int = 0  # The parameters that they stand for: free absorbed effects, or variances and correlations.
     means: np.ndarray | None = None  # Of the design's columns in training. Only those with a coefficient matter.
+    small_sample: SmallSample | None = None  # Where the degrees of freedom depend on what is estimated.
 
     @property
     def parameters(self) -> Parameters:

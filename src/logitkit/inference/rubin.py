@@ -14,7 +14,7 @@ def missing_share(between: np.ndarray, total: np.ndarray, m: int) -> np.ndarray:
         return (1 + 1 / m) * between / total
 
 
-def degrees(share: np.ndarray, m: int, complete_df: float) -> np.ndarray:
+def degrees(share: np.ndarray, m: int, complete_df: np.ndarray | float) -> np.ndarray:
     """Of t (Barnard and Rubin 1999)."""
     with np.errstate(divide="ignore"):
         return 1 / (share**2 / (m - 1) + _over_observed(share, complete_df))
@@ -39,8 +39,6 @@ def joint_test(
     return f_test(wald(estimates, lower, given).statistic / k / (1 + increase), k, float(df))
 
 
-def _over_observed(share: np.ndarray, complete_df: float) -> np.ndarray:
+def _over_observed(share: np.ndarray, complete_df: np.ndarray | float) -> np.ndarray:
     """1 over the degrees of freedom that the observed data has."""
-    if complete_df == np.inf:
-        return 0 * share
-    return (complete_df + 3) / ((complete_df + 1) * complete_df * (1 - share))
+    return (1 + 2 / (complete_df + 1)) / (complete_df * (1 - share))

@@ -1,0 +1,38 @@
+"""Degrees of freedom for combinations of the coefficients."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import logitkit as lk
+from logitkit.results.degrees import degrees, joint_test, parameter_degrees
+from logitkit.variance.small_sample import Containment
+
+
+def table(seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"y": rng.integers(2, size=80), "x": rng.normal(size=80), "z": rng.normal(size=80)})
+
+
+def test_a_pooled_combination_has_barnard_and_rubins_degrees():
+    fits = [lk.fit("y ~ x + z", table(seed)) for seed in range(4)]
+    weights = np.array([0.0, 1.0, -2.0])
+    between = np.var([weights @ fit.coef for fit in fits], ddof=1) * 5 / 4
+    share = between / (between + np.mean([weights @ fit.covariance.to_numpy() @ weights for fit in fits]))
+    expected = 1 / (share**2 / 3 + 80 / (78 * 77 * (1 - share)))
+    record = lk.pool(fits)._record
+    assert degrees(record, weights[None]).df[0] == pytest.approx(expected)
+    assert degrees(record, np.eye(3)).df == pytest.approx(parameter_degrees(record).df)
+
+
+def test_a_combination_is_as_uncertain_as_the_least_certain_parameter_in_it():
+    record = lk.fit("y ~ x + z", table(0))._record
+    few = Containment(np.array([6.0, 6.0, np.inf]), np.array([1.2, 1.2, 1.0]))
+    record = replace(record, estimate=replace(record.estimate, small_sample=few))
+    df, widening = degrees(record, np.array([[0.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
+    assert (df.tolist(), widening.tolist()) == ([np.inf, 6], [1, 1.2])
+    test = joint_test(record, np.eye(3)[1:2], np.array([3.0]), np.ones((1, 1)))
+    assert test.p_value == pytest.approx(2 * stats.t.sf(3 / 1.2, 6))
