@@ -14,7 +14,7 @@ import pandas as pd
 
 from logitkit.report import figures
 from logitkit.report.formats import Cell, Indented, TextTable, csv_text, markdown_text
-from logitkit.runtime.files import atomic_write
+from logitkit.runtime.files import atomic_write, check_replaceable
 
 Path = str | os.PathLike[str]
 
@@ -101,17 +101,19 @@ class PaperTable(pd.DataFrame):
         return _deliver(self._table().to_text(), path)
 
     def to_html(self, path: Path | None = None, **options: Any) -> str | None:
-        return self.to_frame().to_html(path, **options) if options else _deliver(self._table().to_html(), path)
+        if options:
+            return self.to_frame().to_html(_checked(path), **options)
+        return _deliver(self._table().to_html(), path)
 
     def to_markdown(self, path: Path | None = None, **options: Any) -> str | None:
         if options:
-            return self._escaped(markdown_text).to_markdown(path, **options)
+            return self._escaped(markdown_text).to_markdown(_checked(path), **options)
         return _deliver(self._table().to_markdown(), path)
 
     def to_latex(self, path: Path | None = None, **options: Any) -> str | None:
         """It needs the booktabs package."""
         if options:
-            return self.to_frame().to_latex(path, **{"escape": True} | options)
+            return self.to_frame().to_latex(_checked(path), **{"escape": True} | options)
         return _deliver(self._table().to_latex(), path)
 
     def to_docx(self, path: Path) -> None:
@@ -123,7 +125,7 @@ class PaperTable(pd.DataFrame):
     def to_csv(self, path: Path | None = None, **options: Any) -> str | None:
         """Every digit, under the frame's own names. Any labels and cautions have a column of their own."""
         if options:
-            return self._escaped(csv_text).to_csv(path, **options)
+            return self._escaped(csv_text).to_csv(_checked(path), **options)
         table, layout = plain_table(self), self._layout
         if layout and layout.labelled and (lines := self._lines()):
             names = (": ".join(filter(None, [first.heading, None if more else first.level])) for first, *more in lines)
@@ -132,9 +134,9 @@ class PaperTable(pd.DataFrame):
             )
         return _deliver(table.with_remarks("caution", layout.cautions if layout else ()).to_csv(), path)
 
-    def to_excel(self, *arguments: Any, **options: Any) -> None:
+    def to_excel(self, excel_writer: Any, *arguments: Any, **options: Any) -> None:
         """As pandas', but no label becomes a formula."""
-        self._escaped(csv_text).to_excel(*arguments, **options)
+        self._escaped(csv_text).to_excel(_checked(excel_writer), *arguments, **options)
 
     def _escaped(self, escape: Callable[[str], str]) -> pd.DataFrame:
         def name(label: Any) -> Any:
@@ -189,6 +191,13 @@ def _rows(lines: list[Line]) -> Iterator[list[Cell]]:
                 if line.level is not None and not position:
                     yield [heading, *[""] * len(line.cells)]
                 yield [heading if line.level is None else Indented(line.level), *line.cells]
+
+
+def _checked(destination: Any) -> Any:
+    """For pandas to write to."""
+    if isinstance(destination, str | os.PathLike):
+        check_replaceable(destination)
+    return destination
 
 
 def _deliver(text: str, path: Path | None) -> str | None:

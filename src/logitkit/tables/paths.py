@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from logitkit.errors import InputError, suggestion
+from logitkit.runtime.files import protect
 from logitkit.tables.delimited import DelimitedFile
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.sheets import Sheet, SheetSource
@@ -41,6 +42,7 @@ def open_path(text: str, options: ReadOptions) -> TableSource:
             with path.open("rb") as pipe:
                 return _open_stream(pipe, f'"{path}"', options)
         paths = _matching(path)
+        protect(paths)
         return _open_files(paths, [f'"{path}"' for path in paths], options, paths, _root(path))
     except OSError as error:
         raise InputError(f'Could not read "{text[:200]}": {error.strerror or error}.') from error
