@@ -147,7 +147,8 @@ def test_a_column_that_repeats_a_bounded_one_still_serves(credit, bounds):
     model = lk.fit("Status ~ Income + twin", credit.assign(twin=credit.Income), bounds=bounds)
     assert model.diagnosis.converged
     assert model.deviance == pytest.approx(lk.fit("Status ~ Income", credit).deviance, rel=1e-10)
-    assert all((low or -np.inf) <= model.coef[name] <= high for name, (low, high) in bounds.items())
+    for name, (low, high) in bounds.items():
+        assert (-np.inf if low is None else low) <= model.coef[name] <= high
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ class SmallDense(Dense):
 
     @_as_kernels_do
     def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
-        return coef @ (self.values**2 if squared else self.values).T
+        # BLAS can give equal rows different bits, which would break the ties among their scores.
+        return np.einsum("kj,ji->ki", coef, (self.values**2 if squared else self.values).T, order="C")
 
     @_as_kernels_do
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
