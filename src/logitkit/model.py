@@ -46,7 +46,7 @@ def fit(
     baseline: Label | None = None,
     reference: Mapping[str, Label] | None = None,
     weights: str | None = None,
-    weight_kind: Literal["frequency", "sampling"] = "frequency",
+    weight_kind: Literal["frequency", "sampling"] | None = None,
     trials: str | None = None,
     offset: str | None = None,
     method: Literal["mle", "firth"] = "mle",
@@ -76,11 +76,12 @@ def fit(
         order: An ordinal target's labels, from low to high. Numbers and ordered categories need none.
         group: The column that says which rows form a set, for the conditional model.
         absorb: Columns that get an effect for every level. The effects are kept out of `coef`.
-        event: With two labels, the one counted as 1. By default the last in sorted order.
+        event: With two labels, the one counted as 1. By default the one that means yes or case, or else the last.
         baseline: With more, the one that the others are compared with. By default the first.
         reference: Reference levels by column, such as {"arm": "placebo"}.
         weights: A column of weights.
-        weight_kind: "frequency" for repeat counts, or "sampling" for survey weights.
+        weight_kind: "frequency" for repeat counts, or "sampling" for survey weights. It can be left out for a
+            table of counts, and in a penalised fit.
         trials: A column of trials. The target then counts successes.
         offset: A column added to the logit.
         method: "mle", or "firth" for estimates that stay finite when the classes are separated.

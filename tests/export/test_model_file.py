@@ -129,7 +129,7 @@ def edited(old, new, case="transforms"):
         (lambda: b"[" * 100_000, "not valid JSON"),
         (lambda: pickle.dumps(print), "not a logitkit model"),
         (lambda: b'{"a": 1}', "not a logitkit model"),
-        (lambda: edited('"version": 1', '"version": 3'), "newer.*Upgrade"),
+        (lambda: edited('"version": 1', '"version": 4'), "newer.*Upgrade"),
         (lambda: edited('"operation": "log"', '"operation": "eval"'), r"steps\[0\].operation should be one of"),
         (lambda: edited('"operands": ["x"]', '"operands": [{"step": 0}]'), r"operands\[0\].step should be"),
         (lambda: edited('["Intercept",', '["x",'), r"coefficients\[0\]\[0\] should be"),

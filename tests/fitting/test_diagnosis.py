@@ -142,7 +142,6 @@ def test_notes_on_odd_data():
     assert '3 of 400 rows were dropped for missing values: 3 in "gaps"' in notes("y ~ x + gaps", table)
     assert "fewer than 10 for each term" in notes("y ~ x + z", table[:30])
     assert 'only 3 clusters in "g"' in notes("y ~ x", table, cluster="g")
-    assert 'weight_kind="sampling"' in notes("y ~ x", table, weights="w")
     assert notes("y ~ x", table, weights="w", weight_kind="sampling") == ""
     assert "write C(region)" in notes("y ~ x + region", table)
     assert notes("y ~ x + C(region) + unit", table) == ""

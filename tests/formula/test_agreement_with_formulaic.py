@@ -75,11 +75,20 @@ SUMS = st.recursive(
 )
 
 
+def is_meant_as_arithmetic(terms):
+    """We refuse x * x and the removal of an absent term, which formulaic passes over."""
+    try:
+        design_of(terms, TABLE)
+    except InputError as refusal:
+        return "Between terms" in str(refusal)
+    return False
+
+
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(st.lists(SUMS, min_size=1, max_size=3), st.sampled_from(["", "0 + "]))
 def test_any_mix_of_operators(sums, start):
     terms = start + " + ".join(sums)
-    assume(len(formulaic.Formula(terms)))
+    assume(len(formulaic.Formula(terms)) and not is_meant_as_arithmetic(terms))
     assert_same_as_formulaic(terms)
 
 

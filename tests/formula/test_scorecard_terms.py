@@ -112,6 +112,7 @@ def filled_by_hand(credit):
 def test_gaps_are_levels_and_indicators(credit, tmp_path):
     formula, options = "Status ~ Assets + scale(log(Income)) + Home", {"missing": "level", "alpha": 0.1}
     model, filled = lk.fit(formula, credit, **options), filled_by_hand(credit)
+    filled["assets"] = credit.Assets.fillna(credit.Assets.mean())  # As under any penalty.
     by_hand = lk.fit("Status ~ assets + logged + home + no_assets + no_income", filled, alpha=0.1)
     assert list(model.coef.index[-3:]) == ["Home[T.(missing)]", "missing(Assets)", "missing(Income)"]
     assert (model.n_used, model.evaluate(credit).n_used) == (len(credit), len(credit))

@@ -42,6 +42,7 @@ def fit_and_judge(
     table = preparation.read(source)
     record, training = fit_table(formula, table, options)
     model = Model(as_read(record, source, read_options), training)
+    options = record.options
     scoring: dict[str, Any] = {"threshold": judging.threshold, "costs": judging.costs}
     if judging.holdout is not None:
         return model, holdout(formula, table, options, judging.holdout, judging.seed, **scoring)

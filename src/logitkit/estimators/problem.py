@@ -76,7 +76,7 @@ class Setup:
             Classes(labels_of(target.classes), int(np.argmax(target.totals > 0)), tuple(target.totals.tolist())),
             intercept,
             partial(features.layout.design, intercept),
-            FitOptions(self.family, alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
+            FitOptions(self.family, weight_kind="frequency", alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
             penalty_factor=None
             if factors is None
             else settings.by_coefficient("penalty_factor", factors, features.layout),

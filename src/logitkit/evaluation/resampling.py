@@ -170,7 +170,9 @@ def check_seed(seed: object) -> None:
 
 def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptions]:
     """For fits to some of the rows used, whose errors nobody reads."""
-    return replace(formula, subset=None), replace(options, subset=None, strata=None)
+    # The whole table has passed the checks on small levels, which a part of it might fail.
+    formula = replace(formula, subset=None, from_dot=frozenset())
+    return formula, replace(options, subset=None, strata=None, bias_correction=False)
 
 
 def spare_name(table: Table) -> str:

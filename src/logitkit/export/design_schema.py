@@ -86,7 +86,8 @@ def _read_column(field: Field) -> Variable:
 def _write_factor(factor: Factor, writer: StepWriter) -> dict[str, Any]:
     if isinstance(factor, NumericFactor):
         values = list(map(writer.operand, factor.nodes))
-        return {"name": factor.name, "type": "number", "values": values, "labels": factor.labels}
+        fill = {"fill": factor.fill} if factor.fill else {}
+        return {"name": factor.name, "type": "number", "values": values, "labels": factor.labels, **fill}
     value, bands = writer.operand(factor.source), {"bands": factor.bands} if factor.bands else {}
     return {"name": factor.name, "type": "category", "value": value, **_write_levels(factor), **bands}
 
@@ -110,7 +111,8 @@ def _read_factor(field: Field, reader: StepReader, variables: Mapping[str, Varia
         return CategoricalFactor(name, source, levels, reference)
     nodes = tuple(map(reader.operand, field["values"].items(1)))
     labels = field["labels"].items(0 if len(nodes) == 1 else len(nodes), len(nodes))
-    return NumericFactor(name, nodes, tuple(label.text() for label in labels))
+    fill = field["fill"].number() if field.get("fill") else 0.0
+    return NumericFactor(name, nodes, tuple(label.text() for label in labels), fill)
 
 
 def _counts_tests(node: Node, count: int) -> bool:

@@ -130,7 +130,7 @@ def _of_block(design: Design, block: Block, coef: np.ndarray) -> Iterator[Summan
             categories.append(Category.of(factor, design))
             choices.append([(slice(None), None)])
         else:
-            choices.append([(at, filled(node, design.optional)) for at, node in enumerate(factor.nodes)])
+            choices.append([(at, filled(node, design.optional, factor.fill)) for at, node in enumerate(factor.nodes)])
     for chosen in product(*choices):
         columns, nodes = zip(*chosen, strict=True)
         yield Summand(tuple(filter(None, nodes)), tuple(categories), coef[:, *columns].reshape(len(coef), -1))

@@ -46,7 +46,8 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     if options.subset is not None:
         formula = replace(formula, subset=parse_condition(options.subset, names))
     if options.missing == "level":
-        formula = replace(formula, optional=_optional(formula, options))
+        # A penalty would crush the slope of a column that lies far from a 0 in its gaps.
+        formula = replace(formula, optional=_optional(formula, options), fills_means=options.alpha != 0)
     options = replace(options, family=_family(formula, options))
     if options.family is not None:
         check_support(FAMILIES[options.family], options)

@@ -36,6 +36,9 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         used, rows_used, dropped = preparation.complete(preparation.measured(table))
         census = preparation.census(used)
         classes, groups = preparation.classes(census, dropped), Groups()
+        assert census is not None
+        preparation = preparation.settled(census)
+        options = preparation.options
         if family_of(options.family, classes).within:
             groups, kept = fixed_groups(options, used, preparation.outcome(used, classes))
             if not kept.all():

@@ -59,7 +59,7 @@ class FitOptions:
     order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
     group: str | None = _option(None, "column", MODEL, "The matched sets of a conditional model.")
     absorb: Sequence[str] | None = _option(None, "columns", MODEL, "Fit an effect for every level. Repeat for more.")
-    event: Label | None = _option(None, "label", MODEL, "The label counted as 1. By default the last in sorted order.")
+    event: Label | None = _option(None, "label", MODEL, "The label counted as 1. By default yes, case or the last.")
     baseline: Label | None = _option(
         None, "label", MODEL, "With three or more labels, the one that the others are compared with."
     )
@@ -67,8 +67,9 @@ class FitOptions:
         None, "labels by column", MODEL, "A reference level. Repeat for more."
     )
     weights: str | None = _option(None, "column", MODEL, "Each row's weight.")
-    weight_kind: Literal["frequency", "sampling"] = _option(
-        "frequency", ("frequency", "sampling"), MODEL, "frequency (the default) or sampling."
+    # `Preparation.settled` fills it in once the weights have been seen, so a problem's or a record's is never None.
+    weight_kind: Literal["frequency", "sampling"] | None = _option(
+        None, ("frequency", "sampling"), MODEL, "frequency for counts, or sampling for a survey."
     )
     trials: str | None = _option(None, "column", MODEL, "Each row's trials. The target then counts successes.")
     offset: str | None = _option(None, "column", MODEL, "Added to the logit.")

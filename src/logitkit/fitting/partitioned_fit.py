@@ -92,6 +92,7 @@ def fit_parts(
         scanned = tables.sum(partial(_first_scan, preparation, scan, rate))
         classes = preparation.classes(scanned.census, scanned.dropped)
         assert scanned.census is not None
+        preparation = preparation.settled(scanned.census)
         learning.add(scan, scanned.findings)
         while scan := learning.scan:
             learning.add(scan, tables.sum(partial(_later_scan, preparation, scan)))

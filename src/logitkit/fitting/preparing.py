@@ -1,7 +1,7 @@
 """From a table to a block of rows. Each step takes one table, so the same steps serve data read in parts.
 
-First `Preparation.complete` and `.census`, whose results add up over tables; then `formula.learning.Learning`;
-then `.block` for each table, and `.problem` once.
+First `Preparation.complete` and `.census`, whose results add up over tables; then `.classes`, `.settled` and
+`formula.learning.Learning`; then `.block` for each table, and `.problem` once.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from logitkit.families.classes import Classes
 from logitkit.families.registry import family_of
 from logitkit.fitting import notes
 from logitkit.fitting.bounding import bounds_by_name
+from logitkit.fitting.many_levels import check_levels
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
 from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
@@ -31,10 +32,14 @@ from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_parts
 from logitkit.runtime.threads import in_order
 from logitkit.sources.source import Block, Source
+from logitkit.tables.options import setting
 from logitkit.tables.source import TableSource
 from logitkit.tables.table import Kind, Numbers, Table
+from logitkit.wording import counted, significant
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
+# A table of counts is short, or has small counts. A survey has many rows that each stand for many people.
+MOST_ROWS_OF_COUNTS, LARGEST_MEAN_COUNT = 500, 5
 
 
 class Dropped(NamedTuple):
@@ -85,8 +90,8 @@ class Preparation:
         for name in (options.cluster, options.strata, options.group, *(options.absorb or ())):
             if name is not None and name not in (*self.formula.columns, *tested):
                 kinds[name] = "categories"
-        counted = self.formula.target if options.trials and self.formula.target in self.columns else None
-        numeric = (options.weights, options.trials, options.offset, counted)
+        successes = self.formula.target if options.trials and self.formula.target in self.columns else None
+        numeric = (options.weights, options.trials, options.offset, successes)
         kinds |= dict.fromkeys(self.formula.dates, "dates")
         return kinds | {name: "numbers" for name in numeric if name is not None}
 
@@ -145,7 +150,7 @@ class Preparation:
         n, measurements = table.n_rows, notes.count_measurements(table)
         if weights is None and grouping is None:
             return Census(n, n, n, 0, measurements, labels, None)
-        weighted, fractional = (int(np.count_nonzero(x)) for x in (repeats, repeats != np.rint(repeats)))
+        weighted, fractional = int(np.count_nonzero(repeats)), int(np.count_nonzero(~_is_whole(repeats)))
         return Census(n, weighted, float(repeats.sum()), fractional, measurements, labels, grouping)
 
     def classes(self, census: Census | None, dropped: Dropped) -> Classes:
@@ -174,6 +179,26 @@ class Preparation:
             )
         return Classes((0, 1), 0, totals)
 
+    def settled(self, census: Census) -> Preparation:
+        """With a kind for its weights. They are counts if they look like counts, or if no errors depend on it."""
+        options = self.options
+        if options.weight_kind is not None:
+            return self
+        mean = census.repeats / census.n_weighted
+        like_a_survey = census.n_weighted > MOST_ROWS_OF_COUNTS and mean > LARGEST_MEAN_COUNT
+        if options.alpha == 0 and (census.fractional or like_a_survey):
+            sign = (
+                f"are fractions in {counted(census.fractional, 'row')}"
+                if census.fractional
+                else f"average {significant(mean, 3)} over {census.n_weighted:,} rows"
+            )
+            raise InputError(
+                f'The weights in "{options.weights}" {sign}, and the standard errors depend on what they mean. '
+                f"For survey or inverse-probability weights use {setting('weight_kind', 'sampling')}. "
+                f"If each row stands for that many observations, use {setting('weight_kind', 'frequency')}."
+            )
+        return replace(self, options=replace(options, weight_kind="frequency"))
+
     def outcome(self, table: Table, classes: Classes) -> Outcome:
         weights, trials = _non_negative(table, self.options.weights, "weight"), ABSENT
         if self.options.trials is None:
@@ -195,6 +220,8 @@ class Preparation:
 
     def problem(self, source: Source, design: Design, classes: Classes, census: Census) -> Problem:
         frequency = self.options.weight_kind == "frequency"
+        mean_weight = 1.0 if frequency else census.repeats / census.n_weighted
+        check_levels(design, self.formula, self.options, census.n_rows, sum(classes.totals) / mean_weight)
         reported = design if family_of(self.options.family, classes).has_intercept else replace(design, intercept=False)
         return Problem(
             source,
@@ -205,7 +232,7 @@ class Preparation:
             has_offset=self.options.offset is not None,
             n_observations=census.repeats if frequency else census.n_weighted,
             grouping=census.grouping,
-            mean_weight=1.0 if frequency else census.repeats / census.n_weighted,
+            mean_weight=mean_weight,
             bounds=bounds_by_name(self.options.bounds, design) if self.options.bounds else None,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from logitkit.errors import DataWarning, warn
 from logitkit.fitting import notes
+from logitkit.fitting.many_levels import identifier_cautions
 from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Estimate, FitRecord, with_notes
@@ -27,7 +28,7 @@ def record_of(
     """It warns of each caution."""
     design, diagnosis = (
         problem.describe(),
-        with_notes(estimate.diagnosis, _notes(preparation, problem, estimate, census, dropped)),
+        with_notes(estimate.diagnosis, _notes(preparation, problem, census, dropped)),
     )
     for caution in diagnosis.cautions:
         warn(caution, DataWarning)
@@ -49,33 +50,25 @@ def record_of(
     return replace(record, spellings=_fitted(spellings, record))
 
 
-def _notes(
-    preparation: Preparation, problem: Problem, estimate: Estimate, census: Census, dropped: Dropped
-) -> Iterator[str]:
+def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: Dropped) -> Iterator[str]:
     design, options, target, classes = (
         problem.describe(),
         preparation.options,
         preparation.formula.target,
         problem.classes,
     )
-    counts = options.weight_kind == "frequency" and estimate.covariance is not None
-    unguarded = options.method == "mle" and not estimate.alpha
-    yield from preparation.formula.cautions
     yield from dropped.notes
     yield from notes.dropped_rows(dropped.n_rows, census.n_rows + dropped.n_unvarying, dropped.by_column)
-    yield from notes.filled_gaps(design, bool(estimate.alpha))
+    yield from notes.filled_gaps(design, preparation.formula.fills_means)
     yield from notes.undecided_rows(dropped.n_undecided)
     yield from notes.unvarying_rows(
         dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups], bool(options.weights)
     )
-    yield from notes.fractional_weights(census.fractional if counts else 0, options.weights)
     yield from notes.likely_codes(design, census.measurements, problem.observations)
-    observations = sum(classes.totals) / problem.mean_weight
-    yield from notes.many_small_levels(design, census.n_rows, observations if unguarded else None)
+    yield from identifier_cautions(design, census.n_rows, sum(classes.totals) / problem.mean_weight)
     if census.labels is not None:
         meant = (options.family, options.baseline, preparation.formula.outcome.expansion) != (None, None, None)
         yield from notes.unused_labels(target, classes, options.order or ())
-        yield from notes.doubtful_event(target, classes, options)
         yield from notes.ordered_classes(target, classes, census.labels.rows.ranking is Ranking.STATED, meant)
 
 

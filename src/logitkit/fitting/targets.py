@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,14 @@ from logitkit.tables.table import Categories, Label, Numbers, Table
 from logitkit.tables.vocabulary import LevelFinder
 
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
+
+# The words by which one of two labels is plainly the event, or plainly not.
+_YES = re.compile(r"cases?|positive|pos|present|event|true|(?:yes|ja|oui|s[ií]|sim)(?:[\W_].*)?")
+_NO = re.compile(
+    r"controls?|healthy|normal|negative|neg|absent|none|never|false|(?:no|not|non|nein|nee|nej|n[aã]o)(?:[\W_].*)?"
+)
+_YES_THEN_NO = {("y", "n"), ("t", "f"), ("+", "-"), ("1", "0")}  # Alone, each could be any code.
+_CODE = re.compile(r"^\(?\d+[\s.):=_-]+(?=[^\W\d])")  # As in "1. Yes" or "(2) No".
 
 
 class LabelCounts(NamedTuple):
@@ -63,7 +72,18 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
         if event == baseline:
             raise InputError(f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.')
         baseline = 1 - event
+    if baseline is None and "event" in kind.supports:
+        baseline = _default_baseline(*levels)
     return Classes(levels, baseline or 0, tuple(float(labels.weights.counts[level]) for level in levels))
+
+
+def _default_baseline(first: Label, last: Label) -> int:
+    """The last of two labels is the event, unless their words say that it is the first."""
+    one, other = (_CODE.sub("", str(label).casefold().strip()) for label in (first, last))
+    if (one, other) in _YES_THEN_NO or other == f"non{one}":
+        return 1
+    leaning = [bool(_YES.fullmatch(word)) - bool(_NO.fullmatch(word)) for word in (one, other)]
+    return int(leaning[0] > leaning[1])
 
 
 def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarray:

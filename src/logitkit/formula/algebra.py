@@ -12,6 +12,8 @@ from logitkit.formula.tokens import FormulaText
 Product = tuple[int, ...]  # A term as the numbers of its factors, in the order written. () is the intercept.
 Terms = dict[frozenset[int], Product]
 
+DOT, COLUMN, CALL = ".", "column", "call"  # The texts of operands.
+
 
 class Item(NamedTuple):
     """An operator or number, or else the factors that an operand stands for: one, or many for "."."""
@@ -21,13 +23,12 @@ class Item(NamedTuple):
     factors: Sequence[int] | None = None
 
 
-def expand(items: Sequence[Item], source: FormulaText) -> tuple[list[Product], dict[int, str]]:
-    """The terms of a right-hand side, those of fewest factors first; and the powers of factors that had no effect."""
-    expander = _Expander(items, source)
-    terms = expander.sum({frozenset(): ()})
+def expand(items: Sequence[Item], names: Sequence[str], source: FormulaText) -> list[Product]:
+    """The terms of a right-hand side, those of fewest factors first. `names` are the factors as written."""
+    terms = _Expander(items, names, source).sum({frozenset(): ()})
     if sum(2 ** len(term) for term in terms) > MAX_WORK:
         raise _too_many()
-    return sorted(terms.values(), key=len), expander.idle_powers
+    return sorted(terms.values(), key=len)
 
 
 def _too_many() -> InputError:
@@ -40,16 +41,19 @@ def _too_many() -> InputError:
 class _Expander:
     """Recursive descent, one method for each level of precedence. It counts its work against the limits."""
 
-    def __init__(self, items: Sequence[Item], source: FormulaText) -> None:
-        self.ahead, self.source, self.work = list(reversed(items)), source, 0
-        self.idle_powers: dict[int, str] = {}
+    def __init__(self, items: Sequence[Item], names: Sequence[str], source: FormulaText) -> None:
+        self.ahead, self.names, self.source, self.work = list(reversed(items)), names, source, 0
+        # A dot leaves out the columns that options use, and it does no harm to take one of those out again.
+        has_dot = any(item.text == DOT for item in items)
+        self.removable = {(), *(tuple(item.factors or ()) for item in items if has_dot and item.text == COLUMN)}
 
     def _take(self, *texts: str) -> Item | None:
         return self.ahead.pop() if self.ahead and self.ahead[-1].text in texts else None
 
     def sum(self, terms: Terms) -> Terms:
+        added: Terms = {}
         while True:
-            remove = False
+            remove, start = False, self.ahead[-1].start
             while sign := self._take("+", "-"):
                 remove ^= sign.text == "-"
             if self._take("0"):  # It means -1.
@@ -58,21 +62,34 @@ class _Expander:
             else:
                 right = self._product()
             if remove:
-                for key in right:
-                    terms.pop(key, None)
+                self._remove(terms, right, added, start)
             else:
+                added = right
                 self._add(terms, right.values())
             if not self.ahead or self._take(")"):
                 return terms
             if self.ahead[-1].text not in ("+", "-"):
                 raise self.source.error("This operator is misplaced.", self.ahead[-1].start)
 
+    def _remove(self, terms: Terms, unwanted: Terms, before: Terms, start: int) -> None:
+        """Taking out what is not there was probably meant as arithmetic."""
+        for key, term in unwanted.items():
+            if key not in terms and term not in self.removable:
+                absent = self._as_product(term)
+                left = f"{self._as_product(*before.values())} " if len(before) == 1 and any(before) else ""
+                problem = "Between terms, a minus takes a term out, and this one is not there."
+                raise self.source.error(f"{problem} For arithmetic, write I({left}-{' ' * bool(left)}{absent}).", start)
+            terms.pop(key, None)
+
+    def _as_product(self, term: Product) -> str:
+        return " * ".join(self.names[factor] for factor in term)
+
     def _product(self) -> Terms:
         terms = self._interaction()
         while operator := self._take("*", "/", "%in%"):
             right = self._interaction()
             if operator.text == "*":
-                self._note_power(terms, right, "2")
+                self._refuse_power(terms, right, "2", operator.start)
                 crossed = self._cross(terms.values(), right.values())
                 self._add(terms, right.values())
             else:
@@ -84,9 +101,9 @@ class _Expander:
 
     def _interaction(self) -> Terms:
         terms = self._power()
-        while self._take(":"):
+        while operator := self._take(":"):
             right = self._power()
-            self._note_power(terms, right, "2")
+            self._refuse_power(terms, right, "2", operator.start)
             terms = self._cross(terms.values(), right.values())
         return terms
 
@@ -97,7 +114,7 @@ class _Expander:
             if not digits.isdecimal() or float(digits) < 1:
                 raise self.source.error("The power of terms must be a whole number from 1 up.", start)
             if float(digits) > 1:
-                self._note_power(base, base, digits)
+                self._refuse_power(base, base, digits, start)
             for _step in range(int(min(float(digits), len(base))) - 1):
                 terms = self._cross(terms.values(), base.values())
         return terms
@@ -114,10 +131,12 @@ class _Expander:
             raise self.source.error("A number is not a term. Put arithmetic inside I().", start)
         raise self.source.error("A term is missing before this.", start)
 
-    def _note_power(self, left: Terms, right: Terms, power: str) -> None:
-        """Between terms, x^2 and x*x are x."""
+    def _refuse_power(self, left: Terms, right: Terms, power: str, start: int) -> None:
+        """Between terms, x^2 and x*x would be x."""
         if len(left) == 1 and left.keys() == right.keys() and len(term := next(iter(left.values()))) == 1:
-            self.idle_powers.setdefault(term[0], power)
+            name = self.names[term[0]]
+            problem = f"Between terms, {name} crossed with itself is just {name}."
+            raise self.source.error(f"{problem} For a power, write I({name}^{power}).", start)
 
     def _cross(self, left: Iterable[Product], right: Iterable[Product]) -> Terms:
         return self._add({}, (first + second for first in left for second in right))

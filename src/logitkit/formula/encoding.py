@@ -58,7 +58,7 @@ class Encoder:
         for chosen in combinations(choices):
             columns = tuple(item for item, is_mask in zip(chosen, masks, strict=True) if not is_mask)
             if columns not in products:
-                nodes = [filled(f.nodes[at], self.optional) for f, at in zip(numeric, columns, strict=True)]
+                nodes = [filled(f.nodes[at], self.optional, f.fill) for f, at in zip(numeric, columns, strict=True)]
                 if (product := self._product(nodes, term, alone=len(block) == 1)) is not None:
                     products[columns] = product
             values, selected = products.get(columns), folded

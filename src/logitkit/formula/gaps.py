@@ -1,10 +1,12 @@
 """What stands in for a missing value in the columns that may lack one.
 
-A category has a level for it. Anything computed from such a column is 0, or its reference level, beside an indicator.
+A category has a level for it. Anything computed from such a column is a constant, or its reference level, beside an
+indicator.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
 from logitkit.formula.nodes import Input, Missing, Node, apply, inputs
@@ -22,16 +24,19 @@ def with_indicators(
     levelled = {factor.source for factor in factors if isinstance(factor, CategoricalFactor)}
     names = [name for name in twins if Input(name) not in levelled]
     reads = [inputs(*factor.nodes) for factor in factors]
-    added: list[tuple[int, ...]] = []
+    using = defaultdict(list)  # By column, the interactions that read it.
+    for product in filter(lambda product: len(product) > 1, products):
+        for name in {name for at in product for name in reads[at]}:
+            using[name].append(product)
+    added: dict[frozenset[int], tuple[int, ...]] = {}
     for flag, name in enumerate(names, len(factors)):
-        added.append((flag,))
-        for product in products:
+        added[frozenset([flag])] = (flag,)
+        for product in using[name]:
             partners = tuple(at for at in product if name not in reads[at])
-            gone_too = any(twins.get(other) == twins[name] for at in partners for other in reads[at])
-            if 0 < len(partners) < len(product) and not gone_too and {*partners, flag} not in map(set, added):
-                added.append((flag, *partners))
+            if not any(twins.get(other) == twins[name] for at in partners for other in reads[at]):
+                added.setdefault(frozenset([flag, *partners]), (flag, *partners))
     flags = [NumericFactor(f"missing({name})", (Missing(name),)) for name in names]
-    return [*factors, *flags], sorted([*products, *added], key=len)
+    return [*factors, *flags], sorted([*products, *added.values()], key=len)
 
 
 def is_indicator(factor: Factor) -> bool:

@@ -17,7 +17,7 @@ from logitkit.formula.computing import settle
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.gaps import with_indicators
 from logitkit.formula.levels import offer
-from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, rewrite, walk
+from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, is_logical, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
 from logitkit.formula.scan import Findings, Scan
@@ -48,7 +48,7 @@ class Learning:
         ready = [
             recipe
             for recipe in self._recipes
-            if isinstance(recipe.expansion, AsCategory | Orthogonal | Spline)
+            if (isinstance(recipe.expansion, AsCategory | Orthogonal | Spline) or self._needs_mean(recipe))
             and not (recipe in self._answers or _unlearnt(recipe.arguments))
             and not (isinstance(node := recipe.arguments[0], Input) and node.name in categorical)
         ]
@@ -83,6 +83,12 @@ class Learning:
         """`reference` gives reference levels by column."""
         assert self._first is not None
         return _design(self._formula, self._recipes, self._answers, self._first, reference)
+
+    def _needs_mean(self, recipe: Recipe) -> bool:
+        """Of a computed number, to fill its gaps. That of a plain column is among the first scan's findings."""
+        first = recipe.arguments[0]
+        computed = recipe.expansion is None and not isinstance(first, Input) and not is_logical(first)
+        return computed and self._formula.fills_means and not self._formula.optional.isdisjoint(inputs(first))
 
     def _innermost(self) -> dict[Apply, Recipe]:
         return {
@@ -128,14 +134,27 @@ def _design(
             factors.append(_numeric(settled, answers.get(recipe)))
     _check_references(chosen, factors)
     columns = inputs(*(argument for recipe in recipes for argument in recipe.arguments))
+    variables = _variables(columns, findings, factors)
+    if formula.fills_means:
+        factors = [_filled_with_mean(f, answers.get(r), variables) for f, r in zip(factors, recipes, strict=True)]
     factors, products = with_indicators(factors, formula.terms, findings.inputs.twins(columns))
     terms = code_terms(factors, products, formula.intercept)
-    design = Design(formula.intercept, terms, _variables(columns, findings, factors))
+    design = Design(formula.intercept, terms, variables)
     names = Counter(design.names + (INTERCEPT,) * design.intercept)
     for name, count in (names | Counter(factor.name for factor in factors)).items():
         if count > 1:
             raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')
     return design
+
+
+def _filled_with_mean(factor: Factor, summary: Any, variables: Mapping[str, Variable]) -> Factor:
+    """A basis keeps its 0, which lies within its range."""
+    if not isinstance(factor, NumericFactor) or not any(variables[name].missing for name in inputs(*factor.nodes)):
+        return factor
+    if isinstance(summary, Moments):
+        return replace(factor, fill=summary.mean)
+    variable = variables.get(factor.name)
+    return replace(factor, fill=variable.mean or 0.0) if isinstance(variable, NumberVariable) else factor
 
 
 def _unlearnt(nodes: Sequence[Node]) -> list[Apply]:

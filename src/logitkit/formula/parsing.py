@@ -8,8 +8,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from logitkit.errors import Caution, InputError
-from logitkit.formula.algebra import Item, Product, expand
+from logitkit.errors import InputError
+from logitkit.formula.algebra import CALL, COLUMN, DOT, Item, Product, expand
 from logitkit.formula.bars import Bar, split_bars
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
@@ -33,10 +33,11 @@ class Formula:
     terms: tuple[tuple[int, ...], ...]  # Positions in `factors`.
     columns: tuple[str, ...]  # Every table column needed, the target's first.
     categorical: tuple[str, ...]  # Those used only directly inside C(), or as groups.
-    cautions: tuple[Caution, ...] = ()
+    from_dot: frozenset[str] = frozenset()  # The columns that are terms only because a dot took them in.
     random: tuple[RandomTerms, ...] = ()
     subset: Recipe | None = None  # The condition on the rows, whose columns need not be among `columns`.
     optional: frozenset[str] = frozenset()  # The columns that a row may lack and still be fitted.
+    fills_means: bool = False  # Whether a number's mean stands in for its gaps, where otherwise 0 does.
 
     @property
     def target(self) -> str:
@@ -126,12 +127,11 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
         for bar, part, of_bar in zip(bars, parts, groups, strict=True)
         for group in of_bar
     )
-    cautions = tuple(caution for part in (fixed, *parts) for caution in part.cautions)
-    return replace(fixed, columns=columns, categorical=categorical, cautions=cautions, random=random)
+    return replace(fixed, columns=columns, categorical=categorical, random=random)
 
 
 def _formula(outcome: Recipe, pieces: list[list[Token]], source: FormulaText, unused: Sequence[str]) -> Formula:
-    recipes, (products, idle_powers) = _right_side(pieces, source, unused)
+    recipes, products, from_dot = _right_side(pieces, source, unused)
     if not products:
         raise InputError("The formula leaves no terms, not even the intercept. Add a term.")
 
@@ -152,13 +152,13 @@ def _formula(outcome: Recipe, pieces: list[list[Token]], source: FormulaText, un
         terms=tuple(tuple(positions[old] for old in term) for term in products if term),
         columns=tuple(columns),
         categorical=tuple(name for name, direct in columns.items() if direct),
-        cautions=tuple(_idle_power(recipes[factor], power) for factor, power in idle_powers.items()),
+        from_dot=from_dot,
     )
 
 
 def _groups(bar: Bar, source: FormulaText) -> list[tuple[str, ...]]:
     """The columns of each grouping factor: a/b is a, and then a:b."""
-    recipes, (products, _) = _right_side(bar.groups, source, ())
+    recipes, products, _ = _right_side(bar.groups, source, ())
     plain = (isinstance(r.arguments[0], Input) and r.expansion in (None, AsCategory()) for r in recipes)
     if not all(plain) or not any(products):
         raise source.error("A group must be a column, or columns joined by : or /.", bar.groups[0][0].start)
@@ -168,14 +168,6 @@ def _groups(bar: Bar, source: FormulaText) -> list[tuple[str, ...]]:
 def as_written(recipe: Recipe) -> str:
     """A factor or target as a formula would have it."""
     return quote(recipe.name) if recipe.arguments == (Input(recipe.name),) else recipe.name
-
-
-def _idle_power(recipe: Recipe, power: str) -> Caution:
-    name = as_written(recipe)
-    return Caution(
-        f"Between terms, {name} crossed with itself is just {name}, so no power of it was fitted. "
-        f"For one, write I({name}^{power})."
-    )
 
 
 def mentions(text: str) -> set[str]:
@@ -234,8 +226,8 @@ def _outcome(pieces: list[list[Token]], source: FormulaText) -> Recipe:
 
 def _right_side(
     pieces: list[list[Token]], source: FormulaText, unused: Sequence[str]
-) -> tuple[list[Recipe], tuple[list[Product], dict[int, str]]]:
-    """The distinct factors, and the terms as positions among them."""
+) -> tuple[list[Recipe], list[Product], frozenset[str]]:
+    """The distinct factors, the terms as positions among them, and the columns that only a dot stands for."""
     numbers: dict[Recipe, int] = {}
     items: list[Item] = []
     dot: list[int] = []
@@ -252,9 +244,12 @@ def _right_side(
             items.append(Item(first.text, first.start))
         elif first.text == "." and len(piece) == 1:
             dot = dot or [numbers.setdefault(Recipe(name, (Input(name),)), len(numbers)) for name in unused]
-            items.append(Item("", first.start, dot))
+            items.append(Item(DOT, first.start, dot))
         else:
-            items.append(Item("", first.start, [numbers.setdefault(_recipe(piece, source), len(numbers))]))
+            factor = numbers.setdefault(_recipe(piece, source), len(numbers))
+            items.append(Item(COLUMN if len(piece) == 1 else CALL, first.start, [factor]))
     if not after_term:
         raise source.error("A term is missing after this.", pieces[-1][0].start)
-    return list(numbers), expand(items, source)
+    recipes, named = list(numbers), {item.factors[0] for item in items if item.factors and item.text != DOT}
+    from_dot = frozenset(recipes[factor].name for factor in dot if factor not in named)
+    return recipes, expand(items, list(map(as_written, recipes)), source), from_dot

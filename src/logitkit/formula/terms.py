@@ -22,6 +22,7 @@ class NumericFactor:
     name: str
     nodes: tuple[Node, ...]
     labels: tuple[str, ...] = ()  # What follows the name in brackets, for each column of a basis.
+    fill: float = 0.0  # Its value in a row that misses one of its inputs.
 
     @property
     def is_curve(self) -> bool:

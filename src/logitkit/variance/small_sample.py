@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-
 TOUCHES = 1e-16  # A parameter with less than this share of a combination's variance is in it only by rounding.
 
 
