@@ -254,7 +254,7 @@ def test_separation_is_that_of_linear_programs(seed, classes, n, weighted):
     latent = X @ rng.normal(size=4) + rng.logistic(size=len(X)) / 6
     y = latent.argsort().argsort() * classes // len(X)
     frame = pd.DataFrame(X).add_prefix("x").assign(y=y, w=rng.lognormal(0, 2 * weighted, len(X)))
-    model = quiet(fit, "y ~ x0 + x1 + x2 + x3", frame, weights="w" if weighted else None)
+    model = quiet(fit, "y ~ x0 + x1 + x2 + x3", frame, weights="w", weight_kind="frequency" if weighted else None)
     found = [model.diagnosis.separated.get(name, "") for name in (*model.coef.index, *model.thresholds.index)]
     assert found == signs_by_linear_programs(X, y)
     assert model.diagnosis.converged

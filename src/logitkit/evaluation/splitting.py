@@ -31,7 +31,7 @@ class Units:
         if options.cluster is not None:
             of_row = np.unique(as_categories(table.columns[options.cluster]).codes, return_inverse=True)[1]
             counts = counts[: of_row.max() + 1]
-        elif options.weights is not None and options.weight_kind == "frequency":
+        elif options.weights is not None and options.weight_kind != "sampling":
             weights = Calculator(table).numbers(options.weights)
             if repeats := bool((weights == np.rint(weights)).all() and weights.sum() < MAX_REPEATS):
                 counts = weights.astype(int)
