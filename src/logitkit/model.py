@@ -100,8 +100,9 @@ def fit(
             number is then 0 beside an indicator, such as `missing(age)`.
         memory_limit: Such as "1GB". Files that would take more are streamed.
         scheduler: The address of a Dask scheduler, whose cluster then reads the files and fits.
-        **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `sheet`, `na_values`
-            (a list, or lists by column) and `exact_labels`. Every method that takes data takes these too.
+        **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `footer_rows`, `fill`,
+            `multiline`, `sheet`, `amounts`, `na_values` (a list, or lists by column) and `exact_labels`. Every
+            method that takes data takes these too.
 
     Example:
         >>> data = {"dose": [1, 2, 3, 4, 5, 6], "cured": ["no", "no", "yes", "no", "yes", "yes"]}

@@ -79,7 +79,7 @@ def as_read(record: FitRecord, source: TableSource, options: ReadOptions) -> Fit
     """With the options that hold for new rows too, and a statistical file's own labels and missing codes."""
     used = {record.target, *record.inputs, *record.options.columns}
     labels = {name: label for name, label in source.labels.items() if name in used}
-    declared = ReadOptions(na_values=tuple((name, code) for name, code in source.missing_codes if name in used))
+    declared = ReadOptions(na_values=tuple(code for code in source.missing_codes if code[0] in used))
     return replace(record, labels=labels, reading=options.lasting().with_lasting(declared))
 
 

@@ -3,6 +3,7 @@ import gzip
 import io
 import re
 import sys
+import tempfile
 import zipfile
 from datetime import date
 
@@ -211,10 +212,32 @@ def test_a_header_in_other_case_is_taken_with_a_note_unless_in_doubt(saved):
             saved("DOSE,Age,AGE,X\n1,2,3,4\n").read(names)
 
 
-def test_standard_input_can_be_read_twice(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+WRITERS = {
+    "text": lambda path: path.write_text(CLEAN),
+    "gzip": lambda path: path.write_bytes(gzip.compress(CLEAN.encode())),
+    "parquet": lambda path: pd.DataFrame(EXPECTED).astype({"smoker": "category"}).to_parquet(path),
+    "workbook": lambda path: pl.DataFrame(EXPECTED).write_excel(path),
+    "stata": lambda path: pd.DataFrame(EXPECTED).to_stata(path, write_index=False),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_standard_input_can_be_read_twice_and_has_no_name_on_disk(monkeypatch, tmp_path, form):
+    WRITERS[form](path := tmp_path / "data.xlsx")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     source = open_table("-")
     assert contents(source) == contents(source) == EXPECTED
+    assert list(tmp_path.iterdir()) == [path] or sys.platform == "win32"
+
+
+def test_a_pattern_passes_over_markers_and_checksums_but_not_over_data(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    for name in "_SUCCESS", "_committed_1", "1.csv.crc", "~$1.xlsx", "_delta_log/0.json":
+        (tmp_path / name).write_text("{}")
+    for number, name in enumerate(["1.csv", "_2.csv"]):
+        (tmp_path / name).write_text(f"a,b\n{number},x\n")
+    assert contents(open_table(tmp_path / "**" / "*"))["a"] == [0, 1]
 
 
 def test_a_pattern_stacks_files_by_column_name(tmp_path):

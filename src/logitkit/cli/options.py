@@ -120,15 +120,23 @@ class Share(click.FloatRange):
         return self.fail("it must be a number from 0 to 1.", param, ctx) if math.isnan(share) else share
 
 
-_READING = "encoding", "separator", "decimal", "header_row", "sheet", "na_values", "exact_labels"
+_READING = (
+    *("encoding", "separator", "decimal", "header_row", "footer_rows", "fill", "multiline", "sheet"),
+    *("amounts", "na_values", "exact_labels"),
+)
 
 reading = flags(
     "Reading DATA",
-    flag("--encoding", "NAME", "Of a text file, such as cp1252. UTF-8 by default.", default="utf-8"),
+    flag("--encoding", "NAME", "Such as cp1252. UTF-8 by default, or a statistical file's own."),
     flag("--separator", "CHARACTER", 'Between cells, or "tab". Found from the file by default.'),
     flag("--decimal", "MARK", "A point or a comma. Found from the numbers by default."),
     flag("--header-row", "LINE", "Where the column names are, counting from 1.", type=int),
-    flag("--sheet", "SHEET", "Of a workbook, by name or by position from 1."),
+    flag("--footer-rows", "N", "How many rows at the end are not data. With 0, none is taken for a total.", type=int),
+    flag("--fill", None, "A row with too few cells lacks its last ones."),
+    flag("--multiline/--no-multiline", None, "Whether a quoted cell goes on over lines that look like rows.",
+         default=None),
+    flag("--sheet", "SHEET", "Of a workbook or a SAS transport file, by name or by position from 1."),
+    flag("--amounts", "COLUMN", "Its labelled codes are all amounts. Repeat for more.", multiple=True),
     flag("--na-values", "LIST", "More spellings of missing: -999,refused or, in one column, age=99.", multiple=True,
          callback=_spellings),
     flag("--exact-labels", None, "Keep AA apart from Aa, and NA as a label."),

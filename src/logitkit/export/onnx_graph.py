@@ -157,6 +157,9 @@ class _Graph:
         if is_text or (codes and self.input_type(name) != self._types.BOOL):
             positions: dict[Any, int] = ({"": 0} if is_text else {}) | dict.fromkeys(codes, 1)
             tests.append(self.add("Cast", self._look_up(value, positions, 0), to=self._types.BOOL))
+        for _, low, high in () if is_text else MissingCodes(self._record.reading, name).ranges:
+            above = self.add("GreaterOrEqual", value, self.constant(float(low)))
+            tests.append(self.add("And", above, self.add("LessOrEqual", value, self.constant(float(high)))))
         return reduce(partial(self.add, "Or"), tests)
 
     def _category(self, category: Category) -> str:

@@ -24,7 +24,7 @@ from logitkit.fitting.options import OPTIONS, FitOptions, Option
 from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, FitRecord, Pooling
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.wide import WideDesign
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.options import MissingRange, ReadOptions
 from logitkit.tables.table import Label, Spellings
 
 _COVARIANCES = ("model", "HC0", "HC1", "HC3")
@@ -141,7 +141,9 @@ def _write_reading(record: FitRecord) -> dict[str, Any]:
     codes = record.reading.na_values
     return {
         "na_values": [code for code in codes if isinstance(code, str)],
-        "na_values_by_column": [list(code) for code in codes if isinstance(code, tuple)],
+        "na_values_by_column": [list(code) for code in codes if not isinstance(code, str | MissingRange)],
+        "missing_ranges": [[code.name, *map(spell, code[1:])] for code in codes if isinstance(code, MissingRange)],
+        "amounts": list(record.reading.amounts),
         "exact_labels": record.reading.exact_labels,
         "spellings": {
             name: {
@@ -157,11 +159,14 @@ def _write_reading(record: FitRecord) -> dict[str, Any]:
 
 def _read_reading(field: Field, version: int) -> ReadOptions:
     pairs = [pair.items(2, 2) for pair in field["na_values_by_column"].items()] if version > 1 else []
+    ranges = [each.items(3, 3) for each in field["missing_ranges"].items()] if field.get("missing_ranges") else []
+    amounts = field["amounts"].texts() if field.get("amounts") else ()
     codes: Any = (
         *(code.text() for code in field["na_values"].items()),
         *((name.text(), code.text()) for name, code in pairs),
+        *(MissingRange(name.text(), low.number(False), high.number(False)) for name, low, high in ranges),
     )
-    return ReadOptions(na_values=codes, exact_labels=field["exact_labels"].flag())
+    return ReadOptions(amounts=amounts, na_values=codes, exact_labels=field["exact_labels"].flag())
 
 
 def _read_spellings(field: Field, levels: Mapping[str, Sequence[Label]]) -> dict[str, Spellings]:

@@ -27,9 +27,16 @@ def number(dialect: Dialect, record: FitRecord, name: str) -> str:
     if name in record.spellings and record.spellings[name].decimal == ",":  # As text, 1.234 was over a thousand.
         has_point = f"{dialect.is_text.format(column)} AND {dialect.as_text(column)} LIKE '%.%'"
         value = f"CASE WHEN NOT ({has_point}) THEN {value} END"
-    if numbers := MissingCodes(record.reading, name).numbers:
-        return f"CASE WHEN {value} NOT IN ({', '.join(map(dialect.number, numbers))}) THEN {value} END"
+    if tests := _is_missing_code(dialect, value, MissingCodes(record.reading, name)):
+        return f"CASE WHEN NOT ({' OR '.join(tests)}) THEN {value} END"
     return value
+
+
+def _is_missing_code(dialect: Dialect, value: str, codes: MissingCodes) -> list[str]:
+    tests = [f"{value} IN ({', '.join(map(dialect.number, codes.numbers))})"] if codes.numbers else []
+    return tests + [
+        f"{value} BETWEEN {dialect.number(low)} AND {dialect.number(high)}" for _, low, high in codes.ranges
+    ]
 
 
 def lacks(dialect: Dialect, record: FitRecord, name: str) -> str:
@@ -44,8 +51,8 @@ def lacks(dialect: Dialect, record: FitRecord, name: str) -> str:
         words = {"", *(() if vocabulary.exact else (code.lower() for code in codes.texts))} - fitted
     else:
         words = {*spellings.MISSING, *(code.lower() for code in codes.texts)}
-        if codes.numbers and name not in record.dates:
-            tests.append(f"{dialect.as_number.format(column)} IN ({', '.join(map(dialect.number, codes.numbers))})")
+        if name not in record.dates:
+            tests += _is_missing_code(dialect, dialect.as_number.format(column), codes)
     tests += [f"lower(trim({text})) IN ({', '.join(map(dialect.text, sorted(words)))})"] * bool(words)
     return f"COALESCE({' OR '.join(tests)}, FALSE)"
 

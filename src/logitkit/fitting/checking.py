@@ -18,6 +18,7 @@ from logitkit.families.registry import FAMILIES, needed_for, require
 from logitkit.fitting.bounding import checked_limits
 from logitkit.fitting.options import FitOptions, Option
 from logitkit.formula.conditions import parse_condition
+from logitkit.formula.labelled import on_codes
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula, mentions, parse, quote
 from logitkit.tables.missing import check_named_columns
@@ -44,7 +45,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
         if name == formula.target:
             raise InputError(f'"{formula.target}" is the target, so it cannot also be the {option} column.')
     if options.subset is not None:
-        formula = replace(formula, subset=parse_condition(options.subset, names))
+        formula = replace(formula, subset=on_codes(parse_condition(options.subset, names), source.value_labels))
     if options.missing == "level":
         # A penalty would crush the slope of a column that lies far from a 0 in its gaps.
         formula = replace(formula, optional=_optional(formula, options), fills_means=options.alpha != 0)

@@ -26,6 +26,7 @@ from logitkit.formula.computing import Calculator
 from logitkit.formula.conditions import truth
 from logitkit.formula.design import Design
 from logitkit.formula.extents import measured
+from logitkit.formula.labelled import check_codes
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
@@ -97,8 +98,12 @@ class Preparation:
 
     def read(self, source: TableSource) -> Table:
         """All at once. A column of labelled codes gives its numbers if the formula only computes with it."""
-        numbers: dict[str, Kind] = dict.fromkeys(self.formula.amounts & source.coded if source.coded else (), "numbers")
-        return source.read(self.columns, numbers | self.kinds)
+        if not source.value_labels:
+            return source.read(self.columns, self.kinds)
+        numbers: dict[str, Kind] = dict.fromkeys(self.formula.amounts & source.value_labels.keys(), "numbers")
+        table = source.read(self.columns, numbers | self.kinds)
+        check_codes(self.formula, table, source)
+        return table
 
     def measured(self, table: Table) -> Table:
         """For a table whose design is still to be learnt. Weights or a subset would need sums over other rows."""

@@ -49,7 +49,7 @@ class Formula:
         """The columns that are only computed with, and never stand as they are or are compared with text."""
         recipes = self._recipes
         bare = (r.arguments[0] for r in recipes if isinstance(r.expansion, AsCategory) or Input(r.name) in r.arguments)
-        nodes = list(walk(*self._roots))
+        nodes = list(walk(*self.roots))
         labels = {node.name for node in bare if isinstance(node, Input)} | {n.name for n in nodes if isinstance(n, Is)}
         return {node.name for node in nodes if isinstance(node, Input)} - labels
 
@@ -60,8 +60,8 @@ class Formula:
         def without_days(node: Node) -> Node | None:
             return Constant(0) if isinstance(node, Apply) and node.operation == "days" else None
 
-        found = dates(*self._roots)
-        if found and (both := found.intersection(inputs(*(rewrite(root, without_days) for root in self._roots)))):
+        found = dates(*self.roots)
+        if found and (both := found.intersection(inputs(*(rewrite(root, without_days) for root in self.roots)))):
             raise InputError(
                 f'"{min(both)}" holds dates, so it can stand only inside days(). After a dot, take it out again: '
                 f'"~ . - {quote(min(both))}".'
@@ -73,7 +73,7 @@ class Formula:
         return [self.outcome, *self.factors, *(recipe for bar in self.random for recipe in bar.formula.factors)]
 
     @property
-    def _roots(self) -> list[Node]:
+    def roots(self) -> list[Node]:
         return [node for recipe in (*self._recipes, *filter(None, [self.subset])) for node in recipe.arguments]
 
     def response(self, table: Table) -> Column:

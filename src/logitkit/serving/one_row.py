@@ -92,7 +92,7 @@ class OneRow:
         if name in self._record.dates:
             plain = _no_value if codes.texts else _day_reader(*self._record.design.usual_range(name))
         elif isinstance(variable, NumberVariable):
-            plain = _number_reader(*self._record.design.usual_range(name), set(codes.numbers))
+            plain = _number_reader(*self._record.design.usual_range(name), codes)
         else:
             meaning = self._record.vocabularies[name].meaning
             sound = (level for level in variable.levels if str(level) not in codes and meaning(level) == level)
@@ -172,10 +172,15 @@ def _piecewise(node: Piecewise, argument: Function) -> Function:
     return of
 
 
-def _number_reader(low: float, high: float, codes: set[float]) -> Callable[[Any], float | None]:
-    return lambda x: (
-        float(x) if type(x) in _NUMBERS and low <= x <= high and abs(x) < math.inf and x not in codes else None
-    )
+def _number_reader(low: float, high: float, codes: MissingCodes) -> Callable[[Any], float | None]:
+    numbers, ranges = set(codes.numbers), codes.ranges
+
+    def read(x: Any) -> float | None:
+        if type(x) not in _NUMBERS or not (low <= x <= high and abs(x) < math.inf) or x in numbers:
+            return None
+        return None if ranges and any(each.low <= x <= each.high for each in ranges) else float(x)
+
+    return read
 
 
 def _level_reader(levels: Mapping[Any, Any]) -> Callable[[Any], Any]:

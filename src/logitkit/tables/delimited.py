@@ -16,7 +16,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, AnyStr, NamedTuple
@@ -27,6 +27,7 @@ from logitkit.tables.blocks import Parsed, Plans, from_lines, from_rows
 from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
 from logitkit.tables.lines import has_bare_return
 from logitkit.tables.options import ReadOptions, setting
+from logitkit.tables.piped import PipedFile
 from logitkit.tables.table import Numbers
 
 BLOCK_CHARACTERS = 2**23  # Large enough for polars to use every core, small enough to stay in cache.
@@ -47,8 +48,8 @@ class _Run(NamedTuple):
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
-        self._path, self._label, self._encoding = path, label, options.encoding
+    def __init__(self, path: Path | PipedFile, label: str, options: ReadOptions) -> None:
+        self._path, self._label, self._encoding = path, label, options.encoding or "utf-8"
         with self._opened("rt") as stream:
             lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
             self._as_bytes = codecs.lookup(self._encoding).name == "utf-8" and stream.newlines in ("\n", "\r\n")
@@ -76,7 +77,7 @@ class DelimitedFile:
         self._line_length = sum(map(len, lines)) / len(lines)
 
     def estimated_rows(self) -> int:
-        size = self._path.stat().st_size
+        size = self._size()
         if self._is_gzipped():  # The size in a gzip trailer wraps at 4 GB, so measure the ratio instead.
             with self._opened("rb") as stream:
                 size = size * len(stream.read(BLOCK_CHARACTERS)) // stream.fileobj.tell()
@@ -103,7 +104,7 @@ class DelimitedFile:
             for _ in range(self._header_lines):
                 stream.readline()
             if self._as_bytes:
-                yield from _leading_runs(stream, 0 if self._is_gzipped() else self._path.stat().st_size)
+                yield from _leading_runs(stream, 0 if self._is_gzipped() else self._size())
                 yield from map(_Run._make, _whole_lines(stream, b"\r\n\x1a", b"\n"))
             else:
                 yield from (
@@ -175,6 +176,10 @@ class DelimitedFile:
         except UnicodeError as error:
             raise self._not_text() from error
 
+    def _size(self) -> int:
+        with self._path.open("rb") as file:
+            return file.seek(0, io.SEEK_END)
+
     def _is_gzipped(self) -> bool:
         with self._path.open("rb") as file:
             return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
@@ -182,10 +187,14 @@ class DelimitedFile:
     @contextmanager
     def _opened(self, mode: str) -> Iterator[Any]:
         try:
-            opener = gzip.open if self._is_gzipped() else open
-            with opener(self._path, mode, encoding=self._encoding if mode == "rt" else None) as stream:
-                if mode == "rt" and stream.read(1) != "\ufeff":  # Past a byte-order mark.
-                    stream.seek(0)
+            with ExitStack() as opened:
+                stream: Any = opened.enter_context(self._path.open("rb"))
+                if self._is_gzipped():
+                    stream = opened.enter_context(gzip.open(stream))
+                if mode == "rt":
+                    stream = opened.enter_context(io.TextIOWrapper(stream, self._encoding))
+                    if stream.read(1) != "\ufeff":  # Past a byte-order mark.
+                        stream.seek(0)
                 yield stream
         except UnicodeError as error:
             raise self._not_text() from error

@@ -1,4 +1,4 @@
-"""Finding columns by name."""
+"""Finding columns, and the parts of a file, by name."""
 
 from __future__ import annotations
 
@@ -38,3 +38,13 @@ def in_other_case(wanted: Iterable[str], header: Sequence[str | None]) -> dict[s
 
 def distinct_names(header: Sequence[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in header if name is not None))
+
+
+def chosen_part(names: Sequence[str], wanted: str | int, word: str, label: str) -> str:
+    """A sheet of a workbook, or a data set of a library, by its name or its position from 1."""
+    if str(wanted) in names:
+        return str(wanted)
+    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    hint = suggestion(str(wanted), names) or f" Its {word}s are: {', '.join(names)}."
+    raise InputError(f'There is no {word} "{wanted}" in {label}.{hint}')

@@ -5,29 +5,43 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from logitkit.errors import InputError
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
-MissingCode = str | tuple[str, str]  # For every column, or a column's name and a code of its own.
+
+class MissingRange(NamedTuple):
+    """The numbers of a column that an SPSS file declares missing, with both ends."""
+
+    name: str
+    low: float
+    high: float
+
+
+MissingCode = str | tuple[str, str] | MissingRange  # For every column, or a column's name and codes of its own.
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """What settles a file that could be read in more than one way."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None  # UTF-8 for text by default, and a statistical file's own.
     separator: str | None = None  # One character, or "tab". Found from the file by default.
     decimal: str | None = None  # "." or ",". Found from the numbers by default.
     header_row: int | None = None  # The line or sheet row that holds the names, from 1.
-    sheet: str | int | None = None  # A workbook's sheet, by name or position from 1.
+    footer_rows: int | None = None  # The rows at the end that are not data. With 0, no row is taken for a total.
+    fill: bool = False  # A row with too few cells lacks its last ones.
+    multiline: bool | None = None  # Whether a quoted cell can go on over lines that look like rows.
+    sheet: str | int | None = None  # A workbook's sheet or a SAS library's data set, by name or position from 1.
+    amounts: tuple[str, ...] = ()  # Columns whose labelled codes are all amounts.
     na_values: tuple[MissingCode, ...] = ()  # More spellings of missing. Users give a list, or a dict of lists.
     exact_labels: bool = False  # Keep "Aa" apart from "AA", and "NA" as a label.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "na_values", _missing_codes(self.na_values))
+        object.__setattr__(self, "amounts", tuple(map(str, _listed(self.amounts))))
         if self.separator is not None:
             separator = _SEPARATOR_NAMES.get(str(self.separator), str(self.separator))
             if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -37,8 +51,10 @@ class ReadOptions:
             raise InputError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.header_row is not None and (not isinstance(self.header_row, int) or self.header_row < 1):
             raise InputError(f"header_row counts lines from 1, so it cannot be {self.header_row!r}.")
+        if self.footer_rows is not None and (not isinstance(self.footer_rows, int) or self.footer_rows < 0):
+            raise InputError(f"footer_rows is a count of rows, so it cannot be {self.footer_rows!r}.")
         try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
+            io.TextIOWrapper(io.BytesIO(), "utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):
             raise InputError(
                 f'encoding {self.encoding!r} is not known. Common ones are "utf-8", "cp1252" and "utf-16".'
@@ -47,16 +63,18 @@ class ReadOptions:
     def missing_codes(self, name: str) -> list[str]:
         """The codes for missing that apply to one column. The command gives a column's own as "name=code"."""
         general = [code.removeprefix(f"{name}=") for code in self.na_values if isinstance(code, str)]
-        return general + [code[1] for code in self.na_values if isinstance(code, tuple) and code[0] == name]
+        own = (code for code in self.na_values if not isinstance(code, str | MissingRange))
+        return general + [code for column, code in own if column == name]
 
     def lasting(self) -> ReadOptions:
         """The options that a model keeps. They say what cells mean; the rest say only how one file was saved."""
-        return ReadOptions(na_values=self.na_values, exact_labels=bool(self.exact_labels))
+        return ReadOptions(amounts=self.amounts, na_values=self.na_values, exact_labels=bool(self.exact_labels))
 
     def with_lasting(self, kept: ReadOptions) -> ReadOptions:
         """These options for new rows, with those that a model has kept."""
         spellings = tuple(dict.fromkeys(kept.na_values + self.na_values))
-        return replace(self, na_values=spellings, exact_labels=self.exact_labels or kept.exact_labels)
+        amounts = tuple(dict.fromkeys(kept.amounts + self.amounts))
+        return replace(self, amounts=amounts, na_values=spellings, exact_labels=self.exact_labels or kept.exact_labels)
 
 
 def _missing_codes(given: Any) -> tuple[MissingCode, ...]:

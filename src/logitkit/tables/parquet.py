@@ -18,6 +18,7 @@ from logitkit.tables.arrow_schemas import index_columns, is_unordered_in_polars,
 from logitkit.tables.cells import Cells, Raw, covering_order
 from logitkit.tables.lazy import LazySource, explained
 from logitkit.tables.options import ReadOptions
+from logitkit.tables.piped import PipedFile
 from logitkit.tables.series import raw_column
 from logitkit.tables.source import Kinds, Partition
 from logitkit.tables.table import Kind, Ranking
@@ -26,12 +27,16 @@ _LABELS = (pl.String, pl.Categorical)
 
 
 class ParquetSource(LazySource):
-    def __init__(self, paths: Sequence[Path], root: Path, options: ReadOptions, files: tuple[Path, ...]) -> None:
+    def __init__(
+        self, stored: Sequence[Path | PipedFile], root: Path | None, options: ReadOptions, files: tuple[Path, ...]
+    ) -> None:
         """Below `root`, a folder named like site=a gives its files a column."""
+        self._stored = stored  # A pipe's copy lasts as long as it is held.
+        paths: list[Any] = [path if isinstance(path, Path) else path.rewound() for path in stored]
         self._paths, self._orders = paths, dict[str, list[Any]]()
         with explained(files, pa.ArrowException):
+            super().__init__(_stacked(paths, _folder_keys(paths, root) if root else pl.DataFrame()), options, files)
             self._arrow = parquet.read_schema(paths[0])
-            super().__init__(_stacked(paths, _folder_keys(paths, root)), options, files)
         self.index_names = index_columns(self._arrow)
         # Those that were written as categories, and whether each is ordered. polars knows its own.
         self._categoricals = pandas_categoricals(self._arrow)

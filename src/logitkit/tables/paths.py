@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import glob
 import re
-import shutil
 import sys
-import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from logitkit.errors import InputError, suggestion
 from logitkit.runtime.files import protect
 from logitkit.tables.delimited import DelimitedFile
 from logitkit.tables.options import ReadOptions
+from logitkit.tables.piped import PipedFile
 from logitkit.tables.sheets import Sheet, SheetSource
 from logitkit.tables.source import TableSource
 
@@ -25,10 +22,13 @@ _SIGNATURES = {
     "Excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",  # Before Stata 13: the version, the byte order, and a 1.
     "SPSS": rb"\$FL[23]",
+    # Five titles of 40 bytes, a table of 256 characters, and this word, in lines of 80.
+    "SPSS portable": rb"(?s).{456,468}SPSSPORT",
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }
-_SIGNATURE_BYTES = 32
+_SIGNATURE_BYTES = 512
+_RECORD_FOLDERS = {"_delta_log", "_spark_metadata", "_temporary"}
 
 
 def open_path(text: str, options: ReadOptions) -> TableSource:
@@ -36,14 +36,14 @@ def open_path(text: str, options: ReadOptions) -> TableSource:
         if text == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError('"-" reads standard input, but nothing is piped into it.')
-            return _open_stream(sys.stdin.buffer, "standard input", options)
+            return _open_files([PipedFile(sys.stdin.buffer)], ["standard input"], options, None)
         path = Path(text).expanduser()
         if path.is_fifo():
             with path.open("rb") as pipe:
-                return _open_stream(pipe, f'"{path}"', options)
+                return _open_files([PipedFile(pipe)], [f'"{path}"'], options, None)
         paths = _matching(path)
         protect(paths)
-        return _open_files(paths, [f'"{path}"' for path in paths], options, paths, _root(path))
+        return _open_files(paths, [f'"{path}"' for path in paths], options, _root(path))
     except OSError as error:
         raise InputError(f'Could not read "{text[:200]}": {error.strerror or error}.') from error
 
@@ -61,8 +61,9 @@ def _matching(path: Path) -> tuple[Path, ...]:
         return tuple(parquet)
     if path.exists():
         return (path,)
-    if matches := sorted(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):
-        return tuple(matches)
+    matches = filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))
+    if data := sorted(file for file in matches if not _is_bookkeeping(file, path)):
+        return tuple(data)
     neighbours: list[str] = []
     with suppress(OSError, ValueError):
         neighbours = [file.name for file in path.parent.iterdir()]
@@ -79,29 +80,23 @@ def _is_part(relative: Path) -> bool:
     return not any(name.startswith(("_", ".")) for name in relative.parts)
 
 
-def _open_stream(stream: BinaryIO, label: str, options: ReadOptions) -> TableSource:
-    """A pipe can be read only once, so it goes to a file that lasts as long as the source."""
-    folder = tempfile.mkdtemp(prefix="logitkit-")
-    try:
-        path = Path(folder, "input")
-        with path.open("wb") as file:
-            shutil.copyfileobj(stream, file)
-        source = _open_files([path], [label], options, (), path.parent)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
-    return source
+def _is_bookkeeping(file: Path, pattern: Path) -> bool:
+    """A marker such as _SUCCESS, a checksum, a log's folder or Excel's lock. But _2024.csv is data."""
+    if _RECORD_FOLDERS.intersection(file.parts).difference(pattern.parts):
+        return True
+    is_marker = file.name.startswith("_") and not file.suffix and not pattern.name.startswith("_")
+    return is_marker or file.suffix == ".crc" or file.name.startswith("~$")
 
 
 def _open_files(
-    paths: Sequence[Path], labels: Sequence[str], options: ReadOptions, files: tuple[Path, ...], root: Path
+    paths: Sequence[Path | PipedFile], labels: Sequence[str], options: ReadOptions, root: Path | None
 ) -> TableSource:
+    files = tuple(path for path in paths if isinstance(path, Path))
     formats = [_format(path) for path in paths]
     for label, found in zip(labels, formats, strict=True):
         if found != formats[0]:
             raise InputError(f"The files are not of one kind: {labels[0]} is {formats[0]}, {label} is {found}.")
-    opener: Callable[[Path, str, ReadOptions], Sheet] = DelimitedFile
+    opener: Callable[[Path | PipedFile, str, ReadOptions], Sheet] = DelimitedFile
     if formats[0] == "Parquet":
         from logitkit.tables.parquet import ParquetSource
 
@@ -111,7 +106,8 @@ def _open_files(
 
         if len(paths) > 1:
             raise InputError(f"{formats[0]} files are read one at a time, and {len(paths):,} match. Join them first.")
-        return StatisticalSource(paths[0], labels[0], formats[0], options)
+        file = paths[0] if isinstance(paths[0], Path) else paths[0].open("rb")
+        return StatisticalSource(file, labels[0], formats[0], options)
     if formats[0] == "Excel":
         from logitkit.tables.workbook import Worksheet
 
@@ -119,7 +115,7 @@ def _open_files(
     return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files)
 
 
-def _format(path: Path) -> str:
+def _format(path: Path | PipedFile) -> str:
     with path.open("rb") as file:
         start = file.read(_SIGNATURE_BYTES)
     return next((name for name, signature in _SIGNATURES.items() if re.match(signature, start)), "text")

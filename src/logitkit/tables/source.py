@@ -13,7 +13,7 @@ from logitkit.tables.cells import Place, Raw
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.conventions import Conventions
 from logitkit.tables.headers import in_other_case
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.options import MissingCode, ReadOptions
 from logitkit.tables.table import Kind, Numbers, Spellings, Table
 
 __all__ = ["Kinds", "Partition", "ReadOptions", "TableSource"]  # Older pickles look for `ReadOptions` here.
@@ -48,8 +48,8 @@ class TableSource(ABC):
     index_names: tuple[str, ...] = ()  # The columns that hold a stored index, and so are no predictors.
     files: tuple[Path, ...] = ()  # Where the rows come from.
     labels: Mapping[str, str] = MappingProxyType({})  # A statistical file's own, by column.
-    missing_codes: tuple[tuple[str, str], ...] = ()  # Those that it declares, each with its column.
-    coded: frozenset[str] = frozenset()  # Its columns of numbers that have value labels.
+    missing_codes: tuple[MissingCode, ...] = ()  # Those that it declares, each with its column.
+    value_labels: Mapping[str, Mapping[float, str]] = MappingProxyType({})  # Of its columns of numbers.
 
     @abstractmethod
     def whole(self, names: Sequence[str], kinds: Kinds) -> Partition:

@@ -2,116 +2,214 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import codecs
+import io
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from logitkit.errors import Caution, InputError, import_extra
+from logitkit.errors import InputError, import_extra
+from logitkit.tables import sas, spellings
 from logitkit.tables.cells import Cells, Raw, as_label
 from logitkit.tables.conventions import Conventions
-from logitkit.tables.headers import positions
+from logitkit.tables.headers import chosen_part, positions
 from logitkit.tables.missing import MissingCodes
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.options import ReadOptions, setting
 from logitkit.tables.series import raw_column
 from logitkit.tables.source import Kinds, Partition, TableSource
 from logitkit.tables.table import Kind, Ranking, Table
-from logitkit.wording import listed
+from logitkit.tables.value_labels import (
+    ValueLabels,
+    check_amounts,
+    codes_of,
+    declared_missing,
+    is_no_answer,
+    level_names,
+    other_code_labelled,
+)
 
-_READERS = {"Stata": "read_dta", "SPSS": "read_sav", "SAS": "read_sas7bdat", "SAS transport": "read_xport"}
-TRANSPORT_RECORD = 80  # Bytes.
-WIDEST_RANGE = 100  # Of missing codes. From a wider one, a model keeps only the ends and the labelled codes.
+_READERS = {
+    "Stata": "read_dta",
+    "SPSS": "read_sav",
+    "SPSS portable": "read_por",
+    "SAS": "read_sas7bdat",
+    "SAS transport": "read_xport",
+}
+_ICONV_NAMES = {"mac-roman": "macintosh", "utf-8-sig": "utf-8"}  # Where they are not Python's.
+
+# The formats of dates that pyreadstat leaves as numbers: a pattern, the day that is 0, and the time that is 1.
+_SAS_DATES = [(r"(WORDDAT[EX]|NLDATE|JULIAN|MONYY|YYMON|YYMM|MMYY|YYQ)[\d.]*", "1960-01-01", np.timedelta64(1, "D"))]
+_SPSS_DATES = [(r"(MOYR|QYR|WKYR)[\d.]*", "1582-10-14", np.timedelta64(1, "s"))]
+_STATA_DATES = [
+    (r"%-?t?d.*", "1960-01-01", np.timedelta64(1, "D")),
+    (r"%-?t[cC].*", "1960-01-01", np.timedelta64(1, "ms")),
+]
+# These count months, quarters and so on, which serves as a trend. Inside days(), each stands for its first day.
+_STATA_PERIODS = [
+    (r"%-?tm.*", "1960-01", np.timedelta64(1, "M")),
+    (r"%-?tq.*", "1960-01", np.timedelta64(3, "M")),
+    (r"%-?th.*", "1960-01", np.timedelta64(6, "M")),
+    (r"%-?ty.*", "0000", np.timedelta64(1, "Y")),
+]
 
 
 class StatisticalSource(TableSource):
-    def __init__(self, path: Path, label: str, program: str, options: ReadOptions) -> None:
-        self._library, self._path, self._called = (
-            import_extra("pyreadstat", "stats"),
-            path,
-            f"{label} as a {program} file",
-        )
-        self._encoding = None if options.encoding == ReadOptions.encoding else options.encoding  # The file's own.
-        self._reader, self._notes, self.conventions = _READERS[program], list[str](), Conventions(options)
-        if program == "SAS transport" and path.stat().st_size % TRANSPORT_RECORD:
-            raise InputError(f"Could not read {self._called}: it ends within a record, so it has been cut short.")
+    def __init__(self, file: Path | IO[bytes], label: str, program: str, options: ReadOptions) -> None:
+        self._library, self.conventions = import_extra("pyreadstat", "stats"), Conventions(options)
+        self._file, self._program, self._called = file, program, f"{label} as a {program} file"
+        self._notes: list[str] = []
+        if program == "SAS transport":
+            self._file = self._member(file.read_bytes() if isinstance(file, Path) else file.read(), label)
         declared = {"user_missing": True} if program == "SPSS" else {}  # The others' codes are not numbers.
-        _, described = self._read(self._reader, path, metadataonly=True, **declared)
-        self.names = tuple(described.column_names)
+        described = self._read(metadataonly=True, **declared)[1]
+        self.names, self._formats = tuple(described.column_names), described.original_variable_types
         self.labels = {name: text for name, text in described.column_names_to_labels.items() if text}
-        self._value_labels = described.variable_value_labels
-        catalogues = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))  # Where SAS keeps them.
-        if program == "SAS" and (catalogue := next(filter(Path.is_file, catalogues), None)):
-            formats = self._read("read_sas7bcat", catalogue)[1].value_labels
-            self._value_labels = {
-                name: formats[own] for name, own in described.variable_to_label.items() if own in formats
-            }
-            self._notes.append(f'Value labels were read from "{catalogue.name}".')
+        self._value_labels: dict[str, ValueLabels] = described.variable_value_labels
+        self._unreadable: dict[str, InputError] = {}  # The columns whose catalogue is broken.
+        if program == "SAS" and isinstance(file, Path):
+            self._read_catalogue(file)
+        self.value_labels = {
+            name: {code: text for code, text in labels.items() if not isinstance(code, str)}  # Not Stata's .a to .z.
+            for name, labels in self._value_labels.items()
+            if described.readstat_variable_types[name] != "string"
+        }
+        self._value_labels |= self.value_labels
         self.missing_codes = tuple(
-            (name, code)
+            code
             for name, ranges in described.missing_ranges.items()
-            for code in _spelt_out(ranges, self._value_labels.get(name, {}))
-        )
-        self.coded = frozenset(
-            name for name in self._value_labels if described.readstat_variable_types[name] != "string"
+            if all(isinstance(each["lo"], float | str) for each in ranges)  # Not dates.
+            for code in declared_missing(
+                name, [(each["lo"], each["hi"]) for each in ranges], self._value_labels.get(name, {})
+            )
         )
 
     def whole(self, names: Sequence[str], kinds: Kinds) -> Partition:
-        positions(names, self.names)
-        frame, notes = self._read(self._reader, self._path, usecols=list(names or self.names[:1]))[0], list(self._notes)
-        raw = {name: self._column(name, frame[name], kinds.get(name), notes) for name in names}
+        coded = {codes_of(name): name for name in self.value_labels}
+        stored = list(dict.fromkeys(coded.get(name, name) for name in names))
+        positions(stored, self.names)
+        if error := next(filter(None, map(self._unreadable.get, stored)), None):
+            raise error
+        frame, notes = self._read(usecols=stored or list(self.names[:1]))[0], list(self._notes)
+        raw = {
+            name: raw_column(name, self._present(coded[name], frame[coded[name]]), "numbers")
+            if name in coded
+            else self._column(name, frame[name], kinds.get(name), notes)
+            for name in names
+        }
         return Partition(raw, Table({}, range(1, len(frame) + 1), notes=tuple(notes)))
 
-    def _read(self, reader: str, path: Path, **options: Any) -> tuple[Any, Any]:
+    def _member(self, data: bytes, label: str) -> IO[bytes]:
+        members, wanted = sas.transport_members(data, label), self.conventions.options.sheet
+        if len(members) == 1:
+            return io.BytesIO(data)
+        name = chosen_part(list(members), 1 if wanted is None else wanted, "data set", label)
+        if wanted is None:
+            self._notes.append(f'Read the data set "{name}". For another, use {setting("sheet", 2)}.')
+        return io.BytesIO(members[name])
+
+    def _read_catalogue(self, path: Path) -> None:
+        wanted, catalogue = sas.own_formats(self._formats), sas.catalogue_beside(path)
+        if not wanted or catalogue is None:
+            return
         try:
-            return getattr(self._library, reader)(str(path), encoding=self._encoding, **options)
+            formats = self._call("read_sas7bcat", catalogue, f'the catalogue "{catalogue}"')[1].value_labels
+        except InputError as error:
+            advice = "It holds the value labels of a column that is used. To read the codes, move it away."
+            self._unreadable = dict.fromkeys(wanted, InputError(f"{error} {advice}"))
+            return
+        formats = {sas.format_name(name): labels for name, labels in formats.items()}
+        self._value_labels = {name: formats[own] for name, own in wanted.items() if own in formats}
+        self._notes.append(f'Value labels were read from "{catalogue.name}".')
+
+    def _read(self, **options: Any) -> tuple[Any, Any]:
+        return self._call(_READERS[self._program], self._file, self._called, **options)
+
+    def _call(self, reader: str, file: Path | IO[bytes], called: str, **options: Any) -> tuple[Any, Any]:
+        if (encoding := self.conventions.options.encoding) and reader != "read_por":  # That has its own alphabet.
+            name = codecs.lookup(encoding).name.replace("_", "-").replace("iso8859", "iso-8859")
+            options["encoding"] = _ICONV_NAMES.get(name, name)
+        if not isinstance(file, Path):
+            file.seek(0)
+        try:
+            return getattr(self._library, reader)(str(file) if isinstance(file, Path) else file, **options)
         except (self._library.ReadstatError, self._library.PyreadstatError, UnicodeError, OverflowError) as error:
-            raise InputError(f"Could not read {self._called}: {error}.") from error
+            advice = f" Name its encoding, such as {setting('encoding', 'cp1252')}."
+            about_text = isinstance(error, UnicodeError) or re.search("encoding|character set", str(error))
+            raise InputError(f"Could not read {called}: {error}.{advice if about_text else ''}") from error
 
     def _column(self, name: str, series: Any, kind: Kind | None, notes: list[str]) -> Raw:
+        if series.dtype.kind != "M" and (dates := self._dates(name, series, kind)) is not None:
+            return dates
         labels = self._value_labels.get(name)
-        if not labels or kind in ("numbers", "dates"):
+        if not labels or kind == "dates":
             return raw_column(name, series, kind)
-        (codes, values), missing = series.factorize(sort=True), MissingCodes(self.conventions.options, name)
-        present = [value for value in values if str(value) not in missing and labels.get(value, "") not in missing]
-        labelled = [value for value in present if value in labels]
-        if kind is None and name in self.coded and len(labelled) < len(present):
-            notes += _partly_labelled(name, {as_label(value): labels[value] for value in labelled})
-            return raw_column(name, series.where(series.isin(present)), kind)
-        texts = _level_names(present, labels)
-        ranks = {value: rank for rank, value in enumerate(texts)}
-        codes = Cells(codes, list(values)).spread([ranks.get(value, -1) for value in values], -1, np.int32)
-        return Cells(codes, list(texts.values()), categorical=True, declared_order=True, ranking=Ranking.IMPLIED)
+        series = self._present(name, series)
+        codes, found = series.factorize(sort=True)
+        values = found.tolist()
+        if name in self.value_labels and kind != "text":
+            partly = any(value not in labels for value in values)
+            said = name in self.conventions.options.amounts
+            if kind == "numbers" or (kind is None and (partly or said)):
+                if partly and not said:
+                    check_amounts(name, set(values), labels)
+                if kind is None and not said and any(value in labels for value in values):
+                    notes.append(f'Only some values of "{name}" have labels, so it was read as numbers.')
+                return raw_column(name, series, kind)
+            if self._was_fitted_by_code(name, values):
+                return raw_column(name, series, kind)
+        elif kind == "numbers":
+            return raw_column(name, series, kind)
+        return _levels(Cells(codes, values), labels)
+
+    def _present(self, name: str, series: Any) -> Any:
+        """Without the values that `na_values` lists, by their code or their label."""
+        labels, missing = self._value_labels[name], MissingCodes(self.conventions.options, name)
+        for number in missing.numbers:
+            if number in labels and (other := other_code_labelled(number, labels)) is not None:
+                raise InputError(
+                    f'na_values lists {as_label(number)}, which in "{name}" is both the code of "{labels[number]}" '
+                    f"and the label of code {as_label(other)}. Leave the rows out with subset, which takes codes."
+                )
+        absent = [code for code, text in labels.items() if text in missing or str(code) in missing]
+        series = series.mask(series.isin(absent))
+        if name in self.value_labels:
+            series = series.astype(float)
+            return series.mask(missing.among(series.to_numpy()))
+        return series
+
+    def _was_fitted_by_code(self, name: str, values: Sequence[float]) -> bool:
+        """A scale that is labelled only at its ends was fitted as numbers, whichever of them these rows hold."""
+        vocabulary, labels = self.conventions.fitted.get(name), self.value_labels[name]
+        if vocabulary is None or not vocabulary.levels or vocabulary.has_words:
+            return False
+        return any(value not in labels or vocabulary.finder.find(labels[value]) is None for value in values)
+
+    def _dates(self, name: str, series: Any, kind: Kind | None) -> Cells | None:
+        """The dates that these numbers stand for, if the column's format says that they are dates."""
+        known = _SAS_DATES if self._program.startswith("SAS") else _SPSS_DATES
+        if self._program == "Stata":
+            known = _STATA_DATES + (_STATA_PERIODS if kind == "dates" else [])
+        for pattern, zero, step in known:
+            if re.fullmatch(pattern, self._formats[name] or ""):
+                codes, counts = series.factorize(sort=True)
+                if not all(isinstance(count, int | float) for count in counts.tolist()):
+                    return None  # pyreadstat has converted them.
+                moments = np.datetime64(zero) + np.floor(counts.to_numpy(float)).astype(np.int64) * step
+                return Cells(codes, moments.tolist())
+        return None
 
 
-def _spelt_out(ranges: Sequence[Mapping[str, Any]], labels: Mapping[Any, str]) -> list[str]:
-    """The declared missing codes and their labels, as `na_values` would list them."""
-    codes: list[Any] = []
-    for low, high in ((each["lo"], each["hi"]) for each in ranges):
-        codes += [low, high, *(code for code in labels if low <= code <= high)]
-        if not isinstance(low, str) and high - low <= WIDEST_RANGE:
-            codes += range(math.ceil(low), math.floor(high) + 1)
-    valid = {text for code, text in labels.items() if code not in codes}
-    texts = [labels[code] for code in codes if code in labels and labels[code] not in valid]
-    return list(dict.fromkeys([*(str(as_label(code)) for code in codes if code not in (-math.inf, math.inf)), *texts]))
-
-
-def _level_names(codes: Sequence[Any], labels: Mapping[Any, str]) -> dict[Any, str]:
-    """A code without a label stands for itself, and two that share one stay apart."""
-    texts = {code: labels.get(code, "").strip() or str(as_label(code)) for code in (*codes, *labels)}
-    counts = Counter(texts.values())  # Of all that are declared, so that a name does not depend on the rows at hand.
-    return {code: f"{texts[code]} ({as_label(code)})" if counts[texts[code]] > 1 else texts[code] for code in codes}
-
-
-def _partly_labelled(name: str, labels: Mapping[Any, str]) -> list[str]:
-    if not labels:
-        return []
-    shown = listed([f'{code} "{text}"' for code, text in labels.items()])
-    return [
-        Caution(
-            f'Only some values of "{name}" have labels, so all were read as amounts, even {shown}. '
-            f"List any that mean missing in na_values. For categories write C({name}), and for an amount I({name})."
-        )
-    ]
+def _levels(cells: Cells, labels: ValueLabels) -> Cells:
+    """In the order of the codes. That ranks them if the codes are numbers and every label is an answer."""
+    present = [value for value in cells.values if value != ""]
+    numbers = {value: spellings.plain_number(value) if isinstance(value, str) else value for value in present}
+    numbered = None not in numbers.values()
+    names = level_names(sorted(present, key=numbers.__getitem__) if numbered else present, labels)  # type: ignore[arg-type]
+    ranks = {value: rank for rank, value in enumerate(names)}
+    codes = cells.spread([ranks.get(value, -1) for value in cells.values], -1, np.int32)
+    ranked = numbered and not any(map(is_no_answer, names.values()))
+    ranking = Ranking.IMPLIED if ranked else Ranking.NONE
+    return Cells(codes, list(names.values()), categorical=True, declared_order=True, ranking=ranking)

@@ -8,19 +8,22 @@ from typing import Any
 
 import polars as pl
 
-from logitkit.errors import InputError, import_extra, suggestion
+from logitkit.errors import InputError, import_extra
 from logitkit.tables.blocks import Parsed, Plans, from_rows
+from logitkit.tables.headers import chosen_part
 from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
 from logitkit.tables.options import ReadOptions, setting
+from logitkit.tables.piped import PipedFile
 
 
 class Worksheet:
     separator = ","
 
-    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+    def __init__(self, path: Path | PipedFile, label: str, options: ReadOptions) -> None:
         fastexcel = import_extra("fastexcel", "excel")
         try:
-            book = fastexcel.read_excel(path.read_bytes())
+            with path.open("rb") as file:
+                book = fastexcel.read_excel(file.read())
             name = _chosen_sheet(book, options.sheet, label)
             rows = [Row(line, cells) for line, cells in enumerate(_cells(book, name).iter_rows(), start=1)]
         except (fastexcel.FastExcelError, pl.exceptions.PolarsError, OSError) as error:
@@ -49,12 +52,7 @@ def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
         pages = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
         tables = (page.name for page in pages if page.visible == "visible" and page.width > 1)
         return next(tables, names[0]) if len(names) > 1 else names[0]
-    if str(sheet) in names:
-        return str(sheet)
-    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
-        return names[int(sheet) - 1]
-    hint = suggestion(str(sheet), names) or f" Its sheets are: {', '.join(names)}."
-    raise InputError(f'There is no sheet "{sheet}" in {label}.{hint}')
+    return chosen_part(names, sheet, "sheet", label)
 
 
 def _cells(book: Any, name: str) -> pl.DataFrame:
