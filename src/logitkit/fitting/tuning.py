@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -22,6 +23,12 @@ FOLDS, ALPHAS = 5, 40  # For alpha="cv".
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
 TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
 RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
+
+LARGEST, SMALLEST = 0, -1  # The ends of a grid that we chose.
+FEWEST_TO_EXTEND = 3  # In a shorter grid every alpha is at an end.
+# Where the classes are separated the score rises without end, so a grid grows by at most eight powers of ten.
+DECADES_ADDED, MOST_EXTENSIONS = 2, 4
+NEGLIGIBLE_GAIN = 1e-4  # Of the score, relative, for each power of ten in alpha.
 
 
 class Fits(NamedTuple):
@@ -42,23 +49,102 @@ class Trial(NamedTuple):
 Scorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores. Higher is better.
 
 
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Cross-validation. Its trials come for each fold, and within that for each ratio."""
+
+    problem: Problem
+    l1_ratios: Sequence[float]
+    folds: Sequence[Fold]
+    scorer: Scorer
+
+    def run(
+        self, grid: int | np.ndarray, watch: Callable[[Iterator[Trial]], Iterable[Trial]] = iter
+    ) -> tuple[np.ndarray, list[Trial]]:
+        """The alphas tried, and the trials. `watch` passes on those of the first grid as they finish.
+
+        If `grid` is a count, the alphas are ours to choose, and are extended while the best lies at an end.
+        """
+        alphas = alpha_grid(self.problem, grid, self.l1_ratios) if isinstance(grid, int) else grid
+        trials = list(watch(self._trials(alphas)))
+        for _ in range(MOST_EXTENSIONS if isinstance(grid, int) and grid >= FEWEST_TO_EXTEND else 0):
+            if (end := self._open_end(alphas, trials)) is None:
+                break
+            more = _beyond(alphas, end)
+            further = self._trials(more, [trial.fits.thetas[end] for trial in trials])
+            order = 1 if end == SMALLEST else -1
+            alphas = np.concatenate([alphas, more][::order])
+            trials = [_joined(*pair[::order]) for pair in zip(trials, further, strict=True)]
+        return alphas, trials
+
+    def scores(self, trials: Sequence[Trial]) -> np.ndarray:
+        """By fold, ratio and alpha."""
+        return np.reshape([trial.scores for trial in trials], (len(self.folds), len(self.l1_ratios), -1))
+
+    def _trials(self, alphas: np.ndarray, starts: Sequence[np.ndarray] = ()) -> Iterator[Trial]:
+        """A fold's own rows set the scaling of its penalty. Without `starts`, each path starts as the last did.
+
+        A fold that would train on one class is not fitted, and its scores are NaN.
+        """
+        start, stopping = None, self.problem.stopping._replace(objective_only=True)
+        paths = list(product(self._with_two_classes, self.l1_ratios))
+        for at, ((fold, can_fit), ratio) in enumerate(progress(paths, "Cross-validating", len(paths))):
+            rows, start = only(self.problem.source, fold.train), starts[at] if starts else start
+            training = replace(_with_ratio(self.problem, ratio), source=rows, start=start, stopping=stopping)
+            if can_fit:
+                fits = fit_path(training, alphas)
+                start = fits.thetas[alphas.argmax()]
+                yield Trial(fits, self.scorer(fold, fits.thetas))
+            else:
+                thetas = np.full((len(alphas), *_objective(training, 0).shape), np.nan)
+                fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
+                yield Trial(fits, np.full(len(alphas), np.nan))
+
+    @cached_property
+    def _with_two_classes(self) -> list[tuple[Fold, bool]]:
+        """Each fold, and whether it trains on two classes or more."""
+        found, classes = [], self.problem.classes
+        for number, fold in enumerate(self.folds, 1):
+            trained = _classes_among(self.problem, fold.train)
+            found.append((fold, can_fit := bool(np.count_nonzero(trained) > 1)))
+            if (lacking := (np.array(classes.totals) > 0) & ~trained).any():
+                outcome = "so it says nothing of that class" if can_fit else "and was left out"
+                warn(f'Fold {number} has no training rows of class "{classes.labels[lacking.argmax()]}", {outcome}.')
+        return found
+
+    def _open_end(self, alphas: np.ndarray, trials: Sequence[Trial]) -> int | None:
+        """The end of the grid that holds the best alpha, if the score is still rising there."""
+        scores = self.scores(trials)
+        ratio, at = best(scores, alphas)
+        if at == len(alphas) - 1:
+            end, inner = SMALLEST, at - 1
+        elif at == 0 and not self.l1_ratios[ratio]:  # A lasso's grid starts with every coefficient at 0.
+            end, inner = LARGEST, 1
+        else:
+            return None
+        mean = scores[scored_folds(scores), ratio].mean(axis=0)
+        gain = (mean[at] - mean[inner]) / abs(np.log10(alphas[at] / alphas[inner]))
+        return end if gain > NEGLIGIBLE_GAIN * abs(mean[at]) else None
+
+
 def tune_alpha(problem: Problem) -> float:
     """The alpha with the least log loss on rows left out. The folds are seeded, and keep clusters whole."""
     with thread_pool():
-        ratios = [problem.options.l1_ratio]
-        alphas, folds = alpha_grid(problem, ALPHAS, ratios), stratified_folds(problem.source, FOLDS)
-        trials = cross_validate(problem, alphas, ratios, folds, log_loss_scorer(problem))
-        scores, converged = zip(*((trial.scores, trial.fits.converged) for trial in trials), strict=True)
-    warn_unconverged(np.array(converged), alphas, ConvergenceWarning)
-    return float(alphas[best(np.array(scores)[:, None], alphas)[1]])
+        folds = stratified_folds(problem.source, FOLDS)
+        search = Search(problem, [problem.options.l1_ratio], folds, log_loss_scorer(problem))
+        alphas, trials = search.run(ALPHAS, lambda trials: map(_with_only_its_ends, trials))
+    warn_unconverged(np.array([trial.fits.converged for trial in trials]), alphas, ConvergenceWarning)
+    return float(alphas[best(search.scores(trials), alphas)[1]])
 
 
 def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.ndarray:
-    """Evenly spaced in logarithm, from where the penalty is all that matters to where it hardly does."""
-    n, p = problem.source.shape
+    """Evenly spaced in logarithm, from where the penalty is all that matters to where it hardly does.
+
+    Columns that do not vary have no say, as the empty ones that hashing leaves.
+    """
     totals = np.array(problem.classes.totals)
     noise = (1 - np.sum((totals / totals.sum()) ** 2)) / 2  # With two classes, the variance of y.
-    spread, largest, smallest = column_spreads(problem.source), 0.0, np.inf
+    spread, largest, smallest = column_spreads(problem.source, if_constant=0.0), 0.0, np.inf
     for ratio in l1_ratios:
         objective = _objective(_with_ratio(problem, ratio), 1.0)
         strength = (objective.penalty.l1 if ratio else objective.penalty.l2)[1:]
@@ -67,11 +153,13 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
         # The loss's steepest slope by each column, for the lasso, or its curvature, for ridge. The median
         # takes the grid down to the usual column even if a few are in far larger units.
         pull = totals.sum() * (np.sqrt(noise) * spread if ratio else noise * spread**2)
-        matching = pull[strength > 0] / strength[strength > 0]
+        counted = (strength > 0) & (spread > 0)
+        matching = pull[counted] / strength[counted] if counted.any() else np.ones(1)
         typical = float(np.median(matching))
         top = (largest_alpha(objective) or typical) if ratio else RIDGE_HEIGHT * float(matching.sum())
         largest, smallest = max(largest, top), min(smallest, top, typical)
-    return np.geomspace(largest, smallest * (TALL_DEPTH if n > p else WIDE_DEPTH), count)
+    is_tall = problem.source.shape[0] > np.count_nonzero(spread)
+    return np.geomspace(largest, smallest * (TALL_DEPTH if is_tall else WIDE_DEPTH), count)
 
 
 def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> Fits:
@@ -89,35 +177,18 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> F
     return fits
 
 
-def cross_validate(
-    problem: Problem, alphas: np.ndarray, l1_ratios: Sequence[float], folds: Sequence[Fold], scorer: Scorer
-) -> Iterator[Trial]:
-    """For each fold, and within it each ratio. A fold's own rows set the scaling of its penalty.
-
-    A fold that would train on one class is not fitted, and its scores are NaN.
-    """
-    start, stopping = None, problem.stopping._replace(objective_only=True)
-    for (number, fold), ratio in progress(
-        product(enumerate(folds, 1), l1_ratios), "Cross-validating", len(folds) * len(l1_ratios)
-    ):
-        rows = only(problem.source, fold.train)
-        training = replace(_with_ratio(problem, ratio), source=rows, start=start, stopping=stopping)
-        if _has_two_classes(training, number):
-            fits = fit_path(training, alphas)
-            start = fits.thetas[alphas.argmax()]
-            yield Trial(fits, scorer(fold, fits.thetas))
-        else:
-            thetas = np.full((len(alphas), *_objective(training, 0).shape), np.nan)
-            fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
-            yield Trial(fits, np.full(len(alphas), np.nan))
-
-
 def log_loss_scorer(problem: Problem) -> Scorer:
-    """Minus the weighted mean of the log loss."""
+    """Minus the weighted mean of the log loss.
+
+    Rows of a class that the fold did not train on are left out, as their loss is infinite at every alpha.
+    """
     plain = _objective(problem, 0)
 
     def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
         test = only(problem.source, fold.test)
+        if len(problem.classes.labels) > 2 and not (trained := _classes_among(problem, fold.train)).all():
+            y = np.concatenate(problem.source.sum(lambda block: [block.for_host().outcome.y]))
+            test = only(test, trained[y.astype(np.intp)])
         objective = replace(plain, source=test)
         weight = test.sum(lambda block: block.outcome.weight.sum())
         return -losses(objective, [objective.from_original(theta) for theta in thetas]) / (weight or np.nan)
@@ -171,16 +242,24 @@ def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
     return replace(problem, options=replace(problem.options, l1_ratio=l1_ratio))
 
 
-def _has_two_classes(training: Problem, number: int) -> bool:
-    likelihood = _objective(training, 0).likelihood
-    totals = training.source.sum(lambda block: likelihood.class_totals(block.outcome))
-    lacking = [
-        label
-        for label, here, all_rows in zip(training.classes.labels, totals, training.classes.totals, strict=True)
-        if all_rows and not here
-    ]
-    enough = bool(np.count_nonzero(totals) > 1)
-    if lacking:
-        outcome = "so its scores are poor" if enough else "and was left out"
-        warn(f'Fold {number} has no training rows of class "{lacking[0]}", {outcome}.')
-    return enough
+def _classes_among(problem: Problem, rows: np.ndarray) -> np.ndarray:
+    """Whether each class has some weight in these rows."""
+    likelihood = _objective(problem, 0).likelihood
+    return only(problem.source, rows).sum(lambda block: likelihood.class_totals(block.outcome)) > 0
+
+
+def _beyond(alphas: np.ndarray, end: int) -> np.ndarray:
+    """The next alphas past that end, in falling order. They keep the grid's step, up to a factor of 10."""
+    step = min(np.log10(alphas[0] / alphas[1]), 1.0)
+    decades = step * np.arange(1, np.ceil(DECADES_ADDED / step) + 1)
+    return alphas[end] * 10 ** (-decades if end == SMALLEST else decades[::-1])
+
+
+def _joined(larger: Trial, smaller: Trial) -> Trial:
+    fits = Fits(*map(np.concatenate, zip(larger.fits, smaller.fits, strict=True)))
+    return Trial(fits, np.concatenate([larger.scores, smaller.scores]))
+
+
+def _with_only_its_ends(trial: Trial) -> Trial:
+    """A wide model's whole path is large, and an extension starts from one end."""
+    return trial._replace(fits=trial.fits._replace(thetas=trial.fits.thetas[[LARGEST, SMALLEST]]))
