@@ -131,3 +131,48 @@ def test_the_scoring_monitor_sees_the_weighted_fit():
     monitor, X, weight = ScoringMonitor(scoring_train="accuracy"), FRAME[["x", "z"]], FRAME.w.to_numpy()
     fit = lk.LogisticRegression().set_callbacks(monitor).fit(X, FRAME.y, weight)
     assert pytest.approx(fit.score(X, FRAME.y, weight)) in monitor.get_logs().train_scores[0].values()
+
+
+@pytest.mark.parametrize("estimator", [lk.LogisticRegression, lk.OrdinalLogisticRegression, lk.LogisticRegressionCV])
+def test_a_callback_gets_the_weights_and_other_metadata_that_it_requests(estimator):
+    sklearn = pytest.importorskip("sklearn", minversion="1.10")
+    from sklearn.callback import FitCallback
+
+    class Listener(FitCallback):
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context, *, sample_weight=None, tag=None):
+            self.heard = sample_weight, tag
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        listener = Listener().set_on_fit_task_end_request(sample_weight=True, tag=True)
+        estimator().set_callbacks(listener).fit(FRAME[["x", "z"]], FRAME.c, FRAME.w, tag="first")
+    assert (listener.heard[0].tolist(), listener.heard[1]) == (FRAME.w.tolist(), "first")
+
+
+def test_an_argument_of_fit_that_nothing_takes_is_refused():
+    with pytest.raises(TypeError, match="weights"):
+        lk.LogisticRegression().fit(FRAME[["x"]], FRAME.y, weights=FRAME.w)
+
+
+@pytest.mark.parametrize("target", ["y", "c"])
+def test_a_warm_start_takes_assigned_coefficients(target):
+    X, y = FRAME[["x", "z"]], FRAME[target]
+    wanted, warm = lk.LogisticRegression().fit(X, y), lk.LogisticRegression(warm_start=True, max_iter=0)
+    warm.coef_, warm.intercept_ = wanted.coef_.tolist(), wanted.intercept_.tolist()
+    np.testing.assert_allclose(warm.fit(X, y).coef_, wanted.coef_, atol=1e-8)
+    for coef in wanted.coef_ * np.nan, wanted.coef_ + 1e3, np.ones((1, 5)):
+        warm = lk.LogisticRegression(warm_start=True)
+        warm.coef_ = coef
+        np.testing.assert_allclose(warm.fit(X, y).coef_, wanted.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [lk.LogisticRegression(), lk.LogisticRegressionCV(alphas=2, cv=2)])
+def test_bfloat16_labels_and_weights_are_read(estimator):
+    torch = pytest.importorskip("torch")
+    X, y, weight = (
+        torch.tensor(np.array(own, float)).bfloat16() for own in (FRAME[["x", "z"]], FRAME.y == "yes", FRAME.w)
+    )
+    right = estimator.fit(X, y, weight).predict(X) == y
+    assert estimator.score(X, y, weight) == pytest.approx(np.average(right.numpy(), weights=FRAME.w))

@@ -44,7 +44,9 @@ def test_the_fit_is_the_formulas(tmp_path):
     np.testing.assert_allclose(ours.predict_log_proba(X, offset), np.log(probabilities), 1e-7)
     assert ours.predict(X, offset).tolist() == wanted.predict(table()).tolist()
     pickle.loads(pickle.dumps(ours)).model_.save(tmp_path / "model.json")
-    np.testing.assert_allclose(lk.load(tmp_path / "model.json").predict_proba(X)[ours.classes_], ours.predict_proba(X))
+    np.testing.assert_allclose(
+        lk.load(tmp_path / "model.json").predict_proba(X.assign(offset=offset))[ours.classes_], probabilities
+    )
 
 
 def test_scikit_learns_scorers_pair_each_label_with_its_own_column():

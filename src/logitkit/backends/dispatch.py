@@ -33,6 +33,15 @@ def read_elsewhere(
     return *read_on_device(data, class_weight, centred), DeviceProblem
 
 
+def paired(X: Any, values: Any, name: str) -> Any:
+    """The values in the order of X's rows. Dask may have sorted the one and not the other."""
+    if values is None or not (is_dask(X) or is_dask(values)):
+        return values
+    from logitkit.backends.dask.pairing import in_order_of
+
+    return in_order_of(X, values, name)
+
+
 def within_device_memory(work: F) -> F:
     """PyTorch and CuPy each have an `OutOfMemoryError`, whose advice is about their own allocators."""
 
@@ -56,6 +65,8 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def predict(self: Any, X: Any, offset: Any = None) -> Any:
+        self._require_offset(offset)
+        offset = paired(X, offset, "offset")
         if not is_elsewhere(X):
             return method(self, X, offset)
         self._require_fitted()

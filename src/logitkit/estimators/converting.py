@@ -15,13 +15,13 @@ from sklearn.preprocessing import OneHotEncoder
 from logitkit.inputs.layout import Coding, Layout
 
 
-def to_sklearn(fitted: Any, coef: np.ndarray, layout: Layout) -> LogisticRegression | Pipeline:
+def to_sklearn(fitted: Any, coef: np.ndarray, intercept: np.ndarray, layout: Layout) -> LogisticRegression | Pipeline:
     """Only what prediction needs is carried over. Fitted again, it is scikit-learn's default model."""
-    model = LogisticRegression(fit_intercept=fitted.fit_intercept)
+    model = LogisticRegression(fit_intercept=fitted.fit_intercept or bool(np.any(intercept)))
     if layout.codings is not None:
         coef = _for_every_level(coef, layout)
     model.classes_, model.coef_, model.n_features_in_ = fitted.classes_.copy(), coef.copy(), coef.shape[1]
-    model.intercept_ = np.broadcast_to(fitted.intercept_, len(coef)).astype(np.float64)
+    model.intercept_ = np.broadcast_to(intercept, len(coef)).astype(np.float64)
     model.n_iter_ = np.array([np.max(fitted.n_iter_)], np.int32)
     if layout.codings is not None:
         return Pipeline([("encode", _encoder(layout, fitted.handle_unknown)), ("model", model)])

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from logitkit.backends.device.arrays import on_host
-from logitkit.backends.dispatch import within_device_memory
-from logitkit.errors import InputError, InputTypeError
+from logitkit.backends.dispatch import paired, within_device_memory
+from logitkit.errors import InputError
 from logitkit.estimators import settings, validation
-from logitkit.estimators.callbacks import as_steps, fit_task
+from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Data, Task
 from logitkit.fitting import tuning
@@ -31,7 +31,8 @@ class LogisticRegressionCV(ExactClassifier):
     """`LogisticRegression` with alpha and l1_ratio chosen by cross-validation, in place of scikit-learn's.
 
     Args:
-        alphas: The strengths to try, or how many to space over a range that comes from the data.
+        alphas: The strengths to try, or how many to space over a range that comes from the data. That range
+            is extended while the best alpha is at one of its ends.
         l1_ratios: The mixes to try, each from 0 (ridge) to 1 (lasso).
         cv: A number of stratified folds (by default 5), a splitter, or pairs of training and test rows.
             With a number, `groups` given to `fit` are kept whole.
@@ -123,16 +124,15 @@ class LogisticRegressionCV(ExactClassifier):
             raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
         data = Data(X, y, sample_weight, offset)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
-        for_splitter, for_scorer = self._route_fit(task, groups, params)
+        for_splitter, for_scorer = self._route_fit(task, paired(X, groups, "groups"), params)
         folds = validation.split(self.cv, X, task, for_splitter)
         scorer = validation.fold_scorer(self._scoring(validation.LOG_LOSS), X, task, for_scorer)
         n_paths = len(folds) * len(ratios)
-        with fit_task(self, data, n_paths) as context:
+        with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
                 require_finite(task.features)  # Some rows may be in no fold's training set.
-                alphas = tuning.alpha_grid(task.problem, grid, ratios) if isinstance(grid, int) else grid
-                paths = tuning.cross_validate(task.problem, alphas, ratios, folds, scorer)
-                trials = list(as_steps(paths, context, self, "fold", n_paths))
+                search = tuning.Search(task.problem, ratios, folds, scorer)
+                alphas, trials = search.run(grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
             self._conclude(task, trials, alphas, ratios, refit)
         return self
 
@@ -175,15 +175,16 @@ class LogisticRegressionCV(ExactClassifier):
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routes(params):
             given = process_routing(self, "score", **given, **params).scorer.score
+        y, given = paired(X, y, "y"), {name: paired(X, own, name) for name, own in given.items()}
         if offset is None and not is_on_device(X):
             return float(scorer(self, X, y, **given))
         logits, given = on_host(self.decision_function(X, offset)), {name: on_host(own) for name, own in given.items()}
         return validation.score_logits(scorer, logits, self.classes_, on_host(y), given)
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """What the splitter and the scorer ask for, when scikit-learn's metadata routing is on."""
+        """What the splitter, the scorer and any callbacks ask for, when scikit-learn's metadata routing is on."""
         to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
-        return (
+        router = (
             MetadataRouter(owner=type(self).__name__)
             .add_self_request(self)
             .add(
@@ -192,6 +193,7 @@ class LogisticRegressionCV(ExactClassifier):
             )
             .add(scorer=validation.sklearn_scorer(self._scoring("accuracy")), method_mapping=to_scorer)
         )
+        return self._add_callback_routing(router) if CALLBACKS_ARE_ROUTED else router
 
     def _route_fit(self, task: Task, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
         """The splitter's arguments and the scorer's. As in scikit-learn, class weights count in the score."""
@@ -245,9 +247,5 @@ class LogisticRegressionCV(ExactClassifier):
 
 
 def _routes(params: dict[str, Any]) -> bool:
-    if params and not validation.routing_enabled():
-        raise InputTypeError(
-            f"Passing {', '.join(params)} is only supported if enable_metadata_routing=True. "
-            "Set that with sklearn.set_config."
-        )
-    return validation.routing_enabled()
+    require_routing_for(params)
+    return routing_enabled()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +20,7 @@ from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
 from logitkit.inputs.layout import Layout
-from logitkit.inputs.reading import naming_bad_values, remember
+from logitkit.inputs.reading import naming_bad_values, read_offset, remember
 from logitkit.likelihoods.likelihood import ABSENT
 from logitkit.runtime.pickling import stored_as
 from logitkit.sources.memory import MemorySource
@@ -42,7 +43,7 @@ class _Result(NamedTuple):
     means: tuple[np.ndarray, np.ndarray] | None = None  # The columns that have a coefficient, and their means.
 
 
-class ExactClassifier(LinearClassifier, CallbackSupport):
+class ExactClassifier(CallbackSupport, LinearClassifier):
     fit_intercept: bool
     class_weight: Any
     penalty_factor: Any
@@ -58,7 +59,10 @@ class ExactClassifier(LinearClassifier, CallbackSupport):
 
     @property
     def model_(self) -> Model:
-        """The fit as `logitkit.fit` gives it, without its rows: to read, save or export."""
+        """The fit as `logitkit.fit` gives it, without its rows: to read, save or export.
+
+        If the fit had an offset, the model reads it from a column named "offset".
+        """
         from logitkit.model import Model
 
         self._require_fitted()
@@ -66,6 +70,8 @@ class ExactClassifier(LinearClassifier, CallbackSupport):
             raise AttributeError(f"model_ needs an estimate from all rows. {' '.join(self.diagnosis_.notes)}")
         target, intercept, options, classes, estimate, n_rows, means = self._result
         design = self._layout.design(intercept)  # Naming many columns is slow, so it waits until here.
+        if self._has_offset:
+            options = replace(options, offset=_unused("offset", (target, *(self._layout.names or ()))))
         while target in (self._layout.names or ()) or (not self._layout.names and re.fullmatch(r"x\d+", target)):
             target += "_"
         coef = self._dense_coef()
@@ -74,7 +80,8 @@ class ExactClassifier(LinearClassifier, CallbackSupport):
         estimate = replace(estimate, coef=compared[:, int(not intercept) :], theta=theta)
         if means is not None:
             estimate = replace(estimate, means=np.bincount(*means, minlength=design.width).astype(float))
-        return Model(FitRecord(None, target, design, options, classes, estimate, n_rows, reading=LITERAL.options))
+        record = FitRecord(None, target, design, options, classes, estimate, n_rows, reading=LITERAL.options)
+        return Model(replace(record, unseen="ignore") if self.handle_unknown == "ignore" else record)
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -93,14 +100,23 @@ class ExactClassifier(LinearClassifier, CallbackSupport):
         ranges = (own if coding and coding.every_level else np.pad(own, [(0, 0), (0, 1)]) for own, coding in parts)
         return np.array([np.ptp(own, axis=1).sum() for own in ranges])
 
-    def to_sklearn(self) -> Any:
-        """scikit-learn's own `LogisticRegression` with the same probabilities, after an encoder for any categories."""
+    def to_sklearn(self, offset: float | None = None) -> Any:
+        """scikit-learn's own `LogisticRegression` with the same probabilities, after an encoder for any categories.
+
+        That takes no offset. So a fit with one needs an `offset` for all rows, which is added to the intercept.
+        """
         from logitkit.estimators.converting import to_sklearn
 
         self._require_fitted()
         if self._family is not None:
             raise errors.InputError(f"scikit-learn has no {self._family} model. Use model_.to_onnx() or to_sql().")
-        return to_sklearn(self, self._dense_coef(), self._layout)
+        if offset is None and self._has_offset:
+            raise errors.InputError(
+                "The fit had an offset, which scikit-learn's model cannot take. Use model_.to_onnx() or to_sql(), "
+                "or give every row the same one: to_sklearn(offset=0)."
+            )
+        shift = read_offset(offset, 1, len(self.classes_))
+        return to_sklearn(self, self._dense_coef(), self.intercept_ + shift.sum(), self._layout)
 
     def _setup(self, allows_one_class: bool = False) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
@@ -142,4 +158,10 @@ class ExactClassifier(LinearClassifier, CallbackSupport):
         self.classes_ = task.target.classes
         self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
         self.diagnosis_, self.solver_ = diagnosis, "auto"
-        self._result = None
+        self._result, self._has_offset = None, task.problem.has_offset
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

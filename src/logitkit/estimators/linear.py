@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from logitkit.backends.device.arrays import on_host
-from logitkit.backends.dispatch import anywhere
+from logitkit.backends.dispatch import anywhere, paired
 from logitkit.errors import InputError
 from logitkit.families.link import ARRAYS
 from logitkit.fitting.options import FamilyName
@@ -32,12 +32,13 @@ Finish = Callable[[np.ndarray], np.ndarray]  # From logits by rows to a result f
 
 
 class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
-    """An `offset` is added to each row's logit. Left out, it is 0, even if the fit had one."""
+    """An `offset` is added to each row's logit. If the fit had one, it must be given."""
 
     classes_: np.ndarray
     coef_: Any
     intercept_: Any
     _family: FamilyName | None = None
+    _has_offset = False
 
     @anywhere
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -62,7 +63,8 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        y, predicted, sample_weight = map(on_host, (y, self.predict(X, offset), sample_weight))
+        y, sample_weight = on_host(paired(X, y, "y")), on_host(paired(X, sample_weight, "sample_weight"))
+        predicted = on_host(self.predict(X, offset))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def sparsify(self) -> Self:
@@ -85,6 +87,13 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
+
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and self._has_offset:
+            raise InputError(
+                "The fit had an offset, so this needs one too: pass offset=, or offset=0 to leave it out. "
+                "scikit-learn's scorers pass on no offset, so tune such a model with LogisticRegressionCV."
+            )
 
     def _dense_coef(self) -> np.ndarray:
         coef = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_

@@ -41,7 +41,7 @@ class LogisticRegression(ExactClassifier):
         tol: The objective ends within tol² of its minimum, relative. Whatever it is, each coefficient ends
             within 0.01 of its standard error, and each fitted probability within 1e-4.
         max_iter: The most steps that the solver may take.
-        warm_start: Start from the previous fit. This changes the time taken, never the answer.
+        warm_start: Start from `coef_`, fitted or assigned. This changes the time taken, never the answer.
         C: 1/alpha, in place of `alpha`.
         penalty: "l2", "l1", "elasticnet" or None, as in scikit-learn before 1.8.
         solver, dual, intercept_scaling, multi_class, n_jobs, random_state, verbose: Accepted, so that code
@@ -109,13 +109,16 @@ class LogisticRegression(ExactClassifier):
         self.verbose = verbose
 
     @within_device_memory
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
+        """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes.
+
+        Other `params` go to the callbacks that request them, under scikit-learn's metadata routing.
+        """
         data, setup = Data(X, y, sample_weight, offset), self._setup(allows_one_class=True)
-        with fit_task(self, data), thread_pool():
+        with fit_task(self, data, params), thread_pool():
             task = setup.task(data, self._alpha(), self._l1_ratio(), anywhere=True)
             if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
-                task = self._started_from_last_fit(task)
+                task = self._warm_started(task)
             alone = np.count_nonzero(task.target.totals) < 2
             if alone and not task.problem.intercept:
                 warn(f"{weightless(task.target)} Only the penalty keeps the coefficients finite.", SeparationWarning)
@@ -149,9 +152,12 @@ class LogisticRegression(ExactClassifier):
         ratio = 0.0 if self.l1_ratio is None else settings.number("l1_ratio", self.l1_ratio, most=1)
         return settings.l1_ratios_under(self.penalty, [ratio], "l1_ratio")[0]
 
-    def _started_from_last_fit(self, task: Task) -> Task:
+    def _warm_started(self, task: Task) -> Task:
+        """From `coef_` and any `intercept_`, fitted or assigned, if their shapes suit this problem."""
         problem, coef = task.problem, self._dense_coef()
-        if (len(self.classes_), coef.shape[1]) != (len(problem.classes.labels), problem.source.shape[1]):
+        n_classes, intercept = len(problem.classes.labels), np.ravel(getattr(self, "intercept_", 0.0))
+        shape = 1 if n_classes == 2 else n_classes, problem.source.shape[1]
+        if coef.shape != shape or len(intercept) not in (1, len(coef)):
             return task
-        intercept = np.broadcast_to(self.intercept_ if problem.intercept else 0.0, len(coef))
-        return task._replace(problem=replace(problem, start=np.column_stack([intercept, coef])))
+        start = np.column_stack([np.broadcast_to(intercept if problem.intercept else 0.0, len(coef)), coef])
+        return task._replace(problem=replace(problem, start=start)) if np.isfinite(start).all() else task

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from logitkit.backends.device.arrays import on_host
-from logitkit.backends.dispatch import anywhere
+from logitkit.backends.dispatch import anywhere, paired
 from logitkit.errors import InputError
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import fit_task
@@ -64,7 +64,7 @@ class OrdinalLogisticRegression(ExactClassifier):
         self.standardize = standardize
         self.handle_unknown = handle_unknown
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to x·coef."""
         settings.choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
         setup = Setup(True, None, None, self.standardize, settings.DEFAULT_STOPPING, self._family)
@@ -72,7 +72,7 @@ class OrdinalLogisticRegression(ExactClassifier):
             data := Data(X, y, sample_weight, offset), settings.number("alpha", self.alpha), 0.0, anywhere=True
         )
         task, ranks = _in_order(task, _declared_order(y) if self.order is None else label_list("order", self.order))
-        with fit_task(self, data):
+        with fit_task(self, data, params):
             estimate = self._solve(task)
             self.thresholds_, self.order_ = np.array(estimate.ancillary), self.classes_[ranks.argsort()]
             self.n_iter_, self._ranks = np.array([estimate.iterations], np.int32), ranks
@@ -87,8 +87,8 @@ class OrdinalLogisticRegression(ExactClassifier):
     @anywhere
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest class of each row."""
-        likeliest = self._for_each_row(lambda logits: self._probabilities(logits).argmax(axis=1), X, offset)
-        return self.classes_.take(likeliest)
+        likeliest = self._for_each_row(lambda logits: Cumulative(self.thresholds_).likeliest(logits), X, offset)
+        return self.order_.take(likeliest)
 
     @anywhere
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -102,12 +102,12 @@ class OrdinalLogisticRegression(ExactClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted. Unlike scikit-learn's, it takes labels such as 2.5."""
-        given = column_or_1d(on_host(y))
+        given = column_or_1d(on_host(paired(X, y, "y")))
         if given.dtype.kind != "f":
             return super().score(X, y, sample_weight, offset)
         predicted = on_host(self.predict(X, offset))
         check_consistent_length(given, predicted)
-        return float(np.average(given == predicted, weights=on_host(sample_weight)))
+        return float(np.average(given == predicted, weights=on_host(paired(X, sample_weight, "sample_weight"))))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn import exceptions
 
 from logitkit import errors
-from logitkit.backends.dispatch import read_elsewhere
+from logitkit.backends.dispatch import paired, read_elsewhere
 from logitkit.errors import InputError
 from logitkit.estimators import settings
 from logitkit.families.classes import Classes
@@ -65,6 +65,7 @@ class Setup:
         factors = self.penalty_factor
         if factors is not None:
             factors = settings.number_list("penalty_factor", factors)
+        data = Data(data.X, *(paired(data.X, getattr(data, name), name) for name in Data._fields[1:]))
         if anywhere and is_elsewhere(data.X):
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, self.family)
         else:

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn import get_config, metrics
+from sklearn import metrics
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from logitkit.backends.device.arrays import Resident
 from logitkit.errors import InputError, suggestion
 from logitkit.estimators import settings
+from logitkit.estimators.callbacks import routing_enabled
 from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.problem import Task
@@ -71,10 +72,6 @@ def sklearn_scorer(scoring: Any) -> Any:
         )
     scorer = metrics.get_scorer(scoring)
     return scorer.set_score_request(sample_weight=True) if routing_enabled() else scorer
-
-
-def routing_enabled() -> bool:
-    return bool(get_config()["enable_metadata_routing"])
 
 
 def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> Scorer:

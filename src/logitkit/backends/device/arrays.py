@@ -26,12 +26,18 @@ def to_host(array: Any) -> np.ndarray:
     """Every value that leaves a device comes through here."""
     compat = import_extra("array_api_compat", "gpu")
     if compat.is_torch_array(array) or compat.is_cupy_array(array):
-        return np.array(np.asarray(compat.to_device(_detached(array), "cpu")))
+        return np.array(np.asarray(compat.to_device(_widened(_detached(array)), "cpu")))
     return np.array(np.from_dlpack(array, device="cpu"))
 
 
 def on_host(values: Any) -> Any:
     return values.compute() if is_dask(values) else to_host(values) if is_on_device(values) else values
+
+
+def _widened(array: Any) -> Any:
+    """NumPy lacks PyTorch's bfloat16 and its floats of 8 bits. float32 holds them exactly."""
+    is_narrow = hasattr(array, "is_floating_point") and array.is_floating_point() and array.element_size() <= 2
+    return array.float() if is_narrow else array
 
 
 def _detached(array: Any) -> Any:
