@@ -16,6 +16,7 @@ from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOpt
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.pickling import public
+from logitkit.scoring.groups import Effects, with_effects
 from logitkit.scoring.tables import open_rows
 from logitkit.tables.reading import ReadOptions, TableSource
 from logitkit.tables.table import Label
@@ -58,7 +59,7 @@ def fit(
     subset: str | None = None,
     alpha: float | Literal["cv"] = 0.0,
     l1_ratio: float = 0.0,
-    standardize: bool = True,
+    standardize: bool | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     missing: Literal["drop", "error", "level"] = "drop",
     memory_limit: str | int | None = None,
@@ -94,7 +95,8 @@ def fit(
         subset: The rows to fit, as in "age >= 20". In a survey the other rows keep their place in the design.
         alpha: The strength of the penalty, or "cv" to choose it by cross-validation.
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
-        standardize: Penalise as if each column had a standard deviation of 1.
+        standardize: Penalise as if each column had a standard deviation of 1. By default that holds for numbers,
+            and not for a category's indicators.
         bounds: Lower and upper limits by coefficient or term, such as {"income": (None, 0)}. For two classes.
         missing: "drop" the rows that miss a value, raise an "error", or make it a "level" of its own. A missing
             number is then 0 beside an indicator, such as `missing(age)`.
@@ -461,38 +463,75 @@ class Model:
 
     # New rows
 
-    def predict_proba(self, data: Any, *, unseen: Unseen = "error", **reading: Any) -> pd.DataFrame:
+    def predict_proba(
+        self,
+        data: Any,
+        *,
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
+        offset: Any = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
         """A column for each class and a row for each row of the data; NaN where an input is missing.
 
-        The data may also be one dict of plain values, a list of them, or an array for a model fitted to one.
-        A level that the fit never saw is an "error", is taken as the "reference", or gives "nan".
+        Args:
+            data: A table as for `fit`, one dict of plain values, a list of them, or an array for a model fitted to one.
+            unseen: A level that the fit never saw is an "error", is taken as the "reference", gives "nan" or, with
+                "ignore", adds nothing. The default is "error", or an estimator's own `handle_unknown`.
+            effects: A new group's risk is the "average" over its random effects, or that of a "typical" group,
+                whose effects are 0.
+            offset: For an estimator's model: a number, or one for each row, in place of the column "offset".
         """
-        return self._scorer.probabilities(data, unseen, _read_options(reading) if reading else None)
+        return self._scorer.probabilities(data, unseen, effects, offset, _read_options(reading) if reading else None)
 
-    def predict(self, data: Any, threshold: float = 0.5, *, unseen: Unseen = "error", **reading: Any) -> pd.Series:
-        """The event where its probability reaches the threshold; with more classes, the likeliest."""
-        return self._scorer.labels(data, threshold, unseen, _read_options(reading) if reading else None)
+    def predict(
+        self,
+        data: Any,
+        threshold: float | None = None,
+        *,
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
+        offset: Any = None,
+        **reading: Any,
+    ) -> pd.Series:
+        """The event where its probability reaches the threshold, by default 0.5; with more classes, the likeliest.
 
-    def contributions(self, data: Any, *, unseen: Unseen = "error", **reading: Any) -> pd.DataFrame:
+        Without a threshold, a conditional model predicts the event for the likeliest row of each set.
+        """
+        options = _read_options(reading) if reading else None
+        return self._scorer.labels(data, threshold, unseen, effects, offset, options)
+
+    def contributions(
+        self, data: Any, *, unseen: Unseen | None = None, effects: Effects = "average", **reading: Any
+    ) -> pd.DataFrame:
         """Each term's part of each row's logit, against its training mean. With the column `base` they add up to it."""
         from logitkit.results.contributions import contributions
 
-        return contributions(self._record, self._open(data, reading), unseen)
+        return contributions(
+            with_effects(self._record, effects), self._open(data, reading), unseen or self._record.unseen
+        )
 
     def new_groups(self, data: Any, **reading: Any) -> pd.DataFrame:
-        """For each row and each factor with random effects: whether the group is new, so that its effects are 0."""
+        """For each row and each factor with random effects: whether the fit never saw its group."""
         from logitkit.results.predictions import new_group_frame
 
         require(self._record.family, "random")
         return new_group_frame(self._record, self._open(data, reading))
 
     def proba_interval(
-        self, data: Any, level: float = 0.95, *, unseen: Unseen = "error", **reading: Any
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
+        **reading: Any,
     ) -> pd.DataFrame:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
         from logitkit.results.probability_intervals import probability_intervals
 
-        return probability_intervals(self._record, self._open(data, reading), level, unseen)
+        record = with_effects(self._record, effects)
+        return probability_intervals(record, self._open(data, reading), level, unseen or record.unseen)
 
     @overload
     def evaluate(self, data: Any, *, by: str, **others: Any) -> pd.DataFrame: ...
@@ -507,7 +546,8 @@ class Model:
         by: str | None = None,
         threshold: float = 0.5,
         costs: Sequence[float] | None = None,
-        unseen: Unseen = "error",
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
         **reading: Any,
     ) -> Any:
         """Accuracy, AUC, calibration and more over the complete rows.
@@ -515,13 +555,14 @@ class Model:
         `costs` are those of a false positive and of a false negative, for finding the best threshold.
         With `by`, the result is a frame of the figures for each level of that column, with `psi` against the first.
         """
+        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
         if by is not None:
             from logitkit.evaluation.monitoring import evaluate_by
 
-            return evaluate_by(self._record, self._open(data, reading), by, threshold, costs, unseen)
+            return evaluate_by(record, self._open(data, reading), by, threshold, costs, unseen)
         from logitkit.evaluation.judging import evaluate
 
-        return evaluate(self._record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
+        return evaluate(record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
 
     # Taking the model elsewhere
 
@@ -536,7 +577,8 @@ class Model:
         dialect: str,
         table: str = "data",
         *,
-        unseen: Unseen = "nan",
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
         output: Literal["probability", "logit"] = "probability",
     ) -> str:
         """One SELECT: the table's columns, then the probabilities or logits.
@@ -545,13 +587,16 @@ class Model:
         """
         from logitkit.export.sql import to_sql
 
-        return to_sql(self._record, dialect, table, unseen, output)
+        return to_sql(with_effects(self._record, effects), dialect, table, unseen, output)
 
-    def to_onnx(self) -> Any:
-        """An `onnx.ModelProto` with an input for each column."""
+    def to_onnx(self, *, matrix: bool | None = None, unseen: Unseen | None = None, effects: Effects = "average") -> Any:
+        """An `onnx.ModelProto` with an input for each column.
+
+        With `matrix`, a model of plain numbers has one input of rows by columns. That is the default above 1,000.
+        """
         from logitkit.export.onnx_graph import to_onnx
 
-        return to_onnx(self._record)
+        return to_onnx(with_effects(self._record, effects), matrix, unseen)
 
     def report(self, path: str | os.PathLike[str], data: Any = None, *, by: str | None = None, **judging: Any) -> None:
         """Write one self-contained HTML page about the fit.

@@ -21,10 +21,11 @@ def test_the_query_agrees_with_predict_proba(case, dialect, query):
     assert_agrees(fitted(case), new_rows(), query(new_rows(), fitted(case).to_sql(dialect)))
 
 
-@pytest.mark.parametrize("case", ["interactions", "reading", "absorbed"])
-def test_an_unseen_level_can_be_the_reference(case, dialect, query):
+@pytest.mark.parametrize("unseen", ["reference", "ignore"])
+@pytest.mark.parametrize("case", ["interactions", "no_intercept", "reading", "absorbed"])
+def test_an_unseen_level_can_have_a_score(case, unseen, dialect, query):
     model = fitted(case)
-    assert_agrees(model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen="reference")), "reference")
+    assert_agrees(model, new_rows(), query(new_rows(), model.to_sql(dialect, unseen=unseen)), unseen)
 
 
 @pytest.mark.parametrize("case", ["gaps", "many_classes", "nested"])
@@ -42,6 +43,41 @@ def test_a_cell_that_cannot_be_read_is_not_taken_for_a_gap(dialect, query):
     frame = rows(3).assign(income=["NA", "two", "2"], paid=["", "2020-02-03", "3 Feb 2020"])
     _, cells = query(frame, fitted("gaps").to_sql(dialect))
     assert [row[-1] is None for row in cells] == [False, True, True]
+
+
+def test_only_a_day_that_exists_has_a_score(dialect, query):
+    days = [
+        f"{year}-{month:02}-{day:02}"
+        for year in (1900, 2000, 2023, 2024)
+        for month in range(14)
+        for day in (0, 1, 28, 29, 30, 31, 32)
+    ]
+    times = {"2024-02-29 09:30": "2024-02-29", "2024-02-29T09:30:00": "2024-02-29"}
+    frame = pd.DataFrame({"seen": [*days, *times, "2023-02-29 09:30", "2024-03-011", "0000-01-01", "abcd-ef-gh"]})
+    model = lk.fit('y ~ days(seen, "2020-01-01")', rows())
+    since = pd.to_datetime(
+        pd.Series([*days, *times.values(), *[None] * 4]), format="%Y-%m-%d", errors="coerce"
+    ) - pd.Timestamp("2020")
+    _, cells = query(frame, model.to_sql(dialect, output="logit"))
+    found = np.array([row[-1] for row in cells], float)
+    np.testing.assert_allclose(found, model.coef.iloc[0] + model.coef.iloc[1] * since.dt.days, rtol=1e-12)
+
+
+def test_text_that_only_ends_like_a_number_gives_null(dialect, query):
+    frame = pd.DataFrame({"x": ["1,234", "ab1", "1e999", "1.2.3", "- 1", "1.5", " 15e-1 ", "+1.50"]})
+    model = lk.fit("y ~ x", rows())
+    found = [row[-1] for row in query(frame, model.to_sql(dialect))[1]]
+    assert found == [None] * 5 + [pytest.approx(model.predict_proba({"x": 1.5}).yes[0])] * 3
+
+
+@pytest.mark.parametrize(
+    ("dialect", "width", "unit"),
+    [("postgresql", 1700, "columns"), ("sqlite", 2000, "columns"), ("bigquery", 9000, "characters")],
+)
+def test_a_query_past_its_engines_limit_is_refused(dialect, width, unit):
+    model = lk.LogisticRegression().fit(np.random.default_rng(0).normal(size=(4, width)), [0, 1, 0, 1]).model_
+    with pytest.raises(lk.InputError, match=f"{unit}, and {dialect} takes at most"):
+        model.to_sql(dialect)
 
 
 def test_names_stay_text_and_apart(dialect, query):

@@ -141,7 +141,7 @@ def test_nesting_is_the_same_as_ids_that_do_not_repeat():
 def test_a_prediction_says_whether_its_group_is_known():
     model, rows = fit("mixed", "x"), pd.DataFrame({"x": 1.0, "g": [3, 99]})
     with pytest.warns(UserWarning, match='In 1 row the group of "g" is new'):
-        found = model.predict_proba(rows)[1]
+        found = model.predict_proba(rows, effects="typical")[1]
     np.testing.assert_allclose(found, expit(model.coef.sum() + np.array([model.random_effects("g").Intercept[3], 0])))
     assert list(model.new_groups(rows).g) == [False, True]
     limits = expit(model.coef.sum() + norm.ppf([0.025, 0.975]) * np.sqrt(model.covariance.to_numpy().sum()))

@@ -27,6 +27,7 @@ from logitkit.cli.outputs import check_outputs
     options.THRESHOLD,
     options.COSTS,
     options.UNSEEN_LEVELS,
+    options.EFFECTS,
 )
 @flags("Results", flag("--report", "FILE", "Write a self-contained HTML page."), options.FORMAT)
 @options.reading

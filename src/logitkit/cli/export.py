@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import click
 
@@ -12,6 +13,7 @@ from logitkit.cli.outputs import check_outputs, opened
 from logitkit.export import dialects
 
 DIALECTS = tuple(dialects.DIALECTS)
+ONLY_FOR = {"sql": ("dialect", "logit", "table"), "onnx": ("matrix",)}
 
 
 @click.command(
@@ -26,19 +28,24 @@ DIALECTS = tuple(dialects.DIALECTS)
     "Results",
     flag("--to", ("sql", "onnx"), "One SELECT, or a graph with an input for each column.", required=True),
     flag("-o --output", "FILE", "Write here instead of to standard output."),
+    flag("--unseen", options.UNSEEN[1:], "For a new level: nan (the default), reference or ignore.", metavar="ACTION"),
+    options.EFFECTS,
 )
 @flags(
     "SQL",
-    flag("--dialect", DIALECTS, f"{', '.join(DIALECTS)}; the first by default.", metavar="NAME"),
+    flag("--dialect", DIALECTS, f"{', '.join(DIALECTS)}; the first by default.", metavar="NAME", default=DIALECTS[0]),
     flag("--logit", None, "Give the logit in place of the probabilities."),
-    flag("--table", "NAME", "The table to score; data by default."),
-    flag("--unseen", options.UNSEEN[1:], "For a level that the fit never saw; nan (NULL) by default."),
+    flag("--table", "NAME", "The table to score; data by default.", default="data"),
 )
-def export(model: str, to: str, output: str | None, logit: bool, **sql: str | None) -> None:
+@flags(
+    "ONNX",
+    flag("--matrix/--no-matrix", None, "One input of rows by columns; the default above 1,000 columns.", default=None),
+)
+def export(model: str, to: str, output: str | None, **given: Any) -> None:
     """Write a saved model as SQL or ONNX, to score rows anywhere."""
-    typed = {name: value for name, value in sql.items() if value is not None}
-    if to == "onnx" and (typed or logit):
-        raise click.UsageError(f"--{next(iter(typed), 'logit')} is for --to sql.")
+    other = "sql" if to == "onnx" else "onnx"
+    if misplaced := options.typed(*ONLY_FOR[other]):
+        raise click.UsageError(f"{misplaced[0]} is for --to {other}.")
     output = None if output == "-" else output
     if to == "onnx" and output is None and sys.stdout.isatty():
         raise click.UsageError("An ONNX graph is not text. Name a file for it with -o.")
@@ -46,11 +53,13 @@ def export(model: str, to: str, output: str | None, logit: bool, **sql: str | No
 
     from logitkit.model import load
 
-    loaded = load(model)
+    loaded, scoring = load(model), {name: given[name] for name in ("unseen", "effects")}
     if to == "onnx":
-        content = loaded.to_onnx().SerializeToString()
+        content = loaded.to_onnx(matrix=given["matrix"], **scoring).SerializeToString()
     else:
-        usual = {"dialect": DIALECTS[0], "output": "logit" if logit else "probability"}
-        content = (loaded.to_sql(**usual | typed).rstrip("\n") + "\n").encode()  # type: ignore[arg-type]
+        query = loaded.to_sql(
+            given["dialect"], given["table"], output="logit" if given["logit"] else "probability", **scoring
+        )
+        content = (query.rstrip("\n") + "\n").encode()
     with opened(output) as file:
         file.write(content)

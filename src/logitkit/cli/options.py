@@ -13,7 +13,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 FORMATS = ("text", "json", "csv", "markdown", "latex")
-UNSEEN = ("error", "reference", "nan")
+UNSEEN = ("error", "reference", "ignore", "nan")
 _NAMES_WIDTH = 24
 
 
@@ -149,8 +149,9 @@ COSTS = flag(
     "--costs", "FP,FN", "Find the threshold with the least cost of false positives and negatives.", callback=_costs
 )
 UNSEEN_LEVELS = flag(
-    "--unseen", UNSEEN, "For a new level: error (the default), reference or nan.", default="error", metavar="ACTION"
+    "--unseen", UNSEEN, "For a new level: error (the default), reference, ignore or nan.", metavar="ACTION"
 )
+EFFECTS = flag("--effects", ("average", "typical"), "A new group's risk; the average by default.", default="average")
 FORMAT = flag(
     "--format style", FORMATS, "text (the default), json, csv, markdown or latex.", default="text", metavar="FORMAT"
 )

@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     flag("-o --output", "FILE", "A .csv, .tsv, .gz or .parquet file, instead of standard output."),
     flag("--keep --id keep", "COLUMN", "Copy a column, such as an id. Repeat for more.", multiple=True),
     flag("--keep-all", None, "Copy every column of DATA."),
+    flag("--labels-only", None, "Leave out the probabilities, as for very many classes."),
     options.THRESHOLD,
     options.UNSEEN_LEVELS,
+    options.EFFECTS,
 )  # fmt: skip
 @options.reading
-def predict(model: str, data: str, output: str | None, threshold: float, unseen: Unseen, **given: Any) -> None:
+def predict(model: str, data: str, output: str | None, threshold: float, unseen: Unseen | None, **given: Any) -> None:
     """Score new rows with a saved model.
 
     It writes CSV with one row for each row of DATA, in order: the predicted label and each class's
@@ -45,11 +47,13 @@ def predict(model: str, data: str, output: str | None, threshold: float, unseen:
     from logitkit.cli.scores import scored_frames
     from logitkit.cli.writers import writer_for
     from logitkit.export.model_file import read_model
+    from logitkit.scoring.groups import with_effects
     from logitkit.scoring.tables import open_rows
     from logitkit.tables.options import ReadOptions
 
     write = writer_for(output)
-    record = read_model(model)
+    record = with_effects(read_model(model), given["effects"])
     source = open_rows(record, data, ReadOptions(**options.pop_reading(given)))
     kept = source.names if given["keep_all"] else tuple(dict.fromkeys(given["keep"]))
-    write(scored_frames(record, source, kept, threshold, unseen))
+    cut = threshold if options.typed("threshold") else None
+    write(scored_frames(record, source, kept, cut, unseen or record.unseen, given["labels_only"]))

@@ -15,29 +15,35 @@ from logitkit.runtime.progress import progress
 from logitkit.runtime.sums import add
 from logitkit.scoring.cautions import Cautions, by_column
 from logitkit.scoring.groups import new_groups
+from logitkit.scoring.tables import from_logits
 from logitkit.tables.source import TableSource
-from logitkit.tables.table import Column, Label, Numbers
+from logitkit.tables.table import Column, Label, Numbers, Table
 from logitkit.wording import counted
 
 PREDICTION, NEW = "prediction", "new_"
+BATCH_PROBABILITIES = 2**24  # Rows times classes at a time: 128 MB.
 
 
 def scored_frames(
-    record: FitRecord, source: TableSource, kept: Sequence[str], threshold: float, unseen: Unseen
+    record: FitRecord,
+    source: TableSource,
+    kept: Sequence[str],
+    threshold: float | None,
+    unseen: Unseen,
+    labels_only: bool,
 ) -> Iterator[pl.DataFrame]:
     """The kept columns, the predicted label, and each class's probability with the event's last."""
     classes = record.classes
-    names = {position: f"p_{classes.labels[position]}" for position in classes.event_last}
+    names = {} if labels_only else {position: f"p_{classes.labels[position]}" for position in classes.event_last}
     results = {PREDICTION, *names.values(), *(NEW + group.name for group in record.groups if group.random)}
     if clash := next(filter(results.__contains__, kept), None):
         raise InputError(f'The column "{clash}" has the name of a result. Rename it, or do not keep it.')
     copies, cautions = _Copies(source, kept), Cautions.only([])
     n_rows = n_unscored = 0
-    needed = scoring.columns_needed(record)
-    tables = source.batches(*needed) if record.options.group is None else [source.read(*needed)]  # Sets stay whole.
-    for table in progress(tables, "Scoring batches"):
-        probabilities = scoring.probabilities(record, table, unseen)
-        chosen = scoring.choices(record, probabilities, threshold)
+    for table in progress(_batches(record, source, len(names)), "Scoring batches"):
+        logits = scoring.logits(record, table, unseen)
+        chosen = scoring.predicted(record, logits, threshold, table)
+        probabilities = from_logits(record, logits) if names else np.empty(0)
         cautions = add(cautions, Cautions.of(record, table))
         n_rows, n_unscored = n_rows + table.n_rows, n_unscored + int(np.count_nonzero(chosen < 0))
         scores = (pl.Series(name, probabilities[:, at], nan_to_null=True) for at, name in names.items())
@@ -54,6 +60,16 @@ def scored_frames(
         dropped = "dropped levels" if record.options.absorb and cautions.clauses else ""
         causes = " or ".join(filter(None, [incomplete, "unseen levels" if unseen == "nan" else "", dropped]))
         warn(f"No prediction for {n_unscored:,} of {counted(n_rows, 'row')}, because of {causes}.")
+
+
+def _batches(record: FitRecord, source: TableSource, n_probabilities: int) -> Iterator[Table]:
+    needed = scoring.columns_needed(record)
+    if record.options.group is not None:  # Sets stay whole.
+        yield source.read(*needed)
+        return
+    most_rows = max(BATCH_PROBABILITIES // max(n_probabilities, 1), 1)
+    for table in source.batches(*needed):
+        yield from table.slices(most_rows)
 
 
 class _Copies:

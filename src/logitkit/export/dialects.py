@@ -10,21 +10,31 @@ from logitkit.errors import InputError
 _FINITE = "< 1.7976931348623157e308"  # Where this is used, NaN counts as larger than any number, or fails the test.
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
+# A cast that fails stops PostgreSQL's query, so these patterns say what it can cast.
+_EXPONENT = "[eE][+-]?0*([12]?[0-9]?[0-9]|30[0-7])"
+_NUMBER = f"^ *[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)({_EXPONENT})? *$"
+_IN_ANY_YEAR = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_BY_FOUR = "(0[48]|[2468][048]|[13579][26])"
+_LEAP_YEAR = f"[0-9][0-9]{_BY_FOUR}|{_BY_FOUR}00"
+_REAL_DAY = f"^([0-9]+-({_IN_ANY_YEAR})|({_LEAP_YEAR})-02-29)$"
+
 
 class Dialect:
     """Standard SQL, as far as any engine follows it."""
 
     name: str
-    double, string, greatest = "DOUBLE", "TEXT", "greatest"
+    double, string, greatest, least = "DOUBLE", "TEXT", "greatest", "least"
     # A column {0} of any type in double precision. It is NULL for NaN, infinity, and text that is no number.
     as_number: str
-    day_number: str  # From text {0} such as 2024-03-31 to the days since 1970.
+    day_number: str  # From text {0} such as 2024-03-31 to the days since 1970. NULL for 2024-02-31.
     is_text: str  # Whether the column {0} holds text.
     floor = "floor({0})"
     except_word = "EXCLUDE"  # As in SELECT * EXCLUDE (a).
     range_errors = False  # A result too small or too large for a double stops the query.
     longest_name: int | None = None  # In bytes.
     keeps_case = False  # Of a name in quotes.
+    most_columns: int | None = None  # In one SELECT.
+    longest_query: int | None = None  # In characters.
 
     def number(self, value: float) -> str:
         if not math.isfinite(value):
@@ -42,9 +52,10 @@ class Dialect:
         return f"CAST({column} AS {self.string})"
 
     def as_days(self, column: str) -> str:
-        """NULL unless the column holds a date or time, or text that begins as one does in ISO 8601."""
+        """NULL unless the column holds a date or time, or one that exists and is written as in ISO 8601."""
         text = self._date_text(column)
-        day = self.day_number.format(f"CASE WHEN {text} LIKE '____-__-__%' THEN substr({text}, 1, 10) END")
+        shapes = " OR ".join(f"{text} LIKE '____-__-__{time}'" for time in ("", " %:%", "T%:%"))
+        day = self.day_number.format(f"CASE WHEN ({shapes}) AND {text} NOT LIKE '0000%' THEN substr({text}, 1, 10) END")
         return f"CAST({day} AS {self.double})"
 
     def fitting(self, name: str, suffix: str = "") -> str:
@@ -63,10 +74,12 @@ class Dialect:
 
 
 class Sqlite(Dialect):
-    name, double, greatest = "sqlite", "REAL", "max"
+    name, double, greatest, least = "sqlite", "REAL", "max", "min"
     # A cast turns any word into 0. A comparison converts text only if all of it is a number.
     as_number = "CASE WHEN CAST({0} AS NUMERIC) = {0} AND abs(CAST({0} AS REAL)) < 9e999 THEN CAST({0} AS REAL) END"
-    day_number = "julianday({0}) - 2440587.5"
+    # It rolls 31 February over into March, so the day must read back as it was written.
+    day_number = "CASE WHEN date(julianday({0})) = {0} THEN julianday({0}) - 2440587.5 END"
+    most_columns, longest_query = 2000, 1_000_000_000
     is_text = "typeof({0}) = 'text'"
 
     def number(self, value: float) -> str:
@@ -84,10 +97,11 @@ class PostgreSql(Dialect):
     name, double = "postgresql", "float8"
     # Only text can be cast from every type: a boolean has no cast to a float.
     as_number = (
-        "CASE WHEN {0}::text !~ '[0-9][.]? *$' THEN CASE {0}::text WHEN 'true' THEN 1 WHEN 'false' THEN 0 END "
+        f"CASE WHEN {{0}}::text !~ '{_NUMBER}' THEN CASE {{0}}::text WHEN 'true' THEN 1 WHEN 'false' THEN 0 END "
         "WHEN pg_typeof({0}) = 'real'::regtype THEN {0}::text::real ELSE {0}::text::float8 END"
     )
-    day_number = "CAST({0} AS DATE) - DATE '1970-01-01'"
+    day_number = f"CAST(substring({{0}} from '{_REAL_DAY}') AS DATE) - DATE '1970-01-01'"
+    most_columns = 1664
     is_text = "pg_typeof({0})::text IN ('text', 'character varying', 'character')"
     range_errors, longest_name, keeps_case = True, 63, True
 
@@ -128,6 +142,7 @@ class BigQuery(Dialect):
     day_number = "UNIX_DATE(SAFE_CAST({0} AS DATE))"
     is_text = "substr(TO_JSON_STRING({0}), 1, 1) = '\"'"
     range_errors, longest_name = True, 300
+    most_columns, longest_query = 10_000, 1024 * 1024
 
     def text(self, value: str) -> str:
         return _escaped(value, "'")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.family import GroupEffects
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.encoding import Unseen
@@ -37,17 +38,21 @@ class Category(NamedTuple):
     source: Node
     values: tuple[Label, ...]  # The source's, for the first positions.
     size: int
-    reference: int
+    if_unseen: int | None  # None if such a row has no score.
     if_missing: int | None  # If the source is a column that may lack a value.
 
     @classmethod
-    def of(cls, factor: CategoricalFactor, design: Design) -> Category:
+    def of(cls, factor: CategoricalFactor, design: Design, unseen: Unseen) -> Category:
+        """A level to ignore has a position of its own, after the factor's."""
         source, levels, if_missing = filled_source(factor, design.optional), factor.levels, None
         if isinstance(source, Input) and source.name in design.optional:
             if_missing = levels.index(MISSING_LEVEL)
             levels = levels if MISSING_LEVEL in design.levels.get(source.name, ()) else levels[:-1]
-        values = tuple(map(factor.value, levels))
-        return cls(source, values, len(factor.levels), factor.levels.index(factor.reference), if_missing)
+        values, size = tuple(map(factor.value, levels)), len(factor.levels)
+        if unseen == "ignore":
+            return cls(source, values, size + 1, size, if_missing)
+        if_unseen = factor.levels.index(factor.reference) if unseen == "reference" else None
+        return cls(source, values, size, if_unseen, if_missing)
 
 
 class Summand(NamedTuple):
@@ -80,10 +85,21 @@ def missing_texts(record: FitRecord, name: str) -> list[str]:
     return list(dict.fromkeys([*fitted, *codes.texts, *numbers]))
 
 
+def exported_unseen(record: FitRecord, unseen: Unseen | None) -> Unseen:
+    """An export cannot raise an error, so where the model would, the row gets no score."""
+    if unseen is None:
+        return "nan" if record.unseen == "error" else record.unseen
+    if unseen not in ("nan", "reference", "ignore"):
+        raise InputError(
+            f'In an export, unseen must be "nan", which gives NULL or NaN, "reference" or "ignore", not {unseen!r}.'
+        )
+    return unseen
+
+
 def summands(record: FitRecord, unseen: Unseen = "nan") -> Iterator[Summand]:
     """In the order in which `scoring.logits` adds them, so that rounding agrees."""
     coef = record.estimate.coef
-    yield from _of_design(record.design, coef) if coef.size else [Summand((), (), np.zeros((len(coef), 1)))]
+    yield from _of_design(record.design, coef, unseen) if coef.size else [Summand((), (), np.zeros((len(coef), 1)))]
     for pair in record.design.twins:  # 0, or undefined where only one is missing.
         yield Summand((apply("/", 0, apply("==", *map(Missing, pair))),), (), np.ones((len(coef), 1)))
     if record.options.offset is not None:
@@ -94,19 +110,32 @@ def summands(record: FitRecord, unseen: Unseen = "nan") -> Iterator[Summand]:
                 f'"{group.name}" has {len(group.keys):,} levels, and an export holds at most {MAX_LEVELS:,}. '
                 "Use predict_proba, or store the effects as a table and join it."
             )
-        columns = (summand for varying in group.random for summand in _each_column(varying))
+        columns = (summand for varying in group.random for summand in _each_column(varying, unseen))
         for summand, values in zip(
             columns if group.random else [Summand((), (), np.ones((1, 1)))], effects.values.T, strict=True
         ):
             yield summand._replace(lookup=Lookup(group, values, effect_if_new(group, effects, unseen)))
 
 
-def _each_column(varying: Varying) -> Iterator[Summand]:
+def root_summands(group: GroupFactor, effects: GroupEffects, unseen: Unseen) -> Iterator[Summand]:
+    """A row's random columns times the root of their covariance. The squares of these sums add up to its variance."""
+    ends = np.cumsum([len(varying.terms) for varying in group.random])
+    for varying, rows in zip(group.random, np.split(effects.root, ends[:-1]), strict=True):
+        yield from _of_design(varying.design, rows.T, unseen)
+
+
+def groups_that_vary(record: FitRecord) -> list[tuple[GroupFactor, GroupEffects]]:
+    """The factors whose new groups have a variance to average over."""
+    pairs = zip(record.groups, record.estimate.effects, strict=True)
+    return [(group, effects) for group, effects in pairs if effects.root.any()]
+
+
+def _each_column(varying: Varying, unseen: Unseen) -> Iterator[Summand]:
     for chosen in np.eye(len(varying.terms)):
-        yield next(summand for summand in _of_design(varying.design, chosen[None]) if summand.coefficients.any())
+        yield next(own for own in _of_design(varying.design, chosen[None], unseen) if own.coefficients.any())
 
 
-def _of_design(design: Design, coef: np.ndarray) -> Iterator[Summand]:
+def _of_design(design: Design, coef: np.ndarray, unseen: Unseen) -> Iterator[Summand]:
     start = int(design.intercept)
     if design.intercept:
         yield Summand((), (), coef[:, :1])
@@ -115,11 +144,12 @@ def _of_design(design: Design, coef: np.ndarray) -> Iterator[Summand]:
             widths = [coded.width for coded in block]
             stop = start + int(np.prod(widths))
             if stop > start:
-                yield from _of_block(design, block, coef[:, start:stop].reshape(len(coef), *widths, order="F"))
+                by_factor = coef[:, start:stop].reshape(len(coef), *widths, order="F")
+                yield from _of_block(design, block, by_factor, unseen)
             start = stop
 
 
-def _of_block(design: Design, block: Block, coef: np.ndarray) -> Iterator[Summand]:
+def _of_block(design: Design, block: Block, coef: np.ndarray, unseen: Unseen) -> Iterator[Summand]:
     """`coef` has an axis for the classes, and then one for each factor."""
     categories, choices = [], list[list]()
     for axis, coded in enumerate(block, start=1):
@@ -127,7 +157,9 @@ def _of_block(design: Design, block: Block, coef: np.ndarray) -> Iterator[Summan
         if isinstance(factor, CategoricalFactor):
             if coded.reduced:
                 coef = np.insert(coef, factor.levels.index(factor.reference), 0.0, axis=axis)
-            categories.append(Category.of(factor, design))
+            if unseen == "ignore":
+                coef = np.insert(coef, len(factor.levels), 0.0, axis=axis)
+            categories.append(Category.of(factor, design, unseen))
             choices.append([(slice(None), None)])
         else:
             choices.append([(at, filled(node, design.optional, factor.fill)) for at, node in enumerate(factor.nodes)])

@@ -1,257 +1,115 @@
-"""A model as an ONNX graph, in double precision. Whatever is missing, unseen or undefined gives NaN."""
+"""A model as an ONNX graph. Whatever is missing, unseen or undefined gives NaN."""
 
 from __future__ import annotations
 
-import json
-import sys
-from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from logitkit.errors import import_extra
-from logitkit.export.linear_predictor import Category, Lookup, Summand, are_doubles, by_number, missing_texts, summands
+from logitkit.errors import InputError
+from logitkit.export.linear_predictor import Lookup, exported_unseen, groups_that_vary, root_summands, summands
+from logitkit.export.onnx_expressions import OnnxWriter
+from logitkit.export.onnx_nodes import Graph, OnnxOperations
+from logitkit.export.tracing import Traced
 from logitkit.families.registry import require
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.design import CategoryVariable, Variable
-from logitkit.formula.nodes import Apply, Constant, Input, Is, Missing, Node, Piecewise
+from logitkit.formula.design import Design
+from logitkit.formula.encoding import Unseen
+from logitkit.formula.nodes import Input
+from logitkit.formula.terms import NumericFactor, Term
+from logitkit.formula.wide import WIDE, WideDesign
+from logitkit.scoring.averaging import logit_of_mean_risk
 from logitkit.tables.missing import MissingCodes
-from logitkit.tables.table import Label
-
-# The oldest that can look up doubles, so that older runtimes load the graph.
-OPSETS = {"": 19, "ai.onnx.ml": 4}
-IR_VERSION = 9
-
-_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "days": "Sub"}
-_FUNCTIONS = {"log": "Log", "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "floor": "Floor"}
-_TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
 
 
-def to_onnx(record: FitRecord) -> Any:
+def to_onnx(record: FitRecord, matrix: bool | None = None, unseen: Unseen | None = None) -> Any:
     require(record.family, "export")
-    onnx = import_extra("onnx", "onnx")
-    helper, variables = onnx.helper, record.inputs
-    graph = _Graph(onnx, record, variables)
-    logits = reduce(partial(graph.add, "Add"), (graph.summand(s) for s in summands(record)))
-    # Zero, or NaN for a row with a missing input or an infinite logit. Runtimes differ on NaN in a softmax.
-    blanks = [graph.add("Unsqueeze", graph.blank(name), graph.constant([1])) for name in variables]
-    blanks.append(graph.add("ReduceSum", graph.add("Sub", logits, logits), graph.constant([1])))
-    probabilities = reduce(partial(graph.add, "Add"), blanks, record.link.probabilities(logits, _Onnx(graph)))
-    output = "probabilities"
-    while output in variables:
-        output += "_"
-    graph.nodes.append(helper.make_node("Identity", [probabilities], [output]))
-    shape = ["rows" if variables else 1, len(record.classes.labels)]
-    model = helper.make_model(
-        helper.make_graph(
-            graph.nodes,
-            "logitkit",
-            [helper.make_tensor_value_info(name, graph.input_type(name), ["rows"]) for name in variables],
-            [helper.make_tensor_value_info(output, onnx.TensorProto.DOUBLE, shape)],
-        ),
-        producer_name="logitkit",
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
-    )
-    described = {"classes": record.classes.labels, "event": record.classes.event, "formula": record.formula}
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
-    return model
+    unseen = exported_unseen(record, unseen)
+    if matrix is None:
+        matrix = record.design.width > WIDE and _why_no_matrix(record) is None
+    elif matrix and (reason := _why_no_matrix(record)):
+        raise InputError(f"matrix=True is for a model of plain numbers, and this one {reason}. Leave matrix out.")
+    metadata: dict[str, Any] = {
+        "classes": record.classes.labels,
+        "event": record.classes.event,
+        "formula": record.formula,
+    }
+    if matrix:
+        metadata["columns"] = _matrix_columns(record.design)
+    graph, logits, blank = _of_matrix(record) if matrix else _of_columns(record, unseen)
+    # Runtimes differ on NaN in a softmax, so it is added afterwards.
+    probabilities = graph.add("Add", record.link.probabilities(logits, OnnxOperations(graph)), blank)
+    return graph.model("probabilities", probabilities, len(record.classes.labels), metadata)
 
 
-class _Onnx:
-    """A link's `Operations`, on the names of tensors with a row for each row."""
-
-    def __init__(self, graph: _Graph) -> None:
-        self._add, self._constant = graph.add, graph.constant
-
-    def insert(self, values: str, position: int, constant: float) -> str:
-        def between(start: int, stop: int) -> str:
-            return self._add("Slice", values, *(self._constant([at]) for at in (start, stop, 1)))
-
-        before = self._add("Pad", between(0, position), self._constant([0, 0, 0, 1]), self._constant(constant))
-        return self._add("Concat", before, between(position, sys.maxsize), axis=1)
-
-    def affine(self, values: str, factors: np.ndarray, shifts: np.ndarray) -> str:
-        return self._add("Add", self.product(values, self._constant(factors)), self._constant(shifts))
-
-    def product(self, left: str, right: str) -> str:
-        return self._add("Mul", left, right)
-
-    def sigmoid(self, values: str) -> str:
-        """Written out, because a runtime's own may round a small probability to 0."""
-        one = self._constant(1.0)
-        return self._add("Div", one, self._add("Add", one, self._add("Exp", self._add("Neg", values))))
-
-    def softmax(self, values: str) -> str:
-        return self._add("Softmax", values, axis=1)
+def _of_columns(record: FitRecord, unseen: Unseen) -> tuple[Graph, str, str]:
+    """With the logits, and a column that is NaN where an input is missing or a logit infinite, and otherwise 0."""
+    graph = Graph(record.inputs)
+    writer = OnnxWriter(graph, record)
+    for name in record.inputs:
+        graph.input(name, writer.input_type(name))
+    logits = writer.sum_of(summands(record, unseen))
+    blanks = [graph.column(writer.blank(name)) for name in record.inputs]
+    blank = reduce(partial(graph.add, "Add"), blanks, graph.row_sums(graph.zero_if_finite(logits)))
+    if groups_that_vary(record):
+        logits = _averaged(logits, _new_variance(record, graph, writer, unseen), graph)
+    return graph, logits, blank
 
 
-class _Graph:
-    """Each method adds nodes and returns the name of their result."""
+def _new_variance(record: FitRecord, graph: Graph, writer: OnnxWriter, unseen: Unseen) -> str:
+    variance = graph.constant(0.0)
+    for group, effects in groups_that_vary(record):
+        roots = writer.sum_of(root_summands(group, effects, unseen))
+        if_new = graph.row_sums(graph.add("Mul", roots, roots))
+        is_new = graph.column(writer.effect(Lookup(group, np.zeros(len(group.keys)), if_new=1.0)))
+        variance = graph.add("Add", variance, graph.add("Mul", is_new, if_new))
+    return variance
 
-    def __init__(self, onnx: Any, record: FitRecord, variables: dict[str, Variable]) -> None:
-        self.nodes: list[Any] = []
-        self._onnx, self._types, self._record, self._variables = onnx, onnx.TensorProto, record, variables
-        self._values: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
-        self._prefix = "step"
-        while any(name.startswith(self._prefix) for name in variables):
-            self._prefix = "_" + self._prefix
 
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{self._prefix}{len(self.nodes)}"
-        self.nodes.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
-        return name
+def _averaged(logits: str, variance: str, graph: Graph) -> str:
+    operations = OnnxOperations(graph)
+    averaged = logit_of_mean_risk(Traced(operations, logits), Traced(operations, variance)).value
+    return graph.add("Where", graph.add("Greater", variance, graph.constant(0.0)), averaged, logits)
 
-    def constant(self, values: Any) -> str:
-        return self.add("Constant", value=self._tensor(values))
 
-    def input_type(self, name: str) -> int:
-        variable = self._variables[name]
-        levels = variable.levels if isinstance(variable, CategoryVariable) else (0.0,)
-        if all(isinstance(level, bool) for level in levels):
-            return self._types.DOUBLE if variable.missing else self._types.BOOL  # A boolean cannot be missing.
-        return self._types.DOUBLE if are_doubles(levels) else self._types.STRING
+def _of_matrix(record: FitRecord) -> tuple[Graph, str, str]:
+    """As `_of_columns`, from one input of rows by columns, and a second for any offset."""
+    coef, first, offset = record.estimate.coef, int(record.design.intercept), record.options.offset
+    graph = Graph([] if offset is None else [offset])
+    X = graph.input(graph.unused("X"), graph.types.DOUBLE, record.design.width)
+    product = graph.add("MatMul", X, graph.constant(coef[:, first:].T))
+    logits = graph.add("Add", product, graph.constant(coef[:, :first].sum(axis=1)))
+    if offset is not None:
+        logits = graph.add("Add", logits, graph.column(graph.input(offset, graph.types.DOUBLE)))
+    # X itself is checked, because a runtime may skip a column whose coefficients are 0.
+    blank = graph.add("Add", *(graph.row_sums(graph.zero_if_finite(values)) for values in (X, logits)))
+    return graph, logits, blank
 
-    def blank(self, name: str) -> str:
-        """NaN where the column lacks a value that it needs, or is infinite, and otherwise 0."""
-        value = self.value(Input(name))
-        zero = self.constant(0.0) if self.input_type(name) == self._types.STRING else self.add("Sub", value, value)
-        return self.add(
-            "Where", self._lacks(name), self.constant(0.0 if self._variables[name].missing else np.nan), zero
-        )
 
-    def summand(self, summand: Summand) -> str:
-        """Rows by logits."""
-        table = summand.coefficients.T
-        if summand.categories:
-            sizes = [category.size for category in summand.categories]
-            # Each category's last position is for a level that it does not have.
-            padding = [(0, 1)] * len(sizes) + [(0, 0)]
-            table = np.pad(table.reshape(*sizes, -1), padding, constant_values=np.nan)
-            positions = map(self._category, summand.categories)
-            columns = [self.add("Unsqueeze", position, self.constant([1])) for position in positions]
-            product = self.add("GatherND", self.constant(table), self.add("Concat", *columns, axis=1))
-        else:
-            product = self.constant(table)
-        numbers = [*map(self.value, summand.numbers), *map(self._effect, filter(None, [summand.lookup]))]
-        if not numbers:
-            return product
-        number = reduce(partial(self.add, "Mul"), numbers)
-        return self.add("Mul", product, self.add("Unsqueeze", number, self.constant([1])))
+def _why_no_matrix(record: FitRecord) -> str | None:
+    design = record.design
+    if record.groups:
+        return "has groups"
+    if not design.width:
+        return "has no columns"
+    for term in () if isinstance(design, WideDesign) else design.terms:
+        if _plain_column(term) is None:
+            return f'has the term "{term.name}"'
+    codes = () if record.formula is None else (MissingCodes(record.reading, name) for name in record.inputs)
+    if any(own.numbers or own.ranges for own in codes):
+        return "has codes for missing values"
+    return None
 
-    def value(self, node: Node) -> str:
-        if isinstance(node, Input):
-            return self._double(node.name) if self.input_type(node.name) == self._types.BOOL else node.name
-        if isinstance(node, Constant):
-            return self.constant(node.value)
-        if id(node) not in self._values:
-            self._values[id(node)] = node, self._compute(node)
-        return self._values[id(node)][1]
 
-    def _lacks(self, name: str) -> str:
-        """Booleans."""
-        value, is_text = self.value(Input(name)), self.input_type(name) == self._types.STRING
-        codes = missing_texts(self._record, name) if is_text else MissingCodes(self._record.reading, name).numbers
-        tests = [] if is_text else [self.add("IsNaN", value)]
-        if is_text or (codes and self.input_type(name) != self._types.BOOL):
-            positions: dict[Any, int] = ({"": 0} if is_text else {}) | dict.fromkeys(codes, 1)
-            tests.append(self.add("Cast", self._look_up(value, positions, 0), to=self._types.BOOL))
-        for _, low, high in () if is_text else MissingCodes(self._record.reading, name).ranges:
-            above = self.add("GreaterOrEqual", value, self.constant(float(low)))
-            tests.append(self.add("And", above, self.add("LessOrEqual", value, self.constant(float(high)))))
-        return reduce(partial(self.add, "Or"), tests)
+def _matrix_columns(design: Design) -> Any:
+    """Their names in order, or None for a wide array's, which have none."""
+    return design.given if isinstance(design, WideDesign) else list(map(_plain_column, design.terms))
 
-    def _category(self, category: Category) -> str:
-        source, position = category.source, self._position(category.source, category.values, category.size)
-        if category.if_missing is None or not isinstance(source, Input):
-            return position
-        return self.add("Where", self._lacks(source.name), self.constant(category.if_missing), position)
 
-    def _effect(self, lookup: Lookup) -> str:
-        (group, values, if_new), key = lookup, self.constant(0)
-        for name, labels in zip(group.columns, group.labels, strict=True):
-            key = self.add(
-                "Add",
-                self.add("Mul", key, self.constant(len(labels) + 1)),
-                self._position(Input(name), labels, len(labels)),
-            )
-        level = self._look_up(self._double(key), {own: at for at, own in enumerate(group.keys.tolist())}, len(values))
-        return self.add("Gather", self.constant(np.append(values, if_new)), level)
-
-    def _tensor(self, values: Any) -> Any:
-        return self._onnx.numpy_helper.from_array(np.asarray(values))
-
-    def _double(self, name: str) -> str:
-        return self.add("Cast", name, to=self._types.DOUBLE)
-
-    def _position(self, source: Node, levels: Sequence[Label], otherwise: int, forgiving: bool = False) -> str:
-        """Among the levels. With `forgiving`, other letter case finds a level too."""
-        if not isinstance(source, Input) or self.input_type(source.name) != self._types.STRING:
-            return self._look_up(self.value(source), by_number(levels), otherwise)
-        vocabulary, index = self._record.vocabularies[source.name], {level: at for at, level in enumerate(levels)}
-        texts = list(vocabulary.texts())
-        if forgiving:
-            texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title, str.capitalize)]
-        positions = {text: index.get(vocabulary.meaning(text), otherwise) for text in texts}  # type: ignore[arg-type]
-        return self._look_up(source.name, positions, otherwise)
-
-    def _look_up(self, value: str, positions: Mapping[Any, int], otherwise: int) -> str:
-        keys = np.array(list(positions), object if isinstance(next(iter(positions)), str) else float)
-        return self.add(
-            "LabelEncoder",
-            value,
-            domain="ai.onnx.ml",
-            keys_tensor=self._tensor(keys),
-            values_tensor=self._tensor(np.array(list(positions.values()), np.int64)),
-            default_tensor=self._tensor(np.array([otherwise], np.int64)),
-        )
-
-    def _compute(self, node: Is | Missing | Apply | Piecewise) -> str:
-        if isinstance(node, Missing):
-            return self._double(self._lacks(node.name))
-        if isinstance(node, Is):
-            position = self._position(Input(node.name), [node.level], 1, forgiving=True)
-            return self.add("Gather", self.constant([1.0, 0.0]), position)
-        if isinstance(node, Piecewise):
-            return self._piecewise(node)
-        operation, values = node.operation, list(map(self.value, node.arguments))
-        if operation in _ARITHMETIC:
-            return reduce(partial(self.add, _ARITHMETIC[operation]), values)
-        if operation in _FUNCTIONS:
-            return self.add(_FUNCTIONS[operation], *values)
-        if operation == "finite":
-            return self.add("Add", values[0], self.add("Sub", values[0], values[0]))
-        if operation == "unless":
-            return self.add("Where", self.add("Greater", values[1], self.constant(0.0)), values[2], values[0])
-        if operation in ("max", "min"):  # Runtimes differ on NaN in Max and Min.
-            return self.add("Where", self.add("Less" if operation == "max" else "Greater", *values), *values[::-1])
-        if operation == "log1p":  # log(u) − (u − 1 − x)/u takes back the rounding of u = 1 + x.
-            u = self.add("Add", values[0], one := self.constant(1.0))
-            rounding = self.add("Sub", self.add("Sub", u, one), values[0])
-            return self.add("Sub", self.add("Log", u), self.add("Div", rounding, u))
-        result = self._double(self._test(operation, values))
-        for value in values:  # A test of something undefined is undefined, and not false.
-            result = self.add("Where", self.add("Equal", value, value), result, value)
-        return result
-
-    def _test(self, operation: str, values: list[str]) -> str:
-        if operation in _TESTS:
-            return self.add(_TESTS[operation], *values)
-        if operation == "!=":
-            return self.add("Not", self.add("Equal", *values))
-        false = [self.add("Equal", value, self.constant(0.0)) for value in values]
-        if operation == "not":
-            return false[0]
-        return self.add("Not", reduce(partial(self.add, "Or" if operation == "and" else "And"), false))
-
-    def _piecewise(self, node: Piecewise) -> str:
-        x, piece = self.value(node.argument), self.constant([0])
-        for end in node.breaks:
-            passed = self.add("Cast", self.add("GreaterOrEqual", x, self.constant(end)), to=self._types.INT64)
-            piece = self.add("Add", piece, passed)
-        offset = self.add("Sub", x, self.add("Gather", self.constant(node.origins), piece))
-        total = self.constant(0.0)
-        for power in np.array(node.coefficients).T[::-1]:
-            total = self.add("Add", self.add("Mul", total, offset), self.add("Gather", self.constant(power), piece))
-        return total
+def _plain_column(term: Term) -> str | None:
+    """The name of the column of numbers that the term is, if it is nothing more."""
+    match term.factors:
+        case (NumericFactor(nodes=(Input(name),)),):
+            return name
+    return None

@@ -53,6 +53,7 @@ def write_record(record: FitRecord) -> dict[str, Any]:
         "options": {option.name: _write_option(option, value) for option, value in record.options.items()},
         "labels": dict(record.labels),
         "reading": _write_reading(record),
+        "unseen": record.unseen,
         "fit": {
             "rows_used": record.n_used,
             "rows_dropped": record.n_dropped,
@@ -127,6 +128,7 @@ def read_record(document: Field, version: int) -> FitRecord:
         missing={name: count.count() for name, count in fit["missing"].entries()},
         reading=_read_reading(document["reading"], version),
         groups=groups,
+        unseen=unseen.choice(("error", "ignore")) if (unseen := document.get("unseen")) else "error",
         n_outside=fit["rows_outside"].count() if options.subset is not None else 0,
         labels={name: text.text() for name, text in labels.entries()} if (labels := document.get("labels")) else {},
         n_groups={name: count.count() for name, count in fit["groups"].entries()} if family.grouped else {},

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-
-import numpy as np
 
 from logitkit.errors import InputError, suggestion, warn
 from logitkit.export.dialects import DIALECTS, Dialect
-from logitkit.export.linear_predictor import Summand, summands
+from logitkit.export.linear_predictor import Summand, exported_unseen, groups_that_vary, root_summands, summands
 from logitkit.export.sql_columns import ROW
-from logitkit.export.sql_expressions import SqlWriter, chained, infix, steps_in
+from logitkit.export.sql_expressions import SqlWriter, infix, steps_in
+from logitkit.export.sql_operations import SqlOperations, SqlRecorder
+from logitkit.export.tracing import Traced
 from logitkit.families.registry import require, require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
+from logitkit.scoring.averaging import logit_of_mean_risk
 from logitkit.scoring.tables import columns_needed
-
-CERTAIN = 650  # Past this a sigmoid is taken as 0 or 1, so that no product with it underflows in PostgreSQL.
 
 Stages = Sequence[dict[str, str]]
 
 
 def to_sql(
-    record: FitRecord, dialect: str, table: str = "data", unseen: Unseen = "nan", output: str = "probability"
+    record: FitRecord, dialect: str, table: str = "data", unseen: Unseen | None = None, output: str = "probability"
 ) -> str:
     name = str(dialect).lower()
     if name not in DIALECTS:
         known = ", ".join(f'"{each}"' for each in DIALECTS)
         raise InputError(f"dialect must be one of {known}, not {dialect!r}.{suggestion(name, DIALECTS)}")
-    if unseen not in ("nan", "reference"):
-        raise InputError(f'In SQL, unseen must be "nan", which gives NULL, or "reference", not {unseen!r}.')
+    unseen = exported_unseen(record, unseen)
     if output not in ("probability", "logit"):
         raise InputError(f'output must be "probability" or "logit", not {output!r}.')
     if not isinstance(table, str) or not all(table.split(".")):
@@ -40,18 +38,36 @@ def to_sql(
     _check_names(record, spelling := DIALECTS[name])
     for column in (column for column, found in record.spellings.items() if not found.iso_dates):
         warn(f'The query reads "{column}" as a date or as text like 2024-03-31. The fitted spelling would give NULL.')
-    writer = SqlWriter(spelling, record, unseen == "reference")
+    writer = SqlWriter(spelling, record)
     logits = _logits(record, writer, unseen)
     if output == "logit":
         wanted = [f"logit_{label}" for label in record.family.logits] if record.by_class else ["logit"]
         outputs = dict(zip(_output_names(record, spelling, wanted), logits, strict=True))
     else:
         names = _output_names(record, spelling, [f"p_{label}" for label in record.classes.labels])
-        values = record.link.probabilities(logits, _Sql(writer))
+        values = record.link.probabilities(logits, SqlOperations(writer))
         outputs = {names[position]: values[position] for position in record.classes.event_last}
     source = f"{'.'.join(map(spelling.identifier, table.split('.')))} AS {ROW}"
     select = {"sqlite": _sqlite, "postgresql": _postgresql}.get(name, partial(_nested, spelling.except_word))
-    return select(source, writer.stages, outputs)
+    _check_width(spelling, len(record.inputs), writer.stages, len(outputs))
+    query = select(source, writer.stages, outputs)
+    _check_size(spelling, len(query), spelling.longest_query, "characters")
+    return query
+
+
+def _check_width(dialect: Dialect, n_inputs: int, stages: Stages, n_outputs: int) -> None:
+    """The widest SELECT is the last, or the one that holds the most steps."""
+    steps = list(map(len, stages))
+    widest = {"sqlite": sum(steps), "postgresql": max(steps)}.get(dialect.name, n_inputs + sum(steps))
+    _check_size(dialect, max(widest, n_inputs + n_outputs), dialect.most_columns, "columns")
+
+
+def _check_size(dialect: Dialect, size: int, limit: int | None, unit: str) -> None:
+    if limit is not None and size > limit:
+        raise InputError(
+            f"The query needs {size:,} {unit}, and {dialect.name} takes at most {limit:,}. Fit fewer columns, levels "
+            "or classes, or score with to_onnx or logitkit predict."
+        )
 
 
 def _check_names(record: FitRecord, dialect: Dialect) -> None:
@@ -78,41 +94,28 @@ def _output_names(record: FitRecord, dialect: Dialect, wanted: list[str]) -> lis
 
 
 def _logits(record: FitRecord, writer: SqlWriter, unseen: Unseen) -> list[str]:
-    by_logit = zip(*(_products(summand, writer) for summand in summands(record, unseen)), strict=True)
+    by_logit = _by_logit(summands(record, unseen), writer)
     idle = [name for name in record.inputs if name not in writer.columns_read]
     present = list(map(writer.presence, idle))
-    return [writer.named(infix("+", [*parts, *present])) for parts in by_logit]
+    logits = [writer.named(infix("+", [*parts, *present])) for parts in by_logit]
+    return [_averaged(logits[0], record, writer, unseen)] if groups_that_vary(record) else logits
 
 
-class _Sql:
-    """A link's `Operations`, on lists of expressions."""
+def _averaged(logit: str, record: FitRecord, writer: SqlWriter, unseen: Unseen) -> str:
+    """As `scoring.logits` has it where a group is new."""
+    variances = []
+    for group, effects in groups_that_vary(record):
+        roots = [writer.named(infix("+", parts)) for parts in _by_logit(root_summands(group, effects, unseen), writer)]
+        squares = infix("+", [f"{root} * {root}" for root in roots])
+        variances.append(f"CASE WHEN {writer.is_new(group)} THEN {squares} ELSE 0 END")
+    variance = writer.named(f"NULLIF({infix('+', variances)}, 0)")
+    recorder = SqlRecorder(writer, only_if=f"{variance} > 0")
+    (averaged,) = logit_of_mean_risk(Traced(recorder, [logit]), Traced(recorder, [variance])).value
+    return writer.named(f"CASE WHEN {variance} > 0 THEN {averaged} ELSE {logit} END")
 
-    def __init__(self, writer: SqlWriter) -> None:
-        self._writer, self._number = writer, writer.dialect.number
 
-    def insert(self, values: list[str], position: int, constant: float) -> list[str]:
-        return [*values[:position], self._number(constant), *values[position:]]
-
-    def affine(self, values: list[str], factors: np.ndarray, shifts: np.ndarray) -> list[str]:
-        terms = zip(values * (len(factors) // len(values)), factors, shifts, strict=True)
-        return [f"({value} * {self._number(factor)} + {self._number(shift)})" for value, factor, shift in terms]
-
-    def product(self, left: list[str], right: list[str]) -> list[str]:
-        return [f"{a} * {b}" for a, b in zip(left, right, strict=True)]
-
-    def sigmoid(self, values: list[str]) -> list[str]:
-        return [
-            f"CASE WHEN {x} < -{CERTAIN} THEN 0 WHEN {x} > {CERTAIN} THEN 1 ELSE 1 / (1 + exp(-{x})) END"
-            for x in values
-        ]
-
-    def softmax(self, values: list[str]) -> list[str]:
-        """Shifted by the largest, so that nothing overflows."""
-        writer = self._writer
-        largest = writer.named(chained(values, lambda group: f"{writer.dialect.greatest}({', '.join(group)})"))
-        powers = [writer.named(writer.exp(f"{logit} - {largest}")) for logit in values]
-        total = writer.named(infix("+", powers))
-        return [f"{power} / {total}" for power in powers]
+def _by_logit(terms: Iterable[Summand], writer: SqlWriter) -> list[tuple[str, ...]]:
+    return list(zip(*(_products(summand, writer) for summand in terms), strict=True))
 
 
 def _products(summand: Summand, writer: SqlWriter) -> list[str]:

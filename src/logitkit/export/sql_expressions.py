@@ -11,6 +11,7 @@ from logitkit.export import sql_columns
 from logitkit.export.dialects import Dialect
 from logitkit.export.linear_predictor import Category, Lookup, by_number
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.groups import GroupFactor
 from logitkit.formula.nodes import COMPARISONS, Apply, Constant, Input, Is, Missing, Node, Piecewise, walk
 from logitkit.tables.table import Label
 
@@ -34,8 +35,8 @@ def infix(operator: str, parts: Sequence[str]) -> str:
 class SqlWriter:
     """Writes expressions, and names each value that is used twice in a stage after those that it reads."""
 
-    def __init__(self, dialect: Dialect, record: FitRecord, unseen_is_reference: bool) -> None:
-        self.dialect, self._record, self._lenient = dialect, record, unseen_is_reference
+    def __init__(self, dialect: Dialect, record: FitRecord) -> None:
+        self.dialect, self._record = dialect, record
         self.stages: list[dict[str, str]] = []  # Each maps names to expressions.
         self.columns_read: set[str] = set()
         self._names: dict[str, str] = {}
@@ -69,20 +70,23 @@ class SqlWriter:
 
     def position(self, category: Category) -> str:
         """Of each row's level."""
-        source, values, _, reference, if_missing = category
-        position = self._match(source, values, reference if self._lenient else None)
+        source, values, _, if_unseen, if_missing = category
+        position = self._match(source, values, if_unseen)
         if if_missing is None or not isinstance(source, Input):
             return position
         return self.named(f"CASE WHEN {self.value(Missing(source.name))} > 0 THEN {if_missing} ELSE {position} END")
 
     def look_up(self, lookup: Lookup) -> str:
-        (group, values, if_new), number, key = lookup, self.dialect.number, "CAST(0 AS BIGINT)"
-        for name, labels in zip(group.columns, group.labels, strict=True):
-            key = f"({key} * {len(labels) + 1} + {self._match(Input(name), labels, len(labels))})"
-        key, null = self.named(key), f"CAST(NULL AS {self.dialect.double})"
+        (group, values, if_new), number = lookup, self.dialect.number
+        key, null = self._key(group), f"CAST(NULL AS {self.dialect.double})"
         *known, new = (null if math.isnan(value) else number(value) for value in (*values.tolist(), if_new))
         branches = " ".join(f"WHEN {at} THEN {value}" for at, value in zip(group.keys.tolist(), known, strict=True))
         return f"CASE {key} {branches} ELSE CASE WHEN {key} IS NOT NULL THEN {new} END END"
+
+    def is_new(self, group: GroupFactor) -> str:
+        if len(group.columns) == 1:
+            return f"{self._key(group)} = {len(group.keys)}"
+        return f"{self._key(group)} NOT IN ({', '.join(map(str, group.keys.tolist()))})"
 
     def presence(self, name: str) -> str:
         """0, or NULL where the column lacks a value that it needs."""
@@ -107,6 +111,12 @@ class SqlWriter:
         low, high = EXP_RANGE
         x = self.named(x)
         return f"CASE WHEN {x} < {low} THEN 0 WHEN {x} <= {high} THEN exp({x}) END"
+
+    def _key(self, group: GroupFactor) -> str:
+        key = "CAST(0 AS BIGINT)"
+        for name, labels in zip(group.columns, group.labels, strict=True):
+            key = f"({key} * {len(labels) + 1} + {self._match(Input(name), labels, len(labels))})"
+        return self.named(key)
 
     def _lacks(self, name: str) -> str:
         return sql_columns.lacks(self.dialect, self._record, name)
@@ -187,9 +197,9 @@ class SqlWriter:
         return {
             "finite": f"CASE WHEN abs({x}) < {self.dialect.number(math.inf)} THEN {x} END",
             "floor": self.dialect.floor.format(x),
-            "log": _log(x),
+            "log": log(x),
             "sqrt": f"sqrt(CASE WHEN {x} >= 0 THEN {x} END)",
-            "log1p": f"CASE WHEN {u} = 1 THEN {x} ELSE {_log(u)} * ({x} / NULLIF({u} - 1, 0)) END",
+            "log1p": f"CASE WHEN {u} = 1 THEN {x} ELSE {log(u)} * ({x} / NULLIF({u} - 1, 0)) END",
         }[name]
 
     def _piecewise(self, node: Piecewise) -> str:
@@ -203,7 +213,7 @@ class SqlWriter:
         return f"CASE {''.join(below)}WHEN {x} IS NOT NULL THEN {pieces[-1]} END"
 
 
-def _log(value: str) -> str:
+def log(value: str) -> str:
     """The test is inside, since not every engine leaves a branch alone that is not taken."""
     return f"ln(CASE WHEN {value} > 0 THEN {value} END)"
 

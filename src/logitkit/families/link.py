@@ -39,6 +39,9 @@ class Link(Protocol):
     def probabilities(self, logits: V, operations: Operations[V]) -> V:
         """Of each class."""
 
+    def likeliest(self, logits: np.ndarray) -> np.ndarray:
+        """The position of each row's likeliest class, the first if they tie. Its memory follows that of the logits."""
+
     def log_odds(self, logits: np.ndarray) -> np.ndarray:
         """Of each class against the rest. They stay exact where a probability rounds to 0 or 1."""
 

@@ -84,7 +84,7 @@ class FitOptions:
     subset: str | None = _option(None, "condition", MODEL, 'The rows to fit, such as "age >= 20".')
     alpha: float | Literal["cv"] = _option(0.0, "strength", ESTIMATION, "A penalty's strength, or cv to tune it.")
     l1_ratio: float = _option(0.0, "share", ESTIMATION, "The penalty's mix, from 0 (ridge) to 1 (lasso).")
-    standardize: bool = _option(True, "switch", ESTIMATION, "Penalise each column per sd. On by default.")
+    standardize: bool | None = _option(None, "switch", ESTIMATION, "Penalise every column per sd; by default numbers.")
     bounds: Mapping[str, tuple[float | None, float | None]] | None = _option(
         None, "limits", ESTIMATION, "Limits on a coefficient, such as income=:0. Repeat for more."
     )

@@ -14,6 +14,7 @@ from logitkit.families.family import Family, Fitter, FitterSetup, Parameters
 from logitkit.families.registry import family_of
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import FitRecord
+from logitkit.fitting.scaling import scales_of_numbers
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.parsing import Formula
 from logitkit.objective.columns import Bounds, Columns, Penalty
@@ -98,10 +99,15 @@ class Problem:
     def columns(self, alpha: float) -> Columns:
         width = self.source.shape[1]
         factor = np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
-        spread = np.append(1.0, column_spreads(self.source)) if alpha and self.options.standardize else 1.0
+        spread = np.append(1.0, self._scales()) if alpha and self.options.standardize is not False else 1.0
         ratio = self.options.l1_ratio
         penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2, self.bounds)
         return Columns(self.source, penalty, np.append(self.intercept, np.ones(width, bool)))
+
+    def _scales(self) -> np.ndarray:
+        if self.options.standardize:
+            return column_spreads(self.source)
+        return scales_of_numbers(self.describe(), column_spreads(self.source, if_constant=0.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +142,8 @@ def column_means(source: Source) -> np.ndarray:
     return sums / weight + source.centre
 
 
-def column_spreads(source: Source) -> np.ndarray:
-    """Weighted population standard deviations, and 1 for a constant column."""
+def column_spreads(source: Source, if_constant: float = 1.0) -> np.ndarray:
+    """Weighted population standard deviations."""
 
     def on_block(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
         weight = block.outcome.weights()[None]
@@ -146,4 +152,4 @@ def column_spreads(source: Source) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):  # The solver's first pass reports what is not finite.
         weight, sums, squares = source.sum(on_block)
         variance = squares / weight - (sums / weight) ** 2
-        return np.sqrt(np.where(variance > 1e-14 * squares / weight, variance, 1.0))
+        return np.sqrt(np.where(variance > 1e-14 * squares / weight, variance, if_constant**2))

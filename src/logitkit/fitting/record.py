@@ -17,6 +17,7 @@ from logitkit.families.link import Link
 from logitkit.families.registry import family_of
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
+from logitkit.formula.encoding import Unseen
 from logitkit.formula.groups import GroupFactor
 from logitkit.runtime.pickling import stored_as
 from logitkit.tables.options import ReadOptions
@@ -153,6 +154,7 @@ class FitRecord:
     n_unvarying: int = 0  # Of the rows dropped: those of groups with only one outcome.
     n_outside: int = 0  # Of the subset. They are not among those dropped.
     labels: Mapping[str, str] = field(default_factory=dict)  # The data file's own, by column.
+    unseen: Unseen = "error"  # What a new level gets unless the caller says: an estimator may "ignore" it.
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -97,7 +97,7 @@ class Design:
         infinite value in it is the caller's to find.
         """
         if unseen not in get_args(Unseen):
-            raise InputError(f'unseen must be "error", "reference" or "nan", not {unseen!r}.')
+            raise InputError(f'unseen must be "error", "reference", "ignore" or "nan", not {unseen!r}.')
         valid = self._complete(table, caller_checks)
         encoder = Encoder(Calculator(table, self.levels), valid, self.optional, unseen, caller_checks)
         return Encoded(encoder.parts(self.terms), encoder.valid)

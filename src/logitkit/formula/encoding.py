@@ -16,7 +16,7 @@ from logitkit.formula.nodes import Input, Node
 from logitkit.formula.terms import MISSING_LEVEL, Block, CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.matrices.parts import Codes, Part
 
-Unseen = Literal["error", "reference", "nan"]
+Unseen = Literal["error", "reference", "ignore", "nan"]  # With "ignore", all the indicators are 0.
 
 
 class Encoder:
@@ -94,7 +94,7 @@ class Encoder:
         source = filled_source(factor, self.optional)
         column = as_categories(self.calculator.column(source, factor.name, self.valid))
         found = [factor.finder.find(factor.label(value)) for value in column.levels]
-        if None in found and self.unseen != "reference":
+        if None in found and self.unseen in ("error", "nan"):
             rows = np.array([*(position is None for position in found), False])[column.codes] & self.valid
             if self.unseen == "error" and rows.any():
                 row = int(rows.argmax())
@@ -106,9 +106,9 @@ class Encoder:
                     'To score such rows, set unseen to "reference" or "nan".'
                 )
             self.valid &= ~rows
-        reference = factor.levels.index(factor.reference)
+        if_unseen = -1 if self.unseen == "ignore" else factor.levels.index(factor.reference)
         gap = factor.levels.index(MISSING_LEVEL) if isinstance(source, Input) and source.name in self.optional else -1
-        return column.codes, np.array([*(reference if p is None else p for p in found), gap], dtype=np.int32)
+        return column.codes, np.array([*(if_unseen if p is None else p for p in found), gap], dtype=np.int32)
 
 
 class SlopeEncoder(Encoder):

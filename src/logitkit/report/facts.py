@@ -124,7 +124,7 @@ def _method(record: FitRecord) -> str:
         kind = {0.0: "Ridge", 1.0: "Lasso"}.get(options.l1_ratio, f"Elastic net (l1_ratio {options.l1_ratio:g})")
         method = f"{kind}, alpha {estimate.alpha:.4g}"
         method += " by cross-validation" if options.alpha == "cv" else ""
-        method += ", on standardised columns" if options.standardize else ""
+        method += {True: ", on standardised columns", None: ", on standardised numbers", False: ""}[options.standardize]
     if estimate.pooling:
         return f"{method}; {estimate.pooling.count:,} imputations pooled by Rubin's rules"
     if estimate.covariance_kind == "cluster":

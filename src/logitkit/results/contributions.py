@@ -13,7 +13,7 @@ from logitkit.formula.encoding import Unseen
 from logitkit.formula.gaps import indicators_of
 from logitkit.matrices import parts
 from logitkit.results.predictions import new_rows
-from logitkit.scoring.groups import effects_by_group
+from logitkit.scoring.tables import group_contributions
 from logitkit.tables.reading import TableSource
 
 MOST_CELLS = 500_000_000  # 4 GB.
@@ -46,7 +46,7 @@ def contributions(record: FitRecord, source: TableSource, unseen: Unseen) -> pd.
     if (offset := record.options.offset) is not None:
         named.append((offset, Calculator(table).numbers(offset)))
     named += [
-        (group.name, own) for group, own in zip(record.groups, effects_by_group(record, table, unseen), strict=True)
+        (group.name, own) for group, own in zip(record.groups, group_contributions(record, table, unseen), strict=True)
     ]
     named.append(("base", (coef[:, :first].sum(axis=1) + slopes @ means)[:, None]))
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from logitkit import scoring
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.encoding import Unseen
 from logitkit.scoring.cautions import warn_about
 from logitkit.scoring.groups import new_groups
 from logitkit.tables.reading import TableSource
@@ -18,31 +17,28 @@ from logitkit.tables.table import Table
 _ONE_POSITION = pd.RangeIndex(1)  # A view of it is three times quicker to make than a new index.
 
 
-class Predictions(NamedTuple):
-    probabilities: np.ndarray  # Rows by classes.
-    rows: Any = None  # The input's index, if it has one.
+class Scored(NamedTuple):
+    logits: np.ndarray  # `Family.logits` by rows.
+    table: Table | None = None  # The rows, if they were read as one.
+    index: Any = None  # The input's, if it has one.
 
 
-def of_table(record: FitRecord, source: TableSource, unseen: Unseen) -> Predictions:
-    return Predictions(scoring.probabilities(record, new_rows(record, source), unseen), source.index)
-
-
-def probability_frame(found: Predictions, heading: pd.Index) -> pd.DataFrame:
-    index = _positions(len(found.probabilities)) if found.rows is None else found.rows
-    return pd.DataFrame(found.probabilities, index, heading.view(), copy=False)
+def probability_frame(probabilities: np.ndarray, index: Any, heading: pd.Index) -> pd.DataFrame:
+    index = _positions(len(probabilities)) if index is None else index
+    return pd.DataFrame(probabilities, index, heading.view(), copy=False)
 
 
 def _positions(count: int) -> pd.RangeIndex:
     return _ONE_POSITION.view() if count == 1 else pd.RangeIndex(count)
 
 
-def label_series(record: FitRecord, found: Predictions, threshold: float) -> pd.Series:
+def label_series(record: FitRecord, scored: Scored, threshold: float | None) -> pd.Series:
     """Of the labels' own type or, if some rows have no prediction, the nullable form of it."""
-    chosen = scoring.choices(record, found.probabilities, threshold)
+    chosen = scoring.predicted(record, scored.logits, threshold, scored.table)
     known = pd.Series(record.classes.labels)
     if (chosen < 0).any():
         known = known.convert_dtypes()
-    return pd.Series(known.array.take(chosen, allow_fill=True), found.rows, name=record.target)
+    return pd.Series(known.array.take(chosen, allow_fill=True), scored.index, name=record.target)
 
 
 def new_rows(record: FitRecord, source: TableSource) -> Table:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.registry import require
 from logitkit.fitting.record import FitRecord
 
 
@@ -34,9 +37,34 @@ def array_logits(record: FitRecord, X: Any) -> np.ndarray:
     return logits
 
 
+def without_offset_column(record: FitRecord) -> FitRecord:
+    """For an offset that is given beside the rows, as an estimator takes it."""
+    require(record.family, "offset")
+    if record.formula is not None:
+        raise InputError("offset= is for an estimator's model. A formula's reads its offset from a column of the data.")
+    return replace(record, options=replace(record.options, offset=None))
+
+
+def offsets(offset: Any, n_rows: int) -> np.ndarray:
+    values = np.asarray(offset)
+    if values.dtype.kind not in "biuf" or values.shape not in ((), (n_rows,)) or not np.isfinite(values).all():
+        raise InputError(f"offset must be a finite number, or one for each of the {n_rows:,} rows.")
+    return values
+
+
+def require_offset_among(record: FitRecord, names: Collection[str]) -> None:
+    """An estimator's offset never was a column, so its user may not know that the model reads one."""
+    if record.formula is None and (name := record.options.offset) is not None and name not in names:
+        raise InputError(
+            f'The model was fitted with an offset, and these rows have none. Give them a column "{name}", or pass '
+            "offset= to predict_proba or predict. An offset of 0 leaves it out."
+        )
+
+
 def _checked(record: FitRecord, X: Any) -> Any:
     if record.formula is not None or record.design.levels:
         raise InputError("This model finds its columns by name, so it cannot take an array. Give a table or a dict.")
+    require_offset_among(record, ())
     if X.ndim != 2 or X.shape[1] != record.design.width:
         raise InputError(
             f"The array must have a row for each row and {record.design.width:,} columns, but has the shape {X.shape}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from logitkit.formula.groups import MISSING, NEW, GroupFactor
 from logitkit.formula.levels import as_categories
 from logitkit.matrices.parts import to_array
 from logitkit.tables.table import Column, Table
+
+Effects = Literal["average", "typical"]  # A new group's risk is averaged over its effects, or has effects of 0.
 
 
 def effects_by_group(record: FitRecord, table: Table, unseen: Unseen) -> Iterator[np.ndarray]:
@@ -33,7 +36,30 @@ def effects_by_group(record: FitRecord, table: Table, unseen: Unseen) -> Iterato
 
 def effect_if_new(group: GroupFactor, effects: GroupEffects, unseen: Unseen) -> float:
     """Random effects have a mean of 0. The reference for an absorbed level is the mean of the others."""
-    return 0.0 if group.random else float(np.nanmean(effects.values)) if unseen == "reference" else np.nan
+    if group.random:
+        return 0.0
+    return float(np.nanmean(effects.values)) if unseen in ("reference", "ignore") else np.nan
+
+
+def new_variances(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
+    """Factors by rows: the variance that random effects add to the logit where the group is new, and elsewhere 0."""
+    found = np.zeros((len(record.groups), table.n_rows))
+    for own, group, effects in zip(found, record.groups, record.estimate.effects, strict=True):
+        if effects.root.any() and (new := group.codes(table) == NEW).any():
+            parts, valid = group.encode(table, unseen)
+            rows = new & valid
+            own[rows] = np.square(to_array(parts, table.n_rows)[rows] @ effects.root).sum(axis=1)
+    return found
+
+
+def with_effects(record: FitRecord, effects: Effects) -> FitRecord:
+    """The record to score with. With no variance to average over, a new group is scored as a typical one."""
+    if effects not in ("average", "typical"):
+        raise InputError(f'effects must be "average" or "typical", not {effects!r}.')
+    if effects == "average" or not record.groups:
+        return record
+    without_variance = tuple(own._replace(root=np.zeros_like(own.root)) for own in record.estimate.effects)
+    return replace(record, estimate=replace(record.estimate, effects=without_variance))
 
 
 def within_sets(logits: np.ndarray, sets: Column) -> np.ndarray:
@@ -64,7 +90,10 @@ def group_cautions(record: FitRecord, table: Table) -> Counter[str]:
     for group, effects in zip(record.groups, record.estimate.effects, strict=True):
         codes = group.codes(table)
         if group.random:
-            clause = f'the group of "{group.name}" is new, so the prediction is for a typical one, with effects of 0'
+            basis = (
+                "averaged over its possible effects" if effects.root.any() else "for a typical one, with effects of 0"
+            )
+            clause = f'the group of "{group.name}" is new, so the prediction is {basis}'
             said[clause] = int(np.count_nonzero(codes == NEW))
         else:
             clause = (

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from logitkit.errors import InputError
+from logitkit.families.classes import MANY_CLASSES
 from logitkit.families.link import ARRAYS
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
@@ -15,15 +15,18 @@ from logitkit.formula.design import NumberVariable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import Input
 from logitkit.matrices import parts
-from logitkit.scoring.arrays import as_columns, is_array
-from logitkit.scoring.groups import effects_by_group, within_sets
+from logitkit.runtime.tiling import tiles
+from logitkit.scoring.arrays import as_columns, is_array, require_offset_among
+from logitkit.scoring.averaging import averaged_logits
+from logitkit.scoring.groups import effects_by_group, new_variances, within_sets
 from logitkit.tables.missing import check_named_columns
 from logitkit.tables.reading import ReadOptions, TableSource, open_table
 from logitkit.tables.records import as_table
 from logitkit.tables.table import Kind, Table
 
-DEFAULT_THRESHOLD = 0.5
 LARGEST = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
+MOST_PROBABILITIES = 500_000_000  # Rows times classes: 4 GB.
+VALUES_AT_ONCE = 2**20  # A link makes several arrays of this size on the way.
 
 
 def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
@@ -31,6 +34,8 @@ def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) 
     options = options or ReadOptions()
     data = as_columns(record, data) if is_array(data) else as_table(data, record.design.optional)
     source = open_table(data, options.with_lasting(record.reading), record.vocabularies)
+    if record.formula is None and record.options.offset is not None:
+        require_offset_among(record, source.names_as_written([record.options.offset]))
     if options.na_values:
         check_named_columns(options, source.names_as_written([record.target, *columns_needed(record)[0]]))
     return source
@@ -49,7 +54,49 @@ def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]
 
 
 def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
-    """`Family.logits` by rows, with any offset and groups. NaN where an input is missing."""
+    """`Family.logits` by rows, with any offset and groups. NaN where an input is missing.
+
+    In a new group of a mixed model it is the logit of the risk averaged over that group's effects.
+    """
+    total = _linear_predictor(record, table, unseen)
+    if record.options.group is not None:
+        return within_sets(total[0], table.columns[record.options.group])[None]
+    if any(group.random for group in record.groups):
+        return averaged_logits(total[0], new_variances(record, table, unseen).sum(axis=0))[None]
+    return total
+
+
+def group_contributions(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
+    """Factors by rows: what each adds to `logits`. New groups share what averaging adds, by their variances."""
+    found = np.array(list(effects_by_group(record, table, unseen)))
+    if any(group.random for group in record.groups):
+        variances, typical = new_variances(record, table, unseen), _linear_predictor(record, table, unseen)[0]
+        total = variances.sum(axis=0)
+        found += (averaged_logits(typical, total) - typical) * variances / np.where(total > 0, total, 1.0)
+    return found
+
+
+def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
+    """Rows by `Classes.labels`. NaN where an input is missing."""
+    return from_logits(record, logits(record, table, unseen))
+
+
+def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
+    logits, n_rows, n_classes = logits.clip(-LARGEST, LARGEST), logits.shape[1], len(record.classes.labels)
+    if n_rows * n_classes <= VALUES_AT_ONCE:
+        return record.link.probabilities(logits, ARRAYS).T
+    if n_classes > MANY_CLASSES and n_rows * n_classes > MOST_PROBABILITIES:
+        raise InputError(
+            f"{n_rows:,} rows of {n_classes:,} classes are more than the limit of {MOST_PROBABILITIES:,} "
+            "probabilities. Give fewer rows at once, or use predict, which needs no such table."
+        )
+    found = np.empty((n_classes, n_rows))
+    for rows in tiles(n_rows, n_classes, VALUES_AT_ONCE, fewest_rows=1):
+        found[:, rows] = record.link.probabilities(logits[:, rows], ARRAYS)
+    return found.T
+
+
+def _linear_predictor(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
     design, coef, offset = record.design, record.estimate.coef, record.options.offset
     encoded = design.encode(table, unseen)
     intercept = coef[:, 0] if design.intercept else np.zeros(len(coef))
@@ -62,32 +109,4 @@ def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndar
             total += sum(effects_by_group(record, table, unseen))
     for unscored in ~encoded.valid, *design.lone_gaps(table).values():
         total[:, unscored] = np.nan
-    return total if record.options.group is None else within_sets(total[0], table.columns[record.options.group])[None]
-
-
-def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
-    """Rows by `Classes.labels`. NaN where an input is missing."""
-    return from_logits(record, logits(record, table, unseen))
-
-
-def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
-    return record.link.probabilities(logits.clip(-LARGEST, LARGEST), ARRAYS).T
-
-
-def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:
-    """The position of each row's predicted class among `Classes.labels`, or -1 where an input is missing."""
-    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
-        raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
-    baseline = record.classes.baseline
-    if record.classes.event is not None:
-        chosen = np.where(probabilities[:, 1 - baseline] >= threshold, 1 - baseline, baseline)
-    elif threshold == DEFAULT_THRESHOLD:
-        chosen = probabilities.argmax(axis=1)
-    else:
-        raise InputError("A threshold needs two classes. With more, the likeliest is predicted: leave it out.")
-    return np.where(np.isnan(probabilities[:, 0]), -1, chosen)
-
-
-def labels(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:
-    """Each row's predicted label, as objects. None where an input is missing."""
-    return np.array([*record.classes.labels, None], object)[choices(record, probabilities, threshold)]
+    return total

@@ -8,12 +8,14 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
+from logitkit import scoring
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.results.predictions import Predictions, label_series, of_table, probability_frame
-from logitkit.scoring.arrays import array_logits, is_array
+from logitkit.results.predictions import Scored, label_series, new_rows, probability_frame
+from logitkit.scoring.arrays import array_logits, is_array, offsets, without_offset_column
+from logitkit.scoring.groups import Effects, with_effects
 from logitkit.scoring.tables import from_logits, open_rows
-from logitkit.serving.one_row import OneRow
+from logitkit.serving.one_row import FLOATS, OneRow
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.series import is_column
 
@@ -27,28 +29,52 @@ class Scorer:
     def __init__(self, record: FitRecord) -> None:
         self._record, self._heading = record, pd.Index(list(record.classes.labels))
 
-    def probabilities(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> pd.DataFrame:
-        return probability_frame(self._predictions(data, unseen, options), self._heading)
+    def probabilities(
+        self, data: Any, unseen: Unseen | None, effects: Effects, offset: Any, options: ReadOptions | None
+    ) -> pd.DataFrame:
+        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
+        if offset is None and (rows := self._of_dicts(data, unseen, options)) is not None:
+            found = np.array([record.link.probabilities(logits, FLOATS) for logits in rows])
+            return probability_frame(found, None, self._heading)
+        scored = _scored(record, data, unseen, offset, options)
+        return probability_frame(from_logits(record, scored.logits), scored.index, self._heading)
 
-    def labels(self, data: Any, threshold: float, unseen: Unseen, options: ReadOptions | None) -> pd.Series:
-        return label_series(self._record, self._predictions(data, unseen, options), threshold)
+    def labels(
+        self,
+        data: Any,
+        threshold: float | None,
+        unseen: Unseen | None,
+        effects: Effects,
+        offset: Any,
+        options: ReadOptions | None,
+    ) -> pd.Series:
+        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
+        if offset is None and (rows := self._of_dicts(data, unseen, options)) is not None:
+            return label_series(record, Scored(np.array(rows).T), threshold)
+        return label_series(record, _scored(record, data, unseen, offset, options), threshold)
 
-    def _predictions(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> Predictions:
-        if options is None and unseen in _UNSEEN and (found := self._without_a_table(data)) is not None:
-            return Predictions(found)
-        return of_table(self._record, open_rows(self._record, data, options), unseen)
-
-    def _without_a_table(self, data: Any) -> np.ndarray | None:
-        if type(data) is dict:
-            found = self._one_row.probabilities(data) if data and not is_column(next(iter(data.values()))) else None
-            return None if found is None else np.array([found])
-        if is_array(data):
-            return from_logits(self._record, array_logits(self._record, data))
-        if type(data) is not list or not 0 < len(data) <= FEW_ROWS or any(type(row) is not dict for row in data):
+    def _of_dicts(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> list[Any] | None:
+        """The logits of each of a few dicts, if all are plain enough for `OneRow`."""
+        if options is not None or unseen not in _UNSEEN:
             return None
-        each = list(map(self._one_row.probabilities, data))
-        return None if None in each else np.array(each)
+        if type(data) is dict and data and not is_column(next(iter(data.values()))):
+            data = [data]
+        elif type(data) is not list or not 0 < len(data) <= FEW_ROWS or any(type(row) is not dict for row in data):
+            return None
+        each = list(map(self._one_row.logits, data))
+        return None if None in each else each
 
     @cached_property
     def _one_row(self) -> OneRow:
         return OneRow(self._record)
+
+
+def _scored(record: FitRecord, data: Any, unseen: Unseen, offset: Any, options: ReadOptions | None) -> Scored:
+    if offset is not None:
+        scored = _scored(without_offset_column(record), data, unseen, None, options)
+        return scored._replace(logits=scored.logits + offsets(offset, scored.logits.shape[1]))
+    if is_array(data) and options is None and unseen in _UNSEEN:
+        return Scored(array_logits(record, data))
+    source = open_rows(record, data, options)
+    table = new_rows(record, source)
+    return Scored(scoring.logits(record, table, unseen), table, source.index)

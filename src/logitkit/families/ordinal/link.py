@@ -13,7 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.families.link import Operations, Slopes, V
+from logitkit.families.link import ARRAYS, Operations, Slopes, V
+from logitkit.families.ordinal.monotone import monotone_argmax
+
+FEW_CLASSES = 16  # Up to here, trying every class is quicker than sorting the rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,20 @@ class Cumulative:
         below = operations.insert(operations.sigmoid(operations.affine(logits, -ones, self.thresholds)), len(ones), 1.0)
         above = operations.insert(operations.sigmoid(operations.affine(logits, ones, -self.thresholds)), 0, 1.0)
         return operations.affine(operations.product(below, above), widths, 0 * widths)
+
+    def likeliest(self, logits: np.ndarray) -> np.ndarray:
+        if len(self._widths) <= FEW_CLASSES:
+            return self.probabilities(logits, ARRAYS).argmax(axis=0)
+        order, found = logits[0].argsort(), np.empty(logits.shape[1], np.intp)
+        rising, edges, log_widths = logits[0, order], self._edges, np.log(self._widths)
+
+        def log_probability(rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+            z = rising[rows]
+            return _log_sigmoid(edges[classes + 1] - z) + _log_sigmoid(z - edges[classes]) + log_widths[classes]
+
+        # The odds of a higher class against a lower one rise with the logit, and so the likeliest class does.
+        found[order] = monotone_argmax(log_probability, len(rising), len(log_widths))
+        return found
 
     def log_odds(self, logits: np.ndarray) -> np.ndarray:
         own, rest = self._logs(logits, np.arange(len(self._widths)))

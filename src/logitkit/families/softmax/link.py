@@ -17,6 +17,9 @@ class Softmax:
     def probabilities(self, logits: V, operations: Operations[V]) -> V:
         return operations.softmax(operations.insert(logits, self.baseline, 0.0))
 
+    def likeliest(self, logits: np.ndarray) -> np.ndarray:
+        return self._with_baseline(logits).argmax(axis=0)
+
     def log_odds(self, logits: np.ndarray) -> np.ndarray:
         every = self._with_baseline(logits)
         before, after = np.full((2, *every.shape), -np.inf)
