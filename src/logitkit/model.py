@@ -52,7 +52,7 @@ def fit(
     offset: str | None = None,
     method: Literal["mle", "firth"] = "mle",
     bias_correction: bool = True,
-    quadrature: int = 1,
+    quadrature: int | None = None,
     cov: CovarianceName | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -88,7 +88,8 @@ def fit(
         method: "mle", or "firth" for estimates that stay finite when the classes are separated.
         bias_correction: An effect for each of many small groups pushes the other coefficients away from 0. By default
             that bias is removed, or the fit is refused. False gives the plain maximum of the likelihood.
-        quadrature: Adaptive Gauss-Hermite points, for one random intercept. 1 is Laplace's approximation.
+        quadrature: Adaptive Gauss-Hermite points for each random effect. By default, as many as make the estimates
+            stop moving. 1 is Laplace's approximation.
         cov: "model", "HC0", "HC1" or "HC3". By default what the weights and clusters call for.
         cluster: A column of cluster ids, for cluster-robust errors. In a survey, its primary units.
         strata: A survey's strata, inside which `cluster` names the units. It needs sampling weights.

@@ -168,7 +168,7 @@ def test_an_outcome_that_is_constant_in_every_group_is_named(kind):
         ("k ~ x + (1 | g)", {"family": "ordinal"}, 'cannot be used with family="ordinal"'),
         ("y ~ x + (1 | g)", {"cluster": "g"}, "Give each kind of cluster a random effect"),
         ("y ~ x + (1 | g)", {"quadrature": 2.5}, "whole number from 1 to 100"),
-        ("y ~ x + (x | g)", {"quadrature": 5}, "serves one random intercept"),
+        ("y ~ x + (x + z | g)", {"quadrature": 40}, "Use at most quadrature=32"),
         ("y ~ x | g", {}, "misplaced"),
         ("y ~ x * (1 | g)", {}, "misplaced"),
         ("y ~ (1 | g):x", {}, "misplaced"),

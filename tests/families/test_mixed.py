@@ -34,7 +34,7 @@ def root_of(model, group):
 @pytest.mark.parametrize("bar", ["|", "||"])
 def test_crossed_slopes_are_at_the_maximum_and_have_its_curvature(bar):
     rows = panel(16, 25, 1)
-    model, X = lk.fit(f"y ~ x + (x {bar} g) + (1 | h)", rows), np.column_stack([np.ones(len(rows)), rows.x])
+    model, X = lk.fit(f"y ~ x + (x {bar} g) + (1 | h)", rows, quadrature=1), np.vander(rows.x, 2, increasing=True)
     free = np.tril(block_diag(np.ones((2, 2)) if bar == "|" else np.eye(2), 1)) > 0
 
     def loss(parameters):
@@ -170,7 +170,23 @@ def test_too_many_crossed_effects_are_refused():
         lk.fit("y ~ (1 | a) + (1 | b)", {"y": n % 5 < 2, "a": n % 7001, "b": n % 6007})
 
 
-def test_effects_that_all_but_decide_the_outcome_get_a_caution():
-    rows = panel().assign(y=lambda rows: (rows.g % 2 == 0) ^ (rows.index == 0))
+def test_effects_that_all_but_decide_the_outcome_get_a_caution_until_they_cannot_be_integrated():
+    def with_exceptions(count):
+        return panel().assign(y=lambda rows: (rows.g % 2 == 0) ^ (rows.index < count))
+
     with pytest.warns(lk.DataWarning, match="all but decide the outcome"):
-        lk.fit("y ~ x + (1 | g)", rows)
+        lk.fit("y ~ x + (1 | g)", with_exceptions(4))
+    with pytest.raises(lk.InputError, match="too large for the likelihood to be computed"):
+        lk.fit("y ~ x + (1 | g)", with_exceptions(1))
+
+
+def test_huge_weights_give_the_groups_own_spread_or_are_refused():
+    rng = np.random.default_rng(0)
+    effects, x = rng.normal(size=20), rng.normal(size=200)
+    rows = pd.DataFrame({"g": np.arange(200) % 20, "x": x, "games": 1e10})
+    rows["wins"] = (rows.games * expit(x + effects[rows.g])).round()
+    model = lk.fit("wins ~ x + (1 | g)", rows, trials="games")
+    np.testing.assert_allclose([*model.coef, *model.random_sd], [effects.mean(), 1, effects.std()], 1e-5)
+    assert model.std_err["Intercept"] == pytest.approx(effects.std() / np.sqrt(20), rel=1e-3)
+    with pytest.raises(lk.InputError, match="lost in rounding"):
+        lk.fit("y ~ x + (1 | g)", panel().assign(w=1e14), weights="w", weight_kind="frequency")

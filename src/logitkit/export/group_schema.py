@@ -24,6 +24,7 @@ def write_group(group: GroupFactor, effects: GroupEffects) -> dict[str, Any]:
         "effects": spell_array(effects.values.T),
         "root": effects.root.tolist(),
         "spreads": effects.spreads.T.tolist(),
+        "points": list(effects.points) or None,
     }
 
 
@@ -69,6 +70,9 @@ def _read_effects(field: Field, group: GroupFactor) -> GroupEffects:
     values = matrix("effects", size).T
     if np.isinf(values).any() or np.isnan(values).all():
         field["effects"].refuse("finite numbers, with NaN for a level that was dropped")
-    return (
-        GroupEffects(values, matrix("root", width), matrix("spreads", size).T) if group.random else GroupEffects(values)
-    )
+    if not group.random:
+        return GroupEffects(values)
+    points = tuple(each.count() for each in listed.items(width, width)) if (listed := field.get("points")) else ()
+    if 0 in points:
+        listed.refuse("counts that are at least 1")
+    return GroupEffects(values, matrix("root", width), matrix("spreads", size).T, points)

@@ -100,7 +100,7 @@ def check_support(kind: type[Family], options: FitOptions, formula: Formula | No
 def _asked(options: FitOptions) -> dict[Feature, bool]:
     return {
         "group": options.group is not None,
-        "quadrature": options.quadrature > 1,
+        "quadrature": options.quadrature not in (None, 1),
         "ridge": options.alpha != 0,
         "event": options.event is not None,
         "baseline": options.baseline is not None,

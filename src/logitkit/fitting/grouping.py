@@ -21,6 +21,8 @@ from logitkit.sources.groups import Membership
 from logitkit.sources.source import Block
 from logitkit.tables.table import Table
 
+MOST_WEIGHT = 1e13  # What lies between the groups is then a difference of sums that has about three right digits.
+
 
 class Groups(NamedTuple):
     factors: tuple[GroupFactor, ...] = ()
@@ -57,7 +59,12 @@ def random_groups(formula: Formula, options: FitOptions, table: Table, design: D
         reference = {name: level for name, level in (options.reference or {}).items() if name in shared}
         varying = Varying(learn(bar.formula, table, options.weights, reference), bar.independent)
         by_group[firsts.setdefault(frozenset(bar.group), bar.group)].append(varying)
-    _check_width([varying for own in by_group.values() for varying in own], options.quadrature)
+    _check_width([varying for own in by_group.values() for varying in own])
+    if (total := outcome.weights().sum()) > MOST_WEIGHT:
+        raise InputError(
+            f"The weights or trials add up to {total:.3g}, and past {MOST_WEIGHT:g} the variance of random effects is "
+            "lost in rounding. Each group's own odds are then known exactly, so give the groups to absorb."
+        )
     factors, members = [], []
     for columns, random in by_group.items():
         factor, codes = GroupFactor.learnt(columns, table)
@@ -89,18 +96,13 @@ def _totals(group: Membership, outcome: Outcome) -> np.ndarray:
     return np.bincount(group.codes, outcome.weight if outcome.weight.size else None)
 
 
-def _check_width(random: list[Varying], quadrature: int) -> None:
+def _check_width(random: list[Varying]) -> None:
     if not all(varying.terms for varying in random):
         raise InputError("A random effect has no columns, because its category has only one level. Leave it out.")
     if (width := sum(len(varying.terms) for varying in random)) > MAX_RANDOM_COLUMNS:
         raise InputError(
             f"The random effects have {width:,} columns in all, and the limit is {MAX_RANDOM_COLUMNS}. "
             "For a category f of many levels, write (1 | group/f) and not (f | group)."
-        )
-    if quadrature > 1 and width > 1:
-        raise InputError(
-            f"quadrature serves one random intercept, and this model has {width} random terms. "
-            "Leave it out, for Laplace's approximation."
         )
 
 

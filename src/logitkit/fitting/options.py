@@ -77,7 +77,7 @@ class FitOptions:
         "mle", ("mle", "firth"), ESTIMATION, "Firth's stays finite when the classes are separated."
     )
     bias_correction: bool = _option(True, "switch", ESTIMATION, "Of an effect for every level. On by default.")
-    quadrature: int = _option(1, "count", ESTIMATION, "Gauss-Hermite points for one random intercept.")
+    quadrature: int | None = _option(None, "count", ESTIMATION, "Points for each random effect; by default enough.")
     cov: CovarianceName | None = _option(None, get_args(CovarianceName), ESTIMATION, "The kind of standard errors.")
     cluster: str | None = _option(None, "column", ESTIMATION, "Cluster ids, for cluster-robust errors.")
     strata: str | None = _option(None, "column", ESTIMATION, "A survey's strata, with sampling weights.")

@@ -6,7 +6,7 @@ import math
 
 from logitkit.fitting.record import FitRecord
 from logitkit.report.figures import count, fixed
-from logitkit.wording import abridged
+from logitkit.wording import abridged, listed
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
 
@@ -111,12 +111,19 @@ def _design(record: FitRecord) -> str:
     return ", ".join(filter(None, [*parts, f"{df:,.0f} degrees of freedom" if df < math.inf else ""]))
 
 
+def _integration(record: FitRecord) -> str:
+    """A pooled model, or one from an older file, knows only the option."""
+    points = [count for own in record.estimate.effects for count in own.points] or [record.options.quadrature or 0]
+    if set(points) == {1}:
+        return "Laplace's approximation"
+    return f"adaptive quadrature with {listed(list(map(str, points)))} points" if all(points) else "adaptive quadrature"
+
+
 def _method(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     method = "Maximum likelihood" if options.group is None else "Exact conditional likelihood"
     if "random" in record.family.supports:
-        points = options.quadrature
-        method += ", by " + (f"adaptive quadrature with {points} points" if points > 1 else "Laplace's approximation")
+        method += f", by {_integration(record)}"
     if options.method == "firth":
         method = "Firth's penalised likelihood"
         method += "" if estimate.pooling else ", with p-values and intervals from its profile"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.families.mixed.laplace import Laplace, Marginal
+from logitkit.families.mixed.marginal import Marginal, MarginalLikelihood
 from logitkit.inference.rank import inverse_factor
 from logitkit.matrices.matrix import bordered_gram
 from logitkit.objective.cholesky import Cholesky
@@ -45,21 +45,21 @@ class Chart(NamedTuple):
         return np.append(point.by_coef @ self.coef_axes, np.tensordot(self.root_axes, point.by_root))
 
 
-def coef_axes_at(laplace: Laplace, point: Marginal, moving: np.ndarray) -> np.ndarray:
+def coef_axes_at(likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> np.ndarray:
     axes = np.zeros((len(moving), moving.sum()))
-    axes[moving] = inverse_factor(Cholesky(_coef_curvature(laplace, point)[np.ix_(moving, moving)])).T
+    axes[moving] = inverse_factor(Cholesky(_coef_curvature(likelihood, point)[np.ix_(moving, moving)])).T
     return axes
 
 
 def chart_at(
-    laplace: Laplace, point: Marginal, coef_axes: np.ndarray, blocks: Sequence[Correlated], snap: bool
+    likelihood: MarginalLikelihood, point: Marginal, coef_axes: np.ndarray, blocks: Sequence[Correlated], snap: bool
 ) -> Chart:
     """With `snap`, a deviation that is all but 0 becomes exactly so."""
     root, axes, inner = point.root.copy(), [], [True] * coef_axes.shape[1]
     for own, codes in blocks:
         left, deviations, right = np.linalg.svd(root[own, own])
         # Each group's information on each principal component, and the share of it that is left for the deviation.
-        seen = [np.bincount(codes, point.modes.variance * z**2) for z in left.T @ laplace.Z[own]]
+        seen = [np.bincount(codes, point.modes.rows.variance * z**2) for z in left.T @ likelihood.Z[own]]
         curvatures = np.array([np.sum(w / (1 + sd**2 * w)) for w, sd in zip(seen, deviations, strict=True)])
         if snap and (vanished := deviations * np.sqrt(curvatures) < AT_BOUNDARY).any():
             deviations[vanished] = 0
@@ -69,6 +69,15 @@ def chart_at(
             axes[-1][own, own] = length * np.outer(left[:, j], right[k])
             inner.append(deviations[k] > 0)
     return Chart(point.coef, root, coef_axes, np.array(axes), np.array(inner))
+
+
+def on_principal_axes(root: np.ndarray, blocks: Sequence[Correlated]) -> np.ndarray:
+    """A root of the same covariance whose columns are its principal components. The small ones need few points."""
+    turned = root.copy()
+    for own, _ in blocks:
+        left, deviations, _ = np.linalg.svd(root[own, own])
+        turned[own, own] = left * deviations
+    return turned
 
 
 def _lengths(
@@ -81,10 +90,10 @@ def _lengths(
             yield j, k, 1 / np.sqrt((1 + (j == k)) * reliability * curvatures[j])
 
 
-def _coef_curvature(laplace: Laplace, point: Marginal) -> np.ndarray:
+def _coef_curvature(likelihood: MarginalLikelihood, point: Marginal) -> np.ndarray:
     """Of h, with the modes following."""
-    X, w = laplace.block.X, point.modes.variance
-    weighted = laplace.sparsity.matrix(laplace.loadings(point.root) * w)
+    X, w = likelihood.block.X, point.modes.rows.variance
+    weighted = likelihood.sparsity.matrix(likelihood.loadings(point.root).values * w)
     across = np.zeros((weighted.shape[0], 1 + X.shape[1]), order="F")
     across[:, 0] = weighted @ np.ones(len(w))
     for rows in (cuts := tiles(*X.shape, TILE)):

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag, solve_triangular
 from logitkit.errors import InputError
 from logitkit.families.family import GroupEffects
 from logitkit.families.mixed.charts import Correlated
-from logitkit.families.mixed.laplace import Marginal
+from logitkit.families.mixed.marginal import Marginal
 from logitkit.families.mixed.sparsity import Sparsity
 from logitkit.inference.rank import NEGLIGIBLE
 from logitkit.sources.groups import Membership
@@ -46,7 +46,7 @@ class RandomColumns:
             a, b = (np.ravel(each) for each in np.broadcast_arrays(places[:, :, None], places[:, None]))
             covariances = inverse[sparsity.find(a, b)].reshape(group.n_levels, *root.shape)
             spreads = np.sqrt(np.einsum("ta,lab,tb->lt", root, covariances, root))
-            found.append(GroupEffects(point.modes.u[places] @ root.T + 0.0, root, spreads))
+            found.append(GroupEffects(point.modes.u[places] @ root.T + 0.0, root, spreads, point.points[columns]))
         return tuple(found)
 
 

@@ -14,7 +14,8 @@ from scipy.linalg import solve_triangular
 from logitkit.errors import Caution, InputError
 from logitkit.families.family import GroupEffects, Parameters
 from logitkit.families.mixed.columns import RandomColumns
-from logitkit.families.mixed.laplace import Laplace
+from logitkit.families.mixed.marginal import MarginalLikelihood
+from logitkit.families.mixed.refining import MOST_NODES
 from logitkit.families.mixed.search import Search, SearchResult
 from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.families.softmax.information import SoftmaxInformation
@@ -31,9 +32,10 @@ from logitkit.variance.linear import LinearInformation
 from logitkit.wording import listed
 
 MOST_COEFFICIENTS = 1000  # The Hessian takes two passes for each.
+UNSETTLED = (
+    0.1  # If the last step to the finest quadrature moves the estimates so many standard errors, it is too rough.
+)
 ALL_OR_NONE = 10.0  # With such a deviation in log odds, two groups in three have a probability past 99%.
-ROUGH_LAPLACE = 0.25  # A share of the effects' variance. If the data leaves more of it unknown, and it is large,
-LARGE_DEVIATION = 1.0  # the modes' distributions are far from normal (Joe 2008).
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +47,7 @@ class MixedInformation(LinearInformation):
 @dataclass(frozen=True, eq=False)
 class MixedFitter:
     groups: Sequence[Membership]
-    points: int
+    points: int | None
     baseline: int
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
@@ -64,9 +66,15 @@ class MixedFitter:
         sound, first = plain.information.objective, int(not columns.free[0])
         (turned, axes), moving = in_basis(sound), sound.free.copy()
         moving[slice(None) if sound.basis is None else sound.free] = plain.information.kept[0]
-        laplace = Laplace(whole_block(turned.source), self.groups, random.Z, self.points)
-        found = Search(laplace, moving, random.blocks).run(solve_triangular(axes, plain.theta[0]))
-        theta, effects = (axes @ found.point.coef)[None], random.described(found.point, laplace.sparsity)
+        likelihood = MarginalLikelihood(whole_block(turned.source), self.groups, random.Z)
+        self._check_points(likelihood)
+        found = Search(likelihood, moving, random.blocks, self.points).run(solve_triangular(axes, plain.theta[0]))
+        if found.error > UNSETTLED:
+            raise InputError(
+                "The random effects all but decide the outcome, and are too large for the likelihood to be computed. "
+                'Use fewer random terms, or family="conditional"; for the population\'s odds ratios, use cluster.'
+            )
+        theta, effects = (axes @ found.point.coef)[None], random.described(found.point, likelihood.sparsity)
         maximum = replace(
             plain,
             theta=theta,
@@ -87,7 +95,10 @@ class MixedFitter:
         block = whole_block(columns.source)
         random = RandomColumns(self.groups, block.outcome.weights())
         coef = SoftmaxFitter(Binary(), self.baseline).theta(columns, parameters)[0]
-        found = Laplace(block, self.groups, random.Z, self.points).at(coef, random.whitened_root(parameters.effects))
+        points = tuple(count for own in parameters.effects for count in own.points)
+        found = MarginalLikelihood(block, self.groups, random.Z).at(
+            coef, random.whitened_root(parameters.effects), points
+        )
         return nan if found is None else found.value
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
@@ -114,21 +125,25 @@ class MixedFitter:
             )
         if np.linalg.norm(found.point.root, 2) > ALL_OR_NONE:
             yield Caution(
-                "The random effects are so large that they all but decide the outcome. Their variance may have no "
-                "finite estimate, and the approximation to the likelihood cannot be trusted. Use fewer random terms."
+                "The random effects are so large that they all but decide the outcome, so the coefficients, which "
+                "compare rows with equal effects, are far larger than the population's. For those, use margins."
             )
-        elif self.points == 1 and len(found.point.root) == 1:
-            (_, root, spreads), size = effects[0], abs(found.point.root[0, 0])
-            if size > LARGE_DEVIATION and np.mean((spreads / root[0, 0]) ** 2) > ROUGH_LAPLACE:
-                yield (
-                    "The groups are small and differ much, and there Laplace's approximation is rough. "
-                    "Compare the fit with quadrature=25."
-                )
+
+    def _check_points(self, likelihood: MarginalLikelihood) -> None:
+        if self.points in (None, 1):
+            return
+        widest = max(len(nest.columns) for nest in likelihood.nests)
+        if self.points**widest > MOST_NODES:
+            most = max(count for count in range(self.points) if count**widest <= MOST_NODES)
+            raise InputError(
+                f"{widest} random terms are integrated together, so quadrature={self.points} would visit each row "
+                f"{self.points**widest:,} times. Use at most quadrature={most}, or leave it out."
+            )
 
 
 def _without_variance(group: Membership) -> GroupEffects:
     zeros = np.zeros((group.n_levels, len(group.terms)))
-    return GroupEffects(zeros, np.zeros(2 * [len(group.terms)]), zeros)
+    return GroupEffects(zeros, np.zeros(2 * [len(group.terms)]), zeros, (1,) * len(group.terms))
 
 
 def _boundaries(group: Membership, effects: GroupEffects) -> Iterator[str]:

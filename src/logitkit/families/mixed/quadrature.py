@@ -1,66 +1,134 @@
-"""Adaptive Gauss-Hermite quadrature for one random column (Liu and Pierce 1994), as a correction to Laplace's value.
+"""Adaptive Gauss-Hermite quadrature (Pinheiro and Chao 2006), as a correction to Laplace's value.
 
-Each group's integrand is taken at u + s·x, for its mode u, its spread s = H^(-1/2) and the nodes x. A "mean" here is
-over the nodes, each weighted by its share of the group's integral.
+With H = L·Lᵀ at the modes, write the unknowns as modes + L⁻ᵀx. A row's logit then moves by t = b·x, where b = L⁻¹a.
+Laplace's approximation takes each row's loss for a parabola in t. With R(t) for what that leaves out, the exact minus
+log-likelihood is Laplace's less the logarithm of the mean of exp(−Σ R) over a standard normal x.
+
+In a "nest" of factors, each inside the next, a row depends only on the x of its own groups. So the mean splits into
+small ones, from the innermost groups outwards. Crossed factors form several nests. Each is integrated with the others
+held at their modes, and their corrections are added.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, roots_hermitenorm
 
-from logitkit.likelihoods.binary import Binary, loss_and_residual
+from logitkit.families.mixed.loadings import Loadings
+from logitkit.families.mixed.nodes import Grid, add_remainders, grid_of, mean_slopes, row_losses
+from logitkit.families.mixed.sparsity import Sparsity, nested_chains
+from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
 from logitkit.likelihoods.likelihood import Outcome
-from logitkit.runtime.compiling import kernel
+from logitkit.runtime.threads import in_order
+from logitkit.sources.groups import Membership
+
+# The nodes multiply with each column that is integrated jointly.
+MOST_OF_A_FACTOR, MOST_OF_A_NEST = 3, 4
+TILE = 2**16  # Innermost groups by nodes. They stay in the cache.
+WORK = 2**20  # Rows by nodes that are worth a thread.
 
 
-class Integral(NamedTuple):
-    correction: float
-    mean: np.ndarray  # Of each group's effect.
-    mean_residual: np.ndarray  # This and the next two are by row.
-    by_loadings: np.ndarray  # What the nodes' distance from the mode adds to that derivative.
-    by_log_curvature: np.ndarray  # The slope by the group's ½ log H, which in Laplace's value is 1.
+class Expansion(NamedTuple):
+    """Each row's logit at the modes, and the first three derivatives of its weighted loss there."""
+
+    logits: np.ndarray
+    residual: np.ndarray
+    variance: np.ndarray
+    skew: np.ndarray
 
 
-def integrate(
-    outcome: Outcome, z: np.ndarray, loadings: np.ndarray, groups: np.ndarray, u: np.ndarray, s: np.ndarray, points: int
-) -> Integral:
-    """z holds the logits at the modes."""
-    (nodes, log_weights), groups = _rule(points), groups.astype(np.intp)
-    reach, losses = loadings * s[groups], np.empty(len(z))
-
-    def h(node: float) -> np.ndarray:
-        _row_losses(z + node * reach, outcome.y, losses)
-        return (
-            np.bincount(groups, losses * outcome.weight if outcome.weight.size else losses, len(u))
-            + (u + s * node) ** 2 / 2
-        )
-
-    logs = log_weights[:, None] + h(0.0) - np.array([h(node) for node in nodes])
-    totals = logsumexp(logs, axis=0)
-    shares, (mean_residual, tilted) = np.exp(logs - totals), np.zeros((2, len(z)))
-    for node, share in zip(nodes, shares, strict=True):
-        residual = Binary().residuals((z + node * reach)[None], outcome)[1][0] * share[groups]
-        mean_residual += residual
-        tilted += node * residual
-    by_spread = u * (nodes @ shares) + s * (nodes**2 @ shares) + np.bincount(groups, loadings * tilted, len(u))
-    return Integral(
-        -totals.sum(), u + s * (nodes @ shares), mean_residual, tilted * s[groups], (1 - s * by_spread)[groups]
-    )
+class Correction(NamedTuple):
+    value: float
+    by_logit: np.ndarray
+    by_loadings: np.ndarray
 
 
-@cache
-def _rule(points: int) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes for a standard normal, and the logarithms of their weights over its density's kernel."""
-    nodes, weights = roots_hermitenorm(points)
-    return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
+class Nest:
+    """Random columns that are integrated jointly. Their factors are in order from the innermost outwards."""
+
+    def __init__(self, groups: Sequence[Membership], columns: Sequence[int]) -> None:
+        self.columns, self.sparsity = np.array(columns), Sparsity(groups)
+        self._widths = tuple(len(group.terms) for group in groups)
+        self._order = np.lexsort([group.codes for group in groups])
+        # For each factor, where each of its groups starts among the sorted rows, and where the last ends.
+        self._starts = [np.flatnonzero(np.diff(group.codes[self._order], prepend=-1, append=-1)) for group in groups]
+        self._tiles = cache(self._cut)
+
+    def correction(self, outcome: Outcome, rows: Expansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
+        """`a` holds the loadings of its columns."""
+        factor = Loadings(self.sparsity, a).factor(rows.variance)
+        b, grid = factor.solve_rows(a), grid_of(points, self._widths)
+        by_row = outcome.weight, outcome.y, rows.logits, row_losses(rows.logits, outcome), *rows[1:]
+        slopes = np.empty((1 + len(a), a.shape[1]))
+
+        def integrate(tile: _Tile) -> float:
+            given = self._order, tile.starts, by_row, b, grid.nodes, np.empty((2, grid.nodes.shape[1]))
+            at_nodes = np.zeros((len(tile.starts) - 1, grid.nodes.shape[1]))
+            add_remainders(*given, at_nodes)
+            log_mean, at_nodes[:, : grid.size] = _log_mean(-at_nodes[:, : grid.size], grid, tile.children)
+            at_nodes[:, grid.size :] = 0
+            mean_slopes(*given, at_nodes, slopes)
+            return log_mean
+
+        value = -sum(in_order(integrate, self._tiles(grid.size), grid.size * a.shape[1]))
+        by_logit, by_b = slopes[0], slopes[1:]
+        # L moves with H. With S the lower triangle of Σ by_b·bᵀ, mirrored, that adds −½·tr(S·L⁻¹·dH·L⁻ᵀ).
+        whitened = Loadings(self.sparsity, b)
+        Sb = whitened.times_symmetric(whitened.products(by_b))
+        by_logit -= rows.skew * np.einsum("ci,ci->i", b, Sb) / 2
+        return Correction(value, by_logit, factor.solve_rows(by_b - rows.variance * Sb, transposed=True))
+
+    def _cut(self, n_nodes: int) -> list[_Tile]:
+        """Runs of whole outermost groups. They follow from the data alone, so the sum does not depend on threads."""
+        innermost, outermost = self._starts[0], self._starts[-1]
+        filled = (np.searchsorted(innermost, outermost[:-1]) / TILE + outermost[:-1] / WORK) * n_nodes
+        edges = outermost[np.flatnonzero(np.diff(filled.astype(np.intp), prepend=-1, append=-1))]
+        found = []
+        for first, end in pairwise(edges):
+            own = [starts[starts.searchsorted(first) : starts.searchsorted(end) + 1] for starts in self._starts]
+            found.append(_Tile(own[0], [inner.searchsorted(outer) for inner, outer in pairwise(own)]))
+        return found
 
 
-@kernel
-def _row_losses(z: np.ndarray, y: np.ndarray, losses: np.ndarray) -> None:
-    """losses (n,) at the logits z (n,), without weights."""
-    for i in range(z.size):
-        losses[i] = loss_and_residual(z[i], y[i])[0]
+class _Tile(NamedTuple):
+    starts: np.ndarray  # Of its innermost groups among the sorted rows, and their end.
+    children: list[np.ndarray]  # For each further factor, the same of its groups among those of the factor inside it.
+
+
+def nests_of(groups: Sequence[Membership]) -> list[Nest]:
+    """Each random column is in one."""
+    firsts, found = np.cumsum([0, *(len(group.terms) for group in groups)]), []
+    for chain in nested_chains(groups):
+        members, columns = list[Membership](), list[int]()
+        for g in chain:
+            for start in range(0, len(groups[g].terms), MOST_OF_A_FACTOR):
+                terms = groups[g].terms[start : start + MOST_OF_A_FACTOR]
+                if start or len(columns) + len(terms) > MOST_OF_A_NEST:
+                    found.append(Nest(members, columns))
+                    members, columns = [], []
+                members.append(groups[g]._replace(terms=terms))
+                columns.extend(firsts[g] + start + np.arange(len(terms)))
+        found.append(Nest(members, columns))
+    return found
+
+
+def _log_mean(logs: np.ndarray, grid: Grid, children: list[np.ndarray], depth: int = 0) -> tuple[float, np.ndarray]:
+    """The logarithm of the mean of exp(Σ logs), and each group's share of that mean at each node.
+
+    `logs` is the groups of the factor at this `depth` by its nodes and those of the factors around it.
+    """
+    terms = logs.reshape(-1, len(grid.log_weights[depth]))
+    terms += grid.log_weights[depth]  # The integrand is largest at the modes, so these cannot overflow.
+    shares = np.exp(np.maximum(terms, SMALLEST_EXPONENT, out=terms), out=terms)
+    totals = shares @ np.ones((shares.shape[1], 1))
+    integrals = np.log(totals).reshape(len(logs), -1)
+    if depth == len(children):
+        return float(integrals.sum()), shares / totals
+    starts = children[depth]
+    log_mean, outer = _log_mean(np.add.reduceat(integrals, starts[:-1]), grid, children, depth + 1)
+    shares *= np.repeat(outer, np.diff(starts), axis=0).reshape(-1, 1) / totals
+    return log_mean, shares.reshape(logs.shape)

@@ -1,6 +1,6 @@
 """The search for the maximum of the marginal likelihood, and the check of it.
 
-L-BFGS goes down in a chart. The Hessian is then taken by central differences of the exact gradient. It gives the
+L-BFGS goes down in a chart. The Hessian is then taken by differences of the exact gradient. It gives the
 standard errors, and it is the check: the point is a minimum if no direction curves down, which covers every way off a
 boundary, and if Newton's step promises nothing.
 """
@@ -9,20 +9,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.families.mixed.charts import Chart, Correlated, chart_at, coef_axes_at
-from logitkit.families.mixed.laplace import NOISE, Laplace, Marginal
+from logitkit.families.mixed.charts import Chart, Correlated, chart_at, coef_axes_at, on_principal_axes
+from logitkit.families.mixed.marginal import NOISE, Marginal, MarginalLikelihood
+from logitkit.families.mixed.refining import refined
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.flat import LocalModel, descend
 
 FIRST_DEVIATION = 0.7  # Of each random column, once that has a mean square of 1.
-NEARBY, SETTLED = 2.0, 1e-14  # Promises at which the first chart is left, and the later ones.
+NEARBY, CLOSE, SETTLED = 2.0, 1e-2, 1e-14  # Promises at which the first chart is left, a rough rule, and the rest.
+ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard errors and in the log-likelihood.
 CONVERGED = 1e-12  # The Hessian is then within about a millionth of a standard error of the minimum.
-DIFFERENCE = 1e-4  # In standard errors. The error from its length and that from rounding are both near 1e-9.
+# The steps of the differences, in standard errors. The errors from their length and from rounding are then alike: near
+# 1e-9 for central ones, and 1e-7 for forward ones, which take half the time where there are many nodes.
+CENTRAL, FORWARD, MANY_NODES = 1e-4, 1e-6, 32
+HEAVY = 100  # Rows of such weights round too much for the short steps.
 FLAT = 1e-6  # A curvature in the chart that cannot be told from 0.
 MOST_ROUNDS, STEPS_IN_ROUND = 12, 40
 
@@ -34,24 +40,51 @@ class SearchResult(NamedTuple):
     chart: Chart
     covariance_root: np.ndarray  # The chart's coordinates by independent directions.
     n_flat: int  # Directions in which the likelihood does not change.
+    error: float  # Of a quadrature that chose its own points, as `Refined.error`.
 
 
 @dataclass(eq=False)
 class Search:
-    laplace: Laplace
+    likelihood: MarginalLikelihood
     moving: np.ndarray  # The coefficients that are estimated.
     blocks: Sequence[Correlated]
+    points: int | None  # Along each column, or None for as many as are needed.
     iterations: int = 0
 
     def run(self, coef: np.ndarray) -> SearchResult:
-        point = _reached(self.laplace.at(coef, FIRST_DEVIATION * np.eye(len(self.laplace.Z))))
-        for settled in NEARBY, SETTLED:
-            chart = chart_at(self.laplace, point, coef_axes_at(self.laplace, point, self.moving), self.blocks, False)
-            point = self._descend(chart, point, np.zeros(len(chart.inner)), np.eye(len(chart.inner)), settled)
+        width = len(self.likelihood.Z)
+        point = _reached(self.likelihood.at(coef, FIRST_DEVIATION * np.eye(width), (1,) * width))
+        point = self._settled(self._chart(point), point, NEARBY)
+        chart, error = self._chart(point), 0.0
+        if self.points == 1:
+            point = self._settled(chart, point, SETTLED)
+        else:
+            chart, point, error = self._by_quadrature(chart, point)
+        return self._checked(chart, point, error)
+
+    def _by_quadrature(self, chart: Chart, point: Marginal) -> tuple[Chart, Marginal, float]:
+        """Cheap rules come near first. Each later rule is checked at its own maximum."""
+        if self.points is None:
+            point = refined(self.likelihood, chart, point, ROUGH).point
+        point = self._settled(chart, point, CLOSE)
+        points = (self.points or 1,) * len(point.points)
+        point = _reached(self.likelihood.at(point.coef, on_principal_axes(point.root, self.blocks), points))
+        error = 0.0
         for again in range(MOST_ROUNDS):
-            axes = coef_axes_at(self.laplace, point, self.moving) if again else chart.coef_axes
-            chart = chart_at(self.laplace, point, axes, self.blocks, snap=True)
-            point = point if chart.inner.all() else _reached(self.laplace.at(chart.coef, chart.root, point))
+            chart, before = self._chart(point), point.points
+            if self.points is None:
+                point, error = refined(self.likelihood, chart, point, ACCURATE)
+            point = self._settled(chart, point, SETTLED)
+            if again and point.points == before:
+                break
+        return chart, point, error
+
+    def _checked(self, chart: Chart, point: Marginal, error: float) -> SearchResult:
+        likelihood = self.likelihood
+        for again in range(MOST_ROUNDS):
+            axes = coef_axes_at(likelihood, point, self.moving) if again else chart.coef_axes
+            chart = chart_at(likelihood, point, axes, self.blocks, snap=True)
+            point = point if chart.inner.all() else _reached(likelihood.near(point, chart.coef, chart.root))
             hessian, gradient = self._hessian(chart, point), chart.gradient(point)
             root, n_flat = _inverse_root(hessian, chart.inner)
             curvatures, directions = np.linalg.eigh(hessian)
@@ -62,11 +95,17 @@ class Search:
             elif np.sum((gradient @ root) ** 2) / 2 > CONVERGED:
                 start = np.zeros(len(gradient))
             else:
-                point = _reached(self.laplace.at(*chart.parameters(-root @ (gradient @ root)), point))
-                return SearchResult(point, True, self.iterations, chart, root, n_flat)
+                point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
+                return SearchResult(point, True, self.iterations, chart, root, n_flat, error)
             model = directions / np.maximum(np.abs(curvatures), np.sqrt(FLAT)) @ directions.T
             point = self._descend(chart, point, start, model, SETTLED)
-        return SearchResult(point, False, self.iterations, chart, root, n_flat)
+        return SearchResult(point, False, self.iterations, chart, root, n_flat, error)
+
+    def _chart(self, point: Marginal) -> Chart:
+        return chart_at(self.likelihood, point, coef_axes_at(self.likelihood, point, self.moving), self.blocks, False)
+
+    def _settled(self, chart: Chart, point: Marginal, settled: float) -> Marginal:
+        return self._descend(chart, point, np.zeros(len(chart.inner)), np.eye(len(chart.inner)), settled)
 
     def _descend(
         self, chart: Chart, point: Marginal, start: np.ndarray, inverse: np.ndarray, settled: float
@@ -75,31 +114,38 @@ class Search:
 
         def surface(theta: np.ndarray) -> LocalModel:
             nonlocal latest
-            found = self.laplace.at(*chart.parameters(theta), latest) if theta.any() else point
+            found = self.likelihood.near(latest, *chart.parameters(theta)) if theta.any() else point
             if found is None:
                 return LocalModel.out_of_reach(theta)
             latest = found if found.value <= latest.value * (1 + NOISE) else latest
             return LocalModel(theta, found.value, chart.gradient(found), inverse, NOISE * found.value)
 
-        steps = descend(surface, surface(start), np.empty((len(start), 0)), settled, STEPS_IN_ROUND).iterations
-        self.iterations += steps
+        if not np.isfinite((first := surface(start)).value):
+            raise NotFiniteError
+        self.iterations += descend(surface, first, np.empty((len(start), 0)), settled, STEPS_IN_ROUND).iterations
         return latest
 
     def _hessian(self, chart: Chart, point: Marginal) -> np.ndarray:
         def slope(step: np.ndarray) -> np.ndarray:
-            """One Newton step leaves the modes an error that is even in the step, and so cancels."""
-            return chart.gradient(_reached(self.laplace.at(*chart.parameters(step), point, settled=np.inf)))
+            """One Newton step leaves the modes an error of the second order, as the difference itself has."""
+            moved = self.likelihood.near(point, *chart.parameters(step), settled=np.inf)
+            return chart.gradient(_reached(moved))
 
-        steps = DIFFERENCE * np.eye(len(chart.inner))
-        ahead, behind = np.split(np.array(list(in_order(slope, [*steps, *-steps], 16 * self.laplace.Z.size))), 2)
-        hessian = (ahead - behind) / (2 * DIFFERENCE)
+        def slopes(steps: np.ndarray) -> np.ndarray:
+            return np.array(list(in_order(slope, list(steps), 16 * self.likelihood.Z.size)))
+
+        axes, weight = np.eye(len(chart.inner)), self.likelihood.block.outcome.weights().mean()
+        if prod(point.points) > MANY_NODES and weight < HEAVY:
+            hessian = (slopes(FORWARD * axes) - slope(np.zeros(len(axes)))) / FORWARD
+        else:
+            hessian = (slopes(CENTRAL * axes) - slopes(-CENTRAL * axes)) / (2 * CENTRAL)
         return (hessian + hessian.T) / 2
 
     def _off_saddle(self, chart: Chart, point: Marginal, direction: np.ndarray) -> np.ndarray:
         """The lowest of some points along a direction that curves down."""
         steps = [length * direction for length in 4.0 ** np.arange(-4, 3)]
         values = [
-            found.value if (found := self.laplace.at(*chart.parameters(step), point)) else np.inf for step in steps
+            found.value if (found := self.likelihood.near(point, *chart.parameters(step))) else np.inf for step in steps
         ]
         return steps[int(np.argmin(values))]
 

@@ -31,7 +31,8 @@ class Sparsity:
     """A "random column" is one term of one group. Each row has one unknown in each."""
 
     def __init__(self, groups: Sequence[Membership]) -> None:
-        head, tail = _head_and_tail(groups)
+        head, *crossed = nested_chains(groups)
+        tail = [g for chain in crossed for g in chain]
         sizes = [group.n_levels * len(group.terms) for group in groups]
         n_head, n_tail = (sum(sizes[g] for g in part) for part in (head, tail))
         if n_tail > MOST_UNKNOWNS:
@@ -83,7 +84,7 @@ class Factor:
     """Of a positive definite matrix, whose flat array it overwrites. `log_determinant` is NaN if it overflowed."""
 
     def __init__(self, sparsity: Sparsity, values: np.ndarray) -> None:
-        self._pattern, self._values = sparsity.pattern, values
+        self._sparsity, self._pattern, self._values = sparsity, sparsity.pattern, values
         _eliminate_head(*self._pattern, values)
         failed = self._pattern.n_tail and not factor_in_place(self._tail(values))
         self.log_determinant = np.nan if failed else 2 * float(np.log(values[sparsity.diagonal]).sum())
@@ -94,6 +95,15 @@ class Factor:
         if n_tail:
             x[-n_tail:] = solve_factored(self._tail(self._values), x[-n_tail:])
         _solve_backward(starts, rows, self._values, x)
+        return x
+
+    def solve_rows(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """L⁻¹ or L⁻ᵀ times each row's own vector, for random columns by rows.
+
+        There must be no tail, and the random columns must be in the order of their unknowns.
+        """
+        x = right.copy()
+        _substitute(self._sparsity.pairs, self._sparsity.slots, self._values, transposed, x)
         return x
 
     def selected_inverse(self) -> np.ndarray:
@@ -108,15 +118,22 @@ class Factor:
         return values[len(self._pattern.rows) :].reshape(2 * [self._pattern.n_tail]).T
 
 
-def _head_and_tail(groups: Sequence[Membership]) -> tuple[list[int], list[int]]:
-    first, *others = sorted(range(len(groups)), key=lambda g: -groups[g].n_levels)
-    head, tail = [first], list[int]()
-    for g in others:
-        inner, outer = groups[head[-1]], groups[g]
-        parents = np.empty(inner.n_levels, np.int32)
-        parents[inner.codes] = outer.codes
-        (head if np.array_equal(parents[inner.codes], outer.codes) else tail).append(g)
-    return head, tail
+def nested_chains(groups: Sequence[Membership]) -> list[list[int]]:
+    """The factors, from the one with most levels, in chains where each lies within the next."""
+    chains = list[list[int]]()
+    for g in sorted(range(len(groups)), key=lambda g: -groups[g].n_levels):
+        chain = next((chain for chain in chains if lies_within(groups[chain[-1]], groups[g])), None)
+        if chain is None:
+            chains.append([g])
+        else:
+            chain.append(g)
+    return chains
+
+
+def lies_within(inner: Membership, outer: Membership) -> bool:
+    parents = np.empty(inner.n_levels, np.int32)
+    parents[inner.codes] = outer.codes
+    return np.array_equal(parents[inner.codes], outer.codes)
 
 
 @helper
@@ -172,6 +189,20 @@ def _solve_backward(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, x:
         for s in range(starts[j] + 1, starts[j + 1]):
             total -= values[s] * x[rows[s]]
         x[j] = total / values[starts[j]]
+
+
+@kernel
+def _substitute(pairs: np.ndarray, slots: np.ndarray, values: np.ndarray, transposed: bool, x: np.ndarray) -> None:
+    """Solve each row's triangle on x (m, n) in place. The pairs (p, 2) run along its rows, with slots (p, n)."""
+    for step in range(len(pairs)):
+        p = len(pairs) - 1 - step if transposed else step
+        target, known = x[pairs[p, int(transposed)]], x[pairs[p, 1 - int(transposed)]]
+        if pairs[p, 0] == pairs[p, 1]:
+            for i in range(target.size):
+                target[i] /= values[slots[p, i]]
+        else:
+            for i in range(target.size):
+                target[i] -= values[slots[p, i]] * known[i]
 
 
 @kernel

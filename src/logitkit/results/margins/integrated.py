@@ -56,7 +56,7 @@ class IntegratedAverager:
             to_array([part for design, _ in group.random for part in self._derivative(design, name)], self.n)
             for group in self.record.groups
         ]
-        move, half_spread = self._times(X), self._forms(Z)
+        move, half_spread = self._times(X) + (name == self.record.options.offset), self._forms(Z)
         gradient = self._gradient(X, F[1], Z, F[2])
         gradient += self._gradient(
             self.X, F[2] * move + F[3] * half_spread, self.Z, (F[3] * move + F[4] * half_spread) / 2
