@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from logitkit.errors import InputAttributeError, InputError, InputTypeError, suggestion
 from logitkit.families.registry import require
-from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions
+from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions, ReplicateMethod
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.pickling import public
@@ -54,8 +54,13 @@ def fit(
     bias_correction: bool = True,
     quadrature: int | None = None,
     cov: CovarianceName | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     strata: str | None = None,
+    fpc: str | None = None,
+    lonely: Literal["centre"] | None = None,
+    replicates: str | Sequence[str] | None = None,
+    replicate_scale: ReplicateMethod | float | Sequence[float] | None = None,
+    df: float | None = None,
     subset: str | None = None,
     alpha: float | Literal["cv"] = 0.0,
     l1_ratio: float = 0.0,
@@ -90,9 +95,16 @@ def fit(
             that bias is removed, or the fit is refused. False gives the plain maximum of the likelihood.
         quadrature: Adaptive Gauss-Hermite points for each random effect. By default, as many as make the estimates
             stop moving. 1 is Laplace's approximation.
-        cov: "model", "HC0", "HC1" or "HC3". By default what the weights and clusters call for.
-        cluster: A column of cluster ids, for cluster-robust errors. In a survey, its primary units.
+        cov: "model", "HC0", "HC1" or "HC3"; with clusters, "CR1" or "CR2". By default what the weights and clusters
+            call for: CR2 with Satterthwaite's degrees of freedom up to 500 clusters, and CR1 above.
+        cluster: A column of cluster ids, for cluster-robust errors, or two that cross. In a survey, its primary units.
         strata: A survey's strata, inside which `cluster` names the units. It needs sampling weights.
+        fpc: A column of each stratum's units in the population or, if none is above 1, of its sampling fraction.
+        lonely: "centre" centres a stratum's only unit at the mean of all. Without it such a stratum is refused.
+        replicates: A survey's replicate weights: a list of columns, or a pattern such as "repwt*".
+        replicate_scale: "jackknife", "brr", "sdr" or "bootstrap"; or what multiplies the replicates' squared
+            deviations, as one number or one for each.
+        df: The degrees of freedom of t and F with sandwich errors, in place of those that the design gives.
         subset: The rows to fit, as in "age >= 20". In a survey the other rows keep their place in the design.
         alpha: The strength of the penalty, or "cv" to choose it by cross-validation.
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).

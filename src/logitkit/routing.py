@@ -87,8 +87,9 @@ def _needing_memory(options: FitOptions) -> tuple[str, str] | None:
     """An option that would take hundreds of passes, and what to do instead."""
     if options.family is not None and FAMILIES[options.family].grouped:
         return "A model with groups", "Fit a sample of whole groups, or a plain model with cluster"
-    if options.strata is not None:
-        return "strata", "Keep only the columns that the model uses"
+    for name in ("strata", "fpc", "replicates"):
+        if getattr(options, name) is not None:
+            return name, "Keep only the columns that the model uses"
     if options.method == "firth":
         return 'method="firth"', "For finite estimates use a small penalty, such as alpha=1"
     if options.alpha == "cv":

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import logitkit as lk
 from logitkit.export import model_file
 from logitkit.formula.design import PlainColumn, plain_design
+from logitkit.variance.small_sample import Satterthwaite
 from tests.export.models import CASES, GROUPED, fitted, new_rows, quiet, rows
 
 SAMPLES = Path(__file__).with_name("version_1")
@@ -26,6 +27,8 @@ LATER = ["../version_2/bands", "../version_2/gaps"]
 
 def contents(value):
     """Every field, with its type and its exact bits. Only theta is meant to be left out of the file."""
+    if isinstance(value, Satterthwaite):
+        return contents((value.df, value.moments))
     if dataclasses.is_dataclass(value):
         return {f.name: contents(getattr(value, f.name)) for f in dataclasses.fields(value) if f.name != "theta"}
     if isinstance(value, dict):

@@ -21,7 +21,12 @@ def both(terms, absorb, rows=None, target="y", **options):
 @pytest.mark.parametrize("absorb", [["g"], ["h", "g"], ["g", "k", "h"], ["w", "g"], ["games"]], ids="-".join)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"cluster": "h"}, {"cov": "HC1", "weights": "w"}, {"target": "wins", "trials": "games", "offset": "shift"}],
+    [
+        {},
+        {"cluster": "h", "cov": "CR1"},
+        {"cov": "HC1", "weights": "w"},
+        {"target": "wins", "trials": "games", "offset": "shift"},
+    ],
     ids=["model", "cluster", "robust", "trials"],
 )
 def test_it_is_the_fit_with_dummies(absorb, options):

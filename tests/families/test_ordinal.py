@@ -271,9 +271,12 @@ def test_brants_test_withholds_only_the_terms_that_one_split_separates():
 
 def test_brants_test_follows_the_clusters():
     copies = table().assign(id=range(400)).loc[lambda t: t.index.repeat(3)]
-    clustered, robust = fit("k ~ x + g", copies, cluster="id"), fit("k ~ x + g", cov="HC0")
+    clustered, robust = fit("k ~ x + g", copies, cluster="id", cov="CR1"), fit("k ~ x + g", cov="HC0")
     wanted = robust.proportional_odds().statistic * 399 / 400
-    np.testing.assert_allclose(clustered.proportional_odds().statistic, wanted, 1e-6)
+    np.testing.assert_allclose(clustered.proportional_odds().eval("statistic * df"), wanted, 1e-6)  # It is F.
+    np.testing.assert_allclose(
+        fit("k ~ x + g", copies, cluster="id").proportional_odds().eval("statistic * df"), wanted, 0.1
+    )
     np.testing.assert_allclose(wanted, fit("k ~ x + g").proportional_odds().statistic, 0.2)
 
 

@@ -24,7 +24,7 @@ def graded(labels):
 
 
 CASES = {
-    "three clusters": lambda: ("low ~ age", births(), {"cluster": "race"}, "3 clusters"),
+    "one cluster": lambda: ("low ~ age + I(race == 1)", births(), {"cluster": "race"}, "one cluster alone"),
     "codes from 1": lambda: ("low ~ race", births(), {}, "codes for groups"),
     "codes from 0": lambda: ("low ~ g", births().assign(g=births().race - 1), {}, "codes for groups"),
     "named codes": lambda: ("low ~ region", births().assign(region=np.arange(189) % 7), {}, "codes for groups"),

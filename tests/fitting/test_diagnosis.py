@@ -141,7 +141,7 @@ def test_notes_on_odd_data():
     table = rows().assign(gaps=lambda t: t.z.where(t.index >= 3), w=1.5, region=lambda t: 1 + t.index % 4)
     assert '3 of 400 rows were dropped for missing values: 3 in "gaps"' in notes("y ~ x + gaps", table)
     assert "fewer than 10 for each term" in notes("y ~ x + z", table[:30])
-    assert 'only 3 clusters in "g"' in notes("y ~ x", table, cluster="g")
+    assert "one cluster alone" in notes("y ~ x + I(g == 'a')", table, cluster="g")
     assert notes("y ~ x", table, weights="w", weight_kind="sampling") == ""
     assert "write C(region)" in notes("y ~ x + region", table)
     assert notes("y ~ x + C(region) + unit", table) == ""

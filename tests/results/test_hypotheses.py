@@ -38,7 +38,7 @@ def test_degrees_of_freedom_count_what_a_term_adds_to_the_others(people):
 
 
 def test_a_sandwich_gives_wald_tests_that_need_no_rows(people):
-    model = lk.fit("y ~ age * g", people, cluster="site")
+    model = lk.fit("y ~ age * g", people, cov="HC1")
     tests = pickle.loads(pickle.dumps(model)).term_tests()
     both = ["age:g[T.b]", "age:g[T.c]"]
     assert set(tests.test) == {"Wald"}
@@ -47,8 +47,7 @@ def test_a_sandwich_gives_wald_tests_that_need_no_rows(people):
 
 
 def test_fewer_clusters_than_coefficients_give_no_test(people):
-    with pytest.warns(lk.DataWarning, match="3 clusters"):
-        tests = lk.fit("y ~ ns(age, df=4) + dose", people, cluster="g").term_tests()
+    tests = lk.fit("y ~ ns(age, df=4) + dose", people, cluster="g").term_tests()
     assert list(tests.p_value.isna()) == [True, False]
 
 

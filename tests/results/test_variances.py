@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from scipy.special import logit, ndtri, softmax
+from scipy.special import logit, softmax
+from scipy.stats import t as student
 
 import logitkit as lk
 
 # The first value, how many there are, and the degree. Each power is a whole number that a float holds exactly.
 AXES = {"years": (2010, 11, 3), "dates": (20240101, 28, 2), "seconds": (1_700_000_000, 60, 1)}
-ERRORS = {"model": {}, "HC0": {"cov": "HC0"}, "cluster": {"cluster": "site"}}
+ERRORS = {"model": {}, "HC0": {"cov": "HC0"}, "cluster": {"cluster": "site", "cov": "CR1"}}
 # A raw coefficient is rounded to 1e-16 of its size, which moves a logit by up to 1e-4 for dates.
 DIGITS = {"years": 1e-6, "dates": 1e-3, "seconds": 1e-6}
 
@@ -91,7 +92,7 @@ def reference(axis, target="y", errors="model", frame=None, firth=False):
 def band_errors(model, frame):
     """Of the log odds, for the event or each class."""
     limits = logit(model.proba_interval(frame).to_numpy())
-    return (limits[:, 1::2] - limits[:, ::2]) / (2 * ndtri(0.975))
+    return (limits[:, 1::2] - limits[:, ::2]) / (2 * student.ppf(0.975, np.min(model.df)))
 
 
 def assert_bands(model, frame, right, tolerance):
@@ -133,6 +134,7 @@ def test_errors_of_marginal_effects(axis, target, errors):
 def test_a_joint_test_of_the_powers(axis, target, errors):
     model, wanted = fit(axis, target, **ERRORS[errors]), reference(axis, target, errors).wald(slice(4, None))
     names = powers(axis) if target == "y" else [f"{label}:{name}" for label in (1, 2) for name in powers(axis)]
+    wanted /= len(names) if errors == "cluster" else 1  # That test is F.
     assert model.contrast(", ".join(names))["statistic"] == pytest.approx(wanted, 1e-6)
     if errors != "model":
         smaller = lk.fit(f"{target} ~ x + g", rows(axis), **ERRORS[errors])
@@ -155,7 +157,7 @@ def test_wald_tests_of_terms_within_interactions():
 
 
 def test_fewer_clusters_than_equations_give_no_test():
-    model = fit("years", frame=rows("years").eval("site = site % 3"), cluster="site")
+    model = fit("years", frame=rows("years").eval("site = site % 3"), **ERRORS["cluster"])
     assert np.isnan(model.contrast("t, I(t ** 2), I(t ** 3)")["statistic"])
     assert np.isnan(model.contrast("t, x, g[T.b]")["statistic"])
     assert np.isfinite(model.contrast("t, x")["statistic"])

@@ -27,7 +27,7 @@ def _flag(option: Option) -> tuple[str, dict[str, Any]]:
             )
         case "labels":
             return flag(name, "LIST", help, multiple=True, callback=_labels)
-        case "columns":
+        case "columns" | "column or columns":
             return flag(name, "COLUMN", help, multiple=True)
         case "count":
             return flag(name, "NUMBER", help, type=int, default=default)
@@ -37,7 +37,9 @@ def _flag(option: Option) -> tuple[str, dict[str, Any]]:
             return flag(name, "TERM=LOW:HIGH", help, multiple=True, callback=_limits)
         case "strength":
             return flag(name, "NUMBER|cv", help, default=str(default), callback=_strength)
-        case "share":
+        case "scale":
+            return flag(name, "KIND|LIST", help, callback=_scale)
+        case "share" | "positive":
             return flag(name, "NUMBER", help, type=float, default=default)
         case "switch":
             return flag(f"{name}/--no-{name[2:]}", None, help, default=default)
@@ -79,3 +81,11 @@ def _strength(_context: click.Context, _flag: click.Parameter, given: str) -> fl
         return given if given == "cv" else float(given)
     except ValueError:
         raise click.BadParameter(f'give a number or cv, not "{given}".') from None
+
+
+def _scale(_context: click.Context, _flag: click.Parameter, given: str | None) -> str | float | list[float] | None:
+    try:
+        numbers = [float(text) for text in split_list(given or "")]
+    except ValueError:
+        return given  # The name of a method, which the fit checks.
+    return numbers[0] if len(numbers) == 1 else numbers or None

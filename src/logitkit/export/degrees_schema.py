@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from logitkit.export.strict_json import Field
-from logitkit.variance.small_sample import Containment, SmallSample
+from logitkit.export.strict_json import Field, read_triangle, triangle
+from logitkit.variance.small_sample import MOST_WITH_MOMENTS, Containment, Moments, Satterthwaite, SmallSample
 
 
 def write_small_sample(small_sample: SmallSample) -> dict[str, Any]:
     df, widening = small_sample.by_parameter()
+    if isinstance(small_sample, Satterthwaite):
+        moments = small_sample.moments
+        return {"method": "satterthwaite", "df": df, "moments": moments and _write_moments(moments)}
     return {"method": "containment", "df": df, "widening": widening}
 
 
 def read_small_sample(field: Field, size: int) -> SmallSample:
     """For a covariance of this size."""
-    field["method"].choice(("containment",))
+    method = field["method"].choice(("containment", "satterthwaite"))
     df = np.array(field["df"].numbers(size, finite=False))
     if (df < 0).any():
         field["df"].refuse("a list of numbers that are not negative")
+    if method == "satterthwaite":
+        return Satterthwaite(df, partial(Moments, *_read_moments(field["moments"], size)) if field["moments"] else None)
     widening = np.array(field["widening"].numbers(size))
     if (widening < 1).any():
         field["widening"].refuse("a list of numbers that are at least 1")
     return Containment(df, widening)
+
+
+def _write_moments(moments: Moments) -> dict[str, Any]:
+    return {"axes": list(moments.axes.T), "mean": triangle(moments.mean), "covariance": triangle(moments.covariance)}
+
+
+def _read_moments(field: Field, size: int) -> Moments:
+    axes = np.array([axis.numbers(size) for axis in field["axes"].items(1, MOST_WITH_MOMENTS)]).T
+    count = axes.shape[1]
+    mean = read_triangle(field["mean"], count, finite=True)
+    return Moments(axes, mean, read_triangle(field["covariance"], count * (count + 1) // 2, finite=True))

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from logitkit.export.degrees_schema import read_small_sample, write_small_sample
 from logitkit.export.design_schema import read_design, write_design
 from logitkit.export.group_schema import read_groups, write_group
-from logitkit.export.strict_json import Field, spell, spell_array, spell_label
+from logitkit.export.strict_json import Field, read_triangle, spell, spell_array, spell_label, triangle
 from logitkit.export.wide_schema import read_nonzero, read_wide_design, write_nonzero, write_wide_design
 from logitkit.families.classes import MANY_CLASSES, Classes
 from logitkit.families.family import Family
 from logitkit.families.registry import FAMILIES, family_of
-from logitkit.fitting.options import OPTIONS, FitOptions, Option
+from logitkit.fitting.options import OPTIONS, FitOptions, Option, ReplicateMethod
 from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, FitRecord, Pooling
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.wide import WideDesign
@@ -92,9 +92,9 @@ def read_record(document: Field, version: int) -> FitRecord:
         document["options"].refuse("those of a model with groups: two classes, and a group only if it is conditional")
     estimate = Estimate(
         coef=coef,
-        covariance=_read_covariance(covariance, size) if covariance else None,
+        covariance=read_triangle(covariance, size) if covariance else None,
         covariance_root=_read_root(root, coef, size, design.intercept) if covariance and root else None,
-        covariance_kind=kind.choice((*_COVARIANCES, "cluster", "sampling", "survey", "pooled"))
+        covariance_kind=kind.choice((*_COVARIANCES, "cluster", "CR2", "sampling", "survey", "replicates", "pooled"))
         if kind or covariance
         else None,
         why_no_inference=inference["why_none"].optional_text() if covariance else inference["why_none"].text(),
@@ -241,14 +241,14 @@ def _read_ancillary(field: Field, family: Family) -> tuple[float, ...]:
 def _write_inference(estimate: Estimate) -> dict[str, Any]:
     covariance, firth = None, None
     if estimate.covariance is not None:
-        covariance = _triangle(estimate.covariance)
+        covariance = triangle(estimate.covariance)
     if estimate.firth_p_value is not None and estimate.firth_limits is not None:
         arrays = estimate.firth_p_value, *estimate.firth_limits
         firth = dict(zip(("p_value", "lower", "upper"), (spell_array(a.ravel()) for a in arrays), strict=True))
     pooled = estimate.pooling and {
         "count": estimate.pooling.count,
         "complete_df": spell(estimate.pooling.complete_df),
-        "between": _triangle(estimate.pooling.between),
+        "between": triangle(estimate.pooling.between),
     }
     return {
         "pooled": pooled,
@@ -262,14 +262,10 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
     }
 
 
-def _triangle(matrix: np.ndarray) -> list[np.ndarray]:
-    return [row[: i + 1] for i, row in enumerate(matrix)]
-
-
 def _read_pooling(field: Field, size: int) -> Pooling:
     if (count := field["count"].count()) < 2:
         field["count"].refuse("at least 2")
-    return Pooling(count, field["complete_df"].number(finite=False), _read_covariance(field["between"], size))
+    return Pooling(count, field["complete_df"].number(finite=False), read_triangle(field["between"], size))
 
 
 def _write_root(root: CovarianceRoot) -> dict[str, Any]:
@@ -286,15 +282,6 @@ def _read_root(field: Field, coef: np.ndarray, size: int, intercept: bool) -> Co
         field["centre"].refuse("all 0, unless the first of the columns is the intercept and its own centre is 0")
     factor = [column.numbers(size) for column in field["factor"].items(most=k * len(columns) + size - coef.size)]
     return CovarianceRoot(columns, centre, np.reshape(factor, (len(factor), size)).T.copy())
-
-
-def _read_covariance(field: Field, size: int) -> np.ndarray:
-    rows = [row.numbers(i + 1, finite=False) for i, row in enumerate(field.items(size, size))]
-    matrix = np.empty((size, size))
-    for i, row in enumerate(rows):
-        matrix[i, : i + 1] = row
-        matrix[:i, i] = matrix[i, :i]
-    return matrix
 
 
 def _shaped(field: Field, coef: np.ndarray) -> np.ndarray:
@@ -344,7 +331,7 @@ def _read_diagnosis(field: Field, design: Design, family: Family) -> Diagnosis:
 
 
 def _write_option(option: Option, value: Any) -> Any:
-    if value is not None and option.kind in ("labels", "columns"):
+    if isinstance(value, list | tuple):
         return list(map(spell_label, value))
     if value is not None and option.kind == "labels by column":
         return {name: spell_label(label) for name, label in value.items()}
@@ -357,10 +344,14 @@ def _read_option(option: Option, field: Field) -> Any:
     match option.kind:
         case "choice":
             return field.choice(FAMILIES if option.name == "family" else option.choices)
-        case "column" | "condition":
-            return field.text()
-        case "columns":
+        case "columns" | "column or columns" if option.kind == "columns" or isinstance(field.value, list):
             return tuple(name.text() for name in field.items(1))
+        case "column" | "column or columns" | "condition":
+            return field.text()
+        case "scale" if isinstance(field.value, list):
+            return tuple(field.numbers())
+        case "scale" if isinstance(field.value, str):
+            return field.choice(get_args(ReplicateMethod))
         case "count":
             return field.count()
         case "label":

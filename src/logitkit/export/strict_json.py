@@ -177,3 +177,17 @@ class Field:
         if not fewest <= (length := len(self._typed(list, "a list"))) <= most:
             bound = "" if fewest == most else "at least " if length < fewest else "at most "
             self.refuse(f"a list of length {bound}{fewest if length < fewest else most}, not {length}")
+
+
+def triangle(matrix: np.ndarray) -> list[np.ndarray]:
+    """The rows of a symmetric matrix, up to its diagonal."""
+    return [row[: i + 1] for i, row in enumerate(matrix)]
+
+
+def read_triangle(field: Field, size: int, finite: bool = False) -> np.ndarray:
+    rows = [row.numbers(i + 1, finite) for i, row in enumerate(field.items(size, size))]
+    matrix = np.empty((size, size))
+    for i, row in enumerate(rows):
+        matrix[i, : i + 1] = row
+        matrix[:i, i] = matrix[i, :i]
+    return matrix

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Feature = Literal[
     "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "HC3", "device",  # Options of a fit.
-    "group", "absorb", "random", "quadrature", "ridge", "sandwich", "bounds",
+    "group", "absorb", "random", "quadrature", "ridge", "sandwich", "bounds", "replicates",
     "measurements",  # Each distinct number of a target is a class, however many there are.
     "counts", "influence", "thresholds", "proportional_odds",  # Results.
     "profile", "proba_interval", "margins", "export", "evaluation", "resampling", "validation", "curves",
@@ -37,6 +37,7 @@ UNGROUPED: frozenset[Feature] = frozenset(
     {
         "ridge",
         "sandwich",
+        "replicates",
         "profile",
         "proba_interval",
         "margins",

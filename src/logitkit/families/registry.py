@@ -37,6 +37,7 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "quadrature": ("quadrature", "Leave it out."),
     "ridge": ("A penalty", "Leave out alpha."),
     "sandwich": ("A sandwich, for cov, cluster or sampling weights,", "Give each kind of cluster a random effect."),
+    "replicates": ("replicates", "Give the design as strata and cluster."),
     "profile": ("A profile interval", 'Use method="wald", and term_tests for likelihood ratios.'),
     "proba_interval": (
         "proba_interval",

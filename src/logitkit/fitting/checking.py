@@ -16,6 +16,7 @@ from logitkit.families.family import Family, Feature
 from logitkit.families.mixed.family import MixedFamily
 from logitkit.families.registry import FAMILIES, needed_for, require
 from logitkit.fitting.bounding import checked_limits
+from logitkit.fitting.design_options import checked_scale, design_clashes, with_replicates_named
 from logitkit.fitting.options import FitOptions, Option
 from logitkit.formula.conditions import parse_condition
 from logitkit.formula.labelled import on_codes
@@ -35,6 +36,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     """The parsed formula, and the options as plain Python values, for this source's columns."""
     options = FitOptions(**{option.name: _plain(option, value) for option, value in options.items()})
     _check_combinations(options)
+    options = with_replicates_named(options, source.names_as_written(options.columns))
     names = source.names_as_written(mentions(text) | mentions(options.subset or "") | set(options.columns))
     for option, name in options.named_columns():
         if name not in names:
@@ -112,6 +114,7 @@ def _asked(options: FitOptions) -> dict[Feature, bool]:
         "tuning": options.alpha == "cv",
         "bounds": options.bounds is not None,
         "HC3": options.cov == "HC3",
+        "replicates": options.replicates is not None,
         "sandwich": options.cov not in (None, "model")
         or options.cluster is not None
         or options.weight_kind == "sampling",
@@ -138,6 +141,15 @@ def _plain(option: Option, value: Any) -> Any:
             return (
                 tuple(dict.fromkeys(_plain(option._replace(kind="column", default=""), each) for each in names)) or None
             )
+        case "column or columns":
+            columns = _plain(option._replace(kind="columns"), value)
+            return columns[0] if columns and len(columns) == 1 else columns
+        case "scale":
+            return checked_scale(value)
+        case "positive":
+            if not (_is_number(value, 0, math.inf) and value > 0):
+                raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
+            return float(value)
         case "condition" if not isinstance(value, str):
             raise InputTypeError(
                 f'{name} must be a condition as text, such as "age >= 20", not a {type(value).__name__}.'
@@ -198,19 +210,7 @@ def _check_combinations(options: FitOptions) -> None:
         'family="conditional" needs group, the column that says which rows form a set.': (
             options.family == "conditional" and options.group is None
         ),
-        'weight_kind="sampling" needs weights. Name their column.': sampling and options.weights is None,
-        'strata describes a survey, so it needs weights with weight_kind="sampling".': (
-            options.strata is not None and not sampling
-        ),
-        f'A survey design sets its own kind of errors, so cov="{options.cov}" cannot apply. Leave out cov.': (
-            options.is_survey and robust and not clustered
-        ),
-        'Sampling weights need sandwich errors, so cov="model" would be wrong. Leave out cov.': (
-            sampling and options.cov == "model"
-        ),
-        f'cluster sets its own kind of errors, so cov="{options.cov}" cannot apply. Leave out cov.': (
-            clustered and options.cov is not None
-        ),
+        **design_clashes(options),
         "With trials the target counts events, so event and baseline cannot apply. Leave them out.": (
             options.trials is not None and (options.event, options.baseline) != (None, None)
         ),

@@ -62,6 +62,7 @@ def _report(
         theta=theta,
         ancillary=tuple(ancillary.tolist()),
         df=errors.df,
+        small_sample=errors.small_sample,
         effects=effects,
         n_effects=int(maximum.n_effects),
     )

@@ -15,10 +15,9 @@ from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Problem, Training, column_means
 from logitkit.fitting.record import Estimate, FitRecord
 from logitkit.fitting.recording import record_of
-from logitkit.fitting.sampling_frame import sampling_frame
+from logitkit.fitting.sampling_frame import sampling_of
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.learning import checked_levels, learn
-from logitkit.formula.levels import as_categories
 from logitkit.formula.parsing import Formula
 from logitkit.objective.objective import NotFiniteError
 from logitkit.runtime.threads import thread_pool
@@ -50,16 +49,12 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         assert census is not None
         design = learn(formula, used, options.weights, options.reference)
         block = preparation.block(used, design, classes)
-        survey = None
-        if options.is_survey and (options.cluster or not options.alpha):  # Folds would keep a stratum whole.
-            survey, clusters = sampling_frame(options, table, rows_used, block.outcome.weight)
-            block = block._replace(clusters=clusters)
-        elif options.cluster is not None:
-            block = block._replace(clusters=as_categories(used.columns[options.cluster]).codes.astype(np.intp))
+        sampling = sampling_of(options, table, used, rows_used, block.outcome)
+        block = block._replace(clusters=sampling.clusters)
         if formula.random:
             groups = random_groups(formula, options, used, design, block.outcome)
         problem = preparation.problem(MemorySource.of(block, design.intercept), design, classes, census)
-        problem = replace(problem, groups=groups.members, survey=survey)
+        problem = replace(problem, groups=groups.members, sampling=sampling.variance)
         if options.group is not None:
             problem = replace(problem, n_observations=count_sets(groups.members[0], block, options, used))
         found = estimate(problem)

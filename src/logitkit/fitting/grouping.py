@@ -78,7 +78,10 @@ def random_groups(formula: Formula, options: FitOptions, table: Table, design: D
 def count_sets(sets: Membership, block: Block, options: FitOptions, table: Table) -> float:
     """The independent observations of a conditional model. A weight or cluster belongs to a whole set."""
     rows = np.flatnonzero(block.outcome.weight) if block.outcome.weight.size else np.arange(len(sets.codes))
-    for name, values in (options.weights, block.outcome.weight), (options.cluster or options.strata, block.clusters):
+    for name, values in (
+        (options.weights, block.outcome.weight),
+        ('" or "'.join(options.clusters) or options.strata, block.clusters),
+    ):
         if name is not None and values is not None:
             of_set = np.zeros(sets.n_levels)
             of_set[sets.codes[rows]] = values[rows]

@@ -13,11 +13,13 @@ from logitkit.runtime.pickling import stored_as
 if TYPE_CHECKING:
     from logitkit.tables.table import Label
 
-CovarianceName = Literal["model", "HC0", "HC1", "HC3"]
+CovarianceName = Literal["model", "HC0", "HC1", "HC3", "CR1", "CR2"]
+ReplicateMethod = Literal["jackknife", "brr", "sdr", "bootstrap"]
 FamilyName = Literal["ordinal", "conditional"]
 OptionKind = Literal[
     "choice",
     "column",
+    "column or columns",
     "columns",
     "condition",
     "count",
@@ -25,6 +27,8 @@ OptionKind = Literal[
     "labels",
     "labels by column",
     "limits",
+    "positive",
+    "scale",
     "strength",
     "share",
     "switch",
@@ -79,8 +83,17 @@ class FitOptions:
     bias_correction: bool = _option(True, "switch", ESTIMATION, "Of an effect for every level. On by default.")
     quadrature: int | None = _option(None, "count", ESTIMATION, "Points for each random effect; by default enough.")
     cov: CovarianceName | None = _option(None, get_args(CovarianceName), ESTIMATION, "The kind of standard errors.")
-    cluster: str | None = _option(None, "column", ESTIMATION, "Cluster ids, for cluster-robust errors.")
+    cluster: str | Sequence[str] | None = _option(
+        None, "column or columns", ESTIMATION, "Cluster ids, for robust errors. Repeat for two-way."
+    )
     strata: str | None = _option(None, "column", ESTIMATION, "A survey's strata, with sampling weights.")
+    fpc: str | None = _option(None, "column", ESTIMATION, "A stratum's population of units, or its fraction.")
+    lonely: Literal["centre"] | None = _option(None, ("centre",), ESTIMATION, "Allow a stratum with one unit.")
+    replicates: str | Sequence[str] | None = _option(None, "columns", ESTIMATION, 'Replicate weights, such as "rep*".')
+    replicate_scale: ReplicateMethod | float | Sequence[float] | None = _option(
+        None, "scale", ESTIMATION, "jackknife, brr, sdr, bootstrap, or numbers."
+    )
+    df: float | None = _option(None, "positive", ESTIMATION, "Degrees of freedom for t, with sandwich errors.")
     subset: str | None = _option(None, "condition", MODEL, 'The rows to fit, such as "age >= 20".')
     alpha: float | Literal["cv"] = _option(0.0, "strength", ESTIMATION, "A penalty's strength, or cv to tune it.")
     l1_ratio: float = _option(0.0, "share", ESTIMATION, "The penalty's mix, from 0 (ridge) to 1 (lasso).")
@@ -98,18 +111,28 @@ class FitOptions:
         return tuple(name for _, name in self.named_columns())
 
     @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns that `cluster` names."""
+        return _names(self.cluster)
+
+    @property
     def is_survey(self) -> bool:
-        """Its tests use t and F. Sampling weights alone are not a design."""
-        return self.weight_kind == "sampling" and (self.cluster, self.strata, self.subset) != (None, None, None)
+        """Sampling weights alone are not a design."""
+        design = self.cluster, self.strata, self.subset, self.fpc, self.replicates
+        return self.weight_kind == "sampling" and any(each is not None for each in design)
 
     def named_columns(self) -> Iterator[tuple[str, str]]:
         """Each with its option's name in front."""
         for option, value in self.items():
-            if option.kind in ("column", "columns") and value is not None:
-                yield from ((option.name, name) for name in ([value] if option.kind == "column" else value))
+            if option.kind in ("column", "columns", "column or columns"):
+                yield from ((option.name, name) for name in _names(value))
 
     def items(self) -> Iterator[tuple[Option, Any]]:
         return ((option, getattr(self, option.name)) for option in OPTIONS)
+
+
+def _names(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())
 
 
 OPTIONS = [Option(each.name, each.default, **each.metadata) for each in fields(FitOptions)]

@@ -16,6 +16,7 @@ import numpy as np
 from logitkit.errors import InputError
 from logitkit.families.classes import Classes
 from logitkit.fitting.formula_fit import estimate
+from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
@@ -33,6 +34,8 @@ from logitkit.tables.cells import Cells
 from logitkit.tables.glossary import Glossary, Inventory
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
 from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
+from logitkit.variance.clusters import Clustered, TwoWay
+from logitkit.variance.estimators import Variance
 from logitkit.variance.survey import Surveyed
 
 ENCODED_VALUES = 2**22  # Written out at a time: a design can be far wider than its table.
@@ -62,7 +65,7 @@ class Scanned(NamedTuple):
     dropped: Dropped
     census: Census | None
     drawn: Drawn  # From the complete rows. Each sample is a `Table`.
-    clusters: Ids | None  # Of all its rows.
+    clusters: tuple[Ids, ...]  # For each column of them: those that hold weight or, in a survey, all.
 
 
 def agree(
@@ -71,8 +74,8 @@ def agree(
     """What the cells mean, and the parts that were read to find out. There are none if no column is in doubt."""
     kinds, inventory, parts = preparation.kinds, Inventory(), None
     if partitions:
-        cluster = preparation.options.cluster
-        take_stock = partial(Inventory.of, [cluster] if cluster and cluster not in preparation.formula.columns else [])
+        ids = [name for name in preparation.options.clusters if name not in preparation.formula.columns]
+        take_stock = partial(Inventory.of, ids)
         inventory = (parts := partitions(kinds)).sum(take_stock)
         if as_cells := inventory.to_read_as_cells():
             inventory = (parts := partitions({**kinds, **as_cells})).sum(take_stock)
@@ -101,14 +104,21 @@ def fit_parts(
             _require_room_for_gram(len(design.names), len(classes.labels), extent.memory_limit)
         source = _source(preparation, tables, scanned, classes, design)
         problem = preparation.problem(source, design, classes, scanned.census)
-        if preparation.options.is_survey:
-            n_rows = scanned.census.n_rows + scanned.dropped.n_rows + scanned.dropped.n_outside
-            strata = np.zeros(len(scanned.clusters.labels), np.intp) if scanned.clusters else None
-            problem = replace(problem, survey=Surveyed(np.array([n_rows if strata is None else len(strata)]), strata))
+        problem = replace(problem, sampling=_sampling(preparation.options, scanned))
         found = estimate(problem)
     return record_of(preparation, problem, found, scanned.census, scanned.dropped, spellings), Training(
         problem, None, None, preparation.formula
     )
+
+
+def _sampling(options: FitOptions, scanned: Scanned) -> Variance | None:
+    counts = [len(ids.labels) for ids in scanned.clusters]
+    if not options.is_survey:
+        return None if not counts else Clustered(counts[0], options.cov) if len(counts) == 1 else TwoWay(counts[1])
+    if counts:
+        return Surveyed(np.array(counts), np.zeros(counts[0], np.intp))
+    assert scanned.census is not None
+    return Surveyed(np.array([scanned.census.n_rows + scanned.dropped.n_rows + scanned.dropped.n_outside]), None)
 
 
 def _require_room_for_gram(n_columns: int, n_classes: int, memory_limit: int) -> None:
@@ -127,27 +137,33 @@ def _later_scan(preparation: Preparation, scan: Scan, table: Table) -> Any:
 
 def _first_scan(preparation: Preparation, scan: Scan, rate: float, table: Table) -> Scanned:
     used, _, dropped = preparation.complete(preparation.measured(table))
-    census, name = preparation.census(used), preparation.options.cluster
-    clusters = None
-    if name is not None:
-        column = as_categories(table.columns[name])
-        clusters = Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes) if code >= 0))
+    census, options = preparation.census(used), preparation.options
+    counted, rows = (table, slice(None)) if options.is_survey else (used, _weights(options, used) > 0)
+    clusters = tuple(_ids(as_categories(counted.columns[name]), rows) for name in options.clusters)
     if census is None:
         return Scanned(None, dropped, None, Drawn([0], [], []), clusters)
     return Scanned(scan(used), dropped, census, _draw(preparation, used, rate), clusters)
 
 
-def _draw(preparation: Preparation, table: Table, rate: float) -> Drawn:
-    options, target = preparation.options, preparation.formula.response(table)
+def _ids(column: Categories, rows: np.ndarray | slice) -> Ids:
+    return Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes[rows]) if code >= 0))
+
+
+def _weights(options: FitOptions, table: Table) -> np.ndarray:
     weights = np.ones(table.n_rows)
     for name in filter(None, (options.weights, options.trials)):
         weights *= _numbers(table.columns[name])
+    return weights
+
+
+def _draw(preparation: Preparation, table: Table, rate: float) -> Drawn:
+    options, target = preparation.options, preparation.formula.response(table)
     classes = as_categories(target).codes if options.trials is None else _numbers(target) > 0
 
     def take(rows: np.ndarray) -> Table:
         return Table({name: column.take(rows) for name, column in table.columns.items()}, range(len(rows)))
 
-    return draw_by_class(take, classes, weights, rate, table.row_numbers[0])
+    return draw_by_class(take, classes, _weights(options, table), rate, table.row_numbers[0])
 
 
 def _numbers(column: Column) -> np.ndarray:
@@ -165,7 +181,7 @@ def _source(
     for part, span in spans(parts):
         if isinstance(part, Codes):  # The sample may store dummies densely, but codes cannot be centred.
             centre[span] = 0
-    ids = sorted(scanned.clusters.labels, key=str) if scanned.clusters else []
+    ids = [sorted(each.labels, key=str) for each in scanned.clusters]
     encoder = _Encoder(
         preparation,
         design,
@@ -173,7 +189,7 @@ def _source(
         lengths=scanned.drawn.lengths,
         all_complete=not scanned.dropped.n_rows and preparation.formula.subset is None,
         rows_at_once=max(ENCODED_VALUES // max(len(parts), 1), 1),
-        cluster_numbers={label: number for number, label in enumerate(ids)},
+        cluster_numbers=[{label: number for number, label in enumerate(each)} for each in ids],
     )
     centred = MemorySource(sample._replace(X=sample.X.centred(centre)), centre)
     return PartitionedSource.of(tables, encoder, scanned.drawn, centred, len(preparation.columns))
@@ -189,7 +205,7 @@ class _Encoder:
     lengths: list[int]
     all_complete: bool
     rows_at_once: int
-    cluster_numbers: Mapping[Label, int]
+    cluster_numbers: Sequence[Mapping[Label, int]]  # For each column of clusters.
 
     def __call__(self, position: int, table: Table) -> Iterator[Block]:
         used = table if self.all_complete else self.preparation.complete(table)[0]
@@ -202,11 +218,13 @@ class _Encoder:
             yield Block(X, outcome, start, None if clusters is None else clusters[rows])
 
     def _clusters(self, table: Table) -> np.ndarray | None:
-        if (name := self.preparation.options.cluster) is None:
-            return None
-        column = as_categories(table.columns[name])
-        numbers = [self.cluster_numbers.get(plain(level), 0) for level in column.levels]
-        return np.array(numbers, np.intp).take(column.codes)
+        """With two columns, the number of the pair."""
+        found = np.zeros(table.n_rows, np.intp)
+        for name, known in zip(self.preparation.options.clusters, self.cluster_numbers, strict=True):
+            column = as_categories(table.columns[name])
+            numbers = np.array([known.get(plain(level), 0) for level in column.levels], np.intp)
+            found = found * len(known) + numbers.take(column.codes)
+        return found if self.cluster_numbers else None
 
 
 def _stacked(tables: Sequence[Table]) -> Table:

@@ -22,7 +22,7 @@ from logitkit.solvers.solution import Stopping
 from logitkit.sources.groups import Membership
 from logitkit.sources.source import Block, Source
 from logitkit.tables.table import Table
-from logitkit.variance.estimators import Clustered, ModelBased, Robust, Variance
+from logitkit.variance.estimators import GivenDegrees, ModelBased, Robust, Variance
 from logitkit.variance.survey import Surveyed
 
 
@@ -56,7 +56,7 @@ class Problem:
     grouping: Grouping | None = None
     mean_weight: float = 1.0  # Of the observations, without trials. It is 1 unless they are sampling weights.
     groups: Sequence[Membership] = ()
-    survey: Surveyed | None = None
+    sampling: Variance | None = None  # What the clusters or a survey's design call for.
     bounds: Bounds | None = None
 
     @property
@@ -77,14 +77,17 @@ class Problem:
 
     @property
     def variance(self) -> Variance:
-        options = self.options
-        if self.survey is not None:
-            return self.survey
-        if options.cluster is not None:
-            return Clustered(options.cluster)
-        kind = options.cov or ("sampling" if options.weight_kind == "sampling" else "model")
-        repeats = options.weights is not None and options.weight_kind == "frequency"
-        return ModelBased() if kind == "model" else Robust(kind, repeats, self.observations)
+        options, variance = self.options, self.sampling
+        if variance is None:
+            sampled = options.weight_kind == "sampling"
+            kind, repeats = options.cov or ("sampling" if sampled else "model"), bool(options.weights) and not sampled
+            variance = ModelBased() if kind == "model" else Robust(kind, repeats, self.observations, sampled)
+        return variance if options.df is None else GivenDegrees(variance, options.df)
+
+    @property
+    def survey(self) -> Surveyed | None:
+        """The strata and units, if the design is given by those."""
+        return self.sampling if isinstance(self.sampling, Surveyed) else None
 
     @property
     def first_term(self) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.errors import Caution
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import CovarianceRoot
 from logitkit.inference.maximum import Maximum
@@ -15,6 +16,7 @@ from logitkit.inference.square_root import leading_columns, square_root
 from logitkit.solvers.costs import MOST_UNKNOWNS
 from logitkit.variance.estimators import Variance
 from logitkit.variance.information import Information
+from logitkit.variance.small_sample import SmallSample
 from logitkit.wording import listed
 
 COLLAPSED = 1e-10  # A sandwich variance this far below the model's is the rounding of a zero.
@@ -28,6 +30,7 @@ class Uncertainty(NamedTuple):
     notes: tuple[str, ...] = ()
     root: CovarianceRoot | None = None
     df: float = np.inf
+    small_sample: SmallSample | None = None
 
 
 def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertainty:
@@ -57,7 +60,9 @@ def by_estimator(problem: Problem, variance: Variance, information: Information,
         withheld, notes = withheld | collapsed, (*notes, *_collapse(problem, collapsed))
     root = _root(problem, information, found.matrix, model.diagonal(), withheld)
     covariance[withheld] = covariance[:, withheld] = np.nan
-    return Uncertainty(covariance, variance.kind, None, notes, root, found.df)
+    df, small_sample = found.degrees(information, withheld)
+    notes += tuple(_untested(problem, df, small_sample, withheld))
+    return Uncertainty(covariance, found.kind, None, notes, root, df, small_sample)
 
 
 def _root(
@@ -112,9 +117,25 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
 
 def _collapse(problem: Problem, collapsed: np.ndarray) -> Iterator[str]:
     if collapsed.any():
-        (coef, ancillary, *_), terms = problem.split(collapsed), problem.column_names()[problem.first_term :]
-        names = [*compress(terms, coef.any(axis=0)), *compress(problem.family.ancillary, ancillary)]
         yield (
-            f"The sandwich error of {listed(names)} is 0, because the model fits each row or cluster behind it "
-            "exactly, so it is withheld. Use the model's own errors, or fewer terms."
+            f"The sandwich error of {_named(problem, collapsed)} is 0, because the model fits each row or cluster "
+            "behind it exactly, so it is withheld. Use the model's own errors, or fewer terms."
         )
+
+
+def _untested(problem: Problem, df: float, small_sample: SmallSample | None, withheld: np.ndarray) -> Iterator[str]:
+    if df == 0:
+        yield Caution(
+            "The design leaves no degrees of freedom for so many coefficients, so there are no p-values or intervals. "
+            "Use fewer terms, or give df."
+        )
+    if small_sample is not None and (untested := (small_sample.by_parameter().df == 0) & ~withheld).any():
+        yield Caution(
+            f"There is no p-value or interval for {_named(problem, untested)}: one cluster alone decides much of the "
+            "estimate, so the clusters cannot show its error. The other terms' are sound."
+        )
+
+
+def _named(problem: Problem, chosen: np.ndarray) -> str:
+    (coef, ancillary, *_), terms = problem.split(chosen), problem.column_names()[problem.first_term :]
+    return listed([*compress(terms, coef.any(axis=0)), *compress(problem.family.ancillary, ancillary)])

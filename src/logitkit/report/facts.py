@@ -17,6 +17,7 @@ _ERRORS = {
     "HC3": "robust (HC3) standard errors",
     "sampling": "sandwich standard errors for sampling weights",
     "survey": "design-based standard errors",
+    "replicates": "standard errors from replicate weights",
 }
 
 
@@ -32,7 +33,7 @@ def setting(record: FitRecord) -> list[Fact]:
         _outcome(record),
         ("Rows", _rows(record)),
         ("Subset", options.subset and f"{' '.join(options.subset.split())}; {record.n_outside:,} rows are outside it"),
-        ("Design", _design(record) if options.is_survey else None),
+        ("Design", _design(record) if options.weight_kind == "sampling" else None),
         (
             "Absorbed" if options.absorb else "Groups",
             ", ".join(f"{name} ({n:,})" for name, n in record.n_groups.items()),
@@ -108,6 +109,8 @@ def _design(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     df = estimate.pooling.complete_df if estimate.pooling else estimate.df
     parts = [options.strata and f"strata {options.strata}", options.cluster and f"units {options.cluster}"]
+    parts += [options.fpc and f"finite population {options.fpc}", options.lonely and "single units centred"]
+    parts += [options.replicates and f"{len(options.replicates):,} replicate weights"]
     return ", ".join(filter(None, [*parts, f"{df:,.0f} degrees of freedom" if df < math.inf else ""]))
 
 
@@ -134,6 +137,11 @@ def _method(record: FitRecord) -> str:
         method += {True: ", on standardised columns", None: ", on standardised numbers", False: ""}[options.standardize]
     if estimate.pooling:
         return f"{method}; {estimate.pooling.count:,} imputations pooled by Rubin's rules"
-    if estimate.covariance_kind == "cluster":
-        return f"{method}; standard errors clustered by {options.cluster}"
+    if estimate.covariance_kind in ("cluster", "CR2"):
+        correction = "CR2" if estimate.covariance_kind == "CR2" else "CR1"
+        if estimate.small_sample is not None:
+            correction += ", with Satterthwaite's degrees of freedom"
+        elif estimate.df < math.inf:
+            correction += f", with {estimate.df:,g} degrees of freedom"
+        return f"{method}; standard errors clustered by {' and '.join(options.clusters)} ({correction})"
     return f"{method}; {_ERRORS[estimate.covariance_kind]}" if estimate.covariance_kind else method

@@ -119,8 +119,8 @@ def _unequal_rows(records: Sequence[FitRecord]) -> Iterator[str]:
 
 
 def _complete_df(record: FitRecord) -> float:
-    """A survey's own, or else the observations less the parameters, as in R's mice."""
-    if record.options.is_survey:
+    """The fit's own if it uses t, or else the observations less the parameters, as in R's mice."""
+    if record.estimate.df < np.inf:
         return record.estimate.df
     repeats = record.options.weights and record.options.weight_kind == "frequency" and not record.options.trials
     return float(max((sum(record.classes.totals) if repeats else record.n_used) - record.estimate.n_parameters, 1))

@@ -9,36 +9,40 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from logitkit.errors import Caution
 from logitkit.sources.source import Block
-from logitkit.variance.information import EstimatingEquations, Scores
-from logitkit.variance.totals import by_cluster
-from logitkit.wording import counted
-
-FEW_CLUSTERS = 30  # Below about this many, cluster errors are known to run small (Cameron and Miller 2015).
+from logitkit.variance.information import EstimatingEquations, Information, Scores
+from logitkit.variance.leverages import Leverages
+from logitkit.variance.small_sample import Satterthwaite
 
 
 class Covariance(NamedTuple):
+    kind: str | None  # Its name in the model file.
     matrix: np.ndarray | None  # Over the information's working coordinates.
     why_not: str | None = None  # A sentence, if there is no matrix.
     notes: tuple[str, ...] = ()
     df: float = math.inf  # Of t, for tests and intervals. With infinitely many they are normal.
+    leverages: Leverages | None = None  # If those give each combination its own degrees of freedom.
+
+    @classmethod
+    def none(cls, why_not: str) -> Covariance:
+        return cls(None, None, why_not)
+
+    def degrees(self, information: Information, withheld: np.ndarray) -> tuple[float, Satterthwaite | None]:
+        """`Estimate.df` and `Estimate.small_sample`."""
+        if self.leverages is None:
+            return self.df, None
+        found = self.leverages.satterthwaite(information.reported_root(np.eye(len(information.inverse)), 0.0))
+        return float(np.min(found.df, where=~withheld & (found.df > 0), initial=self.df)), found
 
 
 class Variance(Protocol):
-    @property
-    def kind(self) -> str:
-        """Its name in the model file."""
-
     def __call__(self, equations: EstimatingEquations) -> Covariance:
-        """At most one pass."""
+        """One pass at most, unless it refits."""
 
 
 class ModelBased:
-    kind = "model"
-
     def __call__(self, equations: EstimatingEquations) -> Covariance:
-        return Covariance(equations.inverse)
+        return Covariance("model", equations.inverse)
 
 
 @dataclass(frozen=True)
@@ -46,15 +50,17 @@ class Robust:
     kind: str  # "HC0", "HC1", "HC3" or "sampling".
     weights_repeat: bool  # A weight counts copies of its row, each with a score of its own.
     n_observations: float
+    sampled: bool = False  # With sampling weights, tests use t as a survey's do.
 
     def __call__(self, equations: EstimatingEquations) -> Covariance:
         scores = equations.scores(left_out=self.kind == "HC3")
         meat, n_exact = equations.source.sum(partial(self._outer_products, scores))
         if n_exact:
             reason = f"HC3 errors are not defined, because the model fits {n_exact:,} of the rows exactly."
-            return Covariance(None, f'{reason} Use cov="HC1".')
+            return Covariance.none(f'{reason} Use cov="HC1".')
         spent = {"HC1": equations.n_parameters, "sampling": 1}.get(self.kind, 0)
-        return _corrected(equations.sandwich(meat), self.n_observations, spent, "observations")
+        found = corrected(self.kind, equations.sandwich(meat), self.n_observations, spent, "observations")
+        return found._replace(df=float(max(self.n_observations - equations.n_parameters, 0))) if self.sampled else found
 
     def _outer_products(self, scores: Scores, block: Block) -> tuple[np.ndarray, int]:
         weight, trials = block.outcome.weights(), block.outcome.trials
@@ -65,25 +71,18 @@ class Robust:
 
 
 @dataclass(frozen=True)
-class Clustered:
-    column: str
+class GivenDegrees:
+    """Another estimator's covariance, with the degrees of freedom that the user chose."""
 
-    kind = "cluster"
+    variance: Variance
+    df: float
 
     def __call__(self, equations: EstimatingEquations) -> Covariance:
-        sums, size = equations.source.sum(partial(by_cluster, equations.scores())).sums, len(equations.inverse)
-        found = _corrected(equations.sandwich(sums.T @ sums), len(sums), 1, "clusters")
-        if found.matrix is None or len(sums) >= max(FEW_CLUSTERS, size + 1):
-            return found
-        few = Caution(
-            f'There are only {len(sums):,} clusters in "{self.column}", for {counted(size, "coefficient")}. '
-            "With so few, cluster errors tend to be too small, and so do p-values."
-        )
-        return found._replace(notes=(few,))
+        return self.variance(equations)._replace(df=self.df, leverages=None)
 
 
-def _corrected(sandwich: np.ndarray, units: float, spent: int, what: str) -> Covariance:
+def corrected(kind: str, sandwich: np.ndarray, units: float, spent: int, what: str) -> Covariance:
     """For the degrees of freedom that the fit has spent."""
     if units <= spent:
-        return Covariance(None, f"These sandwich errors need more {what} than {spent:,}, and the data has {units:g}.")
-    return Covariance(sandwich * (units / (units - spent)))
+        return Covariance.none(f"These sandwich errors need more {what} than {spent:,}, and the data has {units:g}.")
+    return Covariance(kind, sandwich * (units / (units - spent)))

@@ -5,10 +5,10 @@ Both are over working coordinates of the family's own choosing, in which they ar
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import iadd
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -30,6 +30,14 @@ class Scores(Protocol):
         return reduce(iadd, (scores.T @ scores for scores in each)), 0
 
 
+class ClusterSums(NamedTuple):
+    """Each cluster's score and its share of the information. Further coordinates may follow the working ones."""
+
+    clusters: np.ndarray  # Those that have weight, sorted.
+    scores: np.ndarray
+    information: np.ndarray
+
+
 class EstimatingEquations(Protocol):
     @property
     def source(self) -> Source: ...
@@ -48,6 +56,15 @@ class EstimatingEquations(Protocol):
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products. The scores may already hold the H⁻¹."""
 
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        """One pass. None if they would need more coordinates."""
+
+
+@runtime_checkable
+class Refittable(Protocol):
+    def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray] | None:
+        """Of a block's loss, once the estimate has made this move. None if the working coordinates omit parameters."""
+
 
 class Information(EstimatingEquations, Protocol):
     """With the way from working coordinates to the parameters that users see."""
@@ -58,7 +75,7 @@ class Information(EstimatingEquations, Protocol):
         It is exactly symmetric, because the model file stores one triangle.
         """
 
-    def reported_root(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def reported_root(self, root: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
         """The same for a square root of a covariance, and for the columns less `centre`."""
 
     def diagonal(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block, Source
-from logitkit.variance.information import TILE, Scores
+from logitkit.variance.information import TILE, ClusterSums, Scores
 
 
 class _AsWritten(Scores):
@@ -26,6 +26,7 @@ class WrittenScores:
     inverse: np.ndarray
     n_parameters: int
     influences: Callable[[], Source] | None  # Of the scores, already multiplied by the inverse.
+    find_cluster_sums: Callable[[int], ClusterSums | None] | None = field(default=None, kw_only=True)
 
     @cached_property
     def source(self) -> Source:
@@ -37,6 +38,9 @@ class WrittenScores:
 
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return meat
+
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        return None if self.find_cluster_sums is None else self.find_cluster_sums(most_coordinates)
 
 
 @dataclass(frozen=True, eq=False)

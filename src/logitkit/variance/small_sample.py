@@ -5,12 +5,20 @@ Gradients are rows over the flat parameters, laid out as the covariance.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from logitkit.runtime.tiling import tiles
+
 TOUCHES = 1e-16  # A parameter with less than this share of a combination's variance is in it only by rounding.
+# A cluster that alone decides a combination is fitted exactly, and shows nothing of its error. With more than this
+# share of its variance hidden so, a combination has no test.
+HIDDEN = 0.1
+MOST_WITH_MOMENTS = 32  # Parameters. The `Moments` of so many are 140,000 numbers.
 
 
 class Degrees(NamedTuple):
@@ -56,3 +64,86 @@ class Containment:
     def jointly(self, gradients: np.ndarray, variances: np.ndarray) -> JointDegrees:
         df, widening = self.by_row(gradients, variances)
         return JointDegrees(float(df.min()), float(widening.max() ** -2))
+
+
+class Moments(NamedTuple):
+    """Of an estimated covariance V, were the model true. They are sums over all clusters, and describe no single one.
+
+    In their coordinates the true covariance is the identity.
+    """
+
+    axes: np.ndarray  # Parameters by coordinates.
+    mean: np.ndarray
+    covariance: np.ndarray  # Among the entries of V's lower triangle, row by row.
+
+    def variances(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Of leftᵀ·V·right, for each row of those."""
+        i, j = np.tril_indices(len(self.mean))
+        found = np.empty(len(left))
+        for rows in tiles(len(left), len(i)):
+            a, b = left[rows], right[rows]
+            weights = a[:, i] * b[:, j] + a[:, j] * b[:, i] * (i != j)
+            found[rows] = np.sum(weights @ self.covariance * weights, axis=1)
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Satterthwaite:
+    """For CR2 errors: the chi-square or Wishart distribution that has the estimated variance's first two moments.
+
+    Those grow as the fourth power of the parameters. A wide model keeps only each parameter's degrees of freedom,
+    and a combination then has a mean of those, weighted by their parts in its variance.
+    """
+
+    df: np.ndarray  # NaN for a parameter that was not estimated.
+    find_moments: Callable[[], Moments] | None = None  # The table of coefficients does not need them.
+
+    @cached_property
+    def moments(self) -> Moments | None:
+        return None if self.find_moments is None else self.find_moments()
+
+    def by_parameter(self) -> Degrees:
+        return Degrees(self.df, np.ones(len(self.df)))
+
+    def by_row(self, gradients: np.ndarray, variances: np.ndarray) -> Degrees:
+        if (moments := self.moments) is None:
+            return Degrees(self._blended(gradients, variances), np.ones(len(gradients)))
+        turned = _of_length_one(gradients @ moments.axes)
+        seen = np.sum(turned @ moments.mean * turned, axis=1)
+        return Degrees(satterthwaite_df(seen, moments.variances(turned, turned)), np.ones(len(gradients)))
+
+    def jointly(self, gradients: np.ndarray, variances: np.ndarray) -> JointDegrees:
+        """Hotelling's T², as in the HTZ test of Tipton and Pustejovsky (2015)."""
+        q, df = len(gradients), self.by_row(gradients, variances).df
+        if not (df > 0).all():
+            return JointDegrees(0.0, 1.0)
+        if (moments := self.moments) is None:
+            wishart_df = np.mean(df**-0.5) ** -2
+        else:
+            turned = np.linalg.qr((gradients @ moments.axes).T)[0].T
+            seen, directions = np.linalg.eigh(turned @ moments.mean @ turned.T)
+            if seen.min() < 1 - HIDDEN:
+                return JointDegrees(0.0, 1.0)
+            standard = (directions / np.sqrt(seen)).T @ turned
+            total = moments.variances(np.repeat(standard, q, axis=0), np.tile(standard, (q, 1))).sum()
+            wishart_df = q * (q + 1) / total
+        left = float(wishart_df - q + 1)
+        return JointDegrees(left, left / wishart_df) if left > 0 else JointDegrees(0.0, 1.0)
+
+    def _blended(self, gradients: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """As if the parameters' estimated variances rose and fell together, which leaves the fewest."""
+        shares, tested = _of_length_one(gradients * np.sqrt(variances)) ** 2, self.df > 0
+        seen = shares[:, tested].sum(axis=1)
+        return satterthwaite_df(seen, 2 * (shares[:, tested] @ self.df[tested] ** -0.5) ** 2)
+
+
+def satterthwaite_df(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """From the moments of an estimate of a variance that is truly 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(mean < 1 - HIDDEN, 0.0, 2 * mean**2 / variance)
+
+
+def _of_length_one(rows: np.ndarray) -> np.ndarray:
+    """NaN for a row of zeros."""
+    with np.errstate(invalid="ignore"):
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)

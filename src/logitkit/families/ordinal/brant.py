@@ -26,7 +26,8 @@ from logitkit.objective.objective import Objective
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.source import Block
 from logitkit.variance.estimators import Variance
-from logitkit.variance.information import Scores
+from logitkit.variance.information import ClusterSums, Scores
+from logitkit.variance.totals import Members, Totals, cluster_sums
 
 
 class Brant(NamedTuple):
@@ -38,7 +39,8 @@ def brant(columns: Columns, n_thresholds: int, variance: Variance, groups: Seque
     """A test for each group of free columns."""
     columns, axes = in_basis(columns)
     splits = _Splits(columns, n_thresholds)
-    (covariance, _, _, df), model = variance(splits), splits.inverse.diagonal()
+    found, model = variance(splits), splits.inverse.diagonal()
+    covariance, few = found.matrix, found.leverages and found.leverages.satterthwaite(np.eye(len(model)))
     root = (
         None
         if covariance is None
@@ -51,7 +53,8 @@ def brant(columns: Columns, n_thresholds: int, variance: Variance, groups: Seque
         if root is not None and not weights[:, splits.infinite.ravel()].any():
             lower = triangular(weights @ root)
             lower = lower if (lower.diagonal() ** 2 > SINGULAR**2 * np.sum(lower**2, axis=1)).all() else None
-        return wald(weights @ splits.thetas.ravel(), lower, residual_df=df)
+        df, scale = few.jointly(weights, model) if few and lower is not None and len(lower) else (found.df, 1.0)
+        return wald(weights @ splits.thetas.ravel() * np.sqrt(scale), lower, residual_df=df)
 
     return Brant(list(map(test, groups)), np.flatnonzero(splits.infinite.any(axis=1)))
 
@@ -84,15 +87,30 @@ class _Splits:
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return self._bread @ meat @ self._bread
 
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        if self.kept.size > most_coordinates:
+            return None
+        return cluster_sums(self.source, partial(_SplitScores(self.thetas).by_cluster, self.kept))
+
 
 @dataclass(frozen=True, eq=False)
 class _SplitScores(Scores):
     thetas: np.ndarray
 
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
-        above = block.outcome.y > np.arange(len(self.thetas))[:, None]
-        residuals = (expit(logits(block.X, self.thetas, block.outcome)) - above) * block.outcome.weights()
-        return outer_scores(block.X, residuals, None)
+        return outer_scores(block.X, self._residuals(block, logits(block.X, self.thetas, block.outcome)), None)
+
+    def by_cluster(self, kept: np.ndarray, block: Block) -> tuple[Totals, Totals]:
+        """Each fit has its own leverages, so the information has a block for each."""
+        z, weights = logits(block.X, self.thetas, block.outcome), block.outcome.weights()
+        members, variances = Members(block.clusters, weights), list(expit(z) * expit(-z) * weights)
+        sums, grams = members.products(block.X, None, self._residuals(block, z), variances)
+        information = np.einsum("gaij,ab,ai,aj->gaibj", grams, np.eye(len(z)), kept, kept)
+        scores = (sums * kept).reshape(len(members), kept.size)
+        return Totals(members.clusters, scores), Totals(members.clusters, information.reshape(*scores.shape, kept.size))
+
+    def _residuals(self, block: Block, z: np.ndarray) -> np.ndarray:
+        return (expit(z) - (block.outcome.y > np.arange(len(z))[:, None])) * block.outcome.weights()
 
 
 def _above(cut: int, block: Block) -> Block:

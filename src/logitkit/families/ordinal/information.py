@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from logitkit.families.classes import MANY_CLASSES
 from logitkit.families.ordinal.hessian import OrdinalHessian
-from logitkit.families.ordinal.loss import row_terms
+from logitkit.families.ordinal.loss import RowTerms, by_threshold, row_terms, row_variances
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block, Source
-from logitkit.variance.information import TILE, Scores
+from logitkit.variance.information import TILE, ClusterSums, Scores
+from logitkit.variance.totals import Members, Totals, added_up, cluster_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class OrdinalInformation:
         self._size = len(theta) if len(hessian.rows.intercepts) < MANY_CLASSES else source.shape[1]
         self._kept = np.flatnonzero(hessian.moving[: self._size])
         self._bread = hessian @ (np.arange(len(theta))[:, None] == self._kept).astype(float)
-        self.n_parameters = int(hessian.moving.sum())
+        self._moving, self.n_parameters = hessian.moving, int(hessian.moving.sum())
         self.inverse = (self._bread[self._kept] + self._bread[self._kept].T) / 2
 
     def scores(self, left_out: bool = False) -> Scores:
@@ -61,6 +63,27 @@ class OrdinalInformation:
 
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return meat
+
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        if len(self._theta) > most_coordinates:
+            return None
+        return cluster_sums(self.source, partial(_by_cluster, self._theta, self._moving))
+
+    def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray] | None:
+        if self._size < len(self._theta):
+            return None
+        theta, width = self._theta.copy(), self.source.shape[1]
+        theta[self._kept] += move
+        if not (np.diff(theta[width:]) < 0).all():  # Thresholds that cross have no likelihood.
+            return lambda block: np.full(len(move), np.nan)
+
+        def gradient(block: Block) -> np.ndarray:
+            terms = row_terms(block, theta)
+            of_columns = block.X.transposed_times(terms.slopes[:1] + terms.slopes[1:])
+            of_intercepts = by_threshold(terms.classes, _whole_slopes(block, theta, terms), len(theta) - width)
+            return np.append(of_columns, of_intercepts)[self._kept]
+
+        return gradient
 
     def reported(self, covariance: np.ndarray) -> np.ndarray:
         full = self.reported_root(self.reported_root(covariance, 0.0).T, 0.0)
@@ -89,12 +112,57 @@ class _Influences(Scores):
     bread: np.ndarray  # Entries of theta by working coordinates.
 
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
-        (n, width), (_, classes, _, slopes) = block.X.shape, row_terms(block, self.theta)
-        with np.errstate(over="ignore"):
-            push = np.pad(1 / np.expm1(-np.diff(self.theta[width:])), 1)[classes] * block.outcome.weights()
-        below, above, of_columns = slopes[0] - push, slopes[1] + push, np.ascontiguousarray(self.bread[:width].T)
+        (n, width), terms = block.X.shape, row_terms(block, self.theta)
+        classes, slopes, of_columns = terms.classes, terms.slopes, np.ascontiguousarray(self.bread[:width].T)
+        below, above = _whole_slopes(block, self.theta, terms)
         of_intercepts = np.pad(self.bread[width:], [(1, 1), (0, 0)])
         for rows in tiles(n, self.bread.shape[1] + 1, TILE):
             scores = (block.X.rows(rows).times(of_columns) * (slopes[0, rows] + slopes[1, rows])).T
             own = classes[rows]
             yield rows, scores + below[rows, None] * of_intercepts[own] + above[rows, None] * of_intercepts[own + 1]
+
+
+def _whole_slopes(block: Block, theta: np.ndarray, terms: RowTerms) -> np.ndarray:
+    """`RowTerms.slopes`, with each row's part in the term for the gap between its two thresholds."""
+    with np.errstate(over="ignore"):
+        push = np.pad(1 / np.expm1(-np.diff(theta[block.X.shape[1] :])), 1)[terms.classes] * block.outcome.weights()
+    return terms.slopes + np.array([-push, push])
+
+
+def _by_cluster(theta: np.ndarray, moving: np.ndarray, block: Block) -> tuple[Totals, Totals]:
+    """Each cluster's score and observed information, over the entries of theta that move."""
+    width, weights, terms = block.X.shape[1], block.outcome.weights(), row_terms(block, theta)
+    members, variances, n_classes = (
+        Members(block.clusters, weights),
+        row_variances(block, terms),
+        len(theta) - width + 1,
+    )
+    sums, grams = members.products(block.X, None, terms.slopes.sum(axis=0, keepdims=True), [variances.sum(axis=0)])
+
+    # Sums over each class of each cluster, for the threshold below it and the one above.
+    cells = np.repeat(np.arange(len(members)), np.diff(members.starts)) * n_classes + terms.classes[members.rows]
+    shape = len(members), n_classes
+
+    def by_cell(values: np.ndarray) -> np.ndarray:
+        return np.bincount(cells, values[members.rows], len(members) * n_classes).reshape(shape)
+
+    def by_intercept(below: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return below[:, 1:] + above[:, :-1]
+
+    across = np.zeros((2, len(members) * n_classes, width))
+    for run in tiles(len(cells), width, TILE):
+        columns = block.X.rows(members.rows[run]).to_array()
+        for side, variance in zip(across, variances, strict=True):
+            met, added = added_up(columns * variance[members.rows[run], None], cells[run])
+            side[met] += added
+
+    information, own = np.zeros((len(members), len(theta), len(theta))), np.arange(width, len(theta))
+    information[:, :width, :width] = grams[:, 0, 1:, 1:]
+    information[:, width:, :width] = by_intercept(*across.reshape(2, *shape, width))
+    information[:, :width, width:] = information[:, width:, :width].transpose(0, 2, 1)
+    with np.errstate(over="ignore"):
+        gaps = by_cell(weights) * np.pad((2 * np.sinh(np.diff(theta[width:]) / 2)) ** -2.0, 1)
+    information[:, own, own] = by_intercept(by_cell(variances[0]) + gaps, by_cell(variances[1]) + gaps)
+    information[:, own[1:], own[:-1]] = information[:, own[:-1], own[1:]] = -gaps[:, 1:-1]
+    scores = np.hstack([sums[:, 0, 1:], by_intercept(*map(by_cell, _whole_slopes(block, theta, terms)))])
+    return Totals(members.clusters, scores[:, moving]), Totals(members.clusters, information[:, moving][:, :, moving])

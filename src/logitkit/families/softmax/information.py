@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -13,6 +14,9 @@ from logitkit.inference.separation import most_moved
 from logitkit.objective.cholesky import Cholesky
 from logitkit.objective.hessian import penalised_hessian
 from logitkit.objective.objective import Objective
+from logitkit.sources.source import Block
+from logitkit.variance.information import ClusterSums
+from logitkit.variance.totals import cluster_sums
 
 
 class SoftmaxInformation:
@@ -75,6 +79,22 @@ class SoftmaxInformation:
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return self.inverse @ self.restrict(meat) @ self.inverse
 
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        if self._compared.sum() * self.kept.shape[1] > most_coordinates:
+            return None
+        return cluster_sums(self.source, partial(self.scores().by_cluster, self.kept))
+
+    def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray]:
+        likelihood, basis, step = self.objective.likelihood, self.objective.basis, np.zeros(self.kept.shape)
+        step[self.kept] = move
+        theta = self.theta + (step if basis is None else step @ basis.T)
+
+        def gradient(block: Block) -> np.ndarray:
+            found = block.X.sweep(likelihood, theta, block.outcome).gradient
+            return (found if basis is None else found @ basis)[self.kept]
+
+        return gradient
+
     def reported(self, covariance: np.ndarray) -> np.ndarray:
         objective, (k, size) = self.objective, self.kept.shape
         full = self._widened(covariance).reshape(k, size, k, size)[self._compared][:, :, self._compared]
@@ -90,7 +110,7 @@ class SoftmaxInformation:
         full = full.reshape(2 * [len(full) * full.shape[1]])
         return (full + full.T) / 2
 
-    def reported_root(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def reported_root(self, root: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
         objective, full = self.objective, np.zeros((*self.kept.shape, root.shape[1]))
         full[self.kept] = root
         full = full[self._compared] if objective.basis is None else objective.basis @ full[self._compared]

@@ -17,6 +17,7 @@ from logitkit.objective.hessian import gram_in_basis
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block
 from logitkit.variance.information import TILE
+from logitkit.variance.totals import Members, Totals
 
 FULL_LEVERAGE = 1e-9  # A row this near a leverage of 1 is fitted exactly, and its HC3 score is 0/0.
 
@@ -42,6 +43,24 @@ class SoftmaxScores:
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
         z = logits(block.X, self.theta, block.outcome)
         return outer_scores(block.X, self.likelihood.residuals(z, block.outcome)[1], self.basis)
+
+    def by_cluster(self, kept: np.ndarray, block: Block) -> tuple[Totals, Totals]:
+        """Each cluster's score and information, over the coordinates that are `kept`: logits by columns."""
+        z, members = logits(block.X, self.theta, block.outcome), Members(block.clusters, block.outcome.weights())
+        moving, curvature = np.flatnonzero(kept.any(axis=1)), self.likelihood.curvature(z, block.outcome)
+        residuals, kept = self.likelihood.residuals(z, block.outcome)[1][moving], kept[moving]
+        pairs = list(combinations_with_replacement(range(len(moving)), 2))
+        sizes = [np.abs(curvature.entry(moving[a], moving[b])) for a, b in pairs]
+        sums, grams = members.products(block.X, self.basis, residuals, sizes)
+        if kept.all() and len(kept) == 1:
+            return Totals(members.clusters, sums[:, 0]), Totals(members.clusters, grams[:, 0])
+        ends = np.append(0, np.cumsum(kept.sum(axis=1)))
+        information = np.empty((len(members), ends[-1], ends[-1]))
+        for at, (a, b) in enumerate(pairs):
+            own, other = slice(ends[a], ends[a + 1]), slice(ends[b], ends[b + 1])
+            part = grams[:, at, kept[a]][:, :, kept[b]] * (1 if a == b else -1)  # Logits compete.
+            information[:, own, other], information[:, other, own] = part, part.transpose(0, 2, 1)
+        return Totals(members.clusters, sums[:, kept]), Totals(members.clusters, information)
 
     def _left_out(
         self, block: Block, z: np.ndarray, residual: np.ndarray, copies: np.ndarray, inverse: np.ndarray
