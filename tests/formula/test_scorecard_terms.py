@@ -214,6 +214,6 @@ def test_placeholders_for_dates_warn_and_infinity_has_no_band():
             quiet(model.predict_proba, row | {name: 0})
 
 
-def test_an_absent_key_in_a_list_of_dicts_warns(credit):
-    with pytest.warns(UserWarning, match='Row 1 has no key "Income".*Did you mean "income"'):
+def test_an_absent_key_in_a_list_of_dicts_is_refused(credit):
+    with pytest.raises(lk.InputError, match='Row 1 has no key "Income".*Did you mean "income"'):
         lk.fit("Status ~ Income", credit, missing="level").predict_proba([{"Income": 90}, {"income": 90}])

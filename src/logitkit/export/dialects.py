@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 from logitkit.errors import InputError
 
@@ -18,6 +19,8 @@ _BY_FOUR = "(0[48]|[2468][048]|[13579][26])"
 _LEAP_YEAR = f"[0-9][0-9]{_BY_FOUR}|{_BY_FOUR}00"
 _REAL_DAY = f"^([0-9]+-({_IN_ANY_YEAR})|({_LEAP_YEAR})-02-29)$"
 
+Ranges = Sequence[tuple[int, int]]
+
 
 class Dialect:
     """Standard SQL, as far as any engine follows it."""
@@ -29,6 +32,7 @@ class Dialect:
     day_number: str  # From text {0} such as 2024-03-31 to the days since 1970. NULL for 2024-02-31.
     is_text: str  # Whether the column {0} holds text.
     floor = "floor({0})"
+    searches = "regexp_matches"  # The function that finds a regular expression anywhere in a text.
     except_word = "EXCLUDE"  # As in SELECT * EXCLUDE (a).
     range_errors = False  # A result too small or too large for a double stops the query.
     longest_name: int | None = None  # In bytes.
@@ -50,6 +54,11 @@ class Dialect:
 
     def as_text(self, column: str) -> str:
         return f"CAST({column} AS {self.string})"
+
+    def has_any(self, text: str, ranges: Ranges) -> str:
+        """Whether the text has a character in one of these ranges of code points."""
+        pattern = "".join(f"\\x{{{low:x}}}-\\x{{{high:x}}}" for low, high in ranges)
+        return f"{self.searches}({text}, {self.text(f'[{pattern}]')})"
 
     def as_days(self, column: str) -> str:
         """NULL unless the column holds a date or time, or one that exists and is written as in ISO 8601."""
@@ -85,6 +94,10 @@ class Sqlite(Dialect):
     def number(self, value: float) -> str:
         return repr(float(value)).replace("inf", "9e999")
 
+    def has_any(self, text: str, ranges: Ranges) -> str:
+        points = ", ".join(f"{low}, {ord('-')}, {high}" for low, high in ranges)
+        return f"{text} GLOB '*[' || char({points}) || ']*'"
+
 
 class DuckDb(Dialect):
     name = "duckdb"
@@ -112,12 +125,17 @@ class PostgreSql(Dialect):
         """Safe whatever standard_conforming_strings is."""
         return "E" + super().text(value).replace("\\", "\\\\") if "\\" in value else super().text(value)
 
+    def has_any(self, text: str, ranges: Ranges) -> str:
+        pattern = "".join(f"\\u{low:04x}-\\u{high:04x}" for low, high in ranges)
+        return f"{text} ~ {self.text(f'[{pattern}]')}"
+
     def _date_text(self, column: str) -> str:
         return f"(to_json({column}) #>> '{{}}')"  # A cast would follow the setting DateStyle.
 
 
 class Spark(Dialect):
     name, string, except_word = "spark", "STRING", "EXCEPT"
+    searches = "regexp_like"
     as_number = f"CASE WHEN abs(try_cast({{0}} AS DOUBLE)) {_FINITE} THEN try_cast({{0}} AS DOUBLE) END"
     day_number = "unix_date(try_cast({0} AS DATE))"
     is_text = "typeof({0}) = 'string'"
@@ -138,6 +156,7 @@ class Spark(Dialect):
 
 class BigQuery(Dialect):
     name, double, string, except_word = "bigquery", "FLOAT64", "STRING", "EXCEPT"
+    searches = "REGEXP_CONTAINS"
     as_number = f"CASE WHEN abs(SAFE_CAST({{0}} AS FLOAT64)) {_FINITE} THEN SAFE_CAST({{0}} AS FLOAT64) END"
     day_number = "UNIX_DATE(SAFE_CAST({0} AS DATE))"
     is_text = "substr(TO_JSON_STRING({0}), 1, 1) = '\"'"
@@ -165,6 +184,10 @@ class Snowflake(Dialect):
 
     def number(self, value: float) -> str:
         return f"CAST('{float(value)!r}' AS DOUBLE)"  # A bare number is fixed-point, of at most 38 digits.
+
+    def has_any(self, text: str, ranges: Ranges) -> str:
+        pattern = " || ".join(f"CHR({low}) || '-' || CHR({high})" for low, high in ranges)
+        return f"REGEXP_COUNT({text}, '[' || {pattern} || ']') > 0"
 
     def text(self, value: str) -> str:
         return _escaped(value, "'")

@@ -19,7 +19,6 @@ from logitkit.formula.limits import MAX_LEVELS
 from logitkit.formula.nodes import Input, Missing, Node, apply
 from logitkit.formula.terms import MISSING_LEVEL, Block, CategoricalFactor
 from logitkit.scoring.groups import effect_if_new
-from logitkit.tables.missing import MissingCodes
 from logitkit.tables.spellings import as_level, in_single
 from logitkit.tables.table import Label
 
@@ -74,15 +73,6 @@ def by_number(levels: Sequence[Label]) -> dict[float, int]:
     numbers = {float(level): position for position, level in enumerate(levels)}
     singles = {twin: position for number, position in numbers.items() for twin in (in_single(number), as_level(number))}
     return {float(twin): position for twin, position in singles.items()} | numbers
-
-
-def missing_texts(record: FitRecord, name: str) -> list[str]:
-    """The cells of text that are missing in a categorical column."""
-    codes = MissingCodes(record.reading, name)
-    numbers = [text for number in codes.numbers for text in (str(number), str(as_level(number)))]
-    texts = record.vocabularies[name].texts() if name in record.vocabularies else {}
-    fitted = [text for text, label in texts.items() if label is None]
-    return list(dict.fromkeys([*fitted, *codes.texts, *numbers]))
 
 
 def exported_unseen(record: FitRecord, unseen: Unseen | None) -> Unseen:

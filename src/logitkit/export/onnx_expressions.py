@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import partial, reduce
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from logitkit.export.linear_predictor import Category, Lookup, Summand, are_doubles, by_number, missing_texts
+from logitkit.export.linear_predictor import Category, Lookup, Summand, are_doubles, by_number
 from logitkit.export.onnx_nodes import Graph
+from logitkit.export.spellings import UNTIDY, Known, missing_texts
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Missing, Node, Piecewise
@@ -20,6 +22,9 @@ _ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "day
 _FUNCTIONS = {"log": "Log", "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "floor": "Floor"}
 _TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
 
+TEXTS_IN_A_PATTERN = 500  # RE2 limits the size of one.
+_UNUSUAL_NUMBER = r"\+[0-9.]+|-?[0-9]*\.([0-9]*0)?|-?\.[0-9]+|[+-]?[0-9.]+[eE][+-]?[0-9]+|-0[0-9]*"
+
 
 class OnnxWriter:
     """Each method adds nodes and returns the name of their result."""
@@ -28,6 +33,8 @@ class OnnxWriter:
         self._graph, self._add, self._constant, self._types = graph, graph.add, graph.constant, graph.types
         self._record, self._variables = record, record.inputs
         self._values: dict[int, tuple[Node, str]] = {}  # By identity. Holding the node keeps its id its own.
+        self._known = cache(partial(Known.of, record))
+        self._scores_unknown: set[Node] = set()  # The sources in which a label that was never fitted has a score.
 
     def input_type(self, name: str) -> int:
         variable = self._variables[name]
@@ -37,9 +44,14 @@ class OnnxWriter:
         return self._types.DOUBLE if are_doubles(levels) else self._types.STRING
 
     def blank(self, name: str) -> str:
-        """NaN where the column lacks a value that it needs, or is infinite, and otherwise 0."""
+        """NaN where the column lacks a value that it needs, is infinite or cannot be read, and otherwise 0.
+
+        It comes after the terms, which settle whether the column's unknown labels have a score.
+        """
         value = self.value(Input(name))
         zero = self._constant(0.0) if self.input_type(name) == self._types.STRING else self._add("Sub", value, value)
+        if Input(name) in self._scores_unknown and self.input_type(name) == self._types.STRING:
+            zero = self._add("Where", self._may_be_known(name), self._constant(np.nan), zero)
         return self._add(
             "Where", self._lacks(name), self._constant(0.0 if self._variables[name].missing else np.nan), zero
         )
@@ -91,6 +103,8 @@ class OnnxWriter:
     def _category(self, category: Category) -> str:
         source, otherwise = category.source, category.size if category.if_unseen is None else category.if_unseen
         position = self._position(source, category.values, otherwise)
+        if category.if_unseen is not None:
+            self._scores_unknown.add(source)
         if category.if_unseen is not None and not isinstance(source, Input):  # What is undefined is no new level.
             position = self._add(
                 "Where", self._add("IsNaN", self.value(source)), self._constant(category.size), position
@@ -101,6 +115,8 @@ class OnnxWriter:
 
     def effect(self, lookup: Lookup) -> str:
         (group, values, if_new), key = lookup, self._constant(0)
+        if not np.isnan(if_new):
+            self._scores_unknown.update(map(Input, group.columns))
         for name, labels in zip(group.columns, group.labels, strict=True):
             key = self._add(
                 "Add",
@@ -115,22 +131,27 @@ class OnnxWriter:
     def _double(self, name: str) -> str:
         return self._add("Cast", name, to=self._types.DOUBLE)
 
-    def _position(self, source: Node, levels: Sequence[Label], otherwise: int, forgiving: bool = False) -> str:
-        """Among the levels. With `forgiving`, other letter case finds a level too."""
+    def _position(self, source: Node, levels: Sequence[Label], otherwise: int) -> str:
+        """Among the levels."""
         if not isinstance(source, Input) or self.input_type(source.name) != self._types.STRING:
             return self._graph.look_up(self.value(source), by_number(levels), otherwise)
-        vocabulary, index = self._record.vocabularies[source.name], {level: at for at, level in enumerate(levels)}
-        texts = list(vocabulary.texts())
-        if forgiving:
-            texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title, str.capitalize)]
-        positions = {text: index.get(vocabulary.meaning(text), otherwise) for text in texts}  # type: ignore[arg-type]
+        index = {level: at for at, level in enumerate(levels)}
+        positions = {text: index.get(label, otherwise) for text, label in self._known(source.name).levels.items()}
         return self._graph.look_up(source.name, positions, otherwise)
+
+    def _may_be_known(self, name: str) -> str:
+        """Booleans: whether a text that is not among the spellings listed may be a level or a gap all the same."""
+        known = self._known(name)
+        is_listed = self._graph.look_up(name, dict.fromkeys(known.levels, 1), 0)
+        is_alike = reduce(partial(self._add, "Or"), (self._graph.matches(name, own) for own in _patterns(known)))
+        return self._add("And", is_alike, self._add("Equal", is_listed, self._constant(0)))
 
     def _compute(self, node: Is | Missing | Apply | Piecewise) -> str:
         if isinstance(node, Missing):
             return self._double(self._lacks(node.name))
         if isinstance(node, Is):
-            position = self._position(Input(node.name), [node.level], 1, forgiving=True)
+            self._scores_unknown.add(Input(node.name))
+            position = self._position(Input(node.name), [node.level], 1)
             return self._add("Gather", self._constant([1.0, 0.0]), position)
         if isinstance(node, Piecewise):
             return self._piecewise(node)
@@ -174,3 +195,13 @@ class OnnxWriter:
         for power in np.array(node.coefficients).T[::-1]:
             total = self._add("Add", self._add("Mul", total, offset), self._add("Gather", self._constant(power), piece))
         return total
+
+
+def _patterns(known: Known) -> Iterator[str]:
+    untidy = "".join(f"\\x{{{low:x}}}-\\x{{{high:x}}}" for low, high in UNTIDY)
+    yield f'(?s) .*|.* |=".*|.*(  |[{untidy}]).*'
+    if known.numbers:
+        yield _UNUSUAL_NUMBER
+    for texts, ending in (known.in_any_case, ""), (known.days, ".*"):
+        for start in range(0, len(texts), TEXTS_IN_A_PATTERN):
+            yield f"(?i)({'|'.join(map(re.escape, texts[start : start + TEXTS_IN_A_PATTERN]))}){ending}"

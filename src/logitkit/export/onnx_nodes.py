@@ -13,6 +13,7 @@ from logitkit.errors import InputError, import_extra
 
 # The oldest that can look up doubles, so that older runtimes load the graph.
 OPSETS = {"": 19, "ai.onnx.ml": 4}
+WITH_PATTERNS = 20  # The first opset that has regular expressions.
 IR_VERSION = 9
 MOST_BYTES = 2**31 - 2**20  # A protocol buffer holds under 2 GB, and the nodes need some of that.
 
@@ -29,7 +30,7 @@ class Graph:
         self.types, self._columns = self._onnx.TensorProto, columns
         self._nodes: list[Any] = []
         self._inputs: list[Any] = []
-        self._bytes, self._prefix = 0, "step"
+        self._bytes, self._prefix, self._opsets = 0, "step", OPSETS
         while any(name.startswith(self._prefix) for name in columns):
             self._prefix = "_" + self._prefix
 
@@ -73,6 +74,11 @@ class Graph:
             default_tensor=self._tensor(np.array([otherwise], np.int64)),
         )
 
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether all of each text matches a pattern in RE2's syntax."""
+        self._opsets = OPSETS | {"": WITH_PATTERNS}
+        return self.add("RegexFullMatch", text, pattern=pattern)
+
     def model(self, name: str, result: str, width: int, metadata: Mapping[str, Any]) -> Any:
         """The `onnx.ModelProto` whose one output is this result."""
         helper, name = self._onnx.helper, self.unused(name)
@@ -82,7 +88,7 @@ class Graph:
             helper.make_graph(nodes, "logitkit", self._inputs, [output]),
             producer_name="logitkit",
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+            opset_imports=[helper.make_opsetid(*opset) for opset in self._opsets.items()],
         )
         helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
         return model

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from logitkit.export.dialects import Dialect
-from logitkit.export.linear_predictor import are_doubles, by_number, missing_texts
+from logitkit.export.linear_predictor import are_doubles, by_number
+from logitkit.export.spellings import DAY_LENGTH, UNTIDY, Known, missing_texts
 from logitkit.fitting.record import FitRecord
 from logitkit.tables import spellings
 from logitkit.tables.missing import MissingCodes
-from logitkit.tables.table import Label, Spellings
-from logitkit.tables.vocabulary import Vocabulary
+from logitkit.tables.table import Label
 
 ROW = "t"  # The table's alias. SQLite would take a bare name that it does not know for a string.
-
-Positions = Mapping[str, int | None]  # None for a missing value.
 
 
 def number(dialect: Dialect, record: FitRecord, name: str) -> str:
@@ -59,25 +57,39 @@ def lacks(dialect: Dialect, record: FitRecord, name: str) -> str:
 
 def position(dialect: Dialect, record: FitRecord, name: str, levels: Sequence[Label], unseen: int | None) -> str:
     """NULL for a missing value. An unseen level has the position `unseen`, or NULL too."""
-    column, vocabulary = _column(dialect, name), record.vocabularies.get(name) or Vocabulary(levels, Spellings(), True)
-    text, numeric = dialect.as_text(column), are_doubles(levels)
-    index: dict[Label | None, int | None] = {None: None} | {level: at for at, level in enumerate(levels)}
-
-    def cases(positions: Positions) -> Iterable[tuple[str, int | None]]:
-        return ((dialect.text(cell), at) for cell, at in positions.items())
-
-    rest = "NULL" if unseen is None else f"CASE WHEN {column} IS NOT NULL THEN {unseen} END"
-    # Another spelling of a level must not get an unseen one's number, and engines differ in how they write true.
-    if unseen is not None or not (numeric or vocabulary.has_words):
-        keep_case = vocabulary.exact and vocabulary.has_words
-        found = _forgiven(vocabulary, keep_case, index, missing_texts(record, name), numeric)
-        rest = case(f"trim({text})" if keep_case else f"lower(trim({text}))", cases(found), rest)
-    if numeric:
+    column, known = _column(dialect, name), Known.of(record, name, levels)
+    text, index = dialect.as_text(column), {level: at for at, level in enumerate(levels)}
+    positions = {cell: index[label] for cell, label in known.levels.items() if label in index}
+    rest = "NULL"
+    if unseen is not None:
+        rest = f"CASE WHEN NOT ({' OR '.join(_may_be_known(dialect, column, known, levels))}) THEN {unseen} END"
+    if are_doubles(levels):
         codes = [(dialect.number(code), None) for code in MissingCodes(record.reading, name).numbers]
-        known = [(dialect.number(value), at) for value, at in by_number(levels).items()]
-        rest = case(dialect.as_number.format(column), codes + known, rest)
-    fitted = vocabulary.spellings.cells if numeric else vocabulary.texts()
-    return case(text, cases({cell: index[label] for cell, label in fitted.items() if label in index}), rest)
+        values = [(dialect.number(value), at) for value, at in by_number(levels).items()]
+        rest = case(dialect.as_number.format(column), codes + values, rest)
+        positions = {cell: at for cell, at in positions.items() if not _is_number(cell, levels[at])}
+    bare = [(dialect.text(cell), at) for cell, at in positions.items() if cell == cell.strip(" ")]
+    padded = [(dialect.text(cell), at) for cell, at in positions.items() if cell != cell.strip(" ")]
+    return case(text, padded, case(f"trim({text})", bare, rest))
+
+
+def _is_number(cell: str, level: Label) -> bool:
+    """Whether the cell finds its level by value, and need not be listed."""
+    return spellings.plain_number(cell) == level
+
+
+def _may_be_known(dialect: Dialect, column: str, known: Known, levels: Sequence[Label]) -> list[str]:
+    """Tests of a cell that is not among the spellings listed. They give NULL for NULL."""
+    text = f"trim({dialect.as_text(column)})"
+    tests = [dialect.has_any(text, UNTIDY), f"{text} LIKE '%  %'", f"""{text} LIKE '="%'"""]
+    if known.in_any_case:
+        tests.append(f"lower({text}) IN ({', '.join(map(dialect.text, known.in_any_case))})")
+    if known.days:
+        tests.append(f"substr({text}, 1, {DAY_LENGTH}) IN ({', '.join(map(dialect.text, known.days))})")
+    if known.numbers and not are_doubles(levels):
+        numbers = ", ".join(map(dialect.number, known.numbers))
+        tests.append(f"COALESCE({dialect.as_number.format(column)} IN ({numbers}), FALSE)")
+    return tests
 
 
 def case(key: str, cases: Iterable[tuple[str, int | None]], rest: str) -> str:
@@ -90,22 +102,3 @@ def case(key: str, cases: Iterable[tuple[str, int | None]], rest: str) -> str:
 
 def _column(dialect: Dialect, name: str) -> str:
     return f"{ROW}.{dialect.identifier(name)}"
-
-
-def _forgiven(
-    vocabulary: Vocabulary,
-    keep_case: bool,
-    index: Mapping[Label | None, int | None],
-    missing: Iterable[str],
-    numeric: bool,
-) -> Positions:
-    """Cells without their padding and case. One that could then stand for two levels gets no number."""
-    meanings = {} if numeric else vocabulary.texts()
-    meanings |= {word: vocabulary.meaning(word) for word in spellings.YES_NO if word not in meanings}
-    meanings |= dict.fromkeys([*missing, *(() if vocabulary.has_words else sorted(spellings.MISSING))])
-    found: dict[str, int | None] = {}
-    for cell, label in meanings.items():
-        key = cell.strip(" ") if keep_case else cell.strip(" ").lower()
-        if label in index:
-            found[key] = index[label] if found.get(key, index[label]) == index[label] else None
-    return found

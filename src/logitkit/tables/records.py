@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from logitkit.errors import suggestion, warn
+from logitkit.errors import InputError, suggestion
 from logitkit.tables.series import is_column
 
 
 def as_table(data: Any, optional: Collection[str]) -> Any:
     """One dict of plain values, or a list of them, as a dict of columns. Anything else is left as it is.
 
-    A key that only some have is missing in the others. If it is `optional`, they would get a score, so that warns.
+    A key that only some have is missing in the others. If it is `optional`, a slip would get a score, so it is refused.
     """
     if isinstance(data, Mapping) and not any(map(is_column, data.values())):
         data = [data]
@@ -22,5 +22,5 @@ def as_table(data: Any, optional: Collection[str]) -> Any:
     for name in sorted(names.keys() & optional):
         if (at := next((at for at, row in enumerate(data) if name not in row), None)) is not None:
             hint = suggestion(name, [str(key) for key in data[at] if key not in optional])
-            warn(f'Row {at} has no key "{name}", and was scored as missing that. Give None if that is meant.{hint}')
+            raise InputError(f'Row {at} has no key "{name}". If that value is missing, give it as None.{hint}')
     return {name: [row.get(name) for row in data] for name in names}
