@@ -15,7 +15,7 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from logitkit.errors import Caution, InputError
+from logitkit.errors import InputError
 from logitkit.tables import delimited
 from logitkit.tables.reading import ReadOptions, open_table
 from logitkit.tables.table import Numbers
@@ -36,22 +36,6 @@ def cells(column):
 
 def contents(source):
     return {name: cells(column) for name, column in source.read(source.names).columns.items()}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, **options):
-        path = tmp_path / "data.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_table(path, ReadOptions(**options))
-
-    return save
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
-    monkeypatch.setattr(delimited, "_FOOTER_CHARACTERS", 50)
 
 
 SAVED_AGAIN = {
@@ -379,18 +363,10 @@ def test_a_very_long_cell_is_read(saved, remark, row):
     assert csv.field_size_limit() == limit
 
 
-def test_two_stray_quotes_are_valid_and_get_a_caution(saved):
-    table = saved('a,b\n1,"x\n2,y\n3,z"\n4,w\n').read(["a"])
-    assert cells(table.columns["a"]) == [1, 4]
-    assert isinstance(table.notes[0], Caution)
-    assert "opens in line 2" in table.notes[0]
-
-
 @pytest.mark.parametrize("header", ['"x","g"', "x,g"])
 def test_row_names_without_a_heading_are_left_out(saved, header):
     source = saved(f'{header}\n"1",0.5,a\n"2",1.5,\n"3",2,b\n')
     assert contents(source) == {"x": [0.5, 1.5, 2], "g": ["a", None, "b"]}
-    assert any(isinstance(note, Caution) for note in source.read(["x"]).notes) == (header == "x,g")
 
 
 ODD_CELLS = [

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from logitkit.tables import spellings
-from logitkit.tables.cells import Raw
-from logitkit.tables.layout import Row
+from logitkit.tables.cells import Cells, Raw
 from logitkit.tables.lines import count_bytes, count_full_rows, has_leading_zero
+from logitkit.tables.rows import Row
 from logitkit.tables.series import polars_cells
 from logitkit.tables.table import Numbers
 
@@ -34,6 +34,18 @@ Plans = Mapping[int, Plain | None]  # By position in the file.
 class Parsed(NamedTuple):
     lines: range | np.ndarray
     columns: dict[int, Raw]  # Numbers for each that is as plain as planned, cells for the others.
+    may_have_totals: bool = False  # Some cell of these lines is a word such as "Total".
+
+    def without(self, lines: np.ndarray) -> Parsed:
+        own = np.asarray(self.lines, np.int64)
+        kept = np.flatnonzero(~np.isin(own, lines))
+        if len(kept) == len(own):
+            return self
+        columns: dict[int, Raw] = {
+            at: column.take(kept) if isinstance(column, Numbers) else Cells(column.codes[kept], column.values).held()
+            for at, column in self.columns.items()
+        }
+        return Parsed(own[kept], columns)
 
 
 def from_rows(rows: Sequence[Row], plans: Plans) -> Parsed:

@@ -7,11 +7,10 @@ takes ragged rows, stray quotes and cells of several lines, and knows each row's
 from __future__ import annotations
 
 import codecs
-import csv
 import gzip
 import io
 import re
-import threading
+import sys
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -21,23 +20,27 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, AnyStr, NamedTuple
 
-from logitkit.errors import Caution, InputError
+import numpy as np
+
+from logitkit.errors import InputError
 from logitkit.tables import spellings
 from logitkit.tables.blocks import Parsed, Plans, from_lines, from_rows
-from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.headings import spaced_header
+from logitkit.tables.layout import SAMPLE_ROWS, find_layout
 from logitkit.tables.lines import has_bare_return
 from logitkit.tables.options import ReadOptions, setting
 from logitkit.tables.piped import PipedFile
+from logitkit.tables.quotes import END, RowCutter
+from logitkit.tables.rows import Row
 from logitkit.tables.table import Numbers
+from logitkit.tables.totals import mentions_summary, mentions_total
 
 BLOCK_CHARACTERS = 2**23  # Large enough for polars to use every core, small enough to stay in cache.
-LONGEST_CELL = 2**26  # Characters. Past this, a quote has been left open.
 _BLOCKS_AHEAD = 3  # So that polars has work while a block is in Python.
 _FOOTER_CHARACTERS = 2**12
+_SEARCHED_BYTES = 2**16  # For the word "Total", at each end of a file. Subtotals show at one end or the other.
 _SEPARATORS = "\t;,|"  # In a tie the first wins: commas stand inside cells more often than the others.
 _GZIP_MAGIC = b"\x1f\x8b"
-_END = "\0"  # A last line that shows whether the rows before it closed their quotes.
-_CELL_LIMIT = threading.Lock()  # `csv` has one limit for the whole process.
 
 
 class _Run(NamedTuple):
@@ -53,8 +56,8 @@ class DelimitedFile:
         with self._opened("rt") as stream:
             lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
             self._as_bytes = codecs.lookup(self._encoding).name == "utf-8" and stream.newlines in ("\n", "\r\n")
-        if any(_END in line for line in lines):
-            raise self._not_text(f", as line {next(at for at, s in enumerate(lines, 1) if _END in s)} has a NUL byte")
+        if any(END in line for line in lines):
+            raise self._not_text(f", as line {next(at for at, s in enumerate(lines, 1) if END in s)} has a NUL byte")
         declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
         if declared and declared[1].isascii():  # Excel's own way to name the separator.
             lines[0] = "\n"
@@ -62,15 +65,12 @@ class DelimitedFile:
         lines[:above] = ["\n"] * above
         named = options.separator or (declared[1] if declared and lines[0] == "\n" else None)
         self.separator = named or _likeliest_separator(lines)
-        rows, unclosed = self._rows(lines, 1)
-        if unclosed and not rows:
-            raise self._unclosed(1)
-        self._notes: list[str] = []
-        if _starts_with_row_names(rows):
-            rows[0] = Row(rows[0].line, ["", *rows[0].cells])
-            if self.separator == "," and not lines[0].startswith('"'):  # R would have quoted the names.
-                self._notes.append(_row_names_caution(label))
-        self.layout = find_layout(rows, options.header_row, label, "line")
+        self._cutter = RowCutter(self.separator, label, options.multiline)
+        rows, n_unclosed, *_ = self._cutter.cut(lines, 1)
+        if n_unclosed and not rows:
+            raise self._cutter.unclosed(1)
+        quoted = any(line.startswith('"') for line in lines[:2])
+        self.layout = find_layout(rows, options, label, "line", self.separator, quoted)
         heading = self.layout.last_heading
         self._header_lines = heading.line + "".join(heading.cells).count("\n")
         self._header_text = lines[self.layout.header_row.line - 1].rstrip("\n").encode(errors="replace")
@@ -83,21 +83,38 @@ class DelimitedFile:
                 size = size * len(stream.read(BLOCK_CHARACTERS)) // stream.fileobj.tell()
         return int(size / self._line_length)
 
-    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
-        notes += self._notes
-        line, unclosed = self._header_lines + 1, ""
-        for run, plain in _ahead(lambda run: self._plain(run, plans), self._runs()):
-            if plain and not unclosed:
-                yield Parsed(range(line, line := line + len(plain.lines)), plain.columns)
-                continue
-            lines = io.StringIO(unclosed + self._decoded(run.data), newline=None).readlines()
-            rows, n_unclosed = self._rows(lines, line)
-            line += len(lines) - n_unclosed
-            if n_unclosed and run.last:
-                raise self._unclosed(line)
-            notes += islice(self._swallowed_rows(rows, line), 1)
-            unclosed = "".join(lines[len(lines) - n_unclosed :])
-            yield from_rows(self.layout.body(rows, run.last, notes), plans)
+    def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
+        line, carried = self._header_lines + 1, ""
+        for number, (run, plain) in enumerate(_ahead(lambda run: self._plain(run, plans), self._runs())):
+            if plain and not carried:
+                lines: range | np.ndarray = range(line, line := line + len(plain.lines))
+                columns = plain.columns
+            else:
+                text = io.StringIO(carried + self._decoded(run.data), newline=None).readlines()
+                rows, n_carried = self._rows(text, line, run.last, notes)
+                line, carried = line + len(text) - n_carried, "".join(text[len(text) - n_carried :])
+                lines, columns, _ = from_rows(self.layout.body(rows, run.last, keep_empty, notes), plans)
+            yield Parsed(lines, columns, self._may_have_totals(run, first=number == 0))
+
+    def _rows(self, lines: Sequence[str], first: int, last: bool, notes: list[str]) -> tuple[list[Row], int]:
+        """With the number of lines at the end whose meaning depends on those that follow."""
+        rows, n_open, stray, doubtful = self._cutter.cut(lines, first, [self.layout.header_row, *self.layout.sample])
+        if doubtful:
+            raise self._cutter.ambiguous(doubtful)
+        if n_open and last:
+            raise self._cutter.unclosed(first + len(lines) - n_open)
+        if stray:
+            notes.append(f"Read a stray quote as text, first in line {stray}.")
+        while not last and rows and rows[-1].is_empty():  # They are no data if only a footer follows.
+            n_open = first + len(lines) - rows.pop().line
+        return rows, n_open
+
+    def _may_have_totals(self, run: _Run, first: bool) -> bool:
+        head = run.data[:_SEARCHED_BYTES] if first else b""
+        tail = run.data[max(len(head), len(run.data) - _SEARCHED_BYTES) :] if run.last else b""
+        if mentions_total((head + tail).decode(errors="ignore"), self.separator):
+            return True
+        return run.last and mentions_summary(run.data[-_FOOTER_CHARACTERS:].decode(errors="ignore"))
 
     def _runs(self) -> Iterator[_Run]:
         with self._opened("rb" if self._as_bytes else "rt") as stream:
@@ -132,43 +149,8 @@ class DelimitedFile:
         return not any(words) and self._header_text in data
 
     def _ends_in_footer(self, data: bytes) -> bool:
-        """It errs towards yes, as `Layout.body` then decides."""
-        rows, _ = self._rows([data[data.rfind(b"\n", 0, -1) + 1 :].decode()], 0)
-        return not rows or any(
-            self.layout.is_footer(rows[0]._replace(line=line), set_apart=False) for line in (0, LONGEST_CELL)
-        )
-
-    def _rows(self, lines: Sequence[str], first: int) -> tuple[list[Row], int]:
-        """The rows in these lines, and how many lines at the end are inside a quote that is still open."""
-        spaced = self.separator == " "
-        padded = spaced or bool(re.search(rf'(?:^|{re.escape(self.separator)}) +"', "".join(lines), re.MULTILINE))
-        reader = csv.reader(
-            [*(map(str.strip, lines) if spaced else lines), _END], delimiter=self.separator, skipinitialspace=padded
-        )
-        rows, done = [], 0
-        with _CELL_LIMIT:
-            usual = csv.field_size_limit(LONGEST_CELL)
-            try:
-                for cells in reader:
-                    rows.append(Row(first + done, cells))
-                    done = reader.line_num
-            except csv.Error:
-                raise self._unclosed(first + done) from None
-            finally:
-                csv.field_size_limit(usual)
-        return rows[:-1], first + len(lines) - rows[-1].line
-
-    def _swallowed_rows(self, rows: Sequence[Row], end: int) -> Iterator[Caution]:
-        """Two stray quotes make one cell of all the rows between them, and the file is still valid."""
-        separators = len(self.layout.header) - 1
-        for row, following in zip(rows, [*(row.line for row in rows[1:]), end], strict=False):
-            if following > row.line + 1 and separators:
-                lines = self.separator.join(row.cells).split("\n")
-                if all(line.count(self.separator) == separators for line in lines):
-                    yield Caution(
-                        f"A quote opens in line {row.line} of {self._label} and closes in line {following - 1}, so "
-                        "those lines were read as one row. Each looks like a row of its own: check the quotes."
-                    )
+        rows = self._cutter.cut([data[data.rfind(b"\n", 0, -1) + 1 :].decode()], sys.maxsize).rows
+        return not rows or self.layout.may_be_footer(rows[0])
 
     def _decoded(self, data: bytes) -> str:
         try:
@@ -208,12 +190,6 @@ class DelimitedFile:
             'or "utf-16" for Excel\'s Unicode text.'
         )
 
-    def _unclosed(self, line: int) -> InputError:
-        return InputError(
-            f"A quote opens in line {line} of {self._label} and does not close, or a cell there "
-            f'is over {LONGEST_CELL:,} characters long. Close the quote, or write it twice ("").'
-        )
-
 
 def _ahead(parse: Callable[[_Run], Parsed | None], runs: Iterator[_Run]) -> Iterator[tuple[_Run, Parsed | None]]:
     """Each run with its result, in order. Later runs are read and parsed while it is in use."""
@@ -248,23 +224,6 @@ def _whole_lines(stream: IO[AnyStr], padding: AnyStr, newline: AnyStr) -> Iterat
         yield run, False
 
 
-def _starts_with_row_names(rows: Sequence[Row]) -> bool:
-    """R's write.table starts each row with its name, and leaves that cell out of the header."""
-    body = [row.cells for row in rows[1:] if row.cells]
-    if len(body) < 2 or len(rows[0].cells) < 2:
-        return False
-    one_more = all(len(cells) == len(rows[0].cells) + 1 for cells in body)
-    # Rows that only end in a separator have one cell more too.
-    return one_more and any(cells[-1].strip() for cells in body) and len({cells[0] for cells in body}) == len(body)
-
-
-def _row_names_caution(label: str) -> Caution:
-    return Caution(
-        f"Each row of {label} has one cell more than the header, so its first was taken for the row's name, as R "
-        "writes it. If the extra comma is a decimal mark, put quotes around those numbers."
-    )
-
-
 def _likeliest_separator(lines: Sequence[str]) -> str:
     """The one that gives the most lines the same number of cells. The header breaks a tie with a decimal comma."""
     text = re.sub(r'"[^"]*"|(?<![^\n\t;,|])"[^"]*$', "_", "".join(lines))  # The last cell may go on below these lines.
@@ -283,5 +242,6 @@ def _likeliest_separator(lines: Sequence[str]) -> str:
     if agreement(best):
         return best
     widths = [len(line.split()) for line in unquoted]
-    spaced = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
-    return " " if spaced else ","
+    all_alike = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
+    rows = [Row(at, line.split()) for at, line in enumerate(unquoted)]
+    return " " if all_alike or spaced_header(rows) is not None else ","

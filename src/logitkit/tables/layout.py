@@ -1,219 +1,199 @@
-"""Find the table in a sheet of text: its header under any titles, and its rows above any footers."""
+"""The table in a sheet of text: its header, and which of the rows below it hold data."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from logitkit.errors import InputError
-from logitkit.tables import spellings
-from logitkit.tables.options import setting
+from logitkit.tables import footers, headings, spellings
+from logitkit.tables.options import ReadOptions, setting
+from logitkit.tables.rows import Row, SampleColumn, usual_width
 
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
-FOOTER_ROWS = 20
-_FEWEST_UNDER_UNITS = 3  # Fewer rows cannot show what is usual in a column.
-_TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|sum|summe|gesamt|totaal|totale|合计|总计|合計", re.IGNORECASE)
-_AVERAGE = re.compile("mean|average", re.IGNORECASE)  # These are also ordinary labels.
-
-
-class Row(NamedTuple):
-    line: int
-    cells: Sequence[str]
-
-    def filled(self) -> list[str]:
-        return [cell for cell in map(spellings.tidy, self.cells) if cell]
-
-    def is_empty(self) -> bool:
-        return not "".join(self.cells).strip()
-
-    def is_comment(self) -> bool:
-        return bool(self.cells) and self.cells[0].startswith("#")
-
-    def excerpt(self) -> str:
-        return " ".join(self.filled())[:60]
+_LONGEST_EXCERPT = 60
 
 
 @dataclass(frozen=True)
 class SheetLayout:
+    """Its notes are saved with a model, so they give places and never a cell's text."""
+
     label: str  # The file, for messages.
     row_word: str
+    separator: str
+    options: ReadOptions
     header_row: Row
     header: tuple[str | None, ...]  # None for a column without a name.
     units: Row | None  # A second row of the header, which is skipped.
     sample: Sequence[Row]  # The first rows under the header.
     notes: tuple[str, ...]
+    _columns: dict[int, SampleColumn] = field(default_factory=dict, compare=False)
 
     @property
     def last_heading(self) -> Row:
         return self.units or self.header_row
 
-    def body(self, rows: Sequence[Row], last: bool, notes: list[str]) -> list[Row]:
-        """The rows that hold data, each as wide as the header. `last` says that they end the file."""
+    def column(self, at: int) -> SampleColumn:
+        if at not in self._columns:
+            self._columns[at] = SampleColumn(self.sample, at)
+        return self._columns[at]
+
+    def place(self, line: int) -> str:
+        return f"{self.row_word} {line}"
+
+    def body(self, rows: Sequence[Row], last: bool, keep_empty: bool, notes: list[str]) -> list[Row]:
+        """The rows that hold data, each at least as wide as the header. `last` says that they end the file.
+
+        A row of empty cells is a spacer or a row that misses every value. With `keep_empty` it is the latter.
+        """
         width, heading = len(self.header), list(self.header_row.cells)
         if last:
             rows = self._without_footer(rows, notes)
-        body, short, skipped, blank = [], [], [], []
+        body, short, skipped, empty = [], [], [], []
         for row in rows:
-            if row.is_empty() and width > 1:  # In a single column, an empty line is a missing value.
-                blank += [row] if len(row.cells) == width else []
+            cells = row.cells
+            if width == 1:  # An empty line is a missing value.
+                row = row if cells else Row(row.line, [""])
+            elif row.is_empty():
+                if len(cells) >= width and keep_empty:
+                    body.append(row)
+                elif len(cells) >= width:
+                    empty.append(row)
                 continue
-            if width > 1 and (row.cells == heading or (row.is_comment() and len(row.cells) < width)):
+            elif cells == heading or (cells[0].startswith("#") and self._is_comment(row)):
                 skipped.append(row)
                 continue
-            if len(row.cells) < width:
-                short += [row] if width > 1 else []
-                row = Row(row.line, [*row.cells, *[""] * (width - len(row.cells))])
-            elif len(row.cells) > width and "".join(row.cells[width:]).strip():
-                raise InputError(
-                    f"{self.place(row).capitalize()} of {self.label} has {len(row.cells)} cells, but the "
-                    f"header in {self.place(self.header_row)} has {width}. Put quotes around a cell that "
-                    "holds the separator, or give header_row (--header-row) or separator (--separator)."
-                )
+            elif len(cells) < self._full_width:
+                self._check_short(row, ends_file=last and row is rows[-1])
+                if any(self.header[len(cells) :]):
+                    short.append(row)
+                row = Row(row.line, [*cells, *[""] * (width - len(cells))])
+            if len(cells) > width:
+                self._check_long(row)
             body.append(row)
-        if blank:  # They may stand for rows that miss every value, which a reader of scores would count.
-            notes.append(f"Skipped empty rows, first in {self.place(blank[0])}.")
+        if empty:
+            notes.append(f"Skipped empty rows, first in {self.place(empty[0].line)}.")
         if skipped:
-            notes.append(f"Skipped comments or repeats of the header, first in {self.place(skipped[0])}.")
+            notes.append(f"Skipped comments or repeats of the header, first in {self.place(skipped[0].line)}.")
         if short:
-            notes.append(
-                f"Some rows have fewer cells than the header, first in {self.place(short[0])}. "
-                "Their last columns were read as missing."
-            )
+            notes.append(f"Some rows leave off their last cells, first in {self.place(short[0].line)}.")
         return body
 
-    def place(self, row: Row) -> str:
-        return f"{self.row_word} {row.line}"
+    def may_be_footer(self, row: Row) -> bool:
+        """For a file's last row, without the rows above it. It errs towards yes."""
+        if self.options.footer_rows is not None or row.is_empty():
+            return bool(self.options.footer_rows) or row.is_empty()
+        sample = [other for other in self.sample if other.cells != row.cells]
+        return footers.is_remark(row, sample, len(self.header), self.separator == " ", set_apart=True)
 
-    def is_footer(self, row: Row, set_apart: bool) -> bool:
-        """A total or a remark. A row that merely lacks all but its first value is data."""
-        filled = row.filled()
-        if not filled:
-            return True
-        if len(self.header) == 1:
-            return False
-        at = next(at for at, cell in enumerate(row.cells) if spellings.tidy(cell))
-        above = [other.cells[at] for other in self.sample if other.line < row.line and at < len(other.cells)]
-        word = filled[0].rstrip(":")
-        if _AVERAGE.fullmatch(word):
-            return set_apart or any(map(_is_value, above[:1]))
-        if _TOTAL.fullmatch(word) and all(map(_is_value, filled[1:])):
-            return row.cells[at] not in above
-        if _is_value(filled[0]) or filled[0].casefold() in spellings.MISSING:
-            return False
-        if len(row.cells) < len(self.header) and (set_apart or len(filled) == 1):
-            return True
-        prose = " " in filled[0] and 2 * sum(" " in cell.strip() for cell in above) < len(above)
-        return len(filled) == 1 and (prose or (set_apart and len(self.header) > 2))
+    @cached_property
+    def _full_width(self) -> int:
+        """More than the header's if the rows end in a separator."""
+        return max(len(self.header), usual_width(self.sample))
+
+    def _is_comment(self, row: Row) -> bool:
+        """Not an order such as #1001, nor any row of a table whose rows start with #."""
+        text, alone = row.cells[0], len(row.filled()) == 1
+        if re.match(r"#+(\s|$)", text):
+            looks_like_one = alone or len(row.cells) != self._full_width
+        else:
+            looks_like_one = len(row.cells) == 1 and not re.match(r"#\d", text)
+        ids = [other.cells[0].startswith("#") for other in self.sample if len(other.cells) >= len(self.header)]
+        return looks_like_one and 2 * sum(ids) <= len(ids)
+
+    def _check_short(self, row: Row, ends_file: bool) -> None:
+        """A row that lost a cell further left would end in a cell of a later column, so its last cell can clear it."""
+        if self.options.fill:
+            return
+        width, last = len(row.cells), spellings.tidy(row.cells[-1])
+        named = [self.column(at) for at in range(width, len(self.header)) if self.header[at]]
+        later = [self.column(at) for at in range(width, self._full_width)]
+        if named:
+            is_clear = not spellings.is_missing_number(last) and all(column.cells for column in named)
+            # A file that was cut short ends in a short row too, and its last number may have lost digits.
+            is_clear &= not ends_file or any(len(other.cells) == width and other != row for other in self.sample)
+        else:
+            is_clear = bool(last) or not any(column.cells for column in later)
+        if not is_clear or any(column.has_any_like(last) for column in later):
+            raise InputError(
+                f"{self._ragged(row)}, so its values may be cut short or in the wrong columns. Complete the row or, if "
+                f"it only leaves off its last cells, use {setting('fill', True)}.{self._if_remark(ends_file)}"
+            )
+
+    def _check_long(self, row: Row) -> None:
+        """Empty cells at the end are harmless, unless a separator inside a cell may have pushed one there."""
+        width = len(self.header)
+        may_be_pushed = len(row.cells) > self._full_width and "" in self.column(width - 1).cells
+        if "".join(row.cells[width:]).strip() or (may_be_pushed and row.cells[width - 1].strip()):
+            raise InputError(
+                f"{self._ragged(row)}. Put quotes around a cell that holds the separator, or give header_row "
+                "(--header-row), footer_rows (--footer-rows) or separator (--separator)."
+            )
+
+    def _ragged(self, row: Row) -> str:
+        width, where = len(self.header), self.place(self.header_row.line)
+        expected = f"the header in {where} has {width}"
+        if len(row.cells) == width:
+            expected = f"the others have {self._full_width}"
+        cells = "1 cell" if len(row.cells) == 1 else f"{len(row.cells)} cells"
+        return f"{self.place(row.line).capitalize()} of {self.label} has {cells}, but {expected}"
+
+    def _if_remark(self, ends_file: bool) -> str:
+        return f" To leave it out, use {setting('footer_rows', (self.options.footer_rows or 0) + 1)}." * ends_file
 
     def _without_footer(self, rows: Sequence[Row], notes: list[str]) -> Sequence[Row]:
-        tail = range(max(len(rows) - FOOTER_ROWS, 0), len(rows))
-        filled = [at for at in tail if not rows[at].is_empty()]
-        # One empty row sets a footer apart. Many are only how the file is spaced.
-        gaps = [at for at in filled if at > 0 and rows[at - 1].is_empty()]
-        gap = gaps[0] if 0 < len(gaps) <= 3 else len(rows)
-        end = len(rows)
-        while end and self.is_footer(rows[end - 1], set_apart=end > gap):
-            end -= 1
+        count, width = self.options.footer_rows, len(self.header)
+        if count is None and width > 1:
+            end = footers.table_end(rows, self.sample, width, self.separator == " ")
+        else:
+            # In one column, programs write a missing value as "" so that it is not an empty line.
+            held = [at for at, row in enumerate(rows) if not row.is_empty() or (width == 1 and row.cells == [""])]
+            if (count or 0) > len(held):
+                raise InputError(f"footer_rows is {count}, but {self.label} has no footer that long.")
+            kept = held[: len(held) - (count or 0)]
+            end = kept[-1] + 1 if kept else 0
         if footer := [row for row in rows[end:] if not row.is_empty()]:
-            notes.append(f'Skipped the footer from {self.place(footer[0])}: "{footer[0].excerpt()}".')
+            notes.append(f"Skipped the footer, from {self.place(footer[0].line)}.")
         return rows[:end]
 
 
-def find_layout(rows: Sequence[Row], header_row: int | None, label: str, row_word: str) -> SheetLayout:
-    """The layout of a file, from its first rows."""
-    rows = [row for row in rows if not row.is_empty()]
+def find_layout(
+    rows: Sequence[Row], options: ReadOptions, label: str, row_word: str, separator: str, quoted: bool = False
+) -> SheetLayout:
+    """The layout of a file, from its first rows. `quoted` says that its text stands in quotes, as R writes it."""
+    rows, header_row = [row for row in rows if not row.is_empty()], options.header_row
     if not rows:
         raise InputError(f"There is no table in {label}: it is empty.")
     if header_row is None:
-        at = _header_position(rows)
+        at = headings.header_position(rows, spaced=separator == " ")
+        if not any(row.has_values() for row in rows) and headings.has_row_names(rows[0], rows[1:], separator, quoted):
+            at = 0
     elif (at := next((at for at, row in enumerate(rows) if row.line == header_row), -1)) < 0:
         raise InputError(f"header_row is {header_row}, but {row_word} {header_row} of {label} is empty.")
     heading, sample = rows[at], rows[at + 1 :]
-    if header_row is None and _is_data(heading):
+    if header_row is None and headings.is_data(heading):
+        excerpt = " ".join(heading.filled())[:_LONGEST_EXCERPT]
         raise InputError(
-            f'{row_word.capitalize()} {heading.line} of {label} looks like data: "{heading.excerpt()}". '
+            f'{row_word.capitalize()} {heading.line} of {label} looks like data: "{excerpt}". '
             f"Add a row of names, or use {setting('header_row', heading.line)} if these are the names."
         )
+    if headings.has_row_names(heading, sample, separator, quoted):
+        heading = Row(heading.line, ["", *heading.cells])
     header = tuple(spellings.tidy(cell) or None for cell in heading.cells)
     notes = []
     if at and header_row is None:
         notes.append(f"Took the column names from {row_word} {heading.line}, and skipped the text above it.")
-    units = sample[0] if header_row is None and _starts_with_units(sample) else None
+    missing = {code.casefold() for name in filter(None, header) for code in options.missing_codes(name)}
+    units = sample[0] if header_row is None and headings.starts_with_units(sample, missing) else None
     if units:
         sample = sample[1:]
         notes.append(
-            f'Skipped {row_word} {units.line}, which looks like units: "{units.excerpt()}". '
+            f"Skipped {row_word} {units.line}, which looks like units. "
             f"If it is data, use {setting('header_row', heading.line)}."
         )
     for position in (position for position, name in enumerate(header) if name is None):
         if any("".join(row.cells[position : position + 1]).strip() for row in sample):
             notes.append(f"Column {position + 1} has no name, so it was left out.")
-    return SheetLayout(label, row_word, heading, header, units, sample, tuple(notes))
-
-
-def _header_position(rows: Sequence[Row]) -> int:
-    """The first row that names most of the columns in use. A title fills only a cell or two."""
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    uses = Counter(at for row in rows for at, cell in enumerate(row.cells) if cell.strip())
-    in_use = {at for at, count in uses.items() if 2 * count > len(rows)}
-    named = [{at for at, cell in enumerate(row.cells) if cell.strip()} for row in rows]
-    candidates = [
-        at
-        for at, row in enumerate(rows)
-        if 2 * len(named[at] & in_use) > len(in_use) or (len(in_use) == 2 and named[at] == {max(in_use)})
-        if not (row.is_comment() and len(row.cells) != width)
-    ]
-    if not candidates:
-        return 0
-    # Text under a narrower or broken row of text is the header under a title or a row of groups.
-    best = candidates[0]
-    for at in candidates[1:FOOTER_ROWS]:
-        if any(map(_is_value, rows[at].filled())):
-            if len(rows[at].cells) < width:
-                continue
-            return best
-        complete = named[best] >= in_use - {0} and len(rows[best].cells) >= width - 1
-        outranked = rows[best].is_comment() or _is_data(rows[best])
-        if complete and not outranked:
-            break
-        if len(named[at]) > len(named[best]) or outranked:
-            best = at
-    has_values = any(_is_value(cell) for row in rows for cell in row.filled())
-    return best if has_values or len(rows[candidates[0]].cells) < width else candidates[0]
-
-
-def _starts_with_units(rows: Sequence[Row]) -> bool:
-    """The first row has words or dashes over columns of numbers, and nothing that the rows below have."""
-    if len(rows) < _FEWEST_UNDER_UNITS + 1 or any(map(_is_value, rows[0].filled())):
-        return False
-    over_numbers = over_others = 0
-    for at, cell in enumerate(map(spellings.tidy, rows[0].cells)):
-        if not cell or (cell != "-" and cell.casefold() in spellings.MISSING):
-            continue
-        below = {spellings.tidy(row.cells[at]) for row in rows[1:] if at < len(row.cells)}
-        if cell in below:
-            return False
-        present = [text for text in below if text.casefold() not in spellings.MISSING]
-        if present and all(map(_is_value, present)):
-            over_numbers += 1
-        else:
-            over_others += 1
-    # One word beside an id is more likely a slip in a row of data.
-    return len(rows[0].cells) > 1 and over_numbers > min(over_others, 1)
-
-
-def _is_value(text: str) -> bool:
-    return any(spellings.number(text, mark) is not None for mark in ".,") or spellings.is_date(text)
-
-
-def _is_data(row: Row) -> bool:
-    """Names can be years or 0, 1, 2, but those are whole, distinct and rising."""
-    filled = row.filled()
-    values = [cell for cell in filled if _is_value(cell)]
-    if 2 * len(values) < len(filled):
-        return False
-    whole = [int(cell) for cell in values if cell.isdecimal() and len(cell) <= 4]
-    return len(whole) < max(len(values), 2) or whole != sorted(set(whole))
+    return SheetLayout(label, row_word, separator, options, heading, header, units, sample, tuple(notes))

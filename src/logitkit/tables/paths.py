@@ -31,19 +31,19 @@ _SIGNATURE_BYTES = 512
 _RECORD_FOLDERS = {"_delta_log", "_spark_metadata", "_temporary"}
 
 
-def open_path(text: str, options: ReadOptions) -> TableSource:
+def open_path(text: str, options: ReadOptions, scored: bool) -> TableSource:
     try:
         if text == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError('"-" reads standard input, but nothing is piped into it.')
-            return _open_files([PipedFile(sys.stdin.buffer)], ["standard input"], options, None)
+            return _open_files([PipedFile(sys.stdin.buffer)], ["standard input"], options, None, scored)
         path = Path(text).expanduser()
         if path.is_fifo():
             with path.open("rb") as pipe:
-                return _open_files([PipedFile(pipe)], [f'"{path}"'], options, None)
+                return _open_files([PipedFile(pipe)], [f'"{path}"'], options, None, scored)
         paths = _matching(path)
         protect(paths)
-        return _open_files(paths, [f'"{path}"' for path in paths], options, _root(path))
+        return _open_files(paths, [f'"{path}"' for path in paths], options, _root(path), scored)
     except OSError as error:
         raise InputError(f'Could not read "{text[:200]}": {error.strerror or error}.') from error
 
@@ -89,7 +89,7 @@ def _is_bookkeeping(file: Path, pattern: Path) -> bool:
 
 
 def _open_files(
-    paths: Sequence[Path | PipedFile], labels: Sequence[str], options: ReadOptions, root: Path | None
+    paths: Sequence[Path | PipedFile], labels: Sequence[str], options: ReadOptions, root: Path | None, scored: bool
 ) -> TableSource:
     files = tuple(path for path in paths if isinstance(path, Path))
     formats = [_format(path) for path in paths]
@@ -112,7 +112,7 @@ def _open_files(
         from logitkit.tables.workbook import Worksheet
 
         opener = Worksheet
-    return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files)
+    return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files, scored)
 
 
 def _format(path: Path | PipedFile) -> str:

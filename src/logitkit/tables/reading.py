@@ -25,18 +25,18 @@ def open_table(
 
     For rows that a model is to score, `fitted` has the columns that it knows.
     """
-    source = _opened(data, options)
+    source = _opened(data, options, scored=fitted is not None)
     if fitted:
         source.conventions = replace(source.conventions, fitted=fitted)
     return source
 
 
-def _opened(data: Any, options: ReadOptions) -> TableSource:
+def _opened(data: Any, options: ReadOptions, scored: bool) -> TableSource:
     # Files and LazyFrames need polars, which a pandas user should not wait for.
     if isinstance(data, str | os.PathLike):
         from logitkit.tables.paths import open_path
 
-        return open_path(os.fsdecode(data), options)
+        return open_path(os.fsdecode(data), options, scored)
     if library_of(data) == "polars" and hasattr(data, "collect"):
         from logitkit.tables.lazy import LazySource
 

@@ -21,11 +21,13 @@ from logitkit.tables.conventions import Conventions
 from logitkit.tables.headers import distinct_names, in_other_case, positions
 from logitkit.tables.layout import SheetLayout
 from logitkit.tables.numerals import mark_of_file
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.options import ReadOptions, setting
 from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.tables.table import Numbers, Table
+from logitkit.tables.totals import find_totals
 
 _CELLS_SAMPLED = 5_000
+_COLUMNS_SUMMED = 40  # A total shows in the first of them.
 _MOST_ROWS_EXPECTED = 2**23  # Room set aside for a column at first, whatever the first lines suggest.
 
 
@@ -35,7 +37,7 @@ class Sheet(Protocol):
 
     def estimated_rows(self) -> int: ...
 
-    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
+    def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
         """At least one block, which may have no rows."""
 
 
@@ -83,7 +85,9 @@ class _ColumnBuffer:
 class SheetSource(TableSource):
     """One or more sheets, stacked by column name. The first says how numbers are written in all."""
 
-    def __init__(self, sheets: Sequence[Sheet], options: ReadOptions, files: tuple[Path, ...]) -> None:
+    def __init__(self, sheets: Sequence[Sheet], options: ReadOptions, files: tuple[Path, ...], scored: bool) -> None:
+        """Rows that are to be `scored` include those with only empty cells, so that the scores line up with them."""
+        self._scored = scored
         self.files, self._sheets, self._several = files, sheets, len(sheets) > 1
         self._first = sheets[0].layout
         self.names = distinct_names(self._first.header)
@@ -171,8 +175,39 @@ class SheetSource(TableSource):
             except InputError as error:
                 raise InputError(f"In {layout.label}: {error}") from None
             notes += [note for note in layout.notes if note not in notes]
-            for lines, columns in sheet.parsed({at[name]: plan for name, plan in plans.items()}, notes):
+            for lines, columns, _ in self._data(sheet, {at[name]: plan for name, plan in plans.items()}, notes):
                 yield _Origin(lines, layout.row_word, layout.label), {name: columns[at[name]] for name in plans}
+
+    def _data(self, sheet: Sheet, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
+        """The sheet's blocks without its totals. Finding those takes a pass of its own, if a block has such a word."""
+        layout, totals = sheet.layout, None
+        for n_before, block in enumerate(sheet.parsed(plans, self._scored, notes)):
+            if totals is None and block.may_have_totals and layout.options.footer_rows != 0:
+                totals = self._totals(sheet)
+                if len(totals) and n_before and totals[0] not in block.lines:
+                    raise InputError(
+                        f"There are subtotals in {layout.label}, from {layout.place(totals[0])}, which is too far "
+                        "from its start to leave them out as it is read. Delete those rows."
+                    )
+                if len(totals):
+                    notes.append(f"Skipped rows that sum up the others, first in {layout.place(totals[0])}.")
+            yield block if totals is None else block.without(totals)
+
+    def _totals(self, sheet: Sheet) -> np.ndarray:
+        """Their lines. They are found from the same columns whichever are wanted, so that all passes agree."""
+        layout, conventions = sheet.layout, self.conventions
+        mark = conventions.options.decimal or conventions.file_mark or "."
+        used = [at for at in range(len(layout.header)) if layout.column(at).present][:_COLUMNS_SUMMED] or [0]
+        numeric = [at for at in used if layout.column(at).holds_values]
+        plans = {at: Plain(mark, whole=False) if at in numeric else None for at in used}
+        lines, doubt = find_totals((block[:2] for block in sheet.parsed(plans, False, [])), numeric, mark)
+        if doubt:
+            raise InputError(
+                f'{layout.place(doubt[0]).capitalize()} of {layout.label} has "{doubt[1]}" and may be a total, but its '
+                "numbers do not prove it. Delete the totals, or leave out a last row with "
+                f"{setting('footer_rows', 1)}. If it is data, use {setting('footer_rows', 0)}."
+            )
+        return lines
 
     def _collect(
         self, plans: dict[str, Plain | None], notes: list[str]

@@ -11,9 +11,11 @@ import polars as pl
 from logitkit.errors import InputError, import_extra
 from logitkit.tables.blocks import Parsed, Plans, from_rows
 from logitkit.tables.headers import chosen_part
-from logitkit.tables.layout import SAMPLE_ROWS, Row, find_layout
+from logitkit.tables.layout import SAMPLE_ROWS, find_layout
 from logitkit.tables.options import ReadOptions, setting
 from logitkit.tables.piped import PipedFile
+from logitkit.tables.rows import Row
+from logitkit.tables.totals import mentions_summary, mentions_total
 
 
 class Worksheet:
@@ -30,18 +32,21 @@ class Worksheet:
             reason = str(error).strip().splitlines()[0]
             raise InputError(f"Could not read {label} as a workbook: {reason}") from error
         sample = rows[: SAMPLE_ROWS + (options.header_row or 0)]
-        self.layout = find_layout(sample, options.header_row, f'sheet "{name}" of {label}', "row")
+        self.layout = find_layout(sample, options, f'sheet "{name}" of {label}', "row", self.separator)
         self._rows = rows[self.layout.last_heading.line :]
         self._notes = []
-        if options.sheet is None and (others := [other for other in book.sheet_names if other != name]):
-            self._notes.append(f'Read the sheet "{name}". For another, use {setting("sheet", others[0])}.')
+        if options.sheet is None and len(book.sheet_names) > 1:
+            other = 2 if name == book.sheet_names[0] else 1
+            self._notes.append(f'Read the sheet "{name}". For another, use {setting("sheet", other)}.')
 
     def estimated_rows(self) -> int:
         return len(self._rows)
 
-    def parsed(self, plans: Plans, notes: list[str]) -> Iterator[Parsed]:
+    def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
         notes += self._notes
-        yield from_rows(self.layout.body(self._rows, True, notes), plans)
+        rows = self.layout.body(self._rows, True, keep_empty, notes)
+        text = "".join("\t".join(row.cells) + "\n" for row in rows)
+        yield from_rows(rows, plans)._replace(may_have_totals=mentions_total(text, "\t") or mentions_summary(text))
 
 
 def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
