@@ -23,6 +23,7 @@ nav:
       - plots.md
   - Working:
       - files.md
+      - cells.md
       - command.md
       - scorecard.md
       - deployment.md

@@ -81,32 +81,57 @@ def test_a_shift_shows_whichever_end_of_the_scores_is_tied(event):
     assert found["psi"][2] == pytest.approx(0.44 * np.log(0.5 / 0.06) + 0.44 * np.log(0.94 / 0.5), rel=1e-12)
 
 
+def order_of(periods, dtype=None):
+    when = pd.Series(np.repeat(periods[::-1], 5), dtype=dtype)
+    table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * len(periods), "y": [0, 1, 0, 1, 1] * len(periods), "when": when})
+    return lk.fit("y ~ x", table).evaluate(table, by="when").index.tolist()
+
+
+@pytest.mark.parametrize("dtype", [None, "category"])
 @pytest.mark.parametrize(
     "periods",
     [
         ["Q3 2020", "Q4 2020", "Q1 2021"],
+        ["Q4 19", "Q1 20", "Q2 20", "unknown"],
+        ["4Q99", "1Q00", "2Q00"],
+        ["FY23 H2", "FY24 H1"],
         ["Jan", "February", "Apr"],
         ["2020-9", "2020-10", "2021-1"],
-        ["Nov-23", "Dec-23", "Jan-24"],
-        ["week 8", "week 9", "week 10"],
+        ["11/2020", "1/2021"],
+        ["11/23", "12/23", "01/24"],
+        ["Jan-23", "Jul-23", "Dec-23", "Jan-24"],
+        ["Jan 5", "Jan 12", "Feb 2"],
+        ["week 8", "week 9", "week 10", "week 52"],
+        ["W52 2023", "W1 2024"],
+        ["Spring 2023", "Fall 2023", "Spring 2024"],
+        ["Monday", "Tuesday", "Friday"],
         ["30/11/2023", "15/12/2023", "02/01/2024"],
+        ["12/31/99", "1/15/00"],
+        ["31-Dec-23", "01-Jan-24"],
+        ["13/01/2024 9:00 am", "13/01/2024 10:00 am", "13/01/2024 1:00 pm"],
+        ["5-9", "10-14", "15-19"],
     ],
     ids=lambda periods: periods[0],
 )
-def test_periods_come_in_the_order_of_time(periods):
-    table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * 6, "y": [0, 1, 0, 1, 1] * 6, "when": np.repeat(periods[::-1], 10)})
-    assert lk.fit("y ~ x", table).evaluate(table, by="when").index.tolist() == periods
+def test_periods_come_in_the_order_of_time(periods, dtype):
+    assert order_of(periods, dtype) == periods
 
 
-def test_months_that_seem_to_span_a_new_year_get_a_warning():
-    periods = np.repeat(["Nov", "Dec", "Jan"], 10)
-    table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * 6, "y": [0, 1, 0, 1, 1] * 6, "when": periods})
-    with pytest.warns(UserWarning, match='span a new year, but "Jan" was put first'):
-        assert lk.fit("y ~ x", table).evaluate(table, by="when").index.tolist() == ["Jan", "Nov", "Dec"]
-
-
-def test_dates_whose_order_is_in_doubt_get_a_warning():
-    periods = np.repeat(["01/05/2024", "02/03/2024", "03/01/2024"], 10)
-    table = pd.DataFrame({"x": [0, 0, 1, 1, 1] * 6, "y": [0, 1, 0, 1, 1] * 6, "when": periods})
-    with pytest.warns(UserWarning, match="ordered day first. Month first gives another order"):
-        assert lk.fit("y ~ x", table).evaluate(table, by="when").index[0] == "03/01/2024"
+@pytest.mark.parametrize(
+    "periods",
+    [
+        ["Nov", "Dec", "Jan"],
+        ["Q4", "Q1"],
+        ["W51", "W52", "W01"],
+        ["01/05/2024", "02/03/2024", "03/01/2024"],
+        ["01/02/24", "02/01/24"],
+        ["Jan 30", "Jan 31", "Feb 01"],
+        ["Winter 2023", "Summer 2023"],
+        ["Okt 2023", "Nov 2023", "Jan 2024"],
+    ],
+    ids=lambda periods: periods[0],
+)
+def test_periods_whose_order_is_in_doubt_are_refused_until_it_is_declared(periods):
+    with pytest.raises(lk.InputError, match=r'periods in "when" do not show their order.*ordered categorical'):
+        order_of(periods)
+    assert order_of(periods, pd.CategoricalDtype(periods, ordered=True)) == periods

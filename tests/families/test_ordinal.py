@@ -101,17 +101,17 @@ def test_arrow_chunks_have_the_order_of_a_dictionary_that_holds_every_label():
         return pa.table({"x": rows.x.to_numpy(), "y": y})
 
     assert_same(fit("y ~ x", chunked(ORDER)), fit("k ~ x"))
-    with pytest.raises(lk.InputError, match="does not say which is higher"):
+    with pytest.raises(lk.InputError, match="had an order, which"):
         fit("y ~ x", chunked(ORDER[1::2]))
 
 
 def test_an_order_that_parquet_has_lost_is_not_made_up(tmp_path):
     frame, path = table()[["x"]], tmp_path / "rows.parquet"
     frame.assign(y=pd.Categorical(3 - table().k, [3, 2, 1, 0], ordered=True)).to_parquet(path)
-    with pytest.warns(lk.DataWarning, match='keep no order for the categories of "y"'):
+    with pytest.raises(lk.InputError, match="had an order, which"):
         fit("y ~ x", path)
     frame.assign(y=pd.Categorical(table().word, ORDER, ordered=True)).to_parquet(path, use_dictionary=False)
-    with pytest.raises(lk.InputError, match="does not say which is higher"):
+    with pytest.raises(lk.InputError, match="had an order, which"):
         fit("y ~ x", path)
 
 

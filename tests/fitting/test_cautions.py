@@ -90,19 +90,16 @@ def test_weaker_signs_get_a_note():
     assert "may have an order" in lk.fit("y ~ age", graded([1, 2, 3])).diagnosis.notes[0]
 
 
-def test_an_estimator_warns_of_codes_that_it_takes_for_amounts():
-    y = np.arange(60) % 2
-    with pytest.warns(lk.DataWarning, match='"merchant" holds numbers as text'):
-        fit = lk.LogisticRegression().fit(pd.DataFrame({"merchant": ["4111", "5411", "7995"] * 20}), y)
-    assert fit.coef_.shape == (1, 1)
-    assert "merchant" in fit.model_.odds_ratios().to_text().partition("Caution")[2]
-    assert not lk.LogisticRegression().fit(pd.DataFrame({"age": list(map(str, range(18, 78)))}), y).diagnosis_.cautions
+def test_an_estimator_takes_plain_numbers_as_text_without_a_caution():
+    ages = pd.DataFrame({"age": list(map(str, range(18, 78)))})
+    assert not lk.LogisticRegression().fit(ages, np.arange(60) % 2).diagnosis_.cautions
 
 
-@pytest.mark.parametrize("style", ["{:,}", "{}%", "{} mm"])
-def test_an_estimator_warns_of_amounts_that_it_takes_for_labels(style):
+def test_an_estimator_warns_of_repeated_amounts_with_a_unit():
+    doses = pd.DataFrame({"v": [f"{at // 4} mg" for at in range(60)]})
     with pytest.warns(lk.DataWarning, match="a level of its own"):
-        lk.LogisticRegression().fit(pd.DataFrame({"v": map(style.format, range(1000, 1060))}), np.arange(60) % 2)
+        fit = lk.LogisticRegression().fit(doses, np.arange(60) % 2)
+    assert "a level of its own" in fit.model_.odds_ratios().to_text().partition("Caution")[2]
 
 
 def test_levels_without_an_intercept_are_shown_as_odds():

@@ -42,20 +42,6 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(delimited, "SAMPLE_ROWS", 5)
 
 
-@pytest.mark.parametrize(
-    "labels", [["AA", "Aa", "aa"], ["AABB", "AaBb", "aabb"], ["T/T", "T/t", "t/t"], ["RR", "rr", "unknown"], ["A", "a"]]
-)
-def test_codes_whose_case_has_a_meaning_stay_apart(labels):
-    assert shares(lk.fit("y ~ v", table(labels)), {"v": labels}) == pytest.approx(SHARES[: len(labels)])
-
-
-@pytest.mark.parametrize(("labels", "term"), [(["MW", "mW", "kW"], "v"), (["250.1", "250.10", "401.9"], "C(v)")])
-def test_a_merge_that_may_be_wrong_is_a_caution_and_can_be_undone(labels, term):
-    with pytest.warns(lk.DataWarning, match="exact_labels"):
-        assert len(lk.fit(f"y ~ {term}", table(labels)).coef) == 2
-    assert shares(lk.fit(f"y ~ {term}", table(labels), exact_labels=True), {"v": labels}) == pytest.approx(SHARES)
-
-
 def test_exact_labels_hold_for_new_rows():
     model = lk.fit("y ~ v", table(["Aa", "BB"]), exact_labels=True)
     assert shares(model, {"v": ["Aa ", "aa"]}, unseen="nan") == pytest.approx([0.25, np.nan], nan_ok=True)

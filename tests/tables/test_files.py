@@ -108,7 +108,7 @@ def test_labels_are_merged_only_where_they_are_the_same(saved):
     table = saved("a,b,c,d,e\nNorth,TRUE,Yes,N,None\nnorth ,false,no,F,Some\nNorth,T,Yes,F,NA\n").read(list("abcde"))
     levels = [column.levels for column in table.columns.values()]
     assert levels == [("North",), (False, True), ("no", "Yes"), ("F", "N"), ("None", "Some")]
-    assert any('"north " as "North"' in note for note in table.notes)
+    assert table.spellings["a"].cells == {"north ": "North"}
 
 
 def test_a_last_row_that_only_resembles_a_footer_is_data(saved):

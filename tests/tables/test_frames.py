@@ -88,10 +88,10 @@ def test_float_columns_are_not_copied(order):
     assert np.shares_memory(table.columns["1"].values, array)
 
 
-def test_labels_that_differ_by_case_are_merged_with_a_note():
+def test_labels_that_differ_by_case_are_merged():
     table = open_table({"a": ["Male", "male ", "Male", "Female", "male."]}).read(["a"])
     assert table.columns["a"].levels == ("Female", "Male")
-    assert '"male " as "Male"' in table.notes[0]
+    assert table.spellings["a"].cells == {"male ": "Male", "male.": "Male"}
 
 
 def test_large_ids_stay_distinct():

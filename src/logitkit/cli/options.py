@@ -136,10 +136,10 @@ reading = flags(
     flag("--multiline/--no-multiline", None, "Whether a quoted cell goes on over lines that look like rows.",
          default=None),
     flag("--sheet", "SHEET", "Of a workbook or a SAS transport file, by name or by position from 1."),
-    flag("--amounts", "COLUMN", "Its labelled codes are all amounts. Repeat for more.", multiple=True),
+    flag("--amounts", "COLUMN", "Its codes or digits are all amounts. Repeat for more.", multiple=True),
     flag("--na-values", "LIST", "More spellings of missing: -999,refused or, in one column, age=99.", multiple=True,
          callback=_spellings),
-    flag("--exact-labels", None, "Keep AA apart from Aa, and NA as a label."),
+    flag("--exact-labels/--no-exact-labels", None, "Keep all spellings apart, or merge even mW and MW.", default=None),
 )  # fmt: skip
 
 THRESHOLD = flag(

@@ -17,6 +17,7 @@ from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Setup, Task, labels_of
 from logitkit.families.classes import Classes
+from logitkit.families.family import Stated
 from logitkit.families.link import ARRAYS
 from logitkit.families.ordinal.family import OrdinalFamily
 from logitkit.families.ordinal.link import Cumulative
@@ -71,7 +72,7 @@ class OrdinalLogisticRegression(ExactClassifier):
         task = setup.task(
             data := Data(X, y, sample_weight, offset), settings.number("alpha", self.alpha), 0.0, anywhere=True
         )
-        task, ranks = _in_order(task, _declared_order(y) if self.order is None else label_list("order", self.order))
+        task, ranks = _in_order(task, _stated_order(y), None if self.order is None else label_list("order", self.order))
         with fit_task(self, data, params):
             estimate = self._solve(task)
             self.thresholds_, self.order_ = np.array(estimate.ancillary), self.classes_[ranks.argsort()]
@@ -121,25 +122,24 @@ class OrdinalLogisticRegression(ExactClassifier):
         return Cumulative(self.thresholds_).log_odds(logits)[self._ranks].T
 
 
-def _declared_order(y: Any) -> Any:
-    """The levels of an ordered categorical, or None."""
+def _stated_order(y: Any) -> Stated:
     y = y.head(0) if is_dask(y) and hasattr(y, "head") else y
     if not (library := library_of(y)):
-        return None
+        return Stated()
     if len(getattr(y, "shape", (0,))) == 2:
         y = y.iloc[:, 0] if library == "pandas" else y.to_series() if library == "polars" else y.column(0)
     cells = raw_column("y", y, None)
-    return cells.values if isinstance(cells, Cells) and cells.ranking else None
+    return Stated(cells.ranking, cells.values) if isinstance(cells, Cells) else Stated()
 
 
-def _in_order(task: Task, order: Any) -> tuple[Task, np.ndarray]:
+def _in_order(task: Task, stated: Stated, order: Any) -> tuple[Task, np.ndarray]:
     """The task with its classes from low to high, and the place there of each sorted class."""
     labels, totals = labels_of(task.target.classes), task.target.totals
     if not totals.all():
         raise InputError(f"Every row of class {labels[totals.argmin()]} has a weight of zero. Leave those rows out.")
     if len(labels) > OrdinalFamily.most_classes:
         raise InputError(f"y has {len(labels):,} labels, and the limit is {OrdinalFamily.most_classes:,}. Round it.")
-    arranged = tuple(OrdinalFamily.arranged(labels, False, order, task.target_name))
+    arranged = tuple(OrdinalFamily.arranged(labels, stated, order, task.target_name))
     place = {label: position for position, label in enumerate(arranged)}
     ranks = np.array([place[label] for label in labels])
     source, classes = (

@@ -18,9 +18,10 @@ from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.results.subgroups import subgroups
 from logitkit.runtime.sums import add
-from logitkit.tables.dates import in_time_order
+from logitkit.tables.periods import in_time_order
 from logitkit.tables.source import TableSource
-from logitkit.wording import counted
+from logitkit.tables.table import Categories, Column, Label, Ranking, sorted_levels
+from logitkit.wording import abridged, counted
 
 BINS = 10  # Of the population stability index.
 LEAST_SHARE = 1e-4  # It stands for an empty bin's, whose logarithm is infinite.
@@ -36,8 +37,7 @@ def evaluate_by(
         raise InputError(f'by names "{by}", but there is no such column.{suggestion(str(by), source.names)}')
     labels = source.read([by], {by: "categories"})  # All at once, so that every batch has the same levels.
     levels = subgroups(labels, by, np.ones(labels.n_rows))
-    if not getattr(labels.columns[by], "declared_order", False):
-        levels = [levels[at] for at in in_time_order([label for label, _ in levels])]
+    levels = [levels[at] for at in _period_order(labels.columns[by], [label for label, _ in levels], by)]
     if not levels:
         raise InputError(f'There are no rows to evaluate: none has a value of "{by}".')
     sums: list[Any] = [None] * len(levels)
@@ -55,6 +55,21 @@ def evaluate_by(
         warn(f'{counted(n_without, "row")} without a value of "{by}" {"was" if n_without == 1 else "were"} left out.')
     found = [_figures(judge, tally, scores, sums[0][1], checked) for tally, scores in sums]
     return pd.DataFrame(found, pd.Index([label for label, _ in levels], name=by))
+
+
+def _period_order(column: Column, labels: list[Label], by: str) -> Sequence[int]:
+    """A declared order stands, unless it is only that of the alphabet. The first level is the baseline of the PSI."""
+    if not isinstance(column, Categories) or (column.declared_order and labels != sorted_levels(labels)):
+        return range(len(labels))
+    if (order := in_time_order(labels)) is not None:
+        return order
+    if column.ranking is Ranking.STATED:
+        return range(len(labels))
+    shown = abridged([f'"{label}"' for label in labels])
+    raise InputError(
+        f'The periods in "{by}" do not show their order in time: {shown}. Write each with its whole year first, as in '
+        "2024-03-31, 2024-03 or 2024Q1, or give the column an ordered categorical type."
+    )
 
 
 def stability_index(first: Scores, later: Scores) -> float:

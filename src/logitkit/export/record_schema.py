@@ -152,6 +152,7 @@ def _write_reading(record: FitRecord) -> dict[str, Any]:
                 "decimal": found.decimal,
                 **({} if found.day_first is None else {"day_first": found.day_first}),
                 **({} if found.iso_dates else {"iso_dates": False}),
+                **({"numerals": True} if found.numerals else {}),
                 "cells": [[cell, spell_label(label)] for cell, label in found.cells.items()],
             }
             for name, found in record.spellings.items()
@@ -168,7 +169,8 @@ def _read_reading(field: Field, version: int) -> ReadOptions:
         *((name.text(), code.text()) for name, code in pairs),
         *(MissingRange(name.text(), low.number(False), high.number(False)) for name, low, high in ranges),
     )
-    return ReadOptions(amounts=amounts, na_values=codes, exact_labels=field["exact_labels"].flag())
+    exact = field["exact_labels"].flag() if field["exact_labels"] else None
+    return ReadOptions(amounts=amounts, na_values=codes, exact_labels=exact)
 
 
 def _read_spellings(field: Field, levels: Mapping[str, Sequence[Label]]) -> dict[str, Spellings]:
@@ -177,8 +179,8 @@ def _read_spellings(field: Field, levels: Mapping[str, Sequence[Label]]) -> dict
         pairs, known = (pair.items(2, 2) for pair in entry["cells"].items()), set(levels.get(name, ()))
         cells = {cell.text(): label.label_among(known) if label else None for cell, label in pairs}
         decimal = entry["decimal"].choice((".", ",")) if entry["decimal"] else None
-        dates = {key: entry[key].flag() for key in ("day_first", "iso_dates") if entry.get(key)}
-        found[name] = Spellings(cells, decimal, **dates)
+        flags = {key: entry[key].flag() for key in ("day_first", "iso_dates", "numerals") if entry.get(key)}
+        found[name] = Spellings(cells, decimal, **flags)
     return found
 
 

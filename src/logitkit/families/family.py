@@ -14,7 +14,7 @@ import numpy as np
 
 from logitkit.families.classes import Classes
 from logitkit.families.link import Link
-from logitkit.tables.table import Label
+from logitkit.tables.table import Label, Ranking
 
 if TYPE_CHECKING:
     from logitkit.inference.maximum import Maximum
@@ -76,6 +76,13 @@ class Parameters(NamedTuple):
     effects: tuple[GroupEffects, ...] = ()  # These are not among the flat parameters.
 
 
+class Stated(NamedTuple):
+    """What a target's categorical type says of its order."""
+
+    ranking: Ranking = Ranking.NONE
+    levels: Sequence[Label] = ()
+
+
 class Family(Protocol):
     """A kind of model, for one set of classes."""
 
@@ -95,8 +102,10 @@ class Family(Protocol):
         self.classes = classes
 
     @staticmethod
-    def arranged(labels: Sequence[Label], ranked: bool, order: Sequence[Label] | None, target: str) -> Sequence[Label]:
-        """The classes in the model's order. `labels` are sorted, or as their type declares them: `ranked` or not."""
+    def arranged(
+        labels: Sequence[Label], stated: Stated, order: Sequence[Label] | None, target: str
+    ) -> Sequence[Label]:
+        """The classes in the model's order. `labels` are sorted, or as their type declares them."""
         return labels
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 
 from logitkit.errors import Caution
 from logitkit.families.classes import Classes
+from logitkit.families.ordinal.scales import SCALES
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.terms import MISSING_LEVEL, NumericFactor
 from logitkit.formula.tokens import quote
@@ -31,15 +32,6 @@ _NAMES_GROUPS = re.compile(
     r"(?:^|[\W_])(?:race|ethnic|ethnicity|region|site|cent(?:re|er)|group|type|category|arm|marital|occupation"
     r"|religion|state|county|country|district|brand|colou?r)$",
     re.IGNORECASE,
-)
-_SCALES = (
-    "none minimal slight mild some moderate marked severe",
-    "lowest low lower medium mid middle moderate high higher highest",
-    "bad poor fair average good excellent",
-    "never rarely seldom occasionally sometimes often usually always",
-    "disagree neutral agree",
-    "dissatisfied neutral satisfied",
-    "small medium large",
 )
 
 
@@ -122,7 +114,7 @@ def ordered_classes(target: str, classes: Classes, ranked: bool, meant: bool) ->
     if classes.event is not None or meant:
         return
     words = {re.sub(r"(?:very|strongly|somewhat)[\W_]", "", str(label).casefold()) for label in classes.labels}
-    on_a_scale = any(words <= set(scale.split()) for scale in _SCALES)
+    on_a_scale = any(words <= set(scale.split()) for scale in SCALES)
     if ranked or on_a_scale or not any(isinstance(label, str) for label in classes.labels):
         yield (Caution if ranked or on_a_scale else str)(
             f'The {len(classes.labels)} classes of "{target}" {"have" if ranked else "may have"} an order, but were '

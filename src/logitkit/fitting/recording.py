@@ -12,6 +12,7 @@ from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Estimate, FitRecord, with_notes
 from logitkit.formula.groups import GroupFactor
+from logitkit.tables.labels import merge_notes
 from logitkit.tables.table import Ranking, Spellings
 
 
@@ -47,7 +48,9 @@ def record_of(
         n_unvarying=dropped.n_unvarying,
         n_outside=dropped.n_outside,
     )
-    return replace(record, spellings=_fitted(spellings, record))
+    kept = _fitted(spellings, record)
+    diagnosis = with_notes(diagnosis, merge_notes(spellings, kept))
+    return replace(record, estimate=replace(record.estimate, diagnosis=diagnosis), spellings=kept)
 
 
 def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: Dropped) -> Iterator[str]:
@@ -79,5 +82,5 @@ def _fitted(spellings: Mapping[str, Spellings], record: FitRecord) -> dict[str, 
     for name in filter(levels.__contains__, spellings):
         known = {None, *levels[name]}
         cells = {cell: label for cell, label in spellings[name].cells.items() if label in known}
-        kept[name] = replace(spellings[name], cells=cells)
+        kept[name] = replace(spellings[name], cells=cells, merged=False)
     return kept

@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.families.classes import Classes
-from logitkit.families.family import Family
+from logitkit.families.family import Family, Stated
 from logitkit.families.registry import kind_of
 from logitkit.fitting.checking import check_support
 from logitkit.fitting.options import FitOptions
@@ -18,7 +18,7 @@ from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
 from logitkit.formula.summaries import LevelCounts
-from logitkit.tables.table import Categories, Label, Numbers, Table
+from logitkit.tables.table import Categories, Label, Numbers, Ranking, Table
 from logitkit.tables.vocabulary import LevelFinder
 
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
@@ -64,8 +64,8 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
                 f'Every row of class "{level}" has a weight of 0 in "{options.weights}". '
                 "Each class needs some weight: correct the weights, or leave out those rows."
             )
-    ranked = bool(labels.rows.ranking) and any(set(levels) <= set(order) for order in labels.rows.declared)
-    levels = tuple(kind.arranged(levels, ranked, options.order, target))
+    stated = Stated(labels.rows.ranking, next((own for own in labels.rows.declared if set(levels) <= set(own)), ()))
+    levels = tuple(kind.arranged(levels, stated, options.order, target))
     baseline = _position("baseline", options.baseline, levels, target)
     check_support(kind, options, formula)
     if (event := _position("event", options.event, levels, target)) is not None:
@@ -74,6 +74,11 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
         baseline = 1 - event
     if baseline is None and "event" in kind.supports:
         baseline = _default_baseline(*levels)
+        if stated.ranking is Ranking.LOST and baseline == _default_baseline(*reversed(levels)):
+            raise InputError(
+                f'The classes of "{target}" had an order, which the files or parts of the data do not keep. '
+                f'Name the event, "{levels[0]}" or "{levels[1]}", in event (--event).'
+            )
     return Classes(levels, baseline or 0, tuple(float(labels.weights.counts[level]) for level in levels))
 
 

@@ -33,6 +33,9 @@ class ColumnReader:
         self.spellings = Spellings()  # Of the last cells that were read.
         self._asked, self._conventions = kind, conventions
         self._missing = MissingCodes(conventions.options, name)
+        self._vocabulary = conventions.fitted.get(name)
+        if self._vocabulary and self._vocabulary.exact != conventions.options.exact_labels:
+            self._vocabulary = replace(self._vocabulary, exact=conventions.options.exact_labels)
 
     def read(self, raw: Raw, place: Place, notes: list[str]) -> Column:
         if isinstance(raw, Numbers):
@@ -53,7 +56,7 @@ class ColumnReader:
 
     def _whole_numbers(self, cells: Cells) -> Categories | None:
         """Typed ids have no spellings, so a million of them need not be read one by one."""
-        vocabulary, conventions = self._conventions.fitted.get(self.name), self._conventions
+        vocabulary, conventions = self._vocabulary, self._conventions
         types = set(map(type, chain(cells.values, vocabulary.levels if vocabulary else ())))
         if types != {int} or cells.declared_order or conventions.literal or conventions.options.na_values:
             return None
@@ -87,8 +90,7 @@ class ColumnReader:
 
     def _is_fitted(self, blank: str) -> bool:
         """Whether this blank text was fitted as a level, which an estimator allows."""
-        vocabulary = self._conventions.fitted.get(self.name)
-        return vocabulary is not None and blank in vocabulary.levels
+        return self._vocabulary is not None and blank in self._vocabulary.levels
 
     def _numbers(self, column: TextColumn) -> Numbers:
         if not self._conventions.literal:
@@ -97,18 +99,18 @@ class ColumnReader:
         return self._missing.removed_from(read_numbers(column, self.mark, forced=self._asked is not None))
 
     def _levels(self, column: TextColumn) -> Categories:
-        vocabulary = self._conventions.fitted.get(self.name)
-        if vocabulary and vocabulary.levels:
-            return _categories(column.cells, match_levels(column, vocabulary))
+        if self._vocabulary and self._vocabulary.levels:
+            return _categories(column.cells, match_levels(column, self._vocabulary))
         labelling = find_levels(column, numeric=self._asked is not None)
         meanings = {c: labelling.labels.get(at) for at, c in enumerate(column.cells.values) if isinstance(c, str)}
         respelt = {cell: label for cell, label in meanings.items() if cell and (label is None or cell != str(label))}
-        self.spellings = Spellings(dict(sorted(respelt.items())))
+        merged = bool(respelt) and len(set(labelling.labels.values())) < len(labelling.labels)
+        self.spellings = Spellings(dict(sorted(respelt.items())), numerals=labelling.numerals, merged=merged)
         return _categories(column.cells, labelling)
 
 
 def _categories(cells: Cells, labelling: Labelling) -> Categories:
-    labels, order = labelling
+    labels, order = labelling.labels, labelling.order
     levels = sorted_levels(set(labels.values())) if order is None else order
     code_of = {level: code for code, level in enumerate(levels)}
     codes = [code_of[labels[at]] if at in labels else -1 for at in range(len(cells.values))]

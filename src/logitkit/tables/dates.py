@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 
 import numpy as np
 
-from logitkit.errors import warn
 from logitkit.tables import spellings
-from logitkit.tables.table import Label, Numbers
+from logitkit.tables.table import Numbers
 from logitkit.tables.texts import TextColumn
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_FIRST = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[ tT]\d\d:.*)?|(\d{4})(\d\d)(\d\d)(?:[tT]\d+[zZ]?|\.0)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"\d\d?:\d\d.*")
-_MONTH_NAME = re.compile("|".join(_MONTHS), re.IGNORECASE)
-_PERIOD_PART = re.compile(rf"[0-9]+|(?:{_MONTH_NAME.pattern})[a-z]*", re.IGNORECASE)
+_MONTH_NAME = re.compile("|".join(MONTHS), re.IGNORECASE)
 _AS_ISO = "Write dates as 2024-03-31."
 
 Readings = dict[bool, int]  # The day that a cell stands for if days come first, and if they do not.
@@ -34,41 +31,6 @@ def plain_day(text: str) -> int | None:
     """Of a date that can be read in only one way."""
     found = _readings(text)
     return found[True] if len(found) == 2 and found[True] == found[False] else None
-
-
-def in_time_order(labels: Sequence[Label]) -> list[int]:
-    """Their positions, if they are periods that are written alike, such as "Q4 2020", "Jan" or "2020-9".
-
-    Otherwise they stay as they are.
-    """
-    texts, positions = [label for label in labels if isinstance(label, str)], range(len(labels))
-    readings = list(map(_readings, texts))
-    orders = [
-        sorted(positions, key=days.__getitem__)
-        for day_first in (True, False)
-        if len(days := [found[day_first] for found in readings if day_first in found]) == len(labels)
-    ]
-    if orders:
-        if orders[0] != orders[-1]:
-            warn(f'Dates such as "{texts[0]}" were ordered day first. Month first gives another order. {_AS_ISO}')
-        return orders[0]
-    if len(texts) < len(labels) or len({_PERIOD_PART.sub("#", text) for text in texts}) > 1:
-        return list(positions)
-
-    keys = list(map(_year_first, texts))
-    order = sorted(positions, key=keys.__getitem__)
-    if len(order) > 1 and all(text.isalpha() and len(key) == 1 for text, key in zip(texts, keys, strict=True)):
-        months = [keys[at][0] for at in order]
-        if np.diff(months).max() > months[0] + len(_MONTHS) - months[-1]:
-            warn(f'These months seem to span a new year, but "{texts[order[0]]}" was put first. Add their years.')
-    return order
-
-
-def _year_first(period: str) -> list[int]:
-    parts = sorted(_PERIOD_PART.findall(period), key=lambda part: not (part.isdigit() and len(part) == 4))
-    if len(parts) == 2 and parts[0].isalpha():  # As in "Jan-24".
-        parts.reverse()
-    return [int(part) if part.isdigit() else _MONTHS.index(part[:3].lower()) for part in parts]
 
 
 def all_iso(column: TextColumn) -> bool:
@@ -101,25 +63,27 @@ def _as_fitted(column: TextColumn, doubtful: list[int]) -> bool:
 
 def _readings(text: str) -> Readings:
     found = {}
-    for day_first, (year, month, day) in zip((True, False), _orders(text), strict=False):
+    for day_first, (year, month, day) in zip((True, False), date_parts(text), strict=False):
         with suppress(ValueError):
             if len(year) == 4:
                 found[day_first] = day_number(date(int(year), int(month), int(day)))
     return found
 
 
-def _orders(text: str) -> list[tuple[str, ...]]:
-    """Year, month and day, if days come first and if they do not."""
+def date_parts(text: str) -> list[tuple[str, ...]]:
+    """Year, month and day, three times over: if the day comes first, if the month does, and if the year does."""
     if plain := _YEAR_FIRST.fullmatch(text):
-        return [tuple(filter(None, plain.groups()))] * 2
+        return [tuple(filter(None, plain.groups()))] * 3
     if not spellings.is_date(text):
         return []
     text = _TIME.sub("", text)
     numbers, name = re.findall(r"\d+", text), _MONTH_NAME.search(text)
     if name and len(numbers) == 2:
         day, year = sorted(numbers, key=len)
-        return [(year, str(1 + _MONTHS.index(name[0].lower())), day)] * 2
+        return [(year, str(1 + MONTHS.index(name[0].lower())), day)] * 3
     if len(numbers) != 3:
         return []
     first, second, last = numbers
-    return [(first, second, last)] * 2 if len(first) == 4 else [(last, second, first), (last, first, second)]
+    if len(first) == 4:
+        return [(first, second, last)] * 3
+    return [(last, second, first), (last, first, second), (first, second, last)]

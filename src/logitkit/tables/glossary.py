@@ -56,7 +56,10 @@ class Distinct:
         for cell, (count, where) in other.seen.items():
             before, first = seen.get(cell) or (0, where + offset if isinstance(where, int) else where)
             seen[cell] = before + count, first
-        like = max(self.like, other.like, key=lambda cells: len(cells.values))
+        shorter, like = sorted([other.like, self.like], key=lambda cells: len(cells.values))
+        later = iter(like.values)
+        if like.ranking and not all(level in later for level in shorter.values):  # They state different orders.
+            like = replace(like, ranking=Ranking.LOST)
         return Distinct(seen, like, self.thinned or other.thinned)
 
     def thin(self) -> Distinct:
@@ -76,7 +79,8 @@ class Distinct:
         values = list(self.like.values if declared else self.seen)
         position = {cell: at for at, cell in enumerate(values)}
         codes = np.array([*map(position.__getitem__, self.seen), -1])
-        cells = Cells(codes, values, self.like.categorical, declared, self.like.ranking if declared else Ranking.NONE)
+        ranking = Ranking.LOST if self.like.ranking and not declared else self.like.ranking
+        cells = Cells(codes, values, self.like.categorical, declared, ranking)
         vars(cells)["counts"] = [self.seen.get(cell, (0,))[0] for cell in values]  # The counts in all the data.
         return cells, [f"row {where}" if isinstance(where, int) else where for _, where in self.seen.values()]
 
@@ -123,7 +127,7 @@ class _Meanings(NamedTuple):
         column = self.column.take(np.array([self.row_of.get(cell, -1) for cell in cells.values] + [-1]))
         if isinstance(column, Categories) and not column.declared_order:  # Drop unused levels: each costs time.
             own = Cells(column.codes, column.levels).held()
-            column = Categories(own.codes, tuple(own.values))
+            column = Categories(own.codes, tuple(own.values), ranking=column.ranking)
         return column.take(cells.codes)
 
 

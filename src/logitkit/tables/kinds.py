@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
 from logitkit.errors import Caution
 from logitkit.tables import spellings
 from logitkit.tables.numerals import could_be_number, has_codes, is_yes_or_no, refuse_word
-from logitkit.tables.options import setting
 from logitkit.tables.table import Kind
 from logitkit.tables.texts import TextColumn
 
@@ -36,6 +35,8 @@ def decide_kind(column: TextColumn) -> Kind:
     if words := [at for at in column.texts if not could_be_number(column, at)]:
         _check_words(column, words)
         return "categories"
+    if column.name in conventions.options.amounts:
+        return "numbers"
     if has_codes(column):
         column.notes.append(f'Column "{column.name}" has leading zeros, so it was read as codes, not numbers.')
         return "categories"
@@ -58,13 +59,22 @@ def _kind_of_numerals(column: TextColumn) -> Kind:
     if few and not column.conventions.literal:
         column.notes.append(f'Column "{column.name}" holds digits as text, so it was read as categories.')
         return "categories"
-    note = f'Column "{column.name}" holds numbers as text, and was read as numbers. For categories, '
     counts = set(texts) > {"0", "1", "2"}
-    like_codes = (
-        len(texts) > 2 and not counts and (few or (digits and len(lengths) == 1 and min(lengths) >= CODE_DIGITS))
+    one_width = digits and len(lengths) == 1 and min(lengths) >= CODE_DIGITS
+    if (len(texts) > 2 and not counts and (few or one_width)) or _differ_by_zeros(texts):
+        advice = f"For amounts, {column.for_amounts}. For categories, {column.for_categories}."
+        column.refuse(column.texts, f"and other numbers as text that could be codes. {advice}")
+    column.notes.append(
+        f'Column "{column.name}" holds numbers as text, and was read as numbers. '
+        f"For categories, {column.for_categories}."
     )
-    column.notes.append((Caution if like_codes else str)(f"{note}{column.for_categories}."))
     return "numbers"
+
+
+def _differ_by_zeros(texts: Collection[str]) -> bool:
+    """Whether some are alike but for trailing zeros, as the diagnoses 250.1 and 250.10 are."""
+    padded = {text[:-1] for text in texts if text.endswith("0") and "." in text}
+    return not padded.isdisjoint(texts)
 
 
 def _check_words(column: TextColumn, words: list[int]) -> None:
@@ -78,11 +88,9 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
     if dated:
         refuse_dates(column, dates)
     if len(words) > FEW_NUMBERS and literal and all(_is_formatted_number(texts[at]) for at in words):
-        cell, _ = column.first(words)
-        said = f'Column "{column.name}" holds numbers written like "{cell}", and each became a level of its own.'
-        column.notes.append(Caution(f"{said} Convert them to numbers or, for categories, {column.for_categories}."))
-    else:
-        _check_units(column, words)
+        advice = f"For amounts, {column.for_amounts}. For categories, {column.for_categories}."
+        column.refuse(words, f"and other numbers written with signs or separators. {advice}")
+    _check_units(column, words)
     n_numbers = len(texts) - len(words)
     if not n_numbers or (not literal and is_yes_or_no(column)):
         return
@@ -96,10 +104,9 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
     if typos:
         refuse_word(column, words, forced=False)
     if mostly_numbers or n_numbers > len(words):
-        cell, where = column.first(words)
         column.notes.append(
-            f'Column "{column.name}" was read as categories, because it has "{cell}" in {where} '
-            f"among its numbers. If that means missing, use {setting('na_values', cell)}."
+            f'Column "{column.name}" was read as categories, because it has text among its numbers, first in '
+            f"{column.first(words)[1]}. If that means missing, list it in na_values (--na-values)."
         )
 
 
@@ -122,10 +129,9 @@ def _check_units(column: TextColumn, words: list[int]) -> None:
     measured = by_unit[unit]
     if len(measured) <= FEW_NUMBERS or 2 * len(measured) < len(column.texts):
         return
-    advice = f'Take "{unit}" out of the cells to fit them as numbers. For categories, {column.for_categories}.'
+    advice = f"out of the cells to fit them as numbers. For categories, {column.for_categories}."
     fractions = any(re.search(r"\d[.,]\d", column.texts[at]) for at in measured)
-    if not column.conventions.literal and (fractions or 2 * len(measured) > column.n_rows(measured)):
-        column.refuse(measured, f"a number with a unit. {advice}")
-    column.notes.append(
-        Caution(f'Column "{column.name}" holds numbers with a unit, and each became a level of its own. {advice}')
-    )
+    if fractions or 2 * len(measured) > column.n_rows(measured):
+        column.refuse(measured, f'a number with a unit. Take "{unit}" {advice}')
+    said = f'Column "{column.name}" holds whole numbers with a unit, and each became a level of its own.'
+    column.notes.append(Caution(f"{said} Take the unit {advice}"))

@@ -1,30 +1,36 @@
-"""Give every spelling of a label one level, and the levels an order. Neither depends on the order of the rows."""
+"""Give every spelling of a label one level, and the levels an order. Neither depends on the order of the rows.
+
+Notes are saved with a model, so those made here quote no cell that it does not keep anyway.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Hashable, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple, NoReturn
 
 from logitkit.errors import Caution
 from logitkit.tables import spellings
 from logitkit.tables.cells import as_label
+from logitkit.tables.missing_words import present_in_file
 from logitkit.tables.options import setting
-from logitkit.tables.table import Label
+from logitkit.tables.periods import dated_order
+from logitkit.tables.table import Label, Spellings
 from logitkit.tables.texts import TextColumn
+from logitkit.tables.twins import ColumnCase, Twins
 from logitkit.tables.vocabulary import Vocabulary
 
-_BINARY = spellings.YES_NO | {"1": "1", "0": "0", "1.0": "1", "0.0": "0"}
-_TRUTH = {"true": "1", "t": "1", "false": "0", "f": "0"}
 _MERGES_SHOWN = 3
-_WORD = re.compile(r"[^\W\d_]{3}")  # In a shorter label, or among digits, case may carry meaning: mW and MW.
-_GENOTYPE = re.compile(r"(?:([a-z])/?\1 ?)+")  # Pairs of alleles, in lower case.
-_KEEP_APART = f"If they are different labels, use {setting('exact_labels', True)}."
+_LEAST_CODE = 100  # Diagnoses have three digits before their point. Doses and grades mostly have fewer.
+_TO_KEEP_APART = f"If they are different labels, use {setting('exact_labels', True)}."
+_TO_MERGE = f"If they are one label, use {setting('exact_labels', False)}."
 
 
 class Labelling(NamedTuple):
     labels: Mapping[int, Label]  # For each value of the cells that is not missing, by its position.
     order: list[Label] | None = None  # Unless the levels are just sorted.
+    numerals: bool = False  # As `Spellings.numerals`.
 
 
 def find_levels(column: TextColumn, numeric: bool) -> Labelling:
@@ -35,65 +41,108 @@ def find_levels(column: TextColumn, numeric: bool) -> Labelling:
     if column.all_booleans():
         return Labelling({at: bool(cells.values[at]) for at in column.texts})
     if (numeric or not column.written()) and (numbers := _numbers(column)):
-        return Labelling(numbers)
+        return numbers
     if conventions.options.exact_labels:
-        return Labelling(column.texts)
-    return _merged(column, _present_in_file(column) if conventions.untyped else column.texts)
+        found = Labelling(column.texts)
+    else:
+        found = _merged(column, present_in_file(column) if conventions.untyped else column.texts)
+    return found if found.order else found._replace(order=dated_order(found.labels.values()))
 
 
 def match_levels(column: TextColumn, vocabulary: Vocabulary) -> Labelling:
     """For new rows. A cell that stands for no level keeps a label of its own."""
-    labels, new = {}, []
+    labels, respelt = {}, dict[str, Label | None]()
     for at, text in column.texts.items():
-        cell = as_label(column.cells.values[at])
-        if not vocabulary.was_fitted(cell):
-            new.append(at)
-            cell = _with_point(column, text) if isinstance(cell, str) and not vocabulary.has_words else cell
+        cell = as_label(value := column.cells.values[at])
+        if is_new := not vocabulary.was_fitted(cell):
+            if isinstance(value, Decimal):  # Its trailing zeros are its type's.
+                cell = cell if (number := spellings.plain_number(text)) is None else number
+            elif isinstance(cell, str) and not vocabulary.has_words:
+                cell = _with_point(column, text)
         if (label := vocabulary.meaning(cell, column.conventions.untyped)) is not None:
             labels[at] = label
-    several = vocabulary.has_words and len(set(labels.values())) < len(labels)
-    if several and (merges := _merges(column, {at: labels[at] for at in new if at in labels})):
-        column.notes.append(_merge_note(column, merges))
+            if is_new and vocabulary.was_fitted(label):
+                respelt[str(cell)] = label
+    if respelt and vocabulary.has_words and len(set(labels.values())) < len(labels):
+        column.notes.append(_merge_note(column.name, respelt))
     return Labelling(labels)
+
+
+def merge_notes(read: Mapping[str, Spellings], kept: Mapping[str, Spellings]) -> Iterator[str]:
+    """On the columns of a fit in which several spellings became one label. Only `kept` spellings are quoted."""
+    for name, found in read.items():
+        if found.merged:
+            yield _merge_note(name, kept[name].cells if name in kept else {})
+
+
+def _merge_note(name: str, meanings: Mapping[str, Label | None]) -> str:
+    merges = sorted((cell, str(label)) for cell, label in meanings.items() if label is not None)
+    merges = [(cell, label) for cell, label in merges if spellings.tidy(cell) != label] or merges
+    said = f'Column "{name}" spells a label in several ways'
+    if not merges:
+        return f"{said}, which were read as one. {_TO_KEEP_APART}"
+    shown = ", ".join(f'"{cell}" as "{label}"' for cell, label in merges[:_MERGES_SHOWN])
+    more = f" and {len(merges) - _MERGES_SHOWN} more" if len(merges) > _MERGES_SHOWN else ""
+    only_padding = spellings.tidy(merges[0][0]) == merges[0][1]
+    return f"{said}: read {shown}{more}." + ("" if only_padding else f" {_TO_KEEP_APART}")
 
 
 def _as_declared(column: TextColumn) -> Labelling:
     """A categorical type's levels are the user's own choice, so none are merged."""
     labels = {at: as_label(column.cells.values[at]) for at in column.texts}
-    if not column.conventions.options.exact_labels:
-        first_spelling: dict[str, Label] = {}
-        for at, label in labels.items():
-            if (twin := first_spelling.setdefault(column.texts[at].casefold(), label)) != label:
-                column.notes.append(
-                    f'The levels "{twin}" and "{label}" of "{column.name}" differ only by case or padding. '
-                    "They were kept apart, because its categorical type declares both."
-                )
-                break
-    return Labelling(labels, list(dict.fromkeys(labels.values())) if column.cells.declared_order else None)
-
-
-def _numbers(column: TextColumn) -> dict[int, Label] | None:
-    exact = column.conventions.options.exact_labels
-    texts, levels = (column if exact else column.among_numbers()).texts, {}
-    for at, text in texts.items():
-        cell = column.cells.values[at]
-        level = (
-            spellings.as_level(cell) if isinstance(cell, float) else spellings.plain_number(_with_point(column, text))
+    levels = list(dict.fromkeys(labels.values()))
+    if not column.conventions.options.exact_labels and len(set(map(str.casefold, column.texts.values()))) < len(levels):
+        column.notes.append(
+            f'Some levels of "{column.name}" differ only by case or padding. '
+            "They were kept apart, because its categorical type declares them."
         )
-        if level is None:
+    return Labelling(labels, levels if column.cells.declared_order else None)
+
+
+def _numbers(column: TextColumn) -> Labelling | None:
+    """If every label is a number. Codes such as 250.1 and 250.10 stay text, in the order of their values."""
+    exact = column.conventions.options.exact_labels
+    values, numerals = dict[int, int | float](), dict[int, str]()
+    for at, text in (column if exact else column.among_numbers()).texts.items():
+        cell, numeral = column.cells.values[at], _with_point(column, text)
+        if (value := spellings.as_level(cell) if isinstance(cell, float) else spellings.plain_number(numeral)) is None:
             return None
-        levels[at] = level
-    first_spelling, merges = dict[Label, str](), list[str]()
-    for at, text in sorted(column.written().items(), key=lambda item: item[1]):
-        twin = first_spelling.setdefault(levels[at], text) if at in levels else text
-        if twin != text and exact:
-            return None
-        if twin != text:
-            said = f'Column "{column.name}" has "{twin}" and "{text}", which were read as one level. {_KEEP_APART}'
-            usual = re.fullmatch(rf"{re.escape(twin)}[.,]0", text)  # Programs write 2 as 2.0.
-            merges.append(said if usual else Caution(said))
-    column.notes.extend(sorted(merges, key=lambda note: not isinstance(note, Caution))[:1])
-    return dict(levels)
+        values[at] = value
+        if isinstance(cell, str) and not numeral.isdigit():
+            numerals[at] = numeral
+    if not values:
+        return None
+    if exact is False or not numerals:
+        return Labelling(values)
+    if exact and len({column.texts[at] for at in values}) > len(set(values.values())):
+        return None
+    if not _are_codes(column, values, numerals):
+        return Labelling(values, numerals=any(map(spellings.decimals, numerals.values())))
+    codes = {at: column.texts[at] for at in values}
+    return Labelling(codes, [code for _, code in sorted({(values[at], code) for at, code in codes.items()})])
+
+
+def _are_codes(column: TextColumn, values: Mapping[int, int | float], numerals: Mapping[int, str]) -> bool:
+    """Whether trailing zeros mean something. A program writes a column with none, or with equally many decimals."""
+    decimals = {at: spellings.decimals(numeral) for at, numeral in numerals.items()}
+    fractions = [digits for at, digits in decimals.items() if digits and "e" not in numerals[at].lower()]
+    padded = any(digits.endswith("0") for digits in fractions)
+    by_value = defaultdict(list)
+    for at, value in values.items():
+        by_value[value].append(at)
+    twins = [own for own in by_value.values() if len(own) > 1]
+    if padded and len(set(map(len, fractions))) > 1:
+        if twins:
+            said = f'Column "{column.name}" has codes that differ only by trailing zeros. They were kept apart.'
+            column.notes.append(Caution(f"{said} {_TO_MERGE}"))
+        return True
+    for own in twins:
+        # Programs write 2 as 2.0, but among codes such as 401.9, the codes 250 and 250.0 can differ.
+        points = {"." in numerals.get(at, "") for at in own}
+        among_codes = fractions and values[own[0]] >= _LEAST_CODE
+        if len({decimals.get(at, "") for at in own}) > 1 or (among_codes and len(points) > 1):
+            _refuse_twins(column, own, "are equal as numbers")
+    return False
 
 
 def _with_point(column: TextColumn, text: str) -> str:
@@ -102,74 +151,49 @@ def _with_point(column: TextColumn, text: str) -> str:
     return text.replace(",", ".") if conventions.untyped and mark == "," and "." not in text else text
 
 
-def _present_in_file(column: TextColumn) -> dict[int, str]:
-    """The texts that are labels, and not ways to write a missing value."""
-    texts = column.texts
-    present = {at: text for at, text in texts.items() if text.casefold() not in spellings.MISSING}
-    if any(not text.strip("+") for text in texts.values()):  # A test's result: "+" and "-".
-        return present | {at: text for at, text in texts.items() if not text.strip("-")}
-    among_codes = present and all(len(text) == 2 and text.isupper() for text in present.values())
-    if among_codes and "NA" in texts.values():
-        column.notes.append(
-            f'In column "{column.name}", "NA" was read as missing. '
-            f"If it is a code like the others, use {setting('exact_labels', True)}."
-        )
-    return present
-
-
 def _merged(column: TextColumn, texts: Mapping[int, str]) -> Labelling:
     """Merge the spellings of each label into the commonest one."""
     keys = {at: spellings.fold(text) for at, text in texts.items()}
-    synonyms = _yes_no_synonyms(set(keys.values()))
-    if synonyms is _TRUTH and column.conventions.untyped and any(len(text) > 1 for text in texts.values()):
+    folded = set(keys.values())
+    synonyms = spellings.yes_no_synonyms(folded)
+    if synonyms is spellings.TRUTH and column.conventions.untyped and any(len(text) > 1 for text in texts.values()):
         return Labelling({at: synonyms[key] == "1" for at, key in keys.items()})
-    if _case_is_meant(set(keys.values()), set(texts.values())):
-        keys, synonyms = {at: spellings.fold(text, keep_case=True) for at, text in texts.items()}, {}
-        column.notes.append(f'Column "{column.name}" has codes that differ only by case. They were kept apart.')
-    keys = {at: synonyms.get(key, key) for at, key in keys.items()}
-    several = len(set(keys.values())) < len(keys)
+    if len(folded) == len(keys) and not synonyms:
+        return Labelling(texts)
+    keys = {at: synonyms.get(key, key) for at, key in keys.items()} if len(folded) > 1 else keys
+    if column.conventions.options.exact_labels is None:
+        keys |= _kept_apart(column, {at: key for at, key in keys.items() if key not in ("0", "1")})
     chosen: dict[Hashable, Label] = {}
-    for at in sorted(keys, key=lambda at: (-column.cells.counts[at], texts[at])) if several else keys:
+    for at in sorted(keys, key=lambda at: (-column.cells.counts[at], texts[at])):
         chosen.setdefault(keys[at], texts[at])
     labels = {at: chosen[key] for at, key in keys.items()}
-    if several:
-        merges = _merges(column, labels)
-        sexes = set(keys.values()) <= {"m", "f"}
-        codes = [cell for cell, label in merges if not _WORD.search(cell) and spellings.tidy(cell) != label]
-        column.notes.append((Caution if codes and not synonyms and not sexes else str)(_merge_note(column, merges)))
     if synonyms and chosen.keys() == {"0", "1"}:
         return Labelling(labels, [chosen["0"], chosen["1"]])  # "Yes" sorts before "no", yet is the event.
     return Labelling(labels)
 
 
-def _yes_no_synonyms(folded: Collection[str]) -> Mapping[str, str]:
-    """The words for yes and no in a column with these labels. Among other letters, "N" is only a letter."""
-    for words in (_TRUTH, _BINARY):
-        if all(label in words for label in folded):
-            return words
-    if any(len(label) == 1 and label not in spellings.YES_NO for label in folded):
-        return {}
-    both = {spellings.YES_NO.get(label) for label in folded} >= {"0", "1"}
-    return spellings.YES_NO if both else {}
+def _kept_apart(column: TextColumn, keys: Mapping[int, str]) -> dict[int, str]:
+    """Keys with their case, for the codes among the labels that share a key."""
+    by_key = defaultdict(list)
+    for at, key in keys.items():
+        by_key[key].append(at)
+    case, judged = ColumnCase(column.texts[at] for at in keys), defaultdict(list)
+    for own in (own for own in by_key.values() if len(own) > 1):
+        cased = {at: spellings.fold(column.texts[at], keep_case=True) for at in own}
+        if len(twins := set(cased.values())) > 1:
+            judged[case.compare(twins)].append(cased)
+    codes, doubtful = judged[Twins.CODES], judged[Twins.DOUBTFUL]
+    # Case has a meaning in a column that holds such codes, or whose labels differ in nothing else.
+    if doubtful and not codes and len(by_key) > 1:
+        _refuse_twins(column, doubtful[0], "differ only by case")
+    if codes or doubtful:
+        column.notes.append(
+            f'Column "{column.name}" has codes that differ only by case. They were kept apart. {_TO_MERGE}'
+        )
+    return {at: key for cased in codes + doubtful for at, key in cased.items()}
 
 
-def _case_is_meant(folded: set[str], texts: set[str]) -> bool:
-    """Case matters in genotypes, such as AA, Aa and aa, and in a column whose values differ in nothing else."""
-    codes = {label for label in folded if _GENOTYPE.fullmatch(label) or not _WORD.search(label)}
-    if not codes or not (len(folded) == 1 or all(map(_GENOTYPE.fullmatch, codes))):
-        return False
-    return len({spellings.fold(text, keep_case=True) for text in texts if spellings.fold(text) in codes}) > len(codes)
-
-
-def _merges(column: TextColumn, labels: Mapping[int, Label]) -> list[tuple[str, Label]]:
-    """The cells that were read as another label: those that differ by more than padding, if any do."""
-    spelt = ((str(column.cells.values[at]), label) for at, label in labels.items())
-    changed = sorted(((cell, label) for cell, label in spelt if cell != str(label)), key=lambda pair: pair[0])
-    return [(cell, label) for cell, label in changed if spellings.tidy(cell) != label] or changed
-
-
-def _merge_note(column: TextColumn, merges: list[tuple[str, Label]]) -> str:
-    shown = ", ".join(f'"{cell}" as "{label}"' for cell, label in merges[:_MERGES_SHOWN])
-    more = f" and {len(merges) - _MERGES_SHOWN} more" if len(merges) > _MERGES_SHOWN else ""
-    undo = f" {_KEEP_APART}" if any(spellings.tidy(cell) != label for cell, label in merges) else ""
-    return f'Column "{column.name}" spells a label in several ways: read {shown}{more}.{undo}'
+def _refuse_twins(column: TextColumn, twins: Collection[int], likeness: str) -> NoReturn:
+    cell, where = column.first(twins)
+    others = [at for at in twins if column.texts[at] != spellings.tidy(cell)] or twins
+    column.refuse(others, f'and "{cell}" in {where}, which {likeness}. {_TO_KEEP_APART} {_TO_MERGE}')

@@ -35,13 +35,16 @@ class ReadOptions:
     fill: bool = False  # A row with too few cells lacks its last ones.
     multiline: bool | None = None  # Whether a quoted cell can go on over lines that look like rows.
     sheet: str | int | None = None  # A workbook's sheet or a SAS library's data set, by name or position from 1.
-    amounts: tuple[str, ...] = ()  # Columns whose labelled codes are all amounts.
+    amounts: tuple[str, ...] = ()  # Columns whose labelled codes, or digits as text, are all amounts.
     na_values: tuple[MissingCode, ...] = ()  # More spellings of missing. Users give a list, or a dict of lists.
-    exact_labels: bool = False  # Keep "Aa" apart from "AA", and "NA" as a label.
+    exact_labels: bool | None = None  # True keeps all spellings apart, and False merges codes as well as words.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "na_values", _missing_codes(self.na_values))
         object.__setattr__(self, "amounts", tuple(map(str, _listed(self.amounts))))
+        if self.exact_labels not in (None, False, True):
+            raise InputError(f"exact_labels must be True, False or None, not {self.exact_labels!r}.")
+        object.__setattr__(self, "exact_labels", None if self.exact_labels is None else bool(self.exact_labels))
         if self.separator is not None:
             separator = _SEPARATOR_NAMES.get(str(self.separator), str(self.separator))
             if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -68,13 +71,14 @@ class ReadOptions:
 
     def lasting(self) -> ReadOptions:
         """The options that a model keeps. They say what cells mean; the rest say only how one file was saved."""
-        return ReadOptions(amounts=self.amounts, na_values=self.na_values, exact_labels=bool(self.exact_labels))
+        return ReadOptions(amounts=self.amounts, na_values=self.na_values, exact_labels=self.exact_labels)
 
     def with_lasting(self, kept: ReadOptions) -> ReadOptions:
         """These options for new rows, with those that a model has kept."""
         spellings = tuple(dict.fromkeys(kept.na_values + self.na_values))
         amounts = tuple(dict.fromkeys(kept.amounts + self.amounts))
-        return replace(self, amounts=amounts, na_values=spellings, exact_labels=self.exact_labels or kept.exact_labels)
+        exact = kept.exact_labels if self.exact_labels is None else self.exact_labels
+        return replace(self, amounts=amounts, na_values=spellings, exact_labels=exact)
 
 
 def _missing_codes(given: Any) -> tuple[MissingCode, ...]:
@@ -94,6 +98,8 @@ def setting(option: str, value: str | int) -> str:
     flag = "--" + option.replace("_", "-")
     if value is True:
         return f"{option}=True ({flag})"
+    if value is False:
+        return f"{option}=False (--no-{flag[2:]})"
     if isinstance(value, int):
         return f"{option}={value} ({flag} {value})"
     word = value if value.replace("-", "").isalnum() or value in ".," else f'"{value}"'

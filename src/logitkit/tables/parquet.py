@@ -52,16 +52,11 @@ class ParquetSource(LazySource):
 
     def _partition(self, frame: pl.DataFrame, names: Sequence[str], kinds: Kinds, start: int) -> Partition:
         partition = super()._partition(frame, names, kinds, start)
-        unlisted = (name for name in names if self._orders.get(name) == [])
-        lost = [name for name in unlisted if self._schema[name] in _LABELS or self._categoricals[name]]
+        lost = [name for name in names if self._orders.get(name) == [] and self._had_order(name)]
         if not lost or not frame.height or self.conventions.fitted:
             return partition
         notes = tuple(
-            Caution(
-                f'The files keep no order for the categories of "{name}", so they were sorted. '
-                "Check that the reference level, the event or the order of classes is the one that you want."
-            )
-            for name in lost
+            Caution(f'The files keep no order for the categories of "{name}", so they were sorted.') for name in lost
         )
         return replace(partition, rows=replace(partition.rows, notes=notes))
 
@@ -75,9 +70,13 @@ class ParquetSource(LazySource):
         cells, order = raw_column(name, series, "categories"), self._orders[name]
         assert isinstance(cells, Cells)
         if not order:
-            return replace(cells, categorical=True)
+            return replace(cells, categorical=True, ranking=Ranking.LOST if self._had_order(name) else Ranking.NONE)
         ranking = Ranking.of(self._categoricals[name])
         return replace(Cells.joined([cells], order), categorical=True, declared_order=True, ranking=ranking)
+
+    def _had_order(self, name: str) -> bool:
+        """Categories that are numbers are in the order of their values, unless their type says that they have one."""
+        return self._schema[name] in _LABELS or self._categoricals[name]
 
     def _order(self, name: str) -> list[Any]:
         """A row group of text lists its categories, if it was written with a dictionary."""
@@ -118,7 +117,8 @@ def _folder_keys(paths: Sequence[Path], root: Path) -> pl.DataFrame:
 def _typed(texts: pl.Series) -> pl.Series:
     truths = texts.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
     readings = texts.cast(pl.Int64, strict=False), texts.cast(pl.Float64, strict=False), truths
-    return next((reading for reading in readings if reading.null_count() == texts.null_count()), texts)
+    whole = (reading for reading in readings if reading.null_count() == texts.null_count())
+    return next((reading for reading in whole if reading.n_unique() == texts.n_unique()), texts)  # 1.1 is not 1.10.
 
 
 def _stacked(paths: Sequence[Path], keys: pl.DataFrame) -> pl.LazyFrame:

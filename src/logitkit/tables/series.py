@@ -147,4 +147,5 @@ def _from_dictionaries(chunks: Sequence[Any], ordered: bool) -> Cells:
     pieces = [Cells(c.indices.cast("int32").fill_null(-1).to_numpy(), c.dictionary.to_pylist()) for c in chunks]
     order = covering_order([list(piece.values) for piece in pieces])
     cells = Cells.joined(pieces or [Cells.of([])], order)
-    return replace(cells, categorical=True, declared_order=True, ranking=Ranking.of(ordered and bool(order)))
+    ranking = Ranking.LOST if ordered and not order else Ranking.of(ordered)
+    return replace(cells, categorical=True, declared_order=True, ranking=ranking)

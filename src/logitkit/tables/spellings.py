@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 import unicodedata
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, time
 
@@ -12,9 +13,12 @@ from datetime import datetime, time
 MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "#null!"]
 ) | frozenset(["\\n", ".", "..", "?", "-", "--", "---", "–", "—"])
+_NAMES = frozenset(["Na", "Nan", "Nat", "NAT", "nat"])  # No program writes a gap in these ways.
 
 # "T" and "F" are left out: "F" is female more often than it is false.
 YES_NO = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
+TRUTH = {"true": "1", "t": "1", "false": "0", "f": "0"}
+_BINARY = YES_NO | {"1": "1", "0": "0", "1.0": "1", "0.0": "0"}
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
@@ -46,7 +50,7 @@ def _digits_pattern(mark: str, group: str) -> re.Pattern[str]:
 # By decimal mark. Groups of two before the last are the Indian style, 12,34,567.
 _DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 
-_MONTH = (
+MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
@@ -56,9 +60,9 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|[a-z]{3,4}|[+-]
 _DATES = (
     r"\d{4}[-/.] ?[01]?\d[-/.] ?[0-3]?\d\.?",
     rf"[0-3]?\d[-/.] ?[0-3]?\d[-/.] ?{_YEAR}",
-    rf"{_DAY}[-/. ]*(?:of )?{_MONTH}[-/, ]*{_YEAR}",
-    rf"{_MONTH}[-/ ]{_DAY}[-/, ]+{_YEAR}",
-    rf"\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
+    rf"{_DAY}[-/. ]*(?:of )?{MONTH}[-/, ]*{_YEAR}",
+    rf"{MONTH}[-/ ]{_DAY}[-/, ]+{_YEAR}",
+    rf"\d{{4}}[-/ ]{MONTH}[-/ ]{_DAY}",
     r"\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일]",
     r"\d{8}t\d{4,6}z?",
 )
@@ -86,6 +90,21 @@ def fold(cell: str, keep_case: bool = False) -> str:
 def is_missing_number(text: str) -> bool:
     """With "None", which is how Python prints an absent value. Lower-case "none" may well mean zero."""
     return text.casefold() in MISSING or text == "None"
+
+
+def is_missing_label(text: str, any_case: bool) -> bool:
+    """For a file's column of labels, where Na is sodium and Nan a name."""
+    return text.casefold() in MISSING and (any_case or text not in _NAMES)
+
+
+def yes_no_synonyms(folded: Collection[str]) -> Mapping[str, str]:
+    """The words for yes and no in a column with these labels. Among other letters, "N" is only a letter."""
+    for words in (TRUTH, _BINARY):
+        if all(label in words for label in folded):
+            return words
+    if {meaning for word, meaning in YES_NO.items() if word in folded} != {"0", "1"}:
+        return {}
+    return {} if any(len(label) == 1 and label not in YES_NO for label in folded) else YES_NO
 
 
 def is_code(text: str) -> bool:
@@ -138,6 +157,12 @@ def plain_number(text: str) -> int | float | None:
     if not is_plain(text):
         return None
     return int(text) if _WHOLE.fullmatch(text) else as_level(float(text))
+
+
+def decimals(numeral: str) -> str:
+    """What follows a plain number's whole part, such as "10" in 250.10 and "e3" in 1e3. Programs write 2 as 2.0."""
+    rest = numeral.lstrip("+-0123456789").removeprefix(".").lower()
+    return "" if rest == "0" else rest
 
 
 def number(text: str, mark: str) -> float | None:

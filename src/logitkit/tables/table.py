@@ -19,6 +19,7 @@ class Ranking(IntEnum):
     NONE = 0
     IMPLIED = 1  # A polars Enum sorts by its levels, but is as often used for labels that have no order.
     STATED = 2
+    LOST = 3  # The type had an order, which its files or its parts do not keep.
 
     @classmethod
     def of(cls, ordered: bool) -> Ranking:
@@ -38,6 +39,8 @@ class Spellings:
     decimal: str | None = None  # The decimal mark, if some cell such as "1,234" depended on it.
     day_first: bool | None = None  # For dates such as 03/04/2024.
     iso_dates: bool = True  # Whether every date began as 2024-03-31 does.
+    numerals: bool = False  # Its levels are numbers, some written with decimals. So "250.10" may be a new code.
+    merged: bool = False  # Some level had several spellings. Only the fit's notes need this.
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,13 @@ class TextColumn:
         """Advice, to follow "For categories, "."""
         return "give the column a categorical type" if self.conventions.literal else f"write C({self.name})"
 
+    @property
+    def for_amounts(self) -> str:
+        """Advice, to follow "For amounts, "."""
+        if self.conventions.literal:
+            return "convert the column to numbers"
+        return f'use amounts=["{self.name}"] (--amounts {self.name})'
+
     def first(self, among: Iterable[int]) -> tuple[str, str]:
         return self.cells.first(among, self.place)
 

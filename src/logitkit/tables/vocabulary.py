@@ -9,6 +9,7 @@ from typing import Any
 
 from logitkit.tables import spellings
 from logitkit.tables.table import Label, Spellings
+from logitkit.tables.twins import ColumnCase, Twins
 
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -28,11 +29,14 @@ def level_key(label: Label, exact: bool = False) -> str:
 
 
 class LevelFinder:
-    """Finds a label among levels: as it is, or else by what it means, so "2.0" finds 2."""
+    """Finds a label among levels: as it is, or else by what it means, so "2.0" finds 2.
 
-    def __init__(self, levels: Sequence[Label], exact: bool = False) -> None:
-        self._levels = levels
-        self._exact = exact and any(isinstance(level, str) for level in levels)
+    `exact` is as the option `exact_labels`. By default "MALE" finds "Male", but "MW" does not find "mW".
+    """
+
+    def __init__(self, levels: Sequence[Label], exact: bool | None = None) -> None:
+        self._levels, self._exact = levels, exact
+        self._has_words = any(isinstance(level, str) for level in levels)
         self._positions: dict[Label, int] = {str(level): at for at, level in enumerate(levels)}
         self._positions |= {level: at for at, level in enumerate(levels)}
         self._by_key: dict[bool, dict[str, int | None]] = {}  # Made when first needed, exact or not.
@@ -48,14 +52,39 @@ class LevelFinder:
     def find(self, label: Label) -> int | None:
         if (position := self.literally(label)) is not None:
             return position
-        exact = self._exact and isinstance(label, str)  # True and 1 have no spelling to be exact about.
+        exact = bool(self._exact) and self._has_words and isinstance(label, str)  # True and 1 have no spelling.
         if exact not in self._by_key:
             by_key: dict[str, int | None] = {}
             for position, level in enumerate(self._levels):
                 key = level_key(level, exact)
                 by_key[key] = None if key in by_key else position  # "7" cannot choose between "07" and "007".
             self._by_key[exact] = by_key
-        return self._by_key[exact].get(level_key(label, exact))
+        position = self._by_key[exact].get(level_key(label, exact))
+        if position is None or self._exact is False or not isinstance(label, str):
+            return position
+        return position if self._is_spelling(label, self._levels[position]) else None
+
+    def _is_spelling(self, text: str, level: Label) -> bool:
+        """Whether a text that has a level's key is that level, and not another code."""
+        cell, printed = (spellings.fold(str(label), keep_case=True) for label in (text, level))
+        if spellings.is_plain(cell) and spellings.is_plain(printed):
+            by_value = self._exact is None and not self._has_words
+            return by_value or spellings.decimals(cell) == spellings.decimals(printed)
+        if self._exact or not isinstance(level, str) or cell == printed:
+            return True
+        if level_key(cell) in ("0", "1") and self._is_yes_or_no:
+            return True
+        if cell.casefold() == printed.casefold():
+            return self._case.compare({cell, printed}) is Twins.WORD
+        return bool(spellings.moment_spellings(cell))
+
+    @cached_property
+    def _is_yes_or_no(self) -> bool:
+        return bool(spellings.yes_no_synonyms({spellings.fold(str(level)) for level in self._levels}))
+
+    @cached_property
+    def _case(self) -> ColumnCase:
+        return ColumnCase(map(str, self._levels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +93,16 @@ class Vocabulary:
 
     levels: Sequence[Label]  # Empty for a column of numbers.
     spellings: Spellings
-    exact: bool
+    exact: bool | None  # As the option `exact_labels`.
 
     @cached_property
     def finder(self) -> LevelFinder:
-        return LevelFinder(self.levels, self.exact)
+        return LevelFinder(self.levels, self.exact if self.has_words else not self.by_value)
+
+    @property
+    def by_value(self) -> bool:
+        """Whether any text with a level's value is that level, as "0.50" is 0.5. Not so if the levels may be codes."""
+        return self.exact is False or not (self.has_words or self.spellings.numerals)
 
     @cached_property
     def has_words(self) -> bool:
@@ -104,4 +138,4 @@ class Vocabulary:
     def _is_missing(self, text: str, untyped: bool) -> bool:
         if not self.has_words:
             return spellings.is_missing_number(text)
-        return not text or (untyped and text.casefold() in spellings.MISSING)
+        return not text or (untyped and spellings.is_missing_label(text, any_case=self.exact is False))

@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 
 from logitkit.errors import InputError, suggestion
-from logitkit.families.family import UNGROUPED, Family, Fitter, FitterSetup
+from logitkit.families.family import UNGROUPED, Family, Fitter, FitterSetup, Stated
 from logitkit.families.ordinal.link import Cumulative
+from logitkit.families.ordinal.scales import is_only_alphabetical
 from logitkit.formula.limits import MAX_LEVELS
-from logitkit.tables.table import Label
+from logitkit.tables.table import Label, Ranking
 from logitkit.tables.vocabulary import LevelFinder
 from logitkit.wording import abridged, listed
 
@@ -24,17 +25,24 @@ class OrdinalFamily(Family):
     logits = ("higher",)
 
     @staticmethod
-    def arranged(labels: Sequence[Label], ranked: bool, order: Sequence[Label] | None, target: str) -> Sequence[Label]:
+    def arranged(
+        labels: Sequence[Label], stated: Stated, order: Sequence[Label] | None, target: str
+    ) -> Sequence[Label]:
         if order is not None:
             return _in_order(labels, order, target)
-        if ranked:
-            return labels
-        if any(isinstance(label, str) for label in labels):
-            raise InputError(
-                f'The classes of "{target}" are text, which does not say which is higher: {_quoted(labels)}. '
-                "List them from low to high in order (--order)."
-            )
-        return sorted(labels)
+        if stated.ranking is Ranking.LOST or (stated.ranking and not set(labels) <= set(stated.levels)):
+            cause = "had an order, which the files or parts of the data do not keep"
+        elif stated.ranking and is_only_alphabetical(stated.levels):
+            cause = "are in the order of the alphabet, which may not be their own"
+        elif stated.ranking:
+            return sorted(labels, key={level: at for at, level in enumerate(stated.levels)}.__getitem__)
+        elif any(isinstance(label, str) for label in labels):
+            cause = "are text, which does not say which is higher"
+        else:
+            return sorted(labels)
+        raise InputError(
+            f'The classes of "{target}" {cause}: {_quoted(labels)}. List them from low to high in order (--order).'
+        )
 
     @cached_property
     def ancillary(self) -> tuple[str, ...]:
