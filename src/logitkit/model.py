@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from logitkit.evaluation.judging import Evaluation
     from logitkit.fitting.problem import Fits, Training
+    from logitkit.report.margins import MarginTable
     from logitkit.report.odds_ratios import OddsRatios
     from logitkit.report.paper import PaperTable
     from logitkit.report.summary import Summary
@@ -277,11 +278,11 @@ class Model:
 
     @property
     def df(self) -> Any:
-        """Of t, for tests and intervals: infinite where they are normal, and by term in a pooled model."""
-        from logitkit.results.coefficients import by_term, coefficient_df
+        """Of t, for tests and intervals: infinite where they are normal, and by term where they differ."""
+        from logitkit.results.coefficients import by_term, coefficient_df, df_differs
 
-        df: Any = coefficient_df(self._record)
-        return by_term(self._record, df) if self._record.estimate.pooling else df
+        record = self._record
+        return by_term(record, coefficient_df(record)) if df_differs(record) else record.estimate.df
 
     @property
     def fmi(self) -> pd.Series | pd.DataFrame:
@@ -436,24 +437,46 @@ class Model:
         return proportional_odds(self._record, self._training)
 
     def marginal_effects(
-        self, level: float = 0.95, *, scale: Literal["difference", "ratio"] = "difference", by: str | None = None
-    ) -> pd.DataFrame:
+        self,
+        level: float = 0.95,
+        *,
+        scale: Literal["difference", "ratio"] = "difference",
+        by: str | None = None,
+        among: str | None = None,
+    ) -> MarginTable:
         """The average change in probability for each column, through all interactions and transforms.
 
-        With `scale="ratio"` they are risk ratios. With `by`, they are within each level of that column.
+        With `scale="ratio"` they are risk ratios. `by` and `among` choose the rows, as for `margins`.
         """
-        from logitkit.results.margins.effects import marginal_effects
+        from logitkit.report.margins import effect_table
 
-        return marginal_effects(self._record, self._fits("marginal_effects"), level, scale, by)
+        return effect_table(self._record, self._fits("marginal_effects"), level, scale, by, among)
 
-    def margins(self, column: str, at: Mapping[str, Any] | None = None, *, level: float = 0.95) -> pd.DataFrame:
+    def margins(
+        self,
+        column: str,
+        at: Mapping[str, Any] | None = None,
+        *,
+        level: float = 0.95,
+        by: str | None = None,
+        among: str | None = None,
+    ) -> MarginTable:
         """Adjusted risks: the mean probability if every row had each level or value of the column.
 
-        `at` gives the values, as in {"age": [40, 60]}, and can hold other columns at values too.
+        Args:
+            at: The values, as in {"age": [40, 60]}. It can hold other columns at values too.
+            by: Any column of the data. The means are then within each of its levels.
+            among: A condition, as in "treated == 1". The means are then over the rows that meet it.
         """
-        from logitkit.results.margins.risks import margins
+        from logitkit.report.margins import risk_table
 
-        return margins(self._record, self._fits("margins"), column, at, level)
+        return risk_table(self._record, self._fits("margins"), column, at, level, by, among)
+
+    def interaction(self, a: str, b: str, *, level: float = 0.95, among: str | None = None) -> MarginTable:
+        """For two columns of two levels: `difference_of_differences`, `ratio_of_risk_ratios` and `reri`."""
+        from logitkit.report.margins import interaction_table
+
+        return interaction_table(self._record, self._fits("interaction"), a, b, level, among)
 
     def contrast(self, text: str, level: float = 0.95) -> pd.Series:
         """A Wald test of a linear hypothesis, such as "age = 0" or "race[T.b] - race[T.c] = 0"."""

@@ -72,7 +72,7 @@ def _fit_source(
         return fit_streamed(preparation, source, size, limit)
 
     record, training = fit_table(preparation.formula, preparation.read(source), preparation.options)
-    return record, replace(training, index=source.index)
+    return record, replace(training, index=source.index, source=source)
 
 
 def as_read(record: FitRecord, source: TableSource, options: ReadOptions) -> FitRecord:

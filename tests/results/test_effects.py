@@ -61,12 +61,17 @@ def test_separation_withholds_only_what_depends_on_it(people):
     np.testing.assert_allclose(bands[kept], without.proba_interval(people[kept]), 1e-6)
 
 
-def test_a_slope_that_is_infinite_or_aliased_has_no_effect(people):
-    data = people.assign(flag=(people.rare == "z") * 1.0, months=12 * people.age)
-    with pytest.warns((lk.SeparationWarning, lk.AliasWarning)):
-        effects = lk.fit("y ~ age + flag + months", data).marginal_effects()
-    assert effects.loc["age"].notna().all()
-    assert effects.loc[["flag", "months"]].isna().all(axis=None)
+def test_a_column_that_cannot_change_alone_has_no_effect(people):
+    with pytest.warns(lk.AliasWarning):
+        effects = lk.fit("y ~ age + dose + months", people.assign(months=12 * people.age)).marginal_effects()
+    np.testing.assert_allclose(effects.loc["dose"], lk.fit("y ~ age + dose", people).marginal_effects().loc["dose"])
+    assert effects.loc[["age", "months"]].isna().all(axis=None)
+
+
+def test_an_infinite_slope_has_no_effect(people):
+    with pytest.warns(lk.SeparationWarning):
+        effects = lk.fit("y ~ age + step", people.assign(step=(people.rare == "z") * 2.0)).marginal_effects()
+    assert effects["estimate"].isna().tolist() == [False, True]
 
 
 @pytest.mark.parametrize("formula", ["y ~ 0 + g + age", "k ~ age + g"])

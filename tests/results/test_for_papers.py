@@ -98,7 +98,10 @@ def test_the_plot_draws_the_curve():
         ("margins", {"column": "g", "at": {"g": ["s"]}}, 'no level "s"'),
         ("margins", {"column": "x", "at": {"x": ["a"]}}, "holds numbers"),
         ("marginal_effects", {"scale": "odds"}, "scale must be"),
-        ("marginal_effects", {"by": "n"}, 'by names "n"'),
+        ("marginal_effects", {"by": "nn"}, 'by names "nn"'),
+        ("marginal_effects", {"among": "x > 99"}, "No row of the fit meets"),
+        ("margins", {"column": "g", "among": "g == 's'"}, 'no level "s"'),
+        ("interaction", {"a": "g", "b": "x"}, '"g" has 3'),
         ("validate", {"bootstrap": 0}, "counts resamples"),
     ],
 )

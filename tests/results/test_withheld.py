@@ -55,12 +55,6 @@ def test_risks_treat_a_coefficient_at_its_bound_as_known():
     np.testing.assert_allclose(held.margins("x", at={"x": [0, 1]}).iloc[:, :2], [[share, error]] * 2, rtol=1e-8)
 
 
-def test_risks_say_that_they_leave_out_groups_that_never_vary():
-    model = lk.fit("y ~ x", ROWS.assign(y=ROWS.y.where(ROWS.s > 0, 0), s=ROWS.s // 2 + (ROWS.s > 0)), absorb=["s"])
-    with pytest.warns(UserWarning, match="leave out the 20 in groups"):
-        model.marginal_effects()
-
-
 def test_a_set_of_one_row_is_certain_and_says_so():
     model = lk.fit("y ~ x", ROWS.assign(y=ROWS.index % 20 == 0), family="conditional", group="s")
     with pytest.warns(UserWarning, match="In 1 row the probability is 1"):

@@ -17,13 +17,15 @@ TABLES = {
     "describe": ("describe", "labels digits"),
     "odds-ratios": ("odds_ratios", "level crude per by labels digits interval"),
     "curve": ("odds_ratio_curve", "column! against! at level"),
-    "margins": ("margins", "column! at level"),
-    "effects": ("marginal_effects", "scale by level"),
+    "margins": ("margins", "column! at by among level"),
+    "effects": ("marginal_effects", "scale by among level"),
+    "interaction": ("interaction", "column! second! among level"),
     "tests": ("term_tests", ""),
     "groups": ("", "column!"),
     "goodness": ("goodness_of_fit", ""),
     "validate": ("validate", "bootstrap seed"),
 }
+_FLAGS = {"labels": "label", "second": "with"}  # Those that differ from their arguments' names.
 
 
 @click.command(
@@ -33,6 +35,7 @@ TABLES = {
         'logitkit table odds-ratios study.dta "died ~ age + sex * smoker" --per age=10 --by sex',
         'logitkit table curve study.dta "died ~ ns(bmi, df=4)" --column bmi --against 22 --at bmi=18,30,35',
         'logitkit table effects study.dta "died ~ age + smoker" --scale ratio --format csv',
+        'logitkit table interaction study.dta "died ~ age + sex * smoker" --column sex --with smoker',
         "logitkit table odds-ratios pooled.json --label bmi=BMI",
     ),
 )
@@ -41,10 +44,12 @@ TABLES = {
 @click.argument("formula", required=False)
 @flags(
     "The table",
-    flag("--column", "COLUMN", "For curve, margins and groups."),
+    flag("--column", "COLUMN", "For curve, margins, interaction and groups."),
+    flag("--with second", "COLUMN", "The interaction's other column."),
     flag("--against", "VALUE", "The curve's reference value."),
     flag("--at", "COLUMN=LIST", "Values for curve and margins. Repeat for more.", multiple=True, callback=by_column),
-    flag("--by", "COLUMN", "Give odds ratios or effects within its levels."),
+    flag("--by", "COLUMN", "Give odds ratios, margins or effects within its levels."),
+    flag("--among", "CONDITION", "Average margins, effects or an interaction over these rows."),
     flag("--per", "COLUMN=STEP", "Give its odds ratio for this step. Repeatable.", multiple=True, callback=by_column),
     flag("--scale", ("difference", "ratio"), "Of effects: risk differences, or risk ratios."),
     flag("--crude", None, "Add each term's unadjusted odds ratio.", default=None),
@@ -63,15 +68,16 @@ TABLES = {
 def table(kind: str, data: str, formula: str | None, output: str | None, style: str, **given: Any) -> None:
     """Fit a model, and print one table for a paper.
 
-    KIND is describe, odds-ratios, curve, margins (adjusted risks), effects (marginal effects), tests (of terms),
-    groups (absorbed or random effects), goodness or validate. Without a FORMULA, DATA is a saved model.
+    KIND is describe, odds-ratios, curve, margins (adjusted risks), effects (marginal effects), interaction,
+    tests (of terms), groups (absorbed or random effects), goodness or validate. Without a FORMULA, DATA is a saved
+    model.
     """
     fitting = {option.name: given.pop(option.name) for option in OPTIONS} | options.pop_reading(given)
     asked, (method, takes) = {name: value for name, value in given.items() if value is not None}, TABLES[kind]
     for name in asked.keys() - takes.replace("!", "").split():
-        raise click.UsageError(f"--{name.replace('labels', 'label')} does not apply to {kind}.")
+        raise click.UsageError(f"--{_FLAGS.get(name, name)} does not apply to {kind}.")
     for name in {word[:-1] for word in takes.split() if word.endswith("!")} - asked.keys():
-        raise click.UsageError(f"{kind} needs --{name}.")
+        raise click.UsageError(f"{kind} needs --{_FLAGS.get(name, name)}.")
     if formula is None and (idle := options.typed(*fitting)):
         raise click.UsageError(f"{idle[0]} needs a FORMULA. Without one, DATA is a saved model.")
     check_outputs({"--output": output}, [data])

@@ -33,12 +33,14 @@ _ARGUMENTS = {"against": "reference", "interval": "method"}  # In the command, t
 
 def tabulate(model: Model, method: str, asked: dict[str, Any]) -> pd.DataFrame:
     def value(column: str, text: str) -> Any:
-        return text if column in model._record.design.levels else _number(column, text)
+        return text if column in model._record.levels else _number(column, text)
 
     if not method:
         return pd.DataFrame(
             (model.absorbed_effects if model._record.options.absorb else model.random_effects)(asked["column"])
         )
+    if method == "interaction":
+        asked["a"], asked["b"] = asked.pop("column"), asked.pop("second")
     if "at" in asked:
         asked["at"] = {name: [value(name, text) for text in split_list(texts)] for name, texts in asked["at"].items()}
     if "per" in asked:

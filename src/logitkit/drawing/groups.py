@@ -32,7 +32,7 @@ def caterpillar(
     By default it is for the first group in the formula, and its first term.
     """
     from logitkit.families.registry import require
-    from logitkit.results.coefficients import half_width
+    from logitkit.inference.estimates import half_width
     from logitkit.results.group_effects import effects_of
 
     record = record_of(model)
@@ -42,7 +42,7 @@ def caterpillar(
         raise InputError(f'"{factor.name}" has no random term "{term}". It has {listed(factor.terms)}.')
     modes, spreads = (values[:, factor.terms.index(term)] for values in (effects.values, effects.spreads))
     ranks = np.linspace(0, len(modes) - 1, min(len(modes), MOST_DRAWN)).round().astype(int)
-    shown, reach, ax = modes.argsort(kind="stable")[ranks], half_width(record, level), style.axes(ax)
+    shown, reach, ax = modes.argsort(kind="stable")[ranks], half_width(level), style.axes(ax)
     wide, high = size_of(ax)
     named = len(modes) * LINE_HEIGHT <= high and all(width(str(name)) < wide / 3 for name in factor.levels)
     ax.axvline(0, color=style.GREY, linewidth=0.8)

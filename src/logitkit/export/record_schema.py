@@ -14,6 +14,7 @@ import numpy as np
 
 from logitkit.export.degrees_schema import read_small_sample, write_small_sample
 from logitkit.export.design_schema import read_design, write_design
+from logitkit.export.directions_schema import read_directions, write_directions
 from logitkit.export.group_schema import read_groups, write_group
 from logitkit.export.strict_json import Field, read_triangle, spell, spell_array, spell_label, triangle
 from logitkit.export.wide_schema import read_nonzero, read_wide_design, write_nonzero, write_wide_design
@@ -90,6 +91,7 @@ def read_record(document: Field, version: int) -> FitRecord:
     root, (groups, effects) = inference.get("covariance_root"), read_groups(document.get("groups"), family)
     if family.grouped and (len(classes.labels) > 2 or ("group" in family.supports) != (options.group is not None)):
         document["options"].refuse("those of a model with groups: two classes, and a group only if it is conditional")
+    flat = inference.get("flat")
     estimate = Estimate(
         coef=coef,
         covariance=read_triangle(covariance, size) if covariance else None,
@@ -109,6 +111,7 @@ def read_record(document: Field, version: int) -> FitRecord:
         firth_p_value=_shaped(firth["p_value"], coef) if firth else None,
         firth_limits=np.array([_shaped(firth[side], coef) for side in ("lower", "upper")]) if firth else None,
         ancillary=ancillary,
+        flat=read_directions(flat, coef.size + len(ancillary), size) if covariance and flat else None,
         df=df.number() if (df := inference.get("df")) else np.inf,
         small_sample=read_small_sample(few, size) if covariance and (few := inference.get("small_sample")) else None,
         effects=effects,
@@ -260,6 +263,7 @@ def _write_inference(estimate: Estimate) -> dict[str, Any]:
         "why_none": estimate.why_no_inference,
         "firth": firth,
         "covariance": covariance,
+        "flat": write_directions(estimate.flat) if estimate.flat else None,
         "covariance_root": _write_root(estimate.covariance_root) if estimate.covariance_root else None,
     }
 

@@ -63,6 +63,7 @@ def _report(
         ancillary=tuple(ancillary.tolist()),
         df=errors.df,
         small_sample=errors.small_sample,
+        flat=errors.flat,
         effects=effects,
         n_effects=int(maximum.n_effects),
     )

@@ -61,7 +61,7 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         record = record_of(
             preparation, problem, found, census, dropped, table.spellings, groups.factors, groups.counts(block.outcome)
         )
-    return record, Training(problem, used, rows_used, formula)
+    return record, Training(problem, used, rows_used, formula, before_dropping=table if dropped.n_unvarying else None)
 
 
 def estimate(problem: Problem) -> Estimate:

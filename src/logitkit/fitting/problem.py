@@ -21,6 +21,7 @@ from logitkit.objective.columns import Bounds, Columns, Penalty
 from logitkit.solvers.solution import Stopping
 from logitkit.sources.groups import Membership
 from logitkit.sources.source import Block, Source
+from logitkit.tables.source import TableSource
 from logitkit.tables.table import Table
 from logitkit.variance.estimators import GivenDegrees, ModelBased, Robust, Variance
 from logitkit.variance.survey import Surveyed
@@ -122,6 +123,8 @@ class Training:
     rows_used: np.ndarray | None  # Over the rows of the input.
     formula: Formula
     index: Any = None  # The input's, if it was a pandas frame.
+    source: TableSource | None = None  # The input, for the columns that the model does not use.
+    before_dropping: Table | None = None  # All its rows, if groups were dropped for having one outcome.
 
 
 Fits = Sequence[tuple[FitRecord, Training]]  # One, or one for each imputed table.

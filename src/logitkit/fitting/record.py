@@ -19,6 +19,7 @@ from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.groups import GroupFactor
+from logitkit.inference.estimability import FlatDirections
 from logitkit.runtime.pickling import stored_as
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.table import Label, Spellings
@@ -75,7 +76,7 @@ class CovarianceRoot:
 
     columns: np.ndarray  # Their positions among `FitRecord.terms`.
     centre: np.ndarray  # For each of them.
-    factor: np.ndarray  # A row for each of the covariance's, which is 0 where that is NaN.
+    factor: np.ndarray  # A row for each of the covariance's, which is 0 where that is NaN and not separated.
 
     @classmethod
     def empty(cls, n_coefficients: int) -> CovarianceRoot:
@@ -124,6 +125,8 @@ class Estimate:
     n_effects: int = 0  # The parameters that they stand for: free absorbed effects, or variances and correlations.
     means: np.ndarray | None = None  # Of the design's columns in training. Only those with a coefficient matter.
     small_sample: SmallSample | None = None  # Where the degrees of freedom depend on what is estimated.
+    # None without aliases and separation, without a covariance, and in files from releases that kept none.
+    flat: FlatDirections | None = None
 
     @property
     def parameters(self) -> Parameters:

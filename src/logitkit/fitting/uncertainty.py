@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import Caution
+from logitkit.fitting.flat_directions import flat_directions
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import CovarianceRoot
+from logitkit.inference.estimability import FlatDirections
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.square_root import leading_columns, square_root
 from logitkit.solvers.costs import MOST_UNKNOWNS
@@ -31,6 +33,7 @@ class Uncertainty(NamedTuple):
     root: CovarianceRoot | None = None
     df: float = np.inf
     small_sample: SmallSample | None = None
+    flat: FlatDirections | None = None
 
 
 def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertainty:
@@ -41,27 +44,34 @@ def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertai
     withheld = np.append(
         np.tile(unfitted[problem.first_term :], len(family.logits)), np.zeros(len(family.ancillary), bool)
     )
-    if maximum.separation is not None:
-        withheld |= maximum.separation.signs != ""
-    return by_estimator(problem, problem.variance, maximum.information, withheld)
+    separated = np.zeros_like(withheld) if maximum.separation is None else maximum.separation.signs != ""
+    found = by_estimator(problem, problem.variance, maximum.information, withheld, separated)
+    if (covariance := found.covariance) is None:
+        return found
+    flat, separated = flat_directions(problem, maximum, covariance), separated[: len(covariance)]
+    covariance[separated] = covariance[:, separated] = np.nan
+    return found._replace(flat=flat)
 
 
-def by_estimator(problem: Problem, variance: Variance, information: Information, withheld: np.ndarray) -> Uncertainty:
-    """`withheld` is laid out as the flat parameters."""
+def by_estimator(
+    problem: Problem, variance: Variance, information: Information, withheld: np.ndarray, separated: np.ndarray
+) -> Uncertainty:
+    """The masks are laid out as the flat parameters. Those that are only `separated` keep their entries."""
     found = variance(information)
     if found.matrix is None:
         return Uncertainty(why_not=found.why_not)
     covariance = model = information.reported(information.inverse)
-    withheld, notes = withheld[: len(model)], found.notes
+    withheld, separated, notes = withheld[: len(model)], separated[: len(model)], found.notes
     if found.matrix is not information.inverse:
         covariance = information.reported(found.matrix)
         # The model's variance takes sampling weights for counts, so their scale is taken out of it.
-        collapsed = ~withheld & (covariance.diagonal() <= COLLAPSED * problem.mean_weight * model.diagonal())
+        collapsed = covariance.diagonal() <= COLLAPSED * problem.mean_weight * model.diagonal()
+        collapsed &= ~withheld & ~separated
         withheld, notes = withheld | collapsed, (*notes, *_collapse(problem, collapsed))
     root = _root(problem, information, found.matrix, model.diagonal(), withheld)
     covariance[withheld] = covariance[:, withheld] = np.nan
-    df, small_sample = found.degrees(information, withheld)
-    notes += tuple(_untested(problem, df, small_sample, withheld))
+    df, small_sample = found.degrees(information, withheld | separated)
+    notes += tuple(_untested(problem, df, small_sample, withheld | separated))
     return Uncertainty(covariance, found.kind, None, notes, root, df, small_sample)
 
 

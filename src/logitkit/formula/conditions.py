@@ -15,14 +15,14 @@ from logitkit.formula.tokens import FormulaText
 from logitkit.tables.table import Categories, Table
 
 
-def parse_condition(text: str, names: Iterable[str]) -> Recipe:
+def parse_condition(text: str, names: Iterable[str], option: str = "subset") -> Recipe:
     try:
         source = FormulaText(text, dict.fromkeys(names))
         recipe = read_recipe(tokens, source) if (tokens := source.tokens()) else None
     except InputError as error:
-        raise InputError(f"In subset: {error}".replace("Cannot read the formula", "Cannot read it", 1)) from None
+        raise InputError(f"In {option}: {error}".replace("Cannot read the formula", "Cannot read it", 1)) from None
     if recipe is None or recipe.expansion is not None or recipe.learns:
-        raise InputError(f'subset must be a condition on each row, such as "age >= 20", not {text!r}.')
+        raise InputError(f'{option} must be a condition on each row, such as "age >= 20", not {text!r}.')
     return recipe
 
 

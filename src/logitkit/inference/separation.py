@@ -41,7 +41,7 @@ class Separation:
     complete: bool  # Every row's own class is certain.
     signs_certain: bool  # If not, a "+" or "-" may be only one of two ways in which the term can diverge.
     theta: np.ndarray  # Far enough out for the separated comparisons to count for nothing.
-    flat: np.ndarray | None = None  # Its rows span the separating directions.
+    flat: np.ndarray | None = None  # Its rows span the separating directions. A fitter gives them as it does `signs`.
 
 
 def find_separation(

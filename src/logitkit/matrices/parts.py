@@ -66,10 +66,13 @@ def transposed_times(some: Sequence[Part], values: np.ndarray) -> np.ndarray:
     return np.hstack(products)
 
 
-def mean_sizes(some: Sequence[Part], shares: np.ndarray) -> np.ndarray:
-    """The mean absolute value of each column."""
-    absolute = [
+def absolute(some: Sequence[Part]) -> list[Part]:
+    return [
         (p if p.values is None else replace(p, values=np.abs(p.values))) if isinstance(p, Codes) else np.abs(p)
         for p in some
     ]
-    return transposed_times(absolute, shares[None])[0]
+
+
+def mean_sizes(some: Sequence[Part], shares: np.ndarray) -> np.ndarray:
+    """The mean absolute value of each column."""
+    return transposed_times(absolute(some), shares[None])[0]

@@ -11,6 +11,7 @@ import pandas as pd
 from logitkit.errors import InputError
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import Design
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.report import facts, figures
 from logitkit.report.formats import Cell
@@ -19,7 +20,16 @@ from logitkit.results.intervals import choose_method
 from logitkit.results.labels import DisplayNames
 from logitkit.results.modifiers import within_levels
 from logitkit.results.ratio_words import INFINITE, interval_text, ratio_text, title
-from logitkit.results.ratios import Ratio, RatioRow, ratio_rows, steps_by_factor
+from logitkit.results.ratios import (
+    ALIASED,
+    NOT_ESTIMABLE,
+    Ratio,
+    RatioRow,
+    ratio_rows,
+    ratio_rows_within,
+    steps_by_factor,
+)
+from logitkit.tables.table import Label
 from logitkit.wording import CURVE_CALL, listed
 
 NUMBERS = ("odds_ratio", "lower", "upper", "p_value")
@@ -41,12 +51,17 @@ def odds_ratio_table(
     digits: int | None = None,
 ) -> OddsRatios:
     figures.check_digits(digits)
-    steps, names, parts = steps_by_factor(record, per), DisplayNames(record, labels), [((), "", record)]
-    if by is not None:
-        if crude or method == "profile":
-            raise InputError("Odds ratios within levels have Wald intervals, and no crude ratios. Leave those out.")
-        parts = [((at,), f"{names.of(by)} = {names.of_level(by, at)}", own) for at, own in within_levels(record, by)]  # type: ignore[misc]
-    found = [ratio_rows(own, training if by is None else None, level, method, crude, steps, names) for *_, own in parts]
+    steps, names, design = steps_by_factor(record, per), DisplayNames(record, labels), record.design
+    parts: list[tuple[tuple[Label, ...], str]] = [((), "")]
+    if by is None:
+        found = [ratio_rows(record, training, level, method, crude, steps, names)]
+    elif crude or method == "profile":
+        raise InputError("Odds ratios within levels have Wald intervals, and no crude ratios. Leave those out.")
+    else:
+        choose_method(record, method)
+        levels = list(within_levels(record, by))
+        found, design = [ratio_rows_within(record, each, level, steps, names) for each in levels], levels[0].design
+        parts = [((each.level,), f"{names.of(by)} = {names.of_level(by, each.level)}") for each in levels]
     rows, shown = ([row for each in found for row in each[which]] for which in (0, 1))
     places = [part for part, each in zip(parts, found, strict=True) for _ in each.every]
     counted = any(not np.isnan(row.total) for row in rows)
@@ -57,11 +72,11 @@ def odds_ratio_table(
         _numbers(record, rows, [key for key, *_ in places], by, counted, crude),
         [
             [_line(record, row, within, counted, n_cells, digits)]
-            for row, (_, within, _) in zip(shown, places, strict=True)
+            for row, (_, within) in zip(shown, places, strict=True)
         ],
         ["", *["Events/total"] * counted, *header],
         title(record, names),
-        [*_notes(record, shown, method if by is None else "wald", by is None), *_meanings(parts[0][2], shown)],
+        [*_notes(record, shown, method if by is None else "wald", by is None), *_meanings(record, design, shown)],
         record.estimate.diagnosis.cautions,
         bool(names),
     )
@@ -126,17 +141,19 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
     if marks & INFINITE.keys():
         remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"
-    if "aliased" in marks:
-        yield "An aliased column repeats earlier ones, and was left out of the fit."
+    if ALIASED in marks:
+        yield "An aliased column repeats earlier ones, and was left out of the fit. Their ratios include its effect."
+    if NOT_ESTIMABLE in marks:
+        yield "A ratio is not estimable where a cell that it compares has no rows, or only one outcome."
     if held := record.estimate.diagnosis.at_bound:
         yield f"At a bound, and so without an interval: {listed(held)}."
     if not record.estimate.diagnosis.converged:
         yield "The fit did not converge, so its numbers cannot be trusted."
 
 
-def _meanings(record: FitRecord, rows: list[RatioRow]) -> Iterator[str]:
+def _meanings(record: FitRecord, design: Design, rows: list[RatioRow]) -> Iterator[str]:
     """Of the rows that are not plain odds ratios."""
-    terms = [term for term in record.design.terms if term.names]
+    terms = [term for term in design.terms if term.names]
     if any(row.is_odds for row in rows):
         yield (
             "With no intercept, rows marked as odds are the odds in each level, where the other terms are 0 or at "

@@ -116,12 +116,12 @@ def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluatio
 
 
 def _risk_differences(record: FitRecord, training: Training) -> TextTable | None:
-    from logitkit.results.margins.effects import marginal_effects
+    from logitkit.report.margins import effect_table
 
     if record.classes.event is None or not record.design.terms:
         return None
     try:
-        table = marginal_effects(record, [(record, training)], 0.95, "difference", None)
+        table = effect_table(record, [(record, training)], 0.95, "difference", None, None)
     except InputError:  # The fit has no errors or no risks, or a slope is infinite somewhere.
         return None
     points = (100 * table[["estimate", "lower", "upper"]]).map(lambda value: figures.number(value, 3))

@@ -14,11 +14,10 @@ from logitkit.report import figures
 from logitkit.report.formats import Cell, Figure, TextTable
 from logitkit.results.coefficients import (
     ancillary_errors,
-    coefficient_df,
-    half_width,
+    coefficient_estimates,
+    df_differs,
     missing_information,
     p_values,
-    standard_errors,
 )
 from logitkit.results.group_effects import variance_components
 from logitkit.results.ratio_words import ratio_figure
@@ -44,8 +43,8 @@ class TermRow(NamedTuple):
     p_value: float
     lower: float
     upper: float
-    df: float = nan  # This and the fraction of missing information are of a pooled fit alone.
-    fmi: float = nan
+    df: float = nan  # Only where each coefficient has its own.
+    fmi: float = nan  # The fraction of missing information, of a pooled fit.
     is_ancillary: bool = False
 
     @property
@@ -62,14 +61,15 @@ class TermRow(NamedTuple):
 
 def term_rows(record: FitRecord) -> list[TermRow]:
     estimate = record.estimate
-    coef, errors, reach = estimate.coef, standard_errors(record), half_width(record, 0.95, coefficient_df(record))
+    wald = coefficient_estimates(record)
+    coef, errors, limits = wald.value, wald.error, wald.limits(0.95)
     with np.errstate(divide="ignore", invalid="ignore"):
-        z = coef / errors
-    limits = np.array([coef - reach * errors, coef + reach * errors])
+        z = coef / (wald.widening * errors)
     if estimate.firth_limits is not None:  # Firth's tests and limits do not come from z.
         z, limits = np.full_like(coef, np.nan), estimate.firth_limits
-    pooled = (coefficient_df(record), missing_information(record)) if estimate.pooling else ()
-    numbers = np.stack([coef, errors, z, p_values(record), *limits, *pooled], axis=-1).tolist()
+    df = wald.df if df_differs(record) else np.full_like(coef, nan)
+    fmi = missing_information(record) if estimate.pooling else np.full_like(coef, nan)
+    numbers = np.stack([coef, errors, z, p_values(record), *limits, df, fmi], axis=-1).tolist()
     aliased = set(estimate.diagnosis.aliased)
 
     def mark(label: Label, term: str) -> str:
@@ -95,8 +95,8 @@ def term_rows(record: FitRecord) -> list[TermRow]:
 def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None = None) -> TextTable:
     """Of at most `most` rows. A column with nothing in it, such as p under a penalty, is left out."""
     shown, notes = _shorten(rows, most, len(rows) if record.groups else MOST_ANCILLARY)
-    header = ["Term", "Coefficient", "Std. error", "z" if record.estimate.df == inf else "t", "p", "Odds ratio"]
-    header += ["95% interval", "FMI"]
+    statistic = "z" if (coefficient_estimates(record).df == inf).all() else "t"
+    header = ["Term", "Coefficient", "Std. error", statistic, "df", "p", "Odds ratio", "95% interval", "FMI"]
     cells = [_readable_cells(row) for row in shown]
     kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
     baseline = record.classes.labels[record.classes.baseline]
@@ -113,7 +113,7 @@ def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None 
 def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
     """For CSV: every row and every digit, under names that a program can use."""
     numeric = ["coef", "std_err", "z", "p_value", "odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]
-    numeric += ["df", "fmi"] * bool(record.estimate.pooling)
+    numeric += ["df"] * df_differs(record) + ["fmi"] * bool(record.estimate.pooling)
     body: list[list[Cell]] = []
     for row in rows:
         numbers = [row.estimate, row.std_err, row.z, row.p_value, *row.odds_ratios, row.df, row.fmi][: len(numeric)]
@@ -130,6 +130,7 @@ def _readable_cells(row: TermRow) -> list[Cell]:
         row.mark or figures.number(row.coef),
         figures.number(row.std_err),
         figures.fixed(row.z),
+        figures.fixed(row.df, 1) if row.df < inf and not np.isnan(row.p_value) else "",
         figures.p_value(row.p_value),
         *((ratio, interval) if row.has_ratio else ("", "")),
         figures.fixed(row.fmi),

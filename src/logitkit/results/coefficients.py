@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from logitkit.errors import InputError
 from logitkit.fitting.record import FitRecord
 from logitkit.inference import rubin
+from logitkit.inference.estimates import Estimates
+from logitkit.results.degrees import parameter_degrees
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,21 +35,32 @@ def _errors(record: FitRecord) -> np.ndarray:
     return errors
 
 
+def coefficient_estimates(record: FitRecord) -> Estimates:
+    """Shaped as the coefficients. They are those of the model without its aliased columns, as in R."""
+    coef = record.estimate.coef
+    df, widening = (each[: coef.size].reshape(coef.shape) for each in parameter_degrees(record))
+    return Estimates(coef, standard_errors(record), df, widening)
+
+
 def p_values(record: FitRecord) -> np.ndarray:
     """Two-sided, and shaped as the coefficients. NaN where there is no valid one."""
     if record.estimate.firth_p_value is not None:
         return record.estimate.firth_p_value
-    return wald_p_values(record.estimate.coef, standard_errors(record), coefficient_df(record))
+    return coefficient_estimates(record).p_value
 
 
-def coefficient_df(record: FitRecord) -> np.ndarray | float:
-    """Of t. In a pooled fit each coefficient has its own."""
-    pooling = record.estimate.pooling
-    return rubin.degrees(_missing_share(record), pooling.count, pooling.complete_df) if pooling else record.estimate.df
+def coefficient_df(record: FitRecord) -> np.ndarray:
+    """Of t, shaped as the coefficients."""
+    return coefficient_estimates(record).df
+
+
+def df_differs(record: FitRecord) -> bool:
+    """Whether each coefficient has its own."""
+    return record.estimate.pooling is not None or record.estimate.small_sample is not None
 
 
 def missing_information(record: FitRecord) -> np.ndarray:
-    return rubin.missing_fraction(_missing_share(record), np.asarray(coefficient_df(record)))
+    return rubin.missing_fraction(_missing_share(record), coefficient_df(record))
 
 
 def _missing_share(record: FitRecord) -> np.ndarray:
@@ -56,23 +68,6 @@ def _missing_share(record: FitRecord) -> np.ndarray:
     assert pooling is not None
     between = pooling.between.diagonal()[: coef.size].reshape(coef.shape)
     return rubin.missing_share(between, standard_errors(record) ** 2, pooling.count)
-
-
-def wald_p_values(estimates: np.ndarray, errors: np.ndarray, df: np.ndarray | float) -> np.ndarray:
-    from scipy.special import ndtr, stdtr
-
-    tail = -np.abs(estimates / np.where(errors > 0, errors, np.nan))
-    return 2 * (ndtr(tail) if np.all(df == np.inf) else stdtr(df, tail))
-
-
-def half_width(record: FitRecord, level: float, df: np.ndarray | float | None = None) -> Any:
-    """Of a Wald interval at this level, in standard errors. By default it has the fit's degrees of freedom."""
-    from scipy.special import ndtri, stdtrit
-
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    tail, df = (1 - level) / 2, record.estimate.df if df is None else df
-    return -(ndtri(tail) if np.all(df == np.inf) else stdtrit(df, tail))
 
 
 def by_term(record: FitRecord, values: np.ndarray) -> pd.Series | pd.DataFrame:

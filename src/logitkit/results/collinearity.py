@@ -9,6 +9,7 @@ from scipy.linalg.lapack import dtrtri
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.square_root import triangular
+from logitkit.results.coefficients import require_covariance
 from logitkit.results.rows import fitted
 from logitkit.results.validity import has_likelihood, positions
 from logitkit.results.variances import Variances
@@ -28,13 +29,15 @@ def variance_inflation(record: FitRecord, training: Training | None) -> pd.Serie
 def _log_inflation(record: FitRecord) -> np.ndarray:
     variances, terms = Variances(record), record.design.terms
     kept = positions(record, *terms)
-    kept = kept[~variances.spoiled[kept]]
+    spoiled = ~np.isfinite(require_covariance(record).diagonal())
+    kept = kept[~spoiled[kept]]
     logs = np.full(len(terms), np.nan)
-    if len(kept) and (lower := variances.cholesky(variances.selecting(kept))) is not None:
+    chosen = variances.for_centred(1.0 * (kept[:, None] == np.arange(variances.size)))
+    if len(kept) and (lower := variances.cholesky(chosen)) is not None:
         precision_root = dtrtri(lower, lower=True)[0].T
         for slot, term in enumerate(terms):
             own = positions(record, term)
-            if len(own) and not variances.spoiled[own].any():
+            if len(own) and not spoiled[own].any():
                 rows, dependent = np.searchsorted(kept, own), variances.in_root[own].any()
                 # det(V₁₁)·det(V₂₂)/det(V), as det(V₂₂)/det(V) is the determinant of the inverse's block.
                 logs[slot] = sum(_log_determinant(root[rows], dependent) for root in (lower, precision_root))

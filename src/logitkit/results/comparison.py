@@ -12,10 +12,10 @@ from logitkit.fitting.problem import Training, column_spreads
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.hypotheses import PENALISED_RATIO, Test
 from logitkit.inference.nesting import Span
+from logitkit.results.estimands import Estimands
 from logitkit.results.random_nesting import CovarianceKey, covariances, partition, ratio_test
 from logitkit.results.rows import Fitted, fitted, in_memory
 from logitkit.results.validity import aliased, has_likelihood, is_firth
-from logitkit.results.variances import Variances
 from logitkit.runtime.threads import thread_pool
 from logitkit.sources.source import Block
 
@@ -129,4 +129,4 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
 def _wald(record: FitRecord, held: np.ndarray) -> Test:
     coef = record.estimate.coef
     weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
-    return Variances(record).test(weights, weights @ coef.ravel())
+    return Estimands(record).test_without_aliased(weights)

@@ -11,9 +11,9 @@ from scipy.linalg import qr
 
 from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
-from logitkit.inference import rubin
-from logitkit.results.coefficients import half_width
-from logitkit.results.variances import Variances
+from logitkit.inference.estimates import check_level
+from logitkit.results.coefficients import require_covariance
+from logitkit.results.estimands import Estimands
 
 REDUNDANT = 1e-10  # An equation this close to a combination of the others adds nothing.
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -22,28 +22,20 @@ _EXAMPLE = 'Write equations such as "age = 0" or "a - 2*b = 0", with commas betw
 
 def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
     """With one equation, also its left side minus its right, with limits. With more, those are NaN."""
-    variances = Variances(record)
-    quantile = half_width(record, level)
+    require_covariance(record)
+    check_level(level)
     if not isinstance(text, str):
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
     if not record.terms:
         raise InputError("The model has no coefficients to contrast. Add a term to its formula.")
     equations = _independent(_parse(text, _names(record), record.family.ancillary), text)
-    weights = equations[:, 1:]
-    estimates = weights @ record.estimate.coef.ravel() + equations[:, 0]
-    lower, estimate, error = variances.cholesky(weights), np.nan, np.nan
-    if len(weights) == 1 and not weights[:, variances.unknown[: weights.shape[1]]].any():
-        estimate, error = estimates[0], np.nan if lower is None else abs(lower[0, 0])
-        if pooling := record.estimate.pooling:
-            share = rubin.missing_share(variances.between(weights)[0, 0], np.square(error), pooling.count)
-            quantile = half_width(record, level, rubin.degrees(share, pooling.count, pooling.complete_df))
-    test = variances.test(weights, estimates)
-    variances.warn_of_lost_digits()
-    return pd.Series(
-        [estimate, error, estimate - quantile * error, estimate + quantile * error, *test[:3]],
-        ["estimate", "std_err", "lower", "upper", "statistic", "df", "p_value"],
-        name=text,
-    )
+    estimands, constants, weights = Estimands(record), equations[:, 0], equations[:, 1:]
+    numbers = [np.nan] * 4
+    if len(weights) == 1:
+        found = estimands.linear(weights, constants)
+        numbers = [found.estimate[0], found.std_err[0], *found.limits(level)[:, 0]]
+    names = ["estimate", "std_err", "lower", "upper", "statistic", "df", "p_value"]
+    return pd.Series([*numbers, *estimands.test(weights, constants)[:3]], names, name=text)
 
 
 def _names(record: FitRecord) -> list[str]:

@@ -12,11 +12,10 @@ import pandas as pd
 from logitkit.errors import InputError, warn
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import inputs
+from logitkit.inference.estimates import LOG, check_level
 from logitkit.matrices.parts import to_array
-from logitkit.results.coefficients import half_width
+from logitkit.results.estimands import Estimands
 from logitkit.results.typical import checked_values, typical_rows
-from logitkit.results.validity import aliased, divergence
-from logitkit.results.variances import Variances
 from logitkit.tables.table import Label
 from logitkit.wording import listed
 
@@ -25,11 +24,13 @@ POINTS = 101
 
 def odds_ratio_curve(record: FitRecord, column: str, reference: Label, at: Any, level: float) -> pd.DataFrame:
     """By value or, with several logits, by class and value."""
-    quantile, settings = half_width(record, level), dict(at) if isinstance(at, Mapping) else {column: at}
-    record, given = replace(record, groups=()), settings.pop(column, None)
+    check_level(level)
+    _refuse_absorbed(record, column)
+    settings = dict(at) if isinstance(at, Mapping) else {column: at}
+    record, given = replace(record, groups=(), options=replace(record.options, absorb=None)), settings.pop(column, None)
     held = {name: _one_value(record, name, value) for name, value in settings.items()}
     grid, table = typical_rows(record, column, held, POINTS if given is None else checked_values(record, column, given))
-    _, base = typical_rows(record, column, held, [_one_value(record, column, reference)])
+    against, base = typical_rows(record, column, held, [_one_value(record, column, reference)])
     design = replace(record.design, intercept=False, terms=record.design.terms_with(column))
     if far := design.count_far_outside(table).get(column, 0) + design.count_far_outside(base).get(column, 0):
         warn(f'{far:,} of the values of "{column}" are far outside the training range: extrapolations.')
@@ -39,20 +40,21 @@ def odds_ratio_curve(record: FitRecord, column: str, reference: Label, at: Any, 
     rows, origin = (to_array(design.encode(each).parts, each.n_rows) for each in (table, base))
     weights = np.zeros((len(grid), len(record.terms)))
     weights[:, record.design.positions(design.terms)] = rows - origin
-    estimate = record.estimate.coef @ weights.T
-    estimate[((divergence(record) != "") | aliased(record)) @ np.abs(weights).T > 0] = np.nan
-    error = np.full(estimate.shape, np.nan)
-    if record.estimate.covariance is not None:
-        variances = Variances(record)  # A difference of rows is the same for the centred design.
-        for own, chosen in zip(error, np.eye(len(error)), strict=True):
-            gradients = np.pad(np.kron(chosen, weights), [(0, 0), (0, len(variances.diagonal) - variances.size)])
-            own[:] = np.sqrt(np.maximum(variances.of_gradients(gradients), 0))
+    offsets = np.subtract(grid, against) if column == record.options.offset else 0.0
+    found = Estimands(record).linear(np.kron(np.eye(len(record.family.logits)), weights), offsets, LOG)
     index = pd.Index(grid, name=column)
     if record.by_class:
         index = pd.MultiIndex.from_product([record.family.logits, index], names=["class", column])
-    with np.errstate(over="ignore"):
-        ratios = np.exp([estimate, estimate - quantile * error, estimate + quantile * error])
-    return pd.DataFrame(ratios.reshape(3, -1).T, index, ["odds_ratio", "lower", "upper"])
+    return pd.DataFrame(
+        np.column_stack([found.estimate, *found.limits(level)]), index, ["odds_ratio", "lower", "upper"]
+    )
+
+
+def _refuse_absorbed(record: FitRecord, column: str) -> None:
+    if column in (record.options.absorb or ()):
+        raise InputError(
+            f'"{column}" is absorbed, so its levels\' odds ratios have no errors. See absorbed_effects or margins.'
+        )
 
 
 def _one_value(record: FitRecord, name: str, given: Any) -> Label:

@@ -9,7 +9,8 @@ import numpy as np
 from logitkit.errors import ConvergenceWarning, InputError, warn
 from logitkit.families.registry import require
 from logitkit.fitting.record import FitRecord
-from logitkit.results.coefficients import coefficient_df, half_width, standard_errors, term_index
+from logitkit.inference.estimates import check_level
+from logitkit.results.coefficients import coefficient_estimates, term_index
 from logitkit.results.validity import aliased, divergence, has_likelihood, is_firth
 from logitkit.wording import listed
 
@@ -48,9 +49,10 @@ def choose_method(record: FitRecord, method: str | None) -> str:
 
 def coefficient_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
     """Lower and upper, each shaped as the coefficients."""
-    quantile, estimate = half_width(record, level, coefficient_df(record)), record.estimate
+    check_level(level)
+    estimate = record.estimate
     if choose_method(record, method) == "wald":
-        return estimate.coef + np.multiply.outer([-1, 1], quantile * standard_errors(record))
+        return coefficient_estimates(record).limits(level)
     if estimate.firth_limits is not None and level == STORED_LEVEL:
         limits = estimate.firth_limits
     else:

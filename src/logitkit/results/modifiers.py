@@ -1,10 +1,11 @@
-"""The coefficients that hold within each level of a column that interacts with them."""
+"""The combinations of coefficients that hold within each level of a column that interacts with them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,19 @@ from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import Block, CategoricalFactor, Coded, Factor, Term
 from logitkit.matrices.parts import to_array
 from logitkit.results.typical import checked_values, constant_column
-from logitkit.results.validity import aliased, divergence
-from logitkit.results.variances import Variances
 from logitkit.tables.table import Label, Table
 from logitkit.wording import CURVE_CALL
 
 FEW_VALUES = 10  # A number is a modifier if it spans at most this many whole values.
 
 
-def within_levels(record: FitRecord, by: str) -> Iterator[tuple[Label, FitRecord]]:
-    """For each level, a record of the terms that interact with the column, with their coefficients there."""
+class WithinLevel(NamedTuple):
+    level: Label
+    design: Design  # Of the terms that interact with the column, without that column.
+    weights: np.ndarray  # For each of its columns, the combination of one logit's coefficients that is its own here.
+
+
+def within_levels(record: FitRecord, by: str) -> Iterator[WithinLevel]:
     checked_values(record, by, [])
     design = record.design
     own = {factor.name for factor in design.factors if inputs(*factor.nodes) == [by]}
@@ -36,7 +40,7 @@ def within_levels(record: FitRecord, by: str) -> Iterator[tuple[Label, FitRecord
         )
     for level in _levels(record, by):
         table = Table({by: constant_column(by, design.variables[by], level, 1)}, range(1))
-        yield level, _combined(record, stripped, _weights(design, stripped, own, table))
+        yield WithinLevel(level, stripped, _weights(design, stripped, own, table))
 
 
 def _levels(record: FitRecord, by: str) -> list[Label]:
@@ -90,24 +94,3 @@ def _weights(design: Design, stripped: Design, own: set[str], table: Table) -> n
 
 def _names(factors: Sequence[Factor]) -> frozenset[str]:
     return frozenset(factor.name for factor in factors)
-
-
-def _combined(record: FitRecord, design: Design, weights: np.ndarray) -> FitRecord:
-    estimate, names, flat = record.estimate, np.array(design.names), np.kron(np.eye(len(record.estimate.coef)), weights)
-    variances, pooling = Variances(record), estimate.pooling
-    # A sum of infinite coefficients may be finite, but its error is not known.
-    separated = dict.fromkeys(names[np.abs(weights) @ (divergence(record) != "").any(axis=0) > 0].tolist(), "±")
-    unknown = names[np.abs(weights) @ aliased(record)[0] > 0].tolist()
-    held = names[variances.on_bounds_alone(flat)[: len(names)]].tolist()
-    estimate = replace(
-        estimate,
-        coef=estimate.coef @ weights.T,
-        ancillary=(),
-        covariance=variances.covariance(flat),
-        covariance_root=None,
-        pooling=pooling and replace(pooling, between=variances.between(flat)),
-        diagnosis=replace(estimate.diagnosis, separated=separated, aliased=unknown, at_bound=held),  # type: ignore[arg-type]
-        firth_p_value=None,
-        firth_limits=None,
-    )
-    return replace(record, design=design, estimate=estimate, options=replace(record.options, method="mle"))

@@ -7,13 +7,11 @@ from dataclasses import replace
 from math import nan
 
 import numpy as np
-import pandas as pd
 
 from logitkit.errors import Caution, DataWarning, InputError, warn
 from logitkit.families.family import GroupEffects
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
-from logitkit.inference import rubin
 from logitkit.results.coefficients import coefficient_df
 from logitkit.wording import listed
 
@@ -47,21 +45,8 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
         **dict.fromkeys(["covariance_root", "firth_p_value", "firth_limits", "theta"]),  # type: ignore[arg-type]
     )
-    df = np.asarray(coefficient_df(replace(first, estimate=estimate)))
+    df = coefficient_df(replace(first, estimate=estimate))
     return replace(first, estimate=replace(estimate, df=float(np.nanmin(df, initial=np.inf))))
-
-
-def combined(record: FitRecord, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray | float]:
-    """From each fit's `estimate` and `std_err`, the record's own, and their degrees of freedom."""
-    if (pooling := record.estimate.pooling) is None:
-        return tables[0], record.estimate.df
-    if not all(table.index.equals(tables[0].index) for table in tables):
-        raise InputError("The imputed tables give different rows. Name the values in at, or leave out by.")
-    estimates, errors = np.transpose(tables)
-    between = estimates.var(axis=1, ddof=1)
-    total = np.mean(errors**2, axis=1) + (1 + 1 / pooling.count) * between
-    df = rubin.degrees(rubin.missing_share(between, total, pooling.count), pooling.count, pooling.complete_df)
-    return tables[0].assign(estimate=estimates.mean(axis=1), std_err=np.sqrt(total)), df
 
 
 def _require_sound(record: FitRecord, number: int) -> None:

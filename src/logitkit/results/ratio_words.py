@@ -35,6 +35,9 @@ def ratio_text(ratio: Ratio, digits: int | None = None) -> str:
 
 
 def interval_text(ratio: Ratio, digits: int | None = None) -> str:
-    if ratio.mark or math.isnan(ratio.lower) or math.isnan(ratio.upper):
+    if math.isnan(ratio.lower) or math.isnan(ratio.upper) or ratio.mark not in ("", "+", "-"):
         return ""
+    if ratio.mark:  # A profile has one finite limit.
+        finite = ratio_figure(ratio.lower if ratio.mark == "+" else ratio.upper, None, digits)
+        return f"{finite} to ∞" if ratio.mark == "+" else f"0 to {finite}"
     return " to ".join(ratio_figure(limit, ratio.value, digits) for limit in (ratio.lower, ratio.upper))

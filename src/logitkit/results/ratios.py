@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +16,8 @@ from logitkit.formula.design import Design
 from logitkit.formula.gaps import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
-from logitkit.results.coefficients import half_width, p_values, require_covariance
+from logitkit.inference.estimates import check_level
+from logitkit.results.coefficients import p_values, require_covariance
 from logitkit.results.intervals import coefficient_limits
 from logitkit.results.labels import DisplayNames, column_of
 from logitkit.results.validity import aliased, divergence
@@ -25,8 +26,9 @@ from logitkit.wording import CURVE_CALL, listed
 
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
+    from logitkit.results.modifiers import WithinLevel
 
-REFERENCE, ALIASED, CURVE = "reference", "aliased", "curve"
+REFERENCE, ALIASED, CURVE, NOT_ESTIMABLE = "reference", "aliased", "curve", "not estimable"
 
 
 class Ratio(NamedTuple):
@@ -34,7 +36,7 @@ class Ratio(NamedTuple):
     lower: float = np.nan
     upper: float = np.nan
     p_value: float = np.nan
-    mark: str = ""  # Why it is no estimate: "reference", "aliased", "curve", or the sign of its divergence.
+    mark: str = ""  # Why it is no estimate: one of the words above, or the sign of its divergence.
 
 
 class RatioRow(NamedTuple):
@@ -47,6 +49,13 @@ class RatioRow(NamedTuple):
     adjusted: Ratio
     crude: Ratio | None
     is_odds: bool = False  # Of a level in a model without an intercept: compared with nothing.
+
+
+class _TermRatios(NamedTuple):
+    """Of one term, as logarithms."""
+
+    by_class: list[list[Ratio]]  # For each of its columns.
+    joint: list[Ratio] | None  # By class, if it has a curve.
 
 
 class _Line(NamedTuple):
@@ -76,14 +85,45 @@ def ratio_rows(
     """Without the intercept, which gives odds and not a ratio. A fit without inference gives bare ratios."""
     if crude or method is not None:
         require_covariance(record)
-    terms, first = [term for term in record.design.terms if term.names], int(record.design.intercept)
-    adjusted, joint = _log_ratios(record, training, level, method), _joint_tests(record, training, terms)
-    crudes = [_crude(record, training, term, level, method) if crude else (None, None) for term in terms]
-    counts = _counts(record, training)
-    rows = RatioRows([], [])
+    terms = [term for term in record.design.terms if term.names]
+    adjusted = _of_terms(record, training, terms, level, method)
+    crudes = [_crude(record, training, term, level, method) if crude else None for term in terms]
+    return _laid_out(record, adjusted, crudes, _counts(record, training), steps, labels)
+
+
+def ratio_rows_within(
+    record: FitRecord, within: WithinLevel, level: float, steps: Mapping[str, float], labels: DisplayNames
+) -> RatioRows:
+    """The same within one level of a column, with Wald limits and tests."""
+    from logitkit.results.estimands import Estimands
+
+    require_covariance(record)
+    estimands, logits, adjusted = Estimands(record), np.eye(len(record.family.logits)), []
+    for term in within.design.terms:
+        by_class, joint = [], []
+        for weights in (np.kron(chosen, within.weights[term.columns]) for chosen in logits):
+            found = estimands.linear(weights)
+            numbers = np.column_stack([found.value, *found.limits(level), found.p_value]).tolist()
+            by_class.append([Ratio._make([*four, NOT_ESTIMABLE * math.isnan(four[0])]) for four in numbers])
+            if term.has_curve:
+                joint.append(Ratio(np.nan, p_value=estimands.test(weights).p_value, mark=CURVE))
+        adjusted.append(_TermRatios(by_class, joint or None))
+    stripped = replace(record, design=within.design)
+    return _laid_out(stripped, adjusted, [None] * len(adjusted), _counts(stripped, None), steps, labels)
+
+
+def _laid_out(
+    record: FitRecord,
+    adjusted: Sequence[_TermRatios],
+    crudes: Sequence[_TermRatios | None],
+    counts: np.ndarray,
+    steps: Mapping[str, float],
+    labels: DisplayNames,
+) -> RatioRows:
+    terms, rows = [term for term in record.design.terms if term.names], RatioRows([], [])
     for slot, label in enumerate(record.family.logits):
-        for term, test, (alone, crude_test) in zip(terms, joint, crudes, strict=True):
-            own, heading = adjusted[slot][first:][term.columns], labels.of_term(term)
+        for term, (by_class, test), crude in zip(terms, adjusted, crudes, strict=True):
+            (alone, crude_test), own, heading = crude or (None, None), by_class[slot], labels.of_term(term)
             own_steps = [steps[factor.name] for factor in term.factors if factor.name in steps]
             per = f", per {' × '.join(f'{step:,g}' for step in own_steps)}" if own_steps else ""
             tallies, contrasts, lines = _tallies(term, counts, record.design)[[slot, -1]], term.contrasts, []
@@ -164,24 +204,55 @@ def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]
     return [[Ratio(np.nan, p_value=p, mark=CURVE) for p in found[t.name]] if t.has_curve else None for t in terms]
 
 
+def _of_terms(
+    record: FitRecord, training: Training | None, terms: list[Term], level: float, method: str | None
+) -> list[_TermRatios]:
+    every, first = _log_ratios(record, training, level, method), int(record.design.intercept)
+    return [
+        _TermRatios([of_class[first:][term.columns] for of_class in every], joint)
+        for term, joint in zip(terms, _joint_tests(record, training, terms), strict=True)
+    ]
+
+
 def _log_ratios(record: FitRecord, training: Training | None, level: float, method: str | None) -> list[list[Ratio]]:
     """By class and coefficient, as logarithms."""
-    coef, marks = record.estimate.coef, np.where(aliased(record), ALIASED, divergence(record))
-    half_width(record, level)
+    check_level(level)
+    coef, undetermined = record.estimate.coef, _undetermined(record)
+    marks = np.select([aliased(record), undetermined], [ALIASED, NOT_ESTIMABLE], divergence(record))
     limits = np.full((2, *coef.shape), np.nan)
     if record.estimate.covariance is not None:
         limits = coefficient_limits(record, training, level, method)
     estimates = np.select([marks == "", marks == "+", marks == "-"], [coef, np.inf, -np.inf], np.nan)
-    numbers = np.stack([estimates, *limits, p_values(record)], axis=-1).tolist()
+    numbers = np.where(undetermined[..., None], np.nan, np.stack([estimates, *limits, p_values(record)], -1)).tolist()
     return [
         [Ratio._make([*four, mark]) for four, mark in zip(*of_class, strict=True)]
         for of_class in zip(numbers, marks.tolist(), strict=True)
     ]
 
 
-def _crude(
-    record: FitRecord, training: Training | None, term: Term, level: float, method: str | None
-) -> tuple[list[list[Ratio]], list[Ratio] | None]:
+def _undetermined(record: FitRecord) -> np.ndarray:
+    """A mask of the coefficients that are not the ratios that their names say, as beside an empty cell.
+
+    Where a whole term is aliased, the ratios are those of the model without it. Only the terms within it lose theirs.
+    """
+    design, flat, left_out = record.design, record.estimate.flat, aliased(record)
+    found, width = np.zeros(left_out.shape, bool), left_out.shape[1]
+    for term in design.terms if left_out.any() else ():
+        own = design.positions([term])
+        if not (dropped := own[left_out[0, own]]).size:
+            continue
+        # A file without the directions tells only that an aliased column repeats earlier ones.
+        repeated = np.arange(width) < dropped[-1]
+        if flat is not None:
+            null = flat.aliased[:, :width]
+            repeated = null[null[:, dropped].any(axis=1)].any(axis=0)
+        within = design.positions([other for other in design.terms if term.contains(other)])
+        affected = within if len(dropped) == len(own) else slice(None)
+        found[:, affected] |= repeated[affected]
+    return found
+
+
+def _crude(record: FitRecord, training: Training | None, term: Term, level: float, method: str | None) -> _TermRatios:
     """Of the fit to the term alone, or an interaction with the terms within it, and any indicators of their gaps."""
     from logitkit.fitting.estimation import solve
     from logitkit.fitting.problem import require_rows
@@ -207,8 +278,7 @@ def _crude(
     found, _ = solve(problem)  # The table marks what the warnings would say.
     alone, training = replace(record, design=design, estimate=found), replace(training, problem=problem)
     (own,) = (other for other in kept if other.name == term.name)
-    ratios = [every[int(design.intercept) :][own.columns] for every in _log_ratios(alone, training, level, method)]
-    return ratios, _joint_tests(alone, training, [own])[0]
+    return _of_terms(alone, training, [own], level, method)[0]
 
 
 def _is_full(coded: Coded) -> bool:

@@ -48,10 +48,9 @@ class Fitted:
         """The record as it would be without a sandwich. The same parameters are withheld."""
         record, withheld = self.record, np.isnan(require_covariance(self.record).diagonal())
         information = self.problem.fitter.information(self.columns, record.estimate.parameters)
-        errors = by_estimator(self.problem, ModelBased(), information, withheld)
-        estimate = replace(
-            record.estimate, covariance=errors.covariance, covariance_kind=errors.kind, covariance_root=errors.root
-        )
+        errors = by_estimator(self.problem, ModelBased(), information, withheld, withheld)
+        estimate = replace(record.estimate, covariance=errors.covariance, covariance_root=errors.root)
+        estimate = replace(estimate, covariance_kind=errors.kind, flat=None)
         return replace(record, estimate=estimate)
 
 

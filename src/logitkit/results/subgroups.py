@@ -14,7 +14,7 @@ MOST_SUBGROUPS = 1000
 def subgroups(table: Table, by: str, weights: np.ndarray) -> list[tuple[Label, np.ndarray]]:
     """Those that have weight, in the order of their levels. A row without a level is in none."""
     if not isinstance(by, str) or by not in table.columns:
-        hint = suggestion(str(by), table.columns) or " It must be one that the formula or an option uses."
+        hint = suggestion(str(by), table.columns)
         raise InputError(f'by names "{by}", but there is no such column.{hint}')
     column = as_categories(table.columns[by])
     present = np.flatnonzero(np.bincount(column.codes + 1, weights)[1:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,7 +34,7 @@ def term_tests(record: FitRecord, training: Training | None) -> pd.DataFrame:
 
 def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence[Term]) -> list[list[float]]:
     """By term and class, that its coefficients are all 0: Wald's test, or with Firth's method the penalised ratio."""
-    from logitkit.results.variances import Variances
+    from logitkit.results.estimands import Estimands
     from logitkit.runtime.threads import thread_pool
 
     coef = record.estimate.coef
@@ -44,28 +44,20 @@ def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence
         with thread_pool():
             tester = _by_refitting(record, training)
             return [[tester(term, []).p_value] for term in terms]
-    variances = Variances(record)
+    estimands = Estimands(record)
 
-    def p_value(own: np.ndarray) -> float:
-        return variances.test(variances.selecting(own), coef.ravel()[own]).p_value
+    def p_value(term: Term, logit: int) -> float:
+        own = positions(record, term, with_aliased=True)
+        return estimands.test_of_coefficients(own[own // coef.shape[1] == logit], own[:0]).p_value
 
-    every = (positions(record, term) for term in terms)
-    return [[p_value(own[own // coef.shape[1] == k]) for k in range(len(coef))] for own in every]
+    return [[p_value(term, logit) for logit in range(len(coef))] for term in terms]
 
 
 def _by_wald(record: FitRecord) -> Tester:
-    from logitkit.results.variances import Variances
+    from logitkit.results.estimands import Estimands
 
-    variances, coef = Variances(record), record.estimate.coef.ravel()
-
-    def test(term: Term, containing: Sequence[Term]) -> Test:
-        given = positions(record, *containing)
-        both = np.append(given, positions(record, term))
-        found = variances.test(variances.selecting(both), coef[both], len(given))
-        variances.warn_of_lost_digits()
-        return found
-
-    return test
+    estimands, of_terms = Estimands(record), partial(positions, record, with_aliased=True)
+    return lambda term, containing: estimands.test_of_coefficients(of_terms(term), of_terms(*containing))
 
 
 def _by_refitting(record: FitRecord, training: Training | None) -> Tester:

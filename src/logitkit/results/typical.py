@@ -44,23 +44,31 @@ def typical_rows(
     return grid, Table(columns, range(len(grid)))
 
 
+def settable_levels(record: FitRecord, name: str) -> tuple[Label, ...]:
+    """A number has none, unless it is absorbed."""
+    if name in (record.options.absorb or ()) and name in record.levels:
+        return record.levels[name]
+    return record.design.settable_levels(name) if name in record.design.levels else ()
+
+
 def checked_values(record: FitRecord, name: str, given: Any) -> list[Label]:
-    """One or more values for a column of the formula's terms: finite numbers, or levels as the model spells them."""
-    if not isinstance(name, str) or name not in record.design.variables:
-        raise InputError(f'The model has no column "{name}".{suggestion(str(name), record.design.variables)}')
+    """One or more values for a column of the logit: finite numbers, or levels as the model spells them."""
+    known = [*record.design.variables, *(record.options.absorb or ()), *filter(None, [record.options.offset])]
+    if not isinstance(name, str) or name not in known:
+        raise InputError(f'The model has no column "{name}".{suggestion(str(name), known)}')
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     if name in record.dates:
         values = [
             value if isinstance(value, Real) or (day := plain_day(str(value))) is None else day for value in values
         ]
-    if name not in record.design.levels:
+    if not (levels := settable_levels(record, name)):
         for value in values:
             if not isinstance(value, Real) or not math.isfinite(value):
                 held = "dates" if name in record.dates else "numbers"
                 raise InputError(f'"{name}" holds {held}, so it cannot be set to {value!r}.')
         return values
-    finder = LevelFinder(levels := record.design.settable_levels(name))
+    finder = LevelFinder(levels)
     return [levels[_position(finder, name, value, levels)] for value in values]
 
 

@@ -24,6 +24,10 @@ def is_firth(record: FitRecord) -> bool:
     return record.options.method == "firth"
 
 
+def is_separated(record: FitRecord) -> bool:
+    return bool(record.estimate.diagnosis.separated) and not is_firth(record)
+
+
 def aliased(record: FitRecord) -> np.ndarray:
     """A mask shaped as the coefficients."""
     return _named(record, set(record.estimate.diagnosis.aliased))
@@ -48,9 +52,9 @@ def divergence(record: FitRecord) -> np.ndarray:
     return signs
 
 
-def positions(record: FitRecord, *terms: Term) -> np.ndarray:
+def positions(record: FitRecord, *terms: Term, with_aliased: bool = False) -> np.ndarray:
     """Of these terms' coefficients in `coef.ravel()`, over all classes, unless aliased or at a bound."""
     chosen = np.zeros(record.estimate.coef.shape, bool)
     for term in terms:
         chosen[:, int(record.design.intercept) :][:, term.columns] = True
-    return np.flatnonzero(chosen & ~aliased(record) & ~at_bound(record))
+    return np.flatnonzero(chosen & (with_aliased | ~aliased(record)) & ~at_bound(record))

@@ -1,15 +1,16 @@
-"""Variances of combinations of the coefficients. Every quadratic form in their covariance is taken here.
+"""Variances of combinations of the parameters. Every quadratic form in their covariance is taken here.
 
 The coefficients of year, year² and year³ are so nearly dependent that wᵀ·V·w cancels to nothing. So V is split
 into L·Lᵀ + R, where the record's `CovarianceRoot` L accounts for all such coefficients, and the variance is
 ‖wᵀL‖² + wᵀ·R·w. In most models L has no columns.
+
+Gradients are rows over the parameters that have a covariance. L is for a centred design, and so are they.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +19,6 @@ from scipy.linalg import solve_triangular
 from logitkit.errors import warn
 from logitkit.families.link import Slopes
 from logitkit.fitting.record import CovarianceRoot, FitRecord
-from logitkit.inference import rubin
-from logitkit.inference.hypotheses import Test, wald
 from logitkit.inference.square_root import SINGULAR, square_root, triangular
 from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import Matrix
@@ -29,32 +28,29 @@ from logitkit.results.validity import aliased, at_bound
 
 CANCELLED = 1e-13  # A sum this small beside its terms has about three right digits.
 
-Weights: TypeAlias = np.ndarray | sparse.csr_array  # A row for each combination, over `coef.ravel()`.
-
 
 class Variances:
-    """An aliased coefficient counts as 0, and one at its bound as known: the fit is the one without them.
+    """Whether a combination is estimable is not asked here. A coefficient at its bound counts as known.
 
     A record without a root has only V. Its answers are NaN where rounding has taken their digits.
     """
 
     def __init__(self, record: FitRecord) -> None:
-        covariance, root = require_covariance(record), record.estimate.covariance_root
-        self._estimate = record.estimate
+        covariance, root = _generalised_inverse(record), record.estimate.covariance_root
         self.shape, self.intercept = record.estimate.coef.shape, record.design.intercept
-        self.unknown = ~np.isfinite(covariance.diagonal())
         self.size, n_ancillary = record.estimate.coef.size, len(covariance) - record.estimate.coef.size
-        known = np.pad((aliased(record) | at_bound(record)).ravel(), (0, n_ancillary))
-        self.spoiled = self.unknown & ~known  # Whatever rests on these is NaN.
+        missing = ~np.isfinite(covariance.diagonal())
         self._held = np.pad(at_bound(record).ravel(), (0, n_ancillary))
-        self.diagonal = np.where(self.unknown, 0.0, covariance.diagonal())
+        # Such as one whose sandwich error collapsed. Whatever rests on these has no error.
+        self.unknown = missing & ~self._held & ~np.pad(aliased(record).ravel(), (0, n_ancillary))
+        self.diagonal = np.where(missing, 0.0, covariance.diagonal())
         self.has_root, self.lost_digits = root is not None, False
         root = root or CovarianceRoot.empty(len(covariance))
         self.root, self.centre, in_root = root.factor, np.zeros(self.shape[1]), np.zeros(self.shape, bool)
         self.centre[root.columns], in_root[:, root.columns] = root.centre, True
         self.in_root = np.pad(in_root.ravel(), (0, n_ancillary), constant_values=in_root.any())
         self.rest = covariance - self.root @ self.root.T if self.in_root.any() else covariance
-        if (left_out := self.unknown | self.in_root).any():
+        if (left_out := missing | self.in_root).any():
             self.rest = np.where(left_out | left_out[:, None], 0.0, self.rest)
 
     def centred(self, parts: Sequence[Part], columns: np.ndarray | slice, n_rows: int) -> list[Part]:
@@ -68,32 +64,46 @@ class Variances:
                 found.extend(values - centres[span, None])
         return found
 
+    def for_centred(self, gradients: np.ndarray) -> np.ndarray:
+        """From gradients for the columns as given, which may leave off the ancillary parameters."""
+        padded = np.zeros((len(gradients), len(self.diagonal)))
+        padded[:, : gradients.shape[1]] = gradients[:, : len(self.diagonal)]
+        return self._shifted(padded, -self.centre)
+
+    def for_given(self, gradients: np.ndarray) -> np.ndarray:
+        """The reverse."""
+        return self._shifted(gradients, self.centre)
+
     def of_gradients(self, gradients: np.ndarray) -> np.ndarray:
-        """By the delta method. Each row is a derivative by the parameters of the `centred` design.
-
-        NaN for one that rests on bounds alone.
-        """
+        """By the delta method. NaN where there is none."""
         found = np.sum((gradients @ self.root) ** 2, axis=1) + np.sum(gradients @ self.rest * gradients, axis=1)
-        return np.where(self.on_bounds_alone(gradients), np.nan, found)
+        lost = found < CANCELLED * (gradients**2 @ (self.diagonal * ~self.in_root))
+        self.lost_digits |= bool(lost.any()) and not self.has_root
+        return np.where(lost | gradients[:, self.unknown].any(axis=1) | self.on_bounds_alone(gradients), np.nan, found)
 
-    def on_bounds_alone(self, weights: np.ndarray) -> np.ndarray:
-        """Which of these combinations have only coefficients that are at their bounds, and so have no error."""
-        held = self._held[: weights.shape[1]]
-        return weights[:, held].any(axis=1) & ~weights[:, ~held].any(axis=1)
+    def covariance(self, gradients: np.ndarray) -> np.ndarray:
+        """The same jointly. They may be dependent."""
+        projected, missing = gradients @ self.root, np.isnan(self.of_gradients(gradients))
+        found = projected @ projected.T + gradients @ self.rest @ gradients.T
+        return np.where(missing | missing[:, None], np.nan, found)
+
+    def on_bounds_alone(self, gradients: np.ndarray) -> np.ndarray:
+        """Which of these have only coefficients that are at their bounds, and so have no error."""
+        held = self._held[: gradients.shape[1]]
+        return gradients[:, held].any(axis=1) & ~gradients[:, ~held].any(axis=1)
 
     def of_logits(self, X: Matrix) -> np.ndarray:
-        """Rows by logits by logits, for rows of the `centred` design. NaN where a spoiled term is involved."""
+        """Rows by logits by logits, for rows of the `centred` design."""
         k, times = self.shape[0], partial(self._times, X)
         found = row_covariances(X, self._blocks)
         if self.root.size:
             projected = times(self.root[: self.size].T).reshape(-1, k, X.shape[0])
             found += np.einsum("rai,rbi->iab", projected, projected)
-        if self.spoiled.any():
-            found[times(self.spoiled[: self.size].astype(float), squared=True).any(axis=0)] = np.nan
+        if self.unknown.any():
+            found[times(self.unknown[: self.size].astype(float), squared=True).any(axis=0)] = np.nan
         if not self.has_root:
-            lost = (np.einsum("iaa->ai", found) < CANCELLED * times(self.diagonal[: self.size], squared=True)).any(
-                axis=0
-            )
+            terms = times(self.diagonal[: self.size], squared=True)
+            lost = (np.einsum("iaa->ai", found) < CANCELLED * terms).any(axis=0)
             found[lost], self.lost_digits = np.nan, self.lost_digits or lost.any()
         return found
 
@@ -102,24 +112,21 @@ class Variances:
         found = np.einsum("ai,iab,bi->i", slopes.by_logit, of_logits, slopes.by_logit)
         if slopes.ancillary:
             own, by_own = self.size + np.array(slopes.ancillary), np.array(slopes.by_ancillary)
-            rows = np.where(self.spoiled[own, None], np.nan, self.rest[own] + self.root[own] @ self.root.T)
+            rows = np.where(self.unknown[own, None], np.nan, self.rest[own] + self.root[own] @ self.root.T)
             across = self._times(X, rows[:, : self.size]).reshape(len(own), self.shape[0], -1)
             found += np.einsum("ti,ti->i", by_own, 2 * np.sum(across * slopes.by_logit, axis=1) + rows[:, own] @ by_own)
         return found
 
-    def selecting(self, positions: np.ndarray) -> Weights:
-        """The combinations that are these coefficients themselves."""
-        return sparse.eye_array(self.size, format="csr")[positions]
-
-    def cholesky(self, weights: Weights) -> np.ndarray | None:
-        """The lower factor of these combinations' covariance, up to signs. None if it is singular or unknown."""
-        size, own = abs(weights) ** 2, slice(self.size)
-        if (size @ self.unknown[own]).any():
+    def cholesky(self, gradients: np.ndarray) -> np.ndarray | None:
+        """The lower factor of their covariance, up to signs. None if it is singular or unknown."""
+        weights = sparse.csr_array(gradients)  # Most pick out single coefficients.
+        size = weights**2
+        if (size @ self.unknown).any():
             return None
-        rest, terms = weights @ self.rest[own, own] @ weights.T, size @ (self.diagonal * ~self.in_root)[own]
-        uses_root = size @ self.in_root[own] > 0
+        rest, terms = weights @ self.rest @ weights.T, size @ (self.diagonal * ~self.in_root)
+        uses_root = size @ self.in_root > 0
         if self.in_root.any():
-            lower = triangular(np.hstack([self._for_centred(weights) @ self.root[own], square_root(rest, terms)]))
+            lower = triangular(np.hstack([weights @ self.root, square_root(rest, terms)]))
         else:
             try:
                 lower = np.linalg.cholesky(rest)
@@ -132,28 +139,6 @@ class Variances:
         if not self.has_root and (singular or _cancels(lower, terms)):
             self.lost_digits = singular = True
         return None if singular else lower
-
-    def test(self, weights: Weights, estimates: np.ndarray, given: int = 0) -> Test:
-        """As `hypotheses.wald`, of these combinations, which have these estimates."""
-        lower, pooling = self.cholesky(weights) if len(estimates) > given else None, self._estimate.pooling
-        if pooling is None or lower is None:
-            return wald(estimates, lower, given, self._estimate.df)
-        return rubin.joint_test(
-            estimates, lower @ lower.T, self.between(weights), pooling.count, pooling.complete_df, given
-        )
-
-    def between(self, weights: Weights) -> np.ndarray:
-        """Of a pooled fit: the covariance of these combinations over the imputations."""
-        assert self._estimate.pooling is not None
-        return weights @ np.nan_to_num(self._estimate.pooling.between[: self.size, : self.size]) @ weights.T
-
-    def covariance(self, weights: np.ndarray) -> np.ndarray:
-        """Of these combinations, which may be dependent. NaN for those that rest on a spoiled term, or bounds alone."""
-        own, projected = slice(self.size), self._for_centred(weights) @ self.root[: self.size]
-        spoiled = (np.abs(weights) @ self.spoiled[own] > 0) | self.on_bounds_alone(weights)
-        return np.where(
-            spoiled | spoiled[:, None], np.nan, projected @ projected.T + weights @ self.rest[own, own] @ weights.T
-        )
 
     def warn_of_lost_digits(self) -> None:
         """If an answer since the last call was NaN for want of a root."""
@@ -177,10 +162,23 @@ class Variances:
         blocks = self.rest[: self.size, : self.size].reshape(*self.shape, *self.shape)
         return blocks if self.intercept else np.pad(blocks, [(0, 0), (1, 0)] * 2)
 
-    def _for_centred(self, weights: Weights) -> Weights:
-        """The raw intercept is the centred one less centre·coef."""
-        shift = sparse.csr_array(np.eye(self.shape[1], 1)) @ sparse.csr_array(self.centre[None] * self.intercept)
-        return weights - weights @ sparse.block_diag([shift] * self.shape[0], format="csr")
+    def _shifted(self, gradients: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """For the columns plus this shift. Without an intercept, the thresholds stand for minus one."""
+        if not shift.any():
+            return gradients
+        by_coef, by_others = gradients[:, : self.size].reshape(-1, *self.shape), gradients[:, self.size :]
+        by_intercept = by_coef[..., :1] if self.intercept else -by_others.sum(axis=1)[:, None, None]
+        return np.hstack([(by_coef + by_intercept * shift).reshape(-1, self.size), by_others])
+
+
+def _generalised_inverse(record: FitRecord) -> np.ndarray:
+    """The covariance, with the rows of separated parameters put back."""
+    covariance, flat = require_covariance(record), record.estimate.flat
+    if flat is None or not len(flat.covariance):
+        return covariance
+    whole, separated = covariance.copy(), flat.separated[: len(covariance)]
+    whole[separated], whole[:, separated] = flat.covariance, flat.covariance.T
+    return whole
 
 
 def _cancels(lower: np.ndarray, terms: np.ndarray) -> bool:

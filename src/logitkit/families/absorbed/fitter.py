@@ -52,8 +52,11 @@ class AbsorbedFitter(WithinFitter):
         ordered = tuple(GroupEffects(by_group[position]) for position in np.argsort(self.places))
         return Parameters(coef[None], effects=ordered), found.n_free, tuple(self._notes(within, found))
 
-    def delta_method(self, columns: Columns) -> Callable[[np.ndarray], WrittenScores]:
-        """For functions of the estimates, from their gradients: by the coefficients, then each group's effects."""
+    def delta_method(self, columns: Columns) -> tuple[Callable[[np.ndarray], WrittenScores], np.ndarray]:
+        """For functions of the estimates, from their gradients: by the coefficients, then each group's effects.
+
+        With the rows of the source that their scores are of, in order.
+        """
         fit, _ = self._fit(self._within(columns), REFIT)
         assert fit is not None  # Complete separation leaves no inference to ask for.
         within, hessian = fit.within, fit.optimum.hessian
@@ -68,7 +71,7 @@ class AbsorbedFitter(WithinFitter):
             solved = hessian @ right
             return WrittenScores(right.T @ solved, count, partial(hessian.influences, solved))
 
-        return equations
+        return equations, within.order
 
     def _notes(self, within: Within, found: Identified) -> Iterator[str]:
         weight = within.outcome.weight

@@ -147,7 +147,8 @@ class WithinFitter(ABC):
         if whole.columns.penalty.is_active:
             return theta, None
         signs, certain = split.signs(far - finite)
-        found = Separation(signs, len(whole.order), split.n_separated, fit is None, certain, theta)
+        flat = None if split.rest is None else split.rest.aliases.null[:, 1:]
+        found = Separation(signs, len(whole.order), split.n_separated, fit is None, certain, theta, flat)
         return theta, found if (signs != "").any() else None
 
 

@@ -112,6 +112,7 @@ class OrdinalFitter:
                 assert separation.flat is not None
                 theta, flat = coordinates.with_axes(separation.theta), coordinates.with_axes(separation.flat.T).T
                 loss = _holding(loss, flat)
+                separation = replace(separation, flat=coordinates.to_parameters(flat.T).T)
             optimum = optimum if extremes else polish(loss, theta, stopping, known_finite=True)
         theta, least, hessian, reached, gap = optimum
         has_errors = reached and not penalised and not (separation and separation.complete)

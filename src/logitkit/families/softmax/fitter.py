@@ -41,7 +41,10 @@ class SoftmaxFitter:
             maximum = find(objective, stopping, start, self.baseline)
         if separation := maximum.separation:
             signs = separation.signs[:, int(not columns.free[0]) :].ravel()
-            maximum = replace(maximum, separation=replace(separation, signs=signs))
+            flat = None
+            if maximum.information is not None and separation.flat is not None:
+                flat = np.array([self._parameters(columns, theta).coef.ravel() for theta in separation.flat])
+            maximum = replace(maximum, separation=replace(separation, signs=signs, flat=flat))
         return self._parameters(columns, maximum.theta), maximum
 
     def without_aliases(self, columns: Columns) -> Columns:

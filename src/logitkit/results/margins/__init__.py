@@ -1,1 +1,1 @@
-"""Mean probabilities and their changes, with errors by the delta method. The rows are taken as fixed."""
+"""Mean probabilities and their changes, with errors by the delta method. Outside a survey the rows count as fixed."""

@@ -6,117 +6,107 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from logitkit.errors import InputError
-from logitkit.fitting.problem import Fits, Training
+from logitkit.fitting.problem import Fits
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
-from logitkit.formula.design import CategoryVariable, NumberVariable
+from logitkit.formula.design import CategoryVariable, NumberVariable, Variable
 from logitkit.formula.levels import as_categories
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.terms import CategoricalFactor
-from logitkit.results.coefficients import half_width, wald_p_values
-from logitkit.results.margins.estimating import MarginTables, Quantity
-from logitkit.results.margins.means import Averager, Mean, Population
+from logitkit.results.margins.estimating import Averages, Margins, Quantity, estimated
+from logitkit.results.margins.means import Mean, Population
 from logitkit.results.margins.steps import Step, reading, steps_of
-from logitkit.results.pooling import combined
-from logitkit.results.subgroups import subgroups
-from logitkit.runtime.threads import thread_pool
 
 
-def marginal_effects(record: FitRecord, fits: Fits, level: float, scale: str, by: str | None) -> pd.DataFrame:
-    """By column or level; in front of that, by the level of `by`; with three or more classes, by class first."""
-    half_width(record, level)
-    table, df = combined(record, [_linear_effects(*fit, scale, by) for fit in fits])
-    estimate, error = table.to_numpy().T
-    reach = half_width(record, level, df) * error
-    table = table.assign(p_value=wald_p_values(estimate, error, df), lower=estimate - reach, upper=estimate + reach)
-    return _as_ratios(table) if scale == "ratio" else table
+def marginal_effects(
+    record: FitRecord, fits: Fits, scale: str, by: str | None, among: str | None
+) -> tuple[Margins, set[str]]:
+    """By the level of `by`, and then by column or level; with the names of those that are changes and not slopes.
 
-
-def _linear_effects(record: FitRecord, training: Training, scale: str, by: str | None) -> pd.DataFrame:
-    """`estimate` and `std_err` of the differences, or of the ratios' logarithms."""
+    The value of a ratio is its logarithm.
+    """
     if scale not in ("difference", "ratio"):
         raise InputError(f'scale must be "difference" or "ratio", not {scale!r}.')
-    with thread_pool():
-        margin_tables, ratio = MarginTables(record, training, "marginal_effects"), scale == "ratio"
-        rows = margin_tables.rows
-        if by is None:
-            return margin_tables.table(_effects(margin_tables, rows, ratio, None), [None])
-        within = (
-            effect._replace(key=(label, *effect.key))
-            for label, members in subgroups(rows.table, by, rows.outcome.weights())
-            for effect in _effects(margin_tables, rows.take(members), ratio, by)
-        )
-        return margin_tables.table(within, [by, "term"])
+    changes = set[str]()
+
+    def effects(averages: Averages) -> Iterator[Quantity]:
+        for key, rows in averages.sample.populations(by, among):
+            for own, name, variable in _varied(averages.sample.rows, rows, by):
+                if isinstance(variable, NumberVariable):
+                    yield Quantity((*key, name), *_slope(averages, own, name, scale == "ratio"))
+                    continue
+                for label, *change in _changes(averages, own, name, variable, scale == "ratio"):
+                    changes.add(label)
+                    yield Quantity((*key, label), *change)
+
+    return estimated(record, fits, "marginal_effects", effects, [None] if by is None else [by, "term"]), changes
 
 
-def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
-    ratios = np.exp(table[["estimate", "lower", "upper"]])
-    return table.assign(**ratios, std_err=ratios["estimate"] * table["std_err"])
+def is_flag(rows: Population, name: str) -> bool:
+    """Whether the column holds the numbers 0 and 1, and no others."""
+    variable = rows.record.inputs[name]
+    if not (isinstance(variable, NumberVariable) and (variable.min, variable.max) == (0, 1)):
+        return False
+    numbers = Calculator(rows.table).numbers(name)[rows.outcome.weights() > 0]
+    return not ((numbers > 0) & (numbers < 1)).any()
 
 
-def _effects(margin_tables: MarginTables, rows: Population, ratio: bool, skipped: str | None) -> Iterator[Quantity]:
-    design, averager, done = rows.record.design, margin_tables.averager(rows), set()
-    for name, variable in design.variables.items():
-        steps = steps_of(design, name) if isinstance(variable, NumberVariable) else []
-        if name != skipped and not steps:
-            own = rows.having([name])
-            over = averager if own is rows else margin_tables.averager(own)
-            yield from _of_column(over, rows.record, name, ratio, _is_flag(margin_tables.rows, name))
+def _varied(every: Population, rows: Population, skipped: str | None) -> Iterator[tuple[Population, str, Variable]]:
+    """Each column or step that has an effect, after the rows in which it can be varied."""
+    record, done = rows.record, set()
+    for name, variable in record.design.variables.items():
+        if name == skipped:
+            continue
+        is_number = isinstance(variable, NumberVariable) and name != record.options.offset
+        if not (steps := steps_of(record.design, name) if is_number else []):
+            yield rows.having([name]), name, CategoryVariable((0, 1), 0) if is_flag(every, name) else variable
         for step in steps:
-            if name != skipped and step.node not in done:
+            if step.node not in done:
                 done.add(step.node)
-                stepped = _reading(rows.having(inputs(step.node)), step)
-                yield from _of_column(
-                    margin_tables.averager(stepped), stepped.record, step.name, ratio, False, is_step=True
-                )
+                yield _reading(rows.having(inputs(step.node)), step), step.name, step.variable
 
 
-def _of_column(
-    averager: Averager, record: FitRecord, name: str, ratio: bool, is_flag: bool, is_step: bool = False
-) -> Iterator[Quantity]:
-    variable, terms = record.design.variables[name], record.design.terms_with(name)
-    if ratio and is_flag:
-        variable = CategoryVariable((0, 1), 0)
-    if isinstance(variable, NumberVariable):
-        value, gradient, sizes = averager.slope(name)
-        if ratio:  # The slope of the mean probability's logarithm.
-            p, by_p, _ = averager.observed()
+def _slope(averages: Averages, rows: Population, name: str, ratio: bool) -> tuple[np.ndarray, np.ndarray]:
+    value, gradient, sizes = averages.slope(rows, name)
+    if name in (rows.record.options.absorb or ()):  # Its effect jumps from one value to the next.
+        value = value * np.nan
+    if ratio:  # The slope of the mean probability's logarithm.
+        p, by_p, _ = averages.observed(rows)
+        with np.errstate(divide="ignore", invalid="ignore"):
             value, gradient = value / p, (gradient - (value / p)[:, None] * by_p) / p[:, None]
-        yield Quantity((name,), value, gradient, sizes > 0, np.zeros(len(sizes), bool))
-        return
-    factors = [f for t in terms for f in t.factors if isinstance(f, CategoricalFactor) and f.source == Input(name)]
-    levels = record.design.settable_levels(name) if name in record.design.levels else variable.levels
+    return value, _unless_held(averages, gradient, sizes > 0)
+
+
+def _changes(
+    averages: Averages, rows: Population, name: str, variable: CategoryVariable, ratio: bool
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each level's name, and the value and gradient of its change from the reference."""
+    design = rows.record.design
+    factors = [f for f in design.factors if isinstance(f, CategoricalFactor) and f.source == Input(name)]
+    levels = design.settable_levels(name) if name in design.levels else variable.levels
     others = [level for level in levels if level != variable.reference]
     names = [f"{factors[0].name if factors else name}[T.{level}]" for level in others]
-    if not factors and (is_step or isinstance(record.design.variables[name], NumberVariable)):
-        names = [name]  # It has one coefficient, and is named as that is.
-    means = averager.at(name, [variable.reference, *others])
+    if not factors and (name not in design.levels or name not in averages.sample.rows.record.design.variables):
+        names = [name]  # A flag or a step has one coefficient, and is named as that is.
+    means = averages.at(rows, name, [variable.reference, *others])
     means = map(_logarithm, means) if ratio else means
-    first, free = next(means), alone(record, name)
+    first = next(means)
     for label, mean in zip(names, means, strict=True):
-        moved = mean.sizes != first.sizes
-        yield Quantity((label,), mean.value - first.value, mean.gradient - first.gradient, moved, free)
+        with np.errstate(invalid="ignore"):  # Two risks of 0 have no ratio.
+            value, gradient = mean.value - first.value, mean.gradient - first.gradient
+        yield label, value, _unless_held(averages, gradient, mean.sizes != first.sizes)
 
 
-def alone(record: FitRecord, name: str) -> np.ndarray:
-    """As `Quantity.may_diverge`: if the column has one term, that term's coefficients and the intercept."""
-    design, terms, mask = record.design, record.design.terms_with(name), np.zeros(len(record.terms), bool)
-    mask[: design.intercept] = mask[design.positions(terms)] = len(terms) == 1
-    return mask
+def _unless_held(averages: Averages, gradient: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """An effect has no error if all the coefficients that it comes from are at their bounds."""
+    return gradient * np.nan if averages.variances.on_bounds_alone(moved[None])[0] else gradient
 
 
 def _logarithm(mean: Mean) -> Mean:
     with np.errstate(divide="ignore", invalid="ignore"):  # A level without events has a ratio of 0, and no error.
         return mean._replace(value=np.log(mean.value), gradient=mean.gradient / mean.value[:, None])
-
-
-def _is_flag(rows: Population, name: str) -> bool:
-    variable = rows.record.design.variables[name]
-    spans_unit = isinstance(variable, NumberVariable) and (variable.min, variable.max) == (0, 1)
-    return spans_unit and bool(np.isin(Calculator(rows.having([name]).table).numbers(name), (0, 1)).all())
 
 
 def _reading(rows: Population, step: Step) -> Population:
@@ -131,4 +121,4 @@ def _reading(rows: Population, step: Step) -> Population:
         for group in record.groups
     )
     record = replace(record, design=reading(record.design, step), groups=groups)
-    return rows._replace(record=record, table=replace(rows.table, columns={**rows.table.columns, step.name: values}))
+    return replace(rows, record=record, table=replace(rows.table, columns={**rows.table.columns, step.name: values}))

@@ -1,94 +1,155 @@
-"""From means and their gradients to a table, with every invalid entry withheld."""
+"""From means and their gradients to a table of estimates, for one fit or for several that are pooled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import warn
-from logitkit.families.absorbed.fitter import AbsorbedFitter
-from logitkit.families.mixed.fitter import MixedFitter
+from logitkit.errors import InputError
 from logitkit.families.registry import require, require_few_classes
-from logitkit.fitting.problem import Training
+from logitkit.fitting.problem import Fits, Training
 from logitkit.fitting.record import FitRecord
-from logitkit.results.margins.given import GivenAverager
-from logitkit.results.margins.integrated import IntegratedAverager
-from logitkit.results.margins.means import Method, Population
-from logitkit.results.rows import fitted, unchanged_rows
-from logitkit.results.validity import aliased
-from logitkit.results.variances import Variances
+from logitkit.inference import rubin
+from logitkit.inference.estimates import Estimates
+from logitkit.results.coefficients import require_covariance
+from logitkit.results.estimands import Estimands
+from logitkit.results.margins.determinacy import Determinacy
+from logitkit.results.margins.means import Averager, Mean, Population
+from logitkit.results.margins.methods import joint_maximum, method_of
+from logitkit.results.margins.populations import Sample
+from logitkit.runtime.threads import thread_pool
 from logitkit.tables.table import Label
 
-AT_ONCE = 32  # Their errors come from one product of matrices.
+MOST_JOINT = 1000  # Estimates whose covariance is found together. A longer table has only their variances.
+MOST_HELD = 2**25  # Entries of their gradients, which in a survey have one for each row: 270 MB.
 
 
 class Quantity(NamedTuple):
+    """A function of means. Its value is NaN if it is not estimable, and its gradient if it has no error."""
+
     key: tuple[Label, ...]
     value: np.ndarray  # As `Mean`'s, and so is the gradient.
     gradient: np.ndarray
-    moved: np.ndarray  # A mask of the coefficients whose columns the change reaches.
-    # Those that may be infinite and still leave it a value, as a level without events has probability 0.
-    may_diverge: np.ndarray
-    is_change: bool = True  # As an effect is, and a risk is not.
 
 
-class MarginTables:
+class Margins(NamedTuple):
+    index: pd.Index
+    estimates: Estimates
+    covariance: np.ndarray | None  # Of their `value`s. None if they are too many.
+
+
+class Averages:
+    """One fit's means, with whatever the data does not determine withheld."""
+
     def __init__(self, record: FitRecord, training: Training, what: str) -> None:
         require(record.family, "margins")
         require_few_classes(record.classes, what)
-        self.record, self._variances = record, Variances(record)
-        codes = [group.codes for group in training.problem.groups if not group.terms]
-        self.rows = Population(record, *unchanged_rows(record, training, what), codes)
-        if record.n_unvarying:
-            weightless = " That count includes any groups without weight." if record.options.weights else ""
-            warn(
-                f"These are means over the {record.n_used:,} rows used. They leave out the {record.n_unvarying:,} in "
-                f"groups whose outcome never varies, where the risk is 0 or 1 and nothing has an effect.{weightless}"
-            )
-        self.averager, self._variances_of = self._method(training, what)
+        require_covariance(record)
+        record, training = joint_maximum(record, training, what)
+        estimands, self.sample = Estimands(record), Sample(record, training, what)
+        self.variances, self._determinacy = estimands.variances, Determinacy(estimands.flat, self.sample.rows)
+        self._averager, self.covariance = method_of(self.sample, training, self.variances, what)
+        self._has_limits = bool(len(estimands.flat.diverging) or record.n_unvarying)
+        self._n_sampled = self.sample.rows.table.n_rows * (record.options.weight_kind == "sampling")
+        self._last: tuple[Population, Averager] | None = None
 
-    def table(self, quantities: Iterable[Quantity], names: Sequence[str | None]) -> pd.DataFrame:
-        """`estimate` and `std_err` by keys with these `names`. With three or more classes, by class first."""
-        classes, waiting = self.record.classes, iter(quantities)
-        keys, found = [], [np.empty((2, 0, len(classes.reported)))]
-        while batch := list(islice(waiting, AT_ONCE)):
-            keys += [quantity.key for quantity in batch]
-            found.append(self._with_errors(batch))
-        if classes.event is None:
-            keys, names = (
-                [(label, *key) for label in classes.labels for key in keys],
-                ["class", *(n or "term" for n in names)],
-            )
-        several = len(names) > 1
-        index = (
-            pd.MultiIndex.from_tuples(keys, names=names) if several else pd.Index([k for (k,) in keys], name=names[0])
-        )
-        return pd.DataFrame(np.concatenate(found, axis=1).T.reshape(-1, 2), index, ["estimate", "std_err"])
+    def observed(self, rows: Population) -> Mean:
+        return self._judged(self._over(rows).observed())
 
-    def _with_errors(self, batch: list[Quantity]) -> np.ndarray:
-        _, *fields = zip(*batch, strict=True)
-        (value, gradient, moved, may_diverge, is_change), spoiled = map(np.array, fields), self._variances.spoiled
-        infinite = spoiled[: self._variances.size].reshape(self._variances.shape).any(axis=0)
-        gradient, diverges = gradient.reshape(value.size, -1), (moved & infinite).any(axis=1)
-        unknown = gradient[:, : len(spoiled)][:, spoiled].any(axis=1) | ~np.isfinite(gradient).all(axis=1)
-        error = np.sqrt(np.maximum(self._variances_of(np.where(unknown[:, None], 0, gradient)), 0)).reshape(value.shape)
-        error[unknown.reshape(value.shape) | diverges[:, None]] = np.nan
-        error[is_change & self._variances.on_bounds_alone(moved)] = np.nan
-        undefined = (moved & aliased(self.record)[0]).any(axis=1) | (diverges & (infinite & ~may_diverge).any(axis=1))
-        return np.where(undefined[:, None], np.nan, [value, error])
+    def at(self, rows: Population, name: str, values: Sequence[Label], held: Collection[str] = ()) -> Iterator[Mean]:
+        """The columns that are `held` have already been set in these rows."""
+        determined = self._determinacy.at(rows, held, name, values)
+        return map(self._judged, self._over(rows).at(name, values), determined)
 
-    def _method(self, training: Training, what: str) -> Method:
-        fitter, given = training.problem.fitter, partial(GivenAverager, self._variances)
-        if not isinstance(fitter, MixedFitter | AbsorbedFitter):
-            return Method(given, self._variances.of_gradients)
-        columns, parameters = fitted(self.record, training, what).columns, self.record.estimate.parameters
-        if isinstance(fitter, MixedFitter):
-            moves = fitter.information(columns, parameters).moves
-            return Method(IntegratedAverager, lambda gradients: np.sum((gradients @ moves) ** 2, axis=1))
-        equations, variance = fitter.delta_method(columns), training.problem.variance
-        return Method(given, lambda gradients: np.diagonal(np.asarray(variance(equations(gradients)).matrix)))
+    def slope(self, rows: Population, name: str) -> Mean:
+        return self._judged(self._over(rows).slope(name))
+
+    def _over(self, rows: Population) -> Averager:
+        if self._last is None or self._last[0] is not rows:
+            self._last = rows, self._averager(rows)
+        return self._last[1]
+
+    def _judged(self, mean: Mean, determined: bool = True) -> Mean:
+        """A mean of rows that are all at a limit of 0 or 1 has that value, and no error."""
+        by_parameters = mean.gradient[:, : mean.gradient.shape[1] - self._n_sampled]
+        estimable = self._determinacy.estimable(self.variances.for_given(by_parameters)) & determined
+        at_limit = ~by_parameters.any(axis=1) & self._has_limits
+        gradient = np.where(at_limit[:, None], np.nan, mean.gradient) if at_limit.any() else mean.gradient
+        return Mean(np.where(estimable, mean.value, np.nan), gradient, mean.sizes)
+
+
+class _Found(NamedTuple):
+    """Of one fit: quantities by classes, laid out flat."""
+
+    keys: list[tuple[Label, ...]]
+    values: np.ndarray
+    variances: np.ndarray
+    gradients: np.ndarray  # By the flat parameters of the columns as given.
+    covariance: np.ndarray | None
+
+
+def estimated(
+    record: FitRecord,
+    fits: Fits,
+    what: str,
+    quantities: Callable[[Averages], Iterable[Quantity]],
+    names: Sequence[str | None],
+) -> Margins:
+    """`names` are those of the keys. With three or more classes, the class comes first."""
+    with thread_pool():
+        each = [_of_fit(averages, quantities(averages)) for averages in (Averages(*fit, what) for fit in fits)]
+    found, share = (each[0], None) if record.estimate.pooling is None else _pooled(each)
+    classes = record.classes
+    order = np.arange(len(found.values)).reshape(-1, len(classes.reported)).T.ravel()
+    estimates = Estimands(record).with_variances(found.values, found.gradients, found.variances, share)
+    estimates = Estimates(*(numbers[order] for numbers in estimates[:4]))
+    covariance = None if found.covariance is None else found.covariance[np.ix_(order, order)]
+    keys, levels = found.keys, list(names)
+    if classes.event is None:
+        keys, levels = [(label, *key) for label in classes.labels for key in keys], ["class", *levels]
+    if len(levels) == 1:
+        return Margins(pd.Index([key for (key,) in keys], name=levels[0]), estimates, covariance)
+    return Margins(pd.MultiIndex.from_tuples(keys, names=[name or "term" for name in levels]), estimates, covariance)
+
+
+def _of_fit(averages: Averages, quantities: Iterable[Quantity]) -> _Found:
+    width, keys = len(averages.variances.diagonal), []
+    values, variances, gradients, covariance = [np.empty(0)], [np.empty(0)], [np.empty((0, width))], np.empty((0, 0))
+    for batch in _batches(iter(quantities)):
+        value, gradient = np.concatenate([own.value for own in batch]), np.vstack([own.gradient for own in batch])
+        no_error = ~np.isfinite(value) | ~np.isfinite(gradient).all(axis=1)
+        gradient[no_error] = 0
+        covariance = np.where(no_error | no_error[:, None], np.nan, averages.covariance(gradient))
+        keys += [own.key for own in batch]
+        values.append(value)
+        variances.append(covariance.diagonal().copy())
+        gradients.append(averages.variances.for_given(gradient[:, :width]).copy())
+    every = np.concatenate(values)
+    whole = covariance if len(covariance) == len(every) else None
+    return _Found(keys, every, np.concatenate(variances), np.vstack(gradients), whole)
+
+
+def _batches(waiting: Iterator[Quantity]) -> Iterator[list[Quantity]]:
+    for first in waiting:
+        count = min(MOST_JOINT // len(first.value), MOST_HELD // max(first.gradient.size, 1))
+        yield list(chain([first], islice(waiting, max(count - 1, 0))))
+
+
+def _pooled(each: Sequence[_Found]) -> tuple[_Found, np.ndarray]:
+    """By Rubin's rules, with the share of each variance that comes from the imputations."""
+    if any(own.keys != each[0].keys for own in each):
+        raise InputError("The imputed tables give different rows. Name the values in at, or leave out by.")
+    m, values = len(each), np.array([own.values for own in each])
+    with np.errstate(invalid="ignore"):
+        apart = (values - values.mean(axis=0)) / np.sqrt(m - 1)
+    between, inflation = np.sum(apart**2, axis=0), 1 + 1 / m
+    variances = np.mean([own.variances for own in each], axis=0) + inflation * between
+    within = [own.covariance for own in each if own.covariance is not None]
+    covariance = np.mean(within, axis=0) + inflation * apart.T @ apart if len(within) == m else None
+    gradients = np.mean([own.gradients for own in each], axis=0)
+    found = _Found(each[0].keys, values.mean(axis=0), variances, gradients, covariance)
+    return found, rubin.missing_share(between, variances, m)

@@ -16,6 +16,7 @@ from logitkit.formula.design import Design
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Part, mean_sizes, to_array, transposed_times
 from logitkit.results.margins.means import Mean, Population
+from logitkit.results.variances import Variances
 from logitkit.tables.table import Label
 
 # The trapezoid rule on a normal converges geometrically: these give about 12 digits (Trefethen and Weideman 2014).
@@ -26,27 +27,29 @@ MOST_NODES = 2001
 class IntegratedAverager:
     """Its gradients go on to each group's T, row by row."""
 
-    def __init__(self, rows: Population) -> None:
+    def __init__(self, variances: Variances, rows: Population) -> None:
+        self.variances = variances
         self.rows, self.record, self.shares, self.n = rows, rows.record, rows.shares, rows.table.n_rows
         self.covariances = [effects.root @ effects.root.T for effects in rows.record.estimate.effects]
-        self.X = [np.ones(self.n)] * self.record.design.intercept + self.record.design.encode(
-            rows.table, "reference"
-        ).parts
+        self.X = [np.ones(self.n)] * self.record.design.intercept + rows.design
+        self.centred = variances.centred(self.X, slice(None), self.n)
         self.Z = [to_array(group.encode(rows.table, "reference").parts, self.n) for group in self.record.groups]
-        logits = self._times(self.X) + (rows.outcome.offset if rows.outcome.offset.size else 0)
+        logits = self._times(self.X) + rows.offset
         self.F = _smoothed(logits, self._forms(self.Z))
         if self.record.estimate.diagnosis.separated:
-            self.F[1:, self.F[1] < DECIDED] = 0
+            decided = self.F[1] < DECIDED
+            self.F[0, decided], self.F[1:, decided] = self.F[0, decided].round(), 0
 
     def observed(self) -> Mean:
         F = self.F * self.shares
-        return Mean(F[:1].sum(axis=1), self._gradient(self.X, F[1], self.Z, F[2] / 2), np.zeros(len(self.record.terms)))
+        gradient = self._gradient(self.centred, F[1], self.Z, F[2] / 2)
+        return Mean(F[:1].sum(axis=1), gradient, np.zeros(len(self.record.terms)))
 
     def at(self, name: str, values: Sequence[Label]) -> Iterator[Mean]:
         design = self.record.design
         own = np.isin(np.arange(len(self.record.terms)), design.positions(design.terms_with(name)))
         for value in values:
-            changed = IntegratedAverager(self.rows.with_value(name, value))
+            changed = IntegratedAverager(self.variances, self.rows.with_value(name, value))
             yield changed.observed()._replace(sizes=own * mean_sizes(changed.X, self.shares))
 
     def slope(self, name: str) -> Mean:
@@ -59,7 +62,7 @@ class IntegratedAverager:
         move, half_spread = self._times(X) + (name == self.record.options.offset), self._forms(Z)
         gradient = self._gradient(X, F[1], Z, F[2])
         gradient += self._gradient(
-            self.X, F[2] * move + F[3] * half_spread, self.Z, (F[3] * move + F[4] * half_spread) / 2
+            self.centred, F[2] * move + F[3] * half_spread, self.Z, (F[3] * move + F[4] * half_spread) / 2
         )
         return Mean(np.array([F[1] @ move + F[2] @ half_spread]), gradient, mean_sizes(X, self.shares))
 

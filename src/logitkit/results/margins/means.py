@@ -1,9 +1,10 @@
-"""What margins ask of a model: means over rows, their gradients, and the variances of those."""
+"""What margins ask of a model: means over rows, and their gradients."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,23 +13,56 @@ from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.terms import MISSING_LEVEL
 from logitkit.likelihoods.likelihood import Outcome
+from logitkit.matrices.parts import Part
 from logitkit.tables.table import Categories, Label, Numbers, Table
 
+CERTAIN = 1000.0  # A logit at which the probability is exactly 0 or 1.
 
-class Population(NamedTuple):
+
+class Absorbed(NamedTuple):
+    """One absorbed factor. A group that was dropped for having one outcome has an infinite effect."""
+
+    codes: np.ndarray  # Each row's level,
+    of_rows: np.ndarray  # and its effect.
+    of_levels: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Absorbed:
+        return Absorbed(self.codes[rows], self.of_rows[rows], self.of_levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
     """The rows to average over, and the model for them."""
 
     record: FitRecord
     table: Table
     outcome: Outcome  # For its weights and offsets.
-    codes: Sequence[np.ndarray]  # Each row's absorbed levels, as they were fitted.
+    places: np.ndarray  # Of the rows, among all those that the fit had.
+    absorbed: Sequence[Absorbed] = ()
 
     @property
     def shares(self) -> np.ndarray:
         return (weights := self.outcome.weights()) / weights.sum()
 
+    @cached_property
+    def design(self) -> list[Part]:
+        """Without any intercept. A level that the fit lacks is only ever in rows that count for nothing."""
+        return self.record.design.encode(self.table, "reference").parts
+
+    @cached_property
+    def offset(self) -> np.ndarray | float:
+        """All that the logits have beside the design's columns. NaN where infinite effects are at odds."""
+        offset = self.outcome.offset if self.outcome.offset.size else 0.0
+        if not self.absorbed:
+            return offset
+        with np.errstate(invalid="ignore"):
+            effects = np.sum([factor.of_rows for factor in self.absorbed], axis=0)
+        effects = np.where(np.isinf(effects), CERTAIN * np.sign(effects), effects)
+        return offset + np.where(self.outcome.weights() > 0, effects, 0)
+
     def take(self, rows: np.ndarray) -> Population:
-        return Population(self.record, self.table.take(rows), self.outcome.take(rows), [c[rows] for c in self.codes])
+        absorbed = [factor.take(rows) for factor in self.absorbed]
+        return Population(self.record, self.table.take(rows), self.outcome.take(rows), self.places[rows], absorbed)
 
     def having(self, names: Iterable[str]) -> Population:
         """The rows in which these columns can be varied: a gap cannot, unless it is a level of its own."""
@@ -39,18 +73,37 @@ class Population(NamedTuple):
 
     def with_value(self, name: str, value: Label) -> Population:
         """In every row."""
-        n, is_number = self.table.n_rows, isinstance(self.record.inputs[name], NumberVariable)
-        column = Numbers(np.full(n, value, float)) if is_number else Categories(np.zeros(n, np.int8), (value,))
-        return self._replace(table=replace(self.table, columns={**self.table.columns, name: column}))
+        return self.with_values(name, [value], np.zeros(self.table.n_rows, np.int8))
+
+    def with_values(self, name: str, values: Sequence[Label], chosen: np.ndarray) -> Population:
+        """Each row gets the value that is `chosen` for it. As in a new row, its offset and its groups follow."""
+        record, outcome, absorbed = self.record, self.outcome, list(self.absorbed)
+        column: Numbers | Categories = Categories(chosen, tuple(values))
+        if isinstance(record.inputs[name], NumberVariable):
+            column = Numbers(np.array(values, float)[chosen])
+            if name == record.options.offset:
+                outcome = outcome._replace(offset=column.values)
+        table = replace(self.table, columns={**self.table.columns, name: column})
+        for at, factor in enumerate(absorbed):
+            if (group := record.groups[at]).name == name:
+                codes = group.codes(table)
+                effects = np.where(codes < 0, np.nan, factor.of_levels[codes])
+                if record.n_unvarying:  # A row of a dropped group may have a level that the fit never saw.
+                    effects[np.isfinite(effects) & ~record.design.encode(table, "nan").valid] = np.nan
+                absorbed[at] = Absorbed(np.maximum(codes, 0), effects, factor.of_levels)
+        return Population(record, table, outcome, self.places, absorbed)
 
 
 class Mean(NamedTuple):
     value: np.ndarray  # For each class reported.
-    gradient: np.ndarray  # Those classes by the flat parameters, and then by any of the groups'.
+    # Those classes by the flat parameters; then by any of the groups'; then, in a survey, by each row's log weight.
+    gradient: np.ndarray
     sizes: np.ndarray  # For each coefficient whose column was varied, its mean absolute value; 0 for the rest.
 
 
 class Averager(Protocol):
+    """Its gradients are for the design as `Variances` centres it."""
+
     def observed(self) -> Mean:
         """The probabilities of the rows as they are."""
 
@@ -59,10 +112,3 @@ class Averager(Protocol):
 
     def slope(self, name: str) -> Mean:
         """Their derivative by a numeric column."""
-
-
-class Method(NamedTuple):
-    """For one kind of model."""
-
-    averager: Callable[[Population], Averager]
-    variances: Callable[[np.ndarray], np.ndarray]  # From rows of gradients.
