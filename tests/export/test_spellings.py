@@ -46,6 +46,7 @@ def in_onnx(model, cells, unseen):
 FITS = [
     *((kind, use, {}) for kind in LEVELS for use in USES if (kind, use) != ("days", "test")),
     *((kind, "reference", {"exact_labels": exact}) for kind in ("words", "codes") for exact in (True, False)),
+    *((kind, use, {"missing": "level"}) for kind in ("words", "codes") for use in ("reference", "unscored")),
 ]
 
 
@@ -54,7 +55,9 @@ def test_a_spelling_has_pythons_score_or_none(kind, options, use, engines):
     levels, (formula, unseen) = LEVELS[kind], USES[use]
     y = np.concatenate([np.arange(20) < events for events in (17, 3, 12, 7)[: len(levels)]])
     table = {"y": y.astype(int), "v": np.repeat(levels, 20)}
-    model = quiet(lk.fit, formula.format(levels[0]), table, na_values=["refused"], **options)
+    if "missing" in options:
+        table["v"] = np.where(np.arange(len(y)) % 5, table["v"], "refused")
+    model = quiet(lk.fit, formula.format(levels[0]), table, na_values=["refused", "XZ"], **options)
     cells = [
         *levels,
         *NEW,
@@ -64,7 +67,7 @@ def test_a_spelling_has_pythons_score_or_none(kind, options, use, engines):
         "N",
         "true",
         "0",
-        *(own for text in (*levels, "refused") for own in variants(text)),
+        *(own for text in (*levels, "refused", "XZ") for own in variants(text)),
     ]
     frame = pd.DataFrame({"v": cells})
     wanted = quiet(model.predict_proba, frame, unseen=unseen)[1].to_numpy()
@@ -106,3 +109,11 @@ def test_every_character_that_the_reader_drops_is_untidy():
     dropped = {ord(c) for c in candidates if tidy(f"a{c}") == "a"}
     assert dropped
     assert dropped <= {point for low, high in UNTIDY for point in range(low, high + 1)}
+
+
+@pytest.mark.parametrize("unseen", ["nan", "reference"])
+def test_text_is_not_matched_by_value_where_the_levels_may_be_codes(unseen, dialect, query):
+    model = quiet(lk.fit, "y ~ C(v)", {"y": [1, 0, 0, 0, 1, 1, 1, 0] * 5, "v": (["100.5"] * 4 + ["250.1"] * 4) * 5})
+    sql = model.to_sql(dialect, unseen=unseen)
+    assert [row[-1] for row in query(pd.DataFrame({"v": ["250.1", "250.10"]}), sql)[1]] == [pytest.approx(0.75), None]
+    assert query(pd.DataFrame({"v": [250.1]}), sql)[1][0][-1] == pytest.approx(0.75)

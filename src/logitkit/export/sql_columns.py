@@ -46,7 +46,8 @@ def lacks(dialect: Dialect, record: FitRecord, name: str) -> str:
         tests.append(f"{text} IN ({', '.join(map(dialect.text, missing_texts(record, name) or ['']))})")
     if vocabulary and vocabulary.has_words:
         fitted = {str(level).strip().lower() for level in vocabulary.levels}
-        words = {"", *(() if vocabulary.exact else (code.lower() for code in codes.texts))} - fitted
+        in_any_case = (code for code in codes.texts if all(form in codes for form in _ordinary_forms(code)))
+        words = {"", *map(str.lower, in_any_case)} - fitted
     else:
         words = {*spellings.MISSING, *(code.lower() for code in codes.texts)}
         if name not in record.dates:
@@ -60,25 +61,29 @@ def position(dialect: Dialect, record: FitRecord, name: str, levels: Sequence[La
     column, known = _column(dialect, name), Known.of(record, name, levels)
     text, index = dialect.as_text(column), {level: at for at, level in enumerate(levels)}
     positions = {cell: index[label] for cell, label in known.levels.items() if label in index}
+    codes, vocabulary = MissingCodes(record.reading, name), record.vocabularies.get(name)
+    by_value = are_doubles(levels) and (vocabulary is None or vocabulary.by_value)  # Or "250.10" is not 250.1.
     rest = "NULL"
     if unseen is not None:
-        rest = f"CASE WHEN NOT ({' OR '.join(_may_be_known(dialect, column, known, levels))}) THEN {unseen} END"
+        tests = _may_be_known(dialect, column, known._replace(numbers=[]) if by_value else known)
+        tests += [
+            f"COALESCE({test}, FALSE)" for test in _is_missing_code(dialect, dialect.as_number.format(column), codes)
+        ]
+        rest = f"CASE WHEN NOT ({' OR '.join(tests)}) THEN {unseen} END"
     if are_doubles(levels):
-        codes = [(dialect.number(code), None) for code in MissingCodes(record.reading, name).numbers]
-        values = [(dialect.number(value), at) for value, at in by_number(levels).items()]
-        rest = case(dialect.as_number.format(column), codes + values, rest)
-        positions = {cell: at for cell, at in positions.items() if not _is_number(cell, levels[at])}
+        value = dialect.as_number.format(column)
+        if not by_value:
+            value = f"CASE WHEN NOT ({dialect.is_text.format(column)}) THEN {value} END"
+        cases = [(number, None) for number in codes.numbers] + list(by_number(levels).items())
+        rest = case(value, ((dialect.number(number), at) for number, at in cases), rest)
+    if by_value:  # Plain numbers need no listing then.
+        positions = {cell: at for cell, at in positions.items() if spellings.plain_number(cell) != levels[at]}
     bare = [(dialect.text(cell), at) for cell, at in positions.items() if cell == cell.strip(" ")]
     padded = [(dialect.text(cell), at) for cell, at in positions.items() if cell != cell.strip(" ")]
     return case(text, padded, case(f"trim({text})", bare, rest))
 
 
-def _is_number(cell: str, level: Label) -> bool:
-    """Whether the cell finds its level by value, and need not be listed."""
-    return spellings.plain_number(cell) == level
-
-
-def _may_be_known(dialect: Dialect, column: str, known: Known, levels: Sequence[Label]) -> list[str]:
+def _may_be_known(dialect: Dialect, column: str, known: Known) -> list[str]:
     """Tests of a cell that is not among the spellings listed. They give NULL for NULL."""
     text = f"trim({dialect.as_text(column)})"
     tests = [dialect.has_any(text, UNTIDY), f"{text} LIKE '%  %'", f"""{text} LIKE '="%'"""]
@@ -86,7 +91,7 @@ def _may_be_known(dialect: Dialect, column: str, known: Known, levels: Sequence[
         tests.append(f"lower({text}) IN ({', '.join(map(dialect.text, known.in_any_case))})")
     if known.days:
         tests.append(f"substr({text}, 1, {DAY_LENGTH}) IN ({', '.join(map(dialect.text, known.days))})")
-    if known.numbers and not are_doubles(levels):
+    if known.numbers:
         numbers = ", ".join(map(dialect.number, known.numbers))
         tests.append(f"COALESCE({dialect.as_number.format(column)} IN ({numbers}), FALSE)")
     return tests
@@ -98,6 +103,10 @@ def case(key: str, cases: Iterable[tuple[str, int | None]], rest: str) -> str:
         return rest
     branches = "".join(f" WHEN {value} THEN {at}" for value, at in listed)
     return f"CASE {key}{branches}{'' if rest == 'NULL' else f' ELSE {rest}'} END" if listed else rest
+
+
+def _ordinary_forms(word: str) -> tuple[str, ...]:
+    return word.lower(), word.upper(), word.title()
 
 
 def _column(dialect: Dialect, name: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,6 @@ from logitkit.tables.table import Table
 _ONE_POSITION = pd.RangeIndex(1)  # A view of it is three times quicker to make than a new index.
 
 
-class Scored(NamedTuple):
-    logits: np.ndarray  # `Family.logits` by rows.
-    table: Table | None = None  # The rows, if they were read as one.
-    index: Any = None  # The input's, if it has one.
-
-
 def probability_frame(probabilities: np.ndarray, index: Any, heading: pd.Index) -> pd.DataFrame:
     index = _positions(len(probabilities)) if index is None else index
     return pd.DataFrame(probabilities, index, heading.view(), copy=False)
@@ -32,13 +26,12 @@ def _positions(count: int) -> pd.RangeIndex:
     return _ONE_POSITION.view() if count == 1 else pd.RangeIndex(count)
 
 
-def label_series(record: FitRecord, scored: Scored, threshold: float | None) -> pd.Series:
+def label_series(record: FitRecord, chosen: np.ndarray, index: Any) -> pd.Series:
     """Of the labels' own type or, if some rows have no prediction, the nullable form of it."""
-    chosen = scoring.predicted(record, scored.logits, threshold, scored.table)
     known = pd.Series(record.classes.labels)
     if (chosen < 0).any():
         known = known.convert_dtypes()
-    return pd.Series(known.array.take(chosen, allow_fill=True), scored.index, name=record.target)
+    return pd.Series(known.array.take(chosen, allow_fill=True), index, name=record.target)
 
 
 def new_rows(record: FitRecord, source: TableSource) -> Table:

@@ -25,15 +25,14 @@ def predicted(record: FitRecord, logits: np.ndarray, threshold: float | None, ta
     elif record.classes.event is None and threshold in (None, DEFAULT_THRESHOLD):
         chosen = record.link.likeliest(np.nan_to_num(logits.clip(-LARGEST, LARGEST)))
     else:
-        _check(record, threshold := DEFAULT_THRESHOLD if threshold is None else threshold)
+        _checked(record, threshold)  # Before a table of many classes is made for nothing.
         return choices(record, from_logits(record, logits), threshold)
     return np.where(np.isnan(logits).any(axis=0), UNSCORED, chosen)
 
 
-def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEFAULT_THRESHOLD) -> np.ndarray:
+def choices(record: FitRecord, probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
     """The same from probabilities that are already at hand, each row on its own."""
-    _check(record, threshold)
-    baseline = record.classes.baseline
+    threshold, baseline = _checked(record, threshold), record.classes.baseline
     if record.classes.event is None:
         chosen = probabilities.argmax(axis=1)
     else:
@@ -41,11 +40,14 @@ def choices(record: FitRecord, probabilities: np.ndarray, threshold: float = DEF
     return np.where(np.isnan(probabilities[:, 0]), UNSCORED, chosen)
 
 
-def _check(record: FitRecord, threshold: float) -> None:
+def _checked(record: FitRecord, threshold: float | None) -> float:
+    if threshold is None:
+        return DEFAULT_THRESHOLD
     if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
         raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
     if record.classes.event is None and threshold != DEFAULT_THRESHOLD:
         raise InputError("A threshold needs two classes. With more, the likeliest is predicted: leave it out.")
+    return threshold
 
 
 def _likeliest_in_set(logits: np.ndarray, sets: Column) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,16 +22,25 @@ from logitkit.tables.table import Column, Table
 Effects = Literal["average", "typical"]  # A new group's risk is averaged over its effects, or has effects of 0.
 
 
-def effects_by_group(record: FitRecord, table: Table, unseen: Unseen) -> Iterator[np.ndarray]:
-    """What each factor adds to each row's logit. NaN where an input is missing, or a level has no effect."""
+class GroupTerm(NamedTuple):
+    """What one factor adds to each row's logit."""
+
+    effect: np.ndarray  # NaN where an input is missing, or a level has no effect.
+    variance: np.ndarray  # Of random effects where the group is new, and elsewhere 0.
+
+
+def group_terms(record: FitRecord, table: Table, unseen: Unseen) -> Iterator[GroupTerm]:
     for group, effects in zip(record.groups, record.estimate.effects, strict=True):
         codes, (parts, valid) = group.codes(table), group.encode(table, unseen)
-        if not group.random and unseen == "error" and (codes == NEW).any():
-            _refuse_new(group, table, int((codes == NEW).argmax()))
+        is_new, Z = codes == NEW, to_array(parts, table.n_rows)
+        if not group.random and unseen == "error" and is_new.any():
+            _refuse_new(group, table, int(is_new.argmax()))
         rest = np.full((2, len(group.terms)), np.nan)
         rest[NEW] = effect_if_new(group, effects, unseen)
-        own = np.einsum("it,it->i", np.vstack([effects.values, rest])[codes], to_array(parts, table.n_rows))
-        yield np.where(valid, own, np.nan)
+        own, variance = np.einsum("it,it->i", np.vstack([effects.values, rest])[codes], Z), np.zeros(table.n_rows)
+        if group.random and (rows := np.flatnonzero(is_new & valid)).size:
+            variance[rows] = np.square(Z[rows] @ effects.root).sum(axis=1)
+        yield GroupTerm(np.where(valid, own, np.nan), variance)
 
 
 def effect_if_new(group: GroupFactor, effects: GroupEffects, unseen: Unseen) -> float:
@@ -42,14 +51,8 @@ def effect_if_new(group: GroupFactor, effects: GroupEffects, unseen: Unseen) -> 
 
 
 def new_variances(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
-    """Factors by rows: the variance that random effects add to the logit where the group is new, and elsewhere 0."""
-    found = np.zeros((len(record.groups), table.n_rows))
-    for own, group, effects in zip(found, record.groups, record.estimate.effects, strict=True):
-        if effects.root.any() and (new := group.codes(table) == NEW).any():
-            parts, valid = group.encode(table, unseen)
-            rows = new & valid
-            own[rows] = np.square(to_array(parts, table.n_rows)[rows] @ effects.root).sum(axis=1)
-    return found
+    """Factors by rows: each `GroupTerm.variance`."""
+    return np.array([term.variance for term in group_terms(record, table, unseen)])
 
 
 def with_effects(record: FitRecord, effects: Effects) -> FitRecord:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from logitkit.matrices import parts
 from logitkit.runtime.tiling import tiles
 from logitkit.scoring.arrays import as_columns, is_array, require_offset_among
 from logitkit.scoring.averaging import averaged_logits
-from logitkit.scoring.groups import effects_by_group, new_variances, within_sets
+from logitkit.scoring.groups import group_terms, within_sets
 from logitkit.tables.missing import check_named_columns
 from logitkit.tables.reading import ReadOptions, TableSource, open_table
 from logitkit.tables.records import as_table
@@ -58,22 +60,26 @@ def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndar
 
     In a new group of a mixed model it is the logit of the risk averaged over that group's effects.
     """
-    total = _linear_predictor(record, table, unseen)
+    total = _fixed_part(record, table, unseen)
     if record.options.group is not None:
         return within_sets(total[0], table.columns[record.options.group])[None]
-    if any(group.random for group in record.groups):
-        return averaged_logits(total[0], new_variances(record, table, unseen).sum(axis=0))[None]
-    return total
+    if not record.groups:
+        return total
+    effect, variance = (reduce(np.add, each) for each in zip(*group_terms(record, table, unseen), strict=True))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return averaged_logits(total[0] + effect, variance)[None]
 
 
-def group_contributions(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
-    """Factors by rows: what each adds to `logits`. New groups share what averaging adds, by their variances."""
-    found = np.array(list(effects_by_group(record, table, unseen)))
-    if any(group.random for group in record.groups):
-        variances, typical = new_variances(record, table, unseen), _linear_predictor(record, table, unseen)[0]
-        total = variances.sum(axis=0)
-        found += (averaged_logits(typical, total) - typical) * variances / np.where(total > 0, total, 1.0)
-    return found
+def group_contributions(record: FitRecord, table: Table, unseen: Unseen) -> Sequence[np.ndarray]:
+    """What each factor adds to `logits`. New groups share what averaging adds, by their variances."""
+    if not record.groups:
+        return []
+    effects, variances = map(np.array, zip(*group_terms(record, table, unseen), strict=True))
+    typical, variance = _fixed_part(record, table, unseen)[0] + effects.sum(axis=0), variances.sum(axis=0)
+    new = np.flatnonzero(variance > 0)
+    added = averaged_logits(typical[new], variance[new]) - typical[new]
+    effects[:, new] += added * variances[:, new] / variance[new]
+    return list(effects)
 
 
 def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
@@ -96,7 +102,7 @@ def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
     return found.T
 
 
-def _linear_predictor(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
+def _fixed_part(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
     design, coef, offset = record.design, record.estimate.coef, record.options.offset
     encoded = design.encode(table, unseen)
     intercept = coef[:, 0] if design.intercept else np.zeros(len(coef))
@@ -105,8 +111,6 @@ def _linear_predictor(record: FitRecord, table: Table, unseen: Unseen) -> np.nda
         if offset is not None:
             present = encoded.valid & ~table.columns[offset].missing()
             total += Calculator(table).finite(Input(offset), offset, present)
-        if record.groups:
-            total += sum(effects_by_group(record, table, unseen))
     for unscored in ~encoded.valid, *design.lone_gaps(table).values():
         total[:, unscored] = np.nan
     return total

@@ -60,7 +60,7 @@ class _Floats:
         return [own / total for own in odds]
 
 
-FLOATS = _Floats()
+_FLOATS = _Floats()
 
 
 class OneRow:
@@ -69,7 +69,7 @@ class OneRow:
         self._readers = [(name, self._reader(name)) for name in record.inputs] if self._usable else []
         self._summands = list(map(self._summand, summands(record))) if self._usable else []
 
-    def logits(self, given: Row) -> list[float] | None:
+    def probabilities(self, given: Row) -> list[float] | None:
         if not self._usable:
             return None
         try:
@@ -84,7 +84,7 @@ class OneRow:
                         totals[at] += coefficient * product
         except (_UnusualError, KeyError, ArithmeticError):
             return None
-        return totals if sum(map(abs, totals)) < ORDINARY else None
+        return self._record.link.probabilities(totals, _FLOATS) if sum(map(abs, totals)) < ORDINARY else None
 
     def _reader(self, name: str) -> Callable[[Any], Any]:
         variable, codes = self._record.inputs[name], MissingCodes(self._record.reading, name)

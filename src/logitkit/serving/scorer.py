@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,23 @@ import pandas as pd
 from logitkit import scoring
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.results.predictions import Scored, label_series, new_rows, probability_frame
+from logitkit.results.predictions import label_series, new_rows, probability_frame
 from logitkit.scoring.arrays import array_logits, is_array, offsets, without_offset_column
 from logitkit.scoring.groups import Effects, with_effects
 from logitkit.scoring.tables import from_logits, open_rows
-from logitkit.serving.one_row import FLOATS, OneRow
+from logitkit.serving.one_row import OneRow
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.series import is_column
+from logitkit.tables.table import Table
 
 FEW_ROWS = 20  # More dicts than this are quicker as a table.
 _UNSEEN = get_args(Unseen)
+
+
+class Scored(NamedTuple):
+    logits: np.ndarray  # `Family.logits` by rows.
+    table: Table | None = None  # The rows, if they were read as one.
+    index: Any = None  # The input's, if it has one.
 
 
 class Scorer:
@@ -33,8 +40,7 @@ class Scorer:
         self, data: Any, unseen: Unseen | None, effects: Effects, offset: Any, options: ReadOptions | None
     ) -> pd.DataFrame:
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
-        if offset is None and (rows := self._of_dicts(data, unseen, options)) is not None:
-            found = np.array([record.link.probabilities(logits, FLOATS) for logits in rows])
+        if offset is None and (found := self._of_dicts(data, unseen, options)) is not None:
             return probability_frame(found, None, self._heading)
         scored = _scored(record, data, unseen, offset, options)
         return probability_frame(from_logits(record, scored.logits), scored.index, self._heading)
@@ -49,20 +55,21 @@ class Scorer:
         options: ReadOptions | None,
     ) -> pd.Series:
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
-        if offset is None and (rows := self._of_dicts(data, unseen, options)) is not None:
-            return label_series(record, Scored(np.array(rows).T), threshold)
-        return label_series(record, _scored(record, data, unseen, offset, options), threshold)
+        if offset is None and (found := self._of_dicts(data, unseen, options)) is not None:
+            return label_series(record, scoring.choices(record, found, threshold), None)
+        scored = _scored(record, data, unseen, offset, options)
+        return label_series(record, scoring.predicted(record, scored.logits, threshold, scored.table), scored.index)
 
-    def _of_dicts(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> list[Any] | None:
-        """The logits of each of a few dicts, if all are plain enough for `OneRow`."""
+    def _of_dicts(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> np.ndarray | None:
+        """The probabilities of a few dicts, if all are plain enough for `OneRow`."""
         if options is not None or unseen not in _UNSEEN:
             return None
         if type(data) is dict and data and not is_column(next(iter(data.values()))):
             data = [data]
         elif type(data) is not list or not 0 < len(data) <= FEW_ROWS or any(type(row) is not dict for row in data):
             return None
-        each = list(map(self._one_row.logits, data))
-        return None if None in each else each
+        each = list(map(self._one_row.probabilities, data))
+        return None if None in each else np.array(each)
 
     @cached_property
     def _one_row(self) -> OneRow:
