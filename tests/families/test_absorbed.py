@@ -1,4 +1,4 @@
-"""The right answer is the plain fit with a column for every level."""
+"""Without its correction, the right answer is the plain fit with a column for every level."""
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from tests.families.grouped import fit, panel
 
 def both(terms, absorb, rows=None, target="y", **options):
     rows = panel() if rows is None else rows
-    model = fit("absorbed", terms, rows, target, absorb=absorb, **options)
+    model = fit("absorbed", terms, rows, target, absorb=absorb, bias_correction=False, **options)
     dummies = " + ".join(f"C({name})" for name in absorb)
-    return model, quiet(lk.fit, f"{target} ~ {dummies} + {terms}", rows[model.rows_used], **options)
+    return model, quiet(
+        lk.fit, f"{target} ~ {dummies} + {terms}", rows[model.rows_used], bias_correction=False, **options
+    )
 
 
 @pytest.mark.parametrize("absorb", [["g"], ["h", "g"], ["g", "k", "h"], ["w", "g"], ["games"]], ids="-".join)
@@ -24,10 +26,12 @@ def both(terms, absorb, rows=None, target="y", **options):
     [
         {},
         {"cluster": "h", "cov": "CR1"},
+        {"cluster": "h"},
+        {"cluster": "g"},
         {"cov": "HC1", "weights": "w"},
         {"target": "wins", "trials": "games", "offset": "shift"},
     ],
-    ids=["model", "cluster", "robust", "trials"],
+    ids=["model", "CR1", "CR2 by h", "CR2 by g", "robust", "trials"],
 )
 def test_it_is_the_fit_with_dummies(absorb, options):
     model, plain = both("x * z", absorb, **options)
@@ -36,12 +40,17 @@ def test_it_is_the_fit_with_dummies(absorb, options):
     for name in "log_likelihood", "aic", "bic", "null_deviance":
         assert getattr(model, name) == pytest.approx(getattr(plain, name), rel=1e-10)
     np.testing.assert_allclose(model.predict_proba(rows), plain.predict_proba(rows), 1e-6)
-    np.testing.assert_allclose(quiet(model.marginal_effects), plain.marginal_effects().loc[["x", "z"]], 1e-5, 1e-9)
+    np.testing.assert_allclose(model.conf_int(), plain.conf_int().loc[terms], 1e-5)
+    weights = panel()[options.get("weights", options.get("trials", "games"))]
+    share = weights[model.rows_used].sum() / weights.sum()  # In the other rows nothing has an effect.
+    wanted = share * plain.marginal_effects().estimate[["x", "z"]]
+    np.testing.assert_allclose(model.marginal_effects().estimate, wanted, 1e-5, 1e-9)
 
 
 def test_risks_profiles_and_inflation_are_those_of_the_fit_with_dummies():
     model, plain = both("x + k", ["g", "h"])
-    np.testing.assert_allclose(quiet(model.margins, "k"), plain.margins("k"), 1e-6)
+    events = plain.margins("k").estimate * model.n_used + panel().y[~model.rows_used].sum()
+    np.testing.assert_allclose(model.margins("k").estimate, events / len(panel()), 1e-6)
     profiles = (each.conf_int(method="profile").loc[model.coef.index] for each in (model, plain))
     np.testing.assert_allclose(*profiles, 1e-6)
     np.testing.assert_allclose(np.diff(model.absorbed_effects("h"))[0], plain.coef["C(h)[T.1]"], 1e-6)
@@ -76,10 +85,10 @@ def test_levels_are_dropped_until_none_has_one_outcome():
         assert model.predict_proba(chain).isna().all(axis=None)
 
 
-def test_short_groups_get_a_caution_that_points_to_the_conditional_model():
-    with pytest.warns(lk.DataWarning, match='incidental-parameter bias.*family="conditional" with group="g"'):
-        lk.fit("y ~ x", panel(), absorb="g")
-    assert not lk.fit("y ~ x", panel(size=40), absorb="g").diagnosis.cautions
+def test_short_groups_without_the_correction_get_a_caution():
+    with pytest.warns(lk.DataWarning, match="incidental-parameter bias. Leave out bias_correction=False"):
+        lk.fit("y ~ x", panel(), absorb="g", bias_correction=False)
+    assert not lk.fit("y ~ x", panel(size=40), absorb="g", bias_correction=False).diagnosis.cautions
 
 
 def test_a_new_level_is_an_error_or_has_the_mean_effect():
@@ -92,7 +101,7 @@ def test_a_new_level_is_an_error_or_has_the_mean_effect():
 
 def test_more_levels_than_a_term_may_have():
     rows = panel(60_000, 4)
-    model = fit("absorbed", "x", rows)
+    model = fit("absorbed", "x", rows, bias_correction=False)
     residuals = rows.y - quiet(model.predict_proba, rows)[1]
     assert len(model.absorbed_effects("g")) > 40_000
     assert residuals.groupby(rows.g).sum().abs().max() < 1e-8
@@ -108,6 +117,3 @@ def test_with_weights_the_words_on_dropped_groups_include_those_without_any(weig
     (note,) = (note for note in model.diagnosis.notes if "never varies" in note)
     assert note.startswith("8 of 16" if weights else "4 of 16")
     assert ("never varies or that have no weight." in note) == bool(weights)
-    with pytest.warns(UserWarning, match="never varies") as caught:
-        model.marginal_effects()
-    assert str(caught[0].message).endswith("any groups without weight." if weights else "nothing has an effect.")

@@ -40,7 +40,7 @@ def test_it_is_the_maximum_of_the_likelihood_written_out(size, seed):
 
 
 def test_a_cluster_sums_the_scores_of_its_sets():
-    model = fit("conditional", "x + z", panel().assign(c=lambda rows: rows.g // 3), cluster="c")
+    model = fit("conditional", "x + z", panel().assign(c=lambda rows: rows.g // 3), cluster="c", cov="CR1")
     _, scores, information = by_enumeration(panel(), ["x", "z"], model.coef.to_numpy())
     sums = np.linalg.solve(information, scores.groupby(scores.index // 3).sum().T)
     np.testing.assert_allclose(model.covariance, sums @ sums.T * 10 / 9, 1e-6)

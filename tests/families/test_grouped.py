@@ -64,15 +64,15 @@ def test_a_row_without_a_group_is_dropped_and_counted(kind):
 
 
 def test_term_tests_and_compare_are_the_rise_in_deviance(kind):
-    small, large = fit(kind, "x"), fit(kind, "x + k")
+    small, large = (fit(kind, terms, bias_correction=False) for terms in ("x", "x + k"))
     wanted = pytest.approx((small.deviance - large.deviance, 2), rel=1e-7)
     assert tuple(large.term_tests().loc["k", ["statistic", "df"]]) == wanted
     assert tuple(lk.compare(large, small)[["statistic", "df"]]) == wanted
 
 
 def test_the_only_term_can_be_tested(kind):
-    rise = fit(kind, "1").deviance - fit(kind, "x").deviance
-    assert fit(kind, "x").term_tests().statistic["x"] == pytest.approx(rise, rel=1e-7)
+    small, large = (fit(kind, terms, bias_correction=False) for terms in ("1", "x"))
+    assert large.term_tests().statistic["x"] == pytest.approx(small.deviance - large.deviance, rel=1e-7)
 
 
 def test_a_crude_ratio_is_that_of_the_term_alone_with_the_groups(kind):

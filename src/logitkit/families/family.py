@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from logitkit.objective.columns import Columns
     from logitkit.solvers.solution import Stopping
     from logitkit.sources.groups import Membership
+    from logitkit.sources.source import Source
+    from logitkit.variance.estimators import Variance
     from logitkit.variance.information import Information
 
 Feature = Literal[
@@ -51,11 +53,15 @@ UNGROUPED: frozenset[Feature] = frozenset(
 
 
 class FitterSetup(NamedTuple):
-    """What a fitter needs to know beside the rows."""
+    """What a fitter needs to know beside the columns."""
 
     method: str = "mle"
     quadrature: int | None = None
     groups: Sequence[Membership] = ()
+    bias_correction: bool = False
+    sampling: bool = False  # The weights do not count observations.
+    source: Source | None = None  # For its outcomes and weights, which decide how a bias is corrected.
+    design: Variance | None = None  # The clusters or the survey, which decide what the independent units are.
 
 
 class GroupEffects(NamedTuple):

@@ -39,7 +39,7 @@ class Groups(NamedTuple):
 
 def fixed_groups(options: FitOptions, table: Table, outcome: Outcome) -> tuple[Groups, np.ndarray]:
     """The sets or absorbed factors, and a mask of the rows whose outcome varies within them."""
-    from logitkit.families.absorbed.varying import varying_rows
+    from logitkit.families.within.varying import varying_rows
 
     learnt = [GroupFactor.learnt([name], table) for name in options.absorb or [str(options.group)]]
     members = tuple(Membership(factor.name, codes, len(factor.keys)) for factor, codes in learnt)

@@ -74,7 +74,17 @@ class Problem:
 
     @property
     def fitter(self) -> Fitter:
-        return self.family.fitter(FitterSetup(self.options.method, self.options.quadrature, self.groups))
+        options = self.options
+        setup = FitterSetup(
+            options.method,
+            options.quadrature,
+            self.groups,
+            bias_correction=options.bias_correction,
+            sampling=options.weight_kind == "sampling",
+            source=self.source,
+            design=self.sampling,
+        )
+        return self.family.fitter(setup)
 
     @property
     def variance(self) -> Variance:

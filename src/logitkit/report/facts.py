@@ -125,6 +125,8 @@ def _integration(record: FitRecord) -> str:
 def _method(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     method = "Maximum likelihood" if options.group is None else "Exact conditional likelihood"
+    if options.absorb and options.bias_correction:
+        method += ", corrected for bias"
     if "random" in record.family.supports:
         method += f", by {_integration(record)}"
     if options.method == "firth":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,12 +92,18 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
+        "corrections of bias": _correction(first) == _correction(second),
         "kinds of errors": first.estimate.covariance_kind == second.estimate.covariance_kind
         and np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
     }
     for what, alike in same.items():
         if not alike:
             raise InputError(f"The models have different {what}. Fit both with the same data and options.")
+
+
+def _correction(record: FitRecord) -> Sequence[str] | None:
+    """What decides a corrected likelihood. Of two factors with equally many levels, the first is conditioned on."""
+    return record.options.absorb if record.options.bias_correction else None
 
 
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:

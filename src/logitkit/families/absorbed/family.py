@@ -22,6 +22,6 @@ class AbsorbedFamily(BinaryFamily):
     grouped, within, has_intercept = True, True, False
 
     def fitter(self, setup: FitterSetup) -> Fitter:
-        from logitkit.families.absorbed.fitter import AbsorbedFitter
+        from logitkit.families.absorbed.choice import fitter_for
 
-        return AbsorbedFitter.of(setup.groups)
+        return fitter_for(setup)

@@ -9,28 +9,24 @@ from functools import partial
 import numpy as np
 
 from logitkit.errors import Caution
-from logitkit.families.absorbed.identifying import Identified, identified
-from logitkit.families.absorbed.loss import AbsorbedLoss
-from logitkit.families.absorbed.maximum import WithinFitter
-from logitkit.families.absorbed.within import Within
+from logitkit.families.absorbed.cluster_sums import cluster_sums
 from logitkit.families.family import GroupEffects, Parameters
+from logitkit.families.within.identifying import Identified, identified
+from logitkit.families.within.loss import AbsorbedLoss
+from logitkit.families.within.maximum import Fit, WithinFitter
+from logitkit.families.within.transformation import Within
 from logitkit.objective.columns import Columns
 from logitkit.solvers.solution import REFIT
-from logitkit.sources.groups import Membership
-from logitkit.variance.linear import WrittenScores
+from logitkit.variance.linear import LinearInformation, WrittenScores
 
 SHORT = 20  # With T observations for each effect, coefficients are too large by about 1/T (Greene 2004).
 
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedFitter(WithinFitter):
-    places: Sequence[int]  # Of each group among the user's.
+    """The plain maximum of the likelihood, with an effect for every level."""
 
-    @classmethod
-    def of(cls, groups: Sequence[Membership]) -> AbsorbedFitter:
-        """The factor with most levels comes first, as it is eliminated exactly."""
-        places = sorted(range(len(groups)), key=lambda place: -groups[place].n_levels)
-        return cls([groups[place] for place in places], places)
+    places: Sequence[int]  # Of each group among the user's.
 
     def posed(self, within: Within) -> AbsorbedLoss:
         return AbsorbedLoss(within)
@@ -50,7 +46,12 @@ class AbsorbedFitter(WithinFitter):
         found = identified(within.factors, effects)
         by_group = np.split(found.effects[:, None], within.factors.ends[1:-1])
         ordered = tuple(GroupEffects(by_group[position]) for position in np.argsort(self.places))
-        return Parameters(coef[None], effects=ordered), found.n_free, tuple(self._notes(within, found))
+        notes = (*self.bias_notes(within, found.n_free), *_unconnected(found))
+        return Parameters(coef[None], effects=ordered), found.n_free, notes
+
+    def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
+        within, hessian = fit.within, fit.optimum.hessian
+        return fit.information(within.width + n_effects, hessian.influences, partial(cluster_sums, within, hessian))
 
     def delta_method(self, columns: Columns) -> tuple[Callable[[np.ndarray], WrittenScores], np.ndarray]:
         """For functions of the estimates, from their gradients: by the coefficients, then each group's effects.
@@ -73,19 +74,20 @@ class AbsorbedFitter(WithinFitter):
 
         return equations, within.order
 
-    def _notes(self, within: Within, found: Identified) -> Iterator[str]:
-        weight = within.outcome.weight
+    def bias_notes(self, within: Within, n_effects: int) -> Iterator[str]:
         # Weights that average under 1 cannot be counts.
-        length = max(float(weight.sum()), len(within.order)) / found.n_free
+        length = max(float(within.outcome.weight.sum()), len(within.order)) / n_effects
         if length < SHORT and within.width:
             yield Caution(
-                f"There are only {length:.3g} observations for each absorbed effect. That pushes the coefficients away "
-                f"from 0, by very roughly {min(1 / max(length - 1, 1), 1):.0%}, and more groups do not cure it: the "
-                f'incidental-parameter bias. The conditional model has none: use family="conditional" with '
-                f'group="{self.groups[0].name}".'
+                f"This is the plain maximum of the likelihood, with only {length:.3g} observations for each absorbed "
+                f"effect. That pushes the coefficients away from 0, by very roughly {1 / max(length - 1, 1):.0%}: the "
+                "incidental-parameter bias. Leave out bias_correction=False (--no-bias-correction) to remove it."
             )
-        if found.most_sets > 1:
-            yield (
-                f"The absorbed levels fall into {found.most_sets:,} sets that share no rows, as when one factor is "
-                "nested in another. The coefficients are unaffected, but effects can be compared only within a set."
-            )
+
+
+def _unconnected(found: Identified) -> Iterator[str]:
+    if found.most_sets > 1:
+        yield (
+            f"The absorbed levels fall into {found.most_sets:,} sets that share no rows, as when one factor is "
+            "nested in another. The coefficients are unaffected, but effects can be compared only within a set."
+        )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import gammaln
 
-from logitkit.families.absorbed.maximum import WithinFitter
-from logitkit.families.absorbed.within import Within
 from logitkit.families.conditional.loss import ConditionalLoss
 from logitkit.families.family import Parameters
+from logitkit.families.within.maximum import Fit, WithinFitter
+from logitkit.families.within.transformation import Within
+from logitkit.variance.linear import LinearInformation
 
 
 class ConditionalFitter(WithinFitter):
@@ -20,6 +21,10 @@ class ConditionalFitter(WithinFitter):
 
     def described(self, within: Within, theta: np.ndarray) -> tuple[Parameters, int, tuple[str, ...]]:
         return Parameters((within.axes @ theta)[None]), 0, ()
+
+    def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
+        hessian = fit.optimum.hessian
+        return fit.information(fit.within.width, hessian.influences, hessian.cluster_sums)
 
     def null_loss(self, within: Within) -> float:
         """Without an offset, every choice of a set's events is as likely."""

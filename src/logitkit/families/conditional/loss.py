@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.errors import InputError
-from logitkit.families.absorbed.loss import units
-from logitkit.families.absorbed.within import Within
 from logitkit.families.conditional.choices import choose_one
 from logitkit.families.conditional.recursion import sweep, switch_chances
+from logitkit.families.within.loss import units
+from logitkit.families.within.transformation import Within
 from logitkit.inference.rank import ILL_CONDITIONED
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.objective.cholesky import Cholesky
@@ -21,6 +21,8 @@ from logitkit.objective.objective import Point
 from logitkit.runtime.threads import in_order, shared_sum
 from logitkit.solvers.flat import Descent, approach
 from logitkit.sources.source import Source
+from logitkit.variance.information import ClusterSums
+from logitkit.variance.totals import Members, sums_of_rows
 
 BATCH_VALUES = 2**17  # Rows times columns at a time, so that the Hessian's two factors stay in the cache.
 MOST_STATES = 2**25  # Rows times the fewer of events and others, in one set: 270 MB.
@@ -38,6 +40,15 @@ class SetBatch(NamedTuple):
     @property
     def most_switches(self) -> np.ndarray:
         return np.minimum(self.events, np.diff(self.starts) - self.events)
+
+
+class BatchTerms(NamedTuple):
+    """A set's Hessian is the symmetric part of leftᵀ·right, over its own rows. They have none unless it is wanted."""
+
+    loss: float
+    residual: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,25 +113,25 @@ class ConditionalLoss:
 
         return max(in_order(on_batch, self.batches))
 
-    def of_batch(self, batch: SetBatch, theta: np.ndarray, with_hessian: bool) -> tuple[float, np.ndarray, np.ndarray]:
-        """The loss, each row's residual, and a matrix whose symmetric part is the Hessian."""
+    def of_batch(self, batch: SetBatch, theta: np.ndarray, with_hessian: bool) -> BatchTerms:
         X, offset, states = self.within.X[batch.rows], self.within.outcome.offset, 1 + batch.most_switches
         z, residual = X @ theta + offset[batch.rows] if offset.size else X @ theta, np.empty(len(X))
         if batch.events.max() == 1:
             scaled = np.empty((len(X) * with_hessian, len(theta)))
-            return choose_one(batch.starts, batch.weight, z, residual, X, scaled), residual, scaled.T @ scaled
+            loss = choose_one(batch.starts, batch.weight, z, residual, X, scaled)
+            return BatchTerms(loss, residual, scaled, scaled)
         switch_chances(batch.starts, batch.events, z, rows := np.empty((3, len(X))))
         before, after = np.empty(np.max((np.diff(batch.starts) + 1) * states)), np.empty(states.max())
         X = X if with_hessian else X[:0]
         vectors, (centred, partners) = np.empty((len(after), len(theta))), np.empty((2, *X.shape))
         loss = sweep(*batch[1:], rows, before, after, residual, X, vectors, centred, partners)
-        return loss, residual, centred.T @ partners
+        return BatchTerms(loss, residual, centred, partners)
 
     def _point(self, theta: np.ndarray, with_hessian: bool) -> Point:
         def on_batch(batch: SetBatch) -> tuple[float, np.ndarray, np.ndarray]:
             with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
-                loss, residual, hessian = self.of_batch(batch, theta, with_hessian)
-                return loss, residual @ self.within.X[batch.rows], hessian
+                loss, residual, left, right = self.of_batch(batch, theta, with_hessian)
+                return loss, residual @ self.within.X[batch.rows], left.T @ right
 
         (loss, gradient, hessian), ridge = shared_sum(on_batch, self.batches), self.within.ridge
         pull = ridge @ theta
@@ -147,14 +158,29 @@ class ConditionalHessian:
     def step(self, gradient: np.ndarray) -> np.ndarray:
         return -self.factor.solve(gradient)
 
+    def residuals(self) -> np.ndarray:
+        """For each row, its weight times its chance of being an event, given their number, less its outcome."""
+        each = in_order(lambda batch: self.loss.of_batch(batch, self.theta, with_hessian=False), self.loss.batches)
+        return np.concatenate([terms.residual for terms in each])
+
     def influences(self) -> Source:
         """The independent units are the sets."""
         loss, within = self.loss, self.loss.within
 
         def on_batch(batch: SetBatch) -> np.ndarray:
-            residual = loss.of_batch(batch, self.theta, with_hessian=False)[1]
+            residual = loss.of_batch(batch, self.theta, with_hessian=False).residual
             return np.add.reduceat(residual[:, None] * within.X[batch.rows], batch.starts[:-1]) @ self.covariance
 
         firsts = np.concatenate([batch.rows.start + batch.starts[:-1] for batch in loss.batches])
         outcome = Outcome(np.ones(len(firsts)), within.outcome.weight[firsts] if within.outcome.weight.size else ABSENT)
         return units(within, np.concatenate(list(in_order(on_batch, loss.batches))), outcome, within.order[firsts])
+
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        """Each set lies in one cluster."""
+        loss, within = self.loss, self.loss.within
+        if within.width > most_coordinates:
+            return None
+        each = in_order(lambda batch: loss.of_batch(batch, self.theta, with_hessian=True)[1:], loss.batches)
+        residual, left, right = map(np.concatenate, zip(*each, strict=True))
+        members = Members(within.clusters, within.outcome.weights())
+        return sums_of_rows(left, right, residual[:, None] * within.X, members)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.families.absorbed.loss import AbsorbedLoss
-from logitkit.families.absorbed.within import Within
+from logitkit.families.within.loss import AbsorbedLoss
+from logitkit.families.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL, FAR, pattern
 
 FAVOURED = 1e-6  # Of the largest logit. A smaller margin may be the rounding of a zero.

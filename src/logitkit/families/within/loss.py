@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from logitkit.families.absorbed.factors import LevelSpan
-from logitkit.families.absorbed.projection import Projection
-from logitkit.families.absorbed.within import Within
+from logitkit.families.within.factors import LevelSpan
+from logitkit.families.within.projection import Projection
+from logitkit.families.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
@@ -62,9 +62,10 @@ class AbsorbedLoss:
         theta[within.width :][:cut] = own
         return theta
 
-    def approach(self) -> Descent:
+    def approach(self, start: np.ndarray | None = None) -> Descent:
         """The last step is not tried here, since `polish` begins by doing so."""
-        near = approach(replace(self, tolerance=ROUGH), self.null_theta(), share=ONE_STEP_AWAY)
+        start = self.null_theta() if start is None else start
+        near = approach(replace(self, tolerance=ROUGH), start, share=ONE_STEP_AWAY)
         theta, _, gradient, inverse, *_ = near.point
         last = inverse.step(gradient) if near.converged and not inverse.ill_conditioned else 0
         return near._replace(point=near.point._replace(theta=theta + last))
@@ -111,7 +112,7 @@ class AbsorbedHessian:
     """`@` multiplies by its inverse."""
 
     def __init__(self, within: Within, rows: Rows, tolerance: float) -> None:
-        self._within, self._rows, self._tolerance = within, rows, tolerance
+        self._within, self.rows, self._tolerance = within, rows, tolerance
         self._projection = Projection(within.factors, rows.variance, rows.totals)
         found, self.solved = self._projection.solve(rows.sums, np.append(within.squares, rows.totals.sum()), tolerance)
         self._means, self._of_gradient = np.ascontiguousarray(found[:, :-1]), found[:, -1:]
@@ -125,8 +126,8 @@ class AbsorbedHessian:
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
         of_columns, of_levels = np.split(right.reshape(len(right), -1), [self._within.width])
         alone = self._of_gradient
-        if not np.array_equal(of_levels, self._rows.sums[:, -1:]):
-            alone, solved = self._projection.solve(of_levels, self._rows.totals.sum(), self._tolerance)
+        if not np.array_equal(of_levels, self.rows.sums[:, -1:]):
+            alone, solved = self._projection.solve(of_levels, self.rows.totals.sum(), self._tolerance)
             self.solved &= solved
         coef = self._schur.solve(of_columns - self._means.T @ of_levels)
         return np.concatenate([coef, alone - self._means @ coef]).reshape(right.shape)
@@ -137,16 +138,34 @@ class AbsorbedHessian:
     @property
     def ill_conditioned(self) -> bool:
         """Conjugate gradients cannot vouch for a direction in which only rows of almost no variance curve."""
-        return self._rows.largest_logit > -np.log(DOUBTFUL)
+        return self.rows.largest_logit > -np.log(DOUBTFUL)
 
     @cached_property
     def covariance(self) -> np.ndarray:
         """Of the coefficients."""
         return self._schur.solve(np.eye(self._within.width))
 
+    def centred(self, scale: np.ndarray) -> np.ndarray:
+        """X̃, with each row times its `scale`."""
+        within, found = self._within, np.empty(self._within.X.shape)
+
+        def on_span(span: LevelSpan) -> None:
+            within.factors.residuals(span, within.X[span.rows], self._means, scale[span.rows], found[span.rows])
+
+        within.factors.sum(on_span)
+        return found
+
+    def centred_sum(self, values: np.ndarray) -> np.ndarray:
+        """X̃ᵀ·values"""
+        return values @ self._within.X - self._within.factors.sums(values) @ self._means
+
+    def moving(self, step: np.ndarray) -> np.ndarray:
+        """A step of the coefficients, and then of the effects that stay at their best beside it, to first order."""
+        return np.append(step, -self._means @ step)
+
     def influences(self, solved: np.ndarray | None = None) -> Source:
         """Each row's score times the inverse: for the coefficients, or for functions whose gradients are `solved`."""
-        within, residual = self._within, self._rows.residual
+        within, residual = self._within, self.rows.residual
         if solved is None:
             found = np.empty(within.X.shape)
 

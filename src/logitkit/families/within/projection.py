@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.families.absorbed.factors import Factors, LevelSpan
+from logitkit.families.within.factors import Factors, LevelSpan
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
 

@@ -46,6 +46,11 @@ class Factors:
         cuts = np.unique([0, *self.first[step::step], self.n_first]).tolist()
         self.spans = [self._span(*ends) for ends in pairwise(cuts) if self.starts[ends[0]] < self.starts[ends[1]]]
 
+    @property
+    def codes(self) -> list[np.ndarray]:
+        """For each factor, its rows' levels among all the factors' levels."""
+        return [self.first, *(own + self.n_first for own in self.later.T)]
+
     def sum(self, function: Callable[[LevelSpan], T]) -> T:
         return shared_sum(function, self.spans)
 

@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitkit.families.absorbed.factors import Factors, LevelSpan, sorting_order
-from logitkit.families.absorbed.projection import Projection
+from logitkit.families.within.factors import Factors, LevelSpan, sorting_order
+from logitkit.families.within.projection import Projection
 from logitkit.inference.rank import NEGLIGIBLE, Aliases, without_aliases
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.building import from_array
@@ -68,9 +68,26 @@ class Within:
         """With only the rows of this mask, among which more columns may be aliased."""
         return Within.of(self.columns, self.groups, self.order[rows])
 
+    def holding(self, coef: np.ndarray) -> Within:
+        """Without columns: their logits at these coefficients join the offset, so that a theta is the effects alone."""
+        offset = self.X @ coef + (self.outcome.offset if self.outcome.offset.size else 0)
+        X, axes, means = (np.empty((len(each), 0)) for each in (self.X, self.axes, self.means))
+        return replace(self, outcome=self.outcome._replace(offset=offset), X=X, axes=axes, means=means)
+
     @property
     def width(self) -> int:
         return self.X.shape[1]
+
+    @property
+    def given_weights(self) -> np.ndarray:
+        """Without the trials."""
+        return self.outcome.weights() / self.outcome.trials if self.outcome.trials.size else self.outcome.weights()
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Of its rows."""
+        clusters = whole_block(self.columns.source).clusters
+        return None if clusters is None else clusters[self.order]
 
     @cached_property
     def source(self) -> MemorySource:

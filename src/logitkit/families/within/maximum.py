@@ -6,18 +6,18 @@ Both have a finite maximum on the same data, so they share their aliases and the
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import nan
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from logitkit.errors import Caution, InputError
-from logitkit.families.absorbed.separation import Split, split_rows
-from logitkit.families.absorbed.within import Within
 from logitkit.families.family import Parameters
+from logitkit.families.within.separation import Split, split_rows
+from logitkit.families.within.transformation import Within
 from logitkit.inference.maximum import Maximum
 from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.separation import Separation
@@ -28,6 +28,8 @@ from logitkit.solvers.flat import Descent
 from logitkit.solvers.polishing import Optimum, polish
 from logitkit.solvers.solution import REFIT, Stopping
 from logitkit.sources.groups import Membership
+from logitkit.sources.source import Source
+from logitkit.variance.information import ClusterSums
 from logitkit.variance.linear import LinearInformation
 from logitkit.wording import counted
 
@@ -35,17 +37,30 @@ MOST_VALUES = 2**30  # Rows times columns, which are written out once their mean
 
 
 class WithinLoss(Smooth, Protocol):
-    """Its Hessian has the coefficients' `covariance` and the units' `influences`, and says whether it was `solved`."""
+    """Its Hessian says whether it was `solved`."""
 
     def null_theta(self) -> np.ndarray: ...
 
     def approach(self) -> Descent: ...
 
 
-class _Fit(NamedTuple):
+class Fit(NamedTuple):
     within: Within  # The rows that are not separated.
     optimum: Optimum
     iterations: int
+    notes: tuple[str, ...] = ()
+
+    def information(
+        self,
+        n_parameters: int,
+        influences: Callable[[], Source],
+        cluster_sums: Callable[[int], ClusterSums | None],
+    ) -> LinearInformation:
+        within, own = self.within, slice(self.within.width)
+        covariance, free = self.optimum.hessian.covariance[own, own], within.columns.free[1:]
+        return LinearInformation(
+            covariance, n_parameters, influences, within.axes, free, find_cluster_sums=cluster_sums
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +68,8 @@ class WithinFitter(ABC):
     groups: Sequence[Membership]  # The first is the one that the rows are sorted by.
 
     @abstractmethod
-    def posed(self, within: Within) -> WithinLoss: ...
+    def posed(self, within: Within) -> WithinLoss:
+        """The loss whose theta and value are reported."""
 
     @abstractmethod
     def theta(self, within: Within, parameters: Parameters) -> np.ndarray: ...
@@ -66,18 +82,35 @@ class WithinFitter(ABC):
         """As `Maximum.null_loss`."""
         return None
 
+    def minimised(self, within: Within) -> WithinLoss:
+        """The loss that the search is run on."""
+        return self.posed(within)
+
+    def concluded(self, fit: Fit) -> Fit:
+        """From the end of that search to the estimate, as a theta of the `posed` loss."""
+        return fit
+
+    def profiled(self, within: Within, theta: np.ndarray) -> tuple[WithinLoss, np.ndarray]:
+        """A loss whose minimum is the estimate, and that minimum. Its theta begins with the coefficients."""
+        return self.posed(within), theta
+
+    @abstractmethod
+    def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
+        """Over the working columns, at the estimate."""
+
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
         whole = self._within(columns)
         fit, split = self._fit(whole, stopping)
-        theta, separation, more = fit.optimum.theta if fit else np.empty(0), None, tuple[str, ...]()
+        fit = fit and self.concluded(fit)
+        theta, separation, more = fit.optimum.theta if fit else np.empty(0), None, fit.notes if fit else ()
         if split is not None:
             theta, separation = self._limit(whole, fit, split)
-            more = () if separation else tuple(_separated_effects(split))
+            more += () if separation else tuple(_separated_effects(split))
         parameters, n_effects, notes = self.described(whole, theta)
         reached = fit is None or (fit.optimum.reached and fit.optimum.hessian.solved)
         information = None
         if fit and reached and not columns.penalty.is_active:
-            information = _information(fit.within, fit.optimum.hessian, n_effects)
+            information = self.informed(fit, n_effects)
         loss = fit.optimum.loss if fit and not split else self.posed(whole).evaluate(theta).loss
         gap = fit.optimum.gap if fit and reached and not split else loss
         maximum = Maximum(
@@ -99,11 +132,11 @@ class WithinFitter(ABC):
     def information(self, columns: Columns, parameters: Parameters) -> LinearInformation:
         fit, _ = self._fit(self._within(columns), REFIT)
         assert fit is not None  # Complete separation leaves no inference to ask for.
-        return _information(fit.within, fit.optimum.hessian, 0)
+        return self.informed(self.concluded(fit), 0)
 
     def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
         within = self._within(columns)
-        loss, theta = self.posed(within), self.theta(within, parameters)
+        loss, theta = self.profiled(within, self.theta(within, parameters))
         axes = sparse.eye_array(within.width, len(theta), format="csr")
         return likelihood_profile(loss, theta, loss.null_theta(), axes), within.axes
 
@@ -117,26 +150,26 @@ class WithinFitter(ABC):
             )
         return Within.of(columns, self.groups)
 
-    def _fit(self, within: Within, stopping: Stopping) -> tuple[_Fit | None, Split | None]:
-        loss, columns = self.posed(within), within.columns
+    def _fit(self, within: Within, stopping: Stopping) -> tuple[Fit | None, Split | None]:
+        loss, columns = self.minimised(within), within.columns
         near = loss.approach()
         if (optimum := polish(loss, near.point.theta, stopping)).reached:
-            return _Fit(within, optimum, near.iterations), None
+            return Fit(within, optimum, near.iterations), None
         tested = within
         if columns.penalty.is_active:  # Only the effects can diverge.
             none = replace(columns, penalty=Penalty.none(len(columns.free) - 1), free=np.arange(len(columns.free)) == 0)
             tested = Within.of(none, self.groups, within.order)
         if (split := split_rows(tested)) is None:
-            return _Fit(within, polish(loss, optimum.theta, stopping, known_finite=True), near.iterations), None
+            return Fit(within, polish(loss, optimum.theta, stopping, known_finite=True), near.iterations), None
         if split.rest is None:
             return None, split
         rest = split.rest if tested is within else Within.of(columns, self.groups, split.rest.order)
-        loss = self.posed(rest)
+        loss = self.minimised(rest)
         again = loss.approach()
         optimum = polish(loss, again.point.theta, stopping, known_finite=True)
-        return _Fit(rest, optimum, near.iterations + again.iterations), split
+        return Fit(rest, optimum, near.iterations + again.iterations), split
 
-    def _limit(self, whole: Within, fit: _Fit | None, split: Split) -> tuple[np.ndarray, Separation | None]:
+    def _limit(self, whole: Within, fit: Fit | None, split: Split) -> tuple[np.ndarray, Separation | None]:
         """A theta far enough out to stand for the limit, and the separation if any coefficient is part of it."""
         finite = np.zeros(whole.width + whole.factors.n_levels)
         if fit is not None:
@@ -150,11 +183,6 @@ class WithinFitter(ABC):
         flat = None if split.rest is None else split.rest.aliases.null[:, 1:]
         found = Separation(signs, len(whole.order), split.n_separated, fit is None, certain, theta, flat)
         return theta, found if (signs != "").any() else None
-
-
-def _information(within: Within, hessian: Any, n_effects: int) -> LinearInformation:
-    free = within.columns.free[1:]
-    return LinearInformation(hessian.covariance, within.width + n_effects, hessian.influences, within.axes, free)
 
 
 def _separated_effects(split: Split) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""What absorbed and conditional models share: they see only the variation within groups."""
