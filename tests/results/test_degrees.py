@@ -36,3 +36,19 @@ def test_a_combination_is_as_uncertain_as_the_least_certain_parameter_in_it():
     assert (df.tolist(), widening.tolist()) == ([np.inf, 6], [1, 1.2])
     test = joint_test(record, np.eye(3)[1:2], np.array([3.0]), np.ones((1, 1)))
     assert test.p_value == pytest.approx(2 * stats.t.sf(3 / 1.2, 6))
+
+
+def test_fits_with_unlike_random_effects_are_not_pooled():
+    rng = np.random.default_rng(0)
+    g, x = np.arange(600) % 30, rng.normal(size=600)
+    logit = rng.normal(size=30)[g] + rng.normal(size=30)[g] * x
+    rows = pd.DataFrame({"g": g, "x": x, "y": (logit > rng.logistic(size=600)) * 1})
+    apart, correlated = (lk.fit(f"y ~ x + (1 + x {bar} g)", rows, quadrature=1) for bar in ("||", "|"))
+    with pytest.raises(lk.InputError, match="different random effects"):
+        lk.pool([apart, correlated])
+    np.testing.assert_allclose(lk.pool([correlated, correlated]).random_sd, correlated.random_sd)
+
+
+def test_pooled_cluster_errors_start_from_each_coefficients_own_degrees_of_freedom():
+    fit = lk.fit("y ~ x + z", table(0).assign(site=np.arange(80) % 6), cluster="site")
+    np.testing.assert_allclose(lk.pool([fit, fit]).df, fit.df * (fit.df + 1) / (fit.df + 3))

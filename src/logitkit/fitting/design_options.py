@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -42,6 +43,12 @@ def with_replicates_named(options: FitOptions, names: Sequence[str]) -> FitOptio
         matches = [name for name in names if fnmatchcase(name, given) and name not in taken] if is_pattern else [given]
         if not matches:
             raise InputError(f'replicates names "{given}", but no column matches that.{suggestion(given, names)}')
+        stems = {re.sub(r"\d+", "#", name): name for name in reversed(matches)}
+        if len(stems) > 1 and any("#" in stem for stem in stems):
+            raise InputError(
+                f'The replicates "{given}" match columns with unlike names: {listed(sorted(stems.values()))}. '
+                "Give a narrower pattern, or list the columns."
+            )
         found += matches
     replicates, scale = tuple(dict.fromkeys(found)), options.replicate_scale
     if len(replicates) < 2:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import InputError
-from logitkit.fitting.problem import Training, column_spreads
+from logitkit.fitting.problem import Fits, Training, column_spreads
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.hypotheses import PENALISED_RATIO, Test
 from logitkit.inference.nesting import Span
@@ -58,11 +58,8 @@ class _Side(NamedTuple):
 def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> pd.Series:
     """In either order. Nested means by the columns' values, so that `x` lies within `ns(x, df=4)`."""
     with thread_pool():
-        sides = [_Side.of(*a), _Side.of(*b)]
-        _require_alike(sides[0], sides[1], a[1].rows_used, b[1].rows_used)
-        small, large = sorted(sides, key=lambda side: side.n_parameters)
-        span, record, df = Span(large.fit.columns), large.fit.record, large.n_parameters - small.n_parameters
-        _require_nested(small, large, span)
+        small, large, span = _nested(a, b)
+        record, df = large.fit.record, large.n_parameters - small.n_parameters
         if not has_likelihood(record):
             test = _wald(record, _restrictions(small, large, span))
         elif is_firth(record):
@@ -72,6 +69,31 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
             losses = [side.fit.least_loss(side.fit.columns) for side in (small, large)]
             test = ratio_test(2 * (losses[0] - losses[1]), df, large.covariances - small.covariances)
     return pd.Series(test._asdict())
+
+
+def compare_pooled(a: tuple[FitRecord, Fits], b: tuple[FitRecord, Fits]) -> pd.Series:
+    """D₁ for what the larger adds. Each pooled record comes with its fits to the imputed tables."""
+    if not (a[0].estimate.pooling and b[0].estimate.pooling) or len(a[1]) != len(b[1]):
+        raise InputError("compare needs both models pooled over the same imputed tables. Fit and pool each of them.")
+    with thread_pool():
+        for pair in zip(a[1], b[1], strict=True):  # They must be nested in every table, and the last one says how.
+            small, large, span = _nested(*pair)
+        if small.covariances != large.covariances:
+            raise InputError(
+                "Pooled models can be compared only in their coefficients. Give both the same random effects."
+            )
+        record = a[0] if large.fit.record is a[1][-1][0] else b[0]
+        return pd.Series(_wald(record, _restrictions(small, large, span))._asdict())
+
+
+def _nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> tuple[_Side, _Side, Span]:
+    """The smaller, the larger, and the span of its columns."""
+    sides = [_Side.of(*a), _Side.of(*b)]
+    _require_alike(sides[0], sides[1], a[1].rows_used, b[1].rows_used)
+    small, large = sorted(sides, key=lambda side: side.n_parameters)
+    span = Span(large.fit.columns)
+    _require_nested(small, large, span)
+    return small, large, span
 
 
 def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
@@ -93,8 +115,7 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
         "corrections of bias": _correction(first) == _correction(second),
-        "kinds of errors": first.estimate.covariance_kind == second.estimate.covariance_kind
-        and np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
+        "kinds of errors": _errors(first) == _errors(second) and np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
     }
     for what, alike in same.items():
         if not alike:
@@ -104,6 +125,12 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
 def _correction(record: FitRecord) -> Sequence[str] | None:
     """What decides a corrected likelihood. Of two factors with equally many levels, the first is conditioned on."""
     return record.options.absorb if record.options.bias_correction else None
+
+
+def _errors(record: FitRecord) -> tuple[Any, ...]:
+    """Only the larger model's errors enter the test, so its size may take it from CR2 to CR1."""
+    kind, options = record.estimate.covariance_kind, record.options
+    return "cluster" if kind == "CR2" else kind, options.df, options.fpc, options.replicates, options.replicate_scale
 
 
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:

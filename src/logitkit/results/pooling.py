@@ -81,10 +81,18 @@ def _require_alike(first: FitRecord, other: FitRecord, number: int) -> None:
         "aliased terms": first.estimate.diagnosis.aliased == other.estimate.diagnosis.aliased,
         "groups": [(g.name, g.terms, g.levels) for g in first.groups]
         == [(g.name, g.terms, g.levels) for g in other.groups],
+        "random effects": _random_parts(first) == _random_parts(other),
     }
     for what, alike in same.items():
         if not alike:
             raise InputError(f"Fits 1 and {number} have different {what}. Fit every imputed table in the same way.")
+
+
+def _random_parts(record: FitRecord) -> list[list[tuple[tuple[str, ...], bool]]]:
+    """By factor and bar: the terms, and whether they may be correlated."""
+    return [
+        [(bar.terms, len(bar.terms) > 1 and not bar.independent) for bar in group.random] for group in record.groups
+    ]
 
 
 def _factors(record: FitRecord) -> list[Factor]:
@@ -118,9 +126,10 @@ def _mean_of_means(estimates: Sequence[Estimate]) -> np.ndarray | None:
 
 def _mean_effects(each: Sequence[GroupEffects]) -> GroupEffects:
     """Variances are averaged, and the modes' spreads leave out the imputations' part."""
-    values, roots, spreads = map(np.array, zip(*each, strict=True))
+    values, roots, spreads, points = map(np.array, zip(*each, strict=True))
     root = np.linalg.qr(np.hstack(list(roots)).T, mode="r").T / np.sqrt(len(each))
-    return GroupEffects(values.mean(axis=0), root, np.sqrt(np.mean(spreads**2, axis=0)))
+    finest = (int(points.max(initial=1)),) * points.shape[1]
+    return GroupEffects(values.mean(axis=0), root, np.sqrt(np.mean(spreads**2, axis=0)), finest)
 
 
 def _joined(each: Sequence[Diagnosis]) -> Diagnosis:
