@@ -69,13 +69,21 @@ def ordinal(rng: np.random.Generator, interval: str) -> Trial:
     return model.conf_int(method=interval).loc["x"], SLOPE
 
 
-def grouped(rng: np.random.Generator, groups: int, size: int, bars: str = "", **options: Any) -> Trial:
+def grouped(rng: np.random.Generator, groups: int, size: int, bars: str = "", sd: float = 1, **options: Any) -> Trial:
     """Where the model allows for it, a group's effect is related to its values of x."""
     g = np.repeat(np.arange(groups), size)
-    effects, (x, noise) = rng.standard_normal(groups)[g], rng.standard_normal((2, len(g)))
+    effects, (x, noise) = sd * rng.standard_normal(groups)[g], rng.standard_normal((2, len(g)))
     x += 0 if bars else effects
     y = (rng.random(len(g)) < expit(INTERCEPT + SLOPE * x + effects)).astype(int)
     return lk.fit(FORMULA + bars, {"y": y, "x": x, "noise": noise, "g": g}, **options).conf_int().loc["x"], SLOPE
+
+
+def cluster_trial(rng: np.random.Generator, count: int, inequality: float = 0, bars: str = "", **options: Any) -> Trial:
+    """Every other cluster of about 50 is treated, to no effect."""
+    sizes = np.ceil(50 * rng.lognormal(0, inequality, count)).astype(int)
+    g = np.repeat(np.arange(count), sizes)
+    y = (rng.random(len(g)) < expit(INTERCEPT + 0.6 * rng.standard_normal(count)[g])).astype(int)
+    return lk.fit("y ~ x" + bars, {"y": y, "x": g % 2, "g": g}, **options).conf_int().loc["x"], 0.0
 
 
 def survey(rng: np.random.Generator) -> Trial:
@@ -101,15 +109,20 @@ STUDIES: dict[str, Callable[[np.random.Generator], Trial]] = {
     "survey": survey,
     "conditional": partial(grouped, groups=150, size=4, family="conditional", group="g"),
     "absorbed": partial(grouped, groups=10, size=100, absorb=["g"]),
-    "laplace": partial(grouped, groups=50, size=12, bars=" + (1 | g)"),
-    "quadrature": partial(grouped, groups=150, size=4, bars=" + (1 | g)", quadrature=15),
+    "laplace": partial(grouped, groups=50, size=12, bars=" + (1 | g)", quadrature=1),
+    "quadrature": partial(grouped, groups=150, size=4, bars=" + (1 | g)"),
+    "6-clusters": partial(cluster_trial, count=6, cluster="g"),
+    "10-unequal-clusters": partial(cluster_trial, count=10, inequality=0.7, cluster="g"),
+    "8-random-groups": partial(cluster_trial, count=8, bars=" + (1 | g)"),
+    "random-pairs": partial(grouped, groups=1500, size=2, bars=" + (1 | g)", sd=2),
+    **{f"absorbed-{size}": partial(grouped, groups=1000, size=size, absorb=["g"]) for size in (2, 4, 8, 20)},
 }
 
 
 def rows(name: str, options: Options) -> Iterator[Result]:
     for seed, (kind, study) in enumerate(STUDIES.items()):
         rng = np.random.default_rng(seed)
-        with warnings.catch_warnings(action="ignore", category=lk.SeparationWarning):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             trials = [study(rng) for _ in range(REPEATS)]
         share = np.mean([limits["lower"] <= truth <= limits["upper"] for limits, truth in trials])
         target, met = f"{LEVEL:.0%} ± {MARGIN:.1%}", abs(share - LEVEL) <= MARGIN

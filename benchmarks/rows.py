@@ -231,6 +231,8 @@ GROUPS: dict[str, dict[str, Row]] = {
         "correlated": mixed(made(studies.slopes), GLMER(1e-2), TMB(1e-10)),
         "crossed": mixed(made(studies.crossed), GPBOOST(1e-5), GPBOOST(1e-10)),
         "lectures": mixed(made(studies.lectures), GPBOOST(1e-5), GPBOOST(1e-9)),
+        "corrected": Race(made(studies.union_corrected), GROUPED, 1 / 2, [GROUPED(bias_correction=False)]),
+        "quadrature": Race(made(studies.union_random), GROUPED, 1 / 4, [GROUPED(quadrature=1)]),
         "matched-growth": tenfold(studies.matched, sets=100_000),
         "panel-growth": tenfold(studies.panel, people=20_000),
         "absorbed-growth": tenfold(studies.absorbed, n=1_000_000, a=30_000, b=500),
@@ -241,6 +243,11 @@ GROUPS: dict[str, dict[str, Row]] = {
     "studies": {
         "survey": Race(made(studies.survey), GROUPED, 10, [SVYGLM(1e-3)], exact=SVYGLM(1e-12)),
         "survey-plain": Race(made(studies.survey), GROUPED, 1 / 1.5, [ours("formulas.plain")]),
+        "replicates": Race(
+            made(studies.replicated), GROUPED, 20, [Entry("R svyglm", "formulas.r")(method="replicates")]
+        ),
+        "cr2": Race(made(studies.planes), GROUPED, 1 / 1.5, [GROUPED(cov="CR1")]),
+        "gaps": Race(made(studies.gaps), GROUPED, 1 / 1.5, [ours("formulas.written_out")]),
         "effects": Race(MOTHERS, ours("formulas.asked")(method="marginal_effects"), 20, [EFFECTS]),
         "validate": Race(MOTHERS, ours("formulas.asked")(method="validate"), 10, [VALIDATE]),
     },

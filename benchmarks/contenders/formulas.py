@@ -9,11 +9,12 @@ from benchmarks.contenders.job import Job
 from benchmarks.studies import Study
 
 
-def ours(study: Study) -> Job:
+def ours(study: Study, **changes: Any) -> Job:
+    """`changes` are to the study's options."""
     import logitkit as lk
 
     def run() -> Any:
-        model = lk.fit(study.formula, study.table, **study.options)
+        model = lk.fit(study.formula, study.table, **study.options | changes)
         return model, model.std_err, model.diagnosis
 
     return Job(run, lambda done: -done[0].log_likelihood, compiles=True)
@@ -47,6 +48,16 @@ def gpboost(study: Study, tol: float, **settings: Any) -> Job:
 def plain(study: Study) -> Job:
     """Without the options."""
     return ours(study._replace(options={}))
+
+
+def written_out(study: Study) -> Job:
+    """With the gaps already filled, and their indicators as columns."""
+    import pandas as pd
+
+    missing = study.table.isna()
+    indicators = missing.loc[:, missing.any()].astype(float).add_suffix("_missing")
+    table = pd.concat([study.table.fillna(study.table.mean()), indicators], axis=1)
+    return ours(study._replace(table=table), missing="error")
 
 
 def asked(study: Study, method: str) -> Job:

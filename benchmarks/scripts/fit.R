@@ -11,6 +11,7 @@ conditional <- function(method) {
 }
 prepared <- switch(arguments[3], # Not timed.
   svyglm = survey::svydesign(~unit, strata = ~stratum, weights = ~w, nest = TRUE, data = frame),
+  replicates = survey::svrepdesign(repweights = "rep[0-9]+", weights = ~w, data = frame, type = "ACS", mse = TRUE),
   marginaleffects = glm(formula, binomial, frame),
   validate = rms::lrm(formula, frame, x = TRUE, y = TRUE)
 )
@@ -44,6 +45,7 @@ fit <- switch(arguments[3],
     fit <- survey::svyglm(formula, prepared, family = quasibinomial, control = list(epsilon = tol))
     fit$deviance / 2 * mean(frame$w) # It scales the weights to a mean of 1.
   },
+  replicates = function() survey::svyglm(formula, prepared, family = quasibinomial)$deviance / 2 * mean(frame$w),
   marginaleffects = function() nrow(marginaleffects::avg_slopes(prepared)),
   validate = function() nrow(rms::validate(prepared, B = 200)),
   logistf = function() {

@@ -142,8 +142,10 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def compare(a: Model, b: Model) -> pd.Series:
     """Test the smaller of two nested models, fitted to the same rows, against the larger."""
-    from logitkit.results.comparison import compare_nested
+    from logitkit.results.comparison import compare_nested, compare_pooled
 
+    if a._members or b._members:
+        return compare_pooled((a._record, a._fits("compare")), (b._record, b._fits("compare")))
     return compare_nested((a._record, a._rows("compare")), (b._record, b._rows("compare")))
 
 

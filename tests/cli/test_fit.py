@@ -26,6 +26,7 @@ def test_prints_the_summary_and_nothing_else(run, model):
         ("--weights year --weight-kind sampling", {"weights": "year", "weight_kind": "sampling"}),
         ("--offset bill_depth_mm --cov HC1", {"offset": "bill_depth_mm", "cov": "HC1"}),
         ("--cluster island", {"cluster": "island"}),
+        ("--cluster island --cluster year --df 7.5", {"cluster": ["island", "year"], "df": 7.5}),
         ("--method firth", {"method": "firth"}),
         ("--alpha 2 --l1-ratio 0.5 --no-standardize", {"alpha": 2, "l1_ratio": 0.5, "standardize": False}),
         ("--na-values 3750,Chinstrap", {"na_values": ["3750", "Chinstrap"]}),

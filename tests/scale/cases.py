@@ -17,6 +17,8 @@ FITS = {
     "classes": ("kind ~ x + far + flag", {"baseline": "mid", "cov": "HC1"}),
     "repeats": (f"y ~ {TERMS}", {"weights": "count", "cov": "HC3"}),
     "survey": (f"y ~ {TERMS}", {"weights": "share", "weight_kind": "sampling", "cluster": "site"}),
+    "few": ("kind ~ x + far", {"baseline": "mid", "weights": "count", "cluster": "wide"}),
+    "two-way": ("y ~ x + flag", {"cluster": ["site", "wide"]}),
     "trials": ("hits ~ x + group", {"trials": "count", "offset": "share"}),
     "ridge": (f"kind ~ {TERMS}", {"alpha": 30.0, "baseline": "high"}),
     "ordinal": (f"kind ~ {TERMS}", {"family": "ordinal", "order": ["low", "mid", "high"], "cluster": "site"}),
@@ -61,6 +63,7 @@ def assert_same_fit(found, expected):
     np.testing.assert_allclose(found.coef, expected.coef, rtol=1e-7, atol=1e-7)
     np.testing.assert_allclose(found._record.estimate.ancillary, expected._record.estimate.ancillary, 1e-7, 1e-7)
     np.testing.assert_allclose(found.std_err, expected.std_err, rtol=1e-7)
+    np.testing.assert_allclose(found.df, expected.df, rtol=1e-6)
     np.testing.assert_allclose(
         [found.deviance, found.null_deviance], [expected.deviance, expected.null_deviance], rtol=1e-9
     )
