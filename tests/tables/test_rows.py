@@ -53,6 +53,8 @@ def any_blocks(request):
 
 NOT_DATA = {
     "total": [*ROWS, total("Total")],
+    "total without a label": [*ROWS, total("")],
+    "margin": [*ROWS, total("All")],
     "total above": [total("Total"), *ROWS],
     "total of one column": [*ROWS, f"TOTAL:,,{Y.sum()},"],
     "total and a source": [*ROWS, total("Total (all sites)"), "", "Source: the clinic"],
@@ -66,6 +68,7 @@ NOT_DATA = {
     "remark": [*ROWS, "Jane Roe withdrew after her diagnosis,,,"],
     "remark with commas": [*ROWS, "Source: the clinic, its registry, and the census, 2024"],
     "label and value": [*ROWS, "Exported:,2024-03-01,,"],
+    "rule": [*ROWS, "-----"],
     "count": [*ROWS, "(300 rows)"],
     "comments": [*ROWS[:250], "# checked, by hand", "#checked", "# checked,,,", *ROWS[250:]],
 }
@@ -78,12 +81,14 @@ def test_totals_and_remarks_are_left_out(saved, way):
     assert xs(source) == X.tolist()
     assert [x for batch in source.batches(["x"], rows=70) for x in cells(batch.columns["x"])] == X.tolist()
     assert len(source.read(["name"]).columns["name"].levels) == N_ROWS
+    assert xs(pickle.loads(pickle.dumps(source.by_file()[0]))) == X.tolist()  # As a worker of Dask gets it.
 
 
 DATA = {
     "a firm": changed({299: "Total Energies,{2},{3},ok"}),
     "a firm in the middle": changed({150: "Total,{2},{3},ok"}),
     "a kind of operation": changed(dict.fromkeys(range(2, N_ROWS, 3), "Total,{2},{3},ok")),
+    "a last row without a name": changed({299: ",{2},{3},ok"}),
     "a rating": changed({299: "Average,{2},{3},ok"}),
     "a title with a colon": changed({299: "Alien: Covenant,{2},{3},ok"}),
     "a last row typed with spaces": changed({299: "{1}, {2}, {3}, ok"}),

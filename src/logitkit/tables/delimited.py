@@ -114,7 +114,8 @@ class DelimitedFile:
         tail = run.data[max(len(head), len(run.data) - _SEARCHED_BYTES) :] if run.last else b""
         if mentions_total((head + tail).decode(errors="ignore"), self.separator):
             return True
-        return run.last and mentions_summary(run.data[-_FOOTER_CHARACTERS:].decode(errors="ignore"))
+        end = run.data[-_FOOTER_CHARACTERS:].decode(errors="ignore")
+        return run.last and mentions_summary(end, self.separator, self.layout.has_named_rows)
 
     def _runs(self) -> Iterator[_Run]:
         with self._opened("rb" if self._as_bytes else "rt") as stream:

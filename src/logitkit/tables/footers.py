@@ -30,7 +30,7 @@ def table_end(rows: Sequence[Row], sample: Sequence[Row], width: int, spaced: bo
 def is_remark(row: Row, sample: Sequence[Row], width: int, spaced: bool, set_apart: bool) -> bool:
     """Text that no row of this table could be. A row that merely lacks all but its first value is data."""
     filled = {at: text for at, text in enumerate(map(spellings.tidy, row.cells)) if text}
-    if not filled:
+    if not filled or (len(row.cells) == 1 and not any(map(str.isalnum, row.cells[0]))):  # A rule, such as =====.
         return True
     at, first = next(iter(filled.items()))
     if is_value(first) or spellings.is_missing_number(first):
@@ -40,8 +40,8 @@ def is_remark(row: Row, sample: Sequence[Row], width: int, spaced: bool, set_apa
     if first in column.cells:
         return False
     ragged = len(row.cells) != width and all(len(other.cells) != len(row.cells) for other in above[:1])
-    if word_of(first) not in (Word.NONE, Word.QUALIFIED):  # Other totals are told by their sums.
-        return set_apart or ragged or column.holds_values or len(filled) == 1
+    if (word := word_of(first)) not in (Word.NONE, Word.QUALIFIED):  # Other totals are told by their sums.
+        return set_apart or ragged or column.holds_values or (word is Word.BARE and len(filled) == 1)
 
     announced = bool(_OPENS_REMARK.match(first)) and not any(map(_OPENS_REMARK.match, column.cells[:1]))
     has_values = any(map(is_value, filled.values()))

@@ -88,6 +88,12 @@ class SheetLayout:
         sample = [other for other in self.sample if other.cells != row.cells]
         return footers.is_remark(row, sample, len(self.header), self.separator == " ", set_apart=True)
 
+    @property
+    def has_named_rows(self) -> bool:
+        """The first column has a word in every row, but perhaps for a total's."""
+        first = self.column(0)
+        return not first.holds_values and len(first.present) >= max(len(first.cells) - 1, 1)
+
     @cached_property
     def _full_width(self) -> int:
         """More than the header's if the rows end in a separator."""

@@ -22,8 +22,8 @@ _SIGNATURES = {
     "Excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",  # Before Stata 13: the version, the byte order, and a 1.
     "SPSS": rb"\$FL[23]",
-    # Five titles of 40 bytes, a table of 256 characters, and this word, in lines of 80.
-    "SPSS portable": rb"(?s).{456,468}SPSSPORT",
+    # Five titles of 40 bytes, a table of 256 characters, and this word, in lines of up to 80.
+    "SPSS portable": rb"(?s).{200,500}SPSSPORT",
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }

@@ -202,8 +202,9 @@ class SheetSource(TableSource):
         plans = {at: Plain(mark, whole=False) if at in numeric else None for at in used}
         lines, doubt = find_totals((block[:2] for block in sheet.parsed(plans, False, [])), numeric, mark)
         if doubt:
+            line, label = doubt[0], f'"{doubt[1]}"' if doubt[1] else "no label"
             raise InputError(
-                f'{layout.place(doubt[0]).capitalize()} of {layout.label} has "{doubt[1]}" and may be a total, but its '
+                f"{layout.place(line).capitalize()} of {layout.label} has {label} and may be a total, but its "
                 "numbers do not prove it. Delete the totals, or leave out a last row with "
                 f"{setting('footer_rows', 1)}. If it is data, use {setting('footer_rows', 0)}."
             )

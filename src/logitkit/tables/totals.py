@@ -14,10 +14,10 @@ from logitkit.tables import spellings
 from logitkit.tables.cells import Raw
 from logitkit.tables.table import Numbers
 
-_STEMS = re.compile("tota|sum|gesamt|合计|总计|合計|小计|小計")
+_STEMS = re.compile(r"tota|sum|gesamt|all\b|合计|总计|合計|小计|小計")
 _TOTAL = r"(?:grand |overall |sub-? ?)?tota(?:ls?|al|le|ux)|sum|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|[合总小][计計]"
 _BARE = re.compile(rf"(?:{_TOTAL})(?: ?\(.*\)| all\b.*)?[:.]?", re.IGNORECASE)
-_QUALIFIED = re.compile(r"(?:sub-?)?totals?\b.{1,40}|.{1,40} (?:sub-?)?totals?:?", re.IGNORECASE)
+_QUALIFIED = re.compile(r"(?:sub-?)?totals?\b.{1,40}|.{1,40} (?:sub-?)?totals?:?|(?:over)?all", re.IGNORECASE)
 _MEAN = re.compile(r"(?:mean|average|avg)[:.]?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(?:median|sd|std\.?(?: dev)?|min(?:imum)?|max(?:imum)?|count)[:.]?", re.IGNORECASE)
 
@@ -34,8 +34,9 @@ class Word(IntEnum):
     NONE = 0
     STATISTIC = 1  # "Median"
     MEAN = 2
-    QUALIFIED = 3  # "North Total", but also "Total Energies".
-    BARE = 4  # "Total"
+    BLANK = 3  # No label at all, in the column that names the rows.
+    QUALIFIED = 4  # "All" and "North Total", but also "Total Energies".
+    BARE = 5  # "Total"
 
 
 def word_of(cell: str) -> Word:
@@ -55,9 +56,10 @@ def mentions_total(text: str, separator: str) -> bool:
     return False
 
 
-def mentions_summary(text: str) -> bool:
-    """Whether one of the last lines starts with a word for the mean."""
-    return any(re.match(rf"\W*{_MEAN.pattern}\W", line, re.IGNORECASE) for line in text.split("\n")[-_LAST_LINES:])
+def mentions_summary(text: str, separator: str, named_rows: bool) -> bool:
+    """Whether one of the last lines starts with a word for the mean or, where rows have names, with none."""
+    start = rf"\W*{_MEAN.pattern}\W" + (rf"|{re.escape(separator)}.*\d" if named_rows else "")
+    return any(re.match(start, line, re.IGNORECASE) for line in text.split("\n")[-_LAST_LINES:])
 
 
 class Verdict(NamedTuple):
@@ -126,7 +128,7 @@ def _verdict(suspects: _Suspects) -> Verdict:
     named, bare = words >= Word.QUALIFIED, words == Word.BARE
     last = named & below & (lines == lines[named].max(initial=0))
     # Some of the named rows may be data: a firm, or a kind of operation.
-    groups = [group for group in (named, bare, last) if group.any()]
+    groups = [group for group in (named, bare, last, words == Word.BLANK) if group.any()]
     # A group is plain if its word is a bare "Total" that no other row has.
     plainly = [bare[group].all() and not np.isin(labels[~group], labels[group]).any() for group in groups]
     for group, is_plain in zip(groups, plainly, strict=True):
@@ -166,10 +168,11 @@ def _gathered(blocks: Iterable[tuple[Sequence[int], dict[int, Raw]]], numeric: S
         leads, has_number = np.zeros(len(lines), bool), np.zeros(len(lines), bool)
         for at, column in sorted(columns.items()):
             if not isinstance(column, Numbers):
-                found = column.spread(list(map(word_of, column.values)), Word.NONE, np.int8)
+                blank = Word.BLANK if at == 0 and at not in numeric else Word.NONE
+                found = column.spread(list(map(word_of, column.values)), blank, np.int8)
                 rows = np.flatnonzero(found > words)
                 words[rows], leads[rows] = found[rows], ~has_number[rows]
-                labels[rows] = [column.values[code].strip() for code in column.codes[rows]]
+                labels[rows] = [column.values[code].strip() if code >= 0 else "" for code in column.codes[rows]]
             if at in numeric:
                 values[:, numeric.index(at)] = numbers = _numbers(column, mark)
                 has_number |= ~np.isnan(numbers)

@@ -46,7 +46,8 @@ class Worksheet:
         notes += self._notes
         rows = self.layout.body(self._rows, True, keep_empty, notes)
         text = "".join("\t".join(row.cells) + "\n" for row in rows)
-        yield from_rows(rows, plans)._replace(may_have_totals=mentions_total(text, "\t") or mentions_summary(text))
+        suspect = mentions_total(text, "\t") or mentions_summary(text, "\t", self.layout.has_named_rows)
+        yield from_rows(rows, plans)._replace(may_have_totals=suspect)
 
 
 def _chosen_sheet(book: Any, sheet: str | int | None, label: str) -> str:
