@@ -1,6 +1,7 @@
 """Every row of data is read once, in its own columns, and no other row is."""
 
 import csv
+import gzip
 import io
 import pickle
 
@@ -175,10 +176,12 @@ def test_prose_of_several_lines_is_one_cell(saved):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_subtotals_that_show_only_after_rows_were_read_are_refused(saved, monkeypatch):
+def test_late_subtotals_are_found_from_the_end_of_a_file_or_else_refused(saved, monkeypatch):
     monkeypatch.setattr(delimited, "_SEARCHED_BYTES", 500)
+    content = text(with_subtotals("Total", 150))
+    assert xs(saved(content)) == X.tolist()
     with pytest.raises(InputError, match=r"subtotals .* from line 152"):
-        xs(saved(text(with_subtotals("Total", 150))))
+        xs(saved(gzip.compress(content.encode())))
 
 
 @pytest.mark.parametrize("first", ["P0,pending,pending,ok2", "P0,refused,unknown,", ",low,,"])

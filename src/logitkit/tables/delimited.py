@@ -111,8 +111,12 @@ class DelimitedFile:
 
     def _may_have_totals(self, run: _Run, first: bool) -> bool:
         head = run.data[:_SEARCHED_BYTES] if first else b""
-        tail = run.data[max(len(head), len(run.data) - _SEARCHED_BYTES) :] if run.last else b""
-        if mentions_total((head + tail).decode(errors="ignore"), self.separator):
+        tail = run.data[-_SEARCHED_BYTES:] if run.last and len(head) < len(run.data) else b""
+        if first and not run.last and not self._is_gzipped():  # Subtotals must be known before any row is given out.
+            with self._path.open("rb") as file:
+                file.seek(max(self._size() - _SEARCHED_BYTES, 0))
+                tail = file.read()
+        if mentions_total((head + b"\n" + tail).decode(errors="ignore"), self.separator):
             return True
         end = run.data[-_FOOTER_CHARACTERS:].decode(errors="ignore")
         return run.last and mentions_summary(end, self.separator, self.layout.has_named_rows)

@@ -187,7 +187,7 @@ class SheetSource(TableSource):
                 if len(totals) and n_before and totals[0] not in block.lines:
                     raise InputError(
                         f"There are subtotals in {layout.label}, from {layout.place(totals[0])}, which is too far "
-                        "from its start to leave them out as it is read. Delete those rows."
+                        "from its start to leave them out as it is read. Delete those rows, or save it as plain UTF-8."
                     )
                 if len(totals):
                     notes.append(f"Skipped rows that sum up the others, first in {layout.place(totals[0])}.")
@@ -200,7 +200,7 @@ class SheetSource(TableSource):
         used = [at for at in range(len(layout.header)) if layout.column(at).present][:_COLUMNS_SUMMED] or [0]
         numeric = [at for at in used if layout.column(at).holds_values]
         plans = {at: Plain(mark, whole=False) if at in numeric else None for at in used}
-        lines, doubt = find_totals((block[:2] for block in sheet.parsed(plans, False, [])), numeric, mark)
+        lines, doubt = find_totals(sheet.parsed(plans, False, []), numeric, mark)
         if doubt:
             line, label = doubt[0], f'"{doubt[1]}"' if doubt[1] else "no label"
             raise InputError(

@@ -41,14 +41,17 @@ _READERS = {
 _ICONV_NAMES = {"mac-roman": "macintosh", "utf-8-sig": "utf-8"}  # Where they are not Python's.
 
 # The formats of dates that pyreadstat leaves as numbers: a pattern, the day that is 0, and the time that is 1.
-_SAS_DATES = [(r"(WORDDAT[EX]|NLDATE|JULIAN|MONYY|YYMON|YYMM|MMYY|YYQ)[\d.]*", "1960-01-01", np.timedelta64(1, "D"))]
-_SPSS_DATES = [(r"(MOYR|QYR|WKYR)[\d.]*", "1582-10-14", np.timedelta64(1, "s"))]
-_STATA_DATES = [
+_DateFormats = list[tuple[str, str, Any]]
+_SAS_DATES: _DateFormats = [
+    (r"(WORDDAT[EX]|NLDATE|JULIAN|MONYY|YYMON|YYMM|MMYY|YYQ)[\d.]*", "1960-01-01", np.timedelta64(1, "D"))
+]
+_SPSS_DATES: _DateFormats = [(r"(MOYR|QYR|WKYR)[\d.]*", "1582-10-14", np.timedelta64(1, "s"))]
+_STATA_DATES: _DateFormats = [
     (r"%-?t?d.*", "1960-01-01", np.timedelta64(1, "D")),
     (r"%-?t[cC].*", "1960-01-01", np.timedelta64(1, "ms")),
 ]
 # These count months, quarters and so on, which serves as a trend. Inside days(), each stands for its first day.
-_STATA_PERIODS = [
+_STATA_PERIODS: _DateFormats = [
     (r"%-?tm.*", "1960-01", np.timedelta64(1, "M")),
     (r"%-?tq.*", "1960-01", np.timedelta64(3, "M")),
     (r"%-?th.*", "1960-01", np.timedelta64(6, "M")),
@@ -149,18 +152,16 @@ class StatisticalSource(TableSource):
         series = self._present(name, series)
         codes, found = series.factorize(sort=True)
         values = found.tolist()
-        if name in self.value_labels and kind != "text":
-            partly = any(value not in labels for value in values)
-            said = name in self.conventions.options.amounts
-            if kind == "numbers" or (kind is None and (partly or said)):
-                if partly and not said:
-                    check_amounts(name, set(values), labels)
-                if kind is None and not said and any(value in labels for value in values):
+        is_coded = name in self.value_labels  # By numbers, and not by text.
+        partly = is_coded and any(value not in labels for value in values)
+        declared = is_coded and name in self.conventions.options.amounts
+        if kind == "numbers" or (kind is None and (partly or declared)):
+            if partly and not declared:
+                check_amounts(name, set(values), labels)
+                if kind is None and any(value in labels for value in values):
                     notes.append(f'Only some values of "{name}" have labels, so it was read as numbers.')
-                return raw_column(name, series, kind)
-            if self._was_fitted_by_code(name, values):
-                return raw_column(name, series, kind)
-        elif kind == "numbers":
+            return raw_column(name, series, kind)
+        if is_coded and kind != "text" and self._was_fitted_by_code(name, values):
             return raw_column(name, series, kind)
         return _levels(Cells(codes, values), labels)
 
@@ -191,7 +192,7 @@ class StatisticalSource(TableSource):
         """The dates that these numbers stand for, if the column's format says that they are dates."""
         known = _SAS_DATES if self._program.startswith("SAS") else _SPSS_DATES
         if self._program == "Stata":
-            known = _STATA_DATES + (_STATA_PERIODS if kind == "dates" else [])
+            known = _STATA_DATES + _STATA_PERIODS if kind == "dates" else _STATA_DATES
         for pattern, zero, step in known:
             if re.fullmatch(pattern, self._formats[name] or ""):
                 codes, counts = series.factorize(sort=True)
@@ -205,9 +206,11 @@ class StatisticalSource(TableSource):
 def _levels(cells: Cells, labels: ValueLabels) -> Cells:
     """In the order of the codes. That ranks them if the codes are numbers and every label is an answer."""
     present = [value for value in cells.values if value != ""]
-    numbers = {value: spellings.plain_number(value) if isinstance(value, str) else value for value in present}
+    numbers: dict[Any, Any] = {
+        code: spellings.plain_number(code) if isinstance(code, str) else code for code in present
+    }
     numbered = None not in numbers.values()
-    names = level_names(sorted(present, key=numbers.__getitem__) if numbered else present, labels)  # type: ignore[arg-type]
+    names = level_names(sorted(present, key=numbers.__getitem__) if numbered else present, labels)
     ranks = {value: rank for rank, value in enumerate(names)}
     codes = cells.spread([ranks.get(value, -1) for value in cells.values], -1, np.int32)
     ranked = numbered and not any(map(is_no_answer, names.values()))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.tables import spellings
+from logitkit.tables.blocks import Parsed
 from logitkit.tables.cells import Raw
 from logitkit.tables.table import Numbers
 
@@ -115,8 +116,8 @@ class _Suspects:
         return _Sums.of(self.values[chosen]), self.others + _Sums.of(self.values[~chosen & ~ignored])
 
 
-def find_totals(blocks: Iterable[tuple[Sequence[int], dict[int, Raw]]], numeric: Sequence[int], mark: str) -> Verdict:
-    """From each block's lines and columns. `numeric` has the positions of those that hold numbers."""
+def find_totals(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> Verdict:
+    """`numeric` has the positions of the blocks' columns that hold numbers."""
     with np.errstate(over="ignore", invalid="ignore"):
         return _verdict(_gathered(blocks, numeric, mark))
 
@@ -144,8 +145,8 @@ def _verdict(suspects: _Suspects) -> Verdict:
 def _are_totals(totals: _Sums, rest: _Sums, is_plain: bool) -> bool:
     """Small counts can agree by chance, so a column is evidence only if it has fractions or a total tops every part."""
     evidence = totals.add_up(rest, _EXACT) & ((totals.largest > rest.largest) | (rest.total != np.round(rest.total)))
-    needed = 1 if is_plain and totals.n_rows == 1 else min(np.count_nonzero(totals.count), 2)
-    return np.count_nonzero(evidence) >= max(needed, 1)
+    needed = 1 if is_plain and totals.n_rows == 1 else min(int(np.count_nonzero(totals.count)), 2)
+    return int(np.count_nonzero(evidence)) >= max(needed, 1)
 
 
 def _may_be_totals(totals: _Sums, rest: _Sums, is_plain: bool) -> bool:
@@ -159,9 +160,9 @@ def _is_mean(row: _Sums, rest: _Sums) -> bool:
     return rest.n_rows >= _FEWEST_AVERAGED and bool(row.count.any() and close[row.count > 0].all())
 
 
-def _gathered(blocks: Iterable[tuple[Sequence[int], dict[int, Raw]]], numeric: Sequence[int], mark: str) -> _Suspects:
+def _gathered(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> _Suspects:
     others, last_other, pieces = _Sums.of(np.empty((0, len(numeric)))), 0, []
-    for block_lines, columns in blocks:
+    for block_lines, columns, _ in blocks:
         lines = np.asarray(block_lines, np.int64)
         values = np.empty((len(lines), len(numeric)), order="F")
         words, labels = np.zeros(len(lines), np.int8), np.full(len(lines), "", object)
