@@ -359,6 +359,16 @@ class Model:
         require(self._record.family, "random", error=InputAttributeError)
         return pd.Series(intraclass(self._record), dtype=float, name="icc")
 
+    def random_conf_int(self, level: float = 0.95, *, restricted: bool = True) -> pd.DataFrame:
+        """Profile limits `lower` and `upper` for each random sd and correlation, and each ICC.
+
+        They are the restricted likelihood's, which hold with few groups. `restricted=False` gives those of lme4.
+        """
+        from logitkit.results.random_limits import random_limits
+
+        require(self._record.family, "random")
+        return random_limits(self._record, self._training, level, restricted)
+
     def summary(self) -> Summary:
         """The coefficients and the diagnosis, to print or export."""
         from logitkit.report.summary import Summary

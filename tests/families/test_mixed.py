@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp, roots_hermitenorm
-from scipy.stats import chi2, norm
+from scipy.stats import chi2
 
 import logitkit as lk
 from tests.export.models import quiet
@@ -144,7 +144,8 @@ def test_a_prediction_says_whether_its_group_is_known():
         found = model.predict_proba(rows, effects="typical")[1]
     np.testing.assert_allclose(found, expit(model.coef.sum() + np.array([model.random_effects("g").Intercept[3], 0])))
     assert list(model.new_groups(rows).g) == [False, True]
-    limits = expit(model.coef.sum() + norm.ppf([0.025, 0.975]) * np.sqrt(model.covariance.to_numpy().sum()))
+    typical, (nodes, weights) = model.contrast("Intercept + x = 0")[["lower", "upper"]], roots_hermitenorm(80)
+    limits = expit(np.add.outer(typical.to_numpy(float), model.random_sd.iloc[0] * nodes)) @ weights / weights.sum()
     np.testing.assert_allclose(quiet(model.proba_interval, rows), [[np.nan, np.nan], limits])
 
 

@@ -22,6 +22,7 @@ TABLES = {
     "interaction": ("interaction", "column! second! among level"),
     "tests": ("term_tests", ""),
     "groups": ("", "column!"),
+    "random": ("random_conf_int", "level"),
     "goodness": ("goodness_of_fit", ""),
     "validate": ("validate", "bootstrap seed"),
 }
@@ -69,8 +70,8 @@ def table(kind: str, data: str, formula: str | None, output: str | None, style: 
     """Fit a model, and print one table for a paper.
 
     KIND is describe, odds-ratios, curve, margins (adjusted risks), effects (marginal effects), interaction,
-    tests (of terms), groups (absorbed or random effects), goodness or validate. Without a FORMULA, DATA is a saved
-    model.
+    tests (of terms), groups (absorbed or random effects), random (limits for their sds), goodness or validate.
+    Without a FORMULA, DATA is a saved model.
     """
     fitting = {option.name: given.pop(option.name) for option in OPTIONS} | options.pop_reading(given)
     asked, (method, takes) = {name: value for name, value in given.items() if value is not None}, TABLES[kind]

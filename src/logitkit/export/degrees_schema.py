@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from logitkit.export.strict_json import Field, read_triangle, triangle
+from logitkit.variance.few_groups import FewGroups
 from logitkit.variance.small_sample import MOST_WITH_MOMENTS, Containment, Moments, Satterthwaite, SmallSample
 
 
 def write_small_sample(small_sample: SmallSample) -> dict[str, Any]:
+    if isinstance(small_sample, FewGroups):
+        return {"method": "groups", "axes": list(small_sample.axes.T), "moves": list(map(triangle, small_sample.moves))}
     df, widening = small_sample.by_parameter()
     if isinstance(small_sample, Satterthwaite):
         moments = small_sample.moments
@@ -21,7 +24,9 @@ def write_small_sample(small_sample: SmallSample) -> dict[str, Any]:
 
 def read_small_sample(field: Field, size: int) -> SmallSample:
     """For a covariance of this size."""
-    method = field["method"].choice(("containment", "satterthwaite"))
+    method = field["method"].choice(("containment", "satterthwaite", "groups"))
+    if method == "groups":
+        return _read_few_groups(field, size)
     df = np.array(field["df"].numbers(size, finite=False))
     if (df < 0).any():
         field["df"].refuse("a list of numbers that are not negative")
@@ -31,6 +36,12 @@ def read_small_sample(field: Field, size: int) -> SmallSample:
     if (widening < 1).any():
         field["widening"].refuse("a list of numbers that are at least 1")
     return Containment(df, widening)
+
+
+def _read_few_groups(field: Field, size: int) -> FewGroups:
+    axes = [axis.numbers(size) for axis in field["axes"].items(most=size)]
+    moves = [read_triangle(move, len(axes), finite=True) for move in field["moves"].items(1)]
+    return FewGroups(np.reshape(axes, (len(axes), size)).T.copy(), np.array(moves))
 
 
 def _write_moments(moments: Moments) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,8 @@ def random_groups(formula: Formula, options: FitOptions, table: Table, design: D
         values = np.ascontiguousarray(to_array(factor.encode(table, "reference").parts, table.n_rows).T)
         members.append(Membership(factor.name, codes, len(factor.keys), factor.terms, values, factor.blocks))
         _check_random(members[-1], outcome)
+    for first, second in combinations(members, 2):
+        _check_distinct(first, second)
     return Groups(tuple(factors), tuple(members))
 
 
@@ -106,6 +109,14 @@ def _check_width(random: list[Varying]) -> None:
         raise InputError(
             f"The random effects have {width:,} columns in all, and the limit is {MAX_RANDOM_COLUMNS}. "
             "For a category f of many levels, write (1 | group/f) and not (f | group)."
+        )
+
+
+def _check_distinct(first: Membership, second: Membership) -> None:
+    if {*first.terms} & {*second.terms} and first.lies_within(second) and second.lies_within(first):
+        raise InputError(
+            f'"{first.name}" and "{second.name}" divide the rows into the same groups, so their variances cannot be '
+            "told apart. Keep the random effect of one."
         )
 
 

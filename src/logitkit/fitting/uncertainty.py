@@ -50,6 +50,8 @@ def uncertainty(problem: Problem, maximum: Maximum, penalised: bool) -> Uncertai
         return found
     flat, separated = flat_directions(problem, maximum, covariance), separated[: len(covariance)]
     covariance[separated] = covariance[:, separated] = np.nan
+    if (own := maximum.small_sample) is not None:
+        found = found._replace(df=float(own.by_parameter().df.min(initial=np.inf)), small_sample=own)
     return found._replace(flat=flat)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from logitkit.inference.rank import Aliases
 from logitkit.inference.separation import Separation
 from logitkit.variance.information import Information
+from logitkit.variance.small_sample import SmallSample
 
 
 class ProfileTests(NamedTuple):
@@ -33,5 +34,6 @@ class Maximum:
     tests: ProfileTests | None = None
     n_effects: int = 0  # Parameters of the groups that were estimated: absorbed effects, or variances and covariances.
     notes: tuple[str, ...] = ()  # On them.
+    small_sample: SmallSample | None = None  # If the likelihood itself calls for t, as that of few groups does.
     null_loss: float | None = None  # With no columns, if that is not the loss of an intercept alone.
     at_bound: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Columns of theta.

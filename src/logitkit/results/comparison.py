@@ -11,13 +11,14 @@ import pandas as pd
 from logitkit.errors import InputError
 from logitkit.fitting.problem import Fits, Training, column_spreads
 from logitkit.fitting.record import FitRecord
-from logitkit.inference.hypotheses import PENALISED_RATIO, Test
+from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test
 from logitkit.inference.nesting import Span
 from logitkit.results.estimands import Estimands
-from logitkit.results.random_nesting import CovarianceKey, covariances, partition, ratio_test
+from logitkit.results.random_nesting import effects_within, for_added_effects, for_few_groups, partition
 from logitkit.results.rows import Fitted, fitted, in_memory
 from logitkit.results.validity import aliased, has_likelihood, is_firth
 from logitkit.runtime.threads import thread_pool
+from logitkit.sources.groups import Membership
 from logitkit.sources.source import Block
 
 SAME_COLUMN = 1e-12  # How nearly two columns' products with one random vector agree, relative, if they are equal.
@@ -26,14 +27,15 @@ SAME_COLUMN = 1e-12  # How nearly two columns' products with one random vector a
 class _Side(NamedTuple):
     fit: Fitted
     rows: Block
-    covariances: set[CovarianceKey]  # Of its random effects.
+    random: list[Membership]  # Its factors with random effects.
 
     @classmethod
     def of(cls, record: FitRecord, training: Training) -> _Side:
         if held := record.estimate.diagnosis.at_bound:
             raise InputError(f'compare needs every coefficient inside its bounds, and "{held[0]}" is not. Use aic.')
         fit = fitted(record, training, "compare")
-        return cls(fit, in_memory(training, "compare")[1].whole, covariances(training.problem.groups))
+        random = [group for group in training.problem.groups if group.terms]
+        return cls(fit, in_memory(training, "compare")[1].whole, random)
 
     @property
     def rank(self) -> int:
@@ -41,7 +43,7 @@ class _Side(NamedTuple):
 
     @property
     def n_parameters(self) -> int:
-        return self.rank + len(self.covariances)
+        return self.rank + (self.fit.record.estimate.n_effects if self.random else 0)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """One logit for each row, without the offset."""
@@ -67,7 +69,12 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
             test = Test.of(large.fit.penalised_statistic(large.fit.columns, held), df, PENALISED_RATIO)
         else:
             losses = [side.fit.least_loss(side.fit.columns) for side in (small, large)]
-            test = ratio_test(2 * (losses[0] - losses[1]), df, large.covariances - small.covariances)
+            test = Test.of(2 * (losses[0] - losses[1]), df, RATIO)
+            if df > large.rank - small.rank:
+                test = for_added_effects(test, small.random, large.random)
+            elif large.random:
+                tested = _restrictions(small, large, span)[-len(record.terms) :].T
+                test = for_few_groups(test, record, tested, tested[:0])
     return pd.Series(test._asdict())
 
 
@@ -110,7 +117,7 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
         "targets, events or rows": first.classes.labels == second.classes.labels and np.array_equal(ours.y, theirs.y),
         "groups": not first.family.within
         or {*map(partition, a.fit.problem.groups)} == {*map(partition, b.fit.problem.groups)},
-        "quadratures": first.options.quadrature == second.options.quadrature or not (a.covariances and b.covariances),
+        "quadratures": first.options.quadrature == second.options.quadrature or not (a.random and b.random),
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
@@ -139,7 +146,7 @@ def _require_nested(small: _Side, large: _Side, span: Span) -> None:
     blend = np.random.default_rng(0).uniform(1, 2, len(columns.free)) * columns.free
     formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
     values = small.values(blend / np.append(1.0, column_spreads(columns.source)))
-    if span.fit(values) is None or not small.covariances <= large.covariances:
+    if span.fit(values) is None or not effects_within(small.random, large.random):
         raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
     if small.n_parameters == large.n_parameters:
         raise InputError(f"{formulas} are the same model, so there is nothing to test.")

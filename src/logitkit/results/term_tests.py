@@ -63,6 +63,7 @@ def _by_wald(record: FitRecord) -> Tester:
 def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
     from logitkit.inference import nesting
     from logitkit.objective.columns import Columns
+    from logitkit.results.random_nesting import for_few_groups
     from logitkit.results.rows import fitted
 
     fit = fitted(record, training, "term_tests")
@@ -89,7 +90,8 @@ def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
             return Test.of(np.nan, 0, kind)
         if kind == RATIO:
             least = fit.least_loss(larger) if containing else whole_loss()
-            return Test.of(2 * (fit.least_loss(smaller) - least), df, kind)
+            ratio = Test.of(2 * (fit.least_loss(smaller) - least), df, kind)
+            return for_few_groups(ratio, record, positions(record, term), positions(record, *containing))
         span = nesting.Span(larger)
         returned = span.of_own(np.flatnonzero(smaller.free & ~larger.free))
         held = span.restrictions(np.flatnonzero(larger.free & ~smaller.free), returned)

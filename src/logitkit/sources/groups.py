@@ -17,3 +17,9 @@ class Membership(NamedTuple):
     terms: tuple[str, ...] = ()
     values: np.ndarray = np.empty((0, 0))  # Terms by rows.
     blocks: tuple[slice, ...] = ()  # The terms whose effects may be correlated.
+
+    def lies_within(self, outer: Membership) -> bool:
+        """Whether the rows of each level share a level of that factor."""
+        parents = np.empty(self.n_levels, np.int32)
+        parents[self.codes] = outer.codes
+        return np.array_equal(parents[self.codes], outer.codes)

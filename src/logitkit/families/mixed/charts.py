@@ -13,14 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.families.mixed.marginal import Marginal, MarginalLikelihood
-from logitkit.inference.rank import inverse_factor
-from logitkit.matrices.matrix import bordered_gram
-from logitkit.objective.cholesky import Cholesky
-from logitkit.runtime.tiling import tiles
+from logitkit.families.mixed.working import WorkingModel
 
 AT_BOUNDARY = 1e-4  # A standard deviation this many standard errors from 0 changes the loss by about 1e-8 or less.
 LEAST_RELIABILITY = 0.1  # Near 0 a deviation's curvature comes from the score, which the model leaves out.
-TILE = 2**22
 
 
 class Correlated(NamedTuple):
@@ -46,9 +42,7 @@ class Chart(NamedTuple):
 
 
 def coef_axes_at(likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> np.ndarray:
-    axes = np.zeros((len(moving), moving.sum()))
-    axes[moving] = inverse_factor(Cholesky(_coef_curvature(likelihood, point)[np.ix_(moving, moving)])).T
-    return axes
+    return WorkingModel(likelihood, point, moving).at(point.root).axes
 
 
 def chart_at(
@@ -88,14 +82,3 @@ def _lengths(
         reliability = max(np.sum(sd**2 * w**2 / (1 + sd**2 * w) ** 2) / curvatures[k], LEAST_RELIABILITY)
         for j in range(k, len(seen)):
             yield j, k, 1 / np.sqrt((1 + (j == k)) * reliability * curvatures[j])
-
-
-def _coef_curvature(likelihood: MarginalLikelihood, point: Marginal) -> np.ndarray:
-    """Of h, with the modes following."""
-    X, w = likelihood.block.X, point.modes.rows.variance
-    weighted = likelihood.sparsity.matrix(likelihood.loadings(point.root).values * w)
-    across = np.zeros((weighted.shape[0], 1 + X.shape[1]), order="F")
-    across[:, 0] = weighted @ np.ones(len(w))
-    for rows in (cuts := tiles(*X.shape, TILE)):
-        across[:, 1:] += (weighted if len(cuts) == 1 else weighted[:, rows]) @ X.rows(rows).to_array()
-    return bordered_gram(X, w) - np.array([point.modes.factor.solve(column) for column in across.T]) @ across

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import comb
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -23,7 +24,7 @@ from logitkit.sources.groups import Membership
 class RandomColumns:
     def __init__(self, groups: Sequence[Membership], weights: np.ndarray) -> None:
         ends, scale = np.cumsum([0, *(len(group.terms) for group in groups)]), np.sqrt(weights / weights.sum())
-        self._groups, self.of_group = groups, [slice(*pair) for pair in pairwise(ends)]
+        self.of_group = [slice(*pair) for pair in pairwise(ends)]
         self.blocks, triangles = [], []
         for group, first in zip(groups, ends, strict=False):
             for own in group.blocks:
@@ -40,14 +41,17 @@ class RandomColumns:
     def described(self, point: Marginal, sparsity: Sparsity) -> tuple[GroupEffects, ...]:
         """Each group's modes, the root of their covariance, and each mode's deviation given the parameters."""
         inverse, given, found = point.modes.factor.selected_inverse(), self.axes @ point.root, []
-        for group, columns, unknowns in zip(self._groups, self.of_group, sparsity.of_group, strict=True):
-            root, places = given[columns, columns] + 0.0, np.arange(unknowns.start, unknowns.stop, dtype=np.uint32)
-            places = places.reshape(group.n_levels, -1)
-            a, b = (np.ravel(each) for each in np.broadcast_arrays(places[:, :, None], places[:, None]))
-            covariances = inverse[sparsity.find(a, b)].reshape(group.n_levels, *root.shape)
-            spreads = np.sqrt(np.einsum("ta,lab,tb->lt", root, covariances, root))
-            found.append(GroupEffects(point.modes.u[places] @ root.T + 0.0, root, spreads, point.points[columns]))
+        for g, columns in enumerate(self.of_group):
+            root = given[columns, columns] + 0.0  # Adding 0 turns −0 into 0.
+            modes = point.modes.u[sparsity.of_group[g]].reshape(-1, len(root)) @ root.T + 0.0
+            spreads = np.sqrt(np.einsum("ta,lab,tb->lt", root, sparsity.level_blocks(g, inverse), root))
+            found.append(GroupEffects(modes, root, spreads, point.points[columns]))
         return tuple(found)
+
+
+def count_covariances(group: Membership) -> int:
+    """The variances and correlations that are estimated."""
+    return sum(comb(own.stop - own.start + 1, 2) for own in group.blocks)
 
 
 def _triangle(group: Membership, own: slice, scale: np.ndarray) -> np.ndarray:

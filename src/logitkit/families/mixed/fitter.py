@@ -7,16 +7,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import nan
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from logitkit.errors import Caution, InputError
 from logitkit.families.family import GroupEffects, Parameters
-from logitkit.families.mixed.columns import RandomColumns
+from logitkit.families.mixed.columns import RandomColumns, count_covariances
 from logitkit.families.mixed.marginal import MarginalLikelihood
+from logitkit.families.mixed.profiles import Profiles
 from logitkit.families.mixed.refining import MOST_NODES
-from logitkit.families.mixed.search import Search, SearchResult
+from logitkit.families.mixed.search import UNSETTLED, Search, SearchResult
+from logitkit.families.mixed.small_sample import few_groups
+from logitkit.families.mixed.working import WorkingModel
 from logitkit.families.softmax.fitter import SoftmaxFitter
 from logitkit.families.softmax.information import SoftmaxInformation
 from logitkit.inference.bases import in_basis
@@ -32,9 +36,6 @@ from logitkit.variance.linear import LinearInformation
 from logitkit.wording import listed
 
 MOST_COEFFICIENTS = 1000  # The Hessian takes two passes for each.
-UNSETTLED = (
-    0.1  # If the last step to the finest quadrature moves the estimates so many standard errors, it is too rough.
-)
 ALL_OR_NONE = 10.0  # With such a deviation in log odds, two groups in three have a probability past 99%.
 
 
@@ -42,6 +43,13 @@ ALL_OR_NONE = 10.0  # With such a deviation in log odds, two groups in three hav
 class MixedInformation(LinearInformation):
     # A root of the joint covariance: of the coefficients, and then of each group's covariance matrix, row by row.
     moves: np.ndarray
+
+
+class _Fit(NamedTuple):
+    search: Search
+    found: SearchResult
+    random: RandomColumns
+    axes: np.ndarray  # From the search's coefficients to theta.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,34 +64,28 @@ class MixedFitter:
                 f"A mixed model takes at most {MOST_COEFFICIENTS:,} coefficients, and this one has {width:,}. "
                 "Give a category of many levels a random effect."
             )
-        random = RandomColumns(self.groups, whole_block(columns.source).outcome.weights())
-        parameters, plain = SoftmaxFitter(Binary(), self.baseline).maximise(columns, stopping, None)
-        count = sum((own.stop - own.start) * (own.stop - own.start + 1) // 2 for own, _ in random.blocks)
-        complete = plain.separation is not None and plain.separation.complete  # The groups have nothing to explain.
-        if complete or not isinstance(plain.information, SoftmaxInformation):
-            none = tuple(_without_variance(group) for group in self.groups)
-            return parameters._replace(effects=none), replace(plain, gap=nan, n_effects=count)
-        sound, first = plain.information.objective, int(not columns.free[0])
-        (turned, axes), moving = in_basis(sound), sound.free.copy()
-        moving[slice(None) if sound.basis is None else sound.free] = plain.information.kept[0]
-        likelihood = MarginalLikelihood(whole_block(turned.source), self.groups, random.Z)
-        self._check_points(likelihood)
-        found = Search(likelihood, moving, random.blocks, self.points).run(solve_triangular(axes, plain.theta[0]))
+        parameters, plain, fit = self._fit(columns, stopping)
+        plain = replace(plain, gap=nan, n_effects=sum(map(count_covariances, self.groups)))
+        if fit is None:
+            return parameters._replace(effects=tuple(map(_without_variance, self.groups))), plain
+        search, found, random, axes = fit
         if found.error > UNSETTLED:
             raise InputError(
                 "The random effects all but decide the outcome, and are too large for the likelihood to be computed. "
                 'Use fewer random terms, or family="conditional"; for the population\'s odds ratios, use cluster.'
             )
-        theta, effects = (axes @ found.point.coef)[None], random.described(found.point, likelihood.sparsity)
+        first, theta = int(not columns.free[0]), (axes @ found.point.coef)[None]
+        working = WorkingModel(search.likelihood, found.point, search.moving)
+        small_sample = few_groups(working, random.blocks, columns.to_original(axes.T).T[first:])
+        effects = random.described(found.point, search.likelihood.sparsity)
         maximum = replace(
             plain,
             theta=theta,
             loss=found.point.value,
             converged=found.converged,
-            gap=nan,
             iterations=found.iterations,
-            information=_information(columns, found, random, axes, moving) if found.converged else None,
-            n_effects=count,
+            information=_information(columns, fit) if found.converged else None,
+            small_sample=small_sample if found.converged else None,
             notes=tuple(self._notes(found, effects)),
         )
         return Parameters(columns.to_original(theta)[:, first:], effects=effects), maximum
@@ -104,25 +106,44 @@ class MixedFitter:
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
         if start is not None:
             return self.loss(columns, start)
-        maximum = self.maximise(columns, REFIT, None)[1]
-        return maximum.loss if maximum.converged else nan
+        _, plain, fit = self._fit(columns, REFIT)
+        if fit is None:
+            return plain.loss if plain.converged else nan
+        return fit.found.point.value if fit.found.converged and fit.found.error <= UNSETTLED else nan
 
     def information(self, columns: Columns, parameters: Parameters) -> MixedInformation:
-        information = self.maximise(columns, REFIT, None)[1].information
-        assert isinstance(information, MixedInformation)  # The fit had one.
-        return information
+        return _information(columns, self._refit(columns))
+
+    def variance_profiles(self, columns: Columns, restricted: bool) -> Profiles:
+        search, found, random, _ = self._refit(columns)
+        return Profiles(search, found, random.axes, restricted)
 
     def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
         raise NotImplementedError  # The family refuses it first.
 
+    def _fit(self, columns: Columns, stopping: Stopping) -> tuple[Parameters, Maximum, _Fit | None]:
+        """The plain fit, and then the mixed one, unless the groups have nothing to explain."""
+        random = RandomColumns(self.groups, whole_block(columns.source).outcome.weights())
+        parameters, plain = SoftmaxFitter(Binary(), self.baseline).maximise(columns, stopping, None)
+        complete = plain.separation is not None and plain.separation.complete
+        if complete or not isinstance(plain.information, SoftmaxInformation):
+            return parameters, plain, None
+        sound = plain.information.objective
+        (turned, axes), moving = in_basis(sound), sound.free.copy()
+        moving[slice(None) if sound.basis is None else sound.free] = plain.information.kept[0]
+        likelihood = MarginalLikelihood(whole_block(turned.source), self.groups, random.Z)
+        self._check_points(likelihood)
+        search = Search(likelihood, moving, random.blocks, self.points)
+        return parameters, plain, _Fit(search, search.run(solve_triangular(axes, plain.theta[0])), random, axes)
+
+    def _refit(self, columns: Columns) -> _Fit:
+        fit = self._fit(columns, REFIT)[2]
+        assert fit is not None  # Only a fit with standard errors is asked for more.
+        return fit
+
     def _notes(self, found: SearchResult, effects: Sequence[GroupEffects]) -> Iterator[str]:
         for group, own in zip(self.groups, effects, strict=True):
             yield from _boundaries(group, own)
-        if found.n_flat and found.converged:
-            yield Caution(
-                "The data cannot tell some of the random effects' variances apart: other values fit exactly as well. "
-                "Look for a slope on a column that is constant within groups, or for two factors with the same groups."
-            )
         if np.linalg.norm(found.point.root, 2) > ALL_OR_NONE:
             yield Caution(
                 "The random effects are so large that they all but decide the outcome, so the coefficients, which "
@@ -161,9 +182,8 @@ def _boundaries(group: Membership, effects: GroupEffects) -> Iterator[str]:
             )
 
 
-def _information(
-    columns: Columns, found: SearchResult, random: RandomColumns, axes: np.ndarray, moving: np.ndarray
-) -> MixedInformation:
+def _information(columns: Columns, fit: _Fit) -> MixedInformation:
+    search, found, random, axes = fit
     chart, first = found.chart, int(not columns.free[0])
     of_coef, of_root = np.split(found.covariance_root, [chart.coef_axes.shape[1]])
     coef_axes, root_moves = axes @ chart.coef_axes, random.axes @ np.tensordot(of_root.T, chart.root_axes, 1)
@@ -175,7 +195,7 @@ def _information(
         len(chart.inner),
         None,
         coef_axes[first:],
-        moving[first:],
+        search.moving[first:],
         None if first else columns.source.centre,
         moves=np.hstack([columns.to_original((coef_axes @ of_coef).T)[:, first:], *of_groups]).T,
     )

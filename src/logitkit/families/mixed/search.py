@@ -24,6 +24,7 @@ from logitkit.solvers.flat import LocalModel, descend
 FIRST_DEVIATION = 0.7  # Of each random column, once that has a mean square of 1.
 NEARBY, CLOSE, SETTLED = 2.0, 1e-2, 1e-14  # Promises at which the first chart is left, a rough rule, and the rest.
 ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard errors and in the log-likelihood.
+UNSETTLED = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
 CONVERGED = 1e-12  # The Hessian is then within about a millionth of a standard error of the minimum.
 # The steps of the differences, in standard errors. The errors from their length and from rounding are then alike: near
 # 1e-9 for central ones, and 1e-7 for forward ones, which take half the time where there are many nodes.
@@ -39,7 +40,6 @@ class SearchResult(NamedTuple):
     iterations: int
     chart: Chart
     covariance_root: np.ndarray  # The chart's coordinates by independent directions.
-    n_flat: int  # Directions in which the likelihood does not change.
     error: float  # Of a quadrature that chose its own points, as `Refined.error`.
 
 
@@ -86,7 +86,7 @@ class Search:
             chart = chart_at(likelihood, point, axes, self.blocks, snap=True)
             point = point if chart.inner.all() else _reached(likelihood.near(point, chart.coef, chart.root))
             hessian, gradient = self._hessian(chart, point), chart.gradient(point)
-            root, n_flat = _inverse_root(hessian, chart.inner)
+            root = _inverse_root(hessian, chart.inner)
             curvatures, directions = np.linalg.eigh(hessian)
             if curvatures[0] < -FLAT:
                 start = self._off_saddle(
@@ -96,10 +96,10 @@ class Search:
                 start = np.zeros(len(gradient))
             else:
                 point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
-                return SearchResult(point, True, self.iterations, chart, root, n_flat, error)
+                return SearchResult(point, True, self.iterations, chart, root, error)
             model = directions / np.maximum(np.abs(curvatures), np.sqrt(FLAT)) @ directions.T
             point = self._descend(chart, point, start, model, SETTLED)
-        return SearchResult(point, False, self.iterations, chart, root, n_flat, error)
+        return SearchResult(point, False, self.iterations, chart, root, error)
 
     def _chart(self, point: Marginal) -> Chart:
         return chart_at(self.likelihood, point, coef_axes_at(self.likelihood, point, self.moving), self.blocks, False)
@@ -150,13 +150,13 @@ class Search:
         return steps[int(np.argmin(values))]
 
 
-def _inverse_root(hessian: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, int]:
-    """Of the Hessian over the inner coordinates, without its flat directions; and their number."""
+def _inverse_root(hessian: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """Of the Hessian over the inner coordinates, without its flat directions."""
     curvatures, directions = np.linalg.eigh(hessian[np.ix_(inner, inner)])
     curved = curvatures > FLAT
     root = np.zeros((len(inner), curved.sum()))
     root[inner] = directions[:, curved] / np.sqrt(curvatures[curved])
-    return root, int(np.count_nonzero(~curved))
+    return root
 
 
 def _reached(point: Marginal | None) -> Marginal:

@@ -8,6 +8,7 @@ is dense. One flat array holds the lower triangle: the head's columns in sparse 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,8 @@ class Sparsity:
         firsts = dict(zip(head + tail, np.cumsum([0, *(sizes[g] for g in head + tail)]).tolist(), strict=False))
         self.n_unknowns = n_head + n_tail
         self.of_group = [slice(firsts[g], firsts[g] + sizes[g]) for g in range(len(groups))]  # Levels by terms.
+        self._widths = [len(group.terms) for group in groups]
+        self.columns_of_group = [slice(*pair) for pair in pairwise(accumulate(self._widths, initial=0))]
         self.unknowns = np.array(
             [
                 firsts[g] + len(each.terms) * each.codes + t
@@ -64,6 +67,13 @@ class Sparsity:
         slots = np.empty(len(a), np.uint32)
         _find_all(*self.pattern, a, b, slots)
         return slots
+
+    def level_blocks(self, g: int, entries: np.ndarray) -> np.ndarray:
+        """Of a symmetric matrix in the flat array: for the g-th factor, levels by terms by terms."""
+        own, width = self.of_group[g], self._widths[g]
+        places = np.arange(own.start, own.stop, dtype=np.uint32).reshape(-1, width)
+        a, b = (np.ravel(each) for each in np.broadcast_arrays(places[:, :, None], places[:, None]))
+        return entries[self.find(a, b)].reshape(-1, width, width)
 
     def matrix(self, values: np.ndarray) -> sparse.csc_array:
         """Unknowns by rows, from values for random columns by rows."""
@@ -122,18 +132,12 @@ def nested_chains(groups: Sequence[Membership]) -> list[list[int]]:
     """The factors, from the one with most levels, in chains where each lies within the next."""
     chains = list[list[int]]()
     for g in sorted(range(len(groups)), key=lambda g: -groups[g].n_levels):
-        chain = next((chain for chain in chains if lies_within(groups[chain[-1]], groups[g])), None)
+        chain = next((chain for chain in chains if groups[chain[-1]].lies_within(groups[g])), None)
         if chain is None:
             chains.append([g])
         else:
             chain.append(g)
     return chains
-
-
-def lies_within(inner: Membership, outer: Membership) -> bool:
-    parents = np.empty(inner.n_levels, np.int32)
-    parents[inner.codes] = outer.codes
-    return np.array_equal(parents[inner.codes], outer.codes)
 
 
 @helper
