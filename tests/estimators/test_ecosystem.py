@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression
@@ -135,7 +136,7 @@ def test_the_scoring_monitor_sees_the_weighted_fit():
 
 @pytest.mark.parametrize("estimator", [lk.LogisticRegression, lk.OrdinalLogisticRegression, lk.LogisticRegressionCV])
 def test_a_callback_gets_the_weights_and_other_metadata_that_it_requests(estimator):
-    sklearn = pytest.importorskip("sklearn", minversion="1.10")
+    pytest.importorskip("sklearn", minversion="1.10")
     from sklearn.callback import FitCallback
 
     class Listener(FitCallback):
@@ -145,14 +146,15 @@ def test_a_callback_gets_the_weights_and_other_metadata_that_it_requests(estimat
         def on_fit_task_end(self, estimator, context, *, sample_weight=None, tag=None):
             self.heard = sample_weight, tag
 
-    with sklearn.config_context(enable_metadata_routing=True):
+    with config_context(enable_metadata_routing=True):
         listener = Listener().set_on_fit_task_end_request(sample_weight=True, tag=True)
         estimator().set_callbacks(listener).fit(FRAME[["x", "z"]], FRAME.c, FRAME.w, tag="first")
     assert (listener.heard[0].tolist(), listener.heard[1]) == (FRAME.w.tolist(), "first")
 
 
-def test_an_argument_of_fit_that_nothing_takes_is_refused():
-    with pytest.raises(TypeError, match="weights"):
+@pytest.mark.parametrize("routing", [False, True])
+def test_an_argument_of_fit_that_nothing_takes_is_refused(routing):
+    with config_context(enable_metadata_routing=routing), pytest.raises(TypeError, match="weights"):
         lk.LogisticRegression().fit(FRAME[["x"]], FRAME.y, weights=FRAME.w)
 
 

@@ -135,3 +135,11 @@ def test_by_default_a_penalty_standardises_numbers_and_not_indicators(standardiz
     scales = {None: np.array(by_default), True: X.std(axis=0), False: 1}[standardize]
     wanted = reference(5).fit(X / scales, table.y).coef_[0] / scales
     np.testing.assert_allclose(model.coef[1:], wanted, rtol=1e-5)
+
+
+def test_separated_classes_do_not_extend_the_grid_once_the_loss_is_near_zero():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    X[:, 0] = np.arange(100) % 2
+    fit = lk.LogisticRegressionCV().fit(X, X[:, 0])
+    assert 10 < len(fit.alphas_) < 20
+    assert -fit.scores_.mean(axis=0).max() < 1e-4

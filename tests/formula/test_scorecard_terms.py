@@ -215,5 +215,5 @@ def test_placeholders_for_dates_warn_and_infinity_has_no_band():
 
 
 def test_an_absent_key_in_a_list_of_dicts_is_refused(credit):
-    with pytest.raises(lk.InputError, match='Row 1 has no key "Income".*Did you mean "income"'):
+    with pytest.raises(lk.InputError, match=r'Row 1 has no key "Income".*Did you mean "income"'):
         lk.fit("Status ~ Income", credit, missing="level").predict_proba([{"Income": 90}, {"income": 90}])

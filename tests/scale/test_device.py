@@ -149,7 +149,8 @@ def assert_agrees(put, settings, *data):
     if not expected.diagnosis_.separated:
         assert_same(found, expected)
     else:  # How far out a diverging coefficient stops is arbitrary, but the probabilities have a limit.
-        np.testing.assert_allclose(found.predict_proba(data[0]), expected.predict_proba(data[0]), atol=1e-7)
+        rows = data[0], *data[3:]  # With any offset.
+        np.testing.assert_allclose(found.predict_proba(*rows), expected.predict_proba(*rows), atol=1e-7)
         np.testing.assert_allclose(found.model_.std_err, expected.model_.std_err, rtol=1e-7)
     return found
 

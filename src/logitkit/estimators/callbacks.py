@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sklearn import get_config
-from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.metadata_routing import MetadataRouter, process_routing
 
 from logitkit.errors import InputTypeError
 
@@ -32,6 +32,8 @@ def fit_task(estimator: Any, data: Data, params: Mapping[str, Any], n_steps: int
     """It gives the task's context, or None if nobody is listening."""
     if params:
         require_routing_for(params)
+        if not isinstance(estimator.get_metadata_routing(), MetadataRouter):  # Before scikit-learn 1.10.
+            raise InputTypeError(f"fit takes no argument {', '.join(params)}.")
         process_routing(estimator, "fit", **params)  # It refuses those that nothing requests.
     listening = hasattr(estimator, "_skl_callbacks") or hasattr(estimator, "_parent_callback_ctx")
     return _fit_task(estimator, data, params, n_steps) if listening else nullcontext()

@@ -51,7 +51,10 @@ class Known(NamedTuple):
         numbers = {float(text) for text in tidy if spellings.is_plain(text)} | set(codes.numbers)
         days = {text[:DAY_LENGTH] for text in tidy if spellings.moment_spellings(text)}
         return cls(
-            {text: label for text, label in found.items() if label is not None}, *map(sorted, (alike, numbers, days))
+            {text: label for text, label in found.items() if label is not None},
+            sorted(alike),
+            sorted(numbers),
+            sorted(days),
         )
 
 

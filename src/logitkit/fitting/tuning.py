@@ -26,9 +26,8 @@ RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves a
 
 LARGEST, SMALLEST = 0, -1  # The ends of a grid that we chose.
 FEWEST_TO_EXTEND = 3  # In a shorter grid every alpha is at an end.
-# Where the classes are separated the score rises without end, so a grid grows by at most eight powers of ten.
-DECADES_ADDED, MOST_EXTENSIONS = 2, 4
-NEGLIGIBLE_GAIN = 1e-4  # Of the score, relative, for each power of ten in alpha.
+DECADES_ADDED, MOST_EXTENSIONS = 2, 4  # So a grid grows by at most about eight powers of ten.
+NEGLIGIBLE_GAIN = 1e-4  # For each power of ten in alpha, relative to the largest score in size.
 
 
 class Fits(NamedTuple):
@@ -124,7 +123,7 @@ class Search:
             return None
         mean = scores[scored_folds(scores), ratio].mean(axis=0)
         gain = (mean[at] - mean[inner]) / abs(np.log10(alphas[at] / alphas[inner]))
-        return end if gain > NEGLIGIBLE_GAIN * abs(mean[at]) else None
+        return end if gain > NEGLIGIBLE_GAIN * np.abs(mean).max() else None
 
 
 def tune_alpha(problem: Problem) -> float:

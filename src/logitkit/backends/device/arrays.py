@@ -36,8 +36,7 @@ def on_host(values: Any) -> Any:
 
 def _widened(array: Any) -> Any:
     """NumPy lacks PyTorch's bfloat16 and its floats of 8 bits. float32 holds them exactly."""
-    is_narrow = hasattr(array, "is_floating_point") and array.is_floating_point() and array.element_size() <= 2
-    return array.float() if is_narrow else array
+    return array.float() if str(array.dtype).startswith(("torch.bfloat16", "torch.float8")) else array
 
 
 def _detached(array: Any) -> Any:
