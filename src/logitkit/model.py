@@ -427,7 +427,7 @@ class Model:
         """AUC, calibration slope and Brier score, `corrected` for optimism by repeating the whole fit on resamples."""
         from logitkit.evaluation.validation import validate
 
-        return validate(self._record, self._rows("validate"), bootstrap, seed)
+        return validate(self._fits("validate"), bootstrap, seed)
 
     def goodness_of_fit(self) -> pd.Series:
         """Pseudo-R², Hosmer and Lemeshow's test and, with trials, the dispersion."""
@@ -611,6 +611,21 @@ class Model:
         from logitkit.evaluation.judging import evaluate
 
         return evaluate(record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
+
+    def decision_curve(
+        self,
+        data: Any,
+        thresholds: Sequence[float] | None = None,
+        *,
+        unseen: Unseen | None = None,
+        effects: Effects = "average",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The `net_benefit` of treating from each threshold of risk up, beside `treat_all` and `treat_none`."""
+        from logitkit.evaluation.decisions import decision_curve
+
+        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
+        return decision_curve(record, self._open(data, reading), thresholds, unseen)
 
     # Taking the model elsewhere
 

@@ -7,7 +7,7 @@ import_extra("matplotlib", "plot")
 from logitkit.drawing.effects import effect  # noqa: E402
 from logitkit.drawing.groups import caterpillar  # noqa: E402
 from logitkit.drawing.penalties import cv_scores, path  # noqa: E402
-from logitkit.drawing.performance import calibration, roc  # noqa: E402
+from logitkit.drawing.performance import calibration, decision_curve, roc  # noqa: E402
 from logitkit.drawing.probabilities import contours, sigmoid  # noqa: E402
 from logitkit.drawing.ratios import forest, odds_ratio  # noqa: E402
 from logitkit.teaching.plots import descent_path, learning_curves, loss_curves  # noqa: E402
@@ -17,6 +17,7 @@ __all__ = [
     "caterpillar",
     "contours",
     "cv_scores",
+    "decision_curve",
     "descent_path",
     "effect",
     "forest",

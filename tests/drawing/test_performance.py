@@ -25,3 +25,14 @@ def test_a_saturated_fit_lies_on_the_diagonal():
 def test_a_model_in_place_of_its_evaluation_is_told_what_to_call():
     with pytest.raises(lk.InputError, match=r"model\.evaluate"):
         performance.roc(lk.fit("y ~ x", DATA))
+
+
+def test_a_decision_curve_is_drawn_from_its_table_or_its_model():
+    model = lk.fit("y ~ x", DATA)
+    for given in (model.decision_curve(DATA),), (model, DATA):
+        ax = performance.decision_curve(*given, ax=Figure().subplots())
+        assert [line.get_label() for line in ax.lines] == ["Model", "Treat all", "Treat none"]
+        np.testing.assert_allclose(ax.lines[0].get_xydata()[49], [0.5, 3 / 8 - 1 / 8])
+        assert ax.get_ylim()[0] > -0.2  # Treating all falls to -49.
+    with pytest.raises(lk.InputError, match=r"model\.decision_curve"):
+        performance.decision_curve(model)

@@ -80,7 +80,9 @@ def test_many_classes_agree_with_scikit_learn():
 def test_trials_count_as_repeated_rows():
     long = rows().loc[rows().index.repeat(5)]
     long["wins"] = (np.arange(len(long)) % 5 < long.wins).astype(int)
-    assert_same(fitted("trials").evaluate(rows()), lk.fit("wins ~ x + g", long).evaluate(long), 1e-8)
+    assert_same(fitted("trials").evaluate(rows()), lk.fit("wins ~ x + g", long, cluster="n").evaluate(long), 1e-8)
+    apart = fitted("trials").evaluate(rows().drop(columns="n"))
+    assert_same(apart, lk.fit("wins ~ x + g", long).evaluate(long), 1e-8)
 
 
 def test_the_scale_of_sampling_weights_does_not_matter():

@@ -1,10 +1,14 @@
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logit
 from scipy.stats import binomtest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import logitkit as lk
+from logitkit.evaluation.ranking import concordance
 from logitkit.evaluation.validation import _Bootstrap
 from tests.export.models import quiet, rows
 
@@ -56,6 +60,81 @@ def test_the_apparent_figures_are_the_evaluations(formula, options):
     model = lk.fit(formula, rows(), **options)
     found, wanted = model.validate(2), model.evaluate(rows())
     assert tuple(found.apparent[["auc", "brier"]]) == pytest.approx((wanted.auc, wanted.brier))
+
+
+def test_trials_are_drawn_as_their_people_are():
+    cells = pd.DataFrame({"dose": [0, 1, 2, 3], "cured": [90, 210, 260, 410], "n": 500})
+    counts = pd.concat([cells.assign(y=0, n=cells.n - cells.cured), cells.assign(y=1, n=cells.cured)])
+    found = lk.fit("cured ~ C(dose)", cells, trials="n").validate(20)
+    pd.testing.assert_frame_equal(found, lk.fit("y ~ C(dose)", counts, weights="n").validate(20))
+    assert found.corrected["calibration_slope"] == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("options", [{"cluster": "pair"}, {"cov": "HC1"}])
+def test_trials_that_need_not_be_independent_stay_in_their_rows(options):
+    (times,) = draws(lk.fit("wins ~ x", rows(), trials="games", **options), 1)
+    assert (len(times), times.sum()) == (240, 240)
+
+
+def test_of_two_kinds_of_cluster_the_fewer_are_drawn():
+    (times,) = draws(lk.fit("y ~ x", rows(), cluster=["pair", "n"]), 1)
+    assert (pd.Series(times).groupby(rows().n).nunique() == 1).all()
+
+
+@pytest.mark.parametrize(("formula", "options"), [("c ~ x + z", {}), ("k ~ x + z", {"family": "ordinal"})])
+def test_with_more_classes_the_slope_starts_at_one(formula, options):
+    found = lk.fit(formula, rows(), **options).validate(2)
+    assert found.apparent["calibration_slope"] == pytest.approx(1, abs=1e-6)
+
+
+def test_an_ordinal_fit_is_validated_as_by_rms():
+    """Randall's wines. In 600 resamples rms::validate corrects Dxy from 0.5475565 to 0.536, and the slope to 0.94."""
+    counts = [4, 9, 5, 0, 0, 1, 7, 8, 2, 0, 0, 5, 8, 3, 2, 0, 1, 5, 7, 5]
+    cell = np.repeat(np.arange(20), counts)
+    wines = {"warm": cell // 10, "contact": cell // 5 % 2, "rating": cell % 5}
+    found = lk.fit("rating ~ warm + contact", wines, family="ordinal").validate(150)
+    assert 2 * found.apparent["concordance"] - 1 == pytest.approx(0.5475565)
+    assert 2 * found.corrected["concordance"] - 1 == pytest.approx(0.536, abs=0.02)
+    assert found.corrected["calibration_slope"] == pytest.approx(0.94, abs=0.05)
+    assert (found.resamples == 150).all()  # Though some lack the lowest rating.
+
+
+def test_concordance_counts_every_pair_once():
+    rng = np.random.default_rng(0)
+    z, classes, weights = rng.integers(0, 9, 200), rng.integers(0, 21, 200), rng.random(200)
+    pairs = np.outer(weights, weights) * (classes[:, None] > classes)
+    wanted = np.sum(pairs * (np.sign(z[:, None] - z) + 1) / 2) / pairs.sum()
+    assert concordance(z, classes, weights) == pytest.approx(wanted)
+
+
+def test_a_measured_outcome_needs_no_table_of_rows_by_classes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5000)
+    model = lk.fit("y ~ x", {"x": x, "y": x + rng.logistic(size=5000)}, family="ordinal")
+    tracemalloc.start()
+    validated, goodness = model.validate(2), model.goodness_of_fit()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6  # One such table takes 200 MB.
+    assert validated.corrected["calibration_slope"] == pytest.approx(1, abs=0.1)
+    assert list(goodness.index) == ["mcfadden", "cox_snell", "nagelkerke"]
+
+
+def test_a_pooled_model_averages_over_its_tables():
+    fits = [lk.fit("y ~ x + z", rows().assign(x=rows().x.mask(rows().index % 9 == 0, fill))) for fill in (1, 3)]
+    found, each = lk.pool(fits).validate(30), [fit.validate(30) for fit in fits]
+    np.testing.assert_allclose(found.apparent, np.mean([own.apparent for own in each], axis=0))
+    np.testing.assert_allclose(found.corrected, np.mean([own.corrected for own in each], axis=0), 0.05)
+    assert (found.resamples == 60).all()
+
+
+def test_replicate_weights_are_refused():
+    table = rows().assign(r1=rows().w * (1 + rows().index % 2) / 1.5, r2=rows().w * (2 - rows().index % 2) / 1.5)
+    model = quiet(
+        lk.fit, "y ~ x", table, weights="w", weight_kind="sampling", replicates=["r1", "r2"], replicate_scale=1
+    )
+    with pytest.raises(lk.InputError, match="replicate weights do not name"):
+        model.validate(2)
 
 
 def test_resamples_that_go_wrong_are_counted():

@@ -24,6 +24,7 @@ from logitkit.cli.outputs import check_outputs
 @flags(
     "Judging",
     flag("--by", "COLUMN", "Give the figures for each level, with PSI against the first."),
+    flag("--decision-curve", None, "Give the net benefit at each threshold instead.", default=False),
     options.THRESHOLD,
     options.COSTS,
     options.UNSEEN_LEVELS,
@@ -31,13 +32,17 @@ from logitkit.cli.outputs import check_outputs
 )
 @flags("Results", flag("--report", "FILE", "Write a self-contained HTML page."), options.FORMAT)
 @options.reading
-def evaluate(model: str, data: str, style: str, by: str | None, report: str | None, **given: Any) -> None:
+def evaluate(
+    model: str, data: str, style: str, by: str | None, report: str | None, decision_curve: bool, **given: Any
+) -> None:
     """Judge a saved model on rows whose outcome is known.
 
     It gives accuracy, confusion counts, AUC, KS, log loss, the Brier score and calibration over the complete
     rows of DATA.
     """
     check_outputs({"--report": report}, [model, data])
+    if decision_curve and (idle := options.typed("by", "report", "threshold", "costs")):
+        raise click.UsageError(f"{idle[0]} does not apply to --decision-curve.")
 
     from logitkit.cli.results import print_evaluation, print_levels
     from logitkit.model import load
@@ -47,6 +52,12 @@ def evaluate(model: str, data: str, style: str, by: str | None, report: str | No
 
         require_extra()
     loaded = load(model)
+    if decision_curve:
+        from logitkit.cli.tabulating import deliverer
+
+        del given["threshold"], given["costs"]
+        deliverer(None, style)(loaded.decision_curve(data, **given))
+        return
     if by is not None and report and data == "-":
         raise click.UsageError("--by with --report reads DATA twice, so it needs a file.")
     by_level = None if by is None else loaded.evaluate(data, by=by, **given)

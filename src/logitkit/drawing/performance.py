@@ -1,4 +1,4 @@
-"""How well a model ranks rows, and whether its probabilities can be taken at their word."""
+"""How well a model ranks rows, whether its probabilities can be taken at their word, and what acting on them gains."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SIZE = (4.4, 4.4)  # Inches.
 LEGEND_WIDTH = 1.6  # Inches.
 MOST_IN_LEGEND = 10  # A longer one would cover the curves.
+BELOW_NONE = 0.2  # How far a decision curve is shown below 0, as a share of its height.
 _MARGIN = 0.01  # So that a line along an edge is drawn whole.
 
 
@@ -41,6 +42,26 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
             highest = max(highest, *curve.predicted, *curve.observed)
     # A rare event's curve would otherwise shrink into the corner.
     return _finished(ax, 1.2 * highest if 0 < highest < 0.5 else 1.0, "upper left")
+
+
+def decision_curve(curve: Any, data: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Net benefit by threshold, from the result of `model.decision_curve(data)` or from a model and its data."""
+    if data is not None and hasattr(curve, "decision_curve"):
+        curve = curve.decision_curve(data)
+    if "net_benefit" not in getattr(curve, "columns", ()):
+        raise InputTypeError(f"This plot takes the result of model.decision_curve(data), not {type(curve).__name__}.")
+    ax, thresholds = style.axes(ax), curve.index.to_numpy()
+    ax.plot(thresholds, curve["net_benefit"], color=style.BLUE, linewidth=2, label="Model", zorder=3)
+    ax.plot(thresholds, curve["treat_all"], color=style.VERMILION, linewidth=1.2, linestyle="--", label="Treat all")
+    ax.plot(thresholds, curve["treat_none"], color=style.INK, linewidth=1, label="Treat none")
+    # Treating all falls without limit, and far below treating none no choice is of interest.
+    top = curve.to_numpy().max() or 1.0
+    ax.set(xlabel="Threshold of risk", ylabel="Net benefit", ylim=(-BELOW_NONE * top, 1.05 * top))
+    ax.margins(x=0)
+    ax.grid(color=style.FAINT)
+    ax.legend(frameon=False, fontsize=9, loc="upper right")
+    style.heading(ax, "Decision curve")
+    return ax
 
 
 def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str) -> Axes:

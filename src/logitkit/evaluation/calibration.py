@@ -25,22 +25,27 @@ class Calibration(NamedTuple):
 
 
 def calibration_curve(scores: Scores) -> Calibration:
-    weight, group = scores.weights[:2].sum(axis=0), _groups(scores)
+    weight, group = scores.weights[:2].sum(axis=0), score_groups(scores)
     sums = np.array([np.bincount(group, x) for x in (weight * expit(scores.logits), scores.weights[1], weight)])
     predicted, observed, total = sums[:, sums[2] > 0]
     return Calibration(predicted / total, observed / total, total)
 
 
-def calibration_limits(scores: Scores) -> np.ndarray:
-    """Lower and upper for each observed share of the curve: Wilson's at 95%, on Kish's effective number of rows."""
+def calibration_limits(scores: Scores, margins: np.ndarray | float = 0.0) -> np.ndarray:
+    """Lower and upper for each observed share of the curve: Wilson's at 95%, on Kish's effective number of rows.
+
+    Under a design, the `margins` of the shares' own intervals can make that number smaller (Korn and Graubard 1998).
+    """
     _, share, weight = calibration_curve(scores)
-    parts = np.bincount(_groups(scores), scores.weights[-2:].sum(axis=0))
-    pull = Z_95**2 * parts[parts > 0] / weight**2
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    parts, spread = np.bincount(score_groups(scores), scores.weights[-2:].sum(axis=0)), share * (1 - share)
+    by_design = np.divide(np.square(margins), spread, out=np.zeros(len(share)), where=spread > 0)
+    pull = np.maximum(Z_95**2 * parts[parts > 0] / weight**2, by_design)
+    reach = np.sqrt(pull * spread + pull**2 / 4)
     return ((share + pull / 2 + np.outer([-1, 1], reach)) / (1 + pull)).clip(0, 1)
 
 
-def _groups(scores: Scores) -> np.ndarray:
+def score_groups(scores: Scores) -> np.ndarray:
+    """For each score, its group on the curve. Some groups may be empty."""
     weight = scores.weights[:2].sum(axis=0)
     return np.minimum((weight.cumsum() - weight / 2) / weight.sum() * GROUPS, GROUPS - 1).astype(int)
 

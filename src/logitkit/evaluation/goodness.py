@@ -12,6 +12,7 @@ from logitkit import scoring
 from logitkit.errors import warn
 from logitkit.evaluation.calibration import GROUPS
 from logitkit.evaluation.tally import Judge
+from logitkit.families.classes import MANY_CLASSES
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.summaries import Quantiles
@@ -22,7 +23,7 @@ from logitkit.tables.table import Table
 
 def goodness_of_fit(record: FitRecord, training: Training) -> pd.Series:
     (table, outcome), found = unchanged_rows(record, training, "goodness_of_fit"), _pseudo_r2(record, training)
-    if not record.family.grouped:
+    if not record.family.grouped and len(record.classes.labels) <= MANY_CLASSES:
         found |= _hosmer_lemeshow(record, table, outcome)
     if record.options.trials is not None:
         found |= _dispersion(record, training, table, outcome)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from logitkit.evaluation.calibration import (
     calibration_limits,
     calibration_slope,
 )
+from logitkit.evaluation.clustered import ScoredRows, as_independent, design_columns, with_design
 from logitkit.evaluation.ranking import (
     auc_with_interval,
     average_precision,
@@ -27,6 +27,7 @@ from logitkit.evaluation.ranking import (
 from logitkit.evaluation.result import ClassFigures, Evaluation
 from logitkit.evaluation.scores import Scores
 from logitkit.evaluation.tally import Judge, Tally
+from logitkit.families.registry import require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.sums import add
@@ -48,7 +49,12 @@ def evaluate(
     unseen: Unseen = "error",
 ) -> Evaluation:
     checked, judge = checked_costs(record, costs), judge_for(record, source, threshold, unseen)
-    return conclude(judge, tally_of(judge, source.batches(*judge.columns())), checked)
+    tally = tally_of(judge, source.batches(*judge.columns()))
+    found, kinds = conclude(judge, tally, checked), design_columns(record)
+    if not kinds or not kinds.keys() <= set(source.names_as_written(kinds)):
+        return as_independent(found, record)
+    batches = _placed(judge, source.batches(*judge.columns()))
+    return with_design(found, tally.scores, record, source.read(list(kinds), kinds), batches)
 
 
 def judge_for(record: FitRecord, source: TableSource, threshold: float, unseen: Unseen) -> Judge:
@@ -56,24 +62,30 @@ def judge_for(record: FitRecord, source: TableSource, threshold: float, unseen: 
     return Judge.of(record, (*source.names, *in_other_case(asked, source.names)), threshold, unseen)
 
 
-def evaluate_tables(
-    record: FitRecord,
-    tables: Iterable[Table],
-    *,
-    threshold: float = 0.5,
-    costs: Sequence[float] | None = None,
-    unseen: Unseen = "error",
-) -> Evaluation:
-    """The same for one or more tables that are already read."""
-    checked, rest = checked_costs(record, costs), iter(tables)
-    first = next(rest)
-    judge = Judge.of(record, first.columns, threshold, unseen)
-    return conclude(judge, tally_of(judge, chain([first], rest)), checked)
+def evaluate_table(record: FitRecord, table: Table) -> Evaluation:
+    """The same for a table that has every column of the fit."""
+    judge = Judge.of(record, table.columns, 0.5, "error")
+    tally = tally_of(judge, [table])
+    found = conclude(judge, tally, None)
+    return with_design(found, tally.scores, record, table, _placed(judge, [table]))
 
 
 def tally_of(judge: Judge, tables: Iterable[Table]) -> Tally:
+    return reduce(add, map(judge, _batches(judge, tables)))
+
+
+def _batches(judge: Judge, tables: Iterable[Table]) -> Iterator[Table]:
+    require_few_classes(judge.record.classes, "evaluate")
     rows = min(BATCH_ROWS, BATCH_CELLS // len(judge.record.classes.labels))
-    return reduce(add, (judge(part) for table in tables for part in table.slices(rows)))
+    return (part for table in tables for part in table.slices(rows))
+
+
+def _placed(judge: Judge, tables: Iterable[Table]) -> Iterator[ScoredRows]:
+    """With places among the rows of all the tables."""
+    start = 0
+    for table in _batches(judge, tables):
+        yield ScoredRows.of(judge, table, np.arange(start, start + table.n_rows))
+        start += table.n_rows
 
 
 def checked_costs(record: FitRecord, costs: Sequence[float] | None) -> tuple[float, float] | None:
@@ -97,9 +109,8 @@ def conclude(
     judge: Judge, tally: Tally, costs: tuple[float, float] | None, measured_on: str | None = None
 ) -> Evaluation:
     """The figures from the sum of all tallies. Without `measured_on`, training rows are recognised."""
+    require_weight(tally)
     record, total = judge.record, float(tally.confusion.sum())
-    if not total:
-        raise InputError(f"There are no rows to evaluate: {_why_none(tally)}.")
     labels, event = record.classes.labels, record.classes.event
     by_class = {
         labels[position]: _class_figures(scores, tally.confusion, position)
@@ -129,6 +140,16 @@ def conclude(
         return found
     threshold, cost = cheapest_threshold(tally.scores[0], costs) if costs else (None, None)
     return replace(found, **vars(by_class[event]), costs=costs, best_threshold=threshold, best_cost=cost)
+
+
+def require_weight(tally: Tally) -> None:
+    if not tally.confusion.any():
+        raise InputError(f"There are no rows to evaluate: {_why_none(tally)}.")
+
+
+def weightless_notes(judge: Judge) -> Iterator[str]:
+    if (name := judge.record.options.weights) is not None and judge.weights is None:
+        yield f'The data has no column "{name}" of weights, so each row counts once.'
 
 
 def _why_none(tally: Tally) -> str:
@@ -184,13 +205,10 @@ def _notes(judge: Judge, tally: Tally, training: bool) -> list[str]:
         notes.append("The model was fitted to these rows, so expect worse figures on new ones.")
     elif options.subset is not None:
         notes.append(f"The model was fitted to the subset {options.subset}, but all the rows given were judged.")
-    if options.weights is not None and judge.weights is None:
-        notes.append(f'The data has no column "{options.weights}" of weights, so each row counts once.')
+    notes.extend(weightless_notes(judge))
     if absent := [f'"{label}"' for label, row in zip(labels, tally.confusion, strict=True) if not row.any()]:
         effect = "are undefined" if len(labels) - len(absent) < 2 else "cover only the other classes"
         notes.append(f"No row has the class {' or '.join(absent)}, so AUC and average precision {effect}.")
-    if options.cluster is not None or judge.record.groups:
-        notes.append("The interval of the AUC treats rows as independent, and ignores the clusters.")
     if width := max(scores.bin_width for scores in tally.scores):
         notes.append(
             f"There were more than {tally.scores[0].limit:,} distinct scores, so AUC, average precision, "

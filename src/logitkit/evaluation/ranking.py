@@ -26,16 +26,39 @@ def auc_with_interval(scores: Scores) -> tuple[float, tuple[float, float]]:
     totals = scores.weights[:2].sum(axis=1, keepdims=True)
     if not totals.all():
         return math.nan, (math.nan, math.nan)
-    shares = scores.weights[:2] / totals
-    below = shares.cumsum(axis=1) - shares / 2
-    placements = np.array([1 - below[1], below[0]])  # The share of its pairs that a row has in order.
-    auc = min(float(shares[1] @ placements[1]), 1.0)
+    in_order = placements(scores)
+    auc = min(float(scores.weights[1] / totals[1] @ in_order[1]), 1.0)
     parts = scores.weights[-2:] / totals / totals
     one_in_n = parts.sum(axis=1)  # For plain rows or repeat counts, exactly 1/n.
     if (one_in_n > 1 - 1e-12).any():
         return auc, (math.nan, math.nan)
-    margin = Z_95 * math.sqrt(((parts * (placements - auc) ** 2).sum(axis=1) / (1 - one_in_n)).sum())
+    margin = Z_95 * math.sqrt(((parts * (in_order - auc) ** 2).sum(axis=1) / (1 - one_in_n)).sum())
     return auc, (max(auc - margin, 0.0), min(auc + margin, 1.0))
+
+
+def placements(scores: Scores) -> np.ndarray:
+    """By score, the share of its pairs that a row has in order: for one of the other classes, and for one of this."""
+    shares = scores.weights[:2] / scores.weights[:2].sum(axis=1, keepdims=True)
+    below = shares.cumsum(axis=1) - shares / 2
+    return np.array([1 - below[1], below[0]])
+
+
+def concordance(logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:
+    """Harrell's C: of the pairs from different ordered classes, the share that the logits put in order.
+
+    Two classes part at the highest binary digit in which their positions differ. So each digit gives a set of
+    two-class problems, one for each value of the digits above it, and each pair is in exactly one of them.
+    """
+    ranks = np.unique(logits, return_inverse=True)[1]
+    in_order, pairs, n_ranks = 0.0, 0.0, int(ranks.max()) + 1
+    for digit in range(int(classes.max()).bit_length()):
+        keys, cell = np.unique((classes >> (digit + 1)) * n_ranks + ranks, return_inverse=True)
+        is_higher, problem = (classes >> digit) & 1, keys // n_ranks
+        lower, higher = (np.bincount(cell, weights * side) for side in (1 - is_higher, is_higher))
+        totals = np.bincount(problem, lower)
+        below = lower.cumsum() - lower / 2 - (totals.cumsum() - totals)[problem]
+        in_order, pairs = in_order + higher @ below, pairs + higher @ totals[problem]
+    return float(in_order / pairs) if pairs else math.nan
 
 
 def kolmogorov_smirnov(scores: Scores) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from logitkit import scoring
 from logitkit.errors import InputError
+from logitkit.evaluation.clustered import ScoredRows, design_columns, with_design
 from logitkit.evaluation.judging import checked_costs, conclude, tally_of
 from logitkit.evaluation.result import Evaluation
 from logitkit.evaluation.splitting import Units
@@ -83,6 +84,7 @@ class _Resampler:
     n_dropped: int
     classes: Classes
     units: Units
+    given: FitOptions  # With the design that the refits leave out.
 
     @staticmethod
     def of(formula: Formula, table: Table, options: FitOptions) -> _Resampler:
@@ -101,12 +103,13 @@ class _Resampler:
                 successes.values > 0, successes.values >= Calculator(used).numbers(options.trials), dtype=int
             )
         used = replace(used, notes=())  # The fit to all rows reports them.
+        given, units = options, Units.of(used, options, outcomes)
         formula, options = for_refits(formula, options)
         if options.weights is not None:
             name = spare_name(used)
             used = replace(used, columns={**used.columns, name: used.columns[options.weights]})
             options = replace(options, weights=name)
-        return _Resampler(formula, options, used, dropped.n_rows, classes, Units.of(used, options, outcomes))
+        return _Resampler(formula, options, used, dropped.n_rows, classes, units, given)
 
     def judge(
         self, sizes: np.ndarray, seed: int | None, threshold: float, costs: Sequence[float] | None, name: str
@@ -115,12 +118,15 @@ class _Resampler:
         total: Tally | None = None
         troubles: Counter[str] = Counter()
         judged, unseen, unscored = np.zeros((3, self.table.n_rows), bool)
+        folds: list[ScoredRows] = []
         for held in progress(self.units.draw(sizes, seed), "Fitting", len(sizes)):
             record = self._fit(self.units.counts[self.units.of_row] - held, name)
             checked, tested = checked_costs(record, costs), self._part(held)
             judge = Judge.of(record, tested.columns, threshold, "reference")
             total = add(total, tally_of(judge, [tested]))
             troubles.update(troubles_of(record))
+            if design_columns(designed := replace(record, options=self.given)):
+                folds.append(ScoredRows.of(judge, tested, np.flatnonzero(held)))
             scored = ~np.isnan(scoring.logits(record, tested, "reference")[0])
             judged[held > 0] |= scored
             unscored[held > 0] |= ~scored
@@ -141,7 +147,7 @@ class _Resampler:
         total = total._replace(
             n_used=int(judged.sum()), n_dropped=self.n_dropped + int(np.sum(unscored & ~judged)), cautions=cautions
         )
-        return conclude(judge, total, checked, name)
+        return with_design(conclude(judge, total, checked, name), total.scores, designed, self.table, folds)
 
     def _part(self, counts: np.ndarray) -> Table:
         part = self.table.take(np.flatnonzero(counts))
@@ -172,7 +178,9 @@ def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptio
     """For fits to some of the rows used, whose errors nobody reads."""
     # The whole table has passed the checks on small levels, which a part of it might fail.
     formula = replace(formula, subset=None, from_dot=frozenset())
-    return formula, replace(options, subset=None, strata=None, bias_correction=False)
+    design = dict.fromkeys(["subset", "strata", "fpc", "replicates", "replicate_scale", "lonely", "df", "cov"])
+    cluster = options.cluster if options.alpha == "cv" else None  # Folds keep clusters whole.
+    return formula, replace(options, cluster=cluster, bias_correction=False, **design)
 
 
 def spare_name(table: Table) -> str:

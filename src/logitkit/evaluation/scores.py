@@ -33,6 +33,10 @@ class Scores:
                 return Scores(logits, weights, limit, bin_width)
             bin_width = max(2 * bin_width, FINEST_BIN)
 
+    def places(self, logits: np.ndarray) -> np.ndarray:
+        """Of logits that were counted, among the scores."""
+        return np.searchsorted(self.logits + self.bin_width / 2, logits, "right" if self.bin_width else "left")
+
     def __add__(self, other: Scores) -> Scores:
         logits, weights = np.append(self.logits, other.logits), np.hstack([self.weights, other.weights])
         return Scores.of(logits, weights, self.limit, max(self.bin_width, other.bin_width))

@@ -29,7 +29,7 @@ class Units:
         """`classes` has a number for each row's outcome."""
         of_row, counts, repeats = np.arange(table.n_rows), np.ones(table.n_rows, int), False
         if options.cluster is not None:
-            of_row = np.unique(as_categories(table.columns[options.cluster]).codes, return_inverse=True)[1]
+            of_row = cluster_codes(table, options)
             counts = counts[: of_row.max() + 1]
         elif options.weights is not None and options.weight_kind != "sampling":
             weights = Calculator(table).numbers(options.weights)
@@ -63,3 +63,13 @@ class Units:
                 held[groups] = generator.multivariate_hypergeometric(left[groups], size)
             left -= held
             yield held[self.of_row]
+
+
+def cluster_codes(table: Table, options: FitOptions) -> np.ndarray:
+    """From 0 up. A survey's units lie within their strata, and of two kinds of cluster the fewer are kept whole."""
+    kinds = (as_categories(table.columns[name]).codes.astype(np.intp) for name in options.clusters)
+    codes = min((np.unique(each, return_inverse=True)[1] for each in kinds), key=np.max)
+    if options.strata is None:
+        return codes
+    strata = as_categories(table.columns[options.strata]).codes.astype(np.intp)
+    return np.unique(strata * (codes.max() + 1) + codes, return_inverse=True)[1]

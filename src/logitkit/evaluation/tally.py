@@ -12,7 +12,7 @@ from logitkit import scoring
 from logitkit.errors import InputError, suggestion
 from logitkit.evaluation.scores import EXACT_SCORES, Scores
 from logitkit.families.link import ARRAYS
-from logitkit.families.registry import require, require_few_classes
+from logitkit.families.registry import require
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
 from logitkit.formula.encoding import Unseen
@@ -38,6 +38,16 @@ class Tally(NamedTuple):
     cautions: Cautions
 
 
+class JudgedRows(NamedTuple):
+    """Those of a table's rows that have a prediction, an outcome and weight."""
+
+    places: np.ndarray
+    logits: np.ndarray
+    outcomes: np.ndarray  # How often each class occurs: classes by rows.
+    weight: np.ndarray
+    n_used: int  # It also counts those without weight.
+
+
 @dataclass(frozen=True)
 class Judge:
     """Turns tables into tallies. It can be pickled, to be sent where the rows are."""
@@ -52,7 +62,6 @@ class Judge:
     def of(record: FitRecord, names: Collection[str], threshold: float, unseen: Unseen) -> Judge:
         """For tables with these columns. The model's weights are used if they are among them."""
         require(record.family, "evaluation")
-        require_few_classes(record.classes, "evaluate")
         outcome = Recipe(record.target, (Input(record.target),))
         if record.target not in names:
             if record.formula is None:
@@ -75,20 +84,22 @@ class Judge:
             kinds[target.name] = "numbers" if self.record.options.trials else "categories"
         return tuple(dict.fromkeys([*names, *counts, *inputs(target)])), kinds
 
-    def __call__(self, table: Table) -> Tally:
-        record, n_classes = self.record, len(self.record.classes.labels)
+    def rows(self, table: Table) -> JudgedRows:
+        record = self.record
         needed = (name for name in self.columns()[0] if name not in record.design.optional)
-        complete = ~np.any([table.columns[name].missing() for name in needed], axis=0)
-        used = table if complete.all() else table.take(np.flatnonzero(complete))
+        complete = np.flatnonzero(~np.any([table.columns[name].missing() for name in needed], axis=0))
+        used = table if len(complete) == table.n_rows else table.take(complete)
         weight = np.ones(used.n_rows) if self.weights is None else _non_negative(used, self.weights)
         counted = used if weight.all() else used.take(np.flatnonzero(weight))
-        outcomes, weight = self.outcomes(counted), weight[weight > 0]
+        outcomes, places, weight = self.outcomes(counted), complete[weight > 0], weight[weight > 0]
         logits = scoring.logits(record, counted, self.unseen).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         scored = ~np.isnan(logits[0])
-        n_used = used.n_rows - int(np.count_nonzero(~scored))
-        kept = scored & outcomes.any(axis=0)
-        logits, outcomes, weight = logits[:, kept], outcomes[:, kept], weight[kept]
+        n_used, kept = used.n_rows - int(np.count_nonzero(~scored)), scored & outcomes.any(axis=0)
+        return JudgedRows(places[kept], logits[:, kept], outcomes[:, kept], weight[kept], n_used)
 
+    def __call__(self, table: Table) -> Tally:
+        record, n_classes = self.record, len(self.record.classes.labels)
+        _, logits, outcomes, weight, n_used = self.rows(table)
         probabilities = record.link.probabilities(logits, ARRAYS)
         chosen = scoring.choices(record, probabilities.T, self.threshold)
         against_rest, actual, sizes = record.link.log_odds(logits), outcomes * weight, outcomes.sum(axis=0)
@@ -124,15 +135,21 @@ class Judge:
 
     def outcomes(self, table: Table) -> np.ndarray:
         """How often each class occurs in each complete row: classes by rows."""
-        column, target, labels = response(self.outcome, table), self.record.target, self.record.classes.labels
+        target, labels = self.record.target, self.record.classes.labels
         if (trials := self.record.options.trials) is not None:
+            column = response(self.outcome, table)
             successes = _non_negative(Table({target: column}, table.row_numbers, table.row_word), target)
             successes, totals = np.rint(successes), np.rint(_non_negative(table, trials))
             if (successes > totals).any():
                 place = table.place(int((successes > totals).argmax()))
                 raise InputError(f'"{target}" exceeds the trials in "{trials}" at {place}. Correct that row.')
             return np.array([totals - successes, successes])
-        column, finder = as_categories(column), LevelFinder(labels)
+        return (self.classes(table) == np.arange(len(labels))[:, None]).astype(float)
+
+    def classes(self, table: Table) -> np.ndarray:
+        """The position of each complete row's class, for a model without trials."""
+        target, labels = self.record.target, self.record.classes.labels
+        column, finder = as_categories(response(self.outcome, table)), LevelFinder(labels)
         found = np.array([-1 if p is None else p for p in map(finder.find, column.levels)], int)[column.codes]
         if (found < 0).any():
             row = int(found.argmin())
@@ -141,7 +158,7 @@ class Judge:
                 f'The target "{target}" has the label "{label}" at {table.place(row)}, which the model '
                 f"was not fitted on.{offer(label, labels)} Correct such rows or leave them out."
             )
-        return (found == np.arange(len(labels))[:, None]).astype(float)
+        return found
 
 
 def _non_negative(table: Table, name: str) -> np.ndarray:

@@ -13,63 +13,92 @@ import pandas as pd
 
 from logitkit import scoring
 from logitkit.errors import InputError, warn
-from logitkit.evaluation.calibration import calibration_slope
-from logitkit.evaluation.ranking import auc_with_interval
 from logitkit.evaluation.resampling import NEW_GAP, check_seed, for_refits, spare_name, troubles_of
-from logitkit.evaluation.scores import Scores, expit
+from logitkit.evaluation.splitting import cluster_codes
 from logitkit.evaluation.tally import LARGEST_LOGIT, Judge
+from logitkit.evaluation.validated_figures import figure_names, figures, is_ordinal
 from logitkit.families.registry import require
 from logitkit.fitting.formula_fit import fit_table
-from logitkit.fitting.problem import Training
+from logitkit.fitting.problem import Fits, Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
+from logitkit.formula.nodes import Input
+from logitkit.formula.recipes import Recipe
 from logitkit.results.rows import in_memory, unchanged_rows
 from logitkit.runtime.progress import progress
 from logitkit.runtime.threads import in_order, thread_pool
-from logitkit.tables.table import Numbers
+from logitkit.tables.table import Numbers, Table
 
-FIGURES = ("auc", "calibration_slope", "brier")
 MOST_RESAMPLES = 100_000
 
 
-def validate(record: FitRecord, training: Training, bootstrap: int, seed: int | None) -> pd.DataFrame:
-    require(record.family, "validation")
+def validate(fits: Fits, bootstrap: int, seed: int | None) -> pd.DataFrame:
+    """The fit to each imputed table is validated on that table, and the figures are averaged."""
+    require(fits[0][0].family, "validation")
     if isinstance(bootstrap, bool) or not isinstance(bootstrap, Integral) or not 1 <= bootstrap <= MOST_RESAMPLES:
         raise InputError(f"bootstrap counts resamples, from 1 to {MOST_RESAMPLES:,}, so it cannot be {bootstrap!r}.")
     check_seed(seed)
-    resampler, troubles, found = _Bootstrap(record, training), Counter[str](), []
+    generator, troubles = np.random.default_rng(seed), Counter[str]()
     with thread_pool(), warnings.catch_warnings(action="ignore", category=UserWarning):  # Summed up below.
-        (apparent,) = resampler.figures(record, resampler.logits(record), resampler.weights)
-        for pair, said in progress(
-            in_order(resampler.trial, resampler.draws(bootstrap, seed)), "Resampling", bootstrap
-        ):
-            found.append(pair)
-            troubles.update(said)
+        each = [_Bootstrap(*fit).run(bootstrap, generator, troubles) for fit in fits]
     for trouble, count in troubles.items():
-        warn(f"In {count:,} of the {bootstrap:,} resamples{trouble}")
-    defined = np.isfinite(found).all(axis=1)  # Resamples by figures.
-    with np.errstate(invalid="ignore"):
-        own, original = np.sum(found, axis=0, where=defined[:, None]) / defined.sum(axis=0)
-    columns = {"apparent": apparent, "optimism": own - original, "corrected": apparent - own + original}
-    return pd.DataFrame(columns | {"resamples": defined.sum(axis=0)}, pd.Index(FIGURES, name="figure"))
+        warn(f"In {count:,} of the {bootstrap * len(fits):,} resamples{trouble}")
+    apparent, optimism, resamples = np.transpose(each, (1, 0, 2))
+    apparent, optimism = apparent.mean(axis=0), optimism.mean(axis=0)
+    columns = {"apparent": apparent, "optimism": optimism, "corrected": apparent - optimism}
+    index = pd.Index(figure_names(fits[0][0]), name="figure")
+    return pd.DataFrame(columns | {"resamples": resamples.sum(axis=0).astype(int)}, index)
 
 
 class _Bootstrap:
     """A resample is the rows with other weights, so a row's copies stay in one fold when a penalty is tuned."""
 
     def __init__(self, record: FitRecord, training: Training) -> None:
-        self._table, _ = unchanged_rows(record, training, "validate")
-        self._clusters, self._survey = in_memory(training, "validate")[1].whole.clusters, training.problem.survey
-        self._formula, options = for_refits(training.formula, record.options)
+        options, (table, _) = record.options, unchanged_rows(record, training, "validate")
+        if options.replicates:
+            raise InputError(
+                "validate draws a survey's units, which replicate weights do not name. "
+                "Fit with cluster and strata in their place, or with the weights alone."
+            )
+        self._survey, self._clusters = training.problem.survey, in_memory(training, "validate")[1].whole.clusters
+        if len(options.clusters) > 1:
+            self._clusters = cluster_codes(table, options)
+        self._record, self._repeats = record, options.weight_kind == "frequency"
+        self.weights = Calculator(table).numbers(options.weights) if options.weights else np.ones(table.n_rows)
+        self._formula, self._options = for_refits(training.formula, options)
+        judge = Judge.of(record, table.columns, 0.5, "reference")
+        if options.trials is None:
+            self._table, self._classes, self._counts = table, judge.classes(table), np.ones(table.n_rows)
+            self._origins = np.arange(table.n_rows)
+        else:
+            self._split_trials(table, judge.outcomes(table))
+            if self._repeats and options.cluster is None and options.cov in (None, "model"):
+                # The errors take the trials for independent, so it is they that are drawn, and not the table's rows.
+                self.weights, self._origins = self.weights[self._origins] * self._counts, np.arange(len(self._counts))
+                self._counts = np.ones(len(self._counts))
         self._column = spare_name(self._table)
-        self._options = replace(options, weights=self._column, cov=None)
-        self._outcomes = Judge.of(record, self._table.columns, 0.5, "reference").outcomes(self._table)
-        self._classes, self._repeats = record.classes, options.weight_kind == "frequency"
-        self.weights = (
-            Calculator(self._table).numbers(options.weights) if options.weights else np.ones(self._table.n_rows)
-        )
+        self._options = replace(self._options, weights=self._column, trials=None)
 
-    def draws(self, count: int, seed: int | None) -> Iterator[np.ndarray]:
+    def _split_trials(self, table: Table, outcomes: np.ndarray) -> None:
+        """Each row becomes one for its failures and one for its successes, with their counts."""
+        self._classes, self._origins = np.nonzero(outcomes)
+        self._counts, name, table = outcomes[outcomes > 0], spare_name(table), table.take(self._origins)
+        self._table = replace(table, columns={**table.columns, name: Numbers(self._classes.astype(float))})
+        columns = (name, *self._formula.columns)
+        self._formula = replace(self._formula, outcome=Recipe(name, (Input(name),)), columns=columns)
+
+    def run(self, count: int, generator: np.random.Generator, troubles: Counter[str]) -> list[np.ndarray]:
+        """For each figure: its apparent value, its mean optimism, and the number of resamples behind that."""
+        record, optimism = self._record, []
+        apparent = figures(record, self._classes, record, self._logits(record), self._by_row(self.weights))
+        for found, said in progress(in_order(self._optimism, self.draws(count, generator)), "Resampling", count):
+            optimism.append(found)
+            troubles.update(said)
+        defined = np.isfinite(optimism)
+        with np.errstate(invalid="ignore"):
+            return [apparent, np.sum(optimism, axis=0, where=defined) / defined.sum(axis=0), defined.sum(axis=0)]
+
+    def draws(self, count: int, seed: int | np.random.Generator) -> Iterator[np.ndarray]:
         """Each resample's weights. A survey draws m − 1 of each stratum's m units (Rao and Wu 1988)."""
         generator, weights, survey, units = np.random.default_rng(seed), self.weights, self._survey, self._clusters
         if survey is not None and survey.strata is None:
@@ -94,43 +123,29 @@ class _Bootstrap:
                 times[own] = np.bincount(generator.integers(m, size=drawn), minlength=m)[: len(own)] * (m / drawn)
             yield weights * (times if units is None else times[units])
 
-    def trial(self, weights: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """The figures of a refit on its own rows and on the original ones, and what went wrong."""
-        rows, failed = np.flatnonzero(weights), np.full((2, len(FIGURES)), np.nan)
-        part = self._table.take(rows)
+    def _optimism(self, drawn: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """A refit's figures on its own rows less those on the original ones, and what went wrong."""
+        weights, failed = self._by_row(drawn), np.full(len(figure_names(self._record)), np.nan)
+        part = self._table.take(rows := np.flatnonzero(weights))
         part = replace(part, columns={**part.columns, self._column: Numbers(weights[rows])})
         try:
-            record, _ = fit_table(self._formula, part, self._options)
+            refit, _ = fit_table(self._formula, part, self._options)
         except InputError:
             return failed, [", too few rows of some kind were drawn to fit the model. They were left out."]
-        if record.classes.labels != self._classes.labels:
+        # An ordinal fit has the same one logit whichever classes are drawn.
+        if refit.classes.labels != self._record.classes.labels and not is_ordinal(refit):
             return failed, [", a class was not drawn. They were left out."]
-        logits, troubles = self.logits(record), troubles_of(record)
+        logits, troubles = self._logits(refit), troubles_of(refit)
         if (unscored := np.isnan(logits[0])).any():
             troubles.append(f", some rows were left out of the figures: {NEW_GAP}.")
-        return self.figures(record, np.nan_to_num(logits), weights, self.weights * ~unscored), troubles
-
-    def logits(self, record: FitRecord) -> np.ndarray:
-        return scoring.logits(record, self._table, "reference").clip(-LARGEST_LOGIT, LARGEST_LOGIT)
-
-    def figures(self, record: FitRecord, logits: np.ndarray, *weights: np.ndarray) -> np.ndarray:
-        """For each set of weights. With more than two classes they are as an `Evaluation` has them."""
-        against_rest, sizes = (
-            logits if record.classes.event is not None else record.link.log_odds(logits),
-            self._outcomes.sum(axis=0),
+        own, original = (
+            figures(self._record, self._classes, refit, np.nan_to_num(logits), each)
+            for each in (weights, self._by_row(self.weights) * ~unscored)
         )
-        found = np.zeros((len(weights), len(FIGURES)))
-        for z, own in zip(against_rest, self._outcomes[record.classes.reported], strict=True):
-            order = z.argsort()
-            z, sides = z[order], np.array([sizes - own, own])[:, order]
-            for row, weight in zip(found, weights, strict=True):
-                kept = np.flatnonzero(weight := weight[order])
-                scores = Scores.of(z[kept], sides[:, kept] * weight[kept], len(z))
-                p, (others, events) = expit(scores.logits), scores.weights
-                brier = (others @ p**2 + events @ (1 - p) ** 2) / scores.weights.sum()
-                row += (
-                    auc_with_interval(scores)[0] / len(against_rest),
-                    calibration_slope(scores) / len(against_rest),
-                    brier,
-                )
-        return found
+        return own - original, troubles
+
+    def _by_row(self, weights: np.ndarray) -> np.ndarray:
+        return weights[self._origins] * self._counts
+
+    def _logits(self, record: FitRecord) -> np.ndarray:
+        return scoring.logits(record, self._table, "reference").clip(-LARGEST_LOGIT, LARGEST_LOGIT)

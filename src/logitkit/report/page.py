@@ -108,11 +108,11 @@ def _page(
 
 
 def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluation | None:
-    from logitkit.evaluation.judging import evaluate_tables
+    from logitkit.evaluation.judging import evaluate_table
 
     if training is None or training.table is None or len(record.classes.labels) > MANY_CLASSES:
         return None
-    return evaluate_tables(record, [training.table]) if "evaluation" in record.family.supports else None
+    return evaluate_table(record, training.table) if "evaluation" in record.family.supports else None
 
 
 def _risk_differences(record: FitRecord, training: Training) -> TextTable | None:
