@@ -1,5 +1,6 @@
 """Which spellings are one label. In each level 20 rows have 5, 15 or 10 events, so the right answers are shares."""
 
+import csv
 import json
 import pickle
 import string
@@ -41,6 +42,7 @@ def fit(request, tmp_path):
         ["New York", "new york", "Ely"],
         ["Grade A", "grade a", "Grade B"],
         ["non-smoker", "Non-Smoker", "smoker"],
+        ["Lack of Time", "Lack Of Time", "Cost"],
         ["No", "NO", "Maybe"],
         ["m", "M", "F"],
         ["Zürich", "ZÜRICH", "Bern"],
@@ -198,6 +200,15 @@ def test_a_gap_that_could_be_a_code_is_refused_until_an_option_settles_it(labels
 @pytest.mark.parametrize("labels", [["NY", "CA"], ["CC", "CG"], ["AA", "AB"], ["M", "F"], ["NO", "YES"], ["no", "yes"]])
 def test_the_gaps_that_r_writes_are_missing(labels, tmp_path):
     assert lk.fit("y ~ v", saved(table([*labels, "NA"]), tmp_path)).n_used == 40
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_limit": 1}])
+def test_quotes_tell_a_gap_from_a_country(options, tmp_path):
+    file = saved(table(["ZA", "BW", "NA"]), tmp_path, quoting=csv.QUOTE_NONNUMERIC)
+    with pytest.raises(lk.InputError, match="could be a missing value or a code"):
+        lk.fit("y ~ v", file, **options)
+    file.write_text(file.read_text("utf-8").replace('"NA"', "NA"))
+    assert lk.fit("y ~ v", file, **options).n_used == 40
 
 
 def test_a_missing_code_matches_a_word_in_any_case_but_no_other_code():

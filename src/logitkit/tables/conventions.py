@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from logitkit.tables.options import ReadOptions
@@ -15,6 +15,7 @@ class Conventions:
     untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are trusted.
     file_mark: str | None = None  # The decimal mark that the file's cells prove.
     doubt_points: bool = False  # The separator is a semicolon, usual where 1.234 means over a thousand.
+    quotes: Callable[[str], bool] | None = None  # Whether a file of text has a cell in quotes. It reads the file.
     fitted: Mapping[str, Vocabulary] = field(default_factory=dict)  # For new rows, the model's columns.
     # The estimators' policy, which is scikit-learn's: text is taken as it stands, and a number is what `float` takes.
     literal: bool = False

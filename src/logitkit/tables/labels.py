@@ -102,35 +102,31 @@ def _as_declared(column: TextColumn) -> Labelling:
 def _numbers(column: TextColumn) -> Labelling | None:
     """If every label is a number. Codes such as 250.1 and 250.10 stay text, in the order of their values."""
     exact = column.conventions.options.exact_labels
-    values, numerals = dict[int, int | float](), dict[int, str]()
+    values, decimals = dict[int, int | float](), dict[int, str]()
     for at, text in (column if exact else column.among_numbers()).texts.items():
         cell, numeral = column.cells.values[at], _with_point(column, text)
         if (value := spellings.as_level(cell) if isinstance(cell, float) else spellings.plain_number(numeral)) is None:
             return None
         values[at] = value
         if isinstance(cell, str) and not numeral.isdigit():
-            numerals[at] = numeral
+            decimals[at] = spellings.decimals(numeral)
     if not values:
         return None
-    if exact is False or not numerals:
+    if exact is False or not decimals:
         return Labelling(values)
     if exact and len({column.texts[at] for at in values}) > len(set(values.values())):
         return None
-    if not _are_codes(column, values, numerals):
-        return Labelling(values, numerals=any(map(spellings.decimals, numerals.values())))
+    if not _are_codes(column, values, decimals):
+        return Labelling(values, numerals=any(decimals.values()))
     codes = {at: column.texts[at] for at in values}
     return Labelling(codes, [code for _, code in sorted({(values[at], code) for at, code in codes.items()})])
 
 
-def _are_codes(column: TextColumn, values: Mapping[int, int | float], numerals: Mapping[int, str]) -> bool:
+def _are_codes(column: TextColumn, values: Mapping[int, int | float], decimals: Mapping[int, str]) -> bool:
     """Whether trailing zeros mean something. A program writes a column with none, or with equally many decimals."""
-    decimals = {at: spellings.decimals(numeral) for at, numeral in numerals.items()}
-    fractions = [digits for at, digits in decimals.items() if digits and "e" not in numerals[at].lower()]
+    fractions = {digits for digits in decimals.values() if digits.isdigit()}
     padded = any(digits.endswith("0") for digits in fractions)
-    by_value = defaultdict(list)
-    for at, value in values.items():
-        by_value[value].append(at)
-    twins = [own for own in by_value.values() if len(own) > 1]
+    twins = _sharing(values)
     if padded and len(set(map(len, fractions))) > 1:
         if twins:
             said = f'Column "{column.name}" has codes that differ only by trailing zeros. They were kept apart.'
@@ -138,7 +134,7 @@ def _are_codes(column: TextColumn, values: Mapping[int, int | float], numerals: 
         return True
     for own in twins:
         # Programs write 2 as 2.0, but among codes such as 401.9, the codes 250 and 250.0 can differ.
-        points = {"." in numerals.get(at, "") for at in own}
+        points = {"." in _with_point(column, column.texts[at]) for at in own}
         among_codes = fractions and values[own[0]] >= _LEAST_CODE
         if len({decimals.get(at, "") for at in own}) > 1 or (among_codes and len(points) > 1):
             _refuse_twins(column, own, "are equal as numbers")
@@ -158,39 +154,46 @@ def _merged(column: TextColumn, texts: Mapping[int, str]) -> Labelling:
     synonyms = spellings.yes_no_synonyms(folded)
     if synonyms is spellings.TRUTH and column.conventions.untyped and any(len(text) > 1 for text in texts.values()):
         return Labelling({at: synonyms[key] == "1" for at, key in keys.items()})
-    if len(folded) == len(keys) and not synonyms:
-        return Labelling(texts)
-    keys = {at: synonyms.get(key, key) for at, key in keys.items()} if len(folded) > 1 else keys
-    if column.conventions.options.exact_labels is None:
-        keys |= _kept_apart(column, {at: key for at, key in keys.items() if key not in ("0", "1")})
-    chosen: dict[Hashable, Label] = {}
-    for at in sorted(keys, key=lambda at: (-column.cells.counts[at], texts[at])):
-        chosen.setdefault(keys[at], texts[at])
-    labels = {at: chosen[key] for at, key in keys.items()}
-    if synonyms and chosen.keys() == {"0", "1"}:
+    if synonyms and len(folded) > 1:
+        keys = {at: synonyms.get(key, key) for at, key in keys.items()}
+    groups, labels = _sharing(keys), dict[int, Label](texts)
+    if groups and column.conventions.options.exact_labels is None:
+        yes_or_no = [own for own in groups if keys[own[0]] in ("0", "1")]
+        groups = yes_or_no + _without_codes(column, texts, [own for own in groups if own not in yes_or_no])
+    for own in groups:
+        labels |= dict.fromkeys(own, min((-column.cells.counts[at], texts[at]) for at in own)[1])
+    if synonyms and set(keys.values()) == {"0", "1"}:
+        chosen = {key: labels[at] for at, key in keys.items()}
         return Labelling(labels, [chosen["0"], chosen["1"]])  # "Yes" sorts before "no", yet is the event.
     return Labelling(labels)
 
 
-def _kept_apart(column: TextColumn, keys: Mapping[int, str]) -> dict[int, str]:
-    """Keys with their case, for the codes among the labels that share a key."""
-    by_key = defaultdict(list)
-    for at, key in keys.items():
-        by_key[key].append(at)
-    case, judged = ColumnCase(column.texts[at] for at in keys), defaultdict(list)
-    for own in (own for own in by_key.values() if len(own) > 1):
-        cased = {at: spellings.fold(column.texts[at], keep_case=True) for at in own}
-        if len(twins := set(cased.values())) > 1:
-            judged[case.compare(twins)].append(cased)
+def _sharing(keys: Mapping[int, Hashable]) -> list[list[int]]:
+    """The groups of two or more values that have the same key."""
+    first, groups = dict[Hashable, int](), dict[Hashable, list[int]]()
+    if len(set(keys.values())) < len(keys):
+        for at, key in keys.items():
+            if (earlier := first.setdefault(key, at)) != at:
+                groups.setdefault(key, [earlier]).append(at)
+    return list(groups.values())
+
+
+def _without_codes(column: TextColumn, texts: Mapping[int, str], groups: list[list[int]]) -> list[list[int]]:
+    """Split the groups of spellings in which case tells codes apart, and refuse one in which it may."""
+    case, judged = ColumnCase(texts.values()), defaultdict(list)
+    for own in groups:
+        cased = {at: spellings.fold(texts[at], keep_case=True) for at in own}
+        twins = set(cased.values())
+        judged[case.compare(twins) if len(twins) > 1 else Twins.WORD].append(cased)
     codes, doubtful = judged[Twins.CODES], judged[Twins.DOUBTFUL]
     # Case has a meaning in a column that holds such codes, or whose labels differ in nothing else.
-    if doubtful and not codes and len(by_key) > 1:
+    if doubtful and not codes and len(doubtful[0]) < len(texts):
         _refuse_twins(column, doubtful[0], "differ only by case")
     if codes or doubtful:
         column.notes.append(
             f'Column "{column.name}" has codes that differ only by case. They were kept apart. {_TO_MERGE}'
         )
-    return {at: key for cased in codes + doubtful for at, key in cased.items()}
+    return [*map(list, judged[Twins.WORD]), *(own for cased in codes + doubtful for own in _sharing(cased))]
 
 
 def _refuse_twins(column: TextColumn, twins: Collection[int], likeness: str) -> NoReturn:

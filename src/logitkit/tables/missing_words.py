@@ -31,13 +31,19 @@ def present_in_file(column: TextColumn) -> dict[int, str]:
         gaps = {at: text for at, text in gaps.items() if text.strip("-")}
     present = {at: text for at, text in texts.items() if at not in gaps}
     for at, word in gaps.items():
-        if _could_be_label(word, present.values()):
+        if _could_be_label(word, present.values()) and not _is_bare(column, word, min(present.values())):
             column.refuse(
                 [at],
                 "which could be a missing value or a code like the others. "
                 f"If it is missing, use {setting('na_values', word)}; if a code, {setting('exact_labels', True)}.",
             )
     return present
+
+
+def _is_bare(column: TextColumn, word: str, label: str) -> bool:
+    """Whether the file puts quotes around labels and never around this word, as R's write.csv does."""
+    quotes = column.conventions.quotes
+    return quotes is not None and quotes(label) and not quotes(word)
 
 
 def _could_be_label(word: str, labels: Collection[str]) -> bool:

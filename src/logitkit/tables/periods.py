@@ -18,6 +18,7 @@ from logitkit.tables.dates import MONTHS, date_parts
 from logitkit.tables.table import Label
 
 CENTURY = 100
+MOST_LEVELS = 1000  # More dates than this are ids, such as those of clusters, and not worth the time to parse.
 LONGEST_STEP = 6  # Months between neighbours in a series. If "Jan-24" is in such a series, 24 is its year.
 
 _NAMED = {  # The pattern of each unit's labels, and the starts of their names in the order of a year.
@@ -41,7 +42,6 @@ _BESIDE_UNIT = re.compile(r"[\W_]*(?:[fc]y ?)?(?:(\d{4}|\d\d?)(?:[-/]\d\d)?)?[\W
 _IN_A_YEAR = {"month": 12, "quarter": 4, "week": 52}
 _PAIR = re.compile(r"(\d\d?)[-/.](\d\d)")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?([ap]m)?")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _YEAR = re.compile(r"(?<!\d)(?:1[89]|20)\d\d(?!\d)")
 _NUMBER = re.compile(r"\d+")
 _NO_PERIOD = frozenset(["unknown", "missing", "none", "other", "total", "all"]) | spellings.MISSING
@@ -83,9 +83,9 @@ def in_time_order(labels: Sequence[Label]) -> list[int] | None:
 def dated_order(labels: Collection[Label]) -> list[Label] | None:
     """A category's levels in the order of time, if each is a period with its year and sorting would not give that."""
     first = str(next(iter(labels), ""))
-    if not _readings(first.casefold()) or all(_ISO.match(str(label)) for label in labels):
+    if not _readings(first.casefold()) or len(distinct := set(labels)) > MOST_LEVELS:
         return None
-    levels = sorted(set(labels), key=str)
+    levels = sorted(distinct, key=str)
     readings = [_readings(str(level).casefold()) for level in levels]
     dated = all(any(period.year for period in found.values()) for found in readings)
     order = _certain_order(readings) if dated else None

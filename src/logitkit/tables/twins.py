@@ -6,14 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 WORD_LETTERS = 3  # In anything shorter, case often carries meaning: mg and Mg, Co and CO.
 ID_SHARE = 1 / 3  # Of random ids with three letters or digits, over this share are in mixed case. Of longer ones, more.
+LABELS_SAMPLED = 10_000  # That share shows in so many.
 
 _LETTERS = re.compile(r"[^\W\d_]+")
 _LETTERS_OR_DIGITS = re.compile(r"[^\W_]+")
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1 ?)+")  # Pairs of alleles, in lower case.
+_SHORT_WORDS = frozenset(["as", "at", "by", "de", "in", "is", "it", "no", "of", "on", "or", "to"])  # Within a phrase.
 _INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})
 
 
@@ -30,7 +32,9 @@ def compare(spellings: Collection[str]) -> Twins:
         return Twins.CODES
     if folded == "no":
         return Twins.WORD
-    differing = [forms for forms in map(set, zip(*map(str.split, spellings), strict=False)) if len(forms) > 1]
+    differing = [forms for forms in map(frozenset, zip(*map(str.split, spellings), strict=False)) if len(forms) > 1]
+    if " " in folded and all(next(iter(forms)).casefold() in _SHORT_WORDS for forms in differing):
+        return Twins.WORD
     verdicts = set(map(_compare_forms, differing))
     if Twins.WORD in verdicts:  # Short parts change case along with a word, as in "Grade A" and "grade a".
         mixed = any(_is_mixed(form) for forms in differing for form in forms)
@@ -59,12 +63,14 @@ class ColumnCase:
     @cached_property
     def _lengths_of_ids(self) -> set[int]:
         """Among ids such as aB3x, a few are bound to look like words."""
-        lengths = Counter(map(len, self._labels))
-        mixed = Counter(len(label) for label in self._labels if _is_mixed(label))
+        sample = sorted(self._labels)[:: 1 + len(self._labels) // LABELS_SAMPLED]
+        lengths = Counter(map(len, sample))
+        mixed = Counter(len(label) for label in sample if _is_mixed(label))
         return {length for length, count in mixed.items() if count > max(1, ID_SHARE * lengths[length])}
 
 
-def _compare_forms(forms: set[str]) -> Twins:
+@lru_cache
+def _compare_forms(forms: frozenset[str]) -> Twins:
     """The spellings of one part of a label, which has no spaces."""
     runs = zip(*map(_LETTERS.findall, forms), strict=False)
     lengths = [len(run[0]) for run in runs if len(set(run)) > 1] or [0]

@@ -72,7 +72,7 @@ class LevelFinder:
             return by_value or spellings.decimals(cell) == spellings.decimals(printed)
         if self._exact or not isinstance(level, str) or cell == printed:
             return True
-        if level_key(cell) in ("0", "1") and self._is_yes_or_no:
+        if self._is_yes_or_no and level_key(cell) in ("0", "1"):
             return True
         if cell.casefold() == printed.casefold():
             return self._case.compare({cell, printed}) is Twins.WORD
