@@ -116,7 +116,7 @@ def test_doubtful_spellings_are_refused_until_the_option_settles_them(labels):
 def test_a_new_code_is_not_scored_as_a_fitted_one(fitted, new, tmp_path):
     lk.fit("y ~ C(v)", table(fitted)).save(file := tmp_path / "model.json")
     model = lk.load(file)
-    with pytest.raises(lk.InputError, match=f'level "{new}"'):
+    with pytest.raises(lk.InputError, match=f'level "{new}".*If it is the level.*exact_labels=False'):
         model.predict_proba({"v": new})
     assert np.isnan(shares(model, {"v": [new]}, unseen="nan")).all()
     assert shares(model, {"v": [new]}, exact_labels=False) == pytest.approx([0.25])
@@ -226,6 +226,16 @@ def test_digits_as_text_that_could_be_codes_are_refused_until_their_use_is_named
     with pytest.raises(lk.InputError, match=r"could be codes.*categorical type"):
         lk.LogisticRegression().fit(rows[["v"]], rows.y)
     pd.testing.assert_series_equal(lk.fit("y ~ v", rows, amounts="v").coef, lk.fit("y ~ v", rows.astype(float)).coef)
+
+
+def test_digits_as_text_are_amounts_where_the_formula_computes_with_them(fit):
+    rows = table([str(100 + at) for at in range(12)], range(3, 15))
+    pd.testing.assert_series_equal(fit("y ~ log(v)", rows).coef, lk.fit("y ~ log(v)", rows.astype(float)).coef)
+
+
+def test_a_refusal_names_the_pair_that_is_in_doubt():
+    with pytest.raises(lk.InputError, match='"EAu Claire" in row 40, and "Eau Claire" in row 0'):
+        lk.fit("y ~ v", table(["Eau Claire", "eau claire", "EAu Claire", "Ely"], (5, 15, 10, 8)))
 
 
 @pytest.mark.parametrize("form", ["{},000", "{}%", "{}.5 mm"])

@@ -48,6 +48,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
             raise InputError(f'"{formula.target}" is the target, so it cannot also be the {option} column.')
     if options.subset is not None:
         formula = replace(formula, subset=on_codes(parse_condition(options.subset, names), source.value_labels))
+    source.conventions = replace(source.conventions, computed=formula.amounts)
     if options.missing == "level":
         # A penalty would crush the slope of a column that lies far from a 0 in its gaps.
         formula = replace(formula, optional=_optional(formula, options), fills_means=options.alpha != 0)

@@ -11,7 +11,7 @@ import numpy as np
 from logitkit.errors import InputError
 from logitkit.formula.computing import Calculator
 from logitkit.formula.gaps import filled, filled_source
-from logitkit.formula.levels import as_categories, offer
+from logitkit.formula.levels import as_categories, offer_to_merge
 from logitkit.formula.nodes import Input, Node
 from logitkit.formula.terms import MISSING_LEVEL, Block, CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.matrices.parts import Codes, Part
@@ -102,7 +102,7 @@ class Encoder:
                 name = f'Column "{factor.source.name}"' if isinstance(factor.source, Input) else factor.name
                 raise InputError(
                     f'{name} has the level "{label}" at {self.table.place(row)}, which the model was not '
-                    f"fitted on.{offer(label, factor.levels)} "
+                    f"fitted on.{offer_to_merge(label, factor.levels)} "
                     'To score such rows, set unseen to "reference" or "nan".'
                 )
             self.valid &= ~rows

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from logitkit.errors import suggestion
+from logitkit.tables.options import setting
 from logitkit.tables.spellings import as_level
 from logitkit.tables.table import Categories, Column, Label
 from logitkit.tables.vocabulary import LevelFinder
 
-__all__ = ["LevelFinder", "as_categories", "offer", "plain"]  # Older pickles look for `LevelFinder` here.
+__all__ = [
+    "LevelFinder",
+    "as_categories",
+    "offer",
+    "offer_to_merge",
+    "plain",
+]  # Older pickles look for `LevelFinder` here.
 
 SMALL_RANGE = 1024  # Whole numbers that span fewer values are coded by subtraction, with no sort.
 LEVELS_SHOWN = 8
@@ -47,3 +54,10 @@ def offer(label: Label, levels: Iterable[Label]) -> str:
     listed = ", ".join(f'"{level}"' for level in printed[:LEVELS_SHOWN])
     rest = f" and {len(printed) - LEVELS_SHOWN:,} more" if len(printed) > LEVELS_SHOWN else ""
     return suggestion(str(label), printed) or f" The levels are {listed}{rest}."
+
+
+def offer_to_merge(label: Label, levels: Sequence[Label]) -> str:
+    """As `offer`, for a label of new rows. One that may be a level's other spelling gets the option that says so."""
+    if (position := LevelFinder(levels, exact=False).find(label)) is None:
+        return offer(label, levels)
+    return f' If it is the level "{levels[position]}", use {setting("exact_labels", False)}.'

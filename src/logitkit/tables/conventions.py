@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
+from typing import Any
 
 from logitkit.tables.options import ReadOptions
 from logitkit.tables.vocabulary import Vocabulary
@@ -19,6 +20,11 @@ class Conventions:
     fitted: Mapping[str, Vocabulary] = field(default_factory=dict)  # For new rows, the model's columns.
     # The estimators' policy, which is scikit-learn's: text is taken as it stands, and a number is what `float` takes.
     literal: bool = False
+    computed: Set[str] = frozenset()  # The columns that a formula only computes with, which are no codes.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Labels are found before any work goes to a cluster, so a worker has no use for the files."""
+        return vars(self) | {"quotes": None}
 
 
 LITERAL = Conventions(ReadOptions(exact_labels=True), literal=True)

@@ -83,6 +83,10 @@ class DelimitedFile:
                 size = size * len(stream.read(BLOCK_CHARACTERS)) // stream.fileobj.tell()
         return int(size / self._line_length)
 
+    def quotes(self, text: str) -> bool:
+        """Whether some cell is this text in quotes."""
+        return any(f'"{text}"'.encode() in run.data for run in self._runs())
+
     def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
         line, carried = self._header_lines + 1, ""
         for number, (run, plain) in enumerate(_ahead(lambda run: self._plain(run, plans), self._runs())):

@@ -40,7 +40,9 @@ def decide_kind(column: TextColumn) -> Kind:
     if has_codes(column):
         column.notes.append(f'Column "{column.name}" has leading zeros, so it was read as codes, not numbers.')
         return "categories"
-    if conventions.untyped or not column.texts or len(column.written()) < len(column.texts):
+    if conventions.untyped or column.name in conventions.computed:
+        return "numbers"
+    if not column.texts or len(column.written()) < len(column.texts):
         return "numbers"
     return _kind_of_numerals(column)
 

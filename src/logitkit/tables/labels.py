@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from decimal import Decimal
+from itertools import combinations
 from typing import NamedTuple, NoReturn
 
 from logitkit.errors import Caution
@@ -149,7 +150,7 @@ def _with_point(column: TextColumn, text: str) -> str:
 
 def _merged(column: TextColumn, texts: Mapping[int, str]) -> Labelling:
     """Merge the spellings of each label into the commonest one."""
-    keys = {at: spellings.fold(text) for at, text in texts.items()}
+    keys = {at: spellings.unmarked(text.casefold()) for at, text in texts.items()}
     folded = set(keys.values())
     synonyms = spellings.yes_no_synonyms(folded)
     if synonyms is spellings.TRUTH and column.conventions.untyped and any(len(text) > 1 for text in texts.values()):
@@ -182,13 +183,15 @@ def _without_codes(column: TextColumn, texts: Mapping[int, str], groups: list[li
     """Split the groups of spellings in which case tells codes apart, and refuse one in which it may."""
     case, judged = ColumnCase(texts.values()), defaultdict(list)
     for own in groups:
-        cased = {at: spellings.fold(texts[at], keep_case=True) for at in own}
+        cased = {at: spellings.unmarked(texts[at]) for at in own}
         twins = set(cased.values())
         judged[case.compare(twins) if len(twins) > 1 else Twins.WORD].append(cased)
     codes, doubtful = judged[Twins.CODES], judged[Twins.DOUBTFUL]
     # Case has a meaning in a column that holds such codes, or whose labels differ in nothing else.
     if doubtful and not codes and len(doubtful[0]) < len(texts):
-        _refuse_twins(column, doubtful[0], "differ only by case")
+        pairs = combinations({text: at for at, text in doubtful[0].items()}.items(), 2)
+        culprits = ((one, other) for (a, one), (b, other) in pairs if case.compare({a, b}) is not Twins.WORD)
+        _refuse_twins(column, next(culprits, doubtful[0]), "differ only by case")
     if codes or doubtful:
         column.notes.append(
             f'Column "{column.name}" has codes that differ only by case. They were kept apart. {_TO_MERGE}'

@@ -37,6 +37,8 @@ class Sheet(Protocol):
 
     def estimated_rows(self) -> int: ...
 
+    def quotes(self, text: str, /) -> bool: ...
+
     def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
         """At least one block, which may have no rows."""
 
@@ -93,7 +95,13 @@ class SheetSource(TableSource):
         self.names = distinct_names(self._first.header)
         sample = [cell for row in self._first.sample for cell in row.cells][:_CELLS_SAMPLED]
         mark = mark_of_file(sample, sheets[0].separator)
-        self.conventions = Conventions(options, True, mark, doubt_points=sheets[0].separator == ";")
+        self.conventions = Conventions(
+            options,
+            True,
+            mark,
+            doubt_points=sheets[0].separator == ";",
+            quotes=lambda text: any(sheet.quotes(text) for sheet in sheets),
+        )
 
     def whole(self, names: Sequence[str], kinds: Kinds) -> Partition:
         plans = self._plans(names, kinds)

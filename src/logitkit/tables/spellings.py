@@ -80,8 +80,12 @@ def tidy(cell: str) -> str:
 
 
 def fold(cell: str, keep_case: bool = False) -> str:
-    """Also without case or a full stop after a word, and with full-width letters made plain."""
-    text = tidy(cell) if keep_case else tidy(cell).casefold()
+    """The cell tidied, unmarked and without case."""
+    return unmarked(tidy(cell) if keep_case else tidy(cell).casefold())
+
+
+def unmarked(text: str) -> str:
+    """A tidy text without a full stop after a word, and with full-width letters made plain."""
     if text.endswith(".") and text[-2:-1].isalpha():
         text = text[:-1]
     return text if text.isascii() else text.translate(_FULL_WIDTH)

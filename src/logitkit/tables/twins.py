@@ -84,6 +84,7 @@ def _compare_forms(forms: frozenset[str]) -> Twins:
     return Twins.DOUBTFUL if n_mixed else Twins.WORD  # PhD is a word, and mPa is not.
 
 
+@lru_cache
 def _is_mixed(text: str) -> bool:
     """Whether some word in it is in none of the ordinary forms: lower case, upper case or capitalised."""
     if text.islower() or text.isupper():

@@ -42,6 +42,9 @@ class Worksheet:
     def estimated_rows(self) -> int:
         return len(self._rows)
 
+    def quotes(self, _text: str) -> bool:
+        return False
+
     def parsed(self, plans: Plans, keep_empty: bool, notes: list[str]) -> Iterator[Parsed]:
         notes += self._notes
         rows = self.layout.body(self._rows, True, keep_empty, notes)

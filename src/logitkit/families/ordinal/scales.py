@@ -17,7 +17,7 @@ SCALES = (  # Each from low to high.
     "dissatisfied neutral satisfied",
     "small medium large",
 )
-_OTHER_STEPS = ("no yes", "false true", "absent present", "0 i ii iii iv v vi vii viii", "a b c d e f g")
+_OTHER_STEPS = ("no yes", "false true", "absent present", "0 i ii iii iv v vi vii viii", "a b c d e f g h i j")
 _NUMBER = re.compile(r"(?:(?<![\w.])-)?\d+(?:\.\d+)?")
 
 
