@@ -1,6 +1,6 @@
 """Cluster errors, against their definitions in matrices of each cluster's rows."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -38,14 +38,25 @@ def derivatives(function, theta, step=1e-4):
     )
 
 
-def by_definition(losses, theta, site):
-    """Each row becomes rows of a least-squares problem with the same score and curvature, and that gets CR2."""
-    scores = derivatives(losses, theta).T
-    values, vectors = np.linalg.eigh(derivatives(lambda at: derivatives(losses, at), theta).T)
-    rows, kept = np.nonzero(values > 1e-6)
-    directions, roots = vectors[rows, :, kept], np.sqrt(values[rows, kept])
-    X, residuals = directions * roots[:, None], np.sum(directions * scores[rows], axis=1) / roots
+def by_definition(losses, theta, frame, target):
+    """Each row becomes rows of a least-squares problem with its expected curvature, and that gets CR2."""
+
+    def observed(at):
+        return losses(at, frame, target)
+
+    expected = np.zeros((len(frame), len(theta), len(theta)))
+    for label in frame[target].unique():
+        own = partial(losses, frame=frame.assign(**{target: label}), target=target)
+        expected += np.einsum("n,in,jn->nij", np.exp(-own(theta)), *2 * [derivatives(own, theta)])
+    values, vectors = np.linalg.eigh(expected)
+    rows, kept = np.nonzero(values > 1e-10)
+    X, site = vectors[rows, :, kept] * np.sqrt(values[rows, kept])[:, None], frame.site.to_numpy()
     bread = np.linalg.inv(X.T @ X)
+    hessian = derivatives(lambda at: derivatives(observed, at), theta).sum(axis=2)
+    scores, residuals = derivatives(observed, theta).T @ np.linalg.solve(hessian, X.T @ X), np.empty(len(X))
+    for each in np.unique(site):
+        own = site[rows] == each
+        residuals[own] = np.linalg.lstsq(X[own].T, scores[site == each].sum(axis=0), rcond=None)[0]
     rest, parts = np.eye(len(X)) - X @ bread @ X.T, []
     for own in (site[rows] == each for each in np.unique(site)):
         values, vectors = np.linalg.eigh(rest[np.ix_(own, own)])
@@ -57,15 +68,26 @@ def by_definition(losses, theta, site):
 @pytest.mark.parametrize("count", [7, 40])
 @pytest.mark.parametrize(("target", "family"), [("y", None), ("k", None), ("k", "ordinal")])
 def test_cr2_is_that_of_the_rows_written_out(target, family, count):
-    frame = table(count=count)
+    frame = table(20 * count, count)
     model = lk.fit(
         f"{target} ~ x + z", frame, cluster="site", family=family, baseline=None if family or target == "y" else 0
     )
     theta, losses = np.ravel(model.coef.T), ordinal_losses if family else softmax_losses
     theta = np.append(theta, model.thresholds) if family else theta
-    errors, df = by_definition(lambda at: losses(at, frame, target), theta, frame.site.to_numpy())
+    errors, df = by_definition(losses, theta, frame, target)
     np.testing.assert_allclose(np.ravel(model.std_err.T), errors[: model.coef.size], 1e-4)
     np.testing.assert_allclose(np.ravel(model.df.T), df[: model.coef.size], 1e-4)
+
+
+def test_a_class_in_one_cluster_does_not_swell_an_ordinal_slopes_error():
+    frame = table(600).assign(k=lambda rows: (rows.x + np.random.default_rng(1).logistic(size=600)).round(2))
+    cr2, cr1 = (lk.fit("k ~ x", frame, family="ordinal", cluster="site", cov=cov).std_err.x for cov in ("CR2", "CR1"))
+    assert cr2 == pytest.approx(cr1, 0.15)
+
+
+def test_margins_beside_absorbed_effects_need_no_leverages():
+    fits = (lk.fit("y ~ x", table(600), absorb="year", cluster="site", cov=cov) for cov in ("CR2", "CR1"))
+    np.testing.assert_allclose(*(fit.marginal_effects().std_err for fit in fits))
 
 
 def assert_same_errors(found, wanted):

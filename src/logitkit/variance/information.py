@@ -56,12 +56,19 @@ class EstimatingEquations(Protocol):
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products. The scores may already hold the H⁻¹."""
 
+
+@runtime_checkable
+class Leveraged(Protocol):
+    """Estimating equations that can have CR2 errors."""
+
     def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
         """One pass. None if they would need more coordinates."""
 
 
 @runtime_checkable
 class Refittable(Protocol):
+    """Those that can be solved again with other weights."""
+
     def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray] | None:
         """Of a block's loss, once the estimate has made this move. None if the working coordinates omit parameters."""
 

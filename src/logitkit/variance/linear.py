@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,7 +26,6 @@ class WrittenScores:
     inverse: np.ndarray
     n_parameters: int
     influences: Callable[[], Source] | None  # Of the scores, already multiplied by the inverse.
-    find_cluster_sums: Callable[[int], ClusterSums | None] | None = field(default=None, kw_only=True)
 
     @cached_property
     def source(self) -> Source:
@@ -39,15 +38,16 @@ class WrittenScores:
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return meat
 
-    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
-        return None if self.find_cluster_sums is None else self.find_cluster_sums(most_coordinates)
-
 
 @dataclass(frozen=True, eq=False)
 class LinearInformation(WrittenScores):
     axes: np.ndarray  # Coefficients by working coordinates. Its rows `estimated` are an upper triangle.
     estimated: np.ndarray
     centre: np.ndarray | None = None  # If the first coefficient is an intercept: it is for the columns less this.
+    find_cluster_sums: Callable[[int], ClusterSums | None] | None = None
+
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        return None if self.find_cluster_sums is None else self.find_cluster_sums(most_coordinates)
 
     def reported(self, covariance: np.ndarray) -> np.ndarray:
         full = self.reported_root(self.reported_root(covariance, 0.0).T, 0.0)

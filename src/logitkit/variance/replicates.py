@@ -88,8 +88,8 @@ class Replicated:
 
     def _diverged(self, count: int) -> str:
         return Caution(
-            f"In {count:,} of the {len(self.weights):,} replicates some estimate is infinite, as when a rare level "
-            "loses all its events. Each of those counts with its first Newton step from the whole sample's estimate."
+            f"No finite estimate was reached in {count:,} of the {len(self.weights):,} replicates, as when a rare "
+            "level loses all its events. Each counts with its first Newton step from the whole sample's estimate."
         )
 
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from logitkit.runtime.tiling import tiles
 
-TOUCHES = 1e-16  # A parameter with less than this share of a combination's variance is in it only by rounding.
 # A cluster that alone decides a combination is fitted exactly, and shows nothing of its error. With more than this
 # share of its variance hidden so, a combination has no test.
 HIDDEN = 0.1
@@ -43,27 +42,6 @@ class SmallSample(Protocol):
     def by_row(self, gradients: np.ndarray, variances: np.ndarray) -> Degrees: ...
 
     def jointly(self, gradients: np.ndarray, variances: np.ndarray) -> JointDegrees: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Containment:
-    """Each parameter has its own degrees of freedom, and a combination has the least of those that it involves."""
-
-    df: np.ndarray
-    widening: np.ndarray
-
-    def by_parameter(self) -> Degrees:
-        return Degrees(self.df, self.widening)
-
-    def by_row(self, gradients: np.ndarray, variances: np.ndarray) -> Degrees:
-        parts = gradients**2 * variances
-        involved = parts > TOUCHES * parts.sum(axis=1, keepdims=True)
-        df = np.where(involved, self.df, np.inf).min(axis=1, initial=np.inf)
-        return Degrees(df, np.where(involved, self.widening, 1.0).max(axis=1, initial=1.0))
-
-    def jointly(self, gradients: np.ndarray, variances: np.ndarray) -> JointDegrees:
-        df, widening = self.by_row(gradients, variances)
-        return JointDegrees(float(df.min()), float(widening.max() ** -2))
 
 
 class Moments(NamedTuple):

@@ -80,7 +80,7 @@ class Members:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Σ slope·x and Σ curvature·x·xᵀ in each cluster, where x is a row of [1, X]·basis.
 
-        `slopes` and `curvatures` hold one or more sets of a value for each row. No curvature is negative.
+        `slopes` and `curvatures` hold any number of sets of a value for each row. No curvature is negative.
         """
         width = 1 + X.shape[1] if basis is None else basis.shape[1]
         sums, grams = np.empty((len(self), len(slopes), width)), np.empty((len(self), len(curvatures), width, width))
@@ -90,7 +90,8 @@ class Members:
             own = X.rows(rows)
             found = np.column_stack([slopes[:, rows].sum(axis=1), own.transposed_times(slopes.take(rows, axis=1))])
             sums[cluster] = found if basis is None else found @ basis
-            grams[cluster] = [gram_in_basis(own, weight[rows], basis) for weight in curvatures]
+            for at, weight in enumerate(curvatures):
+                grams[cluster, at] = gram_in_basis(own, weight[rows], basis)
 
         def of_small(first: int, last: int) -> None:
             starts = self.starts[first : last + 1]

@@ -8,14 +8,17 @@ from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import expit
 
 from logitkit.families.classes import MANY_CLASSES
 from logitkit.families.ordinal.hessian import OrdinalHessian
-from logitkit.families.ordinal.loss import RowTerms, by_threshold, row_terms, row_variances
+from logitkit.families.ordinal.loss import RowTerms, by_threshold, row_terms
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block, Source
 from logitkit.variance.information import TILE, ClusterSums, Scores
-from logitkit.variance.totals import Members, Totals, added_up, cluster_sums
+from logitkit.variance.totals import Members, Totals, by_cluster, cluster_sums
+
+HELD_CURVATURES = 2**21  # Rows times thresholds at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class OrdinalInformation:
         self._size = len(theta) if len(hessian.rows.intercepts) < MANY_CLASSES else source.shape[1]
         self._kept = np.flatnonzero(hessian.moving[: self._size])
         self._bread = hessian @ (np.arange(len(theta))[:, None] == self._kept).astype(float)
-        self._moving, self.n_parameters = hessian.moving, int(hessian.moving.sum())
+        self._hessian, self.n_parameters = hessian, int(hessian.moving.sum())
         self.inverse = (self._bread[self._kept] + self._bread[self._kept].T) / 2
 
     def scores(self, left_out: bool = False) -> Scores:
@@ -67,7 +70,11 @@ class OrdinalInformation:
     def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
         if len(self._theta) > most_coordinates:
             return None
-        return cluster_sums(self.source, partial(_by_cluster, self._theta, self._moving))
+        moving = self._hessian.moving
+        influences = _Influences(self._theta, self._hessian @ np.eye(len(moving))[:, moving])
+        sums = cluster_sums(self.source, partial(_by_cluster, influences, self._theta, moving))
+        # The expected information gives only the leverages. Its inverse takes these scores back to the influences.
+        return sums._replace(scores=sums.scores @ sums.information.sum(axis=0))
 
     def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray] | None:
         if self._size < len(self._theta):
@@ -129,40 +136,34 @@ def _whole_slopes(block: Block, theta: np.ndarray, terms: RowTerms) -> np.ndarra
     return terms.slopes + np.array([-push, push])
 
 
-def _by_cluster(theta: np.ndarray, moving: np.ndarray, block: Block) -> tuple[Totals, Totals]:
-    """Each cluster's score and observed information, over the entries of theta that move."""
-    width, weights, terms = block.X.shape[1], block.outcome.weights(), row_terms(block, theta)
-    members, variances, n_classes = (
-        Members(block.clusters, weights),
-        row_variances(block, terms),
-        len(theta) - width + 1,
-    )
-    sums, grams = members.products(block.X, None, terms.slopes.sum(axis=0, keepdims=True), [variances.sum(axis=0)])
+def _by_cluster(influences: Scores, theta: np.ndarray, moving: np.ndarray, block: Block) -> tuple[Totals, Totals]:
+    """Each cluster's sum of the influences, and its expected information over the entries of theta that move.
 
-    # Sums over each class of each cluster, for the threshold below it and the one above.
-    cells = np.repeat(np.arange(len(members)), np.diff(members.starts)) * n_classes + terms.classes[members.rows]
-    shape = len(members), n_classes
+    The observed information would give all of a rare class's curvature to the cluster that happens to hold it.
+    """
+    (n, width), weights = block.X.shape, block.outcome.weights()
+    members, logit = Members(block.clusters, weights), block.X.times(theta[None, :width])[0]
+    logit += block.outcome.offset if block.outcome.offset.size else 0
+    intercepts, n_thresholds = np.concatenate([[np.inf], theta[width:], [-np.inf]]), len(theta) - width
+    # By cluster and threshold, for the columns [1, X]: the rows' curvatures, and their chances of the class above.
+    across, classes = np.empty((2, len(members), n_thresholds, 1 + width))
+    by_row = np.zeros(n)
+    for run in tiles(n_thresholds, n, HELD_CURVATURES, 1):
+        above = expit(logit + intercepts[run.start : run.stop + 2, None])
+        own, chances = above[1:-1], -np.diff(above, axis=0) * weights
+        curvatures = own * (1 - own) * (chances[:-1] + chances[1:])
+        by_row += curvatures.sum(axis=0)
+        sums, _ = members.products(block.X, None, np.vstack([curvatures, chances[1:]]), [])
+        across[:, run], classes[:, run] = np.split(sums, 2, axis=1)
 
-    def by_cell(values: np.ndarray) -> np.ndarray:
-        return np.bincount(cells, values[members.rows], len(members) * n_classes).reshape(shape)
-
-    def by_intercept(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-        return below[:, 1:] + above[:, :-1]
-
-    across = np.zeros((2, len(members) * n_classes, width))
-    for run in tiles(len(cells), width, TILE):
-        columns = block.X.rows(members.rows[run]).to_array()
-        for side, variance in zip(across, variances, strict=True):
-            met, added = added_up(columns * variance[members.rows[run], None], cells[run])
-            side[met] += added
-
-    information, own = np.zeros((len(members), len(theta), len(theta))), np.arange(width, len(theta))
-    information[:, :width, :width] = grams[:, 0, 1:, 1:]
-    information[:, width:, :width] = by_intercept(*across.reshape(2, *shape, width))
-    information[:, :width, width:] = information[:, width:, :width].transpose(0, 2, 1)
+    information, diagonal = np.zeros((len(members), len(theta), len(theta))), np.arange(width, len(theta))
+    information[:, :width, :width] = members.products(block.X, None, by_row[None], [by_row])[1][:, 0, 1:, 1:]
+    information[:, width:, :width] = across[..., 1:]
+    information[:, :width, width:] = across[..., 1:].transpose(0, 2, 1)
     with np.errstate(over="ignore"):
-        gaps = by_cell(weights) * np.pad((2 * np.sinh(np.diff(theta[width:]) / 2)) ** -2.0, 1)
-    information[:, own, own] = by_intercept(by_cell(variances[0]) + gaps, by_cell(variances[1]) + gaps)
-    information[:, own[1:], own[:-1]] = information[:, own[:-1], own[1:]] = -gaps[:, 1:-1]
-    scores = np.hstack([sums[:, 0, 1:], by_intercept(*map(by_cell, _whole_slopes(block, theta, terms)))])
-    return Totals(members.clusters, scores[:, moving]), Totals(members.clusters, information[:, moving][:, :, moving])
+        gaps = classes[:, :-1, 0] / (2 * np.sinh(np.diff(theta[width:]) / 2)) ** 2
+    information[:, diagonal, diagonal] = (
+        across[..., 0] + np.pad(gaps, [(0, 0), (1, 0)]) + np.pad(gaps, [(0, 0), (0, 1)])
+    )
+    information[:, diagonal[1:], diagonal[:-1]] = information[:, diagonal[:-1], diagonal[1:]] = -gaps
+    return by_cluster(influences, block), Totals(members.clusters, information[:, moving][:, :, moving])
