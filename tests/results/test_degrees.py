@@ -1,7 +1,5 @@
 """Degrees of freedom for combinations of the coefficients."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from scipy import stats
 
 import logitkit as lk
 from logitkit.results.degrees import degrees, joint_test, parameter_degrees
-from logitkit.variance.small_sample import Containment
 
 
 def table(seed):
@@ -28,14 +25,10 @@ def test_a_pooled_combination_has_barnard_and_rubins_degrees():
     assert degrees(record, np.eye(3)).df == pytest.approx(parameter_degrees(record).df)
 
 
-def test_a_combination_is_as_uncertain_as_the_least_certain_parameter_in_it():
-    record = lk.fit("y ~ x + z", table(0))._record
-    few = Containment(np.array([6.0, 6.0, np.inf]), np.array([1.2, 1.2, 1.0]))
-    record = replace(record, estimate=replace(record.estimate, small_sample=few))
-    df, widening = degrees(record, np.array([[0.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
-    assert (df.tolist(), widening.tolist()) == ([np.inf, 6], [1, 1.2])
-    test = joint_test(record, np.eye(3)[1:2], np.array([3.0]), np.ones((1, 1)))
-    assert test.p_value == pytest.approx(2 * stats.t.sf(3 / 1.2, 6))
+def test_a_joint_test_of_one_combination_is_its_t_test():
+    model = lk.fit("y ~ x + z", table(0).assign(site=np.arange(80) % 6), cluster="site")
+    test = joint_test(model._record, np.eye(3)[1:2], model.coef[["x"]].to_numpy(), np.array([[model.std_err["x"]]]))
+    assert test.p_value == pytest.approx(2 * stats.t.sf(abs(model.coef["x"] / model.std_err["x"]), model.df["x"]))
 
 
 def test_fits_with_unlike_random_effects_are_not_pooled():

@@ -9,33 +9,25 @@ import numpy as np
 
 from logitkit.export.strict_json import Field, read_triangle, triangle
 from logitkit.variance.few_groups import FewGroups
-from logitkit.variance.small_sample import MOST_WITH_MOMENTS, Containment, Moments, Satterthwaite, SmallSample
+from logitkit.variance.small_sample import MOST_WITH_MOMENTS, Moments, Satterthwaite, SmallSample
 
 
 def write_small_sample(small_sample: SmallSample) -> dict[str, Any]:
     if isinstance(small_sample, FewGroups):
         return {"method": "groups", "axes": list(small_sample.axes.T), "moves": list(map(triangle, small_sample.moves))}
-    df, widening = small_sample.by_parameter()
-    if isinstance(small_sample, Satterthwaite):
-        moments = small_sample.moments
-        return {"method": "satterthwaite", "df": df, "moments": moments and _write_moments(moments)}
-    return {"method": "containment", "df": df, "widening": widening}
+    assert isinstance(small_sample, Satterthwaite)
+    moments = small_sample.moments
+    return {"method": "satterthwaite", "df": small_sample.df, "moments": moments and _write_moments(moments)}
 
 
 def read_small_sample(field: Field, size: int) -> SmallSample:
     """For a covariance of this size."""
-    method = field["method"].choice(("containment", "satterthwaite", "groups"))
-    if method == "groups":
+    if field["method"].choice(("satterthwaite", "groups")) == "groups":
         return _read_few_groups(field, size)
     df = np.array(field["df"].numbers(size, finite=False))
     if (df < 0).any():
         field["df"].refuse("a list of numbers that are not negative")
-    if method == "satterthwaite":
-        return Satterthwaite(df, partial(Moments, *_read_moments(field["moments"], size)) if field["moments"] else None)
-    widening = np.array(field["widening"].numbers(size))
-    if (widening < 1).any():
-        field["widening"].refuse("a list of numbers that are at least 1")
-    return Containment(df, widening)
+    return Satterthwaite(df, partial(Moments, *_read_moments(field["moments"], size)) if field["moments"] else None)
 
 
 def _read_few_groups(field: Field, size: int) -> FewGroups:

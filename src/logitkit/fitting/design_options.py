@@ -23,7 +23,9 @@ def checked_scale(value: Any) -> str | float | tuple[float, ...]:
         return value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     numbers = list(value) if several else [value]
-    sound = all(isinstance(each, Real) and not isinstance(each, bool) and 0 <= each < math.inf for each in numbers)
+    sound = all(
+        isinstance(each, Real) and not isinstance(each, bool) and 0 <= float(each) < math.inf for each in numbers
+    )
     if not sound or not any(numbers):
         methods = ", ".join(f'"{method}"' for method in METHODS)
         raise InputError(

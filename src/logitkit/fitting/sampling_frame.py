@@ -5,6 +5,7 @@ A survey's strata and units are counted over all rows, including those that the 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +123,7 @@ def _replicated(options: FitOptions, used: Table, outcome: Outcome) -> Replicate
     return Replicated(weights, _replicate_scales(options.replicate_scale, len(names)))
 
 
-def _replicate_scales(scale: str | float | tuple[float, ...] | None, count: int) -> np.ndarray:
+def _replicate_scales(scale: str | float | Sequence[float] | None, count: int) -> np.ndarray:
     if isinstance(scale, str):
         named = {"jackknife": (count - 1) / count, "brr": 1 / count, "sdr": 4 / count, "bootstrap": 1 / (count - 1)}
         scale = named[scale]

@@ -108,9 +108,9 @@ def _rows(record: FitRecord) -> str:
 def _design(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     df = estimate.pooling.complete_df if estimate.pooling else estimate.df
-    parts = [options.strata and f"strata {options.strata}", options.cluster and f"units {options.cluster}"]
+    parts = [options.strata and f"strata {options.strata}", *(f"units {name}" for name in options.clusters)]
     parts += [options.fpc and f"finite population {options.fpc}", options.lonely and "single units centred"]
-    parts += [options.replicates and f"{len(options.replicates):,} replicate weights"]
+    parts += [f"{len(options.replicates):,} replicate weights" if options.replicates else None]
     return ", ".join(filter(None, [*parts, f"{df:,.0f} degrees of freedom" if df < math.inf else ""]))
 
 

@@ -85,7 +85,7 @@ def compare_pooled(a: tuple[FitRecord, Fits], b: tuple[FitRecord, Fits]) -> pd.S
     with thread_pool():
         for pair in zip(a[1], b[1], strict=True):  # They must be nested in every table, and the last one says how.
             small, large, span = _nested(*pair)
-        if small.covariances != large.covariances:
+        if large.n_parameters - small.n_parameters > large.rank - small.rank:
             raise InputError(
                 "Pooled models can be compared only in their coefficients. Give both the same random effects."
             )
@@ -122,7 +122,8 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
         "offsets": np.array_equal(ours.offset, theirs.offset),
         "methods": first.options.method == second.options.method,
         "corrections of bias": _correction(first) == _correction(second),
-        "kinds of errors": _errors(first) == _errors(second) and np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
+        "kinds of errors": _errors(first) == _errors(second),
+        "clusters": np.array_equal(a.rows.clusters, b.rows.clusters),  # type: ignore[arg-type]
     }
     for what, alike in same.items():
         if not alike:
