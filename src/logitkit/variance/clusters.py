@@ -11,7 +11,7 @@ import numpy as np
 from logitkit.errors import Caution, InputError
 from logitkit.objective.cholesky import Cholesky
 from logitkit.variance.estimators import Covariance, corrected
-from logitkit.variance.information import EstimatingEquations, Leveraged
+from logitkit.variance.information import EstimatingEquations
 from logitkit.variance.leverages import Leverages
 from logitkit.variance.totals import added_up, by_cluster
 
@@ -29,7 +29,7 @@ class Clustered:
 
     def __call__(self, equations: EstimatingEquations) -> Covariance:
         wanted = self.correction or ("CR2" if self.count <= MANY_CLUSTERS else "CR1")
-        if wanted == "CR1" or self.count < 2 or not (len(equations.inverse) and isinstance(equations, Leveraged)):
+        if wanted == "CR1" or self.count < 2 or not len(equations.inverse) or equations.cluster_sums is None:
             return _first_order(equations)
         most = math.isqrt((MOST_ON_REQUEST if self.correction else MOST_BY_DEFAULT) // self.count)
         if (sums := equations.cluster_sums(most)) is None:

@@ -38,6 +38,10 @@ class ClusterSums(NamedTuple):
     information: np.ndarray
 
 
+# One pass, given the most coordinates allowed. It gives None if it would need more.
+FindClusterSums = Callable[[int], ClusterSums | None]
+
+
 class EstimatingEquations(Protocol):
     @property
     def source(self) -> Source: ...
@@ -56,13 +60,9 @@ class EstimatingEquations(Protocol):
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         """H⁻¹·meat·H⁻¹, for a sum of the scores' outer products. The scores may already hold the H⁻¹."""
 
-
-@runtime_checkable
-class Leveraged(Protocol):
-    """Estimating equations that can have CR2 errors."""
-
-    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
-        """One pass. None if they would need more coordinates."""
+    @property
+    def cluster_sums(self) -> FindClusterSums | None:
+        """None for equations without leverages, whose cluster errors are CR1."""
 
 
 @runtime_checkable

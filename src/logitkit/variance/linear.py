@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from logitkit.runtime.tiling import tiles
 from logitkit.sources.source import Block, Source
-from logitkit.variance.information import TILE, ClusterSums, Scores
+from logitkit.variance.information import TILE, FindClusterSums, Scores
 
 
 class _AsWritten(Scores):
@@ -26,11 +26,16 @@ class WrittenScores:
     inverse: np.ndarray
     n_parameters: int
     influences: Callable[[], Source] | None  # Of the scores, already multiplied by the inverse.
+    find_cluster_sums: FindClusterSums | None = field(default=None, kw_only=True)
 
     @cached_property
     def source(self) -> Source:
         assert self.influences is not None  # A family without scores refuses sandwiches.
         return self.influences()
+
+    @property
+    def cluster_sums(self) -> FindClusterSums | None:
+        return self.find_cluster_sums
 
     def scores(self, left_out: bool = False) -> Scores:
         return _AsWritten()
@@ -44,10 +49,6 @@ class LinearInformation(WrittenScores):
     axes: np.ndarray  # Coefficients by working coordinates. Its rows `estimated` are an upper triangle.
     estimated: np.ndarray
     centre: np.ndarray | None = None  # If the first coefficient is an intercept: it is for the columns less this.
-    find_cluster_sums: Callable[[int], ClusterSums | None] | None = None
-
-    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
-        return None if self.find_cluster_sums is None else self.find_cluster_sums(most_coordinates)
 
     def reported(self, covariance: np.ndarray) -> np.ndarray:
         full = self.reported_root(self.reported_root(covariance, 0.0).T, 0.0)
