@@ -34,11 +34,11 @@ class Chart(NamedTuple):
     inner: np.ndarray  # A mask of the coordinates that do not lead away from a boundary.
 
     def parameters(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        of_coef, of_root = np.split(theta, [self.coef_axes.shape[1]])
-        return self.coef + self.coef_axes @ of_coef, self.root + np.tensordot(of_root, self.root_axes, 1)
+        of_coef, of_root = theta[: self.coef_axes.shape[1]], theta[self.coef_axes.shape[1] :]
+        return self.coef + self.coef_axes @ of_coef, self.root + np.einsum("k,kab->ab", of_root, self.root_axes)
 
     def gradient(self, point: Marginal) -> np.ndarray:
-        return np.append(point.by_coef @ self.coef_axes, np.tensordot(self.root_axes, point.by_root))
+        return np.concatenate([point.by_coef @ self.coef_axes, np.einsum("kab,ab->k", self.root_axes, point.by_root)])
 
 
 def coef_axes_at(likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> np.ndarray:

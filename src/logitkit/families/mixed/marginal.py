@@ -109,7 +109,8 @@ class MarginalLikelihood:
             move = np.abs(step).max()
             if move <= settled or last_move <= move < np.sqrt(SETTLED):  # Or only rounding is left.
                 skew = variance_slopes(z)
-                skew *= outcome.weight if outcome.weight.size else 1
+                if outcome.weight.size:
+                    skew *= outcome.weight
                 solved = loadings.times_symmetric(factor.selected_inverse())
                 return Modes(u, value, Expansion(z, residual, variance, skew), factor, solved)
             last_move = move
@@ -122,13 +123,13 @@ class MarginalLikelihood:
         value += factor.log_determinant / 2
         by_logit = np.einsum("ci,ci->i", loadings.values, solved)
         by_logit *= rows.skew
-        by_logit /= 2
+        by_logit *= 0.5
         by_logit += rows.residual
         by_loadings = rows.variance * solved
         for nest in self.nests if max(points) > 1 else ():
             own = tuple(points[column] for column in nest.columns)
             if max(own) > 1:
-                correction = nest.correction(self.block.outcome, rows, loadings.values[nest.columns], own)
+                correction = nest.correction(self.block.outcome.weight, rows, loadings.values[nest.columns], own)
                 value += correction.value
                 by_logit += correction.by_logit
                 by_loadings[nest.columns] += correction.by_loadings

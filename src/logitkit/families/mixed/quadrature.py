@@ -14,22 +14,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from logitkit.families.mixed.loadings import Loadings
-from logitkit.families.mixed.nodes import Grid, add_remainders, grid_of, mean_slopes, row_losses
+from logitkit.families.mixed.nodes import Grid, Rows, grid_of, mean_slopes, remainders
 from logitkit.families.mixed.sparsity import Sparsity, nested_chains
 from logitkit.likelihoods.elementary import SMALLEST_EXPONENT
-from logitkit.likelihoods.likelihood import Outcome
 from logitkit.runtime.threads import in_order
 from logitkit.sources.groups import Membership
 
 # The nodes multiply with each column that is integrated jointly.
 MOST_OF_A_FACTOR, MOST_OF_A_NEST = 3, 4
-TILE = 2**16  # Innermost groups by nodes. They stay in the cache.
-WORK = 2**20  # Rows by nodes that are worth a thread.
+TILE = 2**16  # Values for groups by nodes, and rows by their parts. They stay in the cache.
 
 
 class Expansion(NamedTuple):
@@ -54,48 +53,52 @@ class Nest:
         self.columns, self.sparsity = np.array(columns), Sparsity(groups)
         self._widths = tuple(len(group.terms) for group in groups)
         self._order = np.lexsort([group.codes for group in groups])
+        self._places = np.empty_like(self._order)
+        self._places[self._order] = np.arange(len(self._order))
         # For each factor, where each of its groups starts among the sorted rows, and where the last ends.
         self._starts = [np.flatnonzero(np.diff(group.codes[self._order], prepend=-1, append=-1)) for group in groups]
         self._tiles = cache(self._cut)
 
-    def correction(self, outcome: Outcome, rows: Expansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
+    def correction(self, weight: np.ndarray, rows: Expansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
         """`a` holds the loadings of its columns."""
         factor = Loadings(self.sparsity, a).factor(rows.variance)
         b, grid = factor.solve_rows(a), grid_of(points, self._widths)
-        by_row = outcome.weight, outcome.y, rows.logits, row_losses(rows.logits, outcome), *rows[1:]
-        slopes = np.empty((1 + len(a), a.shape[1]))
+        turn, order = np.where(rows.logits > 0, -1.0, 1.0), self._order
+        odds, turned = np.exp(turn * rows.logits).take(order), (turn * b).T.take(order, axis=0)
+        weight, slopes = weight.take(order) if weight.size else weight, np.empty((len(order), 1 + len(b)))
 
         def integrate(tile: _Tile) -> float:
-            given = self._order, tile.starts, by_row, b, grid.nodes, np.empty((2, grid.nodes.shape[1]))
-            at_nodes = np.zeros((len(tile.starts) - 1, grid.nodes.shape[1]))
-            add_remainders(*given, at_nodes)
-            log_mean, at_nodes[:, : grid.size] = _log_mean(-at_nodes[:, : grid.size], grid, tile.children)
-            at_nodes[:, grid.size :] = 0
-            mean_slopes(*given, at_nodes, slopes)
+            own = Rows.on(grid, tile.starts, weight[tile.rows], odds[tile.rows], turned[tile.rows])
+            log_mean, shares = _log_mean(-remainders(own, grid), grid, tile.children)
+            mean_slopes(own, grid, shares, slopes[tile.rows])
             return log_mean
 
-        value = -sum(in_order(integrate, self._tiles(grid.size), grid.size * a.shape[1]))
-        by_logit, by_b = slopes[0], slopes[1:]
+        tiles = self._tiles(prod(points), grid.parts.shape[1])
+        value = -sum(in_order(integrate, tiles, prod(points) * len(order)))
+        by_row = np.multiply(slopes.take(self._places, axis=0).T, turn, order="C")
+        by_logit, by_b = by_row[0], by_row[1:]
         # L moves with H. With S the lower triangle of Σ by_b·bᵀ, mirrored, that adds −½·tr(S·L⁻¹·dH·L⁻ᵀ).
         whitened = Loadings(self.sparsity, b)
         Sb = whitened.times_symmetric(whitened.products(by_b))
         by_logit -= rows.skew * np.einsum("ci,ci->i", b, Sb) / 2
         return Correction(value, by_logit, factor.solve_rows(by_b - rows.variance * Sb, transposed=True))
 
-    def _cut(self, n_nodes: int) -> list[_Tile]:
+    def _cut(self, n_nodes: int, n_parts: int) -> list[_Tile]:
         """Runs of whole outermost groups. They follow from the data alone, so the sum does not depend on threads."""
         innermost, outermost = self._starts[0], self._starts[-1]
-        filled = (np.searchsorted(innermost, outermost[:-1]) / TILE + outermost[:-1] / WORK) * n_nodes
+        filled = (np.searchsorted(innermost, outermost[:-1]) * n_nodes + outermost[:-1] * n_parts) / TILE
         edges = outermost[np.flatnonzero(np.diff(filled.astype(np.intp), prepend=-1, append=-1))]
         found = []
         for first, end in pairwise(edges):
             own = [starts[starts.searchsorted(first) : starts.searchsorted(end) + 1] for starts in self._starts]
-            found.append(_Tile(own[0], [inner.searchsorted(outer) for inner, outer in pairwise(own)]))
+            children = [inner.searchsorted(outer) for inner, outer in pairwise(own)]
+            found.append(_Tile(slice(first, end), own[0] - first, children))
         return found
 
 
 class _Tile(NamedTuple):
-    starts: np.ndarray  # Of its innermost groups among the sorted rows, and their end.
+    rows: slice  # Among the sorted ones.
+    starts: np.ndarray  # Of its innermost groups among those, and their end.
     children: list[np.ndarray]  # For each further factor, the same of its groups among those of the factor inside it.
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.families.mixed.charts import Chart
-from logitkit.families.mixed.marginal import Marginal, MarginalLikelihood, Points
+from logitkit.families.mixed.marginal import Marginal, MarginalLikelihood
 
 # Each has far less error than the last, so the difference between two is about the error of the first. The outermost
 # weights of a larger rule would underflow.
@@ -22,33 +22,27 @@ class Refined(NamedTuple):
     error: float  # The most that more points along one column changed, as `_change` measures it.
 
 
-def refined(likelihood: MarginalLikelihood, chart: Chart, point: Marginal, tolerance: float) -> Refined:
+def refined(
+    likelihood: MarginalLikelihood, chart: Chart, point: Marginal, tolerance: float, most: int = LADDER[-1]
+) -> Refined:
     """The same parameters, with more points along each column where the next rule changes more than the tolerance."""
-    changes = dict.fromkeys(range(len(point.points)), np.inf)
-    unchecked = list(changes)
+    changes, unchecked = np.zeros(len(point.points)), list(range(len(point.points)))
     while unchecked:
         column = unchecked.pop(0)
-        nest = next(nest.columns.tolist() for nest in likelihood.nests if column in nest.columns)
-        if (more := _more(point.points, column, nest)) is None:
-            continue
-        finer = likelihood.with_points(point, more)
-        changes[column] = _change(chart, point, finer)
-        if changes[column] > tolerance:
-            point = finer
+        nest = next(nest.columns for nest in likelihood.nests if column in nest.columns)
+        count, nodes = point.points[column], prod(point.points[each] for each in nest)
+        higher = [each for each in LADDER if count < each <= most and nodes // count * each <= MOST_NODES]
+        other = higher[0] if higher else LADDER[max(LADDER.index(count) - 1, 0)]  # The finest is held against the last.
+        compared = likelihood.with_points(point, (*point.points[:column], other, *point.points[column + 1 :]))
+        changes[column] = _change(chart, point, compared)
+        if higher and changes[column] > tolerance:
+            point = compared
             unchecked.append(column)
-    return Refined(point, max(changes.values()))
-
-
-def _more(points: Points, column: int, nest: list[int]) -> Points | None:
-    """None if that would be too many."""
-    if points[column] >= LADDER[-1]:
-        return None
-    more = list(points)
-    more[column] = next(count for count in LADDER if count > points[column])
-    return tuple(more) if prod(more[each] for each in nest) <= MOST_NODES else None
+    return Refined(point, changes.max())
 
 
 def _change(chart: Chart, before: Marginal, after: Marginal) -> float:
     """In the log-likelihood or, if that is larger, in its maximum's place, in standard errors."""
     move = float(np.linalg.norm(chart.gradient(after) - chart.gradient(before)))
-    return max(move, abs(after.value - before.value) - ROUNDING * before.value)
+    change = max(move, abs(after.value - before.value) - ROUNDING * before.value)
+    return change if np.isfinite(change) else np.inf

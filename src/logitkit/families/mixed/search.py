@@ -22,16 +22,27 @@ from logitkit.runtime.threads import in_order
 from logitkit.solvers.flat import LocalModel, descend
 
 FIRST_DEVIATION = 0.7  # Of each random column, once that has a mean square of 1.
-NEARBY, CLOSE, SETTLED = 2.0, 1e-2, 1e-14  # Promises at which the first chart is left, a rough rule, and the rest.
+NEARBY, CLOSE = 2.0, 1e-2  # Promises at which the first chart is left, and a rough quadrature.
 ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard errors and in the log-likelihood.
+MOST_ROUGH_POINTS = 12  # Laplace's maximum can lie far beyond the true one, where no rule would be enough.
+SAME_PLACE = 0.1  # After a descent that gains less, a rule needs no second check.
 UNSETTLED = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
-CONVERGED = 1e-12  # The Hessian is then within about a millionth of a standard error of the minimum.
-# The steps of the differences, in standard errors. The errors from their length and from rounding are then alike: near
-# 1e-9 for central ones, and 1e-7 for forward ones, which take half the time where there are many nodes.
-CENTRAL, FORWARD, MANY_NODES = 1e-4, 1e-6, 32
-HEAVY = 100  # Rows of such weights round too much for the short steps.
+COSTLY = 100_000  # Rows times nodes.
+HEAVY = 100  # Rows of such weights round too much for forward differences.
 FLAT = 1e-6  # A curvature in the chart that cannot be told from 0.
 MOST_ROUNDS, STEPS_IN_ROUND = 12, 40
+
+
+class Precision(NamedTuple):
+    settled: float  # The promise at which a descent stops.
+    converged: float  # The most that Newton's step may promise where the Hessian is taken.
+    difference: float  # In standard errors. The errors from its length and from rounding are then alike.
+    central: bool
+
+
+# The standard errors have about seven right digits, or four. Those are still more than the default quadrature's own,
+# and take half the passes.
+FULL, THRIFTY = Precision(1e-14, 1e-12, 1e-4, True), Precision(1e-8, 1e-6, 1e-5, False)
 
 
 class SearchResult(NamedTuple):
@@ -57,7 +68,7 @@ class Search:
         point = self._settled(self._chart(point), point, NEARBY)
         chart, error = self._chart(point), 0.0
         if self.points == 1:
-            point = self._settled(chart, point, SETTLED)
+            point = self._settled(chart, point, FULL.settled)
         else:
             chart, point, error = self._by_quadrature(chart, point)
         return self._checked(chart, point, error)
@@ -65,41 +76,51 @@ class Search:
     def _by_quadrature(self, chart: Chart, point: Marginal) -> tuple[Chart, Marginal, float]:
         """Cheap rules come near first. Each later rule is checked at its own maximum."""
         if self.points is None:
-            point = refined(self.likelihood, chart, point, ROUGH).point
+            point = refined(self.likelihood, chart, point, ROUGH, MOST_ROUGH_POINTS).point
         point = self._settled(chart, point, CLOSE)
         points = (self.points or 1,) * len(point.points)
         point = _reached(self.likelihood.at(point.coef, on_principal_axes(point.root, self.blocks), points))
         error = 0.0
-        for again in range(MOST_ROUNDS):
-            chart, before = self._chart(point), point.points
+        for _ in range(MOST_ROUNDS):
+            chart = self._chart(point)
             if self.points is None:
                 point, error = refined(self.likelihood, chart, point, ACCURATE)
-            point = self._settled(chart, point, SETTLED)
-            if again and point.points == before:
+            before, point = point.value, self._settled(chart, point, CLOSE)
+            if before - point.value < SAME_PLACE:
                 break
+        # A rule's nodes turn with the root, so its maximum depends a little on the chart. The check's chart is here.
+        for settled in THRIFTY.settled, self._precision(point).settled:
+            point = self._settled(chart_at(self.likelihood, point, chart.coef_axes, self.blocks, False), point, settled)
         return chart, point, error
 
     def _checked(self, chart: Chart, point: Marginal, error: float) -> SearchResult:
-        likelihood = self.likelihood
+        likelihood, precision = self.likelihood, self._precision(point)
         for again in range(MOST_ROUNDS):
             axes = coef_axes_at(likelihood, point, self.moving) if again else chart.coef_axes
             chart = chart_at(likelihood, point, axes, self.blocks, snap=True)
             point = point if chart.inner.all() else _reached(likelihood.near(point, chart.coef, chart.root))
-            hessian, gradient = self._hessian(chart, point), chart.gradient(point)
+            hessian, gradient = self._hessian(chart, point, precision), chart.gradient(point)
             root = _inverse_root(hessian, chart.inner)
             curvatures, directions = np.linalg.eigh(hessian)
             if curvatures[0] < -FLAT:
                 start = self._off_saddle(
                     chart, point, directions[:, 0] * (-1 if gradient @ directions[:, 0] > 0 else 1)
                 )
-            elif np.sum((gradient @ root) ** 2) / 2 > CONVERGED:
+            elif np.sum((gradient @ root) ** 2) / 2 > precision.converged:
                 start = np.zeros(len(gradient))
             else:
                 point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
                 return SearchResult(point, True, self.iterations, chart, root, error)
             model = directions / np.maximum(np.abs(curvatures), np.sqrt(FLAT)) @ directions.T
-            point = self._descend(chart, point, start, model, SETTLED)
+            point = self._descend(chart, point, start, model, precision.settled)
         return SearchResult(point, False, self.iterations, chart, root, error)
+
+    def _precision(self, point: Marginal) -> Precision:
+        if self.points is not None or max(point.points) == 1:
+            return FULL
+        weights = self.likelihood.block.outcome.weights()
+        nodes = sum(prod(point.points[column] for column in nest.columns) for nest in self.likelihood.nests)
+        return THRIFTY if len(weights) * nodes > COSTLY and weights.mean() < HEAVY else FULL
 
     def _chart(self, point: Marginal) -> Chart:
         return chart_at(self.likelihood, point, coef_axes_at(self.likelihood, point, self.moving), self.blocks, False)
@@ -125,7 +146,7 @@ class Search:
         self.iterations += descend(surface, first, np.empty((len(start), 0)), settled, STEPS_IN_ROUND).iterations
         return latest
 
-    def _hessian(self, chart: Chart, point: Marginal) -> np.ndarray:
+    def _hessian(self, chart: Chart, point: Marginal, precision: Precision) -> np.ndarray:
         def slope(step: np.ndarray) -> np.ndarray:
             """One Newton step leaves the modes an error of the second order, as the difference itself has."""
             moved = self.likelihood.near(point, *chart.parameters(step), settled=np.inf)
@@ -134,11 +155,11 @@ class Search:
         def slopes(steps: np.ndarray) -> np.ndarray:
             return np.array(list(in_order(slope, list(steps), 16 * self.likelihood.Z.size)))
 
-        axes, weight = np.eye(len(chart.inner)), self.likelihood.block.outcome.weights().mean()
-        if prod(point.points) > MANY_NODES and weight < HEAVY:
-            hessian = (slopes(FORWARD * axes) - slope(np.zeros(len(axes)))) / FORWARD
+        steps = precision.difference * np.eye(len(chart.inner))
+        if precision.central:
+            hessian = (slopes(steps) - slopes(-steps)) / (2 * precision.difference)
         else:
-            hessian = (slopes(CENTRAL * axes) - slopes(-CENTRAL * axes)) / (2 * CENTRAL)
+            hessian = (slopes(steps) - chart.gradient(point)) / precision.difference
         return (hessian + hessian.T) / 2
 
     def _off_saddle(self, chart: Chart, point: Marginal, direction: np.ndarray) -> np.ndarray:
