@@ -117,3 +117,10 @@ def test_with_weights_the_words_on_dropped_groups_include_those_without_any(weig
     (note,) = (note for note in model.diagnosis.notes if "never varies" in note)
     assert note.startswith("8 of 16" if weights else "4 of 16")
     assert ("never varies or that have no weight." in note) == bool(weights)
+
+
+def test_a_column_that_is_separated_in_the_first_of_several_rounds_is_named():
+    rng = np.random.default_rng(88)
+    rows = panel(rng.integers(3, 25), rng.integers(2, 9), 88)
+    model, plain = both("x + z + flag", ["g", "h"], rows.assign(x=np.rint(rows.x), flag=1 * (rows.z > 1.6)))
+    assert model.diagnosis.separated == {term: plain.diagnosis.separated[term] for term in ("x", "flag")}

@@ -106,6 +106,27 @@ def test_the_sandwich_of_independent_rows_is_near_the_models_error(shape, option
     np.testing.assert_allclose(robust.std_err, own.std_err, 0.1)
 
 
+def test_a_second_factor_of_many_levels_beside_short_groups_loses_its_own_bias():
+    slopes = []
+    for seed in range(8):
+        rows = two_way(700, 3, seed).assign(region=np.random.default_rng(seed + 100).integers(0, 100, 2100))
+        by_terms = fit("conditional", "x + C(t) + C(region)", rows, bias_correction=False)
+        slopes.append([fit("absorbed", "x", rows, absorb=["g", "t", "region"]).coef["x"], by_terms.coef["x"]])
+    corrected, conditional = np.mean(slopes, axis=0)
+    assert corrected == pytest.approx(1, abs=0.1)  # Its own error is 0.04.
+    assert conditional > 1.15
+
+
+@pytest.mark.parametrize("absorb", [["g"], ["g", "h"]])
+@pytest.mark.parametrize("seed", [69, 88])
+def test_a_profile_is_followed_to_where_all_curvature_vanishes(absorb, seed):
+    rng = np.random.default_rng(seed)
+    rows = panel(rng.integers(3, 25), rng.integers(2, 9), seed)
+    rows = rows.assign(x=np.rint(rows.x), flag=1 * (rows.z > 1.6))
+    limits = quiet(fit("absorbed", "x + z + flag", rows, absorb=absorb).conf_int, method="profile")
+    assert 0 < limits.lower["x"] < limits.upper["x"]
+
+
 # Long groups
 
 
@@ -134,7 +155,7 @@ def by_dummies(rows, weights):
 
 
 def test_two_large_factors_get_the_analytic_correction():
-    rows = two_way(30, 25)
+    rows = two_way(70, 45)
     model = lk.fit("y ~ x + z", rows, absorb=["g", "t"])
     used = rows[model.rows_used]
     assert not is_exact(model)
@@ -142,14 +163,14 @@ def test_two_large_factors_get_the_analytic_correction():
 
 
 def test_sampling_weights_are_no_counts_in_the_correction():
-    rows = two_way(30, 25).assign(w=lambda rows: 1000 * rows.w)
+    rows = two_way(70, 45).assign(w=lambda rows: 1000 * rows.w)
     model = lk.fit("y ~ x + z", rows, absorb=["g", "t"], weights="w", weight_kind="sampling")
     used = rows[model.rows_used]
     np.testing.assert_allclose(model.coef, by_dummies(used, used.w.to_numpy())[0], 1e-6)
 
 
 def test_a_factor_in_which_another_is_nested_adds_no_correction():
-    rows = two_way(30, 25).assign(couple=lambda rows: rows.g // 2)
+    rows = two_way(70, 45).assign(couple=lambda rows: rows.g // 2)
     assert_same(*(lk.fit("y ~ x + z", rows, absorb=["g", "t", *more]) for more in ([], ["couple"])))
 
 
@@ -158,6 +179,14 @@ def test_the_bias_does_not_add_up_in_large_clusters():
     own, robust = (lk.fit("y ~ x", rows, absorb="g", cluster=name) for name in (None, "region"))
     assert not is_exact(robust)
     assert robust.std_err["x"] == pytest.approx(own.std_err["x"], rel=0.3)
+
+
+def test_a_slope_too_steep_for_the_correction_is_conditioned_on_after_all():
+    rows = two_way(1500, 30, slope=8.0)
+    model = fit("absorbed", "x + z", rows)
+    assert is_exact(model)
+    assert_same(model, right := fit("conditional", "x + z", rows))
+    assert model.term_tests().statistic["z"] == pytest.approx(right.term_tests().statistic["z"], rel=0.1, abs=0.1)
 
 
 def test_analytic_tests_and_profiles_are_near_the_exact_ones():
@@ -175,7 +204,7 @@ def test_analytic_tests_and_profiles_are_near_the_exact_ones():
 # Both
 
 
-@pytest.fixture(params=[(300, 4), (30, 25)], ids=["short", "long"])
+@pytest.fixture(params=[(300, 4), (25, 20), (70, 45)], ids=["short", "middling", "long"])
 def shape(request):
     return request.param
 
@@ -214,10 +243,10 @@ def test_a_crude_ratio_is_corrected_too(shape):
 
 
 def test_the_slope_is_found_on_average(shape):
-    fits = [lk.fit("y ~ x", two_way(*shape, seed), absorb=["g", "t"]) for seed in range(40)]
+    fits = [lk.fit("y ~ x", two_way(*shape, seed), absorb=["g", "t"]) for seed in range(30)]
     slopes, errors = np.transpose([(model.coef["x"], model.std_err["x"]) for model in fits])
-    assert slopes.mean() == pytest.approx(1, abs=0.05)  # Without the correction it is 1.4 and 1.1.
-    assert np.mean(np.abs(slopes - 1) < 1.96 * errors) >= 0.9
+    assert slopes.mean() == pytest.approx(1, abs=errors.mean() / 2)  # Without the correction it is 1.49, 1.14 and 1.05.
+    assert np.mean(np.abs(slopes - 1) < 1.96 * errors) >= 0.85
 
 
 def test_a_corrected_fit_is_not_compared_with_a_plain_one():

@@ -18,16 +18,18 @@ from scipy import sparse
 from scipy.special import expit
 
 from logitkit.families.absorbed.fitter import AbsorbedFitter
-from logitkit.families.absorbed.remaining_bias import after_step, require_small
+from logitkit.families.absorbed.remaining_bias import BiasRemainsError, after_step, require_small, shrinkage
+from logitkit.families.absorbed.tilted import TiltedLoss
 from logitkit.families.family import Parameters
 from logitkit.families.within.identifying import overlaps
 from logitkit.families.within.loss import AbsorbedHessian, AbsorbedLoss
 from logitkit.families.within.maximum import Fit
 from logitkit.families.within.transformation import Within
+from logitkit.inference.maximum import Maximum
 from logitkit.objective.columns import Columns
-from logitkit.objective.objective import Point
+from logitkit.objective.smooth import Smooth
 from logitkit.solvers.polishing import polish
-from logitkit.solvers.solution import REFIT
+from logitkit.solvers.solution import REFIT, Stopping
 from logitkit.variance.linear import LinearInformation
 
 
@@ -35,6 +37,21 @@ from logitkit.variance.linear import LinearInformation
 class AnalyticFitter(AbsorbedFitter):
     sampling: bool  # The weights do not count observations.
     shortness: float  # As `remaining_bias.shortness`.
+    # For coefficients so large that few rows stay in doubt, and the groups are short after all. It is slower.
+    reserve: AbsorbedFitter | None
+
+    def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
+        try:
+            return super().maximise(columns, stopping, start)
+        except BiasRemainsError:
+            if self.reserve is None:
+                raise
+        return self.reserve.maximise(columns, stopping, start)
+
+    def information(self, columns: Columns, parameters: Parameters) -> LinearInformation:
+        found = self.maximise(columns, REFIT, None)[1].information
+        assert isinstance(found, LinearInformation)
+        return found
 
     def concluded(self, fit: Fit) -> Fit:
         within, plain = fit.within, fit.optimum
@@ -42,7 +59,7 @@ class AnalyticFitter(AbsorbedFitter):
             return fit
         coef, covariance = plain.theta[: within.width], plain.hessian.covariance
         step = self._step(fit)
-        left = after_step(self.shortness, _shrinkage(coef, step, covariance))
+        left = after_step(self.shortness, shrinkage(coef, step, covariance))
         require_small(left, within, coef, covariance, self.sampling)
         note = "The coefficients have Fernández-Val and Weidner's correction for the incidental-parameter bias."
         return _moved(fit, step)._replace(notes=(note,))
@@ -60,10 +77,8 @@ class AnalyticFitter(AbsorbedFitter):
         adjustment = signs @ np.log(np.maximum(2 * np.pi * (sums @ totals), 1)) / 2
         return fit.optimum.loss - float(adjustment) if fit.optimum.reached else nan
 
-    def profiled(self, within: Within, theta: np.ndarray) -> tuple[_TiltedLoss, np.ndarray]:
-        tilt = AbsorbedLoss(within).evaluate(theta).gradient
-        tilt[within.width :] = 0
-        return _TiltedLoss(within, tilt=tilt, centre=theta), theta
+    def profiled(self, within: Within, theta: np.ndarray) -> tuple[Smooth, np.ndarray]:
+        return TiltedLoss.at(AbsorbedLoss(within), theta), theta
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         """Each row's score loses its share of the bias, which would otherwise add up within a cluster."""
@@ -109,12 +124,6 @@ def _free_levels(within: Within, totals: np.ndarray) -> tuple[sparse.csr_array, 
     return sums, np.where(np.arange(sums.shape[0]) < factors.n_levels, 1.0, -1.0)
 
 
-def _shrinkage(coef: np.ndarray, step: np.ndarray, covariance: np.ndarray) -> float:
-    """The step's length as a share of the coefficients'. Both are in standard errors, and the latter at least 1."""
-    of_coef, of_step = (vector @ np.linalg.solve(covariance, vector) for vector in (coef, step))
-    return float(np.sqrt(of_step / max(of_coef, 1.0)))
-
-
 def _moved(fit: Fit, step: np.ndarray) -> Fit:
     """With the coefficients moved, and the effects and the Hessian found again beside them."""
     within, plain = fit.within, fit.optimum
@@ -125,16 +134,3 @@ def _moved(fit: Fit, step: np.ndarray) -> Fit:
     point = whole.with_hessian(theta)
     hessian: AbsorbedHessian = whole.curvature(point)
     return fit._replace(optimum=plain._replace(theta=theta, loss=point.loss, hessian=hessian, reached=found.reached))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _TiltedLoss(AbsorbedLoss):
-    """With the bias of the score taken as constant, so that the minimum is the corrected estimate."""
-
-    tilt: np.ndarray
-    centre: np.ndarray
-
-    def with_hessian(self, theta: np.ndarray) -> Point:
-        point = super().with_hessian(theta)
-        value = point.value - self.tilt @ (theta - self.centre)
-        return point._replace(value=value, gradient=point.gradient - self.tilt)

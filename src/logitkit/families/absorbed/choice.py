@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from logitkit.families.absorbed import remaining_bias
+from logitkit.families.absorbed.adjusted import AdjustedFitter
 from logitkit.families.absorbed.analytic import AnalyticFitter
 from logitkit.families.absorbed.conditioned import ConditionedFitter
 from logitkit.families.absorbed.fitter import AbsorbedFitter
@@ -39,18 +40,18 @@ def fitter_for(setup: FitterSetup) -> AbsorbedFitter:
     sizes = [_observations(group, outcome, setup.sampling) for group in groups]
     n, n_joined = float(sizes[0].sum()), _count_later_effects(groups, sizes)
     shortness = remaining_bias.shortness(np.concatenate(sizes), n, np.count_nonzero(sizes[0]) + n_joined)
-
-    # What each way is likely to leave, as a share of the coefficients.
-    by_step, by_conditioning = remaining_bias.after_step(shortness), n_joined / n
-    unnoticed = max(UNNOTICED / (USUAL_SPREAD * np.sqrt(n)), remaining_bias.NEGLIGIBLE / 2)
     work = _conditional_work(groups[0], outcome, setup.sampling, n_joined)
-    if by_step > unnoticed:
-        conditions = work <= MOST_WORK and by_conditioning < by_step
-    else:
-        conditions = work <= CHEAP_PER_ROW * len(outcome.y) + CHEAP_IN_ALL and by_conditioning <= unnoticed
-    if conditions:
-        return ConditionedFitter(groups, places, setup.sampling, setup.design)
-    return AnalyticFitter(groups, places, setup.sampling, shortness)
+
+    # Biases are shares of the coefficients.
+    unnoticed = max(UNNOTICED / (USUAL_SPREAD * np.sqrt(n)), remaining_bias.NEGLIGIBLE / 2)
+    step_serves = remaining_bias.after_step(shortness) <= unnoticed
+    conditioned: AbsorbedFitter = ConditionedFitter(groups, places, setup.sampling, setup.design)
+    if n_joined / n > unnoticed:
+        of_later = remaining_bias.shortness(np.concatenate(sizes[1:]), n, n_joined)
+        conditioned = AdjustedFitter(groups, places, setup.sampling, setup.design, of_later)
+    if work <= (CHEAP_PER_ROW * len(outcome.y) + CHEAP_IN_ALL if step_serves else MOST_WORK):
+        return conditioned
+    return AnalyticFitter(groups, places, setup.sampling, shortness, conditioned if work <= MOST_WORK else None)
 
 
 def _observations(group: Membership, outcome: Outcome, sampling: bool) -> np.ndarray:

@@ -25,6 +25,7 @@ from logitkit.families.within.transformation import Within
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.elementary import exp_negative
 from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.objective.smooth import Smooth
 from logitkit.runtime.compiling import kernel
 from logitkit.variance.estimators import Variance
 from logitkit.variance.linear import LinearInformation
@@ -56,25 +57,30 @@ class ConditionedFitter(AbsorbedFitter):
         observations, origins = _row_for_each_observation(sets, self.sampling)
         return ConditionedLoss(observations, ConditionalLoss.of(observations).batches, joined.levels, sets, origins)
 
+    def without_later_bias(self, fit: Fit) -> Fit:
+        """The later factors' effects bring a bias of their own. Here they are too few for it to show."""
+        found, own = fit.optimum, slice(fit.within.width)
+        share = len(found.hessian.loss.levels) / len(found.hessian.loss.origins)
+        require_small(share, fit.within, found.theta[own], found.hessian.covariance[own, own], self.sampling)
+        return fit
+
     def concluded(self, fit: Fit) -> Fit:
+        if fit.optimum.reached and fit.within.width:
+            fit = self.without_later_bias(fit)
         within, found = fit.within, fit.optimum
         loss: ConditionedLoss = found.hessian.loss
         coef, effects = found.theta[: within.width], np.zeros(within.factors.n_levels)
-        if found.reached:
-            # The later factors' effects bring a bias of their own, though each has many more rows.
-            share = len(loss.levels) / len(loss.within.order)
-            require_small(share, within, coef, found.hessian.covariance[: len(coef), : len(coef)], self.sampling)
         effects[loss.levels] = found.theta[within.width :]
         effects[: within.factors.n_first], value = _first_effects(within, np.append(coef, effects))
         optimum = found._replace(theta=np.append(coef, effects), loss=value)
-        return fit._replace(optimum=optimum, notes=tuple(self._notes(within)))
+        return fit._replace(optimum=optimum, notes=(*self._notes(within), *fit.notes))
 
-    def profiled(self, within: Within, theta: np.ndarray) -> tuple[ConditionedLoss, np.ndarray]:
+    def profiled(self, within: Within, theta: np.ndarray) -> tuple[Smooth, np.ndarray]:
         loss, later = self.minimised(within), theta.copy()
         later[: within.width + within.factors.n_first] = 0
         # The effects were shifted to have means of 0. These give the same logits within each group.
-        indicators = _indicators(within, Factors(within.groups[:1], within.order)).X
-        own = np.linalg.solve(indicators.T @ indicators, within.logits(later) @ indicators)
+        joined = loss.table.X[:, within.width :]
+        own = np.linalg.solve(joined.T @ joined, within.logits(later) @ joined)
         return loss, np.append(theta[: within.width], own)
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
@@ -91,7 +97,7 @@ class ConditionedFitter(AbsorbedFitter):
         if within.width:
             yield (
                 f'The coefficients maximise the likelihood given the number of events in each group of "{name}", '
-                "so they have no incidental-parameter bias."
+                "so its effects bring no incidental-parameter bias."
             )
         if outcome.weight.size and not self.sampling:
             repeats = within.given_weights

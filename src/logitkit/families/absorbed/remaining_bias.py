@@ -8,10 +8,14 @@ from logitkit.errors import InputError
 from logitkit.families.within.transformation import Within
 from logitkit.tables.options import setting
 
-# In simulated panels of 3 to 20 rows, the analytic step left a bias of about half the square of its own relative size.
-SECOND_ORDER = 0.5
+# In simulated panels of 2 to 20 rows, a step of relative size s left a bias of up to about s²/2 or, past s = 1/6, 3·s³.
+SECOND_ORDER, THIRD_ORDER = 0.5, 3.0
 MOST_ERRORS = 0.5  # With a bias of half a standard error, a 95% interval still covers 92% of the time.
 NEGLIGIBLE = 0.005  # A share of a coefficient, below what its second digit shows.
+
+
+class BiasRemainsError(InputError):
+    """A correction was not enough."""
 
 
 def shortness(sizes: np.ndarray, n_observations: float, n_effects: int) -> float:
@@ -22,9 +26,15 @@ def shortness(sizes: np.ndarray, n_observations: float, n_effects: int) -> float
     return max(float(np.sum(1 / sizes[sizes > 0].clip(1))) / n_observations, (n_effects / n_observations) ** 2)
 
 
+def shrinkage(coef: np.ndarray, step: np.ndarray, covariance: np.ndarray) -> float:
+    """The step's length as a share of the coefficients'. Both are in standard errors, and the latter at least 1."""
+    of_coef, of_step = (vector @ np.linalg.solve(covariance, vector) for vector in (coef, step))
+    return float(np.sqrt(of_step / max(of_coef, 1.0)))
+
+
 def after_step(shortness: float, shrinkage: float = 0.0) -> float:
     """As a share of the coefficients. The step's own `shrinkage` shows where strong effects leave few rows in doubt."""
-    return SECOND_ORDER * max(shortness, shrinkage**2)
+    return max(SECOND_ORDER * max(shortness, shrinkage**2), THIRD_ORDER * shrinkage**3)
 
 
 def require_small(share: float, within: Within, coef: np.ndarray, covariance: np.ndarray, sampling: bool) -> None:
@@ -34,11 +44,11 @@ def require_small(share: float, within: Within, coef: np.ndarray, covariance: np
     axes = within.axes[within.columns.free[1:]]
     variances = np.einsum("ij,ij->i", axes @ covariance, axes)
     if sampling:  # The model takes the weights for counts.
-        variances *= np.average(within.given_weights, weights=within.outcome.weight)
+        variances *= within.usual_weight
     errors = share * np.max(np.abs(axes @ coef) / np.sqrt(variances), initial=0)
     if errors > MOST_ERRORS:
         names = " and ".join(f'"{group.name}"' for group in within.groups)
-        raise InputError(
+        raise BiasRemainsError(
             f"The groups of {names} have too few observations for their effects to be absorbed: even when corrected, "
             f"the coefficients could be off by {errors:.1f} standard errors. The conditional model has no such bias: "
             f"use {setting('family', 'conditional')} with {setting('group', within.groups[0].name)}. "

@@ -41,7 +41,9 @@ class RowScores:
 
     def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
         if self.table.width > most_coordinates or not self._cut.any():
-            return self.hessian.cluster_sums(most_coordinates)
+            if (sums := self.hessian.cluster_sums(most_coordinates)) is None:
+                return None
+            return sums._replace(scores=sums.scores - sums.information @ self._step_back(sums.scores))
         scores, root = self._shares()
         # A cut group's information can be shared out only roughly. That serves for the leverages, and the scores
         # are turned so that the exact inverse still multiplies them.
@@ -72,4 +74,9 @@ class RowScores:
         leverage = share if self.sampling else share / table.given_weights  # Each copy of a row is a unit.
         widening = 1 / np.sqrt(np.maximum(1 - leverage, FITTED_EXACTLY))
         scores = centred * (residual * np.where(self._cut, widening, 1))[:, None]
-        return scores, centred * (np.sqrt(variance) * widening)[:, None]
+        root = centred * (np.sqrt(variance) * widening)[:, None]
+        return scores - root * (root @ self._step_back(residual[None] @ table.X))[:, None], root
+
+    def _step_back(self, scores: np.ndarray) -> np.ndarray:
+        """After a step that removes bias the scores no longer add up to 0, and each must lose its share of the sum."""
+        return self.hessian.covariance @ scores.sum(axis=0)

@@ -27,6 +27,7 @@ from logitkit.variance.totals import Members, sums_of_rows
 BATCH_VALUES = 2**17  # Rows times columns at a time, so that the Hessian's two factors stay in the cache.
 MOST_STATES = 2**25  # Rows times the fewer of events and others, in one set: 270 MB.
 SAMPLED = 8  # One batch in this many makes the pilot fit.
+ROUNDING = 1e-16  # Of a Hessian, as a share of its columns' sums of squares.
 
 
 class SetBatch(NamedTuple):
@@ -101,7 +102,9 @@ class ConditionalLoss:
         return ConditionalHessian(self, point.theta, Cholesky(point.extra))
 
     def inverse(self, point: Point) -> np.ndarray:
-        return self.curvature(point).covariance
+        """Far out along a separating direction the curvature is lost in rounding, and is taken to be that much."""
+        floored = point.extra + np.diag(ROUNDING * self.within.squares)
+        return Cholesky(floored).solve(np.eye(len(floored)))
 
     def largest_move(self, point: Point, step: np.ndarray) -> float:
         """A bound on the range of moves among the ways to choose each set's events."""

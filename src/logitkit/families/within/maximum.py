@@ -90,7 +90,7 @@ class WithinFitter(ABC):
         """From the end of that search to the estimate, as a theta of the `posed` loss."""
         return fit
 
-    def profiled(self, within: Within, theta: np.ndarray) -> tuple[WithinLoss, np.ndarray]:
+    def profiled(self, within: Within, theta: np.ndarray) -> tuple[Smooth, np.ndarray]:
         """A loss whose minimum is the estimate, and that minimum. Its theta begins with the coefficients."""
         return self.posed(within), theta
 
@@ -138,7 +138,7 @@ class WithinFitter(ABC):
         within = self._within(columns)
         loss, theta = self.profiled(within, self.theta(within, parameters))
         axes = sparse.eye_array(within.width, len(theta), format="csr")
-        return likelihood_profile(loss, theta, loss.null_theta(), axes), within.axes
+        return likelihood_profile(loss, theta, self.minimised(within).null_theta(), axes), within.axes
 
     def _within(self, columns: Columns) -> Within:
         n, width = columns.source.shape

@@ -76,6 +76,8 @@ def split_rows(whole: Within) -> Split | None:
         direction, apart, fewer = found
         witnesses.append(Witness(whole.from_given(*rest.to_given(direction)), places[apart]))
         rest, places = fewer, places[~apart]
+    if rest is not None and len(witnesses) > 1:  # A round knows only the aliases that it added to the earlier ones'.
+        rest = Within.of(whole.columns, whole.groups, rest.order)
     return Split(whole, rest, witnesses) if witnesses else None
 
 

@@ -84,6 +84,11 @@ class Within:
         return self.outcome.weights() / self.outcome.trials if self.outcome.trials.size else self.outcome.weights()
 
     @property
+    def usual_weight(self) -> float:
+        """Σ w²/Σ w over the trials: by about this factor the model's variances are too small under sampling weights."""
+        return float(np.average(self.given_weights, weights=self.outcome.weights()))
+
+    @property
     def clusters(self) -> np.ndarray | None:
         """Of its rows."""
         clusters = whole_block(self.columns.source).clusters
