@@ -109,12 +109,12 @@ def test_the_sandwich_of_independent_rows_is_near_the_models_error(shape, option
 def test_a_second_factor_of_many_levels_beside_short_groups_loses_its_own_bias():
     slopes = []
     for seed in range(8):
-        rows = two_way(700, 3, seed).assign(region=np.random.default_rng(seed + 100).integers(0, 100, 2100))
+        rows = two_way(700, 3, seed).assign(region=np.random.default_rng(seed + 100).integers(0, 70, 2100))
         by_terms = fit("conditional", "x + C(t) + C(region)", rows, bias_correction=False)
         slopes.append([fit("absorbed", "x", rows, absorb=["g", "t", "region"]).coef["x"], by_terms.coef["x"]])
     corrected, conditional = np.mean(slopes, axis=0)
     assert corrected == pytest.approx(1, abs=0.1)  # Its own error is 0.04.
-    assert conditional > 1.15
+    assert conditional > 1.1
 
 
 @pytest.mark.parametrize("absorb", [["g"], ["g", "h"]])

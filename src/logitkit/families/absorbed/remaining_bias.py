@@ -7,6 +7,7 @@ import numpy as np
 from logitkit.errors import InputError
 from logitkit.families.within.transformation import Within
 from logitkit.tables.options import setting
+from logitkit.wording import listed
 
 # In simulated panels of 2 to 20 rows, a step of relative size s left a bias of up to about s²/2 or, past s = 1/6, 3·s³.
 SECOND_ORDER, THIRD_ORDER = 0.5, 3.0
@@ -47,7 +48,7 @@ def require_small(share: float, within: Within, coef: np.ndarray, covariance: np
         variances *= within.usual_weight
     errors = share * np.max(np.abs(axes @ coef) / np.sqrt(variances), initial=0)
     if errors > MOST_ERRORS:
-        names = " and ".join(f'"{group.name}"' for group in within.groups)
+        names = listed([f'"{group.name}"' for group in within.groups])
         raise BiasRemainsError(
             f"The groups of {names} have too few observations for their effects to be absorbed: even when corrected, "
             f"the coefficients could be off by {errors:.1f} standard errors. The conditional model has no such bias: "
