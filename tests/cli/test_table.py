@@ -28,6 +28,12 @@ DATA, FORMULA = "penguins.csv", "sex ~ species * bill_length_mm + body_mass_g"
         ),
         ("margins --column species --level 0.9", "margins", {"column": "species", "level": 0.9}),
         ("effects --scale ratio", "marginal_effects", {"scale": "ratio"}),
+        (
+            "margins --column species --by island --among body_mass_g>3500",
+            "margins",
+            {"column": "species", "by": "island", "among": "body_mass_g > 3500"},
+        ),
+        ("effects --by island", "marginal_effects", {"by": "island"}),
         ("tests", "term_tests", {}),
         ("goodness", "goodness_of_fit", {}),
         ("validate --bootstrap 3 --seed 1", "validate", {"bootstrap": 3, "seed": 1}),
@@ -49,6 +55,15 @@ def test_a_saved_model_gives_a_word_table_and_a_mixed_one_its_groups(run):
     assert "Gentoo" in run("table", "groups", DATA, "sex ~ body_mass_g + (1 | species)", "--column", "species").stdout
 
 
+def test_an_interaction_is_written_for_word(run):
+    rows = pd.read_csv(DATA).assign(heavy=lambda rows: rows.body_mass_g > 4000, far=lambda rows: rows.island == "Dream")
+    rows.to_csv("flags.csv", index=False)
+    run("table", "interaction", "flags.csv", "sex ~ heavy + far", "--column", "heavy", "--with", "far", "-o", "t.docx")
+    name, estimate, *_ = (cell.text for cell in docx.Document("t.docx").tables[0].rows[-1].cells)
+    wanted = lk.fit("sex ~ heavy + far", "flags.csv").interaction("heavy", "far").loc["reri", "estimate"]
+    assert (name, float(estimate.replace("−", "-"))) == ("Relative excess risk (RERI)", pytest.approx(wanted, rel=0.01))
+
+
 def test_saved_fits_are_pooled(run, model):
     printed = json.loads(run("pool", "model.json", "model.json", "--save", "pooled.json", "--format", "json").stdout)
     assert printed["fmi"] == lk.load("pooled.json").fmi.to_dict() == lk.pool([model, model]).fmi.to_dict()
@@ -59,6 +74,7 @@ def test_saved_fits_are_pooled(run, model):
     [
         (("tests", DATA, FORMULA, "--by", "species"), "--by does not apply to tests"),
         (("margins", DATA, FORMULA), "margins needs --column"),
+        (("interaction", DATA, FORMULA, "--column", "species"), "interaction needs --with"),
         (("tests", "model.json", "--cov", "HC1"), "--cov needs a FORMULA"),
         (("tests", DATA, FORMULA, "-o", "table.pdf"), "must end in one of"),
         (("odds-ratios", "model.json", "--per", "body_mass_g=much"), "takes a number"),

@@ -37,6 +37,25 @@ def test_each_level_has_a_row_with_its_events_and_total(births):
     assert table.loc["C(race)[2]", "odds_ratio"] == 1
 
 
+def test_a_survey_shows_the_counts_of_its_sample(births):
+    rows = births.dropna().assign(w=lambda rows: 100.5 + rows.age)
+    model = lk.fit("low ~ C(race)", rows, weights="w", weight_kind="sampling")
+    np.testing.assert_array_equal(
+        model.odds_ratios()[["events", "total"]], rows.groupby("race").low.agg(["sum", "size"])
+    )
+    assert "Counts are unweighted" in str(model.odds_ratios())
+    assert " weighted)" in str(model)
+
+
+@pytest.mark.parametrize(("event", "printed"), [(1, "0 0 to 0.120"), (0, "∞ 8.36 to ∞")])
+def test_a_separated_level_prints_its_one_profile_limit(event, printed):
+    """With 10 events in 20 against none in 20, the deviance has risen by 3.84 at a ratio of 0.120."""
+    data = {"arm": ["a", "a", "b"], "y": [0, 1, 0], "n": [10, 10, 20]}
+    with pytest.warns(lk.SeparationWarning):
+        model = lk.fit("y ~ arm", data, weights="n", event=event)
+    assert printed in " ".join(str(model.odds_ratios(method="profile")).split())
+
+
 def test_a_two_by_two_table_prints_as_a_paper_would():
     data = {"arm": ["drug", "placebo"], "cured": [30, 10], "n": [50, 40]}
     lines = str(lk.fit("cured ~ arm", data, trials="n", reference={"arm": "placebo"}).odds_ratios()).splitlines()

@@ -18,7 +18,7 @@ from logitkit.formula.terms import MISSING_LEVEL
 from logitkit.report import facts, figures
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
-from logitkit.results.rows import unchanged_rows
+from logitkit.results.rows import observations, unchanged_rows
 from logitkit.tables.table import Label, Table
 from logitkit.tables.vocabulary import LevelFinder
 
@@ -46,7 +46,7 @@ def description(
     figures.check_digits(digits)
     (table, outcome), names = unchanged_rows(record, training, "describe"), DisplayNames(record, labels)
     sampling, weights = record.options.weight_kind == "sampling", outcome.weights()
-    counts = (weights > 0) * (outcome.trials if outcome.trials.size else 1.0) if sampling else weights
+    counts = observations(outcome, sampling)
     outcomes = [_Outcome(label, share * weights, share * counts) for label, share in _shares(record, outcome.y)]
     rows = [_counted("rows", "Observations", None, np.ones(table.n_rows, bool), outcomes, weights.sum())]
     for name in record.design.variables:

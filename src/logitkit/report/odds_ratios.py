@@ -136,7 +136,10 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
     if record.family.grouped:
         yield f"The ratios compare rows within the same group. Groups: {setting.get('Groups') or setting['Absorbed']}."
     if record.options.weights and any(not np.isnan(row.total) for row in rows):
-        yield f"Counts are weighted by {record.options.weights}."
+        if record.options.weight_kind == "sampling":
+            yield f"Counts are unweighted. The ratios are weighted by {record.options.weights}."
+        else:
+            yield f"Counts are weighted by {record.options.weights}."
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
     if marks & INFINITE.keys():
         remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""

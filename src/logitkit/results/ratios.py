@@ -286,12 +286,15 @@ def _is_full(coded: Coded) -> bool:
 
 
 def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
-    """For each logit's class and then for all, the weighted sum of each design column and then of ones."""
+    """For each logit's class and then for all, the sum of each design column and then of ones.
+
+    Weights that repeat rows are counted. Sampling weights are not, as readers judge a ratio by the size of the sample.
+    """
     family, count = record.family, len(record.family.logits)
     unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
     if training is None or "counts" not in family.supports:
         return unknown
-    from logitkit.results.rows import require_unchanged
+    from logitkit.results.rows import observations, require_unchanged
     from logitkit.sources.source import Block
 
     try:
@@ -299,11 +302,12 @@ def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
     except RowsGoneError:  # As for a loaded model, the table then has no counts.
         return unknown
     source = training.problem.source
-    centre = source.centre
+    centre, sampled = source.centre, record.options.weight_kind == "sampling"
 
     def on_block(block: Block) -> np.ndarray:
         y = block.outcome.y
-        weights = np.array([*family.outcome_indicators(y)[:count], np.ones(len(y))]) * block.outcome.weights()
+        weights = np.array([*family.outcome_indicators(y)[:count], np.ones(len(y))])
+        weights *= observations(block.outcome, sampled)
         totals = weights.sum(axis=1, keepdims=True)
         return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
 

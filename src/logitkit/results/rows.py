@@ -94,6 +94,12 @@ def unchanged_rows(record: FitRecord, training: Training, what: str) -> tuple[Ta
     return table, outcome
 
 
+def observations(outcome: Outcome, sampled: bool) -> np.ndarray:
+    """How many each row stands for in the sample. Sampling weights count the population instead."""
+    weights = outcome.weights()
+    return (weights > 0) * (outcome.trials if outcome.trials.size else 1.0) if sampled else weights
+
+
 def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> None:
     estimate, first = record.estimate, int(record.design.intercept)
     expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)

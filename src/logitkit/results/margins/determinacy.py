@@ -128,8 +128,9 @@ class Determinacy:
             return directions
         rows, indicators = self._overlap
         effects = np.zeros((len(directions), indicators.shape[1]))
-        for own, shifts in zip(effects, self._logits(rows, directions)[:, 0] if len(directions) else (), strict=True):
-            own[:] = without_rounding(-_least_squares(indicators, shifts), np.abs(shifts).max())
+        for own, direction in zip(effects, directions[:, None], strict=True):
+            shifts, sizes = (self._logits(rows, direction, absolute)[0, 0] for absolute in (False, True))
+            own[:] = without_rounding(-_least_squares(indicators, shifts), sizes.max())
         effects[:, indicators.sum(axis=0) == 0] = np.nan
         return np.hstack([directions, effects])
 

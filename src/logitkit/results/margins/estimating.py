@@ -52,9 +52,8 @@ class Averages:
         record, training = joint_maximum(record, training, what)
         estimands, self.sample = Estimands(record), Sample(record, training, what)
         self.variances, self._determinacy = estimands.variances, Determinacy(estimands.flat, self.sample.rows)
-        self._averager, self.covariance = method_of(self.sample, training, self.variances, what)
+        self._averager, self.covariance, self._n_sampled = method_of(self.sample, training, self.variances, what)
         self._has_limits = bool(len(estimands.flat.diverging) or record.n_unvarying)
-        self._n_sampled = self.sample.rows.table.n_rows * (record.options.weight_kind == "sampling")
         self._last: tuple[Population, Averager] | None = None
 
     def observed(self, rows: Population) -> Mean:

@@ -26,6 +26,7 @@ from logitkit.results.variances import Variances
 class Method(NamedTuple):
     averager: Callable[[Population], Averager]
     covariance: Callable[[np.ndarray], np.ndarray]  # From rows of gradients.
+    n_sampled: int = 0  # The rows whose weights end a gradient, if the errors count their sampling.
 
 
 def joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[FitRecord, Training]:
@@ -36,17 +37,18 @@ def joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[Fit
     """
     if not (record.options.absorb and record.options.bias_correction):
         return record, training
-    options = replace(record.options, bias_correction=False)
-    problem = replace(fitted(record, training, what).problem, options=options)
+    problem = replace(fitted(record, training, what).problem, options=replace(record.options, bias_correction=False))
     estimate, _ = solve(replace(problem, sampling=None))  # Margins find their own errors.
-    return replace(record, options=options, estimate=estimate), replace(training, problem=problem)
+    return replace(record, estimate=estimate), replace(training, problem=problem)
 
 
 def method_of(sample: Sample, training: Training, variances: Variances, what: str) -> Method:
     record, fitter = sample.rows.record, training.problem.fitter
-    if record.options.weight_kind == "sampling":
-        averager = partial(GivenAverager, variances, n_sampled=sample.rows.table.n_rows)
-        return Method(averager, survey_covariance(sample, training, variances))
+    options, n = record.options, sample.rows.table.n_rows
+    corrected = bool(options.absorb) and options.bias_correction
+    # The scores of an absorbed group add up to 0, so only its rows' own terms can show how a cluster varies.
+    if options.weight_kind == "sampling" or (corrected and options.clusters):
+        return Method(partial(GivenAverager, variances, n_sampled=n), survey_covariance(sample, training, variances), n)
     if isinstance(fitter, MixedFitter):
         moves = fitter.information(fitted(record, training, what).columns, record.estimate.parameters).moves
 
@@ -57,6 +59,18 @@ def method_of(sample: Sample, training: Training, variances: Variances, what: st
         return Method(partial(IntegratedAverager, variances), of_mixed)
     if isinstance(fitter, AbsorbedFitter):
         equations, _ = fitter.delta_method(fitted(record, training, what).columns)
-        variance = training.problem.variance
-        return Method(partial(GivenAverager, variances), lambda g: np.asarray(variance(equations(g)).matrix))
+        inflation = _for_effects(sample.rows) if corrected and options.cov != "HC1" else 1.0
+
+        def of_absorbed(gradients: np.ndarray) -> np.ndarray:
+            return inflation * np.asarray(training.problem.variance(equations(gradients)).matrix)
+
+        return Method(partial(GivenAverager, variances), of_absorbed)
     return Method(partial(GivenAverager, variances), variances.covariance)
+
+
+def _for_effects(rows: Population) -> float:
+    """Each absorbed effect, finite or not, takes one observation's worth from the fitted rows' variance."""
+    weights = rows.outcome.weights()
+    n_effects = 1 + sum(np.count_nonzero(np.bincount(factor.codes, weights)) - 1 for factor in rows.absorbed)
+    observations = max(weights.sum(), np.count_nonzero(weights))
+    return float(observations / max(observations - n_effects, 1))

@@ -31,7 +31,7 @@ def survey_covariance(sample: Sample, training: Training, variances: Variances) 
     variance, clusters, n = problem.variance, whole_block(problem.source).clusters, rows.table.n_rows
     if training.before_dropping is not None:
         sampling = sampling_of(problem.options, training.before_dropping, rows.table, sample.mask, rows.outcome)
-        n_weighted = int(np.count_nonzero(rows.outcome.weight))
+        n_weighted = int(np.count_nonzero(rows.outcome.weights()))
         variance = replace(problem, sampling=sampling.variance, n_observations=n_weighted).variance
         clusters = sampling.clusters
     through_fit = _absorbed(sample, training) if rows.absorbed else _through_parameters(rows, training, variances)
