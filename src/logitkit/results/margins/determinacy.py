@@ -58,7 +58,7 @@ class Determinacy:
             if len(self._diverging):
                 places, falls = self._falls(trial)
                 undetermined[places[~_in_cone(falls, self._cone)]] = True
-            found[chosen[undetermined & _is_fitted(trial)]] = False
+            found[chosen[undetermined & trial.is_fitted]] = False
         return found
 
     def _moved_columns(self, rows: Population) -> set[str]:
@@ -117,7 +117,7 @@ class Determinacy:
     def _cone(self) -> np.ndarray:
         rows = _distinct(self._rows, self._moved_columns(self._rows))
         places, falls = self._falls(rows)
-        return np.unique(falls[_is_fitted(rows)[places] & ~np.isnan(falls).any(axis=1)], axis=0)
+        return np.unique(falls[rows.is_fitted[places] & ~np.isnan(falls).any(axis=1)], axis=0)
 
     def _with_effects(self, directions: np.ndarray) -> np.ndarray:
         """With the moves of the absorbed effects that keep the rows that are not separated where they are.
@@ -151,11 +151,6 @@ class Determinacy:
         rows = self._rows.take(np.flatnonzero(undecided & (self._rows.outcome.weights() > 0)))
         indicators = [sparse.eye_array(len(each.of_levels), format="csr")[each.codes] for each in rows.absorbed]
         return rows, sparse.hstack(indicators, format="csr")
-
-
-def _is_fitted(rows: Population) -> np.ndarray:
-    """A mask of those that no dropped group decides."""
-    return np.ones(rows.table.n_rows, bool) & np.all([np.isfinite(each.of_rows) for each in rows.absorbed], axis=0)
 
 
 def _distinct(rows: Population, names: Collection[str]) -> Population:

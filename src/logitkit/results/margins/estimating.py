@@ -19,8 +19,7 @@ from logitkit.results.coefficients import require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.determinacy import Determinacy
 from logitkit.results.margins.means import Averager, Mean, Population
-from logitkit.results.margins.methods import joint_maximum, method_of
-from logitkit.results.margins.populations import Sample
+from logitkit.results.margins.methods import method_of
 from logitkit.runtime.threads import thread_pool
 from logitkit.tables.table import Label
 
@@ -49,11 +48,10 @@ class Averages:
         require(record.family, "margins")
         require_few_classes(record.classes, what)
         require_covariance(record)
-        record, training = joint_maximum(record, training, what)
-        estimands, self.sample = Estimands(record), Sample(record, training, what)
-        self.variances, self._determinacy = estimands.variances, Determinacy(estimands.flat, self.sample.rows)
-        self._averager, self.covariance, self._n_sampled = method_of(self.sample, training, self.variances, what)
-        self._has_limits = bool(len(estimands.flat.diverging) or record.n_unvarying)
+        self._method = method_of(record, training, what)
+        self.sample, self.covariance, flat = self._method.sample, self._method.covariance, self._method.estimands.flat
+        self.variances, self._determinacy = self._method.estimands.variances, Determinacy(flat, self.sample.rows)
+        self._has_limits = bool(len(flat.diverging) or record.n_unvarying)
         self._last: tuple[Population, Averager] | None = None
 
     def observed(self, rows: Population) -> Mean:
@@ -61,6 +59,12 @@ class Averages:
 
     def at(self, rows: Population, name: str, values: Sequence[Label], held: Collection[str] = ()) -> Iterator[Mean]:
         """The columns that are `held` have already been set in these rows."""
+        absorbed = [each for each in (name, *held) if each in (rows.record.options.absorb or ())]
+        if absorbed and not self._method.has_effects:
+            raise InputError(
+                f'The groups are too short for their effects to be estimated, so the absorbed column "{absorbed[0]}" '
+                "cannot be set. If it has few levels, make it a term of the formula instead."
+            )
         determined = self._determinacy.at(rows, held, name, values)
         return map(self._judged, self._over(rows).at(name, values), determined)
 
@@ -69,12 +73,12 @@ class Averages:
 
     def _over(self, rows: Population) -> Averager:
         if self._last is None or self._last[0] is not rows:
-            self._last = rows, self._averager(rows)
+            self._last = rows, self._method.averager(rows)
         return self._last[1]
 
     def _judged(self, mean: Mean, determined: bool = True) -> Mean:
         """A mean of rows that are all at a limit of 0 or 1 has that value, and no error."""
-        by_parameters = mean.gradient[:, : mean.gradient.shape[1] - self._n_sampled]
+        by_parameters = mean.gradient[:, : mean.gradient.shape[1] - self._method.n_sampled]
         estimable = self._determinacy.estimable(self.variances.for_given(by_parameters)) & determined
         at_limit = ~by_parameters.any(axis=1) & self._has_limits
         gradient = np.where(at_limit[:, None], np.nan, mean.gradient) if at_limit.any() else mean.gradient

@@ -44,6 +44,11 @@ class Population:
     def shares(self) -> np.ndarray:
         return (weights := self.outcome.weights()) / weights.sum()
 
+    @property
+    def is_fitted(self) -> np.ndarray:
+        """A mask of the rows that no dropped group decides."""
+        return np.ones(self.table.n_rows, bool) & np.all([np.isfinite(each.of_rows) for each in self.absorbed], axis=0)
+
     @cached_property
     def design(self) -> list[Part]:
         """Without any intercept. A level that the fit lacks is only ever in rows that count for nothing."""
@@ -58,7 +63,7 @@ class Population:
         with np.errstate(invalid="ignore"):
             effects = np.sum([factor.of_rows for factor in self.absorbed], axis=0)
         effects = np.where(np.isinf(effects), CERTAIN * np.sign(effects), effects)
-        return offset + np.where(self.outcome.weights() > 0, effects, 0)
+        return offset + np.where(self.outcome.weights() != 0, effects, 0)
 
     def take(self, rows: np.ndarray) -> Population:
         absorbed = [factor.take(rows) for factor in self.absorbed]

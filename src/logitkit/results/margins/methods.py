@@ -14,41 +14,38 @@ from logitkit.families.mixed.fitter import MixedFitter
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.results.estimands import Estimands
 from logitkit.results.margins.given import GivenAverager
 from logitkit.results.margins.integrated import IntegratedAverager
 from logitkit.results.margins.means import Averager, Population
 from logitkit.results.margins.populations import Sample
-from logitkit.results.margins.surveys import survey_covariance
+from logitkit.results.margins.short_groups import ShortGroups, has_short_groups
+from logitkit.results.margins.surveys import design_covariance, survey_covariance
 from logitkit.results.rows import fitted
-from logitkit.results.variances import Variances
 
 
 class Method(NamedTuple):
+    sample: Sample
+    estimands: Estimands  # Of the fit that is averaged.
     averager: Callable[[Population], Averager]
     covariance: Callable[[np.ndarray], np.ndarray]  # From rows of gradients.
-    n_sampled: int = 0  # The rows whose weights end a gradient, if the errors count their sampling.
+    n_sampled: int = 0  # The weights whose slopes end a gradient, if the errors count the sampling of rows.
+    has_effects: bool = True  # If not, an absorbed column cannot be set.
 
 
-def joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[FitRecord, Training]:
-    """With absorbed effects: the fit without a bias correction.
-
-    Its slopes are too steep and its effects too spread out, and in a mean probability the two errors all but cancel
-    (Fernández-Val 2009). Corrected slopes beside such effects would halve the marginal effects of pairs.
-    """
-    if not (record.options.absorb and record.options.bias_correction):
-        return record, training
-    problem = replace(fitted(record, training, what).problem, options=replace(record.options, bias_correction=False))
-    estimate, _ = solve(replace(problem, sampling=None))  # Margins find their own errors.
-    return replace(record, estimate=estimate), replace(training, problem=problem)
-
-
-def method_of(sample: Sample, training: Training, variances: Variances, what: str) -> Method:
-    record, fitter = sample.rows.record, training.problem.fitter
-    options, n = record.options, sample.rows.table.n_rows
+def method_of(record: FitRecord, training: Training, what: str) -> Method:
+    sample, options = Sample(record, training, what), record.options
     corrected = bool(options.absorb) and options.bias_correction
+    if corrected:
+        if has_short_groups(sample.rows):
+            return _of_short_groups(sample, training)
+        record, training = _joint_maximum(record, training, what)
+        sample = Sample(record, training, what)
+    estimands, fitter, n = Estimands(record), training.problem.fitter, sample.rows.table.n_rows
+    variances, method = estimands.variances, partial(Method, sample, estimands)
     # The scores of an absorbed group add up to 0, so only its rows' own terms can show how a cluster varies.
     if options.weight_kind == "sampling" or (corrected and options.clusters):
-        return Method(partial(GivenAverager, variances, n_sampled=n), survey_covariance(sample, training, variances), n)
+        return method(partial(GivenAverager, variances, n_sampled=n), survey_covariance(sample, training, variances), n)
     if isinstance(fitter, MixedFitter):
         moves = fitter.information(fitted(record, training, what).columns, record.estimate.parameters).moves
 
@@ -56,7 +53,7 @@ def method_of(sample: Sample, training: Training, variances: Variances, what: st
             projected = variances.for_given(gradients) @ moves
             return projected @ projected.T
 
-        return Method(partial(IntegratedAverager, variances), of_mixed)
+        return method(partial(IntegratedAverager, variances), of_mixed)
     if isinstance(fitter, AbsorbedFitter):
         equations, _ = fitter.delta_method(fitted(record, training, what).columns)
         inflation = _for_effects(sample.rows) if corrected and options.cov != "HC1" else 1.0
@@ -64,8 +61,19 @@ def method_of(sample: Sample, training: Training, variances: Variances, what: st
         def of_absorbed(gradients: np.ndarray) -> np.ndarray:
             return inflation * np.asarray(training.problem.variance(equations(gradients)).matrix)
 
-        return Method(partial(GivenAverager, variances), of_absorbed)
-    return Method(partial(GivenAverager, variances), variances.covariance)
+        return method(partial(GivenAverager, variances), of_absorbed)
+    return method(partial(GivenAverager, variances), variances.covariance)
+
+
+def _joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[FitRecord, Training]:
+    """The fit with absorbed effects and no bias correction.
+
+    Its slopes are too steep and its effects too spread out, and in a mean probability the two errors all but cancel
+    (Fernández-Val 2009). Corrected slopes beside such effects would shrink marginal effects by one part in T.
+    """
+    problem = replace(fitted(record, training, what).problem, options=replace(record.options, bias_correction=False))
+    estimate, _ = solve(replace(problem, sampling=None))  # Margins find their own errors.
+    return replace(record, estimate=estimate), replace(training, problem=problem)
 
 
 def _for_effects(rows: Population) -> float:
@@ -74,3 +82,21 @@ def _for_effects(rows: Population) -> float:
     n_effects = 1 + sum(np.count_nonzero(np.bincount(factor.codes, weights)) - 1 for factor in rows.absorbed)
     observations = max(weights.sum(), np.count_nonzero(weights))
     return float(observations / max(observations - n_effects, 1))
+
+
+def _of_short_groups(sample: Sample, training: Training) -> Method:
+    """The slopes are conditional on each group's events, and the means rest on those alone. So their variances add."""
+    groups, estimands = ShortGroups(sample.rows), Estimands(sample.rows.record)
+    of_totals = None if training.problem.sampling is None else design_covariance(sample, training)
+
+    def averager(rows: Population) -> Averager:
+        return GivenAverager(estimands.variances, groups.at_nodes(rows), groups.n_entries)
+
+    def covariance(gradients: np.ndarray) -> np.ndarray:
+        by_coef, by_row = groups.total_gradients(gradients)
+        if of_totals is not None:
+            return estimands.variances.covariance(by_coef) + of_totals(by_row.T)
+        totals = np.array([np.bincount(groups.codes, own) for own in by_row])
+        return estimands.variances.covariance(by_coef) + totals @ totals.T
+
+    return Method(sample, estimands, averager, covariance, groups.n_entries, has_effects=False)

@@ -27,17 +27,24 @@ Influences = Callable[[np.ndarray], np.ndarray]  # From gradients by the paramet
 
 
 def survey_covariance(sample: Sample, training: Training, variances: Variances) -> Callable[[np.ndarray], np.ndarray]:
+    rows, of_totals = sample.rows, design_covariance(sample, training)
+    through_fit = _absorbed(sample, training) if rows.absorbed else _through_parameters(rows, training, variances)
+    n = rows.table.n_rows
+    return lambda gradients: of_totals(through_fit(gradients[:, :-n]) + gradients[:, -n:].T)
+
+
+def design_covariance(sample: Sample, training: Training) -> Callable[[np.ndarray], np.ndarray]:
+    """Of the totals of influences, which are laid out as rows by estimates."""
     rows, problem = sample.rows, training.problem
-    variance, clusters, n = problem.variance, whole_block(problem.source).clusters, rows.table.n_rows
+    variance, clusters = problem.variance, whole_block(problem.source).clusters
     if training.before_dropping is not None:
         sampling = sampling_of(problem.options, training.before_dropping, rows.table, sample.mask, rows.outcome)
         n_weighted = int(np.count_nonzero(rows.outcome.weights()))
         variance = replace(problem, sampling=sampling.variance, n_observations=n_weighted).variance
         clusters = sampling.clusters
-    through_fit = _absorbed(sample, training) if rows.absorbed else _through_parameters(rows, training, variances)
 
-    def covariance(gradients: np.ndarray) -> np.ndarray:
-        influences, count = through_fit(gradients[:, :-n]) + gradients[:, -n:].T, len(gradients)
+    def covariance(influences: np.ndarray) -> np.ndarray:
+        count = influences.shape[1]
         source = MemorySource(Block(from_array(influences), rows.outcome, 0, clusters), np.zeros(count))
         equations = WrittenScores(np.eye(count), rows.record.estimate.n_parameters, lambda: source)
         return np.asarray(variance(equations).matrix)
