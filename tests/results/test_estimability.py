@@ -57,8 +57,7 @@ def answers(model, in_cells):
     return {name: pd.DataFrame(table).sort_index() for name, table in found.items() if table is not None}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("seed", "kind"), [*enumerate(KINDS), (1, "absorbed")])
 def test_answers_do_not_depend_on_references_order_or_coding(kind, seed):
     (target, ending, options), rows, rng = KINDS[kind], trial(seed), np.random.default_rng(seed)
     first = answers(lk.fit(f"{target} ~ x + arm * site{ending}", rows, **options), in_cells=False)

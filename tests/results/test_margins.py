@@ -169,6 +169,57 @@ def test_absorbed_margins_are_those_of_indicators_over_all_rows(people, terms, c
     np.testing.assert_allclose(absorbed.marginal_effects().loc["age"], indicators.marginal_effects().loc["age"], 1e-6)
 
 
+def panel(length, n_groups, seed=0):
+    """With the true marginal effect of x over these rows."""
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(n_groups), length)
+    effects = rng.normal(size=n_groups)[g]
+    x = rng.normal(size=len(g)) + effects / 2
+    p = expit(x + effects - 1)
+    return pd.DataFrame({"g": g, "x": x, "y": rng.binomial(1, p)}), np.mean(p * (1 - p))
+
+
+@pytest.mark.parametrize("length", [2, 3, 6])
+def test_a_marginal_effect_is_unbiased_with_short_absorbed_groups(length):
+    """With pairs, the plain fit gives a fifth too little, and leaving out the dropped groups gives far too much."""
+    rows, truth = panel(length, 60_000 // length)
+    found = lk.fit("y ~ x", rows, absorb=["g"]).marginal_effects().loc["x"]
+    assert abs(found["estimate"] - truth) < 3 * found["std_err"] < 0.07 * truth
+
+
+def test_the_error_with_pairs_is_the_spread_over_samples():
+    panels = (panel(2, 300, seed) for seed in range(60))
+    effects = [(lk.fit("y ~ x", rows, absorb=["g"]).marginal_effects().iloc[0], truth) for rows, truth in panels]
+    assert np.std([(found["estimate"] - truth) / found["std_err"] for found, truth in effects]) == pytest.approx(
+        1, 0.25
+    )
+
+
+def test_short_groups_give_the_same_margins_for_shifted_columns_and_for_counts():
+    rows = panel(3, 300)[0].assign(n=lambda rows: 1 + (rows.index % 4 == 0))
+    repeated = lk.fit("y ~ x", rows.loc[rows.index.repeat(rows.n)], absorb=["g"])
+    counted = lk.fit("y ~ x", rows.assign(x=rows.x + 2000), weights="n", absorb=["g"])
+    np.testing.assert_allclose(counted.marginal_effects(), repeated.marginal_effects(), rtol=1e-5)
+    with pytest.raises(lk.InputError, match='absorbed column "g" cannot be set'):
+        repeated.margins("g")
+
+
+def test_among_reads_a_labelled_column_as_subset_does(births, tmp_path):
+    path, codes = tmp_path / "births.dta", births.race.map({"white": 1, "black": 2, "other": 3})
+    births.assign(race=codes).to_stata(path, value_labels={"race": {1: "white", 2: "black", 3: "other"}})
+    wanted = lk.fit("low ~ smoke + race", births).margins("smoke", among="race == 'black'")
+    for among in "race == 2", "race == 'black'":
+        np.testing.assert_allclose(lk.fit("low ~ smoke + race", path).margins("smoke", among=among), wanted)
+
+
+def test_by_takes_a_column_that_was_added_after_the_fit(births):
+    rows = births.copy()
+    model = lk.fit("low ~ smoke + lwt", rows)
+    rows.insert(0, "older", rows.age >= 25)
+    np.testing.assert_array_equal(
+        model.margins("smoke", by="older").loc[True], model.margins("smoke", among="age >= 25")
+    )
+
+
 def test_a_worker_has_no_risk_in_a_firm_that_no_mover_connects_to(people):
     rows = people.assign(worker=people.site // 5, firm=np.where(people.site < 15, people.g, "apart"))
     model = lk.fit("y ~ age", rows, absorb=["worker", "firm"], bias_correction=False)

@@ -41,6 +41,8 @@ def without_rounding(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def moves(gradients: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """How fast each function changes along each direction. Gradients may leave off the last parameters."""
+    if not len(directions):
+        return np.empty((len(gradients), 0))
     directions = directions[:, : gradients.shape[1]]
     return without_rounding(gradients @ directions.T, np.abs(gradients) @ np.abs(directions.T))
 

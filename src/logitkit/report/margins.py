@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
 from logitkit.results.margins import effects, interaction, risks
 from logitkit.results.margins.estimating import MOST_HELD, MOST_JOINT, Margins
+from logitkit.results.ratio_words import ratio_figure
 
 DIGITS = 3  # Significant.
 MEASURES = {
@@ -26,6 +28,12 @@ MEASURES = {
     interaction.RATIO: "Ratio of risk ratios",
     "reri": "Relative excess risk (RERI)",
 }
+
+
+class _Row(NamedTuple):
+    heading: str
+    level: str | None = None
+    is_ratio: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +71,13 @@ def risk_table(
 ) -> MarginTable:
     check_level(level)
     found, names = risks.margins(record, fits, column, at, by, among), DisplayNames(record)
-    numbers = _numbers(found.index, found.estimates.as_probabilities(), level).drop(columns="p_value")
-    numbers["estimate"], numbers["std_err"] = found.estimates.value, found.estimates.error
-    rows = [(names.of(column), names.of_level(column, key[-1])) for key in _keys(found.index)]
+    lower, upper = found.estimates.as_probabilities().limits(level)
+    columns = {"estimate": found.estimates.value.clip(0, 1), "std_err": found.estimates.error}
+    numbers = pd.DataFrame(columns | {"lower": lower, "upper": upper}, found.index)
+    rows = [_Row(names.of(column), names.of_level(column, key[-1])) for key in _keys(found.index)]
     notes = [f"Each is the mean probability if every row had that value of {names.of(column)}."]
     notes += [f"Held: {name} = {value}." for name, value in (at or {}).items() if name not in found.index.names]
-    return _table(record, numbers, found.covariance, rows, "Adjusted risk", level, among, notes)
+    return _table(record, numbers, found.covariance, rows, ("Adjusted risks", "Risk"), level, among, notes)
 
 
 def effect_table(
@@ -77,38 +86,44 @@ def effect_table(
     check_level(level)
     (found, differences), names = effects.marginal_effects(record, fits, scale, by, among), DisplayNames(record)
     ratios, keys = np.full(len(found.index), scale == "ratio"), _keys(found.index)
-    numbers, covariance = _with_ratios(found, ratios, level)
-    if scale == "difference":  # Clipping a limit to what is possible costs no coverage.
-        bounded = np.array([key[-1] in differences for key in keys], bool)
-        numbers.loc[bounded, ["lower", "upper"]] = numbers.loc[bounded, ["lower", "upper"]].clip(-1, 1)
-    rows = [(names.of(str(key[-1])), None) for key in keys]
+    columns, covariance = _with_ratios(found, ratios, level)
+    # Cutting a difference's limits to what is possible costs no coverage.
+    bounded = np.array([key[-1] in differences for key in keys], bool) & ~ratios
+    for side in "lower", "upper":
+        columns[side] = np.where(bounded, columns[side].clip(-1, 1), columns[side])
+    numbers = pd.DataFrame(columns, found.index)
+    rows = [_Row(names.of(key[-1]), is_ratio=scale == "ratio") for key in keys]
     notes = ["A level stands against its reference, and 1 against 0. Any other number's effect is for one unit."]
-    return _table(record, numbers, covariance, rows, f"Risk {scale}", level, among, notes)
+    return _table(record, numbers, covariance, rows, ("Marginal effects", f"Risk {scale}"), level, among, notes)
 
 
 def interaction_table(record: FitRecord, fits: Fits, a: str, b: str, level: float, among: str | None) -> MarginTable:
     check_level(level)
     found, names = interaction.interaction(record, fits, a, b, among), DisplayNames(record)
     measures = [key[-1] for key in _keys(found.index)]
-    numbers, covariance = _with_ratios(found, np.array(measures) == interaction.RATIO, level)
+    columns, covariance = _with_ratios(found, np.array(measures) == interaction.RATIO, level)
     notes = [f"Of {names.of(a)} and {names.of(b)}, against the adjusted risk with both at their reference or 0."]
-    rows = [(MEASURES[measure], None) for measure in measures]
-    numbers = numbers[["estimate", "lower", "upper", "p_value"]]
-    return _table(record, numbers, covariance, rows, "Interaction", level, among, notes)
+    rows = [_Row(MEASURES[measure], is_ratio=measure == interaction.RATIO) for measure in measures]
+    numbers = pd.DataFrame(columns, found.index, ["estimate", "lower", "upper", "p_value"])
+    return _table(record, numbers, covariance, rows, ("Interaction", "Estimate"), level, among, notes)
 
 
-def _numbers(index: pd.Index, estimates: Estimates, level: float) -> pd.DataFrame:
+def _columns(estimates: Estimates, level: float) -> dict[str, np.ndarray]:
     lower, upper = estimates.limits(level)
     columns = {"estimate": estimates.estimate, "std_err": estimates.std_err, "p_value": estimates.p_value}
-    return pd.DataFrame(columns | {"lower": lower, "upper": upper}, index)
+    return columns | {"lower": lower, "upper": upper}
 
 
-def _with_ratios(found: Margins, ratios: np.ndarray, level: float) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """The numbers and their covariance. The values of the rows that are `ratios` are logarithms."""
-    plain, logs = (_numbers(found.index, own, level) for own in (found.estimates, found.estimates._replace(scale=LOG)))
-    numbers = pd.DataFrame(np.where(ratios[:, None], logs, plain), found.index, plain.columns)
-    slopes = np.where(ratios, numbers["estimate"], 1.0)
-    return numbers, None if found.covariance is None else found.covariance * slopes * slopes[:, None]
+def _with_ratios(found: Margins, ratios: np.ndarray, level: float) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """The table's columns and their covariance. The values of the rows that are `ratios` are logarithms."""
+    plain = _columns(found.estimates, level)
+    if not ratios.any():
+        return plain, found.covariance
+    of_ratios = _columns(found.estimates._replace(scale=LOG), level)
+    columns = {name: np.where(ratios, of_ratios[name], plain[name]) for name in plain}
+    slopes = np.where(ratios, columns["estimate"], 1.0)
+    with np.errstate(invalid="ignore"):  # An infinite ratio has no covariance.
+        return columns, None if found.covariance is None else found.covariance * slopes * slopes[:, None]
 
 
 def _keys(index: pd.Index) -> list[tuple]:
@@ -119,38 +134,42 @@ def _table(
     record: FitRecord,
     numbers: pd.DataFrame,
     covariance: np.ndarray | None,
-    rows: list[tuple[str, str]] | list[tuple[str, None]],
-    heading: str,
+    rows: list[_Row],
+    headings: tuple[str, str],
     level: float,
     among: str | None,
     notes: list[str],
 ) -> MarginTable:
-    """`rows` has each one's heading and level."""
+    """The `headings` are the table's and its estimates'."""
     names, index, tested = DisplayNames(record), numbers.index, "p_value" in numbers
     outer = [record.target if name == "class" and record.classes.event is None else name for name in index.names[:-1]]
-    lines = []
-    for key, (name, words), row in zip(_keys(index), rows, numbers.itertuples(), strict=True):
+    lines, columns = [], list(numbers)
+    for key, (name, words, is_ratio), values in zip(_keys(index), rows, numbers.to_numpy().tolist(), strict=True):
+        row = dict(zip(columns, values, strict=True))
         section = ", ".join(f"{names.of(own)} = {names.of_level(own, at)}" for own, at in zip(outer, key, strict=False))
-        cells = _cells(row.estimate, row.lower, row.upper) + ((figures.p_value(row.p_value),) if tested else ())
-        lines.append([Line(name, words, cells, section)])
+        lines.append([Line(name, words, _cells(row, is_ratio), section)])
     event = "" if record.classes.event is None or record.options.trials else f" = {record.classes.event}"
     layout = _Layout(
         numbers,
         lines,
-        ["", heading if heading != "Interaction" else "Estimate", f"{100 * level:g}% interval", *["p"] * tested],
-        f"{heading}s: {names.of(record.target)}{event}",
+        ["", headings[1], f"{100 * level:g}% interval", *["p"] * tested],
+        f"{headings[0]}: {names.of(record.target)}{event}",
         [*notes, *_notes(record, numbers, among)],
         record.estimate.diagnosis.cautions,
-        covariance=None if covariance is None else pd.DataFrame(covariance, index, index),
+        covariance=None if covariance is None else pd.DataFrame(covariance, index, index, copy=False),
     )
     return MarginTable.of(layout)
 
 
-def _cells(estimate: float, lower: float, upper: float) -> tuple[Cell, ...]:
-    if np.isnan(estimate):
-        return "not estimable", ""
-    limits = (figures.number(limit, DIGITS) for limit in (lower, upper))
-    return figures.number(estimate, DIGITS), "" if np.isnan(lower) else " to ".join(map(str, limits))
+def _cells(row: Mapping[str, float], is_ratio: bool) -> tuple[Cell, ...]:
+    estimate, lower, upper = (
+        ratio_figure(row[name], row["estimate"]) if is_ratio else figures.number(row[name], DIGITS)
+        for name in ("estimate", "lower", "upper")
+    )
+    test = (figures.p_value(row["p_value"]),) if "p_value" in row else ()
+    if math.isnan(row["estimate"]):
+        return "not estimable", "", *test
+    return estimate, "" if math.isnan(row["lower"]) else f"{lower} to {upper}", *test
 
 
 def _notes(record: FitRecord, numbers: pd.DataFrame, among: str | None) -> Iterator[str]:

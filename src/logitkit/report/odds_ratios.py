@@ -145,7 +145,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
         remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"
     if ALIASED in marks:
-        yield "An aliased column repeats earlier ones, and was left out of the fit. Their ratios include its effect."
+        yield "An aliased column repeats earlier ones, and was left out of the fit. Any ratio of theirs includes it."
     if NOT_ESTIMABLE in marks:
         yield "A ratio is not estimable where a cell that it compares has no rows, or only one outcome."
     if held := record.estimate.diagnosis.at_bound:

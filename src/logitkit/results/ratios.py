@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, RowsGoneError, suggestion
+from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.design import Design
 from logitkit.formula.gaps import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.inference.estimates import check_level
 from logitkit.results.coefficients import p_values, require_covariance
+from logitkit.results.counts import column_counts, level_counts
 from logitkit.results.intervals import coefficient_limits
 from logitkit.results.labels import DisplayNames, column_of
 from logitkit.results.validity import aliased, divergence
@@ -88,7 +88,7 @@ def ratio_rows(
     terms = [term for term in record.design.terms if term.names]
     adjusted = _of_terms(record, training, terms, level, method)
     crudes = [_crude(record, training, term, level, method) if crude else None for term in terms]
-    return _laid_out(record, adjusted, crudes, _counts(record, training), steps, labels)
+    return _laid_out(record, adjusted, crudes, column_counts(record, training), steps, labels)
 
 
 def ratio_rows_within(
@@ -109,7 +109,7 @@ def ratio_rows_within(
                 joint.append(Ratio(np.nan, p_value=estimands.test(weights).p_value, mark=CURVE))
         adjusted.append(_TermRatios(by_class, joint or None))
     stripped = replace(record, design=within.design)
-    return _laid_out(stripped, adjusted, [None] * len(adjusted), _counts(stripped, None), steps, labels)
+    return _laid_out(stripped, adjusted, [None] * len(adjusted), column_counts(stripped, None), steps, labels)
 
 
 def _laid_out(
@@ -126,7 +126,7 @@ def _laid_out(
             (alone, crude_test), own, heading = crude or (None, None), by_class[slot], labels.of_term(term)
             own_steps = [steps[factor.name] for factor in term.factors if factor.name in steps]
             per = f", per {' × '.join(f'{step:,g}' for step in own_steps)}" if own_steps else ""
-            tallies, contrasts, lines = _tallies(term, counts, record.design)[[slot, -1]], term.contrasts, []
+            tallies, contrasts, lines = level_counts(term, counts, record.design)[[slot, -1]], term.contrasts, []
             for name, words, j in _lines(term, labels):
                 ratios = [
                     None
@@ -283,47 +283,6 @@ def _crude(record: FitRecord, training: Training | None, term: Term, level: floa
 
 def _is_full(coded: Coded) -> bool:
     return isinstance(coded.factor, CategoricalFactor) and not coded.reduced
-
-
-def _counts(record: FitRecord, training: Training | None) -> np.ndarray:
-    """For each logit's class and then for all, the sum of each design column and then of ones.
-
-    Weights that repeat rows are counted. Sampling weights are not, as readers judge a ratio by the size of the sample.
-    """
-    family, count = record.family, len(record.family.logits)
-    unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
-    if training is None or "counts" not in family.supports:
-        return unknown
-    from logitkit.results.rows import observations, require_unchanged
-    from logitkit.sources.source import Block
-
-    try:
-        require_unchanged(record, training.problem, "odds_ratios")
-    except RowsGoneError:  # As for a loaded model, the table then has no counts.
-        return unknown
-    source = training.problem.source
-    centre, sampled = source.centre, record.options.weight_kind == "sampling"
-
-    def on_block(block: Block) -> np.ndarray:
-        y = block.outcome.y
-        weights = np.array([*family.outcome_indicators(y)[:count], np.ones(len(y))])
-        weights *= observations(block.outcome, sampled)
-        totals = weights.sum(axis=1, keepdims=True)
-        return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
-
-    return source.sum(on_block)
-
-
-def _tallies(term: Term, counts: np.ndarray, design: Design) -> np.ndarray:
-    """The counts in each of the term's columns, and then in none of them. NaN unless they are indicators."""
-    own = counts[:, term.columns]
-    gaps = [counts[:, flag.start] for flag in indicators_of(term, design.indicators) if len(flag.factors) == 1]
-    left_out = np.nan if gaps[1:] else sum(gaps)  # The reference's rows are those that have a value.
-    tallies = np.column_stack([own, counts[:, -1] - own.sum(axis=1) - left_out])
-    if any(isinstance(factor, NumericFactor) for factor in term.factors):
-        return tallies * np.nan
-    whole = np.rint(tallies) + 0.0
-    return np.where(np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies)  # Rounding, from shares.
 
 
 def _lines(term: Term, labels: DisplayNames) -> Iterator[_Line]:

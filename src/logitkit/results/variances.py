@@ -77,19 +77,20 @@ class Variances:
     def of_gradients(self, gradients: np.ndarray) -> np.ndarray:
         """By the delta method. NaN where there is none."""
         found = np.sum((gradients @ self.root) ** 2, axis=1) + np.sum(gradients @ self.rest * gradients, axis=1)
-        lost = found < CANCELLED * (gradients**2 @ (self.diagonal * ~self.in_root))
-        self.lost_digits |= bool(lost.any()) and not self.has_root
-        return np.where(lost | gradients[:, self.unknown].any(axis=1) | self.on_bounds_alone(gradients), np.nan, found)
+        return np.where(self._lacking(gradients, found), np.nan, found)
 
     def covariance(self, gradients: np.ndarray) -> np.ndarray:
         """The same jointly. They may be dependent."""
-        projected, missing = gradients @ self.root, np.isnan(self.of_gradients(gradients))
+        projected = gradients @ self.root
         found = projected @ projected.T + gradients @ self.rest @ gradients.T
-        return np.where(missing | missing[:, None], np.nan, found)
+        lacking = self._lacking(gradients, found.diagonal())
+        found[lacking] = found[:, lacking] = np.nan
+        return found
 
     def on_bounds_alone(self, gradients: np.ndarray) -> np.ndarray:
         """Which of these have only coefficients that are at their bounds, and so have no error."""
-        held = self._held[: gradients.shape[1]]
+        if not (held := self._held[: gradients.shape[1]]).any():
+            return np.zeros(len(gradients), bool)
         return gradients[:, held].any(axis=1) & ~gradients[:, ~held].any(axis=1)
 
     def of_logits(self, X: Matrix) -> np.ndarray:
@@ -149,6 +150,12 @@ class Variances:
                 "year³ are, and this model is pooled, or was saved by a release that kept too few digits of their "
                 "covariance. Fit the model again, with such columns centred if it is to be pooled."
             )
+
+    def _lacking(self, gradients: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Which of these variances mean nothing."""
+        lost = variances < CANCELLED * (gradients**2 @ (self.diagonal * ~self.in_root))
+        self.lost_digits |= bool(lost.any()) and not self.has_root
+        return lost | gradients[:, self.unknown].any(axis=1) | self.on_bounds_alone(gradients)
 
     def _times(self, X: Matrix, values: np.ndarray, squared: bool = False) -> np.ndarray:
         """The logits that these values give, taken as one or more sets of coefficients."""

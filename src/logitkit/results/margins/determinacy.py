@@ -34,12 +34,12 @@ class Determinacy:
     def __init__(self, flat: FlatDirections, rows: Population) -> None:
         self._rows, self._n_parameters = rows, flat.aliased.shape[1]
         self._aliased, self._diverging = (self._with_effects(own) for own in (flat.aliased, flat.diverging))
+        self._every = np.nan_to_num(np.vstack([self._aliased, self._diverging]))
         self._moved = flat.every[:, : rows.record.estimate.coef.size].any(axis=0)
 
     def estimable(self, gradients: np.ndarray) -> np.ndarray:
         """They are for the columns as given."""
-        directions = np.nan_to_num(np.vstack([self._aliased, self._diverging]))
-        return ~moves(gradients[:, : directions.shape[1]], directions).any(axis=1)
+        return ~moves(gradients[:, : self._every.shape[1]], self._every).any(axis=1)
 
     def at(self, rows: Population, held: Collection[str], name: str, values: Sequence[Label]) -> np.ndarray:
         """For each value of a column. The columns that are `held` have already been set in these rows."""
@@ -100,11 +100,12 @@ class Determinacy:
         for own, ruled_out in enumerate(record.link.probabilities(logits, ARRAYS) < DECIDED):
             by_logit, cuts, by_cut = record.link.log_odds_slopes(logits[:, ruled_out], own)
             slopes = np.vstack([by_logit, *by_cut])
-            slopes[np.abs(slopes) < DECIDED] = 0  # By a rival that is ruled out too.
+            slopes[np.abs(slopes) < DECIDED] = 0  # By a rival that is ruled out too. The rest then cancel less exactly.
+            slack = DECIDED / CANCELS if len(slopes) > 1 else 1
             of_cuts = np.repeat(thresholds[:, list(cuts), None], slopes.shape[1], axis=2)
             fall = np.einsum("dkn,kn->nd", np.hstack([shifts[..., ruled_out], of_cuts]), slopes)
             size = np.einsum("dkn,kn->nd", np.hstack([sizes[..., ruled_out], np.abs(of_cuts)]), np.abs(slopes))
-            fall = without_rounding(fall, size * (DECIDED / CANCELS if len(slopes) > 1 else 1))
+            fall = without_rounding(fall, size * slack)
             moving = fall.any(axis=1)
             places.append(np.flatnonzero(ruled_out)[moving])
             falls.append(fall[moving] / np.linalg.norm(fall[moving], axis=1, keepdims=True))

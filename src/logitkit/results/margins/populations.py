@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError
+from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.conditions import parse_condition, truth
+from logitkit.formula.labelled import on_codes
 from logitkit.formula.learning import checked_levels
 from logitkit.formula.nodes import inputs
 from logitkit.likelihoods.likelihood import Outcome
 from logitkit.results.margins.means import Absorbed, Population
 from logitkit.results.rows import unchanged_rows
 from logitkit.results.subgroups import subgroups
+from logitkit.tables.source import TableSource
 from logitkit.tables.table import Categories, Column, Label, Table
 
 
@@ -47,21 +50,26 @@ class Sample:
         if by is None:
             yield (), self.rows if chosen.all() else self.rows.take(np.flatnonzero(chosen))
             return
-        known = isinstance(by, str) and by in self._names
-        table = self._with_columns([by]) if known else Table(dict.fromkeys(self._names, _NO_CELLS), range(0))
+        if not isinstance(by, str) or by not in self._names:
+            raise InputError(f'by names "{by}", but there is no such column.{suggestion(str(by), self._names)}')
+        table = self._with_columns([by])
         for label, members in subgroups(table, by, self.rows.outcome.weights() * chosen):
             yield (label,), self.rows.take(members[chosen[members]])
 
+    @cached_property
+    def _source(self) -> TableSource | None:
+        return self._training.open_data() if self._training.open_data else None
+
     @property
     def _names(self) -> list[str]:
-        source = self._training.source
-        return [*self.rows.table.columns, *(source.names if source else ())]
+        return [*self.rows.table.columns, *(self._source.names if self._source else ())]
 
     def _meeting(self, among: str) -> np.ndarray:
         """A row whose condition a missing value leaves open does not meet it."""
         if not isinstance(among, str):
             raise InputTypeError(f'among must be a condition, such as "treated == 1", not {type(among).__name__}.')
-        condition = parse_condition(among, self._names, "among")
+        labels = self._source.value_labels if self._source else {}
+        condition = on_codes(parse_condition(among, self._names, "among"), labels)
         table = self._with_columns(inputs(*condition.arguments))
         levels = {name: column.levels for name, column in table.columns.items() if isinstance(column, Categories)}
         checked_levels(condition.arguments[0], levels, "among")
@@ -72,7 +80,7 @@ class Sample:
 
     def _with_columns(self, names: list[str]) -> Table:
         """Those that the model does not use are read now. So are those that it does, to show that no row has moved."""
-        table, source = self.rows.table, self._training.source
+        table, source = self.rows.table, self._source
         if not (wanted := [name for name in names if name not in table.columns]):
             return table
         assert source is not None  # Only its names can be wanted.
@@ -86,9 +94,6 @@ class Sample:
                 "Fit again, or give logitkit.fit a copy."
             )
         return replace(table, columns={**table.columns, **source.read(wanted).take(rows).columns})
-
-
-_NO_CELLS = Categories(np.empty(0, np.int8), ())
 
 
 def _absorbed(codes: np.ndarray, effects: np.ndarray, outcome: Outcome) -> Absorbed:
