@@ -99,7 +99,7 @@ def test_absorbed_effects_cost_degrees_of_freedom(options):
 def test_pooling_counts_absorbed_effects_as_it_would_dummies(tmp_path):
     tables = [ROWS.assign(x=ROWS.x + np.roll(ROWS.x, shift) / 9, s=ROWS.s // 2) for shift in (1, 2, 3)]
     for at, table in enumerate(tables):
-        lk.fit("y ~ x", table, absorb=["s"]).save(tmp_path / f"{at}.json")
+        lk.fit("y ~ x", table, absorb=["s"], bias_correction=False).save(tmp_path / f"{at}.json")
     absorbed = lk.pool(lk.load(tmp_path / f"{at}.json") for at in range(3))
     dummies = lk.pool(lk.fit("y ~ x + C(s)", table) for table in tables)
     np.testing.assert_allclose(absorbed.conf_int().loc["x"], dummies.conf_int().loc["x"], rtol=1e-8)

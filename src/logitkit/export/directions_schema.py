@@ -21,7 +21,7 @@ def write_directions(flat: FlatDirections) -> dict[str, Any]:
 def read_directions(field: Field, n_parameters: int, size: int) -> FlatDirections:
     """For a covariance of this size, which leaves out the ancillary parameters if they are very many."""
     aliased, diverging = (_read_basis(field[key], n_parameters) for key in ("aliased", "diverging"))
-    count = int(np.count_nonzero(diverging.any(axis=0)[:size]))
+    count = int(np.count_nonzero(np.any(diverging, axis=0)[:size]))
     rows = [row.numbers(size, finite=False) for row in field["covariance"].items(count, count)]
     return FlatDirections(aliased, diverging, np.reshape(rows, (count, size)))
 

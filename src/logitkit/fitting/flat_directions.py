@@ -18,7 +18,7 @@ def flat_directions(problem: Problem, maximum: Maximum, covariance: np.ndarray) 
         return FlatDirections(aliased, aliased[:0], covariance[:0])
     assert separation.flat is not None  # Without them there is no covariance.
     diverging = _with_exact_zeros(problem, separation.flat * (separation.signs != ""))
-    return FlatDirections(aliased, diverging, covariance[diverging.any(axis=0)[: len(covariance)]])
+    return FlatDirections(aliased, diverging, covariance[np.any(diverging, axis=0)[: len(covariance)]])
 
 
 def _aliased(problem: Problem, null: np.ndarray) -> np.ndarray:

@@ -150,4 +150,4 @@ def _untested(problem: Problem, df: float, small_sample: SmallSample | None, wit
 
 def _named(problem: Problem, chosen: np.ndarray) -> str:
     (coef, ancillary, *_), terms = problem.split(chosen), problem.column_names()[problem.first_term :]
-    return listed([*compress(terms, coef.any(axis=0)), *compress(problem.family.ancillary, ancillary)])
+    return listed([*compress(terms, np.any(coef, axis=0)), *compress(problem.family.ancillary, ancillary)])

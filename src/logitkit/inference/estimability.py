@@ -27,7 +27,7 @@ class FlatDirections:
     @property
     def separated(self) -> np.ndarray:
         """A mask of the parameters."""
-        return self.diverging.any(axis=0)
+        return np.any(self.diverging, axis=0)
 
     @property
     def every(self) -> np.ndarray:
@@ -50,7 +50,7 @@ def moves(gradients: np.ndarray, directions: np.ndarray) -> np.ndarray:
 def combinations_clear_of(directions: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Rows that span the combinations of the parameters at these positions that no direction moves."""
     own = directions[:, positions]
-    moved = own.any(axis=0)
+    moved = np.any(own, axis=0)
     mixed = np.empty((0, np.count_nonzero(moved)))
     if moved.any():
         own = own[np.ix_(own.any(axis=1), moved)]

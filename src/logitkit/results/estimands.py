@@ -39,7 +39,7 @@ class Estimands:
         return Variances(self.record)
 
     def estimable(self, gradients: np.ndarray) -> np.ndarray:
-        return ~moves(gradients, self.flat.every).any(axis=1)
+        return ~np.any(moves(gradients, self.flat.every), axis=1)
 
     def estimates(self, values: np.ndarray, gradients: np.ndarray, scale: Scale = IDENTITY) -> Estimates:
         """The values and gradients are on the scale: for a ratio, they are of its logarithm."""

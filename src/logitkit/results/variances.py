@@ -91,7 +91,7 @@ class Variances:
         """Which of these have only coefficients that are at their bounds, and so have no error."""
         if not (held := self._held[: gradients.shape[1]]).any():
             return np.zeros(len(gradients), bool)
-        return gradients[:, held].any(axis=1) & ~gradients[:, ~held].any(axis=1)
+        return np.any(gradients[:, held], axis=1) & ~np.any(gradients[:, ~held], axis=1)
 
     def of_logits(self, X: Matrix) -> np.ndarray:
         """Rows by logits by logits, for rows of the `centred` design."""

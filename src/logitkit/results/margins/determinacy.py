@@ -39,7 +39,7 @@ class Determinacy:
 
     def estimable(self, gradients: np.ndarray) -> np.ndarray:
         """They are for the columns as given."""
-        return ~moves(gradients[:, : self._every.shape[1]], self._every).any(axis=1)
+        return ~np.any(moves(gradients[:, : self._every.shape[1]], self._every), axis=1)
 
     def at(self, rows: Population, held: Collection[str], name: str, values: Sequence[Label]) -> np.ndarray:
         """For each value of a column. The columns that are `held` have already been set in these rows."""
@@ -63,7 +63,7 @@ class Determinacy:
 
     def _moved_columns(self, rows: Population) -> set[str]:
         """Those of the table that enter a term whose coefficients some direction moves."""
-        design, moved = rows.record.design, self._moved.reshape(rows.record.estimate.coef.shape).any(axis=0)
+        design, moved = rows.record.design, np.any(self._moved.reshape(rows.record.estimate.coef.shape), axis=0)
         terms = (term for term in design.terms if moved[design.positions([term])].any())
         return set(inputs(*(node for term in terms for factor in term.factors for node in factor.nodes)))
 
@@ -86,7 +86,7 @@ class Determinacy:
             return np.zeros(rows.table.n_rows, bool)
         threshold = aliased[:, rows.record.estimate.coef.size : self._n_parameters][:, :1].sum(axis=1)[:, None, None]
         sizes = self._logits(rows, aliased, absolute=True) + np.abs(threshold)
-        return without_rounding(self._logits(rows, aliased) - threshold, sizes).any(axis=(0, 1))
+        return np.any(without_rounding(self._logits(rows, aliased) - threshold, sizes), axis=(0, 1))
 
     def _falls(self, rows: Population) -> tuple[np.ndarray, np.ndarray]:
         """For each class that the fit rules out in a row: that row, and how its log odds move along the directions.

@@ -80,7 +80,7 @@ class Averages:
         """A mean of rows that are all at a limit of 0 or 1 has that value, and no error."""
         by_parameters = mean.gradient[:, : mean.gradient.shape[1] - self._method.n_sampled]
         estimable = self._determinacy.estimable(self.variances.for_given(by_parameters)) & determined
-        at_limit = ~by_parameters.any(axis=1) & self._has_limits
+        at_limit = ~np.any(by_parameters, axis=1) & self._has_limits
         gradient = np.where(at_limit[:, None], np.nan, mean.gradient) if at_limit.any() else mean.gradient
         return Mean(np.where(estimable, mean.value, np.nan), gradient, mean.sizes)
 
@@ -109,7 +109,7 @@ def estimated(
     classes = record.classes
     order = np.arange(len(found.values)).reshape(-1, len(classes.reported)).T.ravel()
     estimates = Estimands(record).with_variances(found.values, found.gradients, found.variances, share)
-    estimates = Estimates(*(numbers[order] for numbers in estimates[:4]))
+    estimates = Estimates._make([*(numbers[order] for numbers in estimates[:4]), estimates.scale])
     covariance = None if found.covariance is None else found.covariance[np.ix_(order, order)]
     keys, levels = found.keys, list(names)
     if classes.event is None:

@@ -43,7 +43,7 @@ def margins(
         if not values:  # Those of the first imputed table serve for all.
             values.extend(_usual_values(_all_chosen(averages.sample, among).having([column, *settings]), column))
         populations = list(averages.sample.populations(by, among))
-        if (count := math.prod(map(len, [populations, values, *settings.values()]))) > MOST_SETTINGS:
+        if (count := len(populations) * len(values) * math.prod(map(len, settings.values()))) > MOST_SETTINGS:
             raise InputError(f"at makes {count:,} combinations of values, and the limit is {MOST_SETTINGS:,}.")
         for (key, population), chosen in product(populations, product(*settings.values())):
             rows, held = population.having([column, *settings]), dict(zip(settings, chosen, strict=True))
