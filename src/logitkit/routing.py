@@ -6,6 +6,7 @@ import math
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -17,6 +18,7 @@ from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.tables.frames import FrameSource
 from logitkit.tables.options import setting
 from logitkit.tables.reading import ReadOptions, TableSource, open_table
 from logitkit.tables.series import is_dask
@@ -42,7 +44,9 @@ def fit_data(
     record, training = _fit_source(
         Preparation(*checked(text, source, options)), source, is_dask(data), limit, scheduler
     )
-    return as_read(record, source, read_options), training
+    # A frame may gain or lose columns after the fit. Standard input cannot be opened twice.
+    open_data = partial(open_table, data, read_options) if isinstance(source, FrameSource) else lambda: source
+    return as_read(record, source, read_options), replace(training, open_data=open_data)
 
 
 def _fit_source(
@@ -72,7 +76,7 @@ def _fit_source(
         return fit_streamed(preparation, source, size, limit)
 
     record, training = fit_table(preparation.formula, preparation.read(source), preparation.options)
-    return record, replace(training, index=source.index, source=source)
+    return record, replace(training, index=source.index)
 
 
 def as_read(record: FitRecord, source: TableSource, options: ReadOptions) -> FitRecord:

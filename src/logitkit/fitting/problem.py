@@ -133,7 +133,9 @@ class Training:
     rows_used: np.ndarray | None  # Over the rows of the input.
     formula: Formula
     index: Any = None  # The input's, if it was a pandas frame.
-    source: TableSource | None = None  # The input, for the columns that the model does not use.
+    open_data: Callable[[], TableSource] | None = (
+        None  # The input as it now is, for the columns that the model does not use.
+    )
     before_dropping: Table | None = None  # All its rows, if groups were dropped for having one outcome.
 
 

@@ -54,7 +54,7 @@ def _code(test: Is, labels: ValueLabels) -> float:
     position = LevelFinder(list(names.values())).find(test.level)
     if position is None:
         shown = listed([f'"{name}"' for name in names.values()])
-        raise InputError(f'In subset: "{test.name}" has no label "{test.level}". Its labels are {shown}.')
+        raise InputError(f'In the condition: "{test.name}" has no label "{test.level}". Its labels are {shown}.')
     return list(names)[position]
 
 

@@ -84,9 +84,11 @@ def notes(record: FitRecord) -> list[str]:
 
 def _outcome(record: FitRecord) -> Fact:
     classes, trials = record.classes, record.options.trials
-    described = [f"{label} ({count(total)})" for label, total in zip(classes.labels, classes.totals, strict=True)]
+    weighted = " weighted" * (record.options.weight_kind == "sampling")
+    totals = [f"{count(total)}{weighted}" for total in (*classes.totals, sum(classes.totals))]
+    described = [f"{label} ({total})" for label, total in zip(classes.labels, totals, strict=False)]
     if trials:
-        return ("Event", f"{record.target} ({count(classes.totals[1])}) out of {trials} ({count(sum(classes.totals))})")
+        return ("Event", f"{record.target} ({totals[1]}) out of {trials} ({totals[-1]})")
     return record.family.outcome(record.target, described)
 
 
