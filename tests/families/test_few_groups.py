@@ -4,13 +4,17 @@ With a million trials in each row, the groups' log odds are known. The model is 
 and χ² are exact.
 """
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import stats
 from scipy.special import expit, logit
 
 import logitkit as lk
+from logitkit.cli.main import main
 from tests.families.grouped import panel
 
 TRIALS = 1e6
@@ -113,6 +117,19 @@ LME4 = {
 def test_unrestricted_limits_are_lme4s(bars):
     model = lk.fit(f"wins ~ x + {bars}", panel(16, 25, 1), trials="games", quadrature=1)
     np.testing.assert_allclose(model.random_conf_int(restricted=False)[: len(LME4[bars])], LME4[bars], atol=2e-4)
+
+
+def test_a_slope_has_the_same_limits_on_a_year_as_on_its_distance_from_2000():
+    rows = panel(10, 30)
+    near, far = (lk.fit("y ~ t + (t | g)", rows.assign(t=rows.h + first)).random_conf_int() for first in (0, 2000))
+    np.testing.assert_allclose(far.loc["sd(t | g)"], near.loc["sd(t | g)"], 1e-3)
+
+
+def test_the_command_prints_the_limits(tmp_path):
+    panel().to_csv(tmp_path / "rows.csv")
+    arguments = ["table", "random", str(tmp_path / "rows.csv"), "y ~ x + (1 | g)", "--level", "0.9", "--format", "json"]
+    printed = pd.DataFrame(json.loads(CliRunner().invoke(main, arguments).stdout)).set_index("term")
+    np.testing.assert_allclose(printed, lk.fit("y ~ x + (1 | g)", panel()).random_conf_int(0.9), 1e-6)
 
 
 def test_limits_at_the_boundary_start_at_zero_and_leave_a_correlation_open():

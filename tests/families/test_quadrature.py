@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import logitkit as lk
-from logitkit.families.mixed import quadrature
+from logitkit.families.mixed import quadrature, search
 from tests.families.grouped import panel
 from tests.families.test_contract import derivative
 
@@ -110,3 +110,42 @@ def test_the_summary_and_the_file_keep_the_points(tmp_path):
     model.save(tmp_path / "model.json")
     assert "adaptive quadrature with 7 points" in str(lk.load(tmp_path / "model.json"))
     assert "Laplace's approximation" in str(lk.fit("y ~ x + (1 | g)", panel(), quadrature=1))
+
+
+def test_tests_hold_likelihoods_of_like_accuracy_against_each_other():
+    rows = short_groups(1.2, 1.5, 2)
+
+    def statistics(points):
+        small, large = (lk.fit(f"y ~ x + (1 | {groups})", rows, quadrature=points) for groups in ("g", "g/h"))
+        return [lk.compare(small, large).statistic, large.term_tests().statistic["x"]]
+
+    np.testing.assert_allclose(statistics(None), statistics(25), atol=0.05)
+
+
+def test_a_costly_default_has_the_numbers_of_its_rule_in_full(monkeypatch):
+    rows = short_groups(1.2, 0, 1)
+    full = lk.fit("y ~ x + (x | g)", rows)
+    monkeypatch.setattr(search, "COSTLY", 0)
+    thrifty = lk.fit("y ~ x + (x | g)", rows)
+    np.testing.assert_allclose(parameters_of(thrifty), parameters_of(full), 1e-5)
+    np.testing.assert_allclose(thrifty.std_err, full.std_err, 1e-3)
+
+
+def test_crossed_factors_lose_most_of_laplaces_error():
+    """The exact likelihood is a plain grid over the two items' effects, around one over each person's."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"person": np.arange(160) // 2, "item": np.arange(160) % 2})
+    rows["y"] = rng.binomial(1, expit(2 * rng.normal(size=80)[rows.person] + 2 * rows.item - 1))
+    patterns = rows.y.to_numpy().reshape(-1, 2) @ [1, 2]
+    items = np.linspace(-5, 5, 101)
+
+    def error(model):
+        (intercept,), (of_person, of_item) = model.coef, model.random_sd
+        p = expit(intercept + np.add.outer(of_item * items, of_person * NODES))
+        joint = [(a * np.exp(LOG_WEIGHTS)) @ b.T for b in (1 - p, p) for a in (1 - p, p)]
+        logs = np.tensordot(np.bincount(patterns, minlength=4), np.log(joint), 1)
+        prior = norm.logpdf(items) - logsumexp(norm.logpdf(items))
+        return abs(logsumexp(logs + prior[:, None] + prior) - model.log_likelihood)
+
+    default, rough = (lk.fit("y ~ (1 | person) + (1 | item)", rows, quadrature=points) for points in (None, 1))
+    assert error(default) < error(rough) / 4

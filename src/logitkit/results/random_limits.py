@@ -59,7 +59,8 @@ def _all_limits(record: FitRecord, profiles: Profiles, level: float) -> list[np.
         if INTERCEPT in group.terms:
             intercepts.append(first + group.terms.index(INTERCEPT))
         first += len(group.terms)
-    return found + [between(partial(_intraclass, own, intercepts), 0, 1) for own in intercepts]
+    odds = (between(partial(_intraclass_odds, own, intercepts), 0, np.inf) for own in intercepts)
+    return found + [each / (1 + each) for each in odds]
 
 
 def _variance(a: int, covariance: np.ndarray) -> tuple[float, np.ndarray]:
@@ -75,9 +76,10 @@ def _correlation(a: int, b: int, covariance: np.ndarray) -> tuple[float, np.ndar
     return value, slope
 
 
-def _intraclass(own: int, intercepts: list[int], covariance: np.ndarray) -> tuple[float, np.ndarray]:
-    slope, total = np.zeros(covariance.shape), covariance[intercepts, intercepts].sum() + LOGISTIC_VARIANCE
-    value = covariance[own, own] / total
-    slope[intercepts, intercepts] = -value / total
-    slope[own, own] += 1 / total
+def _intraclass_odds(own: int, intercepts: list[int], covariance: np.ndarray) -> tuple[float, np.ndarray]:
+    """ICC / (1 − ICC), which is far nearer to linear."""
+    others = [each for each in intercepts if each != own]
+    slope, rest = np.zeros(covariance.shape), covariance[others, others].sum() + LOGISTIC_VARIANCE
+    value = covariance[own, own] / rest
+    slope[own, own], slope[others, others] = 1 / rest, -value / rest
     return value, slope
