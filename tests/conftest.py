@@ -22,11 +22,11 @@ STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "li
 def _store(kind, n, rng):
     """A matrix of that kind with 13 columns, and the same values as a float64 array."""
     from logitkit.matrices import building
-    from logitkit.matrices.categorical import from_codes
+    from logitkit.matrices.building import from_codes
     from logitkit.matrices.column_major import ColumnMajor
+    from logitkit.matrices.dense import SmallDense
     from logitkit.matrices.mixed import Mixed
     from logitkit.matrices.parts import Codes, to_array
-    from logitkit.matrices.small_dense import SmallDense
 
     if kind in ("codes", "mixed"):
         parts = [Codes(rng.integers(-1, 8, n), 8), Codes(rng.integers(-1, 2, n), 2)]

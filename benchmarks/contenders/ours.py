@@ -18,7 +18,7 @@ from benchmarks.contenders import job
 from benchmarks.contenders.job import Job
 from benchmarks.data import Coded, Table
 from benchmarks.workloads import Problem, lasso_grid
-from logitkit.tables.reading import open_table
+from logitkit.data.reading import open_table
 
 LAYOUTS = {
     "as given": lambda problem: problem.frame if isinstance(problem, Coded) else problem.X,

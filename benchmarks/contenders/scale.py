@@ -30,7 +30,7 @@ class Streamed(NamedTuple):
 
 def streamed_fit(pattern: Path, memory_limit: int | str) -> Streamed:
     from logitkit import fit
-    from logitkit.sources.stream import Stream
+    from logitkit.matrices.partitioned import Stream
 
     with mock.patch.object(Stream, "sum", autospec=True, side_effect=Stream.sum) as passes:
         start = time.perf_counter()

@@ -9,8 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
-from logitkit.migration import forward_moved_modules
+from logitkit.deploy.stored.migration import forward_moved_modules
+from logitkit.runtime.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
 
 if TYPE_CHECKING:
     from logitkit import plot

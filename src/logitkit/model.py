@@ -10,28 +10,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from logitkit.errors import InputAttributeError, InputError, InputTypeError, suggestion
-from logitkit.families.registry import require
+from logitkit.data.reading import ReadOptions, TableSource
+from logitkit.data.table import Label
+from logitkit.deploy.group_effects import Effects, with_effects
+from logitkit.deploy.scoring import open_rows
+from logitkit.fitting.family import require
 from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions, ReplicateMethod
 from logitkit.fitting.record import Diagnosis, FitRecord
 from logitkit.formula.encoding import Unseen
+from logitkit.runtime.errors import InputAttributeError, InputError, InputTypeError, suggestion
 from logitkit.runtime.pickling import public
-from logitkit.scoring.groups import Effects, with_effects
-from logitkit.scoring.tables import open_rows
-from logitkit.tables.reading import ReadOptions, TableSource
-from logitkit.tables.table import Label
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
-    from logitkit.evaluation.judging import Evaluation
+    from logitkit.deploy.predictions import Scorer
     from logitkit.fitting.problem import Fits, Training
     from logitkit.report.margins import MarginTable
     from logitkit.report.odds_ratios import OddsRatios
     from logitkit.report.paper import PaperTable
     from logitkit.report.summary import Summary
-    from logitkit.serving.scorer import Scorer
+    from logitkit.results.evaluation.metrics import Evaluation
 
 Interval = Literal["wald", "profile"]
 
@@ -127,7 +127,7 @@ def fit(
         ('yes', 1.214)
     """
     given = locals()
-    from logitkit.routing import fit_data
+    from logitkit.backends.routing import fit_data
 
     options = FitOptions(**{option.name: given[option.name] for option in OPTIONS})
     return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit, scheduler))
@@ -135,7 +135,7 @@ def fit(
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. No code from the file is run."""
-    from logitkit.export.model_file import read_model
+    from logitkit.deploy.stored.model_file import read_model
 
     return Model(read_model(path))
 
@@ -181,12 +181,12 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what the model file would, and so no training rows."""
-        from logitkit.export.model_file import as_document
+        from logitkit.deploy.stored.model_file import as_document
 
         return as_document(self._record)
 
     def __setstate__(self, document: dict[str, Any]) -> None:
-        from logitkit.export.model_file import from_document
+        from logitkit.deploy.stored.model_file import from_document
 
         self._record, self._training = from_document(document, "The pickled model"), None
 
@@ -379,7 +379,7 @@ class Model:
 
     def conf_int(self, level: float = 0.95, method: Interval | None = None) -> pd.DataFrame:
         """Limits `lower` and `upper` by term: "wald", or "profile", which is the default for Firth's method."""
-        from logitkit.results.intervals import confidence_intervals
+        from logitkit.results.coefficients import confidence_intervals
 
         return confidence_intervals(self._record, self._training, level, method)
 
@@ -425,13 +425,13 @@ class Model:
 
     def validate(self, bootstrap: int = 200, seed: int | None = 0) -> pd.DataFrame:
         """AUC, calibration slope and Brier score, `corrected` for optimism by repeating the whole fit on resamples."""
-        from logitkit.evaluation.validation import validate
+        from logitkit.results.evaluation.validation import validate
 
         return validate(self._fits("validate"), bootstrap, seed)
 
     def goodness_of_fit(self) -> pd.Series:
         """Pseudo-R², Hosmer and Lemeshow's test and, with trials, the dispersion."""
-        from logitkit.evaluation.goodness import goodness_of_fit
+        from logitkit.results.evaluation.goodness import goodness_of_fit
 
         return goodness_of_fit(self._record, self._rows("goodness_of_fit"))
 
@@ -444,7 +444,7 @@ class Model:
     def proportional_odds(self) -> pd.DataFrame:
         """Brant's test that an ordinal model's odds ratios hold at every threshold, for `all` terms and for each."""
         require(self._record.family, "proportional_odds")
-        from logitkit.results.proportional_odds import proportional_odds
+        from logitkit.results.diagnostics import proportional_odds
 
         return proportional_odds(self._record, self._training)
 
@@ -498,14 +498,14 @@ class Model:
 
     def vif(self) -> pd.Series:
         """Generalised variance inflation by formula term."""
-        from logitkit.results.collinearity import variance_inflation
+        from logitkit.results.diagnostics import variance_inflation
 
         return variance_inflation(self._record, self._training)
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `cooks_distance` and residuals for each row used."""
         require(self._record.family, "influence")
-        from logitkit.results.influence import influence
+        from logitkit.results.diagnostics import influence
 
         return influence(self._record, self._rows("influence"))
 
@@ -561,7 +561,7 @@ class Model:
 
     def new_groups(self, data: Any, **reading: Any) -> pd.DataFrame:
         """For each row and each factor with random effects: whether the fit never saw its group."""
-        from logitkit.results.predictions import new_group_frame
+        from logitkit.deploy.predictions import new_group_frame
 
         require(self._record.family, "random")
         return new_group_frame(self._record, self._open(data, reading))
@@ -576,7 +576,7 @@ class Model:
         **reading: Any,
     ) -> pd.DataFrame:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
-        from logitkit.results.probability_intervals import probability_intervals
+        from logitkit.results.curves import probability_intervals
 
         record = with_effects(self._record, effects)
         return probability_intervals(record, self._open(data, reading), level, unseen or record.unseen)
@@ -605,10 +605,10 @@ class Model:
         """
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
         if by is not None:
-            from logitkit.evaluation.monitoring import evaluate_by
+            from logitkit.results.evaluation.monitoring import evaluate_by
 
             return evaluate_by(record, self._open(data, reading), by, threshold, costs, unseen)
-        from logitkit.evaluation.judging import evaluate
+        from logitkit.results.evaluation.metrics import evaluate
 
         return evaluate(record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
 
@@ -622,7 +622,7 @@ class Model:
         **reading: Any,
     ) -> pd.DataFrame:
         """The `net_benefit` of treating from each threshold of risk up, beside `treat_all` and `treat_none`."""
-        from logitkit.evaluation.decisions import decision_curve
+        from logitkit.results.evaluation.decisions import decision_curve
 
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
         return decision_curve(record, self._open(data, reading), thresholds, unseen)
@@ -631,7 +631,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, without its training rows."""
-        from logitkit.export.model_file import write_model
+        from logitkit.deploy.stored.model_file import write_model
 
         write_model(self._record, path)
 
@@ -648,7 +648,7 @@ class Model:
 
         The dialects are "sqlite", "duckdb", "postgresql", "spark", "bigquery" and "snowflake".
         """
-        from logitkit.export.sql import to_sql
+        from logitkit.deploy.sql.query import to_sql
 
         return to_sql(with_effects(self._record, effects), dialect, table, unseen, output)
 
@@ -657,7 +657,7 @@ class Model:
 
         With `matrix`, a model of plain numbers has one input of rows by columns. That is the default above 1,000.
         """
-        from logitkit.export.onnx_graph import to_onnx
+        from logitkit.deploy.onnx.graph import to_onnx
 
         return to_onnx(with_effects(self._record, effects), matrix, unseen)
 
@@ -676,7 +676,7 @@ class Model:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        from logitkit.serving.scorer import Scorer
+        from logitkit.deploy.predictions import Scorer
 
         return Scorer(self._record)
 

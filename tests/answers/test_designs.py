@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import logitkit as lk
-from tests.export.models import quiet
+from tests.deploy.models import quiet
 
 WANTED, FEW = (json.loads(Path(__file__).with_name(f"{name}.json").read_text()) for name in ("designs", "few_clusters"))
 ROWS = pd.DataFrame(WANTED["rows"]).eval("site = 3 * stratum + unit")

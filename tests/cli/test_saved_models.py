@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import logitkit as lk
-from logitkit.tables import delimited
+from logitkit.data.files import delimited
 
 HEADER = "id,species,bill_length_mm,body_mass_g\n"
 PREDICT = "predict", "model.json"

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import logitkit as lk
-from tests.export.models import rows
+from tests.deploy.models import rows
 
 FRAME = rows()
 X, y, OFFSET = FRAME[["x", "z"]], FRAME.y == "yes", 8 * FRAME["shift"].to_numpy()

@@ -13,7 +13,7 @@ from sklearn.metrics import make_scorer, recall_score
 from sklearn.model_selection import cross_val_score
 
 import logitkit as lk
-from tests.export.models import rows
+from tests.deploy.models import rows
 
 FRAME = rows().assign(size=lambda frame: pd.Categorical(frame.k, [10, 1, 2]))
 MIXED = ["x", "g", "size", "z", "flag", "城市"]

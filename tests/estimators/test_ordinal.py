@@ -14,7 +14,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.utils import estimator_checks
 
 import logitkit as lk
-from tests.families.test_ordinal import ORDER, fit, table
+from tests.fitting.test_ordinal import ORDER, fit, table
 
 X, WORDS, RANKS = table()[["x", "g"]], table().word, table().k
 NUMBERS = table()[["x", "w"]].to_numpy()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import logitkit as lk
-from tests.export.models import rows
+from tests.deploy.models import rows
 
 TABLE = rows()[["x", "z", "y", "w", "shift"]].assign(y=lambda t: 1 * (t.y == "yes")).sample(frac=1, random_state=0)
 X = TABLE[["x", "z"]]

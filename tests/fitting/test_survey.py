@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import logitkit as lk
-from tests.export.models import quiet, rows
+from tests.deploy.models import quiet, rows
 
 DESIGN = {"weights": "w", "weight_kind": "sampling", "strata": "g", "cluster": "n"}
 

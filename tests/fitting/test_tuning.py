@@ -10,13 +10,13 @@ from sklearn.preprocessing import StandardScaler
 
 import logitkit as lk
 from logitkit.fitting import tuning
-from logitkit.fitting.folds import only, stratified_folds
-from logitkit.likelihoods.likelihood import Outcome
+from logitkit.fitting.refits import only, stratified_folds
 from logitkit.matrices.building import from_array
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Outcome
+from tests.deploy.models import rows
 from tests.estimators.problems import numbers, reference
-from tests.export.models import rows
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 

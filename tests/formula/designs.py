@@ -5,11 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from logitkit.data.table import Categories, Numbers, Table
 from logitkit.formula.learning import Learning
 from logitkit.formula.parsing import parse
 from logitkit.matrices.parts import to_array
-from logitkit.runtime.sums import add
-from logitkit.tables.table import Categories, Numbers, Table
+from logitkit.runtime.blocks import add
 
 
 def learn(formula, run, reference=None, weights=None):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 from tests.formula.designs import design_of, matrix_of, mixed_columns, table_of
 
 COLUMNS = mixed_columns() | {"my col": np.arange(60) % 7, "年龄": np.arange(60.0) % 5}

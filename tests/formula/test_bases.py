@@ -6,7 +6,7 @@ import pytest
 from scipy.interpolate import BSpline
 from sklearn.preprocessing import Normalizer, PolynomialFeatures
 
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 from tests.formula.designs import design_of, learnt_matrix, matrix_of, table_of
 
 R_CASES = json.loads(Path(__file__).with_name("r_bases.json").read_text())["cases"]

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from logitkit.errors import InputError
+from logitkit.data.table import Categories
 from logitkit.formula.design import PlainColumn, plain_design
 from logitkit.matrices.parts import Codes, to_array
-from logitkit.tables.table import Categories
+from logitkit.runtime.errors import InputError
 from tests.formula.designs import design_of, matrix_of, mixed_columns, table_of
 
 COLUMNS = mixed_columns()

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitkit.errors import InputError
+from logitkit.data.table import Categories
 from logitkit.formula.design import CategoryVariable, NumberVariable
-from logitkit.formula.extents import measure
 from logitkit.formula.parsing import parse
-from logitkit.tables.table import Categories
+from logitkit.formula.scan import measure
+from logitkit.runtime.errors import InputError
 from tests.formula.designs import design_of, learn, learnt_matrix, matrix_of, mixed_columns, table_of
 
 COLUMNS = mixed_columns()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitkit.errors import InputError
 from logitkit.formula.parsing import parse, parse_target, quote, response
+from logitkit.runtime.errors import InputError
 from tests.formula.designs import design_of, learn, learnt_matrix, matrix_of, mixed_columns, table_of
 
 NAMES = ["y", "age", "dose", "arm", "w", "body mass", "rate (%)", "2019"]

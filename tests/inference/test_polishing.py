@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from logitkit.families.softmax.exact import Exact
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Outcome
+from logitkit.fitting.softmax.loss import Exact
 from logitkit.matrices.building import from_array
-from logitkit.objective.columns import Penalty
-from logitkit.objective.objective import Objective
-from logitkit.solvers.polishing import polish
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Outcome
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.objective import Objective
+from logitkit.solvers.smooth.polishing import polish
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
 
 
 @pytest.mark.parametrize("error", [1e-2, 1e-4, 1e-6])

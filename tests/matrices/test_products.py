@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Outcome
-from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.gram_kernels import MOST_COLUMNS, TILE_ROWS
 from logitkit.matrices.matrix import bordered_gram
 from logitkit.matrices.parts import Codes, logits, to_array
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Outcome
+from logitkit.responses.multinomial import Multinomial
 
 rng = np.random.default_rng(0)
 SIZES = [1, 2, 5, 130, 1027]  # Around the edges of patches and tiles.

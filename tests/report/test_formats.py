@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitkit.report import figures
+from logitkit.report import formats
 from logitkit.report.formats import Figure, Indented, TextTable, latex_text, visible
 
 
@@ -36,18 +36,18 @@ def test_latex_commands_stay_text():
 
 
 def test_csv_keeps_every_digit_and_the_sign():
-    table = TextTable(["a", "b", "c"], [["-2", figures.number(-1 / 3), Figure("", math.nan)]])
+    table = TextTable(["a", "b", "c"], [["-2", formats.number(-1 / 3), Figure("", math.nan)]])
     assert table.to_csv() == "a,b,c\n-2,-0.3333333333333333,\n"
 
 
 @pytest.mark.parametrize(
     ("figure", "text"),
     [
-        (figures.number(0.99996), "1.000"),
-        (figures.number(-12345.6), "-12,346"),
-        (figures.number(1.5e-9), "1.500e-09"),
-        (figures.fixed(-0.001), "0.00"),
-        (figures.p_value(0.0009), "<0.001"),
+        (formats.number(0.99996), "1.000"),
+        (formats.number(-12345.6), "-12,346"),
+        (formats.number(1.5e-9), "1.500e-09"),
+        (formats.fixed(-0.001), "0.00"),
+        (formats.p_value(0.0009), "<0.001"),
     ],
 )
 def test_numbers_are_rounded_for_reading(figure, text):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import logitkit as lk
-from tests.export.models import quiet
+from tests.deploy.models import quiet
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "data" / "penguins.csv"
 ODD = "<script>$\\frac{$ 年 _&\x02"

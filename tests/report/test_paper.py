@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import logitkit as lk
-from tests.export.models import HOSTILE, rows
+from tests.deploy.models import HOSTILE, rows
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logit
 
 import logitkit as lk
-from tests.export.models import CASES, GROUPED, fitted, quiet, rows
+from tests.deploy.models import CASES, GROUPED, fitted, quiet, rows
 
 
 @pytest.mark.parametrize("case", CASES | GROUPED)

@@ -52,7 +52,7 @@ def answers(model, in_cells):
         found["arms"], found["sites"] = model.margins("arm", at={"site": SITES}), model.margins("site", by="arm")
         found["risks"] = model.margins("arm")
         found["slope"] = model.marginal_effects().filter(regex="x'?\\)?$", axis=0)
-    if not model._record.family.within:
+    if not model._record.family.effects.within:
         found["bands"] = model.proba_interval(CELLS)
     return {name: pd.DataFrame(table).sort_index() for name, table in found.items() if table is not None}
 

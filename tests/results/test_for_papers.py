@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logit
 
 import logitkit as lk
-from tests.export.models import quiet, rows
+from tests.deploy.models import quiet, rows
 
 RATIOS = ["odds_ratio", "lower", "upper", "p_value"]
 

@@ -14,8 +14,9 @@ from click.testing import CliRunner
 
 import logitkit as lk
 from logitkit.cli.main import commands
-from logitkit.fitting import streamed
-from logitkit.tables import delimited, glossary
+from logitkit.data import glossary
+from logitkit.data.files import delimited
+from logitkit.fitting import partitioned_fit
 
 SHARES = [0.25, 0.75, 0.5]
 
@@ -36,7 +37,7 @@ def in_sql(model, rows, dialect, query, **options):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(streamed, "FEWEST_ROWS", 7)
+    monkeypatch.setattr(partitioned_fit, "FEWEST_ROWS", 7)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 40)
     monkeypatch.setattr(delimited, "_FOOTER_CHARACTERS", 10)
     monkeypatch.setattr(delimited, "SAMPLE_ROWS", 5)

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import logitkit as lk
-from logitkit.fitting import streamed
-from logitkit.tables import delimited
+from logitkit.data.files import delimited
+from logitkit.fitting import partitioned_fit
 
 N, N_SCORED = 600, 60
 FORMULA = "state ~ x + k + town + gene + C(stage) + flag"
@@ -126,7 +126,7 @@ def test_every_route_gives_the_same_model_and_the_same_scores(tmp_path, monkeypa
     models["reversed"] = lk.fit(FORMULA, study.messy[::-1], **READING)
     for rows in 37, 250:
         with monkeypatch.context() as small:
-            small.setattr(streamed, "FEWEST_ROWS", rows)
+            small.setattr(partitioned_fit, "FEWEST_ROWS", rows)
             small.setattr(delimited, "BLOCK_CHARACTERS", 60 * rows)
             for route in "rows.csv", "commas.csv", "rows.parquet", "part-*.csv", "lazy":
                 models[f"{route} by {rows}"] = lk.fit(FORMULA, tables[route], memory_limit=1, **READING)

@@ -23,7 +23,7 @@ def test_only_one_file_uses_numbas_private_interface():
 
 def test_a_second_process_loads_a_kernel_without_the_compiler_and_can_still_compile(tmp_path):
     code = (
-        "import sys, numba, numpy as np; from logitkit.sources.memory import _pick\n"
+        "import sys, numba, numpy as np; from logitkit.matrices.memory import _pick\n"
         "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))\n"
         "print('numba.np.linalg' in sys.modules)\n"
         "print(numba.njit(lambda n: np.ones(n).sum())(3))"
@@ -34,7 +34,7 @@ def test_a_second_process_loads_a_kernel_without_the_compiler_and_can_still_comp
 @pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbc", 0), ("nbc", 100)])
 def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(suffix, kept, tmp_path):
     code = (
-        "import numpy as np; from logitkit.sources.memory import _pick\n"
+        "import numpy as np; from logitkit.matrices.memory import _pick\n"
         "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))"
     )
     output(code, NUMBA_CACHE_DIR=str(tmp_path))

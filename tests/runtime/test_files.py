@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 import logitkit as lk
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.files import atomic_write
 
 

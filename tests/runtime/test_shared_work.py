@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from logitkit.runtime.lapack import factor_in_place, invert_factored, solve_factored
 from logitkit.runtime.threads import shared_sum, thread_pool
+from logitkit.solvers.curvature.cholesky import factor_in_place, invert_factored, solve_factored
 
 
 def on_threads(work):

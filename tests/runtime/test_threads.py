@@ -198,7 +198,7 @@ def test_ctrl_c_drops_the_blocks_not_yet_started_and_ends_the_threads(request):
 def test_kernels_compile_where_no_cache_can_be_written():
     code = (
         "import numba.core.caching as c; c.CacheImpl._locator_classes = []\n"
-        "import numpy as np; from logitkit.likelihoods import binary, likelihood\n"
+        "import numpy as np; from logitkit.responses import binary, likelihood\n"
         "print(binary.Binary().curvature(np.zeros((1, 1)), likelihood.Outcome(np.ones(1))).trace()[0])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0.25\n"

@@ -75,8 +75,8 @@ def test_spellings_and_types_are_settled_over_all_partitions(client, frame):
         wide=pd.Categorical(frame.wide, sorted(set(frame.wide), reverse=True)),
     )
     formula = "y ~ x + group + wide + gappy"
-    with pytest.warns(lk.DataWarning, match='read "A " as "a"'):
-        found, expected = lk.fit(formula, partitioned_frame(messy)), lk.fit(formula, messy)
+    found, expected = (lk.fit(formula, rows, exact_labels=False) for rows in (partitioned_frame(messy), messy))
+    assert len(found.coef) == len(lk.fit(formula, frame).coef)
     assert_same_fit(found, expected)
     assert found.diagnosis.notes == expected.diagnosis.notes
 

@@ -18,8 +18,10 @@ from logitkit.backends.device import matrix as matrices
 from logitkit.backends.device import products
 from logitkit.backends.device import source as sources
 from logitkit.backends.device.arrays import Device, Resident, to_host
-from logitkit.families.softmax import maximum
-from logitkit.solvers import certificate, choice, working_set
+from logitkit.fitting.softmax import maximum
+from logitkit.solvers import certificate
+from logitkit.solvers.lasso import working_set
+from logitkit.solvers.smooth import choice
 
 N, P = 20_000, 6
 METHODS = ["decision_function", "predict", "predict_proba", "predict_log_proba"]

@@ -10,12 +10,12 @@ import pytest
 
 import logitkit as lk
 from logitkit.backends.dask.parts import DaskParts
-from logitkit.objective.preconditioner import CurvatureModel, Structure
-from logitkit.solvers import choice
+from logitkit.matrices import partitioned
+from logitkit.matrices.memory import MemorySource
+from logitkit.solvers.curvature.preconditioner import CurvatureModel, Structure
 from logitkit.solvers.duality import duality_gap
+from logitkit.solvers.smooth import choice
 from logitkit.solvers.solution import Stopping
-from logitkit.sources import partitioned
-from logitkit.sources.memory import MemorySource
 from tests.scale.cases import FITS, N, assert_same_fit, awkward_table, partitioned_frame
 
 

@@ -12,8 +12,8 @@ import pytest
 from scipy.special import expit
 
 import logitkit as lk
-from logitkit.tables.lazy import LazySource
-from logitkit.tables.sheets import SheetSource
+from logitkit.data.files.sheets import SheetSource
+from logitkit.data.lazy import LazySource
 from tests.scale.cases import FITS, N, assert_same_fit, awkward_table
 
 SMALL = "1kB"  # Blocks of 1,024 rows.

@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logitkit as lk
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array
-from logitkit.objective.columns import Penalty
-from logitkit.objective.objective import Objective
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.multinomial import Multinomial
 from logitkit.solvers.certificate import Certificate, Effort
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.objective import Objective
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
 from tests.solvers.judge import Case, Judged
 
 

@@ -9,31 +9,30 @@ from scipy.special import expit, softmax
 from sklearn.datasets import load_wine
 
 import logitkit as lk
-from logitkit.families.softmax.maximum import is_separated
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.fitting.softmax.maximum import is_separated
 from logitkit.matrices.building import from_array, from_parts, from_scipy
+from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.parts import Codes, to_array
-from logitkit.objective.columns import Penalty
-from logitkit.objective.hessian import evaluate_with_hessian
-from logitkit.objective.objective import NotFiniteError, Objective
-from logitkit.objective.preconditioner import CurvatureModel, Structure
-from logitkit.objective.row_space import RowSpace
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.multinomial import Multinomial
 from logitkit.solvers.certificate import Certificate
-from logitkit.solvers.choice import hessian_products
-from logitkit.solvers.column_newton import by_columns
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.curvature.hessian import evaluate_with_hessian
+from logitkit.solvers.curvature.preconditioner import CurvatureModel, Structure
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
-from logitkit.solvers.lasso_model import LassoModel
-from logitkit.solvers.newton import newton
-from logitkit.solvers.newton_cg import newton_cg
-from logitkit.solvers.orthant_wise import orthant_wise
-from logitkit.solvers.penalised import largest_alpha, losses, minimise_penalised, solve_path
-from logitkit.solvers.proximal_newton import proximal_newton
-from logitkit.solvers.quasi_newton import quasi_newton
+from logitkit.solvers.lasso.choice import largest_alpha, losses, minimise_penalised, solve_path
+from logitkit.solvers.lasso.column_newton import by_columns
+from logitkit.solvers.lasso.orthant_wise import orthant_wise
+from logitkit.solvers.lasso.proximal_newton import LassoModel, proximal_newton
+from logitkit.solvers.objective import NotFiniteError, Objective
+from logitkit.solvers.smooth.choice import hessian_products
+from logitkit.solvers.smooth.lbfgs import quasi_newton
+from logitkit.solvers.smooth.newton import newton
+from logitkit.solvers.smooth.newton_cg import newton_cg
+from logitkit.solvers.smooth.row_space import RowSpace
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
 
 TIGHT = Stopping(tol=1e-9)
 

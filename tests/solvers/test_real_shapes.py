@@ -14,17 +14,16 @@ from sklearn.datasets import load_digits
 from sklearn.preprocessing import OneHotEncoder
 
 import logitkit as lk
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.building import from_scipy
-from logitkit.objective.columns import Penalty
-from logitkit.objective.objective import Objective
-from logitkit.solvers.certificate import Certificate, Effort
-from logitkit.solvers.choice import minimise
-from logitkit.solvers.conditions import Conditions
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Outcome
+from logitkit.solvers.certificate import Certificate, Conditions, Effort
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.objective import Objective
+from logitkit.solvers.smooth.choice import minimise
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
 from tests.solvers.judge import Case, Judged, assert_promises_kept
 
 TRAITS = ["zipf", "copies", "flags", "outliers", "units", "weights", "separable"]

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Outcome
-from logitkit.likelihoods.multinomial import Multinomial
-from logitkit.objective.columns import Penalty
-from logitkit.objective.hessian import evaluate_with_hessian, hessian_rows
-from logitkit.objective.objective import Objective
-from logitkit.solvers.support_factor import SupportFactor
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Outcome
+from logitkit.responses.multinomial import Multinomial
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows
+from logitkit.solvers.lasso.coordinate_descent import SupportFactor
+from logitkit.solvers.objective import Objective
 
 
 def test_solutions_stay_right_as_members_join_and_leave():

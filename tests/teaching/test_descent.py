@@ -8,17 +8,16 @@ from scipy import sparse
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import chisquare
 
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.matrices.building import from_array, from_scipy
 from logitkit.matrices.mixed import Mixed
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.multinomial import Multinomial
 from logitkit.teaching import descent_history
-from logitkit.teaching.descent import Landscape, Schedule, descend
+from logitkit.teaching.descent import Landscape, Schedule, descend, random_orders
 from logitkit.teaching.descent_history import Trail
 from logitkit.teaching.descent_limits import greatest_curvature, loss_surface, newton_way
-from logitkit.teaching.shuffling import random_orders
 
 
 def mixed(X):

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from logitkit.errors import InputError
-from logitkit.families.registry import kind_of, require
+from logitkit.data.cells.series import is_dask
+from logitkit.fitting.family import Family, require, response_of
+from logitkit.fitting.inputs.arrays import is_elsewhere
 from logitkit.fitting.problem import Problem
-from logitkit.inputs.location import is_elsewhere
-from logitkit.tables.series import is_dask
+from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from logitkit.inputs.reading import Features, Target
-    from logitkit.sources.source import Source
+    from logitkit.fitting.inputs.reading import Features, Target
+    from logitkit.matrices.source import Source
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ def read_elsewhere(
         from logitkit.backends.dask.arrays import read_distributed
 
         return *read_distributed(data, class_weight, centred, family), Problem
-    require(kind_of(family, 2), "device")
+    require(Family(response_of(family, 2)), "device")
     from logitkit.backends.device.estimators import DeviceProblem, read_on_device
 
     return *read_on_device(data, class_weight, centred), DeviceProblem
@@ -76,7 +76,7 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
             from logitkit.backends.dask.arrays import predict_lazily
 
             return predict_lazily(getattr(self, method.__name__), X, offset, self.coef_.shape[-1])
-        require(kind_of(self._family, 2), "device")
+        require(Family(response_of(self._family, 2)), "device")
         from logitkit.backends.device.estimators import predict_on_device
 
         return within_device_memory(predict_on_device)(self, method.__name__, X, offset)

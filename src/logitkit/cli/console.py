@@ -14,7 +14,7 @@ from typing import NoReturn
 import click
 
 from logitkit.report.formats import visible, wrap
-from logitkit.wording import in_flags
+from logitkit.runtime.wording import in_flags
 
 _IN_ASCII = {"─": "-", "−": "-", "–": "-", "∞": "inf", "±": "+/-", "…": "...", "×": "x", "²": "2"}
 _SHOWN = "logitkit.shown"

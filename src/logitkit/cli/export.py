@@ -10,7 +10,7 @@ import click
 from logitkit.cli import options
 from logitkit.cli.options import Command, examples, flag, flags
 from logitkit.cli.outputs import check_outputs, opened
-from logitkit.export import dialects
+from logitkit.deploy.sql import dialects
 
 DIALECTS = tuple(dialects.DIALECTS)
 ONLY_FOR = {"sql": ("dialect", "logit", "table"), "onnx": ("matrix",)}

@@ -1,4 +1,4 @@
-"""`logitkit fit`."""
+"""`logitkit fit` and `logitkit pool`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from logitkit.cli import options
-from logitkit.cli.fit_flags import fit_flags
-from logitkit.cli.options import Command, Share, examples, flag, flags
+from logitkit.cli.options import Command, Share, examples, fit_flags, flag, flags
 from logitkit.cli.outputs import check_outputs
 from logitkit.fitting.options import ESTIMATION, MODEL
 
@@ -94,3 +93,22 @@ def _check_judging() -> None:
             f"{judging[0]} holds all rows in memory, so it cannot be used with {clash[0]}. "
             "Save the model, and use logitkit evaluate on another file."
         )
+
+
+# `logitkit pool`.
+
+
+@click.command(cls=Command, epilog=examples("logitkit pool imputed-*.json --save pooled.json"))
+@click.argument("models", nargs=-1, required=True)
+@flags("Results", flag("--save", "FILE", "Write the pooled model, for table, predict and export."), options.FORMAT)
+def pool(models: tuple[str, ...], save: str | None, style: str) -> None:
+    """Pool the saved fits to imputed tables, by Rubin's rules."""
+    check_outputs({"--save": save}, models)
+
+    from logitkit import model
+    from logitkit.cli.results import print_fit
+
+    pooled = model.pool(map(model.load, models))
+    if save:
+        pooled.save(save)
+    print_fit(pooled, None, style)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from logitkit.model import Model, fit
 
 if TYPE_CHECKING:
-    from logitkit.evaluation.result import Evaluation
+    from logitkit.results.evaluation.result import Evaluation
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ def fit_and_judge(
     if judging.holdout is None and judging.cv is None:
         return fit(text, data, **given, **reading), None
 
-    from logitkit.evaluation.resampling import cross_validate, holdout
+    from logitkit.backends.routing import as_read
+    from logitkit.data.reading import ReadOptions, open_table
     from logitkit.fitting.checking import checked
     from logitkit.fitting.formula_fit import fit_table
     from logitkit.fitting.options import FitOptions
     from logitkit.fitting.preparing import Preparation
-    from logitkit.routing import as_read
-    from logitkit.tables.reading import ReadOptions, open_table
+    from logitkit.results.evaluation.resampling import cross_validate, holdout
 
     read_options = ReadOptions(**reading)
     source = open_table(data, read_options)

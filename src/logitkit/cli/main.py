@@ -15,12 +15,11 @@ from logitkit import __version__
 from logitkit.cli import console
 from logitkit.cli.evaluate import evaluate
 from logitkit.cli.export import export
-from logitkit.cli.fit import fit
+from logitkit.cli.fit import fit, pool
 from logitkit.cli.options import Command, examples
-from logitkit.cli.pool import pool
 from logitkit.cli.predict import predict
 from logitkit.cli.table import table
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 
 FAILED, BAD_INPUT = 1, 2
 INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143  # As a shell reports these signals.

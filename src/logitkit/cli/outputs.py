@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.files import atomic_write
 
 

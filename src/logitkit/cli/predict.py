@@ -44,12 +44,11 @@ def predict(model: str, data: str, output: str | None, threshold: float, unseen:
     output = None if output == "-" else output
     check_outputs({"--output": output}, [model, data])
 
-    from logitkit.cli.scores import scored_frames
-    from logitkit.cli.writers import writer_for
-    from logitkit.export.model_file import read_model
-    from logitkit.scoring.groups import with_effects
-    from logitkit.scoring.tables import open_rows
-    from logitkit.tables.options import ReadOptions
+    from logitkit.cli.scores import scored_frames, writer_for
+    from logitkit.data.options import ReadOptions
+    from logitkit.deploy.group_effects import with_effects
+    from logitkit.deploy.scoring import open_rows
+    from logitkit.deploy.stored.model_file import read_model
 
     write = writer_for(output)
     record = with_effects(read_model(model), given["effects"])

@@ -6,13 +6,13 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from logitkit.cli import console
-from logitkit.errors import warn
 from logitkit.model import Model
+from logitkit.runtime.errors import warn
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from logitkit.evaluation.result import Evaluation
+    from logitkit.results.evaluation.result import Evaluation
 
 
 def print_fit(model: Model, evaluation: Evaluation | None, style: str) -> None:

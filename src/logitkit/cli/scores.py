@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import gzip
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from logitkit import scoring
-from logitkit.errors import InputError, warn
+from logitkit.cli.outputs import opened
+from logitkit.data.source import TableSource
+from logitkit.data.table import Column, Label, Numbers, Table
+from logitkit.deploy import scoring
+from logitkit.deploy.cautions import Cautions, by_column
+from logitkit.deploy.group_effects import new_groups
+from logitkit.deploy.scoring import from_logits
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.runtime.progress import progress
-from logitkit.runtime.sums import add
-from logitkit.scoring.cautions import Cautions, by_column
-from logitkit.scoring.groups import new_groups
-from logitkit.scoring.tables import from_logits
-from logitkit.tables.source import TableSource
-from logitkit.tables.table import Column, Label, Numbers, Table
-from logitkit.wording import counted
+from logitkit.report.formats import FORMULA_START, PLAIN_NUMBER, csv_text
+from logitkit.runtime.blocks import add, progress
+from logitkit.runtime.errors import InputError, warn
+from logitkit.runtime.wording import counted
 
 PREDICTION, NEW = "prediction", "new_"
 BATCH_PROBABILITIES = 2**24  # Rows times classes at a time: 128 MB.
+Frames = Iterable[pl.DataFrame]
+
+# CSV under one of these names would fail in whatever opened it.
+_NOT_WRITTEN = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".arrow", ".zip", ".zst", ".bz2", ".xz"}
+_GZIP_LEVEL = 3  # Digits hardly compress, so more effort buys little.
 
 
 def scored_frames(
@@ -99,3 +110,51 @@ def _labels(name: str, levels: Sequence[Label], codes: np.ndarray) -> pl.Series:
     values = list(levels) if len(types) == 1 else list(map(str, levels))
     known = pl.Series(name, [*values, None], dtype=None if values else pl.String)
     return known.gather(codes)
+
+
+# Writing scored rows as they come, in the format that the file's name asks for.
+
+
+def writer_for(path: str | None) -> Callable[[Frames], None]:
+    name = Path((path or "").lower())
+    zipped = name.suffix == ".gz"
+    suffix = Path(name.stem).suffix if zipped else name.suffix
+    parquet = suffix in (".parquet", ".pq")
+    if suffix in _NOT_WRITTEN or (parquet and zipped):
+        raise InputError(f'--output cannot write "{path}". Name a .csv, .tsv, .csv.gz or .parquet file.')
+    if parquet:
+        return partial(_write_parquet, path)
+    return partial(_write_text, path, "\t" if suffix == ".tsv" else ",", zipped)
+
+
+def _write_text(path: str | None, separator: str, zipped: bool, frames: Frames) -> None:
+    with ExitStack() as stack:
+        file: io.BufferedIOBase = stack.enter_context(opened(path))  # type: ignore[assignment]
+        if zipped:
+            file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file))
+        for position, frame in enumerate(frames):
+            text = io.BytesIO()  # polars would hide a closed pipe inside an error of its own.
+            _without_formulas(frame).write_csv(text, include_header=position == 0, separator=separator)
+            file.write(text.getbuffer())
+
+
+def _write_parquet(path: str | None, frames: Frames) -> None:
+    from pyarrow import parquet
+
+    with opened(path) as file, ExitStack() as stack:
+        writer = None
+        for frame in frames:
+            table = frame.to_arrow()
+            writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema, compression="zstd"))
+            writer.write_table(table.cast(writer.schema))
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """What `csv_text` does to a cell, for whole columns."""
+
+    def guarded(column: pl.Series) -> pl.Series:
+        if column.dtype != pl.String or not (risky := column.str.contains(FORMULA_START)).any():
+            return column
+        return ("'" + column).zip_with(risky & ~column.str.contains(PLAIN_NUMBER), column)
+
+    return pl.DataFrame({csv_text(column.name): guarded(column) for column in frame})

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from logitkit.cli import options
-from logitkit.cli.fit_flags import by_column, fit_flags
-from logitkit.cli.options import Command, Share, examples, flag, flags
+from logitkit.cli.options import Command, Share, by_column, examples, fit_flags, flag, flags
 from logitkit.cli.outputs import check_outputs
 from logitkit.fitting.options import ESTIMATION, MODEL, OPTIONS
 

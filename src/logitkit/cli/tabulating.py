@@ -11,12 +11,11 @@ from typing import Any
 import pandas as pd
 
 from logitkit.cli import console
-from logitkit.cli.fit_flags import split_list
-from logitkit.errors import InputError, import_extra
+from logitkit.cli.options import split_list
 from logitkit.model import Model
 from logitkit.report.formats import Cell, Figure
-from logitkit.report.paper import PaperTable, plain_table
-from logitkit.report.word import write_docx
+from logitkit.report.paper import PaperTable, plain_table, write_docx
+from logitkit.runtime.errors import InputError, import_extra
 from logitkit.runtime.files import atomic_write
 
 _BY_SUFFIX = {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from logitkit.errors import ConvergenceWarning, SeparationWarning, import_extra
+from logitkit.runtime.errors import ConvergenceWarning, SeparationWarning, import_extra
 from logitkit.teaching import iris
 
 DOTS_PER_INCH = 110

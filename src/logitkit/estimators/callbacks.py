@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRouter, process_routing
 
-from logitkit.errors import InputTypeError
+from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:
     from logitkit.estimators.problem import Data

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from logitkit.inputs.layout import Coding, Layout
+from logitkit.fitting.inputs.layout import Coding, Layout
 
 
 def to_sklearn(fitted: Any, coef: np.ndarray, intercept: np.ndarray, layout: Layout) -> LogisticRegression | Pipeline:

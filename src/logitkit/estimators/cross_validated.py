@@ -10,15 +10,15 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import paired, within_device_memory
-from logitkit.errors import InputError
 from logitkit.estimators import settings, validation
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Data, Task
 from logitkit.fitting import tuning
+from logitkit.fitting.inputs.arrays import is_on_device
+from logitkit.fitting.inputs.reading import naming_bad_values, require_finite
 from logitkit.fitting.record import Diagnosis
-from logitkit.inputs.location import is_on_device
-from logitkit.inputs.reading import naming_bad_values, require_finite
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from logitkit import errors
+from logitkit.data.options import LITERAL
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import CallbackSupport
 from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
-from logitkit.families.classes import Classes
 from logitkit.fitting.estimation import solve
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import naming_bad_values, read_offset, remember
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
-from logitkit.inputs.layout import Layout
-from logitkit.inputs.reading import naming_bad_values, read_offset, remember
-from logitkit.likelihoods.likelihood import ABSENT
+from logitkit.matrices.memory import MemorySource
+from logitkit.responses.likelihood import ABSENT
+from logitkit.responses.response import Classes
+from logitkit.runtime import errors
 from logitkit.runtime.pickling import stored_as
-from logitkit.sources.memory import MemorySource
-from logitkit.tables.conventions import LITERAL
 
 if TYPE_CHECKING:
     from logitkit.model import Model

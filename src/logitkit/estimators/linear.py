@@ -13,17 +13,17 @@ from sklearn.metrics import accuracy_score
 
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere, paired
-from logitkit.errors import InputError
-from logitkit.families.link import ARRAYS
+from logitkit.fitting.inputs.reading import bad_value, not_finite, read_like_training, read_offset
 from logitkit.fitting.options import FamilyName
-from logitkit.inputs.reading import bad_value, not_finite, read_like_training, read_offset
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
 from logitkit.matrices.column_major import ColumnMajor
+from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.mixed import Mixed
-from logitkit.objective.objective import NotFiniteError
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.link import ARRAYS
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import PlainState
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
+from logitkit.solvers.objective import NotFiniteError
 
 LARGEST_LOGIT = 709.0  # Its exponential is still finite.
 WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting them takes.

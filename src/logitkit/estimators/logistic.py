@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from logitkit.backends.dispatch import within_device_memory
-from logitkit.errors import InputError, SeparationWarning, warn
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Task, weightless
 from logitkit.fitting.record import Diagnosis
+from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 

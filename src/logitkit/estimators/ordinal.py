@@ -11,21 +11,20 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere, paired
-from logitkit.errors import InputError
+from logitkit.data.cells.cells import Cells
+from logitkit.data.cells.series import is_dask, library_of, raw_column
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Setup, Task, labels_of
-from logitkit.families.classes import Classes
-from logitkit.families.family import Stated
-from logitkit.families.link import ARRAYS
-from logitkit.families.ordinal.family import OrdinalFamily
-from logitkit.families.ordinal.link import Cumulative
 from logitkit.fitting.checking import label_list
+from logitkit.matrices.source import Block
+from logitkit.responses.cumulative import Cumulative
+from logitkit.responses.link import ARRAYS
+from logitkit.responses.ordinal import OrdinalResponse
+from logitkit.responses.response import Classes, Stated
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import public
-from logitkit.sources.source import Block
-from logitkit.tables.cells import Cells
-from logitkit.tables.series import is_dask, library_of, raw_column
 
 
 @public
@@ -137,9 +136,9 @@ def _in_order(task: Task, stated: Stated, order: Any) -> tuple[Task, np.ndarray]
     labels, totals = labels_of(task.target.classes), task.target.totals
     if not totals.all():
         raise InputError(f"Every row of class {labels[totals.argmin()]} has a weight of zero. Leave those rows out.")
-    if len(labels) > OrdinalFamily.most_classes:
-        raise InputError(f"y has {len(labels):,} labels, and the limit is {OrdinalFamily.most_classes:,}. Round it.")
-    arranged = tuple(OrdinalFamily.arranged(labels, stated, order, task.target_name))
+    if len(labels) > OrdinalResponse.most_classes:
+        raise InputError(f"y has {len(labels):,} labels, and the limit is {OrdinalResponse.most_classes:,}. Round it.")
+    arranged = tuple(OrdinalResponse.arranged(labels, stated, order, task.target_name))
     place = {label: position for position, label in enumerate(arranged)}
     ranks = np.array([place[label] for label in labels])
     source, classes = (

@@ -10,10 +10,10 @@ import numpy as np
 from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.problem import ConvergenceWarning, Data, Setup
+from logitkit.fitting.inputs.arrays import is_on_device
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
-from logitkit.inputs.layout import Layout
-from logitkit.inputs.location import is_on_device
-from logitkit.inputs.reading import naming_bad_values
 from logitkit.runtime.threads import thread_pool
 
 

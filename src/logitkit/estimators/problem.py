@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import exceptions
 
-from logitkit import errors
 from logitkit.backends.dispatch import paired, read_elsewhere
-from logitkit.errors import InputError
+from logitkit.data.table import Label
 from logitkit.estimators import settings
-from logitkit.families.classes import Classes
-from logitkit.families.registry import require
+from logitkit.fitting.family import require
+from logitkit.fitting.inputs.arrays import is_elsewhere
+from logitkit.fitting.inputs.reading import Features, Target, read_features, read_target, rows_of
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem
-from logitkit.formula.levels import plain
-from logitkit.inputs.location import is_elsewhere
-from logitkit.inputs.reading import Features, Target, read_features, read_target, rows_of
+from logitkit.formula.terms import plain
+from logitkit.matrices.memory import MemorySource
+from logitkit.responses.response import Classes
+from logitkit.runtime import errors
+from logitkit.runtime.errors import InputError
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.memory import MemorySource
-from logitkit.tables.table import Label
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, warn
 from logitkit.fitting.bounding import bounds_by_name, checked_limits, with_intercept
-from logitkit.inputs.arrays import as_array, as_floats
-from logitkit.inputs.layout import Layout
-from logitkit.objective.columns import Bounds
+from logitkit.fitting.inputs.arrays import as_array, as_floats
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.runtime.errors import InputError, InputTypeError, warn
+from logitkit.solvers.columns import Bounds
 from logitkit.solvers.solution import Stopping
 
 DEFAULT_STOPPING = Stopping()

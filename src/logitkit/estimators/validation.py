@@ -13,18 +13,18 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check
 from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from logitkit.backends.device.arrays import Resident
-from logitkit.errors import InputError, suggestion
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import routing_enabled
 from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.problem import Task
-from logitkit.fitting.folds import Fold
+from logitkit.fitting.inputs.arrays import is_on_device
+from logitkit.fitting.inputs.reading import remember
+from logitkit.fitting.refits import Fold
 from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
-from logitkit.inputs.location import is_on_device
-from logitkit.inputs.reading import remember
-from logitkit.likelihoods.likelihood import Outcome
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.errors import InputError, suggestion
 
 LOG_LOSS = "neg_log_loss"
 # What `make_scorer` gives. Such a scorer sees only predictions, so it needs no rows of X.

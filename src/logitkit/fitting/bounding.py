@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.formula.design import INTERCEPT, Design
-from logitkit.objective.columns import Bounds
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
+from logitkit.solvers.columns import Bounds
 
 Limits = Mapping[str, tuple[float | None, float | None]]
 

@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, suggestion
-from logitkit.families.absorbed.family import AbsorbedFamily
-from logitkit.families.family import Family, Feature
-from logitkit.families.mixed.family import MixedFamily
-from logitkit.families.registry import FAMILIES, needed_for, require
+from logitkit.data.cells.missing import check_named_columns
+from logitkit.data.source import TableSource
+from logitkit.data.table import Label
 from logitkit.fitting.bounding import checked_limits
 from logitkit.fitting.design_options import checked_scale, design_clashes, with_replicates_named
+from logitkit.fitting.family import Family, Feature, family_of, needed_for, require
 from logitkit.fitting.options import FitOptions, Option
-from logitkit.formula.conditions import parse_condition
-from logitkit.formula.labelled import on_codes
+from logitkit.formula.conditions import on_codes, parse_condition
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula, mentions, parse, quote
-from logitkit.tables.missing import check_named_columns
-from logitkit.tables.source import TableSource
-from logitkit.tables.table import Label
+from logitkit.responses.softmax import BinaryResponse
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 MOST_POINTS = 100  # Of a quadrature. Far fewer are exact to rounding.
 
@@ -52,11 +49,12 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     if options.missing == "level":
         # A penalty would crush the slope of a column that lies far from a 0 in its gaps.
         formula = replace(formula, optional=_optional(formula, options), fills_means=options.alpha != 0)
-    options = replace(options, family=_family(formula, options))
-    if options.family is not None:
-        check_support(FAMILIES[options.family], options)
-        if not FAMILIES[options.family].has_intercept:
-            formula = replace(formula, intercept=True)  # What stands in for it spans the same constant.
+    _check_effects(formula, options)
+    family = family_of(options, 2, bool(formula.random))
+    if family != Family(BinaryResponse):  # Or else the number of classes may yet change it.
+        check_support(family, options)
+    if not family.has_intercept:
+        formula = replace(formula, intercept=True)  # What stands in for it spans the same constant.
     return formula, options
 
 
@@ -67,26 +65,24 @@ def _optional(formula: Formula, options: FitOptions) -> frozenset[str]:
     return frozenset(formula.columns) - set(needed)
 
 
-def _family(formula: Formula, options: FitOptions) -> str | None:
-    """None if the number of classes decides."""
+def _check_effects(formula: Formula, options: FitOptions) -> None:
     asked = {
-        f'family="{options.family}"': options.family,
-        "absorb": AbsorbedFamily.name if options.absorb else None,
-        "A random effect": MixedFamily.name if formula.random else None,
+        'family="conditional"': options.family == "conditional",
+        "absorb": options.absorb,
+        "A random effect": formula.random,
     }
-    chosen = {words: name for words, name in asked.items() if name}
-    if len(chosen) > 1:
-        first, second, *_ = chosen
-        raise InputError(f"{second} cannot be used with {first}: they are different models. {_ONE_MODEL}")
-    name = next(iter(chosen.values()), None)
-    if name is None:
+    if len(chosen := [words for words, is_asked in asked.items() if is_asked]) > 1:
+        raise InputError(f"{chosen[1]} cannot be used with {chosen[0]}: they are different models. {_ONE_MODEL}")
+    family = family_of(options, 2, bool(formula.random))
+    if (needs := family.effects.needs) and needs not in family.supports:
+        raise InputError(f'{chosen[0]} cannot be used with family="{options.family}". {_ONE_MODEL}')
+    if not chosen:
         for feature, is_asked in _asked(options).items():
             if is_asked and feature in ("group", "quadrature"):
                 raise InputError(f"{feature} needs {needed_for(feature)}. Add that, or leave out {feature}.")
-    return name
 
 
-def check_support(kind: type[Family], options: FitOptions, formula: Formula | None = None) -> None:
+def check_support(family: Family, options: FitOptions, formula: Formula | None = None) -> None:
     """Refuse an option that the family cannot serve."""
     if options.event is not None and formula is not None:
         (node,) = formula.outcome.arguments
@@ -95,9 +91,9 @@ def check_support(kind: type[Family], options: FitOptions, formula: Formula | No
             "Use baseline to choose the class that the others are compared with, or model one against the rest: "
             f'"I({target} == {options.event!r}) ~ ...".'
         )
-        require(kind, "event", advice)
+        require(family, "event", advice)
     for feature in filter((asked := _asked(options)).get, asked):
-        require(kind, feature, "Leave it out." if feature == "firth" and "ridge" not in kind.supports else None)
+        require(family, feature, "Leave it out." if feature == "firth" and "ridge" not in family.supports else None)
 
 
 def _asked(options: FitOptions) -> dict[Feature, bool]:

@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from numbers import Real
 from typing import Any, get_args
 
-from logitkit.errors import InputError, suggestion
 from logitkit.fitting.options import FitOptions, ReplicateMethod
-from logitkit.wording import counted, listed
+from logitkit.runtime.errors import InputError, suggestion
+from logitkit.runtime.wording import counted, listed
 
 METHODS = get_args(ReplicateMethod)
 

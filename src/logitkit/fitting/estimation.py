@@ -7,15 +7,14 @@ from math import log, nan
 
 import numpy as np
 
-from logitkit.families.family import FitterSetup, Parameters
-from logitkit.families.registry import family_of
-from logitkit.fitting.diagnosing import Alarm, diagnose
+from logitkit.fitting.covariance import uncertainty
+from logitkit.fitting.diagnosis import Alarm, diagnose
+from logitkit.fitting.fitter import Parameters
+from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Estimate, with_notes
-from logitkit.fitting.uncertainty import uncertainty
-from logitkit.inference.maximum import Maximum
-from logitkit.objective.columns import Columns, Penalty
 from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.columns import Columns, Penalty
 
 
 def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
@@ -80,8 +79,7 @@ def _null_loss(problem: Problem) -> float:
     total = sum(totals)
     if problem.has_offset:
         source = problem.source.columns(np.empty(0, np.intp))
-        fitter = family_of(None, problem.classes).fitter(FitterSetup()) if problem.groups else problem.fitter
-        return float(fitter.least_loss(Columns(source, Penalty.none(0), np.array([problem.intercept]))))
+        return float(problem.plain_fitter.least_loss(Columns(source, Penalty.none(0), np.array([problem.intercept]))))
     if not problem.intercept:
         return total * log(len(totals))
     return -sum(part * log(part / total) for part in totals if part > 0)

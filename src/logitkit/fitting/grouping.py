@@ -9,18 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.data.table import Table
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design
 from logitkit.formula.groups import GroupFactor, Varying
 from logitkit.formula.learning import learn
-from logitkit.formula.limits import MAX_RANDOM_COLUMNS
+from logitkit.formula.nodes import MAX_RANDOM_COLUMNS
 from logitkit.formula.parsing import Formula
-from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.parts import to_array
-from logitkit.sources.groups import Membership
-from logitkit.sources.source import Block
-from logitkit.tables.table import Table
+from logitkit.matrices.source import Block, Membership
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.errors import InputError
 
 MOST_WEIGHT = 1e13  # What lies between the groups is then a difference of sums that has about three right digits.
 
@@ -40,7 +39,7 @@ class Groups(NamedTuple):
 
 def fixed_groups(options: FitOptions, table: Table, outcome: Outcome) -> tuple[Groups, np.ndarray]:
     """The sets or absorbed factors, and a mask of the rows whose outcome varies within them."""
-    from logitkit.families.within.varying import varying_rows
+    from logitkit.fitting.effects.within.varying import varying_rows
 
     learnt = [GroupFactor.learnt([name], table) for name in options.absorb or [str(options.group)]]
     members = tuple(Membership(factor.name, codes, len(factor.keys)) for factor, codes in learnt)

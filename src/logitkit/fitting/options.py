@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from logitkit.runtime.pickling import stored_as
 
 if TYPE_CHECKING:
-    from logitkit.tables.table import Label
+    from logitkit.data.table import Label
 
 CovarianceName = Literal["model", "HC0", "HC1", "HC3", "CR1", "CR2"]
 ReplicateMethod = Literal["jackknife", "brr", "sdr", "bootstrap"]
@@ -58,7 +58,6 @@ MODEL, ESTIMATION = "The model", "Estimation"
 class FitOptions:
     """The statistical options of `logitkit.fit`, which documents them. Columns are given by name."""
 
-    # Once checked, it also names the family that `absorb` or a random effect calls for.
     family: str | None = _option(None, get_args(FamilyName), MODEL, "ordinal for ordered classes, or conditional.")
     order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
     group: str | None = _option(None, "column", MODEL, "The matched sets of a conditional model.")

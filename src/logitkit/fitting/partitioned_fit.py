@@ -6,41 +6,48 @@ sample. Every later pass is a solver's.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.families.classes import Classes
-from logitkit.fitting.formula_fit import estimate
+from logitkit.data.cells.cells import Cells
+from logitkit.data.glossary import Glossary, Inventory
+from logitkit.data.lazy import LazySource
+from logitkit.data.rereading import Spool, Watch
+from logitkit.data.source import BATCH_ROWS, BYTES_PER_CELL, Kinds, TableSource
+from logitkit.data.table import Categories, Column, Label, Numbers, Spellings, Table
+from logitkit.fitting.formula_fit import estimate, record_of
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparing import Census, Dropped, Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.recording import record_of
 from logitkit.formula.design import Design
 from logitkit.formula.learning import Learning
-from logitkit.formula.levels import as_categories, plain
 from logitkit.formula.scan import Scan
+from logitkit.formula.terms import as_categories, plain
+from logitkit.inference.variance.clusters import Clustered, TwoWay
+from logitkit.inference.variance.estimators import Variance
+from logitkit.inference.variance.survey import Surveyed
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.partitioned import Drawn, PartitionedSource, Parts, Stream, draw_by_class, sampling_rate
 from logitkit.matrices.parts import Codes, spans
+from logitkit.matrices.source import Block
+from logitkit.responses.response import Classes
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.partitioned import Drawn, PartitionedSource, Parts, draw_by_class, sampling_rate
-from logitkit.sources.source import Block
-from logitkit.tables.cells import Cells
-from logitkit.tables.glossary import Glossary, Inventory
-from logitkit.tables.source import BYTES_PER_CELL, Kinds, TableSource
-from logitkit.tables.table import Categories, Column, Label, Numbers, Spellings, Table
-from logitkit.variance.clusters import Clustered, TwoWay
-from logitkit.variance.estimators import Variance
-from logitkit.variance.survey import Surveyed
 
 ENCODED_VALUES = 2**22  # Written out at a time: a design can be far wider than its table.
 GRAM_COPIES = 8  # Each part being processed has its own, and the solver has a few.
 ROOM_FOR_GRAM = 2**27  # Bytes that are allowed under any limit, since the interpreter itself takes more.
+BATCHES_IN_LIMIT = 32  # The fit and the reader each hold several batches, with copies, and Python needs memory too.
+LARGEST_BATCH = 2**25  # Bytes. A larger one is no faster.
+COPIES = 8  # Of each batch that is at work, by that count.
+FEWEST_ROWS = 1024  # With fewer, the interpreter would do most of the work.
 
 
 class Extent(NamedTuple):
@@ -238,3 +245,42 @@ def _joined(pieces: Sequence[Column]) -> Column:
         return Numbers(np.concatenate([_numbers(piece) for piece in pieces]))
     cells = Cells.joined([Cells(piece.codes, piece.levels).held() for piece in map(as_categories, pieces)])
     return Categories(cells.codes, tuple(cells.values))
+
+
+# A formula's fit to files that are larger than memory.
+
+
+def fit_streamed(
+    preparation: Preparation, source: TableSource, size: int, memory_limit: int
+) -> tuple[FitRecord, Training]:
+    """`size` is the source's hint for the columns used."""
+    names, watch = preparation.columns, Watch(source.files)
+    row_bytes = BYTES_PER_CELL * len(names)
+    batch = min(memory_limit // BATCHES_IN_LIMIT, LARGEST_BATCH)
+    rows = min(max(batch // row_bytes, FEWEST_ROWS), BATCH_ROWS)
+    at_once = max(memory_limit // (COPIES * rows * row_bytes), BATCHES_IN_LIMIT // COPIES)
+
+    with ExitStack() as on_failure:  # A traceback would hold on to the disk space.
+
+        def stream(read: Callable[[], Iterator[Any]], spooled: bool) -> Stream:
+            if spooled:
+                read = Spool(read)
+                on_failure.callback(read.close)
+            return Stream(partial(watch.over, read), math.ceil(size / row_bytes / rows), at_once)
+
+        def partitions(names: Sequence[str], spooled: bool, kinds: Kinds) -> Stream:
+            return stream(partial(source.partitions, names, kinds, rows), spooled)
+
+        if isinstance(source, LazySource) and source.files:
+            # Parquet is as quick to read as a copy would be, and only its columns of text need a pass of their own.
+            texts = list(filter(source.needs_glossary, names))
+            glossary, _ = agree(preparation, source, partial(partitions, texts, False) if texts else None)
+            parts = partitions(names, False, preparation.kinds)
+        else:  # Text is slow to parse, and a query may not even repeat its order.
+            glossary, parts = agree(preparation, source, partial(partitions, names, True))
+        tables = parts.map(glossary)
+        if glossary.parses:
+            tables = stream(tables.each, spooled=True)
+        fitted = fit_parts(preparation, tables, Extent(size / row_bytes, memory_limit), glossary.spellings)
+        on_failure.pop_all()
+    return fitted

@@ -13,30 +13,29 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, entr
 
-from logitkit.errors import InputError
-from logitkit.families.classes import Classes
-from logitkit.families.registry import family_of
+from logitkit.data.options import setting
+from logitkit.data.source import TableSource
+from logitkit.data.table import Kind, Numbers, Table
 from logitkit.fitting import notes
 from logitkit.fitting.bounding import bounds_by_name
-from logitkit.fitting.many_levels import check_levels
+from logitkit.fitting.family import Family, family_of
+from logitkit.fitting.notes import check_levels
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
 from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
 from logitkit.formula.computing import Calculator
-from logitkit.formula.conditions import truth
+from logitkit.formula.conditions import check_codes, truth
 from logitkit.formula.design import Design
-from logitkit.formula.extents import measured
-from logitkit.formula.labelled import check_codes
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.formula.scan import measured
 from logitkit.matrices.building import from_parts
+from logitkit.matrices.source import Block, Source
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.response import Classes
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import in_order
-from logitkit.sources.source import Block, Source
-from logitkit.tables.options import setting
-from logitkit.tables.source import TableSource
-from logitkit.tables.table import Kind, Numbers, Table
-from logitkit.wording import counted, significant
+from logitkit.runtime.wording import counted, significant
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
 # A table of counts is short, or has small counts. A survey has many rows that each stand for many people.
@@ -204,6 +203,9 @@ class Preparation:
             )
         return replace(self, options=replace(options, weight_kind="frequency"))
 
+    def family(self, classes: Classes) -> Family:
+        return family_of(self.options, len(classes.labels), bool(self.formula.random))
+
     def outcome(self, table: Table, classes: Classes) -> Outcome:
         weights, trials = _non_negative(table, self.options.weights, "weight"), ABSENT
         if self.options.trials is None:
@@ -227,7 +229,7 @@ class Preparation:
         frequency = self.options.weight_kind == "frequency"
         mean_weight = 1.0 if frequency else census.repeats / census.n_weighted
         check_levels(design, self.formula, self.options, census.n_rows, sum(classes.totals) / mean_weight)
-        reported = design if family_of(self.options.family, classes).has_intercept else replace(design, intercept=False)
+        reported = design if self.family(classes).has_intercept else replace(design, intercept=False)
         return Problem(
             source,
             classes,

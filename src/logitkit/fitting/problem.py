@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.families.classes import Classes
-from logitkit.families.family import Family, Fitter, FitterSetup, Parameters
-from logitkit.families.registry import family_of
+from logitkit.data.source import TableSource
+from logitkit.data.table import Table
+from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
+from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.scaling import scales_of_numbers
 from logitkit.formula.design import INTERCEPT, Design
+from logitkit.formula.encoding import is_indicator
 from logitkit.formula.parsing import Formula
-from logitkit.objective.columns import Bounds, Columns, Penalty
+from logitkit.formula.terms import CategoricalFactor, Coded
+from logitkit.inference.variance.estimators import GivenDegrees, ModelBased, Robust, Variance
+from logitkit.inference.variance.survey import Surveyed
+from logitkit.matrices.source import Block, Membership, Source
+from logitkit.responses.binary import Binary
+from logitkit.responses.multinomial import Multinomial
+from logitkit.responses.response import Classes, Response
+from logitkit.runtime.errors import InputError
+from logitkit.solvers.columns import Bounds, Columns, Penalty
 from logitkit.solvers.solution import Stopping
-from logitkit.sources.groups import Membership
-from logitkit.sources.source import Block, Source
-from logitkit.tables.source import TableSource
-from logitkit.tables.table import Table
-from logitkit.variance.estimators import GivenDegrees, ModelBased, Robust, Variance
-from logitkit.variance.survey import Surveyed
 
 
 class Grouping(NamedTuple):
@@ -68,15 +72,40 @@ class Problem:
         """The intercept's comes first, whether or not the model has one."""
         return (INTERCEPT, *self.describe().names)
 
-    @property
+    @cached_property
     def family(self) -> Family:
-        return family_of(self.options.family, self.classes)
+        return family_of(self.options, len(self.classes.labels), any(group.terms for group in self.groups))
+
+    @cached_property
+    def response(self) -> Response:
+        return self.family.response(self.classes)
+
+    @property
+    def plain_fitter(self) -> Fitter:
+        """Of the response without any effects. Each fitter is imported only if it is used."""
+        if self.response.ancillary:
+            from logitkit.fitting.ordinal.fitter import OrdinalFitter
+
+            return OrdinalFitter(np.array(self.classes.totals))
+        from logitkit.fitting.softmax.fitter import FirthFitter, SoftmaxFitter
+
+        likelihood = Binary() if len(self.response.logits) == 1 else Multinomial(len(self.classes.labels))
+        return (FirthFitter if self.options.method == "firth" else SoftmaxFitter)(likelihood, self.classes.baseline)
 
     @property
     def fitter(self) -> Fitter:
-        options = self.options
+        options, effects = self.options, self.family.effects
+        if effects is NO_EFFECTS:
+            return self.plain_fitter
+        if effects is RANDOM:
+            from logitkit.fitting.effects.random.fitter import fitter_for
+        elif effects is ABSORBED:
+            from logitkit.fitting.effects.absorbed.choice import fitter_for
+        else:
+            from logitkit.fitting.effects.conditional.fitter import fitter_for
         setup = FitterSetup(
-            options.method,
+            self.response,
+            self.plain_fitter,
             options.quadrature,
             self.groups,
             bias_correction=options.bias_correction,
@@ -84,7 +113,7 @@ class Problem:
             source=self.source,
             design=self.sampling,
         )
-        return self.family.fitter(setup)
+        return fitter_for(setup)
 
     @property
     def variance(self) -> Variance:
@@ -107,7 +136,7 @@ class Problem:
 
     def split(self, flat: np.ndarray) -> Parameters:
         """Values that are laid out as the flat parameters."""
-        shape = len(self.family.logits), 1 + self.source.shape[1] - self.first_term
+        shape = len(self.response.logits), 1 + self.source.shape[1] - self.first_term
         return Parameters(flat[: shape[0] * shape[1]].reshape(shape), flat[shape[0] * shape[1] :])
 
     def columns(self, alpha: float) -> Columns:
@@ -133,9 +162,8 @@ class Training:
     rows_used: np.ndarray | None  # Over the rows of the input.
     formula: Formula
     index: Any = None  # The input's, if it was a pandas frame.
-    open_data: Callable[[], TableSource] | None = (
-        None  # The input as it now is, for the columns that the model does not use.
-    )
+    # The input as it now is, for the columns that the model does not use.
+    open_data: Callable[[], TableSource] | None = None
     before_dropping: Table | None = None  # All its rows, if groups were dropped for having one outcome.
 
 
@@ -171,3 +199,27 @@ def column_spreads(source: Source, if_constant: float = 1.0) -> np.ndarray:
         weight, sums, squares = source.sum(on_block)
         variance = squares / weight - (sums / weight) ** 2
         return np.sqrt(np.where(variance > 1e-14 * squares / weight, variance, if_constant**2))
+
+
+# The units in which a formula's penalty measures each coefficient, by default.
+
+
+def scales_of_numbers(design: Design, spreads: np.ndarray) -> np.ndarray:
+    """From each column's standard deviation, which is 0 for a constant: that of a number, and 1 for an indicator.
+
+    A rare level's indicator has a small deviation, so standardising it would all but lift its penalty. For the same
+    reason a number that is split by levels, as in `x:g`, has one scale for all of them, from their summed variance.
+    """
+    scales, start = np.ones(len(spreads)), 0
+    for block in (block for term in design.terms for block in term.blocks):
+        widths = [coded.width for coded in block]
+        columns = slice(start, start := start + math.prod(widths))
+        by_level = tuple(axis for axis, coded in enumerate(block) if _indicates(coded))
+        if len(by_level) < len(block):
+            variances = np.square(spreads[columns]).reshape(widths, order="F").sum(axis=by_level, keepdims=True)
+            scales[columns] = np.sqrt(np.broadcast_to(variances, widths)).ravel(order="F")
+    return np.where(scales > 0, scales, 1.0)
+
+
+def _indicates(coded: Coded) -> bool:
+    return isinstance(coded.factor, CategoricalFactor) or is_indicator(coded.factor)

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import Caution
-from logitkit.families.classes import Classes
-from logitkit.families.family import Family, GroupEffects, Parameters
-from logitkit.families.link import Link
-from logitkit.families.registry import family_of
+from logitkit.data.cells.vocabulary import Vocabulary
+from logitkit.data.options import ReadOptions
+from logitkit.data.table import Label, Spellings
+from logitkit.fitting.family import Family, family_of
+from logitkit.fitting.fitter import GroupEffects, Parameters
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.groups import GroupFactor
 from logitkit.inference.estimability import FlatDirections
+from logitkit.inference.variance.small_sample import SmallSample
+from logitkit.responses.link import Link
+from logitkit.responses.response import Classes, Response
+from logitkit.runtime.errors import Caution
 from logitkit.runtime.pickling import stored_as
-from logitkit.tables.options import ReadOptions
-from logitkit.tables.table import Label, Spellings
-from logitkit.tables.vocabulary import Vocabulary
-from logitkit.variance.small_sample import SmallSample
 
 
 @stored_as("diagnosis")
@@ -97,7 +97,7 @@ class Pooling:
 class Estimate:
     """The numbers of a fit. Coefficients are on the columns' own scale, and always finite."""
 
-    coef: np.ndarray  # `Family.logits` by `FitRecord.terms`.
+    coef: np.ndarray  # `Response.logits` by `FitRecord.terms`.
     # Over `coef.ravel()` and then, up to `MANY_CLASSES`, `ancillary`. NaN for separated and aliased terms.
     covariance: np.ndarray | None
     covariance_kind: str | None  # "model", "HC0", "HC1", "HC3", "cluster", "sampling", "survey" or "pooled".
@@ -118,7 +118,7 @@ class Estimate:
     theta: np.ndarray | None = None
     # None without a covariance, and in files and pickles from releases that kept no root.
     covariance_root: CovarianceRoot | None = None
-    ancillary: tuple[float, ...] = ()  # As `Family.ancillary` names them.
+    ancillary: tuple[float, ...] = ()  # As `Response.ancillary` names them.
     df: float = math.inf  # Of t, for tests and intervals. Where they differ, the least of any coefficient's.
     pooling: Pooling | None = None
     effects: tuple[GroupEffects, ...] = ()  # For each of `FitRecord.groups`.
@@ -167,16 +167,20 @@ class FitRecord:
 
     @cached_property
     def family(self) -> Family:
-        return family_of(self.options.family, self.classes)
+        return family_of(self.options, len(self.classes.labels), any(group.random for group in self.groups))
+
+    @cached_property
+    def response(self) -> Response:
+        return self.family.response(self.classes)
 
     @cached_property
     def link(self) -> Link:
-        return self.family.link(np.array(self.estimate.ancillary))
+        return self.response.link(np.array(self.estimate.ancillary))
 
     @property
     def by_class(self) -> bool:
         """Whether there are several logits, so that results by term stand under each one's class."""
-        return len(self.family.logits) > 1
+        return len(self.response.logits) > 1
 
     @property
     def designs(self) -> list[Design]:

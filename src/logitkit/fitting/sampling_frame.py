@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.data.options import setting
+from logitkit.data.table import Categories, Table
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.computing import Calculator
-from logitkit.formula.levels import as_categories
 from logitkit.formula.nodes import Input
-from logitkit.likelihoods.likelihood import Outcome
-from logitkit.tables.options import setting
-from logitkit.tables.table import Categories, Table
-from logitkit.variance.clusters import Clustered, TwoWay
-from logitkit.variance.estimators import Variance
-from logitkit.variance.replicates import Replicated
-from logitkit.variance.survey import Surveyed
-from logitkit.variance.totals import distinct
-from logitkit.wording import listed, significant
+from logitkit.formula.terms import as_categories
+from logitkit.inference.variance.clusters import Clustered, TwoWay
+from logitkit.inference.variance.estimators import Variance
+from logitkit.inference.variance.replicates import Replicated
+from logitkit.inference.variance.survey import Surveyed
+from logitkit.inference.variance.totals import distinct
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.errors import InputError
+from logitkit.runtime.wording import listed, significant
 
 SAME_TOTAL = 1.5  # Replicates that add up to this many times the weights, or this part of them, are on another scale.
 

@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.families.classes import Classes
-from logitkit.families.family import Family, Stated
-from logitkit.families.registry import kind_of
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Categories, Label, Numbers, Ranking, Table
 from logitkit.fitting.checking import check_support
+from logitkit.fitting.family import family_of, response_of
 from logitkit.fitting.options import FitOptions
-from logitkit.formula.levels import as_categories, offer
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
 from logitkit.formula.summaries import LevelCounts
-from logitkit.tables.table import Categories, Label, Numbers, Ranking, Table
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.formula.terms import as_categories, offer
+from logitkit.responses.response import Classes, Response, Stated
+from logitkit.runtime.errors import InputError
 
 MAX_NUMERIC_CLASSES = 20  # More distinct numbers than this are a measurement, unless C() says otherwise.
 
@@ -40,18 +39,19 @@ class LabelCounts(NamedTuple):
 
 
 def count_labels(formula: Formula, table: Table, weights: np.ndarray | None, options: FitOptions) -> LabelCounts:
-    column = _labels(formula, table, kind_of(options.family, 2))
+    column = _labels(formula, table, response_of(options.family, 2))
     rows = LevelCounts.of(formula.target, column, None)
     return LabelCounts(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
 
 
 def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -> Classes:
     target, levels = labels.rows.name, labels.rows.levels()
-    kind = kind_of(options.family, len(levels))
+    family = family_of(options, len(levels), bool(formula.random))
+    kind = family.response
     _check_count(target, len(levels), kind)
-    if kind.grouped and len(levels) > 2:
+    if family.effects.needs and family.effects.needs not in family.supports:
         raise InputError(
-            f'The target "{target}" has {len(levels):,} labels, and a model with {kind.chosen_by} takes two. '
+            f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two. '
             f'Model one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
         )
     if len(levels) < 2:
@@ -67,7 +67,7 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
     stated = Stated(labels.rows.ranking, next((own for own in labels.rows.declared if set(levels) <= set(own)), ()))
     levels = tuple(kind.arranged(levels, stated, options.order, target))
     baseline = _position("baseline", options.baseline, levels, target)
-    check_support(kind, options, formula)
+    check_support(family, options, formula)
     if (event := _position("event", options.event, levels, target)) is not None:
         if event == baseline:
             raise InputError(f'"{levels[event]}" cannot be both the event and the baseline. Give one of them.')
@@ -103,7 +103,7 @@ def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarra
     return np.array([numbers.get(level, 0) for level in column.levels], float).take(column.codes)
 
 
-def _labels(formula: Formula, table: Table, kind: type[Family]) -> Categories:
+def _labels(formula: Formula, table: Table, kind: type[Response]) -> Categories:
     column, target = formula.response(table), formula.target
     if isinstance(column, Categories):
         _check_count(target, int(np.count_nonzero(np.bincount(column.codes))), kind)
@@ -111,7 +111,7 @@ def _labels(formula: Formula, table: Table, kind: type[Family]) -> Categories:
     return _numeric_labels(column, formula, table, kind)
 
 
-def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[Family]) -> Categories:
+def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[Response]) -> Categories:
     values, target, written = column.values, formula.target, as_written(formula.outcome)
     declared = isinstance(formula.outcome.expansion, AsCategory) or "measurements" in kind.supports
     if not (finite := np.isfinite(values)).all():
@@ -137,7 +137,7 @@ def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[
     return labels
 
 
-def _check_count(target: str, count: int, kind: type[Family]) -> None:
+def _check_count(target: str, count: int, kind: type[Response]) -> None:
     if count > kind.most_classes:
         raise InputError(
             f'The target "{target}" has {count:,} labels, and the limit is {kind.most_classes:,}. '

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import ConvergenceWarning, InputError, warn
-from logitkit.families.softmax.fitter import SoftmaxFitter
-from logitkit.fitting.folds import Fold, only, stratified_folds
 from logitkit.fitting.problem import Problem, column_spreads
-from logitkit.objective.objective import Objective
-from logitkit.runtime.progress import progress
+from logitkit.fitting.refits import Fold, only, stratified_folds
+from logitkit.fitting.softmax.fitter import SoftmaxFitter
+from logitkit.runtime.blocks import progress
+from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.penalised import largest_alpha, losses, solve_path
+from logitkit.solvers.lasso.choice import largest_alpha, losses, solve_path
+from logitkit.solvers.objective import Objective
 
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from logitkit.errors import InputError
 from logitkit.formula.nodes import Node, Piecewise, apply
 from logitkit.formula.recipes import Spline
 from logitkit.formula.summaries import Quadrature, Quantiles, lanczos
+from logitkit.runtime.errors import InputError
 
 SHOVE = 1 / 8  # As in R, a knot that falls on a boundary moves this share of the way to the next one.
 

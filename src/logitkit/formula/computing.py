@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.formula.levels import as_categories, plain
+from logitkit.data.cells.spellings import in_single
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Categories, Column, Label, Numbers, Table
 from logitkit.formula.nodes import (
     COMPARISONS,
     LOGICAL,
@@ -25,9 +26,8 @@ from logitkit.formula.nodes import (
     is_logical,
     rewrite,
 )
-from logitkit.tables.spellings import in_single
-from logitkit.tables.table import Categories, Column, Label, Numbers, Table
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.formula.terms import as_categories, plain
+from logitkit.runtime.errors import InputError
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": np.add,

@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from logitkit.errors import InputError, suggestion
+from logitkit.data.table import Label, Numbers, Table
 from logitkit.formula.computing import Calculator
-from logitkit.formula.encoding import Encoder, SlopeEncoder, Unseen
-from logitkit.formula.gaps import is_indicator
-from logitkit.formula.levels import plain
+from logitkit.formula.encoding import Encoder, SlopeEncoder, Unseen, is_indicator
 from logitkit.formula.nodes import Input, dates, inputs
-from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Coded, Factor, NumericFactor, Term
+from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Coded, Factor, NumericFactor, Term, plain
 from logitkit.matrices.parts import Part
-from logitkit.tables.table import Label, Numbers, Table
+from logitkit.runtime.errors import InputError, suggestion
 
 INTERCEPT = "Intercept"
 FAR = 0.5  # A value is far outside the training range when it misses it by more than this share of its width.
 FAR_DAYS = 3653  # Dates are expected to move on, but not by ten years.
+WIDE = 1000  # Columns. A design with more is of this kind, if it can be.
 
 
 @dataclass(frozen=True)
@@ -227,3 +226,49 @@ def plain_design(columns: Iterable[str | PlainColumn], intercept: bool = True) -
         terms.append(Term((coded.factor,), ((coded,),), start))
         start += coded.width
     return Design(intercept, tuple(terms), variables)
+
+
+# The design of very many numeric columns as they stand. Its terms are made only if something asks for them.
+
+
+class WideDesign(Design):
+    def __init__(self, intercept: bool, width: int, given: tuple[str, ...] | None) -> None:
+        """Without names `given`, the columns are x0, x1 and so on."""
+        vars(self).update(intercept=intercept, _width=width, _given=given)
+
+    @property
+    def width(self) -> int:
+        return vars(self)["_width"]
+
+    @property
+    def given(self) -> tuple[str, ...] | None:
+        return vars(self)["_given"]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.given or tuple(map(numbered, range(self.width)))
+
+    @cached_property
+    def terms(self) -> Any:
+        return plain_design(self.names).terms
+
+    @cached_property
+    def has_ratio(self) -> list[bool]:
+        return [True] * self.width
+
+    @cached_property
+    def variables(self) -> Any:
+        return dict.fromkeys(self.names, NumberVariable())
+
+    @cached_property
+    def levels(self) -> Any:
+        return {}
+
+    @cached_property
+    def dates(self) -> set[str]:
+        return set()
+
+
+def numbered(position: int) -> str:
+    """The name of an array's column."""
+    return f"x{position}"

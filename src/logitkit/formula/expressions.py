@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from logitkit.errors import InputError, suggestion
-from logitkit.formula.limits import MAX_NESTING
-from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply
+from logitkit.data.cells.dates import plain_day
+from logitkit.formula.nodes import MAX_NESTING, Apply, Constant, Input, Is, Node, apply
 from logitkit.formula.tokens import KEYWORDS, FormulaText, Token
-from logitkit.tables.dates import plain_day
+from logitkit.runtime.errors import InputError, suggestion
 
 # As in R, ^ is a power, and & and | bind less tightly than a comparison.
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}

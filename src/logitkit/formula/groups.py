@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Label, Table
 from logitkit.formula.design import INTERCEPT, Design, Encoded
 from logitkit.formula.encoding import Unseen
-from logitkit.formula.levels import as_categories
+from logitkit.formula.terms import as_categories
 from logitkit.matrices.parts import Part
-from logitkit.tables.table import Label, Table
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.runtime.errors import InputError
 
 MISSING, NEW = -1, -2  # Where a row has no position among the levels.
 MAX_KEYS = 2**53  # So that a double holds any of them, in every export.

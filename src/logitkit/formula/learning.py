@@ -10,21 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError, suggestion
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Label, Table
+from logitkit.formula.algebra import code_terms
 from logitkit.formula.bases import orthogonal_basis, spline_basis
-from logitkit.formula.coding import code_terms
 from logitkit.formula.computing import settle
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.gaps import with_indicators
-from logitkit.formula.levels import offer
+from logitkit.formula.encoding import with_indicators
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, is_logical, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
 from logitkit.formula.scan import Findings, Scan
 from logitkit.formula.summaries import LevelCounts, Moments
-from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor
-from logitkit.tables.table import Label, Table
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, offer
+from logitkit.runtime.errors import InputError, suggestion
 
 ROUNDING = 1e-12  # Of a sum of weights, relative.
 

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.data.table import Categories, Column, Table
 from logitkit.formula.algebra import CALL, COLUMN, DOT, Item, Product, expand
-from logitkit.formula.bars import Bar, split_bars
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
 from logitkit.formula.tokens import BRACKETS, KEYWORDS, FormulaText, Token, quote
-from logitkit.tables.table import Categories, Column, Table
+from logitkit.runtime.errors import InputError
 
 __all__ = ["Formula", "as_written", "mentions", "parse", "parse_target", "quote"]
 
 TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
+Pieces = list[list[Token]]
+
+BARS = ("|", "||")
+EXAMPLE = "Write a random effect in brackets and add it to the terms, as in y ~ x + (1 + x | group)."
 
 
 @dataclass(frozen=True)
@@ -253,3 +257,32 @@ def _right_side(
     recipes, named = list(numbers), {item.factors[0] for item in items if item.factors and item.text != DOT}
     from_dot = frozenset(recipes[factor].name for factor in dot if factor not in named)
     return recipes, expand(items, list(map(as_written, recipes)), source), from_dot
+
+
+# Finding the random effects in a formula, as lme4 writes them: (terms | group), or (terms || group).
+
+
+class Bar(NamedTuple):
+    terms: Pieces
+    groups: Pieces
+    independent: bool
+
+
+def split_bars(pieces: Pieces, source: FormulaText) -> tuple[Pieces, list[Bar]]:
+    """A right-hand side without its random effects, and those."""
+    texts, fixed, bars = [piece[0].text for piece in pieces], Pieces(), []
+    opened, middle, depth, done = 0, None, 0, 0
+    for at, text in enumerate(texts):
+        opened = at if text == "(" and not depth else opened
+        depth += (text == "(") - (text == ")")
+        if text in BARS:
+            if depth != 1 or middle is not None or (opened and texts[opened - 1] != "+"):
+                raise source.error(f"This {text} is misplaced. {EXAMPLE}", pieces[at][0].start)
+            middle = at
+        elif middle is not None and not depth:
+            if middle in (opened + 1, at - 1) or texts[at + 1 : at + 2] not in ([], ["+"], ["-"]):
+                raise source.error(f"This random effect is incomplete or misplaced. {EXAMPLE}", pieces[opened][0].start)
+            bars.append(Bar(pieces[opened + 1 : middle], pieces[middle + 1 : at], texts[middle] == "||"))
+            fixed += pieces[done : max(opened - 1, 0)]
+            middle, done = None, at + 1
+    return fixed + pieces[done:] or [[Token("number", "1", pieces[0][0].start)]], bars

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
 
+from logitkit.data.table import Label
 from logitkit.formula.expressions import Expression
-from logitkit.formula.limits import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS
-from logitkit.formula.nodes import Node, apply, inputs, walk
+from logitkit.formula.nodes import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS, Node, apply, inputs, walk
 from logitkit.formula.tokens import FormulaText, Token
-from logitkit.tables.table import Label
 
 CUBIC = 3
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.formula.levels import as_categories, plain
-from logitkit.formula.limits import MAX_LEVELS
-from logitkit.tables.table import Column, Label, Ranking, sorted_levels
+from logitkit.data.table import MAX_LEVELS, Column, Label, Ranking, sorted_levels
+from logitkit.formula.terms import as_categories, plain
+from logitkit.runtime.errors import InputError
 
 SKETCH_SIZE = 10_000  # Thinning a sketch to this many points moves a rank by at most 1/20,000 of its rows.
 SKETCH_SLACK = 8  # A sum of sketches may grow this many times larger, so that it is thinned seldom.

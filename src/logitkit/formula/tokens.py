@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from logitkit.errors import InputError, suggestion
-from logitkit.formula.limits import MAX_LENGTH, MAX_NESTING
+from logitkit.formula.nodes import MAX_LENGTH, MAX_NESTING
+from logitkit.runtime.errors import InputError, suggestion
 
 _LETTER = r"(?:[A-Za-z0-9_.]|[^\x00-\x7f\s])"  # Wider than \w, which leaves out the vowel signs of Hindi.
 _TOKEN = re.compile(

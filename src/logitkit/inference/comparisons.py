@@ -15,8 +15,8 @@ import numpy as np
 from scipy.special import expit
 
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
-from logitkit.runtime.tiling import tiles
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.runtime.blocks import tiles
 
 TILE = 2**20  # Margins held at a time.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from logitkit.likelihoods.binary import Binary
 from logitkit.matrices.matrix import bordered_gram
-from logitkit.objective.columns import Columns
-from logitkit.objective.hessian import Hessian, gram_in_basis
-from logitkit.objective.objective import Objective
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.responses.binary import Binary
+from logitkit.solvers.columns import Columns
+from logitkit.solvers.curvature.hessian import Hessian, gram_in_basis
+from logitkit.solvers.objective import Objective
 
 IN_SPAN = 1e-7  # The most of a column's length that may lie outside a span that holds it.
 

@@ -16,12 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import chdtri
 
-from logitkit.objective.smooth import Smooth
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Source
 from logitkit.runtime.threads import in_order
-from logitkit.solvers.flat import LocalModel, Surface, descend, learn, loss_surface, moved_to, solved
-from logitkit.solvers.lbfgs import Lbfgs
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Source
+from logitkit.solvers.smooth.flat import LocalModel, Smooth, Surface, descend, learn, loss_surface, moved_to, solved
+from logitkit.solvers.smooth.lbfgs import Lbfgs
 
 T = TypeVar("T")
 Search = Callable[

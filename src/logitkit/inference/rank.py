@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,13 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
 
 from logitkit.inference.comparisons import Comparisons, TwoSides, in_tiles
-from logitkit.objective.cholesky import Cholesky
-from logitkit.objective.columns import AnyColumns
-from logitkit.sources.source import Block, Source, for_host
+from logitkit.matrices.building import from_array
+from logitkit.matrices.source import Block, Source, for_host
+from logitkit.runtime.blocks import tiles
+from logitkit.solvers.columns import AnyColumns
+from logitkit.solvers.curvature.cholesky import Cholesky
+from logitkit.solvers.curvature.hessian import evaluate_with_hessian
+from logitkit.solvers.objective import Objective
 
 ILL_CONDITIONED = 1e6  # Past this variance inflation, a Gram matrix's inverse has under eight right digits.
 NEGLIGIBLE = 1e-11  # A residual this small beside its column is none. R's glm draws the same line.
@@ -137,3 +142,36 @@ def without_aliases(columns: AnyColumns) -> tuple[AnyColumns, Aliases]:
     clear = inverse_factor(rank.factor) @ rank.clear if whiten else rank.clear
     basis = design.to_theta(clear)[:, 0].T if rank.strained else None
     return replace(columns, free=free, basis=basis), Aliases(aliased, design.to_theta(rank.null)[:, 0])
+
+
+# Combinations of nearly dependent columns that are clear of each other. Each uses only earlier columns.
+
+
+def whitened(objective: Objective, theta: np.ndarray) -> Objective:
+    """With a basis for the rows as the fit weighs them, which may be far more uneven than the design."""
+    k, basis = objective.shape[0], objective.basis
+    hessian = evaluate_with_hessian(objective, theta).extra
+    pooled = np.einsum("aiaj->ij", hessian.reshape(k, len(hessian) // k, k, -1))
+    if basis is None:
+        basis, pooled = np.eye(len(pooled))[:, objective.free], pooled[np.ix_(objective.free, objective.free)]
+    return replace(objective, basis=basis @ inverse_factor(Cholesky(pooled)).T)
+
+
+def in_basis(columns: AnyColumns) -> tuple[AnyColumns, np.ndarray]:
+    """With its basis written out as its columns, and the triangular matrix that takes the new theta to the old.
+
+    The old columns need huge coefficients, whose rounding would swamp the small steps of a search.
+    """
+    axes = np.eye(len(columns.free))
+    if columns.basis is None:
+        return columns, axes
+    axes[:, columns.free] = columns.basis
+    axes[0, 0] = 1.0
+    return replace(columns, source=columns.source.map(partial(_combined, axes)), basis=None), axes
+
+
+def _combined(axes: np.ndarray, block: Block) -> Block:
+    values = np.empty(block.X.shape, order="F")
+    for rows in tiles(*values.shape):
+        values[rows] = axes[0, 1:] + block.X.rows(rows).to_array() @ axes[1:, 1:]
+    return block._replace(X=from_array(values))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitkit.inference.hypotheses import Test, f_test, wald
+from logitkit.inference.estimates import Test, f_test, wald
 
 
 def missing_share(between: np.ndarray, total: np.ndarray, m: int) -> np.ndarray:

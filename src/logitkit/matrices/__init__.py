@@ -1,1 +1,1 @@
-"""The ways a design matrix is stored, each with its products and kernels."""
+"""The ways a design matrix is stored, each with its kernels, and the sources that sum over blocks of its rows."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.likelihoods.binary import binary_residuals
 from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.gram_kernels import Storage, add_gram_of_tile, copy_scaled
 from logitkit.matrices.lines import (
@@ -19,6 +18,7 @@ from logitkit.matrices.lines import (
     add_multiples_by_logit,
     four_places,
 )
+from logitkit.responses.binary import binary_residuals
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.simd import SIDE, across
 

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.sparse import Sparse
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import in_order
-from logitkit.runtime.tiling import tiles
 
 DENSEST = 0.1  # A sparse entry costs three times a dense value, and making the copy takes time too.
 FEWEST_VALUES = 2**18

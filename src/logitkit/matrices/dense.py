@@ -11,17 +11,20 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.gram_kernels import MOST_COLUMNS, narrow_gram
 from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, sweep_in_steps
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Likelihood, Outcome
+from logitkit.runtime.blocks import FEWEST_ROWS, tiles
 from logitkit.runtime.threads import in_order
-from logitkit.runtime.tiling import FEWEST_ROWS, tiles
 
 CENTRE_ROWS = 9  # The median of so few rows is within a standard deviation or two of the mean, and no outlier moves it.
 TILE = 2**17  # Values handed to BLAS at a time: they stay in cache.
 GATHER_PIECE = 2**16  # Values copied by one thread at a time.
 MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
+MOST_VALUES = 2**15  # They stay in the second-level cache, so reading them twice is as quick as once.
+
+_as_kernels_do = np.errstate(over="ignore", invalid="ignore")  # The fit's first pass reports what is not finite.
 
 
 class Kernels(NamedTuple):
@@ -149,3 +152,41 @@ class Dense(ABC):
 def _bordered_gram(X: Dense, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
     bordered = X.gram_by_kernel(weight, head)
     return bordered_gram.dispatch(object)(X, weight, head) if bordered is None else bordered
+
+
+# A dense matrix small enough to centre in a copy. BLAS does the products, so a first fit compiles little.
+
+
+class SmallDense(Dense):
+    def __init__(self, values: np.ndarray) -> None:
+        """The values are float64, and any centre is already subtracted."""
+        self.values, self.shape = np.asfortranarray(values), values.shape
+
+    def centred(self, centre: np.ndarray) -> SmallDense:
+        return SmallDense(self.values - centre)
+
+    def rows(self, index: slice | np.ndarray) -> SmallDense:
+        return SmallDense(self.values[index])
+
+    def columns(self, index: np.ndarray) -> SmallDense:
+        return SmallDense(self.values[:, index])
+
+    @_as_kernels_do
+    def times(self, coef: np.ndarray, squared: bool = False) -> np.ndarray:
+        # BLAS can give equal rows different bits, which would break the ties among their scores.
+        return np.einsum("kj,ji->ki", coef, (self.values**2 if squared else self.values).T, order="C")
+
+    @_as_kernels_do
+    def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
+        return values @ (self.values**2 if squared else self.values)
+
+    def gram_by_kernel(self, weight: np.ndarray, head: np.ndarray | None) -> None:
+        """It has no kernels."""
+
+    def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
+        return sweep_in_steps(self, likelihood, theta, outcome)
+
+    @_as_kernels_do
+    def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+        rows = self.values[start : start + len(scale)]
+        return np.multiply(rows, scale[:, None], out=np.ndarray(rows.shape, buffer=buffer, order="F"))

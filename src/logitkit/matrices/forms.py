@@ -12,8 +12,8 @@ from logitkit.matrices.gram_kernels import MOST_FOR_FORMS, quadratic_form
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.tiling import tiles
 
 
 class Form(NamedTuple):

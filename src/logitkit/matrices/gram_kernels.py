@@ -13,9 +13,8 @@ import numpy as np
 
 from logitkit.matrices.lines import Lines, add_multiples_by_logit, four_places
 from logitkit.runtime.compiling import helper, kernel, pointer
-from logitkit.runtime.dots import LEFT, MOST_LANES, RIGHT, dot_block
 from logitkit.runtime.lanes import aligned_zeros
-from logitkit.runtime.simd import SIDE, zeros
+from logitkit.runtime.simd import LEFT, MOST_LANES, RIGHT, SIDE, dot_block, zeros
 
 MOST_COLUMNS, MOST_FOR_FORMS = 256, 120  # With more, BLAS is as quick: for a Gram matrix, and for quadratic forms.
 TILE_ROWS = 31 * MOST_LANES  # Whole vectors; and not a power of two, whose columns would share cache sets.

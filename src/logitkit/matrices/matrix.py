@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from logitkit.likelihoods.likelihood import Likelihood, Outcome
+from logitkit.responses.likelihood import Likelihood, Outcome
 
 
 class Cost(NamedTuple):

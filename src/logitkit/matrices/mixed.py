@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Cost, Matrix, Sweep, sweep_in_steps
 from logitkit.matrices.sparse import Sparse
-from logitkit.runtime.tiling import tiles
+from logitkit.responses.likelihood import Likelihood, Outcome
+from logitkit.runtime.blocks import tiles
 
 CROSS_TILE = 2**16  # Dense values written out at a time for the Gram block between the two kinds.
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.likelihoods.binary import binary_residuals
 from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.gram_kernels import add_gram_of_tile
 from logitkit.matrices.lines import (
@@ -17,11 +16,12 @@ from logitkit.matrices.lines import (
     add_multiples_by_logit,
     four_places,
 )
+from logitkit.responses.binary import binary_residuals
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.prefetching import prefetch
 from logitkit.runtime.simd import SIDE
 from logitkit.runtime.threads import in_order
-from logitkit.runtime.tiling import tiles
 
 COLUMNS_PIECE = 2**19  # Values from which one thread picks columns at a time.
 TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.

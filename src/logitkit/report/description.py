@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Label, Table
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
-from logitkit.formula.levels import as_categories
 from logitkit.formula.nodes import Apply
 from logitkit.formula.summaries import Moments, Quantiles
-from logitkit.formula.terms import MISSING_LEVEL
-from logitkit.report import facts, figures
+from logitkit.formula.terms import MISSING_LEVEL, as_categories
+from logitkit.report import facts, formats
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
 from logitkit.results.rows import observations, unchanged_rows
-from logitkit.tables.table import Label, Table
-from logitkit.tables.vocabulary import LevelFinder
 
 MOST_CLASSES = 10  # With more there is only the column for all rows.
 STATISTICS = ("n", "percent", "mean", "sd", "median", "q1", "q3")
@@ -43,7 +42,7 @@ class _Row(NamedTuple):
 def description(
     record: FitRecord, training: Training, labels: Mapping[str, Any] | None, digits: int | None, n_imputed: int
 ) -> PaperTable:
-    figures.check_digits(digits)
+    formats.check_digits(digits)
     (table, outcome), names = unchanged_rows(record, training, "describe"), DisplayNames(record, labels)
     sampling, weights = record.options.weight_kind == "sampling", outcome.weights()
     counts = observations(outcome, sampling)
@@ -112,7 +111,7 @@ def _counted(
         {"n": np.round(counts @ members, 9), "percent": 100 * (weights @ members) / (out_of or weights.sum())}
         for _, weights, counts in outcomes
     ]
-    cells = tuple(f"{figures.count(own['n'])} ({own['percent']:.1f}%)" for own in values)
+    cells = tuple(f"{formats.count(own['n'])} ({own['percent']:.1f}%)" for own in values)
     return _Row(name, values, [Line(heading, level, cells)])
 
 
@@ -133,7 +132,7 @@ def _measured(name: str, heading: str, numbers: np.ndarray, outcomes: list[_Outc
 
     def cells(form: str) -> tuple[str, ...]:
         return tuple(
-            form.format(**{key: figures.fixed(value, decimals) for key, value in own.items()}) for own in values
+            form.format(**{key: formats.fixed(value, decimals) for key, value in own.items()}) for own in values
         )
 
     lines = {"Mean (SD)": "{mean} ({sd})", "Median (quartiles)": "{median} ({q1} to {q3})"}

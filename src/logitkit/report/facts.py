@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from logitkit.fitting.record import FitRecord
-from logitkit.report.figures import count, fixed
-from logitkit.wording import abridged, listed
+from logitkit.report.formats import count, fixed
+from logitkit.runtime.wording import abridged, listed
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
 
@@ -89,7 +89,7 @@ def _outcome(record: FitRecord) -> Fact:
     described = [f"{label} ({total})" for label, total in zip(classes.labels, totals, strict=False)]
     if trials:
         return ("Event", f"{record.target} ({totals[1]}) out of {trials} ({totals[-1]})")
-    return record.family.outcome(record.target, described)
+    return record.response.outcome(record.target, described)
 
 
 def _rows(record: FitRecord) -> str:

@@ -10,22 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import InputAttributeError
 from logitkit.fitting.problem import Fits
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import LOG, Estimates, check_level
-from logitkit.report import facts, figures
+from logitkit.report import facts, formats
 from logitkit.report.formats import Cell
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
-from logitkit.results.margins import effects, interaction, risks
+from logitkit.results.margins import effects, risks
 from logitkit.results.margins.estimating import MOST_HELD, MOST_JOINT, Margins
-from logitkit.results.ratio_words import ratio_figure
+from logitkit.results.ratios import ratio_figure
+from logitkit.runtime.errors import InputAttributeError
 
 DIGITS = 3  # Significant.
 MEASURES = {
     "difference_of_differences": "Difference of risk differences",
-    interaction.RATIO: "Ratio of risk ratios",
+    effects.RATIO: "Ratio of risk ratios",
     "reri": "Relative excess risk (RERI)",
 }
 
@@ -99,11 +99,11 @@ def effect_table(
 
 def interaction_table(record: FitRecord, fits: Fits, a: str, b: str, level: float, among: str | None) -> MarginTable:
     check_level(level)
-    found, names = interaction.interaction(record, fits, a, b, among), DisplayNames(record)
+    found, names = effects.interaction(record, fits, a, b, among), DisplayNames(record)
     measures = [key[-1] for key in _keys(found.index)]
-    columns, covariance = _with_ratios(found, np.array(measures) == interaction.RATIO, level)
+    columns, covariance = _with_ratios(found, np.array(measures) == effects.RATIO, level)
     notes = [f"Of {names.of(a)} and {names.of(b)}, against the adjusted risk with both at their reference or 0."]
-    rows = [_Row(MEASURES[measure], is_ratio=measure == interaction.RATIO) for measure in measures]
+    rows = [_Row(MEASURES[measure], is_ratio=measure == effects.RATIO) for measure in measures]
     numbers = pd.DataFrame(columns, found.index, ["estimate", "lower", "upper", "p_value"])
     return _table(record, numbers, covariance, rows, ("Interaction", "Estimate"), level, among, notes)
 
@@ -163,10 +163,10 @@ def _table(
 
 def _cells(row: Mapping[str, float], is_ratio: bool) -> tuple[Cell, ...]:
     estimate, lower, upper = (
-        ratio_figure(row[name], row["estimate"]) if is_ratio else figures.number(row[name], DIGITS)
+        ratio_figure(row[name], row["estimate"]) if is_ratio else formats.number(row[name], DIGITS)
         for name in ("estimate", "lower", "upper")
     )
-    test = (figures.p_value(row["p_value"]),) if "p_value" in row else ()
+    test = (formats.p_value(row["p_value"]),) if "p_value" in row else ()
     if math.isnan(row["estimate"]):
         return "not estimable", "", *test
     return estimate, "" if math.isnan(row["lower"]) else f"{lower} to {upper}", *test

@@ -8,29 +8,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import InputError
+from logitkit.data.table import Label
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.terms import CategoricalFactor
-from logitkit.report import facts, figures
+from logitkit.report import facts, formats
 from logitkit.report.formats import Cell
 from logitkit.report.paper import Line, PaperLayout, PaperTable
-from logitkit.results.intervals import choose_method
+from logitkit.results.coefficients import choose_method
 from logitkit.results.labels import DisplayNames
-from logitkit.results.modifiers import within_levels
-from logitkit.results.ratio_words import INFINITE, interval_text, ratio_text, title
 from logitkit.results.ratios import (
     ALIASED,
+    INFINITE,
     NOT_ESTIMABLE,
     Ratio,
     RatioRow,
+    interval_text,
     ratio_rows,
     ratio_rows_within,
+    ratio_text,
     steps_by_factor,
+    title,
 )
-from logitkit.tables.table import Label
-from logitkit.wording import CURVE_CALL, listed
+from logitkit.results.subgroups import within_levels
+from logitkit.runtime.errors import InputError
+from logitkit.runtime.wording import CURVE_CALL, listed
 
 NUMBERS = ("odds_ratio", "lower", "upper", "p_value")
 
@@ -50,7 +53,7 @@ def odds_ratio_table(
     labels: Mapping[str, Any] | None = None,
     digits: int | None = None,
 ) -> OddsRatios:
-    figures.check_digits(digits)
+    formats.check_digits(digits)
     steps, names, design = steps_by_factor(record, per), DisplayNames(record, labels), record.design
     parts: list[tuple[tuple[Label, ...], str]] = [((), "")]
     if by is None:
@@ -110,9 +113,9 @@ def _ratios(row: RatioRow) -> list[Ratio]:
 def _line(record: FitRecord, row: RatioRow, within: str, counted: bool, n_cells: int, digits: int | None) -> Line:
     cells: list[Cell] = []
     if counted:
-        cells.append("" if np.isnan(row.total) else f"{figures.count(row.events)}/{figures.count(row.total)}")
+        cells.append("" if np.isnan(row.total) else f"{formats.count(row.events)}/{formats.count(row.total)}")
     for ratio in _ratios(row):
-        p_value = "" if row.is_odds or np.isnan(ratio.p_value) else figures.p_value(ratio.p_value)
+        p_value = "" if row.is_odds or np.isnan(ratio.p_value) else formats.p_value(ratio.p_value)
         cells += (ratio_text(ratio, digits), interval_text(ratio, digits), p_value)[:n_cells]
     against = f"{row.label} against {record.classes.labels[record.classes.baseline]}" if record.by_class else ""
     heading = row.heading + " (odds)" * (row.is_odds and row.level is not None)
@@ -133,7 +136,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
         yield f"{intervals} intervals, and p-values from {tests} tests."
     if any(row.crude for row in rows):
         yield "A crude ratio comes from a fit of its term alone to the same rows."
-    if record.family.grouped:
+    if record.n_groups:
         yield f"The ratios compare rows within the same group. Groups: {setting.get('Groups') or setting['Absorbed']}."
     if record.options.weights and any(not np.isnan(row.total) for row in rows):
         if record.options.weight_kind == "sampling":

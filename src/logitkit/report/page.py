@@ -10,24 +10,24 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from logitkit import __version__
-from logitkit.errors import InputError, import_extra
-from logitkit.families.classes import MANY_CLASSES
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.report import facts, figures
+from logitkit.report import facts, formats
 from logitkit.report.description import description
 from logitkit.report.formats import Cell, TextTable
 from logitkit.report.odds_ratios import odds_ratio_table
 from logitkit.report.performance import confusion_table, figures_table, goodness_table, levels_table
 from logitkit.report.summary import MOST_ROWS
 from logitkit.report.terms import readable_table, term_rows
+from logitkit.responses.response import MANY_CLASSES
+from logitkit.runtime.errors import InputError, import_extra
 from logitkit.runtime.files import atomic_write
-from logitkit.wording import in_flags
+from logitkit.runtime.wording import in_flags
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from logitkit.evaluation.result import Evaluation
+    from logitkit.results.evaluation.result import Evaluation
 
 MOST_AVERAGED = 60  # Coefficients, for the tables that take a pass over the rows for each.
 
@@ -68,17 +68,17 @@ def _page(
 ) -> str:
     import jinja2
 
-    from logitkit.report import plots
-    from logitkit.report.table_width import least_ems
+    from logitkit.report import pictures
+    from logitkit.report.pictures import least_ems
 
     record, training = model._record, model._training
     template = files("logitkit.report").joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     n_ratios, few_classes = (
-        len(record.design.names) * len(record.family.logits),
-        len(record.classes.labels) <= plots.MOST_CLASSES,
+        len(record.design.names) * len(record.response.logits),
+        len(record.classes.labels) <= pictures.MOST_CLASSES,
     )
-    has_ratios, (effects, not_drawn) = 0 < n_ratios <= MOST_ROWS, plots.effects(model)
+    has_ratios, (effects, not_drawn) = 0 < n_ratios <= MOST_ROWS, pictures.effects(model)
     at_hand = training if training and training.table and n_ratios <= MOST_AVERAGED and few_classes else None
     return environment.from_string(template).render(
         record=record,
@@ -90,17 +90,17 @@ def _page(
         n_ratios=n_ratios,
         most_ratios=MOST_ROWS,
         odds_ratios=has_ratios and odds_ratio_table(record, training)._table(),
-        forest=has_ratios and plots.forest_parts(model),
-        ratio_curves=plots.ratio_curves(model),
+        forest=has_ratios and pictures.forest_parts(model),
+        ratio_curves=pictures.ratio_curves(model),
         differences=at_hand and _risk_differences(record, at_hand),
         evaluation=evaluation,
         judged=evaluation and [figures_table(evaluation), *[confusion_table(evaluation)] * few_classes],
         goodness=at_hand and goodness_table(record, at_hand),
-        curves=evaluation and plots.judging_curves(evaluation),
+        curves=evaluation and pictures.judging_curves(evaluation),
         by_level=None if by_level is None else levels_table(by_level),
         effects=effects,
         not_drawn=not_drawn,
-        caterpillars=plots.caterpillars(model),
+        caterpillars=pictures.caterpillars(model),
         missing=_missing(record),
         coefficients=readable_table(record, term_rows(record), MOST_ROWS),
         version=__version__,
@@ -108,7 +108,7 @@ def _page(
 
 
 def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluation | None:
-    from logitkit.evaluation.judging import evaluate_table
+    from logitkit.results.evaluation.metrics import evaluate_table
 
     if training is None or training.table is None or len(record.classes.labels) > MANY_CLASSES:
         return None
@@ -124,7 +124,7 @@ def _risk_differences(record: FitRecord, training: Training) -> TextTable | None
         table = effect_table(record, [(record, training)], 0.95, "difference", None, None)
     except InputError:  # The fit has no errors or no risks, or a slope is infinite somewhere.
         return None
-    points = (100 * table[["estimate", "lower", "upper"]]).map(lambda value: figures.number(value, 3))
+    points = (100 * table[["estimate", "lower", "upper"]]).map(lambda value: formats.number(value, 3))
     rows: list[list[Cell]] = [
         [record.labels.get(name, name), estimate, f"{lower} to {upper}".replace("-", "−") if lower.text else ""]
         for name, estimate, lower, upper in points.itertuples()
@@ -135,7 +135,7 @@ def _risk_differences(record: FitRecord, training: Training) -> TextTable | None
 def _missing(record: FitRecord) -> TextTable:
     n_rows = record.n_used + record.n_dropped
     rows: list[list[Cell]] = [
-        [name, figures.count(count), figures.percent(count / n_rows)]
+        [name, formats.count(count), formats.percent(count / n_rows)]
         for name, count in sorted(record.missing.items(), key=lambda item: -item[1])
     ]
     return TextTable(("Column", "Missing", "Share of all rows"), rows)

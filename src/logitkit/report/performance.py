@@ -6,15 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from logitkit.report.figures import count, fixed, p_value
-from logitkit.report.formats import Cell, Figure, TextTable
+from logitkit.report.formats import Cell, Figure, TextTable, count, fixed, p_value
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from logitkit.evaluation.result import Evaluation
     from logitkit.fitting.problem import Training
     from logitkit.fitting.record import FitRecord
+    from logitkit.results.evaluation.result import Evaluation
 
 _CURVES = "roc", "calibration", "calibration_conf"  # Too long for a table of figures. JSON has them.
 _BY_LEVEL = {
@@ -57,7 +56,7 @@ def exact_levels(found: pd.DataFrame) -> TextTable:
 
 
 def goodness_table(record: FitRecord, training: Training) -> TextTable:
-    from logitkit.evaluation.goodness import goodness_of_fit
+    from logitkit.results.evaluation.goodness import goodness_of_fit
 
     found = goodness_of_fit(record, training).dropna()
     rows: list[list[Cell]] = [

@@ -1,22 +1,146 @@
-"""Plots as images that live inside a page."""
+"""The report's pictures. All are about as wide as a phone, so their text is legible on one."""
 
 from __future__ import annotations
 
 import base64
 import io
+import math
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from logitkit.formula.design import NumberVariable
+from logitkit.report.formats import TextTable, may_wrap, typeset
+from logitkit.report.plots import performance, ratios, style
+from logitkit.report.plots.effects import MARGINS, caterpillar, effect, rows_beside
+from logitkit.report.plots.style import FittedModel
+from logitkit.report.plots.text import POINTS_IN_INCH, width
+from logitkit.results.labels import DisplayNames
+from logitkit.results.ratios import ratio_rows
+from logitkit.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from logitkit.results.evaluation.result import Evaluation
+
+MOST_PLOTS = 12  # Of each kind.
+MOST_LEVELS = 30  # Along one effect plot.
+MOST_CLASSES = 10  # In one plot, or one table of confusion counts.
+WIDTH, HEIGHT, FOREST_WIDTH, FOREST_NAMES = 3.7, 2.9, 4.2, 1.6  # Inches.
+FOREST_HEIGHT = 5.5  # Of one part. On paper it is then under a page, and no row is cut.
+AXES_SHARE = 0.775  # Of a figure's width, until it is laid out.
+LEGEND_ROW = 0.25
 # Text stays text, so the reader's own fonts draw any script. The salt makes the same fit give the same bytes.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+NAMES, INDENT, PADDING = 8, 1.5, 0.9  # In ems: for a column of names, a level's indent, and a cell's margins.
+
+
+def forest_parts(model: FittedModel) -> list[Picture]:
+    """On one scale. A part that starts among a term's levels repeats the term's name."""
+    record, names = model._record, DisplayNames(model._record)
+    found = ratio_rows(record, model._training, 0.95, None, False, {}, names).readable
+    logs = np.log([1, *(x for row in found if not row.adjusted.mark for x in row.adjusted[:3] if 0 < x < np.inf)])
+    logs = logs.clip(-np.log(ratios.WIDEST), np.log(ratios.WIDEST))
+    limits = np.exp([logs.min() - (margin := 0.05 * np.ptp(logs) or 1), logs.max() + margin])
+
+    def picture(lines: list[ratios.ForestLine]) -> Picture:
+        rows = ratios.named_rows(lines, FOREST_NAMES)
+
+        def plot(ax: Axes) -> None:
+            ratios.draw_forest(style.axes(ax), lines, rows)
+            ax.set(xlim=tuple(limits), xlabel=ratios.ratio_label(record, 0.95))
+
+        return draw(plot, "Forest plot of the odds ratios in the table above", (FOREST_WIDTH, rows.height + 0.6))
+
+    return list(map(picture, _parts(ratios.forest_lines(record, found, names))))
+
+
+def _parts(lines: list[ratios.ForestLine]) -> Iterator[list[ratios.ForestLine]]:
+    rows, start = ratios.named_rows(lines, FOREST_NAMES), 0
+    height = rows.height / np.ceil(rows.height / FOREST_HEIGHT)
+    for stop in [*np.searchsorted(rows.middles, np.arange(height, rows.height - height / 2, height)), len(lines)]:
+        while stop < len(lines) and lines[stop - 1].row is None:  # A heading stays with its first row.
+            stop -= 1
+        first = lines[start]
+        again = [ratios.ForestLine(f"{first.row.heading}, continued", None)] if first.row and first.is_level else []
+        yield again + lines[start:stop]
+        start = stop
+
+
+def ratio_curves(model: FittedModel) -> list[Picture]:
+    """For each column with a spline or polynomial, against its mean in round figures."""
+    record, found = model._record, []
+    for name, variable in record.design.variables.items():
+        curved = name not in record.dates and any(term.has_curve for term in record.design.terms_with(name))
+        if curved and isinstance(variable, NumberVariable) and variable.max is not None and variable.min is not None:
+            reference = round(variable.mean or 0, 1 - int(np.floor(np.log10(variable.max - variable.min))))
+            found.append((name, reference))
+
+    def plot(name: str, reference: float, ax: Axes) -> None:
+        ratios.odds_ratio(model, name, reference, ax=ax)
+
+    size, most = (WIDTH, HEIGHT + _legend_height(model)), _most_plots(model)
+    return [draw(partial(plot, *own), f"Odds ratio by {own[0]}", size) for own in found[:most]]
+
+
+def judging_curves(evaluation: Evaluation) -> list[Picture]:
+    return [
+        draw(lambda ax: performance.roc(evaluation, ax=ax), "ROC curve", (WIDTH, WIDTH)),
+        draw(lambda ax: performance.calibration(evaluation, ax=ax), "Calibration curve", (WIDTH, WIDTH)),
+    ]
+
+
+def effects(model: FittedModel) -> tuple[list[Picture], list[str]]:
+    """The plots, and the columns that have none."""
+
+    def plot(column: str, ax: Axes) -> None:
+        effect(model, column, ax=ax)
+
+    record, pictures, not_drawn = model._record, [], []
+    for position, name in enumerate(record.design.variables):
+        levels = list(map(str, record.design.levels.get(name, ())))
+        if position >= _most_plots(model) or len(levels) > MOST_LEVELS or name in record.dates:
+            not_drawn.append(name)
+            continue
+        rows = rows_beside(levels, AXES_SHARE * WIDTH)
+        height = max(HEIGHT, rows.height + MARGINS + 0.5 if rows else 0) + _legend_height(model)
+        try:
+            pictures.append(draw(partial(plot, name), f"Predicted probability by {name}", (WIDTH, height)))
+        except InputError:  # An estimator's model knows no ranges, and a transform may fail at a typical row.
+            not_drawn.append(name)
+    return pictures, not_drawn
+
+
+def caterpillars(model: FittedModel) -> list[Picture]:
+    def plot(group: str, term: str, ax: Axes) -> None:
+        caterpillar(model, group, term, ax=ax)
+
+    terms = [(group.name, term) for group in model._record.groups if group.random for term in group.terms]
+    return [
+        draw(partial(plot, *own), "Random effects of {1} by {0}".format(*own), (WIDTH, WIDTH))
+        for own in terms[:MOST_PLOTS]
+    ]
+
+
+def _most_plots(model: FittedModel) -> int:
+    return MOST_PLOTS if len(model._record.classes.labels) <= MOST_CLASSES else 0
+
+
+def _legend_height(model: FittedModel) -> float:
+    classes = model._record.classes
+    return LEGEND_ROW * np.ceil(len(classes.labels) / 2) if classes.event is None else 0
+
+
+# Plots as images that live inside a page.
 
 
 @dataclass(frozen=True)
@@ -35,3 +159,20 @@ def draw(plot: Callable[[Axes], object], description: str, size: tuple[float, fl
         figure.savefig(svg, format="svg", metadata=_NO_METADATA)
     content = base64.b64encode(_NOT_IN_XML.sub("\ufffd", svg.getvalue()).encode()).decode()
     return Picture(description, f"data:image/svg+xml;base64,{content}")
+
+
+# The least width that a table needs, measured from its text.
+
+
+def least_ems(table: TextTable) -> int:
+    """Names and long cells wrap at their spaces."""
+    rows, total = [row for row in table.rows if len(row) == len(table.header)], 0.0
+    for at, name in enumerate(table.header):
+        texts = (typeset(row[at]) for row in rows)
+        pieces = (
+            piece for text in texts for piece in (text.split() if at >= table.left and may_wrap(text) else [text])
+        )
+        cells = [width(piece, POINTS_IN_INCH) for piece in pieces]
+        widest = max([0, *cells, *(width(word, POINTS_IN_INCH, bold=True) for word in name.split())])
+        total += PADDING + (min(widest + INDENT, NAMES) if at < table.left else widest)
+    return math.ceil(total)

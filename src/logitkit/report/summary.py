@@ -116,10 +116,10 @@ class Summary:
         return dataclasses.replace(table, title=facts.title(record), notes=stated + facts.notes(record))
 
     def _ancillary(self) -> dict[str, Any]:
-        if self._record.family.grouped:
+        if self._record.n_groups:
             return {"n_groups": dict(self._record.n_groups), **as_plain_values(self._record)}
         values = {row.term: row.coef for row in self._rows if row.is_ancillary}
-        return {self._record.family.ancillary_heading.lower(): values} if values else {}
+        return {self._record.response.ancillary_heading.lower(): values} if values else {}
 
     def _degrees(self) -> dict[str, Any]:
         estimate = self._record.estimate

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
-from logitkit.report import figures
+from logitkit.report import formats
 from logitkit.report.formats import Cell, Figure, TextTable
 from logitkit.results.coefficients import (
     ancillary_errors,
@@ -20,9 +21,8 @@ from logitkit.results.coefficients import (
     p_values,
 )
 from logitkit.results.group_effects import variance_components
-from logitkit.results.ratio_words import ratio_figure
-from logitkit.tables.table import Label
-from logitkit.wording import INFINITIES
+from logitkit.results.ratios import ratio_figure
+from logitkit.runtime.wording import INFINITIES
 
 ALIASED = "aliased"
 MOST_ANCILLARY = 20  # On a screen, where hundreds of thresholds would bury the coefficients.
@@ -32,7 +32,7 @@ _LIMIT = {"+∞": inf, "−∞": -inf}
 class TermRow(NamedTuple):
     """A number that does not exist is NaN. `lower` and `upper` are the 95% limits of the coefficient."""
 
-    label: Label  # As `Family.logits`.
+    label: Label  # As `Response.logits`.
     term: str
     is_intercept: bool
     has_ratio: bool  # Not so for odds, as the intercept gives, nor for one column of a curve.
@@ -81,10 +81,10 @@ def term_rows(record: FitRecord) -> list[TermRow]:
     has_ratio = [False] * intercept + record.design.has_ratio
     rows = [
         TermRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
-        for label, by_term in zip(record.family.logits, numbers, strict=True)
+        for label, by_term in zip(record.response.logits, numbers, strict=True)
         for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
     ]
-    ancillary = zip(record.family.ancillary, estimate.ancillary, ancillary_errors(record), strict=True)
+    ancillary = zip(record.response.ancillary, estimate.ancillary, ancillary_errors(record), strict=True)
     for name, value, error in (*ancillary, *((*pair, nan) for pair in variance_components(record))):
         rows.append(
             TermRow("", name, False, False, mark("", name), value, error, nan, nan, nan, nan, is_ancillary=True)
@@ -105,7 +105,7 @@ def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None 
         zip(shown, cells, strict=True), lambda pair: (pair[0].label, pair[0].is_ancillary)
     ):
         if is_ancillary or record.by_class:
-            body.append([record.family.ancillary_heading if is_ancillary else f"{label} against {baseline}"])
+            body.append([record.response.ancillary_heading if is_ancillary else f"{label} against {baseline}"])
         body += [[row[column] for column in kept] for _, row in group]
     return TextTable([header[column] for column in kept], body, notes=notes)
 
@@ -127,13 +127,13 @@ def _readable_cells(row: TermRow) -> list[Cell]:
     interval = f"{lower} to {upper}" if lower and upper else ""
     return [
         row.term,
-        row.mark or figures.number(row.coef),
-        figures.number(row.std_err),
-        figures.fixed(row.z),
-        figures.fixed(row.df, 1) if row.df < inf and not np.isnan(row.p_value) else "",
-        figures.p_value(row.p_value),
+        row.mark or formats.number(row.coef),
+        formats.number(row.std_err),
+        formats.fixed(row.z),
+        formats.fixed(row.df, 1) if row.df < inf and not np.isnan(row.p_value) else "",
+        formats.p_value(row.p_value),
         *((ratio, interval) if row.has_ratio else ("", "")),
-        figures.fixed(row.fmi),
+        formats.fixed(row.fmi),
     ]
 
 

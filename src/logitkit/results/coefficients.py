@@ -7,14 +7,27 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.fitting.family import require
 from logitkit.fitting.record import FitRecord
 from logitkit.inference import rubin
-from logitkit.inference.estimates import Estimates
-from logitkit.results.degrees import parameter_degrees
+from logitkit.inference.estimates import Estimates, check_level
+from logitkit.results.degrees import (
+    aliased,
+    divergence,
+    has_likelihood,
+    is_firth,
+    parameter_degrees,
+    require_covariance,
+)
+from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
+from logitkit.runtime.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from logitkit.fitting.problem import Training
+
+STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
 
 
 def standard_errors(record: FitRecord) -> np.ndarray:
@@ -75,7 +88,7 @@ def by_term(record: FitRecord, values: np.ndarray) -> pd.Series | pd.DataFrame:
     import pandas as pd
 
     if record.by_class:
-        return pd.DataFrame(values.T, list(record.terms), list(record.family.logits), copy=True)
+        return pd.DataFrame(values.T, list(record.terms), list(record.response.logits), copy=True)
     return pd.Series(values[0], list(record.terms), copy=True)
 
 
@@ -84,21 +97,14 @@ def term_index(record: FitRecord, terms: Sequence[str]) -> pd.Index:
     import pandas as pd
 
     if record.by_class:
-        return pd.MultiIndex.from_product([record.family.logits, terms], names=["class", "term"])
+        return pd.MultiIndex.from_product([record.response.logits, terms], names=["class", "term"])
     return pd.Index(terms)
 
 
 def ancillary(record: FitRecord) -> pd.Series:
     import pandas as pd
 
-    return pd.Series(record.estimate.ancillary, list(record.family.ancillary))
-
-
-def require_covariance(record: FitRecord) -> np.ndarray:
-    """`Estimate.covariance`, or the reason that there is none."""
-    if record.estimate.covariance is None:
-        raise InputError(record.estimate.why_no_inference)
-    return record.estimate.covariance
+    return pd.Series(record.estimate.ancillary, list(record.response.ancillary))
 
 
 def covariance_frame(record: FitRecord) -> pd.DataFrame:
@@ -107,3 +113,75 @@ def covariance_frame(record: FitRecord) -> pd.DataFrame:
 
     index = term_index(record, record.terms)
     return pd.DataFrame(require_covariance(record)[: len(index), : len(index)], index, index, copy=True)
+
+
+# Confidence intervals for the coefficients.
+
+
+def confidence_intervals(
+    record: FitRecord, training: Training | None, level: float, method: str | None
+) -> pd.DataFrame:
+    """By term or, with several logits, by class and term."""
+    import pandas as pd
+
+    limits = coefficient_limits(record, training, level, method)
+    return pd.DataFrame(limits.reshape(2, -1).T, term_index(record, record.terms), ["lower", "upper"], copy=True)
+
+
+def choose_method(record: FitRecord, method: str | None) -> str:
+    if method not in (None, "wald", "profile"):
+        raise InputError(f'method must be "wald" or "profile", not {method!r}.')
+    if method == "profile":
+        require(record.family, "profile")
+    if method == "profile" and record.estimate.diagnosis.at_bound:
+        raise InputError('Profile intervals need every coefficient inside its bounds. Use method="wald".')
+    if not has_likelihood(record) and method == "profile":
+        raise InputError(
+            "Profile intervals rest on the likelihood, which robust errors, clusters, sampling weights and pooling "
+            'do not trust. Use method="wald".'
+        )
+    return method or ("profile" if is_firth(record) and has_likelihood(record) else "wald")
+
+
+def coefficient_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
+    """Lower and upper, each shaped as the coefficients."""
+    check_level(level)
+    estimate = record.estimate
+    if choose_method(record, method) == "wald":
+        return coefficient_estimates(record).limits(level)
+    if estimate.firth_limits is not None and level == STORED_LEVEL:
+        limits = estimate.firth_limits
+    else:
+        limits = _profile_limits(record, training, level)
+    if (missing := (np.isnan(limits) & ~aliased(record)).any(axis=(0, 1))).any():
+        warn(
+            f"A profile limit is NaN for {listed([record.terms[j] for j in np.flatnonzero(missing)])}, because the "
+            'refits for it did not converge. Look for extreme values, or use method="wald".',
+            ConvergenceWarning,
+        )
+    return limits
+
+
+def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:
+    from logitkit.inference.profiles import side_by_side
+    from logitkit.results.rows import fitted
+    from logitkit.runtime.threads import thread_pool
+
+    signs, wanted = divergence(record).ravel(), np.flatnonzero(~aliased(record))
+    with thread_pool():
+        fit = fitted(record, training, "A profile interval")
+        profile, combinations = fit.problem.fitter.profile(fit.columns, record.estimate.parameters)
+
+        def both(j: int) -> list[float]:
+            if is_firth(record):
+                return profile.test_and_limits(combinations[j], level)[1]
+            return [
+                side * np.inf
+                if signs[j] in (sign, "±")
+                else profile.limit(combinations[j], side, level, signs[j] != "")
+                for side, sign in ((-1, "-"), (1, "+"))
+            ]
+
+        limits = np.full((len(signs), 2), np.nan)
+        limits[wanted] = np.reshape(side_by_side(both, wanted, fit.columns.source), (-1, 2))
+    return limits.T.reshape(2, *record.estimate.coef.shape)

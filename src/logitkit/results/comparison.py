@@ -7,21 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc, fdtrc
 
-from logitkit.errors import InputError
+from logitkit.fitting.family import Family
 from logitkit.fitting.problem import Fits, Training, column_spreads
 from logitkit.fitting.record import FitRecord
-from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test
-from logitkit.inference.nesting import Span
+from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
+from logitkit.inference.nesting import IN_SPAN, Span
+from logitkit.inference.variance.small_sample import FewGroups
+from logitkit.matrices.source import Block, Membership
+from logitkit.results.degrees import aliased, has_likelihood, is_firth
 from logitkit.results.estimands import Estimands
-from logitkit.results.random_nesting import effects_within, for_added_effects, for_few_groups, partition
 from logitkit.results.rows import Fitted, fitted, in_memory
-from logitkit.results.validity import aliased, has_likelihood, is_firth
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
-from logitkit.sources.groups import Membership
-from logitkit.sources.source import Block
 
 SAME_COLUMN = 1e-12  # How nearly two columns' products with one random vector agree, relative, if they are equal.
+ON_BOUNDARY = "likelihood ratio on the boundary"
+NO_GAIN = 1e-8  # A statistic below this is rounding: the added variance was estimated as 0.
 
 
 class _Side(NamedTuple):
@@ -105,7 +108,7 @@ def _nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> tup
 
 def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
     first, second = a.fit.record, b.fit.record
-    if len(names := {first.family.name, second.family.name}) > 1 and names != {"binary", "mixed"}:
+    if _likelihood(first) != _likelihood(second):
         raise InputError("The models have different targets or families. Fit both with the same data and options.")
     if first.n_used != second.n_used or (np.shape(a_used) == np.shape(b_used) and np.any(a_used != b_used)):
         raise InputError(
@@ -115,8 +118,7 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
     ours, theirs = a.rows.outcome, b.rows.outcome
     same = {
         "targets, events or rows": first.classes.labels == second.classes.labels and np.array_equal(ours.y, theirs.y),
-        "groups": not first.family.within
-        or {*map(partition, a.fit.problem.groups)} == {*map(partition, b.fit.problem.groups)},
+        "groups": _fixed_groups(a) == _fixed_groups(b),
         "quadratures": first.options.quadrature == second.options.quadrature or not (a.random and b.random),
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
@@ -128,6 +130,15 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
     for what, alike in same.items():
         if not alike:
             raise InputError(f"The models have different {what}. Fit both with the same data and options.")
+
+
+def _likelihood(record: FitRecord) -> Family:
+    """Random effects add only parameters: with variances of 0, the likelihood is that of the plain model."""
+    return Family(record.family.response) if "random" in record.family.supports else record.family
+
+
+def _fixed_groups(side: _Side) -> set[bytes]:
+    return {partition(group) for group in side.fit.problem.groups if not group.terms}
 
 
 def _correction(record: FitRecord) -> Sequence[str] | None:
@@ -172,3 +183,54 @@ def _wald(record: FitRecord, held: np.ndarray) -> Test:
     coef = record.estimate.coef
     weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
     return Estimands(record).test_without_aliased(weights)
+
+
+# Whether one model's random effects lie within another's, and likelihood-ratio tests in mixed models.
+
+
+def partition(group: Membership) -> bytes:
+    """The same for any two factors that divide the rows alike, whatever their names and labels."""
+    _, firsts, codes = np.unique(group.codes, return_index=True, return_inverse=True)
+    return firsts[codes].tobytes()
+
+
+def effects_within(small: Sequence[Membership], large: Sequence[Membership]) -> bool:
+    """By the columns' values: each set of correlated columns must lie in the span of one, for the same groups."""
+    spans = [(partition(group), group.values[own].T) for group in large for own in group.blocks]
+    return all(
+        any(split == theirs and _in_span(group.values[own].T, columns) for theirs, columns in spans)
+        for group, split in zip(small, map(partition, small), strict=True)
+        for own in group.blocks
+    )
+
+
+def _in_span(columns: np.ndarray, others: np.ndarray) -> bool:
+    own, theirs = (np.linalg.qr(each)[0] for each in (columns, others))
+    return bool(np.linalg.norm(own - theirs @ (theirs.T @ own)) <= IN_SPAN)
+
+
+def for_added_effects(test: Test, small: Sequence[Membership], large: Sequence[Membership]) -> Test:
+    """A variance cannot be negative, so the statistic is χ² on df − 1 or on df, half the time each (Stram and Lee
+    1994). With several new variances that mixture overstates the p-value (Kodde and Palm 1986).
+    """
+    if sum(len(group.terms) for group in small) == sum(len(group.terms) for group in large):
+        return test  # Only correlations were added.
+    fewer = chdtrc(test.df - 1, test.statistic) if test.df > 1 else float(test.statistic < NO_GAIN)
+    return test._replace(p_value=float(test.p_value + fewer) / 2, test=ON_BOUNDARY)
+
+
+def for_few_groups(test: Test, record: FitRecord, tested: np.ndarray, given: np.ndarray) -> Test:
+    """A likelihood-ratio test of some coefficients, in the model without the `given` ones.
+
+    Each is given by positions, or by rows of weights. In a linear model of G like groups, with ν of them to spare, the
+    statistic is exactly G·log(1 + df·F/ν).
+    """
+    if not isinstance(few := record.estimate.small_sample, FewGroups):
+        return test
+    tested, given = (np.eye(len(few.axes))[each] if each.ndim == 1 else each for each in (tested, given))
+    spare, scale = few.beyond(tested, given)
+    if spare == np.inf:
+        return test
+    with np.errstate(over="ignore"):
+        f = np.expm1(test.statistic * scale / spare) * spare / test.df
+    return test._replace(p_value=float(fdtrc(test.df, spare, f)))

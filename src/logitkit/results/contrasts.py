@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from logitkit.errors import InputError, InputTypeError, suggestion
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import check_level
-from logitkit.results.coefficients import require_covariance
+from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 REDUNDANT = 1e-10  # An equation this close to a combination of the others adds nothing.
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -28,7 +28,7 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
     if not record.terms:
         raise InputError("The model has no coefficients to contrast. Add a term to its formula.")
-    equations = _independent(_parse(text, _names(record), record.family.ancillary), text)
+    equations = _independent(_parse(text, _names(record), record.response.ancillary), text)
     estimands, constants, weights = Estimands(record), equations[:, 0], equations[:, 1:]
     numbers = [np.nan] * 4
     if len(weights) == 1:
@@ -42,7 +42,7 @@ def _names(record: FitRecord) -> list[str]:
     """Over `coef.ravel()`."""
     if not record.by_class:
         return list(record.terms)
-    return [f"{label}:{term}" for label in record.family.logits for term in record.terms]
+    return [f"{label}:{term}" for label in record.response.logits for term in record.terms]
 
 
 def _parse(text: str, names: list[str], ancillary: tuple[str, ...]) -> np.ndarray:

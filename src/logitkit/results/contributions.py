@@ -5,16 +5,15 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from logitkit import scoring
-from logitkit.errors import InputError
+from logitkit.data.reading import TableSource
+from logitkit.deploy import scoring
+from logitkit.deploy.predictions import new_rows
+from logitkit.deploy.scoring import group_contributions
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
-from logitkit.formula.encoding import Unseen
-from logitkit.formula.gaps import indicators_of
+from logitkit.formula.encoding import Unseen, indicators_of
 from logitkit.matrices import parts
-from logitkit.results.predictions import new_rows
-from logitkit.scoring.tables import group_contributions
-from logitkit.tables.reading import TableSource
+from logitkit.runtime.errors import InputError
 
 MOST_CELLS = 500_000_000  # 4 GB.
 
@@ -58,7 +57,7 @@ def contributions(record: FitRecord, source: TableSource, unseen: Unseen) -> pd.
     values[..., ~scored] = np.nan
     labels = [*list(names)[1:], "base"]
     heading = (
-        pd.MultiIndex.from_product([record.family.logits, labels], names=["class", "term"])
+        pd.MultiIndex.from_product([record.response.logits, labels], names=["class", "term"])
         if record.by_class
         else labels
     )

@@ -1,4 +1,4 @@
-"""The odds ratio of each value of a column against one of them, through all its transforms."""
+"""Limits along a model's curves: of the odds ratio over a column, and of predicted probabilities."""
 
 from __future__ import annotations
 
@@ -8,16 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
-from logitkit.errors import InputError, warn
+from logitkit.data.reading import TableSource
+from logitkit.data.table import Label, Table
+from logitkit.deploy import scoring
+from logitkit.deploy.group_effects import averaged_logits, for_typical_group, new_groups, new_variances
+from logitkit.fitting.family import require, require_few_classes
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import inputs
 from logitkit.inference.estimates import LOG, check_level
 from logitkit.matrices.parts import to_array
+from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.results.typical import checked_values, typical_rows
-from logitkit.tables.table import Label
-from logitkit.wording import listed
+from logitkit.runtime.errors import InputError, warn
+from logitkit.runtime.wording import counted, listed
 
 POINTS = 101
 
@@ -41,10 +48,10 @@ def odds_ratio_curve(record: FitRecord, column: str, reference: Label, at: Any, 
     weights = np.zeros((len(grid), len(record.terms)))
     weights[:, record.design.positions(design.terms)] = rows - origin
     offsets = np.subtract(grid, against) if column == record.options.offset else 0.0
-    found = Estimands(record).linear(np.kron(np.eye(len(record.family.logits)), weights), offsets, LOG)
+    found = Estimands(record).linear(np.kron(np.eye(len(record.response.logits)), weights), offsets, LOG)
     index = pd.Index(grid, name=column)
     if record.by_class:
-        index = pd.MultiIndex.from_product([record.family.logits, index], names=["class", column])
+        index = pd.MultiIndex.from_product([record.response.logits, index], names=["class", column])
     return pd.DataFrame(
         np.column_stack([found.estimate, *found.limits(level)]), index, ["odds_ratio", "lower", "upper"]
     )
@@ -61,3 +68,43 @@ def _one_value(record: FitRecord, name: str, given: Any) -> Label:
     if len(values := checked_values(record, name, given)) != 1:
         raise InputError(f'"{name}" takes one value here, and was given {len(values)}.')
     return values[0]
+
+
+# Confidence limits for predicted probabilities: Wald limits for each one's log odds, transformed.
+
+
+def probability_intervals(record: FitRecord, source: TableSource, level: float, unseen: Unseen) -> pd.DataFrame:
+    """For the event or, with three or more classes, under each class's label."""
+    import pandas as pd
+
+    from logitkit.deploy.predictions import new_rows
+
+    require(record.family, "proba_interval")
+    table = new_rows(record, source)
+    limits = probability_limits(for_typical_group(record), table, level, unseen)
+    if record.groups:  # The averaged risk rises with the typical group's.
+        variances = new_variances(record, table, unseen).sum(axis=0)
+        for side in limits[:, 1 - record.classes.baseline].T:
+            side[:] = expit(averaged_logits(logit(side), variances))
+    if record.groups and (known := ~np.all(list(new_groups(record, table).values()), axis=0)).any():
+        limits[known] = np.nan
+        warn(
+            f"In {counted(int(known.sum()), 'row')} the limits are NaN, because the group is known or missing. "
+            "They allow only for the coefficients, and so hold for a new group. A new label gives those."
+        )
+    if record.classes.event is not None:
+        return pd.DataFrame(limits[:, 1 - record.classes.baseline], source.index, ["lower", "upper"])
+    columns = pd.MultiIndex.from_product([record.classes.labels, ["lower", "upper"]])
+    return pd.DataFrame(limits.reshape(len(limits), len(columns)), source.index, columns)
+
+
+def probability_limits(record: FitRecord, table: Table, level: float, unseen: Unseen = "error") -> np.ndarray:
+    """Rows by classes by lower and upper, for the classes reported. NaN where a row is incomplete or not estimable."""
+    require_few_classes(record.classes, "proba_interval")
+    require_covariance(record)
+    check_level(level)
+    logits = scoring.logits(record, table, unseen)
+    if not table.n_rows:
+        return np.empty((0, len(record.classes.labels), 2))
+    with np.errstate(all="ignore"):  # Rows that miss an input may hold anything.
+        return Estimands(record).of_rows(record.design.encode(table, unseen).parts, logits).limits(level).T

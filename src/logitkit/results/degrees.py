@@ -1,4 +1,4 @@
-"""The distribution that a fit's Wald tests and limits refer to. Degrees of freedom are decided here alone.
+"""Which inference a fit allows, and the distribution that its Wald tests and limits refer to.
 
 Gradients are rows over the flat parameters of the columns as given: `coef.ravel()`, and then any ancillary parameters.
 Those at the end may be left off.
@@ -6,13 +6,17 @@ Those at the end may be left off.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from logitkit.fitting.record import Estimate, FitRecord
+from logitkit.formula.terms import Term
 from logitkit.inference import rubin
-from logitkit.inference.hypotheses import Test, f_test, wald
-from logitkit.variance.small_sample import Degrees, JointDegrees
+from logitkit.inference.estimates import Test, f_test, wald
+from logitkit.inference.variance.small_sample import Degrees, JointDegrees
+from logitkit.runtime.errors import InputError
 
 
 def parameter_degrees(record: FitRecord) -> Degrees:
@@ -94,3 +98,62 @@ def _variances(estimate: Estimate) -> np.ndarray:
 
 def _quadratic_forms(gradients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.sum(gradients @ np.nan_to_num(matrix) * gradients, axis=1)
+
+
+# Which inference a fit allows, and which of its coefficients can take part.
+
+
+def has_likelihood(record: FitRecord) -> bool:
+    """Whether likelihood ratios are valid: a sandwich says that the likelihood is not believed.
+
+    At a bound they do not follow chi-squared.
+    """
+    require_covariance(record)
+    return record.estimate.covariance_kind == "model" and not record.estimate.diagnosis.at_bound
+
+
+def is_firth(record: FitRecord) -> bool:
+    return record.options.method == "firth"
+
+
+def is_separated(record: FitRecord) -> bool:
+    return bool(record.estimate.diagnosis.separated) and not is_firth(record)
+
+
+def aliased(record: FitRecord) -> np.ndarray:
+    """A mask shaped as the coefficients."""
+    return _named(record, set(record.estimate.diagnosis.aliased))
+
+
+def at_bound(record: FitRecord) -> np.ndarray:
+    return _named(record, set(record.estimate.diagnosis.at_bound))
+
+
+def _named(record: FitRecord, names: set[str]) -> np.ndarray:
+    return np.broadcast_to(np.array([term in names for term in record.terms], bool), record.estimate.coef.shape)
+
+
+def divergence(record: FitRecord) -> np.ndarray:
+    """Shaped as the coefficients: "+", "-" or "±" for one that is infinite, and "" for the rest."""
+    signs = np.full(record.estimate.coef.shape, "")
+    if is_firth(record):
+        return signs
+    for j, term in enumerate(record.terms):
+        found = record.estimate.diagnosis.separated.get(term, "")
+        signs[:, j] = [found.get(k, "") for k in record.response.logits] if isinstance(found, Mapping) else found
+    return signs
+
+
+def positions(record: FitRecord, *terms: Term, with_aliased: bool = False) -> np.ndarray:
+    """Of these terms' coefficients in `coef.ravel()`, over all classes, unless aliased or at a bound."""
+    chosen = np.zeros(record.estimate.coef.shape, bool)
+    for term in terms:
+        chosen[:, int(record.design.intercept) :][:, term.columns] = True
+    return np.flatnonzero(chosen & (with_aliased | ~aliased(record)) & ~at_bound(record))
+
+
+def require_covariance(record: FitRecord) -> np.ndarray:
+    """`Estimate.covariance`, or the reason that there is none."""
+    if record.estimate.covariance is None:
+        raise InputError(record.estimate.why_no_inference)
+    return record.estimate.covariance

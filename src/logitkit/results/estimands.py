@@ -12,20 +12,18 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import qr
 
-from logitkit.errors import warn
-from logitkit.families.link import Slopes
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimability import FlatDirections, combinations_clear_of, moves, without_rounding
-from logitkit.inference.estimates import IDENTITY, LOGIT, Estimates, Scale
-from logitkit.inference.hypotheses import Test
+from logitkit.inference.estimates import IDENTITY, LOGIT, Estimates, Scale, Test
 from logitkit.matrices import parts
 from logitkit.matrices.building import from_parts
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Part
-from logitkit.results.degrees import degrees, joint_test
-from logitkit.results.validity import aliased, divergence
+from logitkit.responses.link import Slopes
+from logitkit.results.degrees import aliased, degrees, divergence, joint_test
 from logitkit.results.variances import Variances
-from logitkit.runtime.tiling import tiles
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.errors import warn
 
 
 class Estimands:
@@ -136,7 +134,7 @@ class Estimands:
 
 def _supposed_directions(record: FitRecord) -> FlatDirections:
     """For a record that has none: every parameter that could take part in one, as a direction by itself."""
-    coef, diagnosis, ancillary = record.estimate.coef, record.estimate.diagnosis, record.family.ancillary
+    coef, diagnosis, ancillary = record.estimate.coef, record.estimate.diagnosis, record.response.ancillary
     separated = np.append(divergence(record) != "", [name in diagnosis.separated for name in ancillary])
     # An aliased column is a combination of those before it, and of any thresholds.
     before = np.logical_or.accumulate(aliased(record)[:, ::-1], axis=1)[:, ::-1]

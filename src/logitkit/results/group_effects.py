@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from logitkit.errors import InputError, suggestion
-from logitkit.families.family import GroupEffects
+from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT
 from logitkit.formula.groups import GroupFactor
-from logitkit.wording import listed
+from logitkit.runtime.errors import InputError, suggestion
+from logitkit.runtime.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from logitkit.errors import InputTypeError
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.nodes import Input, Missing, inputs
 from logitkit.formula.terms import CategoricalFactor, Factor, NumericFactor, Term
-from logitkit.tables.table import Label
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.runtime.errors import InputTypeError
 
 
 class DisplayNames:

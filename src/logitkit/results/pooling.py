@@ -8,12 +8,12 @@ from math import nan
 
 import numpy as np
 
-from logitkit.errors import Caution, DataWarning, InputError, warn
-from logitkit.families.family import GroupEffects
+from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
 from logitkit.results.coefficients import coefficient_df
-from logitkit.wording import listed
+from logitkit.runtime.errors import Caution, DataWarning, InputError, warn
+from logitkit.runtime.wording import listed
 
 
 def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
@@ -75,8 +75,8 @@ def _require_alike(first: FitRecord, other: FitRecord, number: int) -> None:
             "its own knots, centre or reference. Write those into the formula, as with knots= and lower_bound=."
         )
     same = {
-        "targets or events": (first.target, first.family.logits, first.classes.labels)
-        == (other.target, other.family.logits, other.classes.labels),
+        "targets or events": (first.target, first.response.logits, first.classes.labels)
+        == (other.target, other.response.logits, other.classes.labels),
         "options": first.options == other.options,
         "aliased terms": first.estimate.diagnosis.aliased == other.estimate.diagnosis.aliased,
         "groups": [(g.name, g.terms, g.levels) for g in first.groups]

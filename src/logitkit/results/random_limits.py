@@ -8,15 +8,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import ConvergenceWarning, warn
-from logitkit.families.mixed.fitter import MixedFitter
-from logitkit.families.mixed.profiles import Function, Profiles
+from logitkit.fitting.effects.random.fitter import MixedFitter
+from logitkit.fitting.effects.random.profiles import Function, Profiles
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT
 from logitkit.inference.estimates import check_level
 from logitkit.results.group_effects import LOGISTIC_VARIANCE, variance_components
 from logitkit.results.rows import fitted
+from logitkit.runtime.errors import ConvergenceWarning, warn
 from logitkit.runtime.threads import thread_pool
 
 

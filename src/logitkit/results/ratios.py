@@ -10,25 +10,27 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.gaps import indicators_of, is_indicator
+from logitkit.formula.encoding import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.inference.estimates import check_level
-from logitkit.results.coefficients import p_values, require_covariance
-from logitkit.results.counts import column_counts, level_counts
-from logitkit.results.intervals import coefficient_limits
+from logitkit.results.coefficients import coefficient_limits, p_values
+from logitkit.results.degrees import aliased, divergence, require_covariance
 from logitkit.results.labels import DisplayNames, column_of
-from logitkit.results.validity import aliased, divergence
-from logitkit.tables.table import Label
-from logitkit.wording import CURVE_CALL, listed
+from logitkit.results.subgroups import column_counts, level_counts
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
+from logitkit.runtime.wording import CURVE_CALL, FIXED_RANGE, listed, significant
 
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
-    from logitkit.results.modifiers import WithinLevel
+    from logitkit.results.subgroups import WithinLevel
 
 REFERENCE, ALIASED, CURVE, NOT_ESTIMABLE = "reference", "aliased", "curve", "not estimable"
+NEAR_ONE = 0.1
+MOST_DECIMALS = 8
+INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
 
 
 class Ratio(NamedTuple):
@@ -40,7 +42,7 @@ class Ratio(NamedTuple):
 
 
 class RatioRow(NamedTuple):
-    label: Label  # As `Family.logits`.
+    label: Label  # As `Response.logits`.
     name: str  # The coefficient's or, for a reference level, such as "race[white]".
     heading: str  # The term, readably.
     level: str | None  # None if the term has no other row.
@@ -98,7 +100,7 @@ def ratio_rows_within(
     from logitkit.results.estimands import Estimands
 
     require_covariance(record)
-    estimands, logits, adjusted = Estimands(record), np.eye(len(record.family.logits)), []
+    estimands, logits, adjusted = Estimands(record), np.eye(len(record.response.logits)), []
     for term in within.design.terms:
         by_class, joint = [], []
         for weights in (np.kron(chosen, within.weights[term.columns]) for chosen in logits):
@@ -121,7 +123,7 @@ def _laid_out(
     labels: DisplayNames,
 ) -> RatioRows:
     terms, rows = [term for term in record.design.terms if term.names], RatioRows([], [])
-    for slot, label in enumerate(record.family.logits):
+    for slot, label in enumerate(record.response.logits):
         for term, (by_class, test), crude in zip(terms, adjusted, crudes, strict=True):
             (alone, crude_test), own, heading = crude or (None, None), by_class[slot], labels.of_term(term)
             own_steps = [steps[factor.name] for factor in term.factors if factor.name in steps]
@@ -303,3 +305,35 @@ def _column_words(coded: Coded, labels: DisplayNames) -> list[str]:
     if isinstance(coded.factor, NumericFactor):
         return [f"[{label}]" for label in coded.factor.labels] or [""]
     return [labels.of_level(column_of(coded.factor) or coded.factor.name, level) for _, level in coded.columns()]  # type: ignore[arg-type]
+
+
+# Odds ratios in words, the same in the table and in the forest plot.
+
+
+def title(record: FitRecord, labels: DisplayNames) -> str:
+    if record.options.trials:
+        return f"Odds of {labels.of(record.target)} out of {labels.of(record.options.trials)}"
+    return record.response.odds(labels.of(record.target))
+
+
+def ratio_figure(value: float, beside: float | None = None, digits: int | None = None) -> str:
+    """One near 1 gets the decimals that tell it from 1: a gram's 1.0067 is not 1.01. So do limits `beside` it."""
+    if digits is not None and 0 < value < FIXED_RANGE[1]:
+        return f"{value:,.{digits}f}" if round(value, digits) else f"<{10**-digits:.{digits}f}"
+    gap = abs((value if beside is None else beside) - 1)
+    if 0 < gap < NEAR_ONE and abs(value - 1) < NEAR_ONE:
+        return f"{value:.{min(1 - math.floor(math.log10(gap)), MOST_DECIMALS)}f}"
+    return significant(value, 3).lstrip("+")
+
+
+def ratio_text(ratio: Ratio, digits: int | None = None) -> str:
+    return INFINITE.get(ratio.mark, ratio.mark) or ratio_figure(ratio.value, None, digits)
+
+
+def interval_text(ratio: Ratio, digits: int | None = None) -> str:
+    if math.isnan(ratio.lower) or math.isnan(ratio.upper) or ratio.mark not in ("", "+", "-"):
+        return ""
+    if ratio.mark:  # A profile has one finite limit.
+        finite = ratio_figure(ratio.lower if ratio.mark == "+" else ratio.upper, None, digits)
+        return f"{finite} to ∞" if ratio.mark == "+" else f"0 to {finite}"
+    return " to ".join(ratio_figure(limit, ratio.value, digits) for limit in (ratio.lower, ratio.upper))

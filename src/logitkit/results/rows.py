@@ -6,21 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitkit.errors import InputError
-from logitkit.families.softmax.fitter import FirthFitter
+from logitkit.data.table import Table
+from logitkit.fitting.covariance import by_estimator
 from logitkit.fitting.problem import Problem, Training, require_rows
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.uncertainty import by_estimator
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.fitting.softmax.fitter import FirthFitter
+from logitkit.inference.variance.estimators import ModelBased
 from logitkit.matrices import parts
 from logitkit.matrices.building import from_array
-from logitkit.objective.columns import Columns, Penalty
-from logitkit.results.coefficients import require_covariance
-from logitkit.results.validity import at_bound
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
-from logitkit.tables.table import Table
-from logitkit.variance.estimators import ModelBased
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.results.degrees import at_bound, require_covariance
+from logitkit.runtime.errors import InputError
+from logitkit.solvers.columns import Columns, Penalty
 
 SAME_LOSS = 1e-11  # Relative. Sums taken in another order agree to this.
 SAME_LOGIT = 1e-15  # Relative to the terms of a logit, which may be far larger than their sum.

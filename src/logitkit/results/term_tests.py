@@ -12,8 +12,8 @@ import pandas as pd
 
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import Term
-from logitkit.inference.hypotheses import PENALISED_RATIO, RATIO, Test
-from logitkit.results.validity import has_likelihood, is_firth, positions
+from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
+from logitkit.results.degrees import has_likelihood, is_firth, positions
 
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
@@ -62,9 +62,9 @@ def _by_wald(record: FitRecord) -> Tester:
 
 def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
     from logitkit.inference import nesting
-    from logitkit.objective.columns import Columns
-    from logitkit.results.random_nesting import for_few_groups
+    from logitkit.results.comparison import for_few_groups
     from logitkit.results.rows import fitted
+    from logitkit.solvers.columns import Columns
 
     fit = fitted(record, training, "term_tests")
     whole = fit.columns
@@ -84,7 +84,7 @@ def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
 
     def test(term: Term, containing: Sequence[Term]) -> Test:
         larger, smaller = keeping(containing), keeping([term, *containing])
-        df = (larger.free.sum() - smaller.free.sum()) * len(record.family.logits)
+        df = (larger.free.sum() - smaller.free.sum()) * len(record.response.logits)
         kind = PENALISED_RATIO if is_firth(record) else RATIO
         if not df:
             return Test.of(np.nan, 0, kind)

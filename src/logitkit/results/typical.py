@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.errors import InputError, suggestion
+from logitkit.data.cells.dates import plain_day
+from logitkit.data.cells.vocabulary import LevelFinder
+from logitkit.data.table import Categories, Column, Label, Numbers, Table
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, Variable
-from logitkit.formula.levels import offer
-from logitkit.tables.dates import plain_day
-from logitkit.tables.table import Categories, Column, Label, Numbers, Table
-from logitkit.tables.vocabulary import LevelFinder
+from logitkit.formula.terms import offer
+from logitkit.runtime.errors import InputError, suggestion
 
 
 def typical_rows(

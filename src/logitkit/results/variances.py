@@ -16,15 +16,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from logitkit.errors import warn
-from logitkit.families.link import Slopes
 from logitkit.fitting.record import CovarianceRoot, FitRecord
-from logitkit.inference.square_root import SINGULAR, square_root, triangular
+from logitkit.inference.estimates import SINGULAR, square_root, triangular
 from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Codes, Part, spans, to_array
-from logitkit.results.coefficients import require_covariance
-from logitkit.results.validity import aliased, at_bound
+from logitkit.responses.link import Slopes
+from logitkit.results.degrees import aliased, at_bound, require_covariance
+from logitkit.runtime.errors import warn
 
 CANCELLED = 1e-13  # A sum this small beside its terms has about three right digits.
 

@@ -1,1 +1,1 @@
-"""Compiling, threads and progress."""
+"""Errors and their words, compiling, threads and files."""

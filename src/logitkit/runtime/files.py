@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from logitkit.errors import InputError
+from logitkit.runtime.errors import InputError
 
 _data_files: set[tuple[int, ...]] = set()  # The identities of all that this process has read as data.
 

@@ -17,8 +17,7 @@ from threading import Lock
 from typing import TypeVar
 
 from logitkit.runtime.blas import blas_limit
-from logitkit.runtime.sums import add
-from logitkit.runtime.tiling import tiles
+from logitkit.runtime.blocks import add, tiles
 
 Item = TypeVar("Item")
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""Minimisers. They see an objective, never data."""
+"""Objectives, their minimisers, and the certificate that judges them."""

@@ -18,12 +18,12 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.matrices.matrix import bordered_sums, logits
-from logitkit.objective.columns import Penalty
-from logitkit.objective.hessian import Hessian, loss_hessian
-from logitkit.objective.objective import Objective, Point
-from logitkit.solvers.costs import pass_cost
-from logitkit.sources.memory import shared_out
-from logitkit.sources.source import Block, Source
+from logitkit.matrices.memory import shared_out
+from logitkit.matrices.source import Block, Source
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
+from logitkit.solvers.objective import Objective, Point
+from logitkit.solvers.solution import pass_cost
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
 SHORT_BEND = 1e-5  # Beside the objective.

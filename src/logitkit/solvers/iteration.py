@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point
 from logitkit.solvers.certificate import Certificate, Effort
 from logitkit.solvers.line_search import ROUNDING
+from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping
 
 Solver = Callable[[Objective, np.ndarray | Point], Iterator[Iterate]]  # It ends if it can go no further.

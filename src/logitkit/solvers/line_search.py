@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from logitkit.objective.objective import Objective, Point, inner
+from logitkit.solvers.objective import Objective, Point, inner
 
 SUFFICIENT_DECREASE = 1e-4
 FLATTER = 0.7  # A shortened step must leave at most this share of the slope.

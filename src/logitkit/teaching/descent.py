@@ -12,17 +12,16 @@ from math import prod
 
 import numpy as np
 
-from logitkit.likelihoods.likelihood import Likelihood
-from logitkit.objective.columns import Penalty
-from logitkit.objective.objective import Objective, Point, require_finite
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Likelihood
+from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.costs import CALL, pass_cost
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.source import Block
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.objective import Objective, Point, require_finite
+from logitkit.solvers.solution import CALL, pass_cost
 from logitkit.teaching.descent_history import Trail
-from logitkit.teaching.row_steps import Pace, losses_at, take_passes
-from logitkit.teaching.shuffling import random_orders
-from logitkit.teaching.single_rows import SingleRows
+from logitkit.teaching.row_steps import Pace, SingleRows, losses_at, take_passes
 
 LARGEST = 1e100  # A coefficient or loss beyond this is on its way to overflow.
 STRETCH_VALUES = 2**17  # Of row orders or coefficients, in one compiled call: 1 MB, and Ctrl-C never waits.
@@ -135,3 +134,23 @@ class _Stepper:
             l2=landscape.alpha / self.n,
             intercept=landscape.intercept,
         )
+
+
+# Random orders of rows. NumPy's shuffle waits on memory at each swap, and can outlast a pass over them.
+
+
+def random_orders(random: np.random.Generator, count: int, n: int) -> np.ndarray:
+    """`count` permutations of 0 … n − 1. They are the same whether drawn together or one at a time."""
+    orders = np.empty((count, n), np.intp)
+    _fisher_yates(random.random((count, n)), orders)
+    return orders
+
+
+@kernel
+def _fisher_yates(uniform: np.ndarray, orders: np.ndarray) -> None:
+    """Fill orders (count, n) by the inside-out Fisher–Yates shuffle, from the random numbers uniform (count, n)."""
+    for t in range(orders.shape[0]):
+        for i in range(orders.shape[1]):
+            place = int(uniform[t, i] * (i + 1))
+            orders[t, i] = orders[t, place]
+            orders[t, place] = i

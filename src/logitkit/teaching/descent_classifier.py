@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from logitkit.errors import ConvergenceWarning, InputError, SeparationWarning, warn
 from logitkit.estimators import settings
 from logitkit.estimators.linear import LinearClassifier
+from logitkit.fitting.inputs import reading
+from logitkit.fitting.inputs.arrays import as_array, as_floats
+from logitkit.fitting.inputs.labels import read_labels, read_weights, require_two_classes
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import Features
 from logitkit.formula.design import INTERCEPT
-from logitkit.inputs import reading
-from logitkit.inputs.arrays import as_array, as_floats
-from logitkit.inputs.labels import read_labels, read_weights, require_two_classes
-from logitkit.inputs.layout import Layout
-from logitkit.inputs.reading import Features
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.likelihood import Outcome
-from logitkit.likelihoods.multinomial import Multinomial
-from logitkit.objective.objective import Point
+from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Outcome
+from logitkit.responses.multinomial import Multinomial
+from logitkit.runtime.errors import ConvergenceWarning, InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
+from logitkit.solvers.objective import Point
 from logitkit.teaching.descent import LARGEST, Landscape, Schedule, descend
 from logitkit.teaching.descent_history import History, Trail
 from logitkit.teaching.descent_review import SEPARATED, Distance, Review, distance_from_optimum

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.errors import InputError
+from logitkit.fitting.softmax.maximum import is_separated
 from logitkit.matrices.matrix import logits
-from logitkit.solvers.choice import approximate
-from logitkit.solvers.costs import MOST_UNKNOWNS
-from logitkit.solvers.newton import newton
-from logitkit.solvers.solution import Approximation, Stopping
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.runtime.errors import InputError
+from logitkit.solvers.smooth.choice import approximate
+from logitkit.solvers.smooth.newton import newton
+from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping
 from logitkit.teaching.descent import Landscape, Schedule
 
 MOST_POWER_STEPS = 60
@@ -115,3 +116,19 @@ def _row_curvature(landscape: Landscape) -> float:
 def _summing_to_zero(theta: np.ndarray) -> np.ndarray:
     """What is common to all of many classes changes no probability."""
     return theta - theta.mean(axis=0) if len(theta) > 1 else theta
+
+
+# The exact optimum of a gradient descent's objective, or the finding that there is none.
+
+
+class ExactOptimum(NamedTuple):
+    theta: np.ndarray | None  # None if the classes are separated.
+    loss: float  # For each unit of weight. Without an optimum, the limit that it can approach.
+
+
+def exact_optimum(landscape: Landscape, near: np.ndarray) -> ExactOptimum:
+    if not landscape.alpha:
+        require_room_for_hessian(near, "Deciding whether there is an optimum", "With alpha above 0 there always is.")
+    best = solve_exactly(landscape, near, Stopping(tol=1e-8))
+    separated = not landscape.alpha and is_separated(landscape.centred_objective)
+    return ExactOptimum(None if separated else best.theta, best.last.value / landscape.weight)

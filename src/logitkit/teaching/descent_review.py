@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import xlogy
 
-from logitkit.inputs.layout import Layout
+from logitkit.fitting.inputs.layout import Layout
 from logitkit.matrices.dense import Dense
-from logitkit.objective.objective import NotFiniteError, Point, require_finite
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.costs import pass_cost
-from logitkit.solvers.solution import Stopping
+from logitkit.solvers.objective import NotFiniteError, Point, require_finite
+from logitkit.solvers.solution import Stopping, pass_cost
 from logitkit.teaching import descent_limits as limits
 from logitkit.teaching.descent import Landscape, Schedule
 from logitkit.teaching.descent_history import Trail
@@ -69,7 +68,7 @@ class Distance:
 
 
 def distance_from_optimum(landscape: Landscape, theta: np.ndarray) -> Distance:
-    from logitkit.teaching.optimum import exact_optimum  # Only this needs a linear program.
+    from logitkit.teaching.descent_limits import exact_optimum  # Only this needs a linear program.
 
     loss = require_finite(landscape.objective.evaluate(theta)).value / landscape.weight
     best, lowest = exact_optimum(landscape, theta)

@@ -12,14 +12,14 @@ from scipy.special import stdtrit
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
-from logitkit.errors import InputError
+from logitkit.data.cells.series import library_of
 from logitkit.estimators import settings
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.inputs import reading
-from logitkit.inputs.arrays import as_array
-from logitkit.runtime.progress import progress
+from logitkit.fitting.inputs import reading
+from logitkit.fitting.inputs.arrays import as_array
+from logitkit.runtime.blocks import progress
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
-from logitkit.tables.series import library_of
 from logitkit.teaching.gaussian import GaussianClassifier
 
 KINDS = ("generative", "discriminative")

@@ -10,8 +10,8 @@ from sklearn.datasets import load_breast_cancer, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from logitkit.drawing import probabilities, style
 from logitkit.estimators.logistic import LogisticRegression
+from logitkit.report.plots import probabilities, style
 from logitkit.teaching import iris, plots
 from logitkit.teaching.descent_classifier import GradientDescentClassifier
 from logitkit.teaching.gaussian import GaussianClassifier

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
-from logitkit.drawing import style
-from logitkit.drawing.contour_labels import label_contours
-from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.report.plots import style
+from logitkit.report.plots.text import label_contours
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,8 +68,7 @@ def loss_curves(
         excess: Draw the loss above the lowest, on a logarithmic scale, which shows the rate of convergence.
         ax: The axes to draw on.
     """
-    from logitkit.teaching.descent_limits import newton_way
-    from logitkit.teaching.optimum import exact_optimum
+    from logitkit.teaching.descent_limits import exact_optimum, newton_way
 
     named = descents if isinstance(descents, Mapping) else {"gradient descent": descents}
     landscapes = [_landscape(descent, X, y, sample_weight) for descent in named.values()]
@@ -130,8 +129,7 @@ def descent_path(
         newton: Also draw Newton's method from the same start, if there is an optimum.
         ax: The axes to draw on.
     """
-    from logitkit.teaching.descent_limits import newton_way
-    from logitkit.teaching.optimum import exact_optimum
+    from logitkit.teaching.descent_limits import exact_optimum, newton_way
 
     landscape = _landscape(descent, X, y, sample_weight)
     thetas, names = _thetas(descent.history_), descent._parameter_names()

@@ -11,17 +11,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.backends.dask.parts import DaskParts, dask
-from logitkit.errors import InputError, import_extra
-from logitkit.inputs.arrays import as_array, as_floats, per_row, require_length, require_table_shape, require_width
-from logitkit.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
-from logitkit.inputs.layout import Layout
-from logitkit.inputs.reading import Features, Target, bad_value, not_finite, require_offset_allowed, with_class_weights
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
+from logitkit.data.cells.series import is_dask
+from logitkit.fitting.inputs.arrays import (
+    as_array,
+    as_floats,
+    per_row,
+    require_length,
+    require_table_shape,
+    require_width,
+)
+from logitkit.fitting.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import (
+    Features,
+    Target,
+    bad_value,
+    not_finite,
+    require_offset_allowed,
+    with_class_weights,
+)
 from logitkit.matrices.building import from_array
-from logitkit.sources.memory import MemorySource
-from logitkit.sources.partitioned import Drawn, PartitionedSource, draw_by_class, sampling_rate
-from logitkit.sources.source import Block
-from logitkit.tables.series import is_dask
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.partitioned import Drawn, PartitionedSource, draw_by_class, sampling_rate
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.runtime.errors import InputError, import_extra
 
 da = import_extra("dask.array", "dask")
 

@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 
 from logitkit.backends.dask.parts import DaskParts, connected, dask, sizeof
+from logitkit.data.files.sheets import SheetSource
+from logitkit.data.frames import DaskFrameSource, partition_of
+from logitkit.data.glossary import Glossary
+from logitkit.data.lazy import LazySource
+from logitkit.data.rereading import Watch
+from logitkit.data.source import BYTES_PER_CELL, Kinds, Partition, TableSource
+from logitkit.data.table import Table
 from logitkit.fitting.partitioned_fit import Extent, agree, fit_parts
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.tables.dask_frames import DaskFrameSource
-from logitkit.tables.frames import partition_of
-from logitkit.tables.glossary import Glossary
-from logitkit.tables.lazy import LazySource
-from logitkit.tables.rereading import Watch
-from logitkit.tables.sheets import SheetSource
-from logitkit.tables.source import BYTES_PER_CELL, Kinds, Partition, TableSource
-from logitkit.tables.table import Table
 
 PARTITION_BYTES = 2**27  # Of Parquet rows: what Dask's own guide advises.
 FEWEST_PARTITIONS = 16  # So that even a small file is spread over the workers.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import InputError, import_extra
-from logitkit.tables.series import is_dask
+from logitkit.data.cells.series import is_dask
+from logitkit.runtime.errors import InputError, import_extra
 
 
 def in_order_of(X: Any, values: Any, name: str) -> Any:

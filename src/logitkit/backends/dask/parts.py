@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from logitkit.errors import InputError, RowsGoneError, import_extra
-from logitkit.runtime.sums import add
+from logitkit.matrices.source import Block
+from logitkit.runtime.blocks import add
+from logitkit.runtime.errors import InputError, RowsGoneError, import_extra
 from logitkit.runtime.threads import thread_pool
-from logitkit.sources.source import Block
 
 dask = import_extra("dask", "dask")
 distributed = import_extra("distributed", "dask")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from logitkit.errors import InputError, import_extra
-from logitkit.inputs.location import is_on_device
-from logitkit.tables.series import is_dask
+from logitkit.data.cells.series import is_dask
+from logitkit.fitting.inputs.arrays import is_on_device
+from logitkit.runtime.errors import InputError, import_extra
 
 _ELEMENTWISE = {np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.absolute: "abs"}
 _ELEMENTWISE |= {np.negative: "negative", np.greater: "greater", np.less: "less"}

@@ -11,16 +11,22 @@ from logitkit.backends.device.arrays import Device, Resident, on_host, to_host
 from logitkit.backends.device.likelihood import DeviceLikelihood, log_probabilities
 from logitkit.backends.device.matrix import DeviceMatrix
 from logitkit.backends.device.source import BLOCK_VALUES, DeviceBlock, DeviceSource
-from logitkit.errors import InputError
-from logitkit.families.softmax.fitter import SoftmaxFitter
+from logitkit.fitting.inputs.arrays import is_on_device, require_table_shape, require_width
+from logitkit.fitting.inputs.labels import MANY_CLASSES, weigh_classes
+from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import (
+    Features,
+    Target,
+    bad_value,
+    read_offset,
+    read_target,
+    require_offset_allowed,
+)
 from logitkit.fitting.problem import Problem
-from logitkit.inputs.arrays import require_table_shape, require_width
-from logitkit.inputs.labels import MANY_CLASSES, weigh_classes
-from logitkit.inputs.layout import Layout
-from logitkit.inputs.location import is_on_device
-from logitkit.inputs.reading import Features, Target, bad_value, read_offset, read_target, require_offset_allowed
-from logitkit.likelihoods.likelihood import ABSENT, Outcome
-from logitkit.runtime.tiling import tiles
+from logitkit.fitting.softmax.fitter import SoftmaxFitter
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +34,8 @@ class DeviceProblem(Problem):
     source: DeviceSource
 
     @property
-    def fitter(self) -> SoftmaxFitter:
-        on_host = super().fitter
+    def plain_fitter(self) -> SoftmaxFitter:
+        on_host = super().plain_fitter
         assert isinstance(on_host, SoftmaxFitter)
         return replace(on_host, likelihood=DeviceLikelihood(self.source.device, on_host.likelihood))
 

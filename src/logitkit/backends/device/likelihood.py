@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident, to_host
-from logitkit.likelihoods.likelihood import Curvature, Likelihood, Outcome
+from logitkit.responses.likelihood import Curvature, Likelihood, Outcome
 
 
 @dataclass(frozen=True)

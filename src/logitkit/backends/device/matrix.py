@@ -16,10 +16,10 @@ import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident, to_host
 from logitkit.backends.device.likelihood import DeviceLikelihood
-from logitkit.errors import warn
-from logitkit.likelihoods.likelihood import Likelihood, Outcome
 from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, bordered_sums
-from logitkit.runtime.tiling import tiles
+from logitkit.responses.likelihood import Likelihood, Outcome
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.errors import warn
 
 CENTRE_ROWS = 31  # As for a dense matrix on the host.
 TILE = 2**26  # Values: 512 MB in float64. A product holds two such at a time.

@@ -10,16 +10,17 @@ from typing import Any, Literal
 import numpy as np
 
 from logitkit.backends.device import matrix
-from logitkit.backends.device.arrays import to_host
+from logitkit.backends.device.arrays import Device, to_host
 from logitkit.backends.device.likelihood import DeviceLikelihood
-from logitkit.backends.device.sampling import draw_rows
-from logitkit.objective.damping import damping
-from logitkit.objective.dense_products import GRAM_ROWS_PER_COLUMN, SMALLEST_SHIFT, Staleness
-from logitkit.objective.objective import Objective
-from logitkit.runtime.tiling import tiles
-from logitkit.sources.source import Block
+from logitkit.matrices.memory import GOLDEN
+from logitkit.matrices.source import Block
+from logitkit.runtime.blocks import tiles
+from logitkit.solvers.curvature.dense_products import GRAM_ROWS_PER_COLUMN, SMALLEST_SHIFT, Staleness
+from logitkit.solvers.curvature.products import damping
+from logitkit.solvers.objective import Objective
 
 MOST_KEPT = 2**27  # Values, of the rows' curvature and again of the preconditioner: 512 MB each.
+TICKS = 2**40  # What each row of shares adds up to. Whole numbers, as a GPU's running sum of floats can vary.
 
 
 class DeviceProducts:
@@ -94,3 +95,18 @@ class DeviceProducts:
         added = xp.where(diagonal > 0, device.put(self._ridge) + SMALLEST_SHIFT * diagonal, device.put(1.0))
         identity = xp.eye(width, dtype=xp.float64, device=device.place)
         return device.put(xp.linalg.inv(xp.linalg.cholesky(gram + identity * added[:, None, :])), self._single)
+
+
+# Drawing rows on a device, the same ones on every run.
+
+
+def draw_rows(device: Device, shares: Any, size: int) -> Any:
+    """For each row of shares (m, n), `size` positions with chances in proportion: one from each equal stretch."""
+    xp, (m, n) = device.xp, shares.shape
+    totals = xp.sum(shares, axis=1, keepdims=True)
+    ticks = device.put(shares * (TICKS / xp.where(totals > 0, totals, device.put(1.0))), xp.int64)
+    running = xp.cumulative_sum(xp.reshape(ticks, (-1,)))
+    own = xp.sum(ticks, axis=1, keepdims=True)
+    before, steps = running[n - 1 :: n][:, None] - own, xp.arange(size, dtype=xp.float64, device=device.place)
+    marks = before + device.put((steps + steps * GOLDEN % 1) / size * device.put(own), xp.int64)
+    return xp.reshape(xp.searchsorted(running, xp.reshape(marks, (-1,)), side="right") % n, (m, size))

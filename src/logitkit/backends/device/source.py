@@ -11,15 +11,13 @@ import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident
 from logitkit.backends.device.matrix import DeviceMatrix
-from logitkit.backends.device.products import DeviceProducts
-from logitkit.backends.device.sampling import draw_rows
-from logitkit.likelihoods.likelihood import Outcome
+from logitkit.backends.device.products import DeviceProducts, draw_rows
 from logitkit.matrices.matrix import Cost
-from logitkit.objective.objective import Objective
-from logitkit.runtime.sums import add
-from logitkit.runtime.tiling import tiles
-from logitkit.solvers.newton_cg import HessianProducts
-from logitkit.sources.source import Block
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.blocks import add, tiles
+from logitkit.solvers.objective import Objective
+from logitkit.solvers.smooth.newton_cg import HessianProducts
 
 T = TypeVar("T")
 

@@ -15,14 +15,14 @@ from scipy import sparse
 from scipy.optimize import nnls
 from scipy.sparse.linalg import lsqr
 
-from logitkit.families.link import ARRAYS
-from logitkit.families.softmax.influence import DECIDED
+from logitkit.data.table import Categories, Label
+from logitkit.fitting.softmax.influence import DECIDED
 from logitkit.formula.nodes import inputs
 from logitkit.inference.estimability import CANCELS, FlatDirections, moves, without_rounding
 from logitkit.matrices import parts
+from logitkit.responses.link import ARRAYS
 from logitkit.results.margins.means import Population
-from logitkit.runtime.tiling import tiles
-from logitkit.tables.table import Categories, Label
+from logitkit.runtime.blocks import tiles
 
 IN_CONE = 1e-6  # The distance within which a unit vector lies in a cone.
 SOLVED = 1e-14  # The tolerance of least squares for the absorbed effects' moves.

@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import InputError
-from logitkit.families.registry import require, require_few_classes
+from logitkit.data.table import Label
+from logitkit.fitting.family import require, require_few_classes
 from logitkit.fitting.problem import Fits, Training
 from logitkit.fitting.record import FitRecord
 from logitkit.inference import rubin
 from logitkit.inference.estimates import Estimates
-from logitkit.results.coefficients import require_covariance
+from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.determinacy import Determinacy
 from logitkit.results.margins.means import Averager, Mean, Population
 from logitkit.results.margins.methods import method_of
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
-from logitkit.tables.table import Label
 
 MOST_JOINT = 1000  # Estimates whose covariance is found together. A longer table has only their variances.
 MOST_HELD = 2**25  # Entries of their gradients, which in a survey have one for each row: 270 MB.

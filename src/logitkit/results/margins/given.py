@@ -1,4 +1,9 @@
-"""Means of the probabilities that the model gives each row, with any absorbed effects as they were fitted."""
+"""Means of the probabilities that the model gives each row, with any absorbed effects as they were fitted.
+
+Between whole numbers, f is replaced by its polynomial through Chebyshev points. A row then spreads its weight
+over the points of its interval, and every sum is over those points. The logistic function's poles lie π from the
+real line, so each further point gains a factor of 4π in accuracy.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +12,22 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
 
-from logitkit.families.link import ARRAYS, Slopes
-from logitkit.families.softmax.influence import DECIDED
+from logitkit.data.table import Label
+from logitkit.fitting.softmax.influence import DECIDED
 from logitkit.formula.design import Design
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.matrices import parts
-from logitkit.matrices.parts import Part, mean_sizes, transposed_times
+from logitkit.matrices.parts import Codes, Part, mean_sizes, transposed_times
+from logitkit.responses.link import ARRAYS, Slopes
+from logitkit.results.degrees import is_separated
 from logitkit.results.margins.means import Mean, Population
-from logitkit.results.margins.shifts import POINTS, condensed
-from logitkit.results.validity import is_separated
 from logitkit.results.variances import Variances
-from logitkit.tables.table import Label
+
+POINTS = 14  # In each interval: exact to rounding.
 
 
 class GivenAverager:
@@ -148,3 +156,24 @@ class GivenAverager:
 
     def _placed(self, sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return np.bincount(columns, sizes, self.coef.shape[1])
+
+
+# Sums over rows of f(logit + shift), for many shifts at the cost of a few.
+
+
+def condensed(logits: np.ndarray, weights: np.ndarray, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    """Points z and a matrix W, with Σᵢ wᵢ·f(logitᵢ)·xᵢⱼ = Σₖ f(zₖ)·Wₖⱼ for each column j of the parts."""
+    floors = np.floor(logits)
+    starts, interval = np.unique(floors, return_inverse=True)
+    nodes = chebyshev.chebpts1(POINTS)
+    to_nodes = np.linalg.inv(chebyshev.chebvander(nodes, POINTS - 1))
+    basis = chebyshev.chebvander(2 * (logits - floors) - 1, POINTS - 1) @ to_nodes  # Lagrange's: rows by points.
+    basis *= weights[:, None]
+    sums = []
+    for part in parts:
+        codes, width, values = (part.codes, part.n_columns, part.values) if isinstance(part, Codes) else (0, 1, part)
+        values = (np.ones(len(logits)) if values is None else values) * (np.asarray(codes) >= 0)
+        cells = interval * width + np.maximum(codes, 0)
+        by_cell = sparse.csc_array((values, cells, np.arange(len(logits) + 1)), (len(starts) * width, len(logits)))
+        sums.append((by_cell @ basis).reshape(len(starts), width, POINTS).transpose(0, 2, 1).reshape(-1, width))
+    return (starts[:, None] + (nodes + 1) / 2).ravel(), np.hstack(sums)

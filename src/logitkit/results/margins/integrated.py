@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import expit
 
-from logitkit.families.softmax.influence import DECIDED
+from logitkit.data.table import Label
+from logitkit.fitting.softmax.influence import DECIDED
 from logitkit.formula.design import Design
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Part, mean_sizes, to_array, transposed_times
 from logitkit.results.margins.means import Mean, Population
 from logitkit.results.variances import Variances
-from logitkit.tables.table import Label
 
 # The trapezoid rule on a normal converges geometrically: these give about 12 digits (Trefethen and Weideman 2014).
 REACH, LONGEST_STEP, STEP_IN_LOGITS = 7.5, 0.6, 0.5

@@ -9,12 +9,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from logitkit.data.table import Categories, Label, Numbers, Table
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.terms import MISSING_LEVEL
-from logitkit.likelihoods.likelihood import Outcome
 from logitkit.matrices.parts import Part
-from logitkit.tables.table import Categories, Label, Numbers, Table
+from logitkit.responses.likelihood import Outcome
 
 CERTAIN = 1000.0  # A logit at which the probability is exactly 0 or 1.
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.families.absorbed.fitter import AbsorbedFitter
-from logitkit.families.mixed.fitter import MixedFitter
+from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
+from logitkit.fitting.effects.random.fitter import MixedFitter
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord

@@ -8,20 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.errors import InputError, InputTypeError, suggestion
+from logitkit.data.source import TableSource
+from logitkit.data.table import Categories, Column, Label, Table
 from logitkit.fitting.preparing import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.conditions import parse_condition, truth
-from logitkit.formula.labelled import on_codes
+from logitkit.formula.conditions import on_codes, parse_condition, truth
 from logitkit.formula.learning import checked_levels
 from logitkit.formula.nodes import inputs
-from logitkit.likelihoods.likelihood import Outcome
+from logitkit.responses.likelihood import Outcome
 from logitkit.results.margins.means import Absorbed, Population
 from logitkit.results.rows import unchanged_rows
 from logitkit.results.subgroups import subgroups
-from logitkit.tables.source import TableSource
-from logitkit.tables.table import Categories, Column, Label, Table
+from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 
 class Sample:

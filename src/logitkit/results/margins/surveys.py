@@ -11,17 +11,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.families.absorbed.fitter import AbsorbedFitter
+from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
 from logitkit.fitting.problem import Training
 from logitkit.fitting.sampling_frame import sampling_of
+from logitkit.inference.variance.information import WrittenScores
 from logitkit.matrices import parts
 from logitkit.matrices.building import from_array
+from logitkit.matrices.memory import MemorySource, whole_block
+from logitkit.matrices.source import Block
 from logitkit.results.margins.means import Population
 from logitkit.results.margins.populations import Sample
 from logitkit.results.variances import Variances
-from logitkit.sources.memory import MemorySource, whole_block
-from logitkit.sources.source import Block
-from logitkit.variance.linear import WrittenScores
 
 Influences = Callable[[np.ndarray], np.ndarray]  # From gradients by the parameters: rows by estimates.
 

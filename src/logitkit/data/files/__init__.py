@@ -1,0 +1,1 @@
+"""The formats of files, and where the table lies in each."""

@@ -1,0 +1,274 @@
+"""The table in a sheet of text: its header, and which of the rows below it hold data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from logitkit.data.cells import spellings
+from logitkit.data.files import headings
+from logitkit.data.files.rows import Row, SampleColumn, is_value, usual_width
+from logitkit.data.files.totals import Word, word_of
+from logitkit.data.options import ReadOptions, setting
+from logitkit.runtime.errors import InputError
+
+SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
+_LONGEST_EXCERPT = 60
+FOOTER_ROWS = 20
+_MOST_GAPS = 3  # One empty row sets a footer apart. Many are only how the file is spaced.
+_OPENS_REMARK = re.compile(r"#+\s|[*†©(]|[^:]{1,30}:(\s|$)")  # As "Source: the clinic" and "* Provisional" do.
+
+
+@dataclass(frozen=True)
+class SheetLayout:
+    """Its notes are saved with a model, so they give places and never a cell's text."""
+
+    label: str  # The file, for messages.
+    row_word: str
+    separator: str
+    options: ReadOptions
+    header_row: Row
+    header: tuple[str | None, ...]  # None for a column without a name.
+    units: Row | None  # A second row of the header, which is skipped.
+    sample: Sequence[Row]  # The first rows under the header.
+    notes: tuple[str, ...]
+    _columns: dict[int, SampleColumn] = field(default_factory=dict, compare=False)
+
+    @property
+    def last_heading(self) -> Row:
+        return self.units or self.header_row
+
+    def column(self, at: int) -> SampleColumn:
+        if at not in self._columns:
+            self._columns[at] = SampleColumn(self.sample, at)
+        return self._columns[at]
+
+    def place(self, line: int) -> str:
+        return f"{self.row_word} {line}"
+
+    def body(self, rows: Sequence[Row], last: bool, keep_empty: bool, notes: list[str]) -> list[Row]:
+        """The rows that hold data, each at least as wide as the header. `last` says that they end the file.
+
+        A row of empty cells is a spacer or a row that misses every value. With `keep_empty` it is the latter.
+        """
+        width, heading = len(self.header), list(self.header_row.cells)
+        if last:
+            rows = self._without_footer(rows, notes)
+        body, short, skipped, empty = [], [], [], []
+        for row in rows:
+            cells = row.cells
+            if width == 1:  # An empty line is a missing value.
+                row = row if cells else Row(row.line, [""])
+            elif row.is_empty():
+                if len(cells) >= width and keep_empty:
+                    body.append(row)
+                elif len(cells) >= width:
+                    empty.append(row)
+                continue
+            elif cells == heading or (cells[0].startswith("#") and self._is_comment(row)):
+                skipped.append(row)
+                continue
+            elif len(cells) < self._full_width:
+                self._check_short(row, ends_file=last and row is rows[-1])
+                if any(self.header[len(cells) :]):
+                    short.append(row)
+                row = Row(row.line, [*cells, *[""] * (width - len(cells))])
+            if len(cells) > width:
+                self._check_long(row)
+            body.append(row)
+        if empty:
+            notes.append(f"Skipped empty rows, first in {self.place(empty[0].line)}.")
+        if skipped:
+            notes.append(f"Skipped comments or repeats of the header, first in {self.place(skipped[0].line)}.")
+        if short:
+            notes.append(f"Some rows leave off their last cells, first in {self.place(short[0].line)}.")
+        return body
+
+    def may_be_footer(self, row: Row) -> bool:
+        """For a file's last row, without the rows above it. It errs towards yes."""
+        if self.options.footer_rows is not None or row.is_empty():
+            return bool(self.options.footer_rows) or row.is_empty()
+        sample = [other for other in self.sample if other.cells != row.cells]
+        return is_remark(row, sample, len(self.header), self.separator == " ", set_apart=True)
+
+    @property
+    def has_named_rows(self) -> bool:
+        """The first column has a word in every row, but perhaps for a total's."""
+        first = self.column(0)
+        return not first.holds_values and len(first.present) >= max(len(first.cells) - 1, 1)
+
+    @cached_property
+    def _full_width(self) -> int:
+        """More than the header's if the rows end in a separator."""
+        return max(len(self.header), usual_width(self.sample))
+
+    def _is_comment(self, row: Row) -> bool:
+        """Not an order such as #1001, nor any row of a table whose rows start with #."""
+        text, alone = row.cells[0], len(row.filled()) == 1
+        if re.match(r"#+(\s|$)", text):
+            looks_like_one = alone or len(row.cells) != self._full_width
+        else:
+            looks_like_one = len(row.cells) == 1 and not re.match(r"#\d", text)
+        ids = [other.cells[0].startswith("#") for other in self.sample if len(other.cells) >= len(self.header)]
+        return looks_like_one and 2 * sum(ids) <= len(ids)
+
+    def _check_short(self, row: Row, ends_file: bool) -> None:
+        """A row that lost a cell further left would end in a cell of a later column, so its last cell can clear it."""
+        if self.options.fill:
+            return
+        width, last = len(row.cells), spellings.tidy(row.cells[-1])
+        named = [self.column(at) for at in range(width, len(self.header)) if self.header[at]]
+        later = [self.column(at) for at in range(width, self._full_width)]
+        if named:
+            is_clear = not spellings.is_missing_number(last) and all(column.cells for column in named)
+            # A file that was cut short ends in a short row too, and its last number may have lost digits.
+            is_clear &= not ends_file or any(len(other.cells) == width and other != row for other in self.sample)
+        else:
+            is_clear = bool(last) or not any(column.cells for column in later)
+        if not is_clear or any(column.has_any_like(last) for column in later):
+            raise InputError(
+                f"{self._ragged(row)}, so its values may be cut short or in the wrong columns. Complete the row or, if "
+                f"it only leaves off its last cells, use {setting('fill', True)}.{self._if_remark(ends_file)}"
+            )
+
+    def _check_long(self, row: Row) -> None:
+        """Empty cells at the end are harmless, unless a separator inside a cell may have pushed one there."""
+        width = len(self.header)
+        may_be_pushed = len(row.cells) > self._full_width and "" in self.column(width - 1).cells
+        if "".join(row.cells[width:]).strip() or (may_be_pushed and row.cells[width - 1].strip()):
+            raise InputError(
+                f"{self._ragged(row)}. Put quotes around a cell that holds the separator, or give header_row "
+                "(--header-row), footer_rows (--footer-rows) or separator (--separator)."
+            )
+
+    def _ragged(self, row: Row) -> str:
+        width, where = len(self.header), self.place(self.header_row.line)
+        expected = f"the header in {where} has {width}"
+        if len(row.cells) == width:
+            expected = f"the others have {self._full_width}"
+        cells = "1 cell" if len(row.cells) == 1 else f"{len(row.cells)} cells"
+        return f"{self.place(row.line).capitalize()} of {self.label} has {cells}, but {expected}"
+
+    def _if_remark(self, ends_file: bool) -> str:
+        return f" To leave it out, use {setting('footer_rows', (self.options.footer_rows or 0) + 1)}." * ends_file
+
+    def _without_footer(self, rows: Sequence[Row], notes: list[str]) -> Sequence[Row]:
+        count, width = self.options.footer_rows, len(self.header)
+        if count is None and width > 1:
+            end = table_end(rows, self.sample, width, self.separator == " ")
+        else:
+            # In one column, programs write a missing value as "" so that it is not an empty line.
+            held = [at for at, row in enumerate(rows) if not row.is_empty() or (width == 1 and row.cells == [""])]
+            if (count or 0) > len(held):
+                raise InputError(f"footer_rows is {count}, but {self.label} has no footer that long.")
+            kept = held[: len(held) - (count or 0)]
+            end = kept[-1] + 1 if kept else 0
+        if footer := [row for row in rows[end:] if not row.is_empty()]:
+            notes.append(f"Skipped the footer, from {self.place(footer[0].line)}.")
+        return rows[:end]
+
+
+def find_layout(
+    rows: Sequence[Row], options: ReadOptions, label: str, row_word: str, separator: str, quoted: bool = False
+) -> SheetLayout:
+    """The layout of a file, from its first rows. `quoted` says that its text stands in quotes, as R writes it."""
+    rows, header_row = [row for row in rows if not row.is_empty()], options.header_row
+    if not rows:
+        raise InputError(f"There is no table in {label}: it is empty.")
+    if header_row is None:
+        at = headings.header_position(rows, spaced=separator == " ")
+        if not any(row.has_values() for row in rows) and headings.has_row_names(rows[0], rows[1:], separator, quoted):
+            at = 0
+    elif (at := next((at for at, row in enumerate(rows) if row.line == header_row), -1)) < 0:
+        raise InputError(f"header_row is {header_row}, but {row_word} {header_row} of {label} is empty.")
+    heading, sample = rows[at], rows[at + 1 :]
+    if header_row is None and headings.is_data(heading):
+        excerpt = " ".join(heading.filled())[:_LONGEST_EXCERPT]
+        raise InputError(
+            f'{row_word.capitalize()} {heading.line} of {label} looks like data: "{excerpt}". '
+            f"Add a row of names, or use {setting('header_row', heading.line)} if these are the names."
+        )
+    if headings.has_row_names(heading, sample, separator, quoted):
+        heading = Row(heading.line, ["", *heading.cells])
+    header = tuple(spellings.tidy(cell) or None for cell in heading.cells)
+    notes = []
+    if at and header_row is None:
+        notes.append(f"Took the column names from {row_word} {heading.line}, and skipped the text above it.")
+    missing = {code.casefold() for name in filter(None, header) for code in options.missing_codes(name)}
+    units = sample[0] if header_row is None and headings.starts_with_units(sample, missing) else None
+    if units:
+        sample = sample[1:]
+        notes.append(
+            f"Skipped {row_word} {units.line}, which looks like units. "
+            f"If it is data, use {setting('header_row', heading.line)}."
+        )
+    for position in (position for position, name in enumerate(header) if name is None):
+        if any("".join(row.cells[position : position + 1]).strip() for row in sample):
+            notes.append(f"Column {position + 1} has no name, so it was left out.")
+    return SheetLayout(label, row_word, separator, options, heading, header, units, sample, tuple(notes))
+
+
+# Tell the remarks below a table from its last rows.
+
+
+def table_end(rows: Sequence[Row], sample: Sequence[Row], width: int, spaced: bool) -> int:
+    """How many of a file's last rows are left without the remarks and empty rows below them."""
+    end = len(rows)
+    while end and rows[end - 1].is_empty():
+        end -= 1
+    tail = [at for at in range(max(end - FOOTER_ROWS, 0), end) if not rows[at].is_empty()]
+    gaps = [at for at in tail if at > 0 and rows[at - 1].is_empty()]
+    gap = gaps[0] if 0 < len(gaps) <= _MOST_GAPS else end
+    while end and (rows[end - 1].is_empty() or is_remark(rows[end - 1], sample, width, spaced, set_apart=end > gap)):
+        end -= 1
+    return end
+
+
+def is_remark(row: Row, sample: Sequence[Row], width: int, spaced: bool, set_apart: bool) -> bool:
+    """Text that no row of this table could be. A row that merely lacks all but its first value is data."""
+    filled = {at: text for at, text in enumerate(map(spellings.tidy, row.cells)) if text}
+    if not filled or (len(row.cells) == 1 and not any(map(str.isalnum, row.cells[0]))):  # A rule, such as =====.
+        return True
+    at, first = next(iter(filled.items()))
+    if is_value(first) or spellings.is_missing_number(first):
+        return False
+    above = [other for other in sample if other.line < row.line]
+    column = SampleColumn(above, at)
+    if first in column.cells:
+        return False
+    ragged = len(row.cells) != width and all(len(other.cells) != len(row.cells) for other in above[:1])
+    if (word := word_of(first)) not in (Word.NONE, Word.QUALIFIED):  # Other totals are told by their sums.
+        return set_apart or ragged or column.holds_values or (word is Word.BARE and len(filled) == 1)
+
+    announced = bool(_OPENS_REMARK.match(first)) and not any(map(_OPENS_REMARK.match, column.cells[:1]))
+    has_values = any(map(is_value, filled.values()))
+    if announced and (first.endswith(":") or ragged):
+        return True
+    if len(filled) > 1:
+        if has_values and not announced:
+            return False
+        # A sentence that the separator has cut has a space after each cut.
+        is_sentence = spaced or all(row.cells[other].startswith(" ") for other in filled if other > at)
+        if not is_sentence or not (ragged or announced or _has_words_under_values(filled, above)):
+            return not has_values and (announced or (set_apart and ragged))
+    elif any(SampleColumn(above, earlier).present for earlier in range(at)) and not set_apart:
+        return False
+    return announced or _is_prose(" ".join(filled.values()), column, ragged, set_apart)
+
+
+def _has_words_under_values(filled: dict[int, str], above: Sequence[Row]) -> bool:
+    words = (at for at, text in filled.items() if not spellings.is_missing_number(text))
+    return any(SampleColumn(above, at).holds_values for at in words)
+
+
+def _is_prose(text: str, column: SampleColumn, ragged: bool, set_apart: bool) -> bool:
+    """The more that its place speaks against a row, the less wordy it has to be."""
+    if ragged and (set_apart or column.holds_values):
+        return True
+    n_words = len(text.split())
+    if n_words > 1 and (set_apart or column.holds_values):
+        return True
+    most = max((len(cell.split()) for cell in column.present), default=n_words)
+    return n_words > most if ragged else n_words > most + 1

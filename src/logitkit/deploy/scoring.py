@@ -1,0 +1,235 @@
+"""From the record of a fit and new rows to logits, probabilities and labels, with NumPy alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import reduce
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from logitkit.data.cells.missing import check_named_columns
+from logitkit.data.frames import as_table
+from logitkit.data.reading import ReadOptions, TableSource, open_table
+from logitkit.data.table import Column, Kind, Table
+from logitkit.deploy.group_effects import averaged_logits, group_terms, within_sets
+from logitkit.fitting.family import require
+from logitkit.fitting.record import FitRecord
+from logitkit.formula.computing import Calculator
+from logitkit.formula.design import NumberVariable
+from logitkit.formula.encoding import Unseen
+from logitkit.formula.nodes import Input
+from logitkit.formula.terms import as_categories
+from logitkit.matrices import parts
+from logitkit.responses.link import ARRAYS
+from logitkit.responses.response import MANY_CLASSES
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.errors import InputError
+
+LARGEST = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
+MOST_PROBABILITIES = 500_000_000  # Rows times classes: 4 GB.
+VALUES_AT_ONCE = 2**20  # A link makes several arrays of this size on the way.
+DEFAULT_THRESHOLD = 0.5
+UNSCORED = -1  # In place of a class's position.
+
+
+def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
+    """New rows, whose cells are read as those of the fit were."""
+    options = options or ReadOptions()
+    data = as_columns(record, data) if is_array(data) else as_table(data, record.design.optional)
+    source = open_table(data, options.with_lasting(record.reading), record.vocabularies)
+    if record.formula is None and record.options.offset is not None:
+        require_offset_among(record, source.names_as_written([record.options.offset]))
+    if options.na_values:
+        check_named_columns(options, source.names_as_written([record.target, *columns_needed(record)[0]]))
+    return source
+
+
+def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]:
+    """The columns that scoring reads, and how to read each."""
+    kinds: dict[str, Kind] = {
+        name: "numbers" if isinstance(variable, NumberVariable) else "categories"
+        for name, variable in record.inputs.items()
+    }
+    kinds |= dict.fromkeys(record.dates, "dates")
+    if record.options.group is not None:
+        kinds.setdefault(record.options.group, "categories")
+    return tuple(kinds), kinds
+
+
+def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
+    """`Response.logits` by rows, with any offset and groups. NaN where an input is missing.
+
+    In a new group of a mixed model it is the logit of the risk averaged over that group's effects.
+    """
+    total = _fixed_part(record, table, unseen)
+    if record.options.group is not None:
+        return within_sets(total[0], table.columns[record.options.group])[None]
+    if not record.groups:
+        return total
+    effect, variance = (reduce(np.add, each) for each in zip(*group_terms(record, table, unseen), strict=True))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return averaged_logits(total[0] + effect, variance)[None]
+
+
+def group_contributions(record: FitRecord, table: Table, unseen: Unseen) -> Sequence[np.ndarray]:
+    """What each factor adds to `logits`. New groups share what averaging adds, by their variances."""
+    if not record.groups:
+        return []
+    effects, variances = map(np.array, zip(*group_terms(record, table, unseen), strict=True))
+    typical, variance = _fixed_part(record, table, unseen)[0] + effects.sum(axis=0), variances.sum(axis=0)
+    new = np.flatnonzero(variance > 0)
+    added = averaged_logits(typical[new], variance[new]) - typical[new]
+    effects[:, new] += added * variances[:, new] / variance[new]
+    return list(effects)
+
+
+def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
+    """Rows by `Classes.labels`. NaN where an input is missing."""
+    return from_logits(record, logits(record, table, unseen))
+
+
+def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
+    logits, n_rows, n_classes = logits.clip(-LARGEST, LARGEST), logits.shape[1], len(record.classes.labels)
+    if n_rows * n_classes <= VALUES_AT_ONCE:
+        return record.link.probabilities(logits, ARRAYS).T
+    if n_classes > MANY_CLASSES and n_rows * n_classes > MOST_PROBABILITIES:
+        raise InputError(
+            f"{n_rows:,} rows of {n_classes:,} classes are more than the limit of {MOST_PROBABILITIES:,} "
+            "probabilities. Give fewer rows at once, or use predict, which needs no such table."
+        )
+    found = np.empty((n_classes, n_rows))
+    for rows in tiles(n_rows, n_classes, VALUES_AT_ONCE, fewest_rows=1):
+        found[:, rows] = record.link.probabilities(logits[:, rows], ARRAYS)
+    return found.T
+
+
+def _fixed_part(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
+    design, coef, offset = record.design, record.estimate.coef, record.options.offset
+    encoded = design.encode(table, unseen)
+    intercept = coef[:, 0] if design.intercept else np.zeros(len(coef))
+    with np.errstate(over="ignore", invalid="ignore"):  # Rows that are not valid may hold anything.
+        total = parts.logits(encoded.parts, coef[:, int(design.intercept) :], intercept, table.n_rows)
+        if offset is not None:
+            present = encoded.valid & ~table.columns[offset].missing()
+            total += Calculator(table).finite(Input(offset), offset, present)
+    for unscored in ~encoded.valid, *design.lone_gaps(table).values():
+        total[:, unscored] = np.nan
+    return total
+
+
+# Scoring an array, dense or sparse, with the model of an estimator. Its columns go by position.
+
+
+def is_array(data: Any) -> bool:
+    return hasattr(data, "tocsr") or (isinstance(data, np.ndarray) and data.dtype.names is None)
+
+
+def as_columns(record: FitRecord, X: Any) -> dict[str, np.ndarray]:
+    X = _checked(record, X)
+    return dict(zip(record.design.names, (X.toarray() if hasattr(X, "tocsr") else X).T, strict=True))
+
+
+def array_logits(record: FitRecord, X: Any) -> np.ndarray:
+    """As `scoring.logits`, at the cost of one product."""
+    X, coef, first = _checked(record, X), record.estimate.coef, int(record.design.intercept)
+    is_sparse = hasattr(X, "tocsr")
+    if (infinite := np.isinf(X.data if is_sparse else X)).any():
+        at = int(infinite.argmax())
+        row, column = (X.indptr.searchsorted(at, "right") - 1, X.indices[at]) if is_sparse else divmod(at, X.shape[1])
+        raise InputError(f"Column {column} is infinite at row {row}. Correct the value or leave such rows out.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        logits = (X @ coef[:, first:].T).T + coef[:, :first].sum(axis=1, keepdims=True)
+    if not is_sparse:  # BLAS may skip a column whose coefficient is 0.
+        logits[:, np.isnan(X).any(axis=1)] = np.nan
+    return logits
+
+
+def without_offset_column(record: FitRecord) -> FitRecord:
+    """For an offset that is given beside the rows, as an estimator takes it."""
+    require(record.family, "offset")
+    if record.formula is not None:
+        raise InputError("offset= is for an estimator's model. A formula's reads its offset from a column of the data.")
+    return replace(record, options=replace(record.options, offset=None))
+
+
+def offsets(offset: Any, n_rows: int) -> np.ndarray:
+    values = np.asarray(offset)
+    if values.dtype.kind not in "biuf" or values.shape not in ((), (n_rows,)) or not np.isfinite(values).all():
+        raise InputError(f"offset must be a finite number, or one for each of the {n_rows:,} rows.")
+    return values
+
+
+def require_offset_among(record: FitRecord, names: Collection[str]) -> None:
+    """An estimator's offset never was a column, so its user may not know that the model reads one."""
+    if record.formula is None and (name := record.options.offset) is not None and name not in names:
+        raise InputError(
+            f'The model was fitted with an offset, and these rows have none. Give them a column "{name}", or pass '
+            "offset= to predict_proba or predict. An offset of 0 leaves it out."
+        )
+
+
+def _checked(record: FitRecord, X: Any) -> Any:
+    if record.formula is not None or record.design.levels:
+        raise InputError("This model finds its columns by name, so it cannot take an array. Give a table or a dict.")
+    require_offset_among(record, ())
+    if X.ndim != 2 or X.shape[1] != record.design.width:
+        raise InputError(
+            f"The array must have a row for each row and {record.design.width:,} columns, but has the shape {X.shape}."
+        )
+    if X.dtype.kind not in "biuf":
+        raise InputError(f"The array must hold real numbers, not {X.dtype}. Convert it first.")
+    return (
+        X.tocsr() if hasattr(X, "tocsr") else np.asarray(np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else X)
+    )
+
+
+# Which class is predicted for each row.
+
+
+def predicted(record: FitRecord, logits: np.ndarray, threshold: float | None, table: Table | None = None) -> np.ndarray:
+    """The position of each row's class among `Classes.labels`. A conditional model finds its sets in the table."""
+    if threshold is None and record.options.group is not None:
+        assert table is not None
+        is_event, baseline = _likeliest_in_set(logits[0], table.columns[record.options.group]), record.classes.baseline
+        chosen = np.where(is_event, 1 - baseline, baseline)
+    elif record.classes.event is None and threshold in (None, DEFAULT_THRESHOLD):
+        chosen = record.link.likeliest(np.nan_to_num(logits.clip(-LARGEST, LARGEST)))
+    else:
+        _checked_threshold(record, threshold)  # Before a table of many classes is made for nothing.
+        return choices(record, from_logits(record, logits), threshold)
+    return np.where(np.isnan(logits).any(axis=0), UNSCORED, chosen)
+
+
+def choices(record: FitRecord, probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
+    """The same from probabilities that are already at hand, each row on its own."""
+    threshold, baseline = _checked_threshold(record, threshold), record.classes.baseline
+    if record.classes.event is None:
+        chosen = probabilities.argmax(axis=1)
+    else:
+        chosen = np.where(probabilities[:, 1 - baseline] >= threshold, 1 - baseline, baseline)
+    return np.where(np.isnan(probabilities[:, 0]), UNSCORED, chosen)
+
+
+def _checked_threshold(record: FitRecord, threshold: float | None) -> float:
+    if threshold is None:
+        return DEFAULT_THRESHOLD
+    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+    if record.classes.event is None and threshold != DEFAULT_THRESHOLD:
+        raise InputError("A threshold needs two classes. With more, the likeliest is predicted: leave it out.")
+    return threshold
+
+
+def _likeliest_in_set(logits: np.ndarray, sets: Column) -> np.ndarray:
+    """A mask of one row in each set that has a score. Of rows that tie, it is the first."""
+    column, rows = as_categories(sets), np.flatnonzero(~np.isnan(logits))
+    codes, largest = column.codes[rows], np.full(len(column.levels), -np.inf)
+    np.maximum.at(largest, codes, logits[rows])
+    is_top = logits[rows] == largest[codes]
+    first = np.unique(codes[is_top], return_index=True)[1]
+    chosen = np.zeros(len(logits), bool)
+    chosen[rows[is_top][first]] = True
+    return chosen

@@ -1,0 +1,1 @@
+"""What users keep: the model file, and pickles of every release."""

@@ -1,1 +1,0 @@
-"""The logit with normal random effects."""

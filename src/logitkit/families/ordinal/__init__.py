@@ -1,1 +1,0 @@
-"""Proportional odds (McCullagh 1980): logit P(Y ≤ j) = thresholdⱼ − x·β."""

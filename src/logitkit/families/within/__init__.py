@@ -1,1 +1,0 @@
-"""What absorbed and conditional models share: they see only the variation within groups."""

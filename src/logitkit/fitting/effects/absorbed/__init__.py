@@ -1,0 +1,1 @@
+"""An effect for every level of some factors."""

@@ -1,0 +1,136 @@
+"""The scores and leverages of rows and clusters beside absorbed effects.
+
+A factor that is nested in the clusters drops out (Pustejovsky and Tipton 2018, theorem 2). One that crosses them takes
+its own part of each cluster's residuals, so its indicators join the columns.
+
+The conditional likelihood has one score for each group. But here the independent units are the rows or the clusters,
+as in any other absorbed fit, so each row gets its share of its group's score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.fitting.effects.conditional.fitter import ConditionalHessian
+from logitkit.fitting.effects.within.factors import Factors, Projection, sorting_order
+from logitkit.fitting.effects.within.identifying import independent, indicators
+from logitkit.fitting.effects.within.loss import AbsorbedHessian, units
+from logitkit.fitting.effects.within.transformation import Within
+from logitkit.inference.variance.clusters import TwoWay
+from logitkit.inference.variance.estimators import Variance
+from logitkit.inference.variance.information import ClusterSums
+from logitkit.inference.variance.leverages import FITTED_EXACTLY
+from logitkit.inference.variance.survey import Surveyed
+from logitkit.inference.variance.totals import Members, sums_of_rows
+from logitkit.matrices.source import Membership, Source
+from logitkit.responses.likelihood import ABSENT
+
+MOST_JOINED, MOST_VALUES = 100, 2**24  # Indicators, and rows times indicators. More would cost more than the fit.
+LEAST_CHANCE = 1e-12  # It keeps a group whose outcomes are all but certain from dividing 0 by 0.
+
+
+def cluster_sums(within: Within, hessian: AbsorbedHessian, most_coordinates: int) -> ClusterSums | None:
+    if within.width > most_coordinates:
+        return None
+    factors, clusters, (residual, variance, totals, *_) = within.factors, within.clusters, hessian.rows
+    assert clusters is not None
+    room = min(most_coordinates - within.width, MOST_JOINED, MOST_VALUES // factors.n_rows)
+    nested, joined, leverage = list[int](), [np.empty(0, np.intp)], np.zeros(factors.n_rows)
+    for group, codes in reversed(list(zip(within.groups, factors.codes, strict=True))):  # The narrowest first.
+        levels = np.flatnonzero(np.bincount(codes, variance))
+        if not is_cut(codes, clusters).any():
+            nested.insert(0, group)
+        elif len(levels) <= room:
+            joined.append(levels)
+            room -= len(levels)
+        else:  # Among so many levels, a row's own leverage on its effect stands in for its cluster's.
+            leverage += np.divide(variance, totals[codes], out=np.zeros(len(codes)), where=variance > 0)
+    columns = hessian.centred(ABSENT)
+    if len(levels := np.concatenate(joined)):
+        crossing = _without(nested, within, indicators(factors.codes, levels, factors.n_levels), variance)
+        kept = independent(crossing * np.sqrt(variance)[:, None], totals[levels])
+        columns = np.hstack([columns, crossing[:, kept]])
+    residual = residual / np.sqrt(np.maximum(1 - leverage, FITTED_EXACTLY))
+    root = columns * np.sqrt(variance)[:, None]
+    return sums_of_rows(root, root, columns * residual[:, None], Members(clusters, within.outcome.weights()))
+
+
+def is_cut(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For each row, whether its level lies in several clusters."""
+    of_level = np.zeros(codes.max() + 1, clusters.dtype)
+    of_level[codes] = clusters
+    return np.bincount(codes, of_level[codes] != clusters)[codes] > 0
+
+
+def _without(groups: Sequence[Membership], within: Within, X: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """X less its weighted fit on these factors' indicators, in place."""
+    if groups:
+        order = sorting_order(groups[0].codes[within.order], groups[0].n_levels)
+        factors, own, weight = Factors(groups, within.order[order]), X[order], weight[order]
+        means = Projection(factors, weight).solve(factors.sums(own, weight), weight @ own**2).effects
+        factors.sum(lambda span: factors.residuals(span, own[span.rows], means, ABSENT, own[span.rows]))
+        X[order] = own
+    return X
+
+
+# Sandwiches for an absorbed fit that was conditioned on its groups.
+
+
+@dataclass(frozen=True, eq=False)
+class RowScores:
+    hessian: ConditionalHessian
+    table: Within  # With one row for any number of trials or copies.
+    origins: np.ndarray  # The row there of each of the likelihood's observations.
+    sampling: bool
+    design: Variance | None
+
+    def influences(self, width: int) -> Source:
+        """On the first `width` coefficients."""
+        scores, _ = self._shares()
+        return units(self.table, scores @ self.hessian.covariance[:, :width], self.table.outcome, self.table.order)
+
+    def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
+        if self.table.width > most_coordinates or not self._cut.any():
+            if (sums := self.hessian.cluster_sums(most_coordinates)) is None:
+                return None
+            return sums._replace(scores=sums.scores - sums.information @ self._step_back(sums.scores))
+        scores, root = self._shares()
+        # A cut group's information can be shared out only roughly. That serves for the leverages, and the scores
+        # are turned so that the exact inverse still multiplies them.
+        scores = scores @ (self.hessian.covariance @ (root.T @ root))
+        return sums_of_rows(root, root, scores, Members(self.table.clusters, self.table.outcome.weights()))
+
+    @cached_property
+    def _cut(self) -> np.ndarray:
+        """For each row, whether its group lies in several of the independent units."""
+        groups, clusters, design = self.table.factors.first, self.table.clusters, self.design
+        if clusters is None or (isinstance(design, Surveyed) and design.strata is None):
+            return np.ones(len(groups), bool)
+        kinds = np.divmod(clusters, design.n_second) if isinstance(design, TwoWay) else [clusters]
+        return np.all([is_cut(groups, each) for each in kinds], axis=0)
+
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score, and a root of its information.
+
+        A group's residuals add up to 0, so each is smaller than an independent one, by its row's leverage in the group.
+        Where the group is cut, its parts are no longer added before they are squared, and that is made up for.
+        """
+        table, groups, weight = self.table, self.table.factors.first, self.table.outcome.weights()
+        residual = np.bincount(self.origins, self.hessian.residuals())
+        chance = (table.outcome.y + residual / weight).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+        variance = weight * chance * (1 - chance)
+        share = variance / table.factors.sums(variance)[groups]
+        centred = table.X - table.factors.sums(table.X, share)[groups]
+        leverage = share if self.sampling else share / table.given_weights  # Each copy of a row is a unit.
+        widening = 1 / np.sqrt(np.maximum(1 - leverage, FITTED_EXACTLY))
+        scores = centred * (residual * np.where(self._cut, widening, 1))[:, None]
+        root = centred * (np.sqrt(variance) * widening)[:, None]
+        return scores - root * (root @ self._step_back(residual[None] @ table.X))[:, None], root
+
+    def _step_back(self, scores: np.ndarray) -> np.ndarray:
+        """After a step that removes bias the scores no longer add up to 0, and each must lose its share of the sum."""
+        return self.hessian.covariance @ scores.sum(axis=0)

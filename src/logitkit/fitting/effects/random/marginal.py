@@ -1,0 +1,149 @@
+"""The marginal likelihood and its exact gradient: Laplace's approximation, which quadrature then corrects.
+
+The effects are root·u with u standard normal, so a row with random columns z has the logit x·coef + a·u, where
+a = rootᵀz are its "loadings". With h(u) = loss + u·u/2, its minimum at the modes, and its Hessian H = I + Σ w·a·aᵀ
+there, Laplace's minus log-likelihood is h + ½ log det H (Bates, Mächler, Bolker and Walker 2015).
+
+The gradient follows the modes as they move. With r the residuals, c = ½·w′·aᵀH⁻¹a and v = H⁻¹·Σ c·a, it is
+e = r + c − w·a·v by each row's logit, and e·u + w·H⁻¹a − r·v by its loadings. A correction's own slope by the logits
+joins c, and its slope by the loadings is added at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.fitting.effects.random.loadings import Loadings
+from logitkit.fitting.effects.random.quadrature import Expansion, Nest, nests_of
+from logitkit.fitting.effects.random.sparsity import Factor, Sparsity
+from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.matrices.source import Block, Membership
+from logitkit.responses.binary import Binary, variance_slopes
+from logitkit.runtime.compiling import kernel
+
+SETTLED = 1e-11  # The most that a further Newton step may move a mode.
+NOISE = 1e-11  # Of the loss, relative, from modes that are that far off.
+MOST_STEPS = 200
+
+Points = tuple[int, ...]  # Of the quadrature, along each of u's columns. All 1 is Laplace's approximation.
+
+
+class Modes(NamedTuple):
+    u: np.ndarray
+    value: float  # Of h.
+    rows: Expansion
+    factor: Factor
+    solved: np.ndarray  # H⁻¹a, by loadings.
+
+
+class Marginal(NamedTuple):
+    """Minus the log-likelihood at some parameters."""
+
+    coef: np.ndarray  # With the intercept's in front.
+    root: np.ndarray  # Random columns by random columns.
+    points: Points
+    value: float
+    by_coef: np.ndarray
+    by_root: np.ndarray
+    modes: Modes
+
+
+class MarginalLikelihood:
+    def __init__(self, block: Block, groups: Sequence[Membership], Z: np.ndarray) -> None:
+        """Z is random columns by rows."""
+        self.block, self.groups, self.Z, self.sparsity = block, groups, Z, Sparsity(groups)
+
+    @cached_property
+    def nests(self) -> list[Nest]:
+        return nests_of(self.groups)
+
+    def at(self, coef: np.ndarray, root: np.ndarray, points: Points) -> Marginal | None:
+        """None where it cannot be computed."""
+        return self._at(coef, root, points, None, SETTLED)
+
+    def near(self, point: Marginal, coef: np.ndarray, root: np.ndarray, settled: float = SETTLED) -> Marginal | None:
+        """With that point's quadrature, and starting from its modes."""
+        return self._at(coef, root, point.points, point.modes, settled)
+
+    def with_points(self, point: Marginal, points: Points) -> Marginal:
+        with np.errstate(all="ignore"):
+            return self._integrated(point.coef, point.root, points, self.loadings(point.root), point.modes)
+
+    def loadings(self, root: np.ndarray) -> Loadings:
+        return Loadings(self.sparsity, root.T @ self.Z if len(root) > 1 else root * self.Z)
+
+    def _at(
+        self, coef: np.ndarray, root: np.ndarray, points: Points, near: Modes | None, settled: float
+    ) -> Marginal | None:
+        with np.errstate(all="ignore"):
+            loadings = self.loadings(root)
+            fixed = logits(self.block.X, coef[None], self.block.outcome)[0]
+            modes = self._modes(fixed, loadings, near, settled)
+            return None if modes is None else self._integrated(coef, root, points, loadings, modes)
+
+    def _modes(self, fixed: np.ndarray, loadings: Loadings, near: Modes | None, settled: float) -> Modes | None:
+        """Newton's method, whose first step borrows the factor that is at hand."""
+        outcome, step = self.block.outcome, np.zeros(self.sparsity.n_unknowns)
+        u = np.zeros(len(step)) if near is None else near.u
+        lowest, last_move = np.inf, np.inf
+        for iteration in range(MOST_STEPS):
+            z = loadings.times(u + step, fixed.copy())
+            loss, (residual,) = Binary().residuals(z[None], outcome)
+            if not (value := loss + float((u + step) @ (u + step)) / 2) <= lowest * (1 + NOISE):
+                step = step / 2
+                continue
+            u, lowest = u + step, value
+            gradient = loadings.sums(residual, u.copy())
+            if near is not None and not iteration:
+                step = -near.factor.solve(gradient)
+                continue
+            variance = Binary().curvature(z[None], outcome).variance
+            if not np.isfinite((factor := loadings.factor(variance)).log_determinant):
+                break
+            step = -factor.solve(gradient)
+            move = np.abs(step).max()
+            if move <= settled or last_move <= move < np.sqrt(SETTLED):  # Or only rounding is left.
+                skew = variance_slopes(z)
+                if outcome.weight.size:
+                    skew *= outcome.weight
+                solved = loadings.times_symmetric(factor.selected_inverse())
+                return Modes(u, value, Expansion(z, residual, variance, skew), factor, solved)
+            last_move = move
+        return None
+
+    def _integrated(
+        self, coef: np.ndarray, root: np.ndarray, points: Points, loadings: Loadings, modes: Modes
+    ) -> Marginal:
+        u, value, rows, factor, solved = modes
+        value += factor.log_determinant / 2
+        by_logit = np.einsum("ci,ci->i", loadings.values, solved)
+        by_logit *= rows.skew
+        by_logit *= 0.5
+        by_logit += rows.residual
+        by_loadings = rows.variance * solved
+        for nest in self.nests if max(points) > 1 else ():
+            own = tuple(points[column] for column in nest.columns)
+            if max(own) > 1:
+                correction = nest.correction(self.block.outcome.weight, rows, loadings.values[nest.columns], own)
+                value += correction.value
+                by_logit += correction.by_logit
+                by_loadings[nest.columns] += correction.by_loadings
+        v = factor.solve(loadings.sums(by_logit, u.copy()))  # At the modes, the terms in r and u cancel.
+        by_logit -= rows.variance * loadings.times(v, np.zeros(len(by_logit)))
+        _add_modes_part(self.sparsity.unknowns, u, v, by_logit, rows.residual, by_loadings)
+        by_coef = bordered_sums(self.block.X, by_logit[None])[0]
+        return Marginal(coef, root, points, value, by_coef, self.Z @ by_loadings.T, modes)
+
+
+@kernel
+def _add_modes_part(
+    unknowns: np.ndarray, u: np.ndarray, v: np.ndarray, e: np.ndarray, r: np.ndarray, out: np.ndarray
+) -> None:
+    """out (m, n) += e·u − r·v at each row's own unknowns, for e and r (n,)."""
+    for c in range(len(unknowns)):
+        for i in range(e.size):
+            out[c, i] += e[i] * u[unknowns[c, i]] - r[i] * v[unknowns[c, i]]

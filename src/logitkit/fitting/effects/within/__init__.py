@@ -1,0 +1,1 @@
+"""What absorbed effects and conditioning share: they see only the variation within groups."""

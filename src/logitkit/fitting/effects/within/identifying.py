@@ -1,0 +1,96 @@
+"""Which effects the data identifies. Between two factors, a constant can move from one to the other in each
+connected set of levels (Abowd, Creecy and Kramarz 2002).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from logitkit.fitting.effects.within.factors import Factors
+from logitkit.runtime.compiling import helper, kernel
+
+DEPENDENT = 1e-9  # Of an indicator's squared length. What independent ones keep is a ratio of small counts.
+
+
+class Identified(NamedTuple):
+    effects: np.ndarray  # NaN for a level without rows.
+    n_free: int  # With three or more factors it may be a little too large.
+    most_sets: int  # Between any two factors.
+
+
+class Overlap(NamedTuple):
+    """A later factor, and the earlier one with which it forms most connected sets. Each set costs one effect."""
+
+    levels: np.ndarray  # The later factor's that have rows, among all factors' levels.
+    earlier: slice  # The other factor's levels.
+    sets: np.ndarray  # For every level of either: the first level of its set.
+    n_sets: int
+
+
+def identified(factors: Factors, effects: np.ndarray) -> Identified:
+    """Each later factor gets a mean of 0 over its levels, in each set that it forms with an earlier one."""
+    used, effects = factors.sums(np.ones(factors.n_rows)) > 0, effects.copy()
+    count, most = int(used.sum()), 1
+    for own, theirs, sets, n_sets in overlaps(factors.codes, factors.ends, used):
+        means = np.bincount(sets[own], effects[own], len(used)) / np.bincount(sets[own], minlength=len(used)).clip(1)
+        effects[own] -= means[sets[own]]
+        effects[theirs] += means[sets[theirs]]
+        count, most = count - n_sets, max(most, n_sets)
+    return Identified(np.where(used, effects, np.nan), count, most)
+
+
+def overlaps(codes: Sequence[np.ndarray], ends: np.ndarray, used: np.ndarray) -> Iterator[Overlap]:
+    """For each factor but the first. `codes` are the rows' levels, which for factor f lie from ends[f] to the next."""
+    for later in range(1, len(codes)):
+        own = np.flatnonzero(used[ends[later] : ends[later + 1]]) + ends[later]
+        choices = [_connected_sets(codes[earlier], codes[later], len(used)) for earlier in range(later)]
+        sizes = [len(np.unique(sets[own])) for sets in choices]
+        earlier = int(np.argmax(sizes))
+        yield Overlap(own, slice(ends[earlier], ends[earlier + 1]), choices[earlier], sizes[earlier])
+
+
+def indicators(codes: Sequence[np.ndarray], levels: np.ndarray, n_levels: int) -> np.ndarray:
+    """Rows by some `levels`, written out. `codes` has the rows' levels for each factor."""
+    columns, found = np.full(n_levels, -1), np.zeros((len(codes[0]), len(levels)))
+    columns[levels] = np.arange(len(levels))
+    for own in codes:
+        rows = np.flatnonzero(columns[own] >= 0)
+        found[rows, columns[own[rows]]] = 1
+    return found
+
+
+def independent(remains: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Which columns span what `remains` of some indicators beside other factors. They had these sums of `squares`."""
+    scale = 1 / np.sqrt(squares)
+    _, pivots, rank, _ = dpstrf(remains.T @ remains * np.outer(scale, scale), tol=DEPENDENT)
+    kept = np.sort(pivots[:rank] - 1)
+    # LAPACK takes a first pivot of any size.
+    return kept[np.einsum("ij,ij->j", remains, remains)[kept] > DEPENDENT * squares[kept]]
+
+
+def _connected_sets(a: np.ndarray, b: np.ndarray, n_levels: int) -> np.ndarray:
+    roots = np.arange(n_levels, dtype=np.int32)
+    _join(a, b, roots)
+    return roots
+
+
+@helper
+def _root(roots: np.ndarray, level: int) -> int:
+    while roots[level] != level:
+        roots[level] = roots[roots[level]]
+        level = roots[level]
+    return level
+
+
+@kernel
+def _join(a: np.ndarray, b: np.ndarray, roots: np.ndarray) -> None:
+    """Union-find: each level's entry of roots (levels,), at first itself, becomes its set's. Rows join a and b (n,)."""
+    for i in range(a.size):
+        one, other = _root(roots, a[i]), _root(roots, b[i])
+        roots[max(one, other)] = min(one, other)
+    for level in range(roots.size):
+        roots[level] = _root(roots, level)

@@ -1,0 +1,174 @@
+"""The within transformation: each column less its least-squares fit on the levels' indicators.
+
+The effects absorb what is taken out, so the model is the same. But what is left is well conditioned, and shows
+which columns the effects alias. A theta holds a coefficient for each working column, and then the effects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from logitkit.fitting.effects.within.factors import Factors, LevelSpan, Projection, sorting_order
+from logitkit.inference.rank import NEGLIGIBLE, Aliases, without_aliases
+from logitkit.matrices.building import from_array
+from logitkit.matrices.memory import MemorySource, whole_block
+from logitkit.matrices.source import Block, Membership
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.compiling import kernel
+from logitkit.solvers.columns import Columns, Penalty
+from logitkit.solvers.objective import NotFiniteError
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    columns: Columns  # The source's own. Those that are aliased are not free.
+    groups: Sequence[Membership]
+    order: np.ndarray  # The source's rows that these are: sorted by the first factor, and events first.
+    factors: Factors
+    outcome: Outcome
+    X: np.ndarray  # Rows by working columns.
+    axes: np.ndarray  # The source's columns by working columns.
+    means: np.ndarray  # Levels by working columns: what was taken out.
+    aliases: Aliases
+
+    @classmethod
+    def of(cls, columns: Columns, groups: Sequence[Membership], order: np.ndarray | None = None) -> Within:
+        """By default, of all rows that have weight. Under a penalty no column counts as aliased."""
+        whole = whole_block(columns.source)
+        order = _sorted_rows(whole.outcome, groups[0]) if order is None else order
+        factors, free = Factors(groups, order), np.flatnonzero(columns.free[1:])
+        X, raw = _gathered(columns, free, order)
+        means = Projection(factors, np.ones(len(order))).solve(factors.sums(X), raw).effects
+
+        def demean(span: LevelSpan) -> np.ndarray:
+            factors.residuals(span, X[span.rows], means, ABSENT, X[span.rows])
+            return np.einsum("ij,ij->j", X[span.rows], X[span.rows])
+
+        X[:, factors.sum(demean) <= NEGLIGIBLE**2 * raw] = 0
+        axes, aliases = np.eye(len(columns.free) - 1)[:, free], Aliases.none(len(columns.free))
+        if len(free) and not columns.penalty.is_active:
+            sizes = np.sqrt(raw / len(order)) + np.abs(columns.source.centre[free])
+            turn, found = _independent(X, sizes)
+            aliases = Aliases(1 + free[found.columns - 1], np.pad(found.null[:, 1:] @ axes.T, [(0, 0), (1, 0)]))
+            if turn is not None:
+                X, means, axes = X @ turn, means @ turn, axes @ turn
+        kept = columns.free & ~np.isin(np.arange(len(columns.free)), aliases.columns)
+        columns, outcome = replace(columns, free=kept, basis=None), whole.outcome.take(order)
+        return cls(columns, groups, order, factors, outcome, X, axes, means, aliases)
+
+    def take(self, rows: np.ndarray) -> Within:
+        """With only the rows of this mask, among which more columns may be aliased."""
+        return Within.of(self.columns, self.groups, self.order[rows])
+
+    def holding(self, coef: np.ndarray) -> Within:
+        """Without columns: their logits at these coefficients join the offset, so that a theta is the effects alone."""
+        offset = self.X @ coef + (self.outcome.offset if self.outcome.offset.size else 0)
+        X, axes, means = (np.empty((len(each), 0)) for each in (self.X, self.axes, self.means))
+        return replace(self, outcome=self.outcome._replace(offset=offset), X=X, axes=axes, means=means)
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def given_weights(self) -> np.ndarray:
+        """Without the trials."""
+        return self.outcome.weights() / self.outcome.trials if self.outcome.trials.size else self.outcome.weights()
+
+    @property
+    def usual_weight(self) -> float:
+        """Σ w²/Σ w over the trials: by about this factor the model's variances are too small under sampling weights."""
+        return float(np.average(self.given_weights, weights=self.outcome.weights()))
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Of its rows."""
+        clusters = whole_block(self.columns.source).clusters
+        return None if clusters is None else clusters[self.order]
+
+    @cached_property
+    def source(self) -> MemorySource:
+        return MemorySource(Block(from_array(self.X), self.outcome), np.zeros(self.width))
+
+    @cached_property
+    def ridge(self) -> np.ndarray:
+        return self.axes.T * self.columns.penalty.l2[1:] @ self.axes
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Σ w·x² for each working column."""
+        return self.source.sum(lambda block: block.X.transposed_times(block.outcome.weights()[None], True)[0])
+
+    def logits(self, theta: np.ndarray) -> np.ndarray:
+        """Without any offset."""
+        z = self.X @ theta[: self.width]
+        self.factors.sum(lambda span: self.factors.add_effects(span, theta[self.width :], z[span.rows]))
+        return z
+
+    def least_squares(self, values: np.ndarray) -> np.ndarray:
+        """The theta whose logits are nearest these values."""
+        projection = Projection(self.factors, np.ones(len(values)))
+        effects = projection.solve(self.factors.sums(values)[:, None], values @ values).effects[:, 0]
+        return np.append(np.linalg.solve(self.X.T @ self.X, values @ self.X), effects)
+
+    def to_given(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the source's columns, and the effects beside them. Theta may stop before its effects."""
+        coef, effects = theta[: self.width], theta[self.width :]
+        return self.axes @ coef, (effects if len(effects) else 0) - self.means @ coef
+
+    def from_given(self, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        free = self.columns.free[1:]
+        own = solve_triangular(self.axes[free], coef[free]) if self.width else np.empty(0)
+        return np.append(own, effects + self.means @ own)
+
+
+def _sorted_rows(outcome: Outcome, group: Membership) -> np.ndarray:
+    order = sorting_order(2 * group.codes + (outcome.y == 0), 2 * group.n_levels)
+    return order[outcome.weight[order] > 0] if outcome.weight.size else order
+
+
+def _gathered(columns: Columns, free: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These columns and rows as an array, and the columns' sums of squares."""
+    source = columns.source if len(free) == columns.source.shape[1] else columns.source.columns(free)
+    X, places = np.empty((len(order), len(free))), np.full(source.shape[0], -1)
+    places[order] = np.arange(len(order))
+
+    def on_block(block: Block) -> np.ndarray:
+        squares, own = np.zeros(len(free)), places[block.start : block.start + block.X.shape[0]]
+        for rows in tiles(*block.X.shape):
+            _place_rows(np.ascontiguousarray(block.X.rows(rows).to_array()), own[rows], X, squares)
+        return squares
+
+    if not np.isfinite(squares := source.sum(on_block)).all():
+        raise NotFiniteError
+    return X, squares
+
+
+def _independent(X: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray | None, Aliases]:
+    """Combinations of the columns that are clear of each other, or None if they are so already; and the aliases.
+
+    `sizes` is about what has been subtracted from each column, and so tells how much of it may be rounding.
+    """
+    width = X.shape[1]
+    source = MemorySource(Block(from_array(X), Outcome(np.zeros(len(X)))), sizes)
+    found, aliases = without_aliases(Columns(source, Penalty.none(width), np.ones(width + 1, bool)))
+    if found.basis is not None:
+        return found.basis[1:, 1:], aliases
+    return np.eye(width)[:, found.free[1:]] if len(aliases.columns) else None, aliases
+
+
+@kernel
+def _place_rows(tile: np.ndarray, places: np.ndarray, X: np.ndarray, squares: np.ndarray) -> None:
+    """Copy each row of tile (n, k) to its place (n,) in X, unless that is -1, and add to squares (k,)."""
+    for i in range(places.size):
+        if places[i] >= 0:
+            row = X[places[i]]
+            for j in range(row.size):
+                row[j] = tile[i, j]
+                squares[j] += tile[i, j] * tile[i, j]

@@ -1,0 +1,74 @@
+"""What the rest of the package asks of a model's likelihood. It loads no Numba, as a saved model uses its types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from logitkit.responses.response import Response
+
+if TYPE_CHECKING:
+    from logitkit.fitting.maximum import Maximum
+    from logitkit.inference.profiles import Profile
+    from logitkit.inference.variance.estimators import Variance
+    from logitkit.inference.variance.information import Information
+    from logitkit.matrices.source import Membership, Source
+    from logitkit.solvers.columns import Columns
+    from logitkit.solvers.solution import Stopping
+
+
+class FitterSetup(NamedTuple):
+    """What the fitter of some effects needs to know beside the columns."""
+
+    response: Response
+    plain: Fitter  # Of that response without effects.
+    quadrature: int | None = None
+    groups: Sequence[Membership] = ()
+    bias_correction: bool = False
+    sampling: bool = False  # The weights do not count observations.
+    source: Source | None = None  # For its outcomes and weights, which decide how a bias is corrected.
+    design: Variance | None = None  # The clusters or the survey, which decide what the independent units are.
+
+
+class GroupEffects(NamedTuple):
+    """Of one grouping factor."""
+
+    values: np.ndarray  # Levels by terms: absorbed effects, NaN where a level was dropped; or random effects' modes.
+    root: np.ndarray = np.empty((0, 0))  # The random effects' covariance is root·rootᵀ.
+    spreads: np.ndarray = np.empty((0, 0))  # Of the modes, given the parameters.
+    points: tuple[int, ...] = ()  # Of the quadrature, along each of the root's columns. Older files have none.
+
+
+class Parameters(NamedTuple):
+    """For the columns as given. Laid out flat, the coefficients come first, row by row."""
+
+    coef: np.ndarray  # Logits by terms.
+    ancillary: np.ndarray = np.empty(0)  # Those that multiply no column, such as thresholds.
+    theta: np.ndarray | None = None  # As `Estimate.theta`.
+    effects: tuple[GroupEffects, ...] = ()  # These are not among the flat parameters.
+
+
+class Fitter(Protocol):
+    """A model's likelihood, on any columns of one set of rows."""
+
+    def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
+        """With the columns' penalty. The signs of any separation are laid out as the flat parameters."""
+
+    def without_aliases(self, columns: Columns) -> Columns:
+        """Those that repeat earlier ones are no longer free."""
+
+    def loss(self, columns: Columns, parameters: Parameters) -> float:
+        """Minus the log-likelihood."""
+
+    def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
+        """Over the free columns, none of them aliased. The infimum if it has no minimum; NaN if not reached.
+
+        A `start` is the estimate that `maximise` gave for these very columns.
+        """
+
+    def information(self, columns: Columns, parameters: Parameters) -> Information: ...
+
+    def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
+        """With a row for each coefficient: the combination to ask the profile about."""

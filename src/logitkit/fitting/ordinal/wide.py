@@ -1,0 +1,83 @@
+"""The ordinal loss under a ridge, for more columns than a Hessian is worth. Conjugate gradients find each step."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from logitkit.fitting.ordinal.hessian import Curvatures, OrdinalHessian
+from logitkit.fitting.ordinal.loss import OrdinalLoss, by_threshold, row_terms, row_variances
+from logitkit.matrices.source import Block
+from logitkit.solvers.objective import NotFiniteError, Point
+
+# The share of the gradient that a step leaves: on the way, and for a last step, which must stand for Newton's own.
+ROUGH, FINE = 1e-2, 1e-6
+MOST_PRODUCTS = 5000
+
+
+class WideLoss(OrdinalLoss):
+    def with_hessian(self, theta: np.ndarray) -> Point:
+        return self.evaluate(theta)
+
+    def curvature(self, point: Point) -> _Products:  # type: ignore[override]
+        return _Products(self, point.theta, FINE)
+
+    def inverse(self, point: Point) -> _Products:  # type: ignore[override]
+        return _Products(self, point.theta, ROUGH)
+
+
+class _Products:
+    """The Hessian, known by its products. Its columns are scaled to a unit diagonal, and its intercepts solved for."""
+
+    ill_conditioned = False  # A ridge vouches for it.
+    solved = False  # Whether the last solve reached its `rtol`.
+
+    def __init__(self, loss: OrdinalLoss, theta: np.ndarray, rtol: float) -> None:
+        self._loss, self._theta, self._rtol, self._width = loss, theta, rtol, loss.source.shape[1]
+        self._ridge, self._gap_curvatures = loss.columns.penalty.l2[1:], loss.gap_curvatures(theta)
+        of_columns, of_intercepts = loss.source.sum(partial(_diagonal, theta))
+        self._scale = np.append(of_columns + self._ridge, np.full(len(of_intercepts), of_intercepts.sum())) ** -0.5
+        if not self._scale.all():
+            raise NotFiniteError
+        alone = Curvatures(np.empty((0, 0)), np.empty((len(of_intercepts), 0)), of_intercepts)
+        self._chain = OrdinalHessian(alone, self._gap_curvatures, np.empty(0), np.ones(len(of_intercepts), bool))
+
+    def __matmul__(self, right: np.ndarray) -> np.ndarray:
+        """For one right-hand side, as a vector or a column."""
+        times, inverse = (
+            LinearOperator(2 * self._scale.shape, each, dtype=float) for each in (self._times, self._precondition)
+        )
+        solved, failed = cg(times, right.ravel() * self._scale, rtol=self._rtol, maxiter=MOST_PRODUCTS, M=inverse)
+        self.solved = not failed
+        return (solved * self._scale).reshape(right.shape)
+
+    def step(self, gradient: np.ndarray) -> np.ndarray:
+        return -(self @ gradient)
+
+    def _times(self, scaled: np.ndarray) -> np.ndarray:
+        move, width = scaled * self._scale, self._width
+        product = self._loss.source.sum(partial(_product, self._theta, move))
+        product[:width] += self._ridge * move[:width]
+        product[width:] -= np.diff(self._gap_curvatures * np.diff(move[width:]), prepend=0, append=0)
+        return product * self._scale
+
+    def _precondition(self, scaled: np.ndarray) -> np.ndarray:
+        return np.append(scaled[: self._width], self._chain @ scaled[self._width :] / self._scale[-1] ** 2)
+
+
+def _diagonal(theta: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    terms = row_terms(block, theta)
+    variances, count = row_variances(block, terms), len(theta) - block.X.shape[1]
+    of_columns = block.X.transposed_times(variances[:1] + variances[1:], squared=True)[0]
+    return of_columns, by_threshold(terms.classes, variances, count)
+
+
+def _product(theta: np.ndarray, move: np.ndarray, block: Block) -> np.ndarray:
+    terms, width = row_terms(block, theta), block.X.shape[1]
+    of_intercepts = np.pad(move[width:], 1)[terms.classes + np.array([[0], [1]])]
+    pulls = row_variances(block, terms) * (block.X.times(move[None, :width]) + of_intercepts)
+    return np.append(
+        block.X.transposed_times(pulls[:1] + pulls[1:]), by_threshold(terms.classes, pulls, len(theta) - width)
+    )

@@ -1,0 +1,157 @@
+"""The softmax's test of separation: each row's own class against each rival.
+
+Either the fit itself puts every row in its own class, or one column alone only ever speaks for or against a
+class. Separation of some rows by a combination of columns is not found here.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from logitkit.inference.comparisons import TwoSides, linear_forms
+from logitkit.inference.separation import DOUBTFUL, Separation
+from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums
+from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.source import Block, for_host
+from logitkit.matrices.sparse import Sparse
+from logitkit.runtime.blocks import tiles
+from logitkit.solvers.objective import Objective
+
+TILE = 2**18  # Dense values written out at a time.
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """For three or more classes. Slot k has class k as the rival, and the baseline's coefficients stay at 0."""
+
+    free: np.ndarray  # As `Columns.free`.
+    n_slots: int
+    baseline: int
+
+    @cached_property
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        logit, column = np.nonzero(np.delete(self._moving, self.baseline, axis=0))
+        return logit, column
+
+    def to_theta(self, directions: np.ndarray) -> np.ndarray:
+        thetas = np.zeros((*directions.shape[:-1], *self._moving.shape))
+        thetas[..., self._moving] = directions
+        return thetas
+
+    def from_theta(self, theta: np.ndarray) -> np.ndarray:
+        return (theta - theta[self.baseline])[self._moving]
+
+    def present(self, block: Block) -> np.ndarray:
+        return ~self._is_own(block) & (block.outcome.weights() > 0)
+
+    def of_logits(self, block: Block, z: np.ndarray) -> np.ndarray:
+        """The margins of these logits, given as directions by logits by rows."""
+        return _own(block, z) - z
+
+    def margins(self, block: Block, directions: np.ndarray) -> np.ndarray:
+        return self.of_logits(block, linear_forms(block, self.to_theta(directions)))
+
+    def fitted(self, block: Block, parameters: np.ndarray) -> np.ndarray:
+        return self.margins(block, parameters[None])[0]
+
+    def magnitudes(self, block: Block, directions: np.ndarray) -> np.ndarray:
+        squares = linear_forms(block, self.to_theta(directions**2), squared=True)
+        return np.sqrt(_own(block, squares) + squares)
+
+    def transposed(self, block: Block, values: np.ndarray) -> np.ndarray:
+        by_logit = self._is_own(block) * values.sum(axis=1, keepdims=True) - values
+        sums = bordered_sums(block.X, by_logit.reshape(-1, by_logit.shape[-1]))
+        return sums.reshape(len(values), *self._moving.shape)[:, self._moving]
+
+    def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
+        cut = np.ix_(self.free, self.free)
+        own, total, size = self._is_own(block), weight.sum(axis=0), np.count_nonzero(self.free)
+        classes = [k for k in range(self.n_slots) if k != self.baseline]
+        gram = np.empty((len(classes), size, len(classes), size))
+        for (i, a), (j, b) in combinations_with_replacement(enumerate(classes), 2):
+            shared = weight[a] + own[a] * total if a == b else weight[a] * own[b] + weight[b] * own[a]
+            gram[i, :, j] = gram[j, :, i] = bordered_gram(block.X, shared)[cut] * (1 if a == b else -1)
+        return gram.reshape(2 * [len(classes) * size])
+
+    def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return softmax(-margins, axis=0)
+
+    @cached_property
+    def _moving(self) -> np.ndarray:
+        return self.free & (np.arange(self.n_slots) != self.baseline)[:, None]
+
+    def _is_own(self, block: Block) -> np.ndarray:
+        return np.arange(self.n_slots)[:, None] == block.outcome.y
+
+
+def comparisons_of(objective: Objective, baseline: int = 0) -> TwoSides | Rivals:
+    if objective.likelihood.symmetric:
+        return Rivals(objective.free, objective.shape[0], baseline)
+    return TwoSides(objective.free)
+
+
+def _own(block: Block, by_class: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(by_class, block.outcome.y.astype(np.intp)[None, None], axis=1)
+
+
+# The separation that one pass can prove, for a model too wide for its Hessian to be held.
+
+
+class Screening(NamedTuple):
+    separation: Separation | None
+    n_extreme: int  # Rows in which the fit all but rules out a class, as it would if they were separated.
+
+
+def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
+    many, centre = objective.likelihood.symmetric, objective.source.centre
+    comparisons = comparisons_of(objective, baseline)
+    fitted = comparisons.from_theta(theta)[None]
+
+    def on_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        present, margins = comparisons.present(block), comparisons.margins(block, fitted)[0]
+        counted = present.any(axis=0)
+        members = ~present & counted if many else present[::-1]
+        rows = (counted, (present & (margins <= 0)).any(axis=0), (present & (margins > -np.log(DOUBTFUL))).any(axis=0))
+        return np.count_nonzero(rows, axis=1), _count_signs(block.X, centre, members.astype(float))
+
+    (n_rows, n_wrong, n_extreme), (above, below) = for_host(objective.source).sum(on_block)
+    # Raising a class's coefficient harms no row if the column is above 0 only in that class, and below only outside.
+    above_outside, below_outside = above.sum(axis=0) - above, below.sum(axis=0) - below
+    used = (above + below).any(axis=0) & objective.free[1:]
+    rises, falls = used & (above_outside + below == 0), used & (below_outside + above == 0)
+    reference = baseline if many else 0
+    up, down = (np.delete(a | b[reference], reference, axis=0) for a, b in ((rises, falls), (falls, rises)))
+    up, down = np.pad(up, ((0, 0), (1, 0))), np.pad(down, ((0, 0), (1, 0)))
+    if not n_wrong:
+        given = objective.to_original(comparisons.to_theta(fitted[0]))
+        given = np.delete(given, baseline, axis=0) if many else given
+        up, down = up | (given > 0), down | (given < 0)
+    elif not (up | down).any():
+        return Screening(None, int(n_extreme))
+    signs = np.array(["", "+", "-", "±"])[up + 2 * down]
+    n_separated = int(n_extreme if n_wrong else n_rows)
+    return Screening(Separation(signs, int(n_rows), n_separated, not n_wrong, False, theta), int(n_extreme))
+
+
+def _count_signs(X: Matrix, centre: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each class and column as given, the rows above 0 and the rows below."""
+    counts = np.zeros((2, len(members), X.shape[1]))
+    if isinstance(X, Mixed):
+        for part, columns in ((X.dense, X.is_dense), (X.sparse, ~X.is_dense)):
+            counts[..., columns] = _count_signs(part, centre[columns], members)
+    elif isinstance(X, Sparse):
+        own = X.to_scipy()
+        for side, chosen in enumerate((own.data > 0, own.data < 0)):
+            marked = replace(X, starts=own.indptr, indices=own.indices, values=chosen.astype(float))
+            counts[side] = marked.transposed_times(members)
+    else:
+        for rows in tiles(*X.shape, TILE, fewest_rows=1):
+            values = X.rows(rows).to_array()
+            counts += [members[:, rows] @ (values > -centre), members[:, rows] @ (values < -centre)]
+    return counts

@@ -1,0 +1,122 @@
+"""Maximum likelihood, with all that can go wrong: aliased columns, separation and a solver that stops short.
+
+A sound fit pays for one Hessian, which its standard errors need anyway. Only if that cannot vouch for the fit
+are the columns' rank, and then the classes' overlap, looked into.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.fitting.maximum import Maximum
+from logitkit.fitting.softmax.comparisons import comparisons_of, screen
+from logitkit.fitting.softmax.loss import Exact, last_safe, settle
+from logitkit.inference.rank import Aliases, without_aliases
+from logitkit.inference.separation import FAR, SEARCH, Separation, find_separation
+from logitkit.matrices.source import Source
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.certificate import lightest_weight
+from logitkit.solvers.objective import Objective
+from logitkit.solvers.smooth.choice import approximate, minimise
+from logitkit.solvers.smooth.polishing import Optimum, polish
+from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, hessian_cost, pass_cost
+
+# Where a Hessian costs more than a pass, this tolerance asks for a few more cheap steps, to save a second one.
+BEFORE_DEAR_HESSIAN = 1e-8
+FEW_UNKNOWNS = 400  # With more, linear programs take seconds, so complete separation is told from the fit alone.
+
+
+def is_too_wide(objective: Objective) -> bool:
+    """Whether its Hessian is too large to hold."""
+    return objective.shape[0] * objective.shape[1] > MOST_UNKNOWNS
+
+
+def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
+    """For an objective without a penalty."""
+    # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
+    dear = hessian_cost(objective) > pass_cost(objective)
+    first = Stopping(BEFORE_DEAR_HESSIAN if dear else SEARCH.tol, min(stopping.max_iter, SEARCH.max_iter))
+    # A row on the wrong side costs at least log 2, so a smaller loss suggests complete separation.
+    large = objective.shape[0] * objective.shape[1] > FEW_UNKNOWNS
+    floor = lightest_weight(objective.source) / 2 if large else 0.0
+    near = approximate(objective, first._replace(tol=SEARCH.tol) if is_too_wide(objective) else first, start, floor)
+    if near.last.loss <= floor and (complete := _completely_separated(objective, near, baseline)):
+        return complete
+    if is_too_wide(objective):
+        rest = stopping._replace(max_iter=max(stopping.max_iter - near.iterations, 0))
+        point, converged, gap, more = minimise(objective, rest, near.last.theta, has_minimum=False)
+        (separation, extremes), aliases = screen(objective, point.theta, baseline), Aliases.none(objective.shape[1])
+        iterations = min(near.iterations + more, stopping.max_iter)
+        return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
+
+    found = _examine(objective, near, baseline, stopping)
+    if near.arrived or near.iterations < stopping.max_iter:
+        return replace(found, iterations=min(near.iterations + found.iterations, stopping.max_iter))
+    # The diagnosis went on to the optimum, but the answer keeps to the limit that the user set.
+    theta = found.aliases.removed_from(near.theta)
+    loss = objective.evaluate(theta).loss
+    gap = max(loss - found.loss, 0) + found.gap
+    return Maximum(theta, loss, False, min(gap, loss), near.iterations, found.aliases, found.separation)
+
+
+def is_separated(objective: Objective) -> bool:
+    """Whether the loss, without any penalty, has no minimum. The Hessian must fit in memory."""
+    with thread_pool():
+        objective, _ = without_aliases(objective.scaled(0))
+        theta = last_safe(approximate(objective, SEARCH))
+        return not polish(Exact(objective), theta, SEARCH).reached and _separation(objective, theta, 0) is not None
+
+
+def _separation(objective: Objective, theta: np.ndarray, baseline: int) -> Separation | None:
+    """Its signs are by compared class and column of theta."""
+    comparisons = comparisons_of(objective, baseline)
+
+    def refit(rows: Source) -> np.ndarray:
+        return comparisons.from_theta(last_safe(approximate(replace(objective, source=rows), SEARCH)))
+
+    found = find_separation(objective.source, comparisons, comparisons.from_theta(theta), refit)
+    if found is None or found.flat is None:
+        return None
+    signs = np.full((comparisons.n_slots - 1, objective.shape[1]), "")
+    signs[comparisons.coordinates] = found.signs
+    far = objective.summing_to_zero(comparisons.to_theta(found.theta))
+    return replace(found, signs=signs, theta=far, flat=comparisons.to_theta(found.flat))
+
+
+def _completely_separated(objective: Objective, near: Approximation, baseline: int) -> Maximum | None:
+    """If the fit puts every row in its own class. That is proof enough, and spares a Hessian and linear programs."""
+    wide, aliases = is_too_wide(objective), Aliases.none(objective.shape[1])
+    if not wide:
+        objective, aliases = without_aliases(objective)
+    theta = aliases.removed_from(near.last.theta)
+    separation, extremes = screen(objective, theta, baseline)
+    if separation is None or not separation.complete:
+        return None
+    point = objective.evaluate(theta)
+    while point.loss > np.exp(-FAR) * near.last.loss:  # Doubling every margin about squares each row's loss.
+        point = objective.evaluate(2 * point.theta)
+    unchecked = extremes if wide else None
+    return Maximum(point.theta, point.loss, True, point.loss, near.iterations, aliases, separation, None, unchecked)
+
+
+def _examine(objective: Objective, near: Approximation, baseline: int, stopping: Stopping) -> Maximum:
+    theta, aliases, iterations = last_safe(near), Aliases.none(objective.shape[1]), 0
+
+    def result(optimum: Optimum, separation: Separation | None = None) -> Maximum:
+        theta, loss, information, reached, gap = optimum
+        return Maximum(theta, loss, reached, gap, iterations, aliases, separation, information if reached else None)
+
+    optimum = polish(Exact(objective, baseline), theta, stopping)
+    if not optimum.reached and (optimum.hessian.ill_conditioned or not near.arrived):
+        objective, aliases = without_aliases(objective)
+        if len(aliases.columns) or objective.basis is not None or not near.arrived:
+            near = approximate(objective, SEARCH, aliases.removed_from(theta))
+            optimum, iterations = polish(Exact(objective, baseline), last_safe(near), stopping), near.iterations
+    if optimum.reached:
+        return result(optimum)
+    separation = _separation(objective, optimum.theta, baseline)
+    if separation is None:
+        return result(settle(objective, optimum.theta, baseline, stopping))
+    return result(settle(objective, separation.theta, baseline, stopping, separation.flat), separation)

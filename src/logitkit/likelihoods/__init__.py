@@ -1,1 +1,0 @@
-"""Loss, residual and curvature from logits. A likelihood knows nothing of the design matrix."""

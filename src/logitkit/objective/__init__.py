@@ -1,1 +1,0 @@
-"""Source + likelihood + penalty: the value, gradient and curvature that solvers see."""

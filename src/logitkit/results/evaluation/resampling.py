@@ -1,0 +1,261 @@
+"""Judging a formula on rows that its fit never saw. Tuning and learnt transforms stay inside each fit."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import numpy as np
+
+from logitkit.data.table import Numbers, Table
+from logitkit.deploy import scoring
+from logitkit.deploy.cautions import Cautions
+from logitkit.fitting.family import require
+from logitkit.fitting.formula_fit import fit_table
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.record import FitRecord
+from logitkit.fitting.targets import class_numbers
+from logitkit.formula.computing import Calculator
+from logitkit.formula.parsing import Formula
+from logitkit.formula.terms import as_categories
+from logitkit.responses.response import Classes
+from logitkit.results.evaluation.clustered import ScoredRows, design_columns, with_design
+from logitkit.results.evaluation.metrics import checked_costs, conclude, tally_of
+from logitkit.results.evaluation.result import Evaluation
+from logitkit.results.evaluation.tally import Judge, Tally
+from logitkit.runtime.blocks import add, progress
+from logitkit.runtime.errors import InputError
+
+MAX_FOLDS = 10_000  # Room to leave one out wherever that is practical.
+NEW_GAP = "a value was missing as in no fitted row, which left no prediction to judge"
+MAX_REPEATS = 10**9  # NumPy draws without replacement only from fewer than this.
+
+
+def holdout(
+    formula: Formula,
+    table: Table,
+    options: FitOptions,
+    share: float,
+    seed: int | None,
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+) -> Evaluation:
+    """Judge, on this share of the complete rows, a fit to the others."""
+    if not isinstance(share, Real) or not 0 < share < 1:
+        raise InputError(f"The share to hold out must lie between 0 and 1, such as 0.25, not {share!r}.")
+    rows = _Resampler.of(formula, table, options)
+    sizes = rows.units.share_sizes(share)
+    if not sizes.any():
+        raise InputError(f"A share of {share:g} holds out no rows. Use a larger share, or more data.")
+    return rows.judge(sizes[None], seed, threshold, costs, f"a holdout of {100 * share:.3g}%")
+
+
+def cross_validate(
+    formula: Formula,
+    table: Table,
+    options: FitOptions,
+    folds: int,
+    seed: int | None,
+    *,
+    threshold: float = 0.5,
+    costs: Sequence[float] | None = None,
+) -> Evaluation:
+    """Predict each fold from a fit to the others, and judge all those predictions together."""
+    rows = _Resampler.of(formula, table, options)
+    most = min(int(rows.units.sizes.sum()), MAX_FOLDS)
+    if not isinstance(folds, Integral) or not 2 <= folds <= most:
+        unit = "rows" if options.cluster is None else "clusters"
+        raise InputError(f"With these {unit}, the number of folds must be from 2 to {most:,}, not {folds!r}.")
+    return rows.judge(rows.units.fold_sizes(folds), seed, threshold, costs, f"{folds}-fold cross-validation")
+
+
+@dataclass(frozen=True, eq=False)
+class _Resampler:
+    """The complete rows that have weight, ready to be split."""
+
+    formula: Formula
+    options: FitOptions
+    table: Table
+    n_dropped: int
+    classes: Classes
+    units: Units
+    given: FitOptions  # With the design that the refits leave out.
+
+    @staticmethod
+    def of(formula: Formula, table: Table, options: FitOptions) -> _Resampler:
+        preparation = Preparation(formula, options)
+        used, _, dropped = preparation.complete(table)
+        classes = preparation.classes(preparation.census(used), dropped)
+        require(preparation.family(classes), "resampling")
+        if options.weights is not None:
+            used = used.take(np.flatnonzero(Calculator(used).numbers(options.weights)))
+        if options.trials is None:
+            outcomes = class_numbers(formula, used, classes).astype(int)
+        else:  # No successes, some, or nothing else.
+            successes = formula.response(used)
+            assert isinstance(successes, Numbers)
+            outcomes = np.add(
+                successes.values > 0, successes.values >= Calculator(used).numbers(options.trials), dtype=int
+            )
+        used = replace(used, notes=())  # The fit to all rows reports them.
+        given, units = options, Units.of(used, options, outcomes)
+        formula, options = for_refits(formula, options)
+        if options.weights is not None:
+            name = spare_name(used)
+            used = replace(used, columns={**used.columns, name: used.columns[options.weights]})
+            options = replace(options, weights=name)
+        return _Resampler(formula, options, used, dropped.n_rows, classes, units, given)
+
+    def judge(
+        self, sizes: np.ndarray, seed: int | None, threshold: float, costs: Sequence[float] | None, name: str
+    ) -> Evaluation:
+        check_seed(seed)
+        total: Tally | None = None
+        troubles: Counter[str] = Counter()
+        judged, unseen, unscored = np.zeros((3, self.table.n_rows), bool)
+        folds: list[ScoredRows] = []
+        for held in progress(self.units.draw(sizes, seed), "Fitting", len(sizes)):
+            record = self._fit(self.units.counts[self.units.of_row] - held, name)
+            checked, tested = checked_costs(record, costs), self._part(held)
+            judge = Judge.of(record, tested.columns, threshold, "reference")
+            total = add(total, tally_of(judge, [tested]))
+            troubles.update(troubles_of(record))
+            if design_columns(designed := replace(record, options=self.given)):
+                folds.append(ScoredRows.of(judge, tested, np.flatnonzero(held)))
+            scored = ~np.isnan(scoring.logits(record, tested, "reference")[0])
+            judged[held > 0] |= scored
+            unscored[held > 0] |= ~scored
+            unseen[held > 0] |= scored & ~record.design.encode(tested, "nan").valid
+        assert total is not None
+        notes = [
+            (f"In {count} of the {len(sizes)} fits" if len(sizes) > 1 else "In the fit to the other rows") + trouble
+            for trouble, count in troubles.items()
+        ]
+        if unseen.any():
+            notes.append(
+                f"In {unseen.sum():,} of the held-out rows a level was not among those fitted, "
+                "and was scored as the reference level."
+            )
+        if unscored.any():
+            notes.append(f"In {unscored.sum():,} of the held-out rows {NEW_GAP}.")
+        cautions = Cautions.only(notes)
+        total = total._replace(
+            n_used=int(judged.sum()), n_dropped=self.n_dropped + int(np.sum(unscored & ~judged)), cautions=cautions
+        )
+        return with_design(conclude(judge, total, checked, name), total.scores, designed, self.table, folds)
+
+    def _part(self, counts: np.ndarray) -> Table:
+        part = self.table.take(np.flatnonzero(counts))
+        if self.options.weights is None or not self.units.repeats:
+            return part
+        return replace(part, columns={**part.columns, self.options.weights: Numbers(counts[counts > 0] * 1.0)})
+
+    def _fit(self, counts: np.ndarray, name: str) -> FitRecord:
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Summed up in the notes.
+                record, _ = fit_table(self.formula, self._part(counts), self.options)
+        except InputError as error:
+            raise InputError(f"The rows left for fitting in {name} are not enough. {error}") from None
+        if lost := [label for label in self.classes.labels if label not in record.classes.labels]:
+            raise InputError(
+                f'The class "{lost[0]}" is too rare for {name}: one fit would have none of its rows. '
+                "Merge it with another class or leave it out; if the outcome is a measurement, round it."
+            )
+        return record
+
+
+def check_seed(seed: object) -> None:
+    if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
+        raise InputError(f"The seed must be a whole number that is not negative, not {seed!r}.")
+
+
+def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptions]:
+    """For fits to some of the rows used, whose errors nobody reads."""
+    # The whole table has passed the checks on small levels, which a part of it might fail.
+    formula = replace(formula, subset=None, from_dot=frozenset())
+    design = dict.fromkeys(["subset", "strata", "fpc", "replicates", "replicate_scale", "lonely", "df", "cov"])
+    cluster = options.cluster if options.alpha == "cv" else None  # Folds keep clusters whole.
+    return formula, replace(options, cluster=cluster, bias_correction=False, **design)
+
+
+def spare_name(table: Table) -> str:
+    """For a refit's weights. The user's own column of them may also be a predictor."""
+    return "_" + max(table.columns, key=len)
+
+
+def troubles_of(record: FitRecord) -> list[str]:
+    diagnosis = record.estimate.diagnosis
+    found = {
+        ", the classes were separated, which makes some probabilities extreme.": diagnosis.separated,
+        ", some terms were aliased and left out.": diagnosis.aliased,
+        ", the solver did not converge.": not diagnosis.converged,
+    }
+    return [trouble for trouble, present in found.items() if present]
+
+
+# Drawing the rows to hold out: at random, in proportion from each class, and with clusters whole.
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """What is held out whole: a cluster, a row, or one repeat of a row that has a frequency weight."""
+
+    of_row: np.ndarray  # Each row's group of like units.
+    counts: np.ndarray  # The units in each group.
+    strata: list[np.ndarray]  # The groups of each stratum.
+    repeats: bool  # Whether the counts are the rows' weights.
+
+    @staticmethod
+    def of(table: Table, options: FitOptions, classes: np.ndarray) -> Units:
+        """`classes` has a number for each row's outcome."""
+        of_row, counts, repeats = np.arange(table.n_rows), np.ones(table.n_rows, int), False
+        if options.cluster is not None:
+            of_row = cluster_codes(table, options)
+            counts = counts[: of_row.max() + 1]
+        elif options.weights is not None and options.weight_kind != "sampling":
+            weights = Calculator(table).numbers(options.weights)
+            if repeats := bool((weights == np.rint(weights)).all() and weights.sum() < MAX_REPEATS):
+                counts = weights.astype(int)
+        # A cluster belongs with the rarest class in it, so that a rare class is spread over the folds.
+        rarity = np.bincount(classes).argsort(kind="stable").argsort()[classes]
+        stratum = np.full(len(counts), rarity.max())
+        np.minimum.at(stratum, of_row, rarity)
+        return Units(of_row, counts, [np.flatnonzero(stratum == s) for s in np.unique(stratum)], repeats)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([self.counts[groups].sum() for groups in self.strata])
+
+    def share_sizes(self, share: float) -> np.ndarray:
+        """How many to hold out of each stratum, which keeps at least one."""
+        return np.minimum(np.diff(np.rint(self.sizes.cumsum() * share), prepend=0).astype(int), self.sizes - 1)
+
+    def fold_sizes(self, folds: int) -> np.ndarray:
+        """The units to hold out, (folds, strata), as if assigned round-robin, one stratum after another."""
+        dealt = (self.sizes.cumsum() + np.arange(folds)[::-1, None]) // folds
+        return np.diff(dealt, axis=1, prepend=0)
+
+    def draw(self, sizes: np.ndarray, seed: int | None) -> Iterator[np.ndarray]:
+        """For each fold, how many units of each row it holds out. No unit is drawn twice."""
+        generator, left = np.random.default_rng(seed), self.counts.copy()
+        for fold in sizes:
+            held = np.zeros_like(left)
+            for groups, size in zip(self.strata, fold, strict=True):
+                held[groups] = generator.multivariate_hypergeometric(left[groups], size)
+            left -= held
+            yield held[self.of_row]
+
+
+def cluster_codes(table: Table, options: FitOptions) -> np.ndarray:
+    """From 0 up. A survey's units lie within their strata, and of two kinds of cluster the fewer are kept whole."""
+    kinds = (as_categories(table.columns[name]).codes.astype(np.intp) for name in options.clusters)
+    codes = min((np.unique(each, return_inverse=True)[1] for each in kinds), key=np.max)
+    if options.strata is None:
+        return codes
+    strata = as_categories(table.columns[options.strata]).codes.astype(np.intp)
+    return np.unique(strata * (codes.max() + 1) + codes, return_inverse=True)[1]

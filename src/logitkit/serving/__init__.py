@@ -1,1 +1,0 @@
-"""Predictions for a caller: by the quickest way that suits a table, an array or a dict."""

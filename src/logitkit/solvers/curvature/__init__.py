@@ -1,0 +1,1 @@
+"""The Hessian, its factor, and the cheaper models that stand in for it."""

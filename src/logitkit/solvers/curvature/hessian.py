@@ -1,0 +1,159 @@
+"""The exact Hessian, in float64. Its rows follow `theta.ravel()`, or each logit's `Objective.basis`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from logitkit.matrices.building import from_array
+from logitkit.matrices.dense import Dense, SmallDense
+from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums, logits
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Curvature, Likelihood
+from logitkit.responses.multinomial import SoftmaxCurvature
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.threads import in_order, in_runs
+from logitkit.solvers.curvature.cholesky import Cholesky
+from logitkit.solvers.objective import Objective, Point
+
+TILE = 2**18  # Values written out at a time.
+SMALL_GRAM = 2e5  # One that costs less is not worth a call of its own.
+
+
+def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
+    """The Gram matrix of [1, X]·basis. Forming the product first keeps the digits that squaring would lose."""
+    if basis is None:
+        return bordered_gram(X, weight)
+    gram, plain = np.zeros((basis.shape[1],) * 2), (np.count_nonzero(basis, axis=0) == 1) & (basis.sum(axis=0) == 1)
+    # Columns as they stand have a cheaper Gram matrix of their own. And only rows on the host can be written out.
+    if plain.mean() > 0.5 or not isinstance(weight, np.ndarray):
+        own, mixed = basis[:, plain].argmax(axis=0), basis[:1, ~plain].T + X.times(basis[1:, ~plain].T)
+        gram[np.ix_(plain, plain)] = bordered_gram(X, weight)[np.ix_(own, own)]
+        gram[np.ix_(~plain, plain)] = across = bordered_sums(X, mixed * weight)[:, own]
+        gram[np.ix_(plain, ~plain)], gram[np.ix_(~plain, ~plain)] = across.T, mixed * weight @ mixed.T
+        return gram
+    for tile in tiles(len(weight), len(basis), TILE, len(basis)):
+        gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
+    return gram
+
+
+def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
+    """One block's share at the logits z, without the penalty."""
+    curvature = likelihood.curvature(z, block.outcome)
+    if isinstance(curvature, SoftmaxCurvature) and basis is None and _has_small_grams(block.X):
+        return _all_pairs_at_once(curvature.root, block.X.to_array())
+    values = block.X.cost.values if isinstance(z, np.ndarray) else 0  # A device's stream belongs to this thread.
+    width = 1 + block.X.shape[1] if basis is None else basis.shape[1]
+    return _by_pairs(
+        curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis), (width, width), values
+    )
+
+
+def _has_small_grams(X: Matrix) -> bool:
+    return isinstance(X, SmallDense) or (isinstance(X, Dense) and X.cost.gram < SMALL_GRAM)
+
+
+def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """As `_by_pairs`, in one product. With few values, a call for each pair costs more than its arithmetic."""
+    (k, n), columns = root.shape, np.vstack([np.ones(len(values)), values.T])
+    pairs = np.zeros(2 * [k * len(columns)])
+    for rows in tiles(n, len(pairs), TILE):
+        scaled = (root[:, None, rows] * columns[:, rows]).reshape(len(pairs), -1)
+        pairs -= scaled @ scaled.T
+    blocks = pairs.reshape(k, len(columns), k, -1)
+    own = np.einsum("aiaj->aij", blocks)
+    own[...] = 0
+    own[...] = -blocks.sum(axis=2)
+    return pairs
+
+
+def _by_pairs(
+    curvature: Curvature,
+    likelihood: Likelihood,
+    gram: Callable[[np.ndarray], np.ndarray],
+    shape: tuple[int, int],
+    values: float = 0,
+) -> np.ndarray:
+    """A Gram matrix for each pair of logits, weighted by the curvature between them. Each reads so many `values`."""
+    k = likelihood.n_logits
+    if k == 1:
+        return gram(curvature.entry(0, 0))
+    pairs = np.zeros((k, shape[0], k, shape[1]))
+
+    def fill(pair: tuple[int, int]) -> None:
+        """Logits compete, so no entry between two is positive."""
+        a, b = pair
+        pairs[a, :, b] = pairs[b, :, a] = -gram(-curvature.entry(a, b))
+
+    def fill_diagonal(a: int) -> None:
+        """Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0."""
+        pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
+
+    list(in_order(fill, list(combinations(range(k), 2)), values))
+    list(in_order(fill_diagonal, range(k), values))
+    return pairs.reshape(-1, k * pairs.shape[-1])
+
+
+def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
+    """One pass. The point's `extra` is the loss's Hessian."""
+    likelihood, basis = objective.likelihood, objective.basis
+    return objective.evaluate(theta, lambda block, z: loss_hessian(block, z, likelihood, basis))
+
+
+def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One pass. The rows of the Hessian, ridge included, for some of theta's columns but not the intercept's."""
+    likelihood, (k, width) = objective.likelihood, objective.shape
+    shape = len(columns), width
+
+    def on_block(block: Block) -> np.ndarray:
+        curvature = likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
+        return _by_pairs(curvature, likelihood, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:], shape)
+
+    rows = objective.source.sum(on_block).reshape(k, len(columns), k, width)
+    for a in range(k):
+        rows[a, np.arange(len(columns)), a, columns] += objective.penalty.l2[columns]
+    return rows.reshape(-1, k * width)
+
+
+def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:
+    """With the ridge, and made definite in the directions that symmetric logits leave open."""
+    k, basis, (l1, l2) = objective.shape[0], objective.basis, objective.penalty.strengths
+    given = of_loss.reshape(k, len(of_loss) // k, k, -1)
+    shared = np.zeros((1, 1))  # What is added to the block of every pair of logits.
+    blocks, ridge = np.empty(given.shape), l2 if basis is None else basis.T * l2 @ basis
+    if objective.likelihood.symmetric:
+        # Moving all of a column's logits together changes no loss, and without a lasso its optimum sums to
+        # zero over them. Curvature added in that direction leaves steps as they are.
+        shared = (np.einsum("aiaj->ij", given) + k * (np.diag(l2) if basis is None else ridge)) / k**2
+        shared = shared * np.outer(l1 == 0, l1 == 0) if l1.any() else shared
+    in_runs(lambda logits: np.add(given[logits], shared[:, None], out=blocks[logits]), k, given[0].size)
+    np.einsum("aiai->ai" if basis is None else "aiaj->aij", blocks)[...] += ridge
+    return blocks.reshape(of_loss.shape)
+
+
+class Hessian:
+    """The objective's Hessian, factored: over the free columns, or the entries of theta that `moving` marks."""
+
+    def __init__(self, objective: Objective, of_loss: np.ndarray, moving: np.ndarray | None = None) -> None:
+        self.k, self.free, self.basis = objective.shape[0], objective.free, objective.basis
+        self.moving = np.broadcast_to(self.free if moving is None else moving, objective.shape)
+        matrix = penalised_hessian(objective, of_loss)
+        if self.basis is None and not self.moving.all():
+            matrix = matrix.compress(self.moving.ravel(), axis=0).compress(self.moving.ravel(), axis=1)
+        self.factor = Cholesky(matrix)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """H⁻¹·gradient, shaped as theta."""
+        if self.basis is not None:
+            return self.factor.solve((gradient @ self.basis).ravel()).reshape(self.k, -1) @ self.basis.T
+        step = np.zeros(gradient.shape)
+        step[self.moving] = self.factor.solve(gradient[self.moving])
+        return step
+
+    def inverse(self) -> np.ndarray:
+        """H⁻¹ over `theta.ravel()`, 0 for fixed columns. With symmetric logits, only differences mean anything."""
+        basis = np.eye(len(self.free))[:, self.free] if self.basis is None else self.basis
+        directions = np.kron(np.eye(self.k), basis)
+        return directions @ self.factor.solve(directions.T)

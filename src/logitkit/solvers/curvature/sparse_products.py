@@ -1,0 +1,262 @@
+"""Products with the Hessian of sparse rows in memory, and its diagonal as a preconditioner.
+
+A vector has shape (p + 1, width), with the intercept first, so that an entry of X touches adjacent numbers. The width
+is the number of logits, padded to whole SIMD lanes if there are several.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from operator import iadd
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from logitkit.matrices.building import from_array
+from logitkit.matrices.mixed import Mixed, as_sparse
+from logitkit.matrices.source import Block
+from logitkit.matrices.sparse import Sparse, Storage, add_paired, fetch_ahead, paired_dot, stored_at
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.compiling import kernel
+from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
+from logitkit.runtime.threads import in_order, shared_sum
+from logitkit.solvers.curvature.principal_axes import principal_axes
+from logitkit.solvers.curvature.products import HostVectors, damped_masses
+from logitkit.solvers.objective import Objective
+
+# Rare columns leave many eigenvalues equal to the ridge, a cluster that the whole diagonal would break up.
+# So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
+DIAGONAL_SHARE = 0.2
+STALE = 1e-2  # After this relative decrease the diagonal is measured again,
+PAID_FOR = 6  # once it has served for this many products.
+NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
+COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
+MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
+
+
+class Part(NamedTuple):
+    storage: Storage
+    mass: np.ndarray  # Rows by logits: w·p or, with two classes, w·p·(1 − p).
+
+
+class SparseProducts(HostVectors):
+    cost = 0.4
+    order: Literal["C", "F"] = "F"
+
+    def __init__(self, X: Sparse, n_logits: int, dtype: type[np.floating] = np.float32) -> None:
+        self._k, self._dtype = n_logits, dtype
+        self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
+        self._values = None if X.values is None else _converted(X.values, dtype)
+        self._drift, self._products = np.inf, PAID_FOR
+
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Part]:
+        assert isinstance(block.X, Sparse)
+        if self._k == 1:
+            own = objective.likelihood.curvature(z, block.outcome).diagonal
+        else:
+            own = damped_masses(objective.likelihood, z, block.outcome, drift)
+        mass = np.zeros((z.shape[1], self._shape[1]), self._dtype)
+        _transpose(own, NEGLIGIBLE * own.max(), mass)
+        return [Part(block.X.storage, mass)]
+
+    def use(self, objective: Objective, parts: list[Part], drift: float, products: int) -> None:
+        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(self._dtype)
+        self._drift, self._products = self._drift + drift, self._products + products
+        if self._drift > STALE and self._products >= PAID_FOR:
+            sums, squares = shared_sum(self._moments, parts, iadd)
+            self._mean, self._inverse, self._drift, self._products = sums, squares, 0.0, 0
+            _invert_diagonal(sums, squares, self._ridge, self._free, self._k)
+
+    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
+        vector = self._zeros()
+        np.multiply(values.T, factor, out=vector[:, : self._k], casting="same_kind")
+        return vector
+
+    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
+        values = np.multiply(vector.T[: self._k], factor, dtype=float, order="F")
+        if self._k > 1:
+            values -= np.full(self._k, 1 / self._k) @ values
+        return values
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        def on_part(part: Part) -> np.ndarray:
+            if self._k == 1:
+                paired = np.zeros((len(vector), 2), self._dtype)
+                paired[:, :1] = vector
+                _binary_product(part.storage, self._values, part.mass.ravel(), paired.ravel())
+                return paired[:, 1:]
+            out = self._zeros()
+            _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], self._dtype), out)
+            return out
+
+        out = self._ridge[:, None] * vector
+        out += shared_sum(on_part, self._parts, iadd)
+        return out
+
+    def precondition(self, vector: np.ndarray) -> np.ndarray:
+        """The diagonal is that of the centred columns, which decouples them from the intercept."""
+        if self._k == 1:
+            out = (vector - self._mean * vector[0]) * self._inverse
+            out[0] -= np.vdot(self._mean, out)
+            return out
+        out = self._zeros()
+        _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], self._dtype), out)
+        return out
+
+    def _zeros(self) -> np.ndarray:
+        return aligned_zeros(*self._shape, dtype=self._dtype)
+
+    def _moments(self, part: Part) -> np.ndarray:
+        """Σ v·x and Σ v·x² for each logit's curvature v."""
+        out = np.zeros((2, *self._shape), self._dtype)
+        _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], self._dtype), out[0], out[1])
+        return out
+
+
+def _converted(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    if values.dtype == dtype:
+        return values
+    copy = np.empty(len(values), dtype)
+    list(in_order(lambda run: np.copyto(copy[run], values[run], "same_kind"), tiles(len(values), 1, COPY_RUN)))
+    return copy
+
+
+@kernel
+def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
+    """out (n, width) = the transpose of mass (k, n), with 0 for entries up to `least`."""
+    for i in range(len(out)):
+        for a in range(len(mass)):
+            out[i, a] = mass[a, i] if mass[a, i] > least else 0.0
+
+
+@kernel
+def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.ndarray, paired: np.ndarray) -> None:
+    """The Hessian times a vector. paired (2·(p + 1),) interleaves the vector with the result; variance (n,)."""
+    columns, total = paired[2:], 0.0
+    for i in range(variance.size):
+        pull = variance[i] * (paired[0] + paired_dot(storage, values, i, columns))
+        add_paired(storage, values, i, pull, columns)
+        total += pull
+    paired[1] = total
+
+
+@kernel
+def _softmax_product(
+    storage: Storage, values: np.ndarray | None, mass: np.ndarray, vector: np.ndarray, move: np.ndarray, out: np.ndarray
+) -> None:
+    """out (p + 1, width) += the Hessian times vector (p + 1, width). mass (n, width); scratch move (width,)."""
+    starts, indices = storage
+    for i in range(len(mass)):
+        for a in range(move.size):
+            move[a] = vector[0, a]
+        for entry in range(starts[i], starts[i + 1]):
+            fetch_ahead(indices, entry, vector[1:])
+            fetch_ahead(indices, entry, out[1:])
+            add_multiple(move, stored_at(values, entry), vector[1 + np.intp(indices[entry])])
+        weight, moved = np.float32(1e-35), np.float32(0)
+        for a in range(move.size):
+            weight += mass[i, a]
+            moved += mass[i, a] * move[a]
+        for a in range(move.size):
+            move[a] = mass[i, a] * (move[a] - moved / weight)
+        add_multiple(out[0], np.float32(1), move)
+        for entry in range(starts[i], starts[i + 1]):
+            add_multiple(out[1 + np.intp(indices[entry])], stored_at(values, entry), move)
+
+
+@kernel
+def _add_moments(
+    storage: Storage, values: np.ndarray | None, mass: np.ndarray, v: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> None:
+    """sums += Σ v·x and squares += Σ v·x², both (p + 1, width). mass (n, width); scratch v (width,)."""
+    starts, indices = storage
+    for i in range(len(mass)):
+        if v.size == 1:
+            sums[0, 0] += mass[i, 0]
+            for entry in range(starts[i], starts[i + 1]):
+                j, x = 1 + np.intp(indices[entry]), stored_at(values, entry)
+                sums[j, 0] += mass[i, 0] * x
+                squares[j, 0] += mass[i, 0] * x * x
+            continue
+        weight = np.float32(1e-35)
+        for a in range(v.size):
+            weight += mass[i, a]
+        for a in range(v.size):
+            v[a] = mass[i, a] * (weight - mass[i, a]) / weight
+        add_multiple(sums[0], np.float32(1), v)
+        for entry in range(starts[i], starts[i + 1]):
+            j, x = 1 + np.intp(indices[entry]), stored_at(values, entry)
+            add_multiple(sums[j], x, v)
+            add_multiple(squares[j], x * x, v)
+
+
+@kernel
+def _invert_diagonal(sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray, free: np.ndarray, k: int) -> None:
+    """Turn the sums into the columns' means, and the squares into the inverse of the centred diagonal.
+
+    sums, squares (p + 1, width); ridge, free (p + 1,).
+    """
+    for a in range(k):
+        squares[0, a] = 1 / sums[0, a] if free[0] and sums[0, a] > 0 else 0.0
+        sums[0, a] = 0.0
+    for j in range(1, len(sums)):
+        for a in range(k):
+            mean = sums[j, a] * squares[0, a]
+            diagonal = ridge[j] + DIAGONAL_SHARE * max(squares[j, a] - mean * sums[j, a], 1e-5 * squares[j, a])
+            sums[j, a], squares[j, a] = mean, 1 / diagonal if free[j] and diagonal > 0 else 0.0
+    for a in range(k):
+        squares[0, a] /= DIAGONAL_SHARE
+
+
+@kernel
+def _softmax_precondition(
+    mean: np.ndarray, inverse: np.ndarray, vector: np.ndarray, k: int, shift: np.ndarray, out: np.ndarray
+) -> None:
+    """out = the preconditioner applied to vector, centred over the k logits as the optimum is.
+
+    mean, inverse, vector, out (p + 1, width); scratch shift (width,), zeros.
+    """
+    for j in range(len(out) - 1, -1, -1):  # The intercept comes last, when its `shift` is complete.
+        total = np.float32(0)
+        for a in range(shift.size):
+            own = (vector[j, a] - mean[j, a] * vector[0, a]) * inverse[j, a]
+            shift[a] += mean[j, a] * own
+            out[j, a] = own
+            total += own
+        for a in range(shift.size if j == 0 else 0):
+            out[0, a] -= shift[a]
+            total -= shift[a]
+        total /= np.float32(k)
+        for a in range(shift.size):
+            out[j, a] -= total if a < k else np.float32(0)
+
+
+# Products with the Hessian of mixed rows, whose dense columns are rotated to their principal axes first.
+
+
+class TurnedProducts(SparseProducts):
+    """It keeps its own copy of the rows."""
+
+    def __init__(self, objective: Objective, X: Mixed, dtype: type[np.floating] = np.float32) -> None:
+        self._places, self._basis, values = principal_axes(objective, X)
+        self._X = as_sparse(replace(X, dense=from_array(values)), dtype)
+        super().__init__(self._X, objective.shape[0], dtype)
+
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Part]:
+        own = self._X.rows(slice(block.start, block.start + z.shape[1]))
+        return super().of_block(objective, drift, block._replace(X=own), z)
+
+    def use(self, objective: Objective, parts: list[Part], drift: float, products: int) -> None:
+        l2 = objective.penalty.l2.copy()
+        l2[self._places] = l2[self._places] @ self._basis**2
+        super().use(replace(objective, penalty=replace(objective.penalty, l2=l2)), parts, drift, products)
+
+    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
+        turned = values.copy(order="K")
+        turned[:, self._places] = values[:, self._places] @ self._basis
+        return super().pack(turned, factor)
+
+    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
+        values = super().unpack(vector, factor)
+        values[:, self._places] = values[:, self._places] @ self._basis.T
+        return values

@@ -1,0 +1,1 @@
+"""Minimisers for a loss with an L1 penalty or bounds."""

@@ -1,0 +1,169 @@
+"""Pick the solvers for an objective with an L1 penalty or bounds, at one strength or along a path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from logitkit.matrices.matrix import is_filled
+from logitkit.matrices.memory import MemorySource
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
+from logitkit.solvers.iteration import Turn, in_turn, until_certified
+from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.working_set import WorkingSets, pressure, without_hessian
+from logitkit.solvers.objective import Objective, Point, require_finite
+from logitkit.solvers.sampling import if_better_than_null, on_sample
+from logitkit.solvers.smooth.choice import PILOT, approximate, minimise, ridge_path
+from logitkit.solvers.solution import Iterate, Solution, Stopping, sample_rows
+
+MANY_UNKNOWNS = 1000  # With more, sparse columns are solved without a Hessian.
+MARGIN = 0.1  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
+NEARER = 1e-3  # After one, they aim this much nearer again,
+NEAREST = 1e-28  # down to this relative distance.
+STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
+SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of the columns.
+HEADROOM = 1 + 1e-8  # The first alpha is found from a fit that is about this far from exact.
+RIDGE_AS_LASSO = 1e-3  # No ridge zeroes a coefficient, so its path starts where this l1_ratio's would.
+
+
+def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
+    with thread_pool():
+        objective = objective.compressed()
+        lasso = _Lasso(objective, stopping, Certificate(objective.source, stopping, has_minimum=has_minimum))
+        confined = objective.penalty.confined
+        begin: np.ndarray | Point | None = None if start is None else confined(start)
+        if start is None and not lasso.by_columns and (rows := sample_rows(objective)):
+            sample = on_sample(objective, objective.source.sample(rows))
+            begin = if_better_than_null(
+                objective, sample, WorkingSets().solve(sample, confined(sample.null_theta()), PILOT).theta
+            )
+        return lasso.solve(objective, confined(objective.null_theta()) if begin is None else begin)
+
+
+def lasso_path(
+    unit: Objective, alphas: Sequence[float], stopping: Stopping, start: np.ndarray | None
+) -> Iterator[Solution]:
+    with thread_pool():  # Not across a yield: the caller's own work must have its threads.
+        unit = unit.compressed()
+        lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH))
+        trail = [unit.at(unit.penalty.confined(unit.null_theta() if start is None else start))]
+    while alphas:
+        with thread_pool():
+            solutions = lasso.stretch(unit, alphas[:STRETCH], trail)
+        alphas, trail = alphas[len(solutions) :], [*trail, *(solution.point for solution in solutions)][-2:]
+        yield from solutions
+
+
+class _Lasso:
+    """Solves objectives that differ only in their penalty's strength."""
+
+    def __init__(self, unit: Objective, stopping: Stopping, certificate: Certificate) -> None:
+        self._certificate, self._max_iter, self._sets = certificate, stopping.max_iter, WorkingSets()
+        sparse = isinstance(unit.source, MemorySource) and not is_filled(unit.source.whole.X)
+        self.by_columns = sparse and not unit.penalty.bounds and unit.shape[0] * unit.shape[1] > MANY_UNKNOWNS
+        self._turns = [without_hessian(unit)] if self.by_columns else []
+        self._turns.append(Turn(self._by_working_sets))
+
+    def solve(self, objective: Objective, start: np.ndarray | Point, found: Sequence[Iterate] = ()) -> Solution:
+        """The solvers run only if no point already `found` passes."""
+        iterates = chain(found, in_turn(self._turns, objective, start))
+        solution = until_certified(iterates, objective, self._certificate, self._max_iter)
+        return solution._replace(point=objective.least_penalised(solution.point))
+
+    def stretch(self, unit: Objective, alphas: Sequence[float], trail: list[Point]) -> list[Solution]:
+        """Solutions for the first one or more alphas. `trail` holds the last points of the path so far."""
+        # The strong rule (Tibshirani et al. 2012) over the whole stretch would keep nearly every column, and
+        # slopes seldom grow that fast. It is kept only as a guess, since every solution is checked.
+        kept = (pressure(unit.scaled(alphas[-1]), trail[-1].loss_gradient) > 0.8) | trail[-1].theta.any(axis=0)
+        kept[0] = True
+        if self.by_columns or kept.mean() > SHORTLIST:
+            objective = unit.scaled(alphas[0])
+            return [self.solve(objective, _ahead(objective, trail))]
+
+        with self._sets.among(kept) as kept:
+            short, points, found = unit.restricted(kept), [point.restricted(kept) for point in trail], []
+            for alpha in alphas:
+                objective, aim = short.scaled(alpha), self._aim(unit.scaled(alpha), trail[-1])
+                guess = _ahead(objective, points[-2:])
+                found.append(self._sets.solve(objective, guess, Stopping(aim**0.5, self._max_iter)))
+                points.append(found[-1].last._replace(theta=found[-1].theta))
+        thetas = np.zeros((len(alphas), *unit.shape))
+        thetas[:, :, kept] = [near.theta for near in found]
+
+        solutions: list[Solution] = []
+        for alpha, near, theta, *passed in zip(alphas, found, thetas, *unit.evaluate_many(list(thetas)), strict=True):
+            objective = unit.scaled(alpha)
+            point = objective.point(theta, *passed)
+            if (pressure(objective, point.gradient)[~kept] > 1 + TIE).any():
+                return [*solutions, self.solve(objective, point)]
+            solutions.append(
+                self.solve(objective, point, [Iterate(point, 0.0, steps=near.iterations + (not near.arrived))])
+            )
+        return solutions
+
+    def _aim(self, objective: Objective, near: Point) -> float:
+        """Relative."""
+        total = objective.total(near)
+        return MARGIN * self._certificate.aim(objective, total) / total if total else NEAREST
+
+    def _by_working_sets(self, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+        point = objective.at(start)
+        aim, left = max(self._aim(objective, point), NEAREST), self._max_iter
+        while aim >= NEAREST:
+            near = self._sets.solve(objective, point, Stopping(aim**0.5, left))
+            point, left = near.last, left - near.iterations
+            yield Iterate(point, aim * objective.total(point), steps=max(near.iterations, 1) + (left <= 0))
+            aim *= NEARER
+
+
+def _ahead(objective: Objective, trail: list[Point]) -> Point:
+    """A guess at the next point: the last step again, short of any change of sign. It has not been evaluated."""
+    before, now = trail[0], trail[-1]
+    theta = 2 * now.theta - before.theta
+    theta[(theta * now.theta <= 0) & (objective.penalty.l1 > 0)] = 0
+    return objective.point(objective.penalty.confined(theta), now.loss, 2 * now.loss_gradient - before.loss_gradient)
+
+
+# Objectives with any penalty, at one strength or along a path.
+
+
+def minimise_penalised(
+    objective: Objective, stopping: Stopping, start: np.ndarray | None = None, has_minimum: bool = True
+) -> Solution:
+    return (minimise if objective.penalty.is_smooth else minimise_lasso)(objective, stopping, start, has_minimum)
+
+
+def largest_alpha(unit: Objective) -> float:
+    """Where a path starts: the least multiple of this objective's penalty that zeroes all that it penalises."""
+    lasso = unit.penalty.l1 if unit.penalty.l1.any() else unit.penalty.l2 * RIDGE_AS_LASSO
+    unit = replace(unit, penalty=replace(unit.penalty, l1=lasso))
+    shares = pressure(unit, _without_penalised(unit).gradient)
+    return float(shares[np.isfinite(shares)].max(initial=0)) * HEADROOM
+
+
+def solve_path(
+    unit: Objective, alphas: Sequence[float] | np.ndarray, stopping: Stopping, start: np.ndarray | None = None
+) -> Iterator[Solution]:
+    """The minimum for each multiple of the objective's penalty, in decreasing order. Each starts the next."""
+    path = ridge_path if unit.penalty.is_smooth else lasso_path
+    yield from path(unit, [alpha for alpha in alphas if alpha > 0], stopping, start)
+    yield from (minimise_penalised(unit.scaled(0), stopping) for alpha in alphas if alpha == 0)
+
+
+def losses(objective: Objective, thetas: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """The loss at each theta, without the penalty, in one read of X."""
+    return objective.evaluate_many(list(thetas), gradients=False)[0]
+
+
+def _without_penalised(objective: Objective) -> Point:
+    """The optimum with every L1-penalised coefficient held at zero."""
+    kept, theta = objective.penalty.l1 == 0, np.zeros(objective.shape)
+    if (kept & objective.free).any():
+        alone = objective.restricted(kept).scaled(0)
+        solve = minimise_penalised if alone.penalty.bounds else approximate
+        theta[:, kept] = solve(alone, Stopping(tol=1e-8)).theta
+    return require_finite(objective.evaluate(theta))

@@ -1,0 +1,143 @@
+"""An L1 penalty by working sets (Massias, Gramfort and Salmon 2018).
+
+Most coefficients end at zero, so it solves for a few columns at a time, adding those whose gradient is furthest
+beyond their penalty. It stops when a pass over every column finds none: the Karush–Kuhn–Tucker conditions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from logitkit.matrices.memory import MemorySource
+from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
+from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.column_newton import by_columns
+from logitkit.solvers.lasso.orthant_wise import orthant_wise
+from logitkit.solvers.lasso.proximal_newton import LassoModel, proximal_newton
+from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
+from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, hessian_cost, pass_cost
+
+FEW_UNKNOWNS = 128  # With no more than this, the working set is every column.
+NEWTON_UNKNOWNS = 2500  # With more, proximal Newton is a last resort: it factors its Hessian several times a step.
+SMALL_HESSIAN = 500
+NEWTON_PASSES = 400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
+PATIENCE = 4  # Such a solver hands over to proximal Newton after the cost of this many Hessians,
+FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
+NEARLY = 0.96  # A column whose gradient is this share of its penalty also enters, which often saves a round.
+MANY_COLUMNS = 4000
+SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that many.
+SLOW_PASS = 2e6  # In the units of `Cost`.
+ROUGH = 0.1  # The tolerance while many columns are still entering.
+SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
+SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
+
+
+def pressure(objective: Objective, gradient: np.ndarray) -> np.ndarray:
+    """Each column's gradient as a share of its L1 penalty. A zero coefficient is optimal where that is at most 1."""
+    l1, unpenalised = objective.penalty.l1, np.full(objective.shape[1], np.inf)
+    shares = np.divide(objective.penalty.pull_from_zero(gradient), l1, out=unpenalised, where=l1 > 0)
+    return np.where(objective.free, shares, 0)
+
+
+class WorkingSets:
+    """Solves objectives that differ only in their penalty's strength, and keeps its Hessian between them."""
+
+    def __init__(self) -> None:
+        self._model: LassoModel | None = None
+        self._modelled = np.zeros(0, bool)  # The model's columns.
+
+    def solve(self, objective: Objective, start: np.ndarray | Point, stopping: Stopping) -> Approximation:
+        """The gradient of a `Point` to start from need only be roughly right: it chooses the first columns.
+
+        The answer's `last` is evaluated at its theta.
+        """
+        theta, kept = theta_of(start), np.zeros(objective.shape[1], bool)
+        if theta.size <= FEW_UNKNOWNS:
+            near = self._solve_on(objective, ~kept, theta, stopping)[0]
+            return near._replace(last=objective.evaluate(near.theta))
+        point = start if isinstance(start, Point) else require_finite(objective.evaluate(theta))
+        spent, settled, converged = 0, False, False
+        for attempt in range(stopping.max_iter + 1):
+            shares = pressure(objective, point.gradient)
+            wanting = (shares[~kept] > 1 + TIE).any()
+            if (settled and not wanting) or spent >= stopping.max_iter:
+                break
+            needed = point.theta.any(axis=0) | np.isinf(shares) | (kept & (attempt > SHRINKING_ROUNDS))
+            needed[0], shares[needed] = True, 0
+            held, entering = int(needed.sum()), int((shares > 1).sum())
+            settled = entering <= held / 4
+            limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
+            # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
+            if len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
+                with self.among(needed | _strongest(shares, int(SHORTLIST * len(kept)))) as kept:
+                    solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
+            else:
+                room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
+                kept = needed | _strongest(shares * (shares > NEARLY), room)
+                solution, kept = self._solve_on(objective, kept, point.theta, limit)
+            theta, spent, converged = np.zeros(objective.shape), spent + solution.iterations, solution.arrived
+            theta[:, kept] = solution.theta
+            point = objective.evaluate(theta)
+        point = point if attempt else objective.evaluate(theta)
+        return Approximation(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
+
+    @contextmanager
+    def among(self, shortlist: np.ndarray) -> Iterator[np.ndarray]:
+        """For objectives restricted to the columns yielded: the shortlist, and any more that the model has."""
+        kept = shortlist | self._modelled if self._model else shortlist
+        self._modelled = self._modelled[kept] if self._model else self._modelled
+        yield kept
+        modelled, self._modelled = self._modelled, np.zeros(len(kept), bool)
+        if self._model:
+            self._modelled[kept] = modelled
+
+    def _solve_on(
+        self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
+    ) -> tuple[Approximation, np.ndarray]:
+        """Solve on these columns, or on a few more if that lets the Hessian be reused. It also returns the columns."""
+        model, wider = self._model, kept | self._modelled if self._model else kept
+        if model and wider.sum() <= (1 + SLACK) * (kept & self._modelled).sum():
+            kept = wider
+        else:
+            model = None
+        short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
+        if not _suits_a_hessian(short):
+            turns = [without_hessian(short), Turn(partial(proximal_newton, LassoModel()))]
+            if theta.size > max(NEWTON_UNKNOWNS, min(MOST_UNKNOWNS, short.source.shape[0] / 2)):
+                turns = [Turn(turns[0].solver)]
+            return until_near(in_turn(turns, short, theta), short, stopping), kept
+        if model:
+            model.widen(short, ~self._modelled[kept])
+        self._model, self._modelled = model or LassoModel(), kept
+        return until_near(in_turn([Turn(partial(proximal_newton, self._model))], short, theta), short, stopping), kept
+
+
+def _suits_a_hessian(objective: Objective) -> bool:
+    """With nearly as many unknowns as rows the Hessian is singular, and a step's signs take thousands of solves.
+
+    A lasso on two classes does not have that problem, since it keeps fewer columns than it has rows.
+    """
+    unknowns, in_memory = objective.shape[0] * objective.shape[1], isinstance(objective.source, MemorySource)
+    spared = objective.shape[0] == 1 and not objective.penalty.l2.any()
+    if in_memory and not spared and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
+        return False
+    return unknowns <= NEWTON_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
+
+
+def without_hessian(objective: Objective) -> Turn:
+    source, price = objective.source, hessian_cost(objective) / pass_cost(objective)
+    solver: Solver = orthant_wise
+    if isinstance(source, MemorySource) and not objective.penalty.bounds:
+        solver = by_columns(objective, source.whole.X)
+    return Turn(solver, min(max(PATIENCE * price, FEWEST_PASSES), MOST_PASSES))
+
+
+def _strongest(shares: np.ndarray, count: int) -> np.ndarray:
+    chosen = shares > 0
+    if np.count_nonzero(chosen) > count:
+        chosen[np.argpartition(shares, -count)[:-count]] = False
+    return chosen

@@ -1,0 +1,1 @@
+"""Minimisers for a loss with no penalty or a ridge."""

@@ -1,1 +1,0 @@
-"""Estimators of the covariance of a fit's parameters. They serve every family."""

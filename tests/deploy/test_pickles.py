@@ -1,0 +1,85 @@
+"""The files in pickles/ are a promise: add to them, and never rewrite them."""
+
+import json
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import logitkit as lk
+from tests.deploy.models import CASES, fitted, new_rows, quiet, rows
+
+FOLDER = Path(__file__).with_name("pickles")
+ESTIMATORS = {
+    "logistic": lambda: lk.LogisticRegression(alpha=0),
+    "tuned": lambda: lk.LogisticRegressionCV(alphas=3),
+    "descent": lambda: lk.GradientDescentClassifier(n_iterations=20, batch_size=50, random_state=0),
+    "ordinal": lambda: lk.OrdinalLogisticRegression(alpha=0),
+    "gaussian": lambda: lk.GaussianClassifier("separate"),
+}
+
+
+def fitted_estimator(name):
+    frame = rows()[["x", "z"] if name == "gaussian" else ["x", "z", "g"]]
+    return quiet(ESTIMATORS[name]().fit, frame, rows().c), frame
+
+
+def modules_named(data):
+    texts = {text for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
+    return {text for text in texts if text.startswith("logitkit.")}
+
+
+def test_pickles_from_the_first_release_still_predict_the_same(tmp_path):
+    wanted = json.loads((FOLDER / "expected.json").read_bytes())
+    model, estimator = (pickle.loads((FOLDER / f"{name}.pickle").read_bytes()) for name in ("model", "estimator"))
+    frame = pd.DataFrame(wanted["rows"])
+    model.save(tmp_path / "model.json")
+    for opened in model, lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
+        got = opened.predict_proba(frame.assign(g=frame.g.str.upper()))
+        np.testing.assert_allclose(got.iloc[:, 1], wanted["model"], 1e-13)
+    for got in estimator.predict_proba(frame[["x", "g"]]), estimator.model_.predict_proba(frame).to_numpy():
+        np.testing.assert_allclose(got[:, 1], wanted["estimator"], 1e-13)
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.pickle")), ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_a_stored_estimator_opens_whole(file):
+    wanted = json.loads(file.with_name("expected.json").read_bytes())
+    stored, frame = pickle.loads(file.read_bytes()), pd.DataFrame(wanted["rows"])
+    for opened in stored, pickle.loads(pickle.dumps(stored)):
+        got = opened.predict_proba(frame[opened.feature_names_in_])
+        np.testing.assert_allclose(got, wanted[file.stem], 1e-13)
+        if hasattr(opened, "diagnosis_"):
+            assert opened.diagnosis_.converged
+            np.testing.assert_allclose(opened.model_.predict_proba(frame), got, 1e-13)
+        if hasattr(opened, "partial_fit"):
+            opened.partial_fit(frame[opened.feature_names_in_], [1] * len(frame))
+            assert opened.history_.iterations.tolist() == list(range(22))
+
+
+def test_a_model_pickled_as_plain_data_is_that_of_its_file():
+    stored, saved = (
+        (FOLDER / "ordinal_model.pickle").read_bytes(),
+        lk.load(FOLDER.with_name("version_2") / "ordinal.json"),
+    )
+    assert pickle.loads(stored).summary().to_dict() == saved.summary().to_dict()
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_estimators_pickle_names_no_private_module(name):
+    estimator, frame = fitted_estimator(name)
+    data = pickle.dumps(estimator)
+    assert not modules_named(data)
+    np.testing.assert_array_equal(pickle.loads(data).predict_proba(frame), estimator.predict_proba(frame))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_models_pickle_names_no_private_module(case):
+    model = fitted(case)
+    data = pickle.dumps(model)
+    assert not modules_named(data)
+    opened = pickle.loads(data)
+    assert str(opened) == str(model)
+    pd.testing.assert_frame_equal(*(quiet(each.predict_proba, new_rows(), unseen="nan") for each in (opened, model)))
