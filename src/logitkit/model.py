@@ -78,8 +78,8 @@ def fit(
         formula: Such as "low ~ age + C(race) + smoke". A dot stands for every column that no option uses.
             Random effects are written as in lme4: "+ (1 + age | clinic)".
         data: A pandas, polars or Arrow table, a dict of columns, a path or glob, a LazyFrame or a Dask frame.
-        family: "ordinal" for classes with an order, or "conditional" for matched sets. By default the number of
-            classes decides: binary or multinomial.
+        family: "ordinal" for classes with an order, "fractional" for shares from 0 to 1, or "conditional" for matched
+            sets. By default the number of classes decides: binary or multinomial.
         order: An ordinal target's labels, from low to high. Numbers and ordered categories need none.
         group: The column that says which rows form a set, for the conditional model.
         absorb: Columns that get an effect for every level. The effects are kept out of `coef`.

@@ -26,6 +26,7 @@ from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 MOST_POINTS = 100  # Of a quadrature. Far fewer are exact to rounding.
 
 
+_WITHOUT_EFFECTS = "For errors that allow for groups, use cluster."
 _ONE_MODEL = "Keep one, and write a factor of few levels as a term, such as C(year)."
 
 
@@ -74,8 +75,8 @@ def _check_effects(formula: Formula, options: FitOptions) -> None:
     if len(chosen := [words for words, is_asked in asked.items() if is_asked]) > 1:
         raise InputError(f"{chosen[1]} cannot be used with {chosen[0]}: they are different models. {_ONE_MODEL}")
     family = family_of(options, 2, bool(formula.random))
-    if (needs := family.effects.needs) and needs not in family.supports:
-        raise InputError(f'{chosen[0]} cannot be used with family="{options.family}". {_ONE_MODEL}')
+    if not family.exists:
+        raise InputError(f'{chosen[0]} cannot be used with family="{options.family}". {_WITHOUT_EFFECTS}')
     if not chosen:
         for feature, is_asked in _asked(options).items():
             if is_asked and feature in ("group", "quadrature"):

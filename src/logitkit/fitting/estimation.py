@@ -67,7 +67,8 @@ def _report(
         n_effects=int(maximum.n_effects),
     )
     # The criteria need a true likelihood, and a count of parameters that no penalty has shrunk.
-    if not (penalised or problem.class_weighted or problem.options.weight_kind == "sampling"):
+    reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"
+    if "likelihood" in problem.family.supports and not (penalised or reweighted):
         aic, bic = (price * found.n_parameters - 2 * log_likelihood for price in (2, log(problem.observations)))
         found = replace(found, aic=aic, bic=bic)
     return found, alarms

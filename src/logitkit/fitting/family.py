@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 from logitkit.fitting.options import FitOptions
 from logitkit.responses.ordinal import OrdinalResponse
-from logitkit.responses.response import MANY_CLASSES, Classes, Response, ResponseFeature
-from logitkit.responses.softmax import BinaryResponse, MultinomialResponse
+from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Classes, Response, ResponseFeature
+from logitkit.responses.softmax import BinaryResponse, FractionalResponse, MultinomialResponse
 from logitkit.runtime.errors import InputError
 
 # What some effects allow and others do not.
@@ -29,7 +29,7 @@ class Effects:
     name: str
     title: str
     chosen_by: str  # What gives a user these effects, to end "quadrature needs …".
-    needs: ResponseFeature | None
+    needs: tuple[ResponseFeature, ...]
     supports: frozenset[EffectsFeature]
     within: bool = False  # They stand in for the intercept, so that only what varies within groups is seen.
 
@@ -37,24 +37,24 @@ class Effects:
 _OF_RISKS: frozenset[EffectsFeature] = frozenset({"trials", "margins", "curves", "export", "evaluation"})
 _OF_WITHIN: frozenset[EffectsFeature] = frozenset({"ridge", "sandwich", "profile"})
 
-NO_EFFECTS = Effects(
-    "", "", "", None, frozenset(get_args(EffectsFeature)) - {"group", "absorb", "random", "quadrature"}
-)
+NO_EFFECTS = Effects("", "", "", (), frozenset(get_args(EffectsFeature)) - {"group", "absorb", "random", "quadrature"})
 CONDITIONAL = Effects(
-    "conditional", "conditional", 'family="conditional"', "sufficient_events", _OF_WITHIN | {"group"}, within=True
+    "conditional", "conditional", 'family="conditional"', ("sufficient_events",), _OF_WITHIN | {"group"}, within=True
 )
-ABSORBED = Effects("absorbed", "fixed-effects", "absorb", "one_logit", _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True)
+ABSORBED = Effects(
+    "absorbed", "fixed-effects", "absorb", ("one_logit", "likelihood"), _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True
+)
 RANDOM = Effects(
     "mixed",
     "mixed-effects",
     'a random effect such as "(1 | group)"',
-    "one_logit",
+    ("one_logit", "likelihood"),
     _OF_RISKS | {"random", "quadrature", "proba_interval", "resampling"},
 )
 
 EFFECTS = NO_EFFECTS, CONDITIONAL, ABSORBED, RANDOM
 RESPONSES: dict[str, type[Response]] = {
-    each.name: each for each in (BinaryResponse, MultinomialResponse, OrdinalResponse)
+    each.name: each for each in (BinaryResponse, MultinomialResponse, OrdinalResponse, FractionalResponse)
 }
 
 
@@ -76,6 +76,11 @@ class Family:
     @property
     def has_intercept(self) -> bool:
         return self.response.has_intercept and not self.effects.within
+
+    @property
+    def exists(self) -> bool:
+        """Whether the response has what the effects need."""
+        return self.response.supports.issuperset(self.effects.needs)
 
     @cached_property
     def supports(self) -> frozenset[Feature]:
@@ -99,6 +104,7 @@ def family_of(options: FitOptions, n_classes: int, random: bool) -> Family:
     return Family(response_of(options.family, n_classes), effects)
 
 
+_NO_CLASSES = "A share is no class to rank or count. Compare predict_proba with the shares, or use goodness_of_fit."
 _NO_RISKS = "Conditioning removes each set's own risk. Use odds_ratios, or absorb the groups if they are large."
 
 # What each feature that a user can ask for is called, and what to do without it.
@@ -149,6 +155,8 @@ def require(family: Family, feature: Feature, advice: str | None = None, error: 
         what, usual = _REFUSALS[feature]
         if feature in Family(family.response).supports:
             raise error(f"{what} is not available when the model is {family.effects.name}. {advice or usual}")
+        if feature in OF_CLASSES:
+            raise error(f"{what} is not available when the model is {family.response.name}. {_NO_CLASSES}")
         raise error(f"{what} needs {needed_for(feature)}, and this model is {family.name}. {advice or usual}")
 
 

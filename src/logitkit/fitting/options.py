@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 CovarianceName = Literal["model", "HC0", "HC1", "HC3", "CR1", "CR2"]
 ReplicateMethod = Literal["jackknife", "brr", "sdr", "bootstrap"]
-FamilyName = Literal["ordinal", "conditional"]
+FamilyName = Literal["ordinal", "fractional", "conditional"]
 OptionKind = Literal[
     "choice",
     "column",
@@ -58,7 +58,7 @@ MODEL, ESTIMATION = "The model", "Estimation"
 class FitOptions:
     """The statistical options of `logitkit.fit`, which documents them. Columns are given by name."""
 
-    family: str | None = _option(None, get_args(FamilyName), MODEL, "ordinal for ordered classes, or conditional.")
+    family: str | None = _option(None, get_args(FamilyName), MODEL, "For ordered classes, shares or matched sets.")
     order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
     group: str | None = _option(None, "column", MODEL, "The matched sets of a conditional model.")
     absorb: Sequence[str] | None = _option(None, "columns", MODEL, "Fit an effect for every level. Repeat for more.")
@@ -113,6 +113,11 @@ class FitOptions:
     def clusters(self) -> tuple[str, ...]:
         """The columns that `cluster` names."""
         return _names(self.cluster)
+
+    @property
+    def has_labels(self) -> bool:
+        """Of the target. If not, it is a number: a count of events among trials, or a share."""
+        return self.trials is None and self.family != "fractional"
 
     @property
     def is_survey(self) -> bool:

@@ -165,7 +165,7 @@ def _weights(options: FitOptions, table: Table) -> np.ndarray:
 
 def _draw(preparation: Preparation, table: Table, rate: float) -> Drawn:
     options, target = preparation.options, preparation.formula.response(table)
-    classes = as_categories(target).codes if options.trials is None else _numbers(target) > 0
+    classes = as_categories(target).codes if options.has_labels else _numbers(target) > 0
 
     def take(rows: np.ndarray) -> Table:
         return Table({name: column.take(rows) for name, column in table.columns.items()}, range(len(rows)))

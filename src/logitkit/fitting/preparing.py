@@ -27,7 +27,7 @@ from logitkit.formula.computing import Calculator
 from logitkit.formula.conditions import check_codes, truth
 from logitkit.formula.design import Design
 from logitkit.formula.nodes import Input, inputs
-from logitkit.formula.parsing import Formula
+from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.scan import measured
 from logitkit.matrices.building import from_parts
 from logitkit.matrices.source import Block, Source
@@ -61,7 +61,7 @@ class Census(NamedTuple):
     repeats: float  # Their total weight, without the trials.
     fractional: int  # Weights that are not whole.
     measurements: Counter[str]  # Numeric columns that cannot be codes.
-    labels: LabelCounts | None  # None with trials.
+    labels: LabelCounts | None  # None with trials or shares.
     grouping: Grouping | None  # None without.
 
 
@@ -90,7 +90,7 @@ class Preparation:
         for name in (*options.clusters, options.strata, options.group, *(options.absorb or ())):
             if name is not None and name not in (*self.formula.columns, *tested):
                 kinds[name] = "categories"
-        successes = self.formula.target if options.trials and self.formula.target in self.columns else None
+        successes = self.formula.target if not options.has_labels and self.formula.target in self.columns else None
         numeric = (options.weights, options.trials, options.offset, successes, options.fpc, *(options.replicates or ()))
         kinds |= dict.fromkeys(self.formula.dates, "dates")
         return kinds | {name: "numbers" for name in numeric if name is not None}
@@ -143,12 +143,12 @@ class Preparation:
         weights = _non_negative(table, self.options.weights, "weight")
         repeats = np.ones(table.n_rows) if weights is None else weights
         labels, grouping = None, None
-        if self.options.trials is None:
+        if self.options.has_labels:
             labels = count_labels(self.formula, table, weights, self.options)
         else:
             events, trials = self._counts(table)
             repeats, share = repeats * (trials > 0), events / np.maximum(trials, 1)
-            ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1)
+            ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1) if self.options.trials else 0 * trials
             entropy = trials * (entr(share) + entr(1 - share))
             grouping = Grouping(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
         n, measurements = table.n_rows, notes.count_measurements(table)
@@ -177,9 +177,10 @@ class Preparation:
         assert census.grouping is not None
         totals = census.grouping.failures, census.grouping.events
         if not all(totals):
+            each = ("trial is a failure", "trial is a success") if self.options.trials else ("share is 0", "share is 1")
             raise InputError(
-                f'The target "{self.formula.target}" has only one class: every trial is a '
-                f"{'failure' if totals[0] else 'success'}. A fit needs some of both."
+                f'The target "{self.formula.target}" has only one class: every {each[not totals[0]]}. '
+                "A fit needs some of both."
             )
         return Classes((0, 1), 0, totals)
 
@@ -208,8 +209,10 @@ class Preparation:
 
     def outcome(self, table: Table, classes: Classes) -> Outcome:
         weights, trials = _non_negative(table, self.options.weights, "weight"), ABSENT
-        if self.options.trials is None:
+        if self.options.has_labels:
             y = class_numbers(self.formula, table, classes)
+        elif self.options.trials is None:
+            y = self._shares(table)
         else:
             events, trials = self._counts(table)
             y, weights = events / np.maximum(trials, 1), trials if weights is None else trials * weights
@@ -243,8 +246,19 @@ class Preparation:
             bounds=bounds_by_name(self.options.bounds, design) if self.options.bounds else None,
         )
 
+    def _shares(self, table: Table) -> np.ndarray:
+        target, column = self.formula.target, self.formula.response(table)
+        if not isinstance(column, Numbers):
+            raise InputError(f'With family="fractional" the target must be a share, but "{target}" holds labels.')
+        shares, written = np.require(column.values, float, ["C", "A", "W"]), as_written(self.formula.outcome)
+        advice = f'A share lies between 0 and 1. For a percentage, write "I({written} / 100) ~ ...".'
+        _require(table, shares, (shares >= -WHOLE) & (shares <= 1 + WHOLE), target, advice)
+        return shares.clip(0, 1)
+
     def _counts(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's events and trials."""
+        """Each row's events and trials. A share is of one trial."""
+        if self.options.trials is None:
+            return self._shares(table), np.ones(table.n_rows)
         target, column = self.formula.target, self.formula.response(table)
         if not isinstance(column, Numbers):
             raise InputError(f'With trials the target must count successes, but "{target}" holds labels.')

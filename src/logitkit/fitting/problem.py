@@ -14,7 +14,7 @@ from logitkit.data.source import TableSource
 from logitkit.data.table import Table
 from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import CovarianceName, FitOptions
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.encoding import is_indicator
@@ -32,7 +32,7 @@ from logitkit.solvers.solution import Stopping
 
 
 class Grouping(NamedTuple):
-    """Weighted sums over rows that count events among trials."""
+    """Weighted sums over rows that count events among trials, or hold shares."""
 
     failures: float
     events: float
@@ -120,7 +120,8 @@ class Problem:
         options, variance = self.options, self.sampling
         if variance is None:
             sampled = options.weight_kind == "sampling"
-            kind, repeats = options.cov or ("sampling" if sampled else "model"), bool(options.weights) and not sampled
+            usual: CovarianceName = "model" if "likelihood" in self.family.supports else "HC0"
+            kind, repeats = options.cov or ("sampling" if sampled else usual), bool(options.weights) and not sampled
             variance = ModelBased() if kind == "model" else Robust(kind, repeats, self.observations, sampled)
         return variance if options.df is None else GivenDegrees(variance, options.df)
 

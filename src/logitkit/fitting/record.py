@@ -213,7 +213,7 @@ class FitRecord:
     def vocabularies(self) -> dict[str, Vocabulary]:
         """For each column whose cells are read by what was fitted: the categories, and numbers with a mark."""
         levels = dict(self.levels)
-        if self.options.trials is None:
+        if self.options.has_labels:
             levels[self.target] = self.classes.labels
         return {
             name: Vocabulary(levels.get(name, ()), self.spellings.get(name, Spellings()), self.reading.exact_labels)

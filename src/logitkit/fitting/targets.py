@@ -49,7 +49,7 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
     family = family_of(options, len(levels), bool(formula.random))
     kind = family.response
     _check_count(target, len(levels), kind)
-    if family.effects.needs and family.effects.needs not in family.supports:
+    if not family.exists:
         raise InputError(
             f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two. '
             f'Model one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
@@ -123,7 +123,7 @@ def _numeric_labels(column: Numbers, formula: Formula, table: Table, kind: type[
     if not declared and (fractions or len(present) > MAX_NUMERIC_CLASSES):
         shares = fractions and 0 <= values.min() <= values.max() <= 1
         advice = (
-            "For proportions, make the count of successes the target and give the totals as trials"
+            'For shares, give family="fractional"; or make the count of successes the target, and give trials'
             if shares
             else f'Choose a threshold, as in "I({written} > {np.median(values):g}) ~ ...", or give trials if '
             "it counts successes"

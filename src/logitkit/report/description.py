@@ -79,7 +79,7 @@ def _shares(record: FitRecord, y: np.ndarray) -> Iterator[tuple[Label, np.ndarra
     yield "all", np.ones(len(y))
     if record.options.trials:
         yield from (("failures", 1 - y), ("successes", y))
-    elif len(classes.labels) <= MOST_CLASSES:
+    elif record.options.has_labels and len(classes.labels) <= MOST_CLASSES:
         for at, label in enumerate(classes.labels):
             yield label, 1.0 * (y == (at if classes.event is None else at != classes.baseline))
 

@@ -48,13 +48,17 @@ def setting(record: FitRecord) -> list[Fact]:
 def fit_statistics(record: FitRecord) -> str:
     estimate = record.estimate
     statistics = {
-        "log-likelihood": estimate.log_likelihood,
+        f"{_quasi(record)}log-likelihood": estimate.log_likelihood,
         "deviance": estimate.deviance,
         "null deviance": estimate.null_deviance,
         "AIC": estimate.aic,
         "BIC": estimate.bic,
     }
     return ", ".join(f"{name} {fixed(value)}" for name, value in statistics.items() if not math.isnan(value))
+
+
+def _quasi(record: FitRecord) -> str:
+    return "" if "likelihood" in record.family.supports else "quasi-"
 
 
 def is_sound(record: FitRecord) -> bool:
@@ -126,7 +130,7 @@ def _integration(record: FitRecord) -> str:
 
 def _method(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
-    method = "Maximum likelihood" if options.group is None else "Exact conditional likelihood"
+    method = f"Maximum {_quasi(record)}likelihood" if options.group is None else "Exact conditional likelihood"
     if options.absorb and options.bias_correction:
         method += ", corrected for bias"
     if "random" in record.family.supports:

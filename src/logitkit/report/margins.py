@@ -148,7 +148,7 @@ def _table(
         row = dict(zip(columns, values, strict=True))
         section = ", ".join(f"{names.of(own)} = {names.of_level(own, at)}" for own, at in zip(outer, key, strict=False))
         lines.append([Line(name, words, _cells(row, is_ratio), section)])
-    event = "" if record.classes.event is None or record.options.trials else f" = {record.classes.event}"
+    event = f" = {record.classes.event}" if record.classes.event is not None and record.options.has_labels else ""
     layout = _Layout(
         numbers,
         lines,

@@ -12,7 +12,7 @@ import numpy as np
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import MAX_LEVELS, Label, Ranking
 from logitkit.responses.cumulative import Cumulative
-from logitkit.responses.response import Response, Stated
+from logitkit.responses.response import OF_CLASSES, Response, Stated
 from logitkit.runtime.errors import InputError, suggestion
 from logitkit.runtime.wording import abridged, listed
 
@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"(?:(?<![\w.])-)?\d+(?:\.\d+)?")
 
 class OrdinalResponse(Response):
     name, title, chosen_by = "ordinal", "ordinal logistic regression", 'family="ordinal"'
-    supports = frozenset({"order", "offset", "measurements", "thresholds", "proportional_odds"})
+    supports = OF_CLASSES | {"order", "offset", "measurements", "thresholds", "proportional_odds"}
     most_classes, has_intercept, ancillary_heading = MAX_LEVELS, False, "Thresholds"
     logits = ("higher",)
 

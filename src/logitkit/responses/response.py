@@ -19,11 +19,18 @@ from logitkit.runtime.pickling import stored_as
 # What some responses have and others lack.
 ResponseFeature = Literal[
     "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "bounds", "HC3", "device",
-    "counts", "influence", "thresholds", "proportional_odds",
+    "counts", "influence", "thresholds", "proportional_odds", "hosmer_lemeshow",
+    "evaluation", "resampling", "validation",
+    "likelihood",  # The loss is the outcome's true distribution, and not only right in its mean.
     "measurements",  # Each distinct number of a target is a class, however many there are.
     "one_logit",  # A group's effect is one number, which is added to it.
     "sufficient_events",  # A set's number of events says all about its own risk.
 ]  # fmt: skip
+
+# What every response has whose rows are each drawn from its classes.
+OF_CLASSES: frozenset[ResponseFeature] = frozenset(
+    {"likelihood", "hosmer_lemeshow", "evaluation", "resampling", "validation"}
+)
 
 MANY_CLASSES = 1000  # With more, no result is given class by class, except the probabilities.
 
@@ -31,7 +38,7 @@ MANY_CLASSES = 1000  # With more, no result is given class by class, except the 
 @stored_as("classes")
 @dataclass(frozen=True)
 class Classes:
-    labels: tuple[Label, ...]  # In their sorted or declared order; (0, 1) with trials.
+    labels: tuple[Label, ...]  # In their sorted or declared order; (0, 1) with trials or shares.
     baseline: int  # The position of the class that others are compared with: with two, the one that is not the event.
     totals: tuple[float, ...]  # Each one's rows or trials, weighted.
 

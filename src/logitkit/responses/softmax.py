@@ -1,4 +1,4 @@
-"""The binary and the multinomial response."""
+"""The responses with a logit for each class but one: binary, fractional and multinomial."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from logitkit.data.table import Label
 from logitkit.responses.link import ARRAYS, Operations, Slopes, V
-from logitkit.responses.response import MANY_CLASSES, Response, ResponseFeature
-from logitkit.runtime.wording import abridged, listed
+from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Response, ResponseFeature
+from logitkit.runtime.wording import abridged, listed, significant
 
-_SHARED: frozenset[ResponseFeature] = frozenset({"baseline", "lasso", "tuning", "HC3", "device", "counts", "influence"})
+_OF_SOFTMAX: frozenset[ResponseFeature] = frozenset({"lasso", "tuning", "HC3", "device", "influence"})
+_OF_ONE_LOGIT = _OF_SOFTMAX | {"offset", "bounds", "one_logit"}
 
 
 class _SoftmaxResponse(Response):
@@ -32,7 +33,7 @@ class _SoftmaxResponse(Response):
 
 class BinaryResponse(_SoftmaxResponse):
     name, title, chosen_by = "binary", "logistic regression", "a target with two labels"
-    supports = _SHARED | {"event", "offset", "trials", "firth", "bounds", "one_logit", "sufficient_events"}
+    supports = _OF_ONE_LOGIT | OF_CLASSES | {"event", "baseline", "trials", "firth", "counts", "sufficient_events"}
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         return "Event", f"{target} = {classes[1 - self.classes.baseline]}, against {classes[self.classes.baseline]}"
@@ -47,13 +48,32 @@ class BinaryResponse(_SoftmaxResponse):
         return None if counts.all() else "only events" if counts[0] else "no events"
 
 
+class FractionalResponse(BinaryResponse):
+    """The mean of a share is the sigmoid of the logit, and nothing more is assumed (Papke and Wooldridge 1996)."""
+
+    name, title, chosen_by = "fractional", "fractional logistic regression", 'family="fractional"'
+    supports = _OF_ONE_LOGIT
+
+    def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
+        return "Share", f"{target}, with a mean of {significant(self.classes.totals[1] / sum(self.classes.totals), 3)}"
+
+    def odds(self, target: str) -> str:
+        return f"Odds of the mean of {target}"
+
+    def effective_sample_size(self) -> tuple[str, float]:
+        return "The outcome", sum(self.classes.totals)
+
+    def separation_reason(self, counts: np.ndarray) -> str | None:
+        return None if counts.all() else f"only shares of {1 if counts[0] else 0}"
+
+
 class MultinomialResponse(_SoftmaxResponse):
     name, title, chosen_by = (
         "multinomial",
         "multinomial logistic regression",
         "a target with three or more unordered labels",
     )
-    supports = _SHARED
+    supports = _OF_SOFTMAX | OF_CLASSES | {"baseline", "counts"}
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         others = list(classes)

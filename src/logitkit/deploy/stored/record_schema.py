@@ -91,7 +91,7 @@ def read_record(document: Field, version: int) -> FitRecord:
     options = _read_options(document["options"])
     family = family_of(options, len(classes.labels), _has_random(document.get("groups")))
     response = family.response(classes)
-    grouped = family.effects.needs is not None
+    grouped = bool(family.effects.needs)
     coef = _read_coefficients(document["coefficients"], design, family, response)
     ancillary = _read_ancillary(document["ancillary"], response) if response.ancillary else ()
     size = coef.size + len(ancillary) * (len(classes.labels) <= MANY_CLASSES)
@@ -100,7 +100,7 @@ def read_record(document: Field, version: int) -> FitRecord:
         formula.refuse('a formula such as "y ~ x"')
     covariance, kind, firth = inference["covariance"], inference["covariance_kind"], inference["firth"]
     root, (groups, effects) = inference.get("covariance_root"), read_groups(document.get("groups"), family)
-    if grouped and (family.effects.needs not in family.supports or ("group" in family.supports) != bool(options.group)):
+    if grouped and (not family.exists or ("group" in family.supports) != bool(options.group)):
         document["options"].refuse("those of a model with groups: two classes, and a group only if it is conditional")
     flat = inference.get("flat")
     estimate = Estimate(

@@ -77,7 +77,9 @@ def effect(
         (ax.hlines if rows else ax.vlines)(places, *limits[:, k].T, color=look["color"])
     if label or classes.event is None:
         style.legend_above(ax, 2)
-    event = names.of(record.target) + ("" if classes.event is None or record.options.trials else f" = {classes.event}")
+    event = names.of(record.target) + (
+        f" = {classes.event}" if classes.event is not None and record.options.has_labels else ""
+    )
     _label_axes(ax, names.of(column), f"Probability of {event}", levels, rows)
     return ax
 

@@ -160,10 +160,10 @@ def _observed(record: FitRecord, table: Table, source: Any) -> np.ndarray | None
     if source is not None:
         table = source.read([*inputs(*target.arguments), *filter(None, [trials])])
     column = response(target, table)
-    if trials is None or not isinstance(column, Numbers):
+    if record.options.has_labels or not isinstance(column, Numbers):
         return _among(as_categories(column), record.classes.labels)
     with np.errstate(invalid="ignore"):
-        return column.values / Calculator(table).numbers(trials)
+        return column.values / (Calculator(table).numbers(trials) if trials else 1)
 
 
 def _among(column: Categories, classes: Sequence[Any]) -> np.ndarray:
