@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from logitkit.deploy.stored.migration import forward_moved_modules
+from logitkit.deploy.stored.migration import open_old_pickles
 from logitkit.runtime.errors import AliasWarning, ConvergenceWarning, DataWarning, InputError, SeparationWarning
 
 if TYPE_CHECKING:
@@ -60,9 +60,13 @@ _HOMES = {
     "load": "model",
     "path": "estimators.penalty_path",
     "pool": "model",
+    # The kinds of `InputError` are not public, but pickles look for them here.
+    "InputAttributeError": "runtime.errors",
+    "InputTypeError": "runtime.errors",
+    "RowsGoneError": "runtime.errors",
 }
 
-forward_moved_modules()
+open_old_pickles()
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,9 @@
 import json
 import pickle
 import pickletools
+import subprocess
+import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,8 @@ import pandas as pd
 import pytest
 
 import logitkit as lk
+from logitkit.deploy.stored import migration
+from tests.deploy.kept import numbers
 from tests.deploy.models import CASES, fitted, new_rows, quiet, rows
 
 FOLDER = Path(__file__).with_name("pickles")
@@ -57,6 +62,38 @@ def test_a_stored_estimator_opens_whole(file):
         if hasattr(opened, "partial_fit"):
             opened.partial_fit(frame[opened.feature_names_in_], [1] * len(frame))
             assert opened.history_.iterations.tolist() == list(range(22))
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(file.stem, name) for file in sorted(FOLDER.glob("*_release.json")) for name in json.loads(file.read_bytes())],
+)
+def test_whatever_a_release_could_pickle_gives_the_same_numbers(release, name):
+    stored = pickle.loads(pickle.loads((FOLDER / f"{release}.pickle").read_bytes())[name])
+    wanted = json.loads((FOLDER / f"{release}.json").read_bytes())[name]
+    for opened in stored, pickle.loads(pickle.dumps(stored)):
+        np.testing.assert_allclose(numbers(opened), wanted, 1e-12)
+
+
+def test_every_class_that_a_release_named_is_found():
+    for module, names in migration._PICKLED_NAMES.items():
+        for name in names.split():
+            assert isinstance(pickle.loads(f"clogitkit.{module}\n{name}\n.".encode()), type)
+
+
+def test_an_old_model_opens_in_a_new_process_without_the_heavy_libraries():
+    code = "import pickle, sys; pickle.load(open(sys.argv[1], 'rb')); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, FOLDER / "model.pickle"], text=True).split()
+    assert not {"numba", "scipy", "sklearn"} & set(loaded)
+
+
+def test_errors_and_warnings_show_under_their_public_names():
+    with pytest.raises(lk.InputError) as raised:
+        lk.fit("y ~ x", rows(), no_such_option=1)
+    for error in raised.value, lk.InputError("text"), lk.SeparationWarning("text"):
+        assert traceback.format_exception_only(error)[0].startswith(f"logitkit.{type(error).__name__}: ")
+        assert not modules_named(data := pickle.dumps(error))
+        assert type(pickle.loads(data)) is type(error)
 
 
 def test_a_model_pickled_as_plain_data_is_that_of_its_file():

@@ -9,35 +9,45 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType, ModuleType
 
+from logitkit.runtime.pickling import public
 
+
+@public
 class InputError(ValueError):
     """The data, formula or an option cannot be used. The message names the place."""
 
 
+@public
 class InputTypeError(InputError, TypeError):
     """Input of the wrong type, where scikit-learn's conventions call for a `TypeError`."""
 
 
+@public
 class InputAttributeError(InputError, AttributeError):
     """A property that this kind of model lacks, so that `hasattr` says no."""
 
 
+@public
 class RowsGoneError(InputError):
     """The rows were on a cluster that has since closed."""
 
 
+@public
 class SeparationWarning(UserWarning):
     """Some columns split the classes perfectly, so their coefficients have no finite estimate."""
 
 
+@public
 class AliasWarning(UserWarning):
     """Some columns repeat others, and the fit went on without them."""
 
 
+@public
 class ConvergenceWarning(UserWarning):
     """The solver stopped short of the optimum."""
 
 
+@public
 class DataWarning(UserWarning):
     """The fit is right for the data as read, but the data or the formula probably does not say what was meant."""
 

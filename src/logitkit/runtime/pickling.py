@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 C = TypeVar("C", bound=type)
+State = dict[str, Any]
 
-_TAG = "logitkit"  # The key that marks a dict as one of the classes below.
+TAG = "logitkit"  # The key that marks a dict as one of the classes below, and gives a whole state's version.
+VERSION = 3
 _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
 
 
 def public(cls: C) -> C:
-    """A pickle names the class as `logitkit.Name`, wherever it is defined."""
+    """Pickles and tracebacks name the class as `logitkit.Name`, wherever it is defined."""
     cls.__module__ = "logitkit"
     return cls
 
@@ -30,37 +31,58 @@ def stored_as(tag: str) -> Callable[[C], C]:
 
 
 class PlainState:
-    """Goes before `BaseEstimator`. Parameters are the user's own objects, and are pickled as they are."""
+    """For what users pickle. It goes before `BaseEstimator`, whose parameters are the user's own and stay so."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: Any = super().__getstate__()
-        return {name: _packed(value) if _is_fitted(name) else value for name, value in state.items()}
+    _upgrade: ClassVar[Callable[[Any, State], State]]  # For a state of another version. The package sets it.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        unpacked = {name: _unpacked(value) if _is_fitted(name) else value for name, value in state.items()}
-        super().__setstate__(unpacked)  # type: ignore[misc]
+    def __getstate__(self) -> State:
+        state: Any = _attributes(self) if _field_names(type(self)) else super().__getstate__()
+        return {name: _packed(value) if _is_fitted(name) else value for name, value in state.items()} | {TAG: VERSION}
+
+    def __setstate__(self, state: State) -> None:
+        if state.get(TAG) != VERSION:
+            state = PlainState._upgrade(self, state)
+        vars(self).update(unpacked_state(state))
+
+
+def unpacked_state(state: State) -> State:
+    return {name: _unpacked(value) if _is_fitted(name) else value for name, value in state.items() if name != TAG}
 
 
 def _is_fitted(name: str) -> bool:
     return name.startswith("_") or name.endswith("_")
 
 
+def _field_names(cls: type) -> Any:
+    """Of a dataclass or a named tuple, and otherwise None."""
+    return getattr(cls, "__dataclass_fields__", None) or getattr(cls, "_fields", None)
+
+
+def _attributes(value: Any) -> State:
+    """Only the fields, where there are any, so that cached properties are left out."""
+    return {name: getattr(value, name) for name in _field_names(type(value)) or vars(value)}
+
+
 def _packed(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_packed, value))
+    if type(value) is dict:
+        return {key: _packed(item) for key, item in value.items()}
     if type(value) not in _TAGS:
         return value
-    names = [field.name for field in fields(value)] if is_dataclass(value) else getattr(value, "_fields", None)
-    return {_TAG: _TAGS[type(value)]} | {name: _packed(getattr(value, name)) for name in names or vars(value)}
+    return {TAG: _TAGS[type(value)]} | _packed(_attributes(value))
 
 
 def _unpacked(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_unpacked, value))
-    if type(value) is not dict or not isinstance(value.get(_TAG), str):
+    if type(value) is not dict:
         return value
-    cls, state = _CLASSES[value[_TAG]], {name: _unpacked(item) for name, item in value.items() if name != _TAG}
-    if is_dataclass(cls) or issubclass(cls, tuple):
+    state = {key: _unpacked(item) for key, item in value.items()}
+    if not isinstance(state.get(TAG), str) or state[TAG] not in _CLASSES:  # A column may have the name "logitkit".
+        return state
+    cls = _CLASSES[state.pop(TAG)]
+    if _field_names(cls):
         return cls(**state)
     restored = object.__new__(cls)
     vars(restored).update(state)

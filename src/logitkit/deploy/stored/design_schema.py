@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from logitkit.data.table import Label
-from logitkit.deploy.stored.strict_json import Field, spell, spell_label
+from logitkit.deploy.stored import forms
+from logitkit.deploy.stored.forms import COUNT, FINITE, FLAG, LABEL, NUMBER, TEXT, Form, choice, keyed
+from logitkit.deploy.stored.strict_json import Field, spell_label
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable, WideDesign
 from logitkit.formula.nodes import (
     COMPARISONS,
@@ -26,11 +26,7 @@ from logitkit.formula.nodes import (
     is_logical,
 )
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Coded, Factor, NumericFactor, Product, Term
-from logitkit.runtime.errors import InputError
 
-T = TypeVar("T")
-
-_TYPES = ("number", "category")
 MAX_DEPTH = 3 * MAX_NESTING  # Learning turns one level of a formula into as many as three.
 MAX_TREE = 1_000_000  # Nodes with shared ones repeated. unit() of 20,000 columns has 120,000.
 
@@ -44,101 +40,89 @@ _OPERANDS: dict[str, tuple[int, float]] = {
 MOST_COEFFICIENTS = 2**28  # A small file can ask for 2 GB of zeros, and no more.
 
 
+_LEVELS = {"levels": forms.labels(fewest=1), "reference": LABEL}
+_GAPS = {"missing": FINITE, "missing_with": TEXT.or_null()}
+_EXTENT = dict.fromkeys(("min", "max", "mean"), NUMBER.or_null())
+_CATEGORY = keyed(CategoryVariable, **_LEVELS, counts=forms.WEIGHTS.or_null(), **_GAPS).where(
+    lambda own: own.reference in own.levels and (own.counts is None or len(own.counts) == len(own.levels)),
+    "a category with its reference among its levels, and a count for each",
+)
+_COLUMN = forms.variants(
+    "type", number=(NumberVariable, keyed(NumberVariable, **_EXTENT, **_GAPS)), category=(CategoryVariable, _CATEGORY)
+)
+_WIDE = keyed(
+    WideDesign,
+    intercept=FLAG,
+    width=COUNT.where(lambda width: 0 < width < MOST_COEFFICIENTS, f"at least 1 and less than {MOST_COEFFICIENTS}"),
+    names=("given", Form(Field.texts).or_null()),
+).where(
+    lambda design: design.given is None or len(design.given) == len(set(design.given)) == design.width,
+    "a design with a different name for each column",
+)
+
+
 def write_design(design: Design) -> dict[str, Any]:
-    writer = StepWriter()
-    factors = [_write_factor(factor, writer) for factor in design.factors]
+    if isinstance(design, WideDesign):
+        return _WIDE.write(design)
+    steps = _Steps(design.variables)
+    factors = list(map(_factor(steps).write, design.factors))
     return {
         "intercept": bool(design.intercept),
-        "columns": [_write_column(*named) for named in design.variables.items()],
-        "steps": writer.steps,
+        "columns": [{"name": name, **_COLUMN.write(variable)} for name, variable in design.variables.items()],
+        "steps": steps.written,
         "factors": factors,
         "terms": list(map(_write_term, design.terms)),
     }
 
 
 def read_design(field: Field) -> Design:
-    variables = _by_name((column["name"], _read_column(column)) for column in field["columns"].items())
+    if "width" in field:
+        return _WIDE.read(field)
+    variables = _by_name(field["columns"], _COLUMN)
     for column in field["columns"].items():
-        if twin := column.get("missing_with"):
-            twin.choice(variables, "the name of one of the columns")
-    reader = StepReader(field["steps"], variables)
-    factors = _by_name((factor["name"], _read_factor(factor, reader, variables)) for factor in field["factors"].items())
-    terms, start = [], 0
+        choice(variables, "the name of one of the columns").or_null().read(column["missing_with"])
+    steps = _Steps(variables)
+    steps.read(field["steps"])
+    factors, terms, start = _by_name(field["factors"], _factor(steps)), [], 0
+    for item, factor in zip(field["factors"].items(), factors.values(), strict=True):
+        if isinstance(factor, CategoricalFactor):
+            _check_levels(item, factor, variables)
+        elif len(factor.labels) != len(factor.nodes) and (factor.labels or factor.nodes[1:]):
+            item["labels"].refuse("one for each of the values")
     for term in field["terms"].items():
         terms.append(_read_term(term, factors, start))
         start = terms[-1].columns.stop
     return Design(field["intercept"].flag(), tuple(terms), variables)
 
 
-def _by_name(pairs: Iterable[tuple[Field, T]]) -> dict[str, T]:
-    named: dict[str, T] = {}
-    for name, item in pairs:
-        if name.text() in named:
-            name.refuse("a name of its own")
-        named[name.text()] = item
+def _by_name(field: Field, form: Form) -> dict[str, Any]:
+    named = {}
+    for item in field.items():
+        if (name := item["name"].text()) in named:
+            item["name"].refuse("a name of its own")
+        named[name] = form.read(item)
     return named
 
 
-def _write_levels(category: CategoryVariable | CategoricalFactor) -> dict[str, Any]:
-    return {"levels": list(map(spell_label, category.levels)), "reference": spell_label(category.reference)}
+def _factor(steps: _Steps) -> Form:
+    number = Form(steps.read_operand, steps.write_operand)
+    source = Form(partial(steps.read_operand, allow_category=True), steps.write_operand)
+    numeric = keyed(NumericFactor, name=TEXT, values=("nodes", number.listed(1)), labels=TEXT.listed(), fill=FINITE)
+    categorical = keyed(CategoricalFactor, name=TEXT, value=("source", source), **_LEVELS, bands=TEXT.listed())
+    return forms.variants("type", number=(NumericFactor, numeric), category=(CategoricalFactor, categorical))
 
 
-def _read_levels(field: Field) -> tuple[tuple[Label, ...], Label]:
-    levels = field["levels"].labels(fewest=1)
-    return levels, field["reference"].label_among(levels)
-
-
-def _write_column(name: str, variable: Variable) -> dict[str, Any]:
-    gaps = {"missing": variable.missing, "missing_with": variable.missing_with} if variable.missing else {}
-    if isinstance(variable, NumberVariable):
-        extent = {"min": spell(variable.min), "max": spell(variable.max), "mean": spell(variable.mean)}
-        return {"name": name, "type": "number", **extent, **gaps}
-    return {"name": name, "type": "category", **_write_levels(variable), "counts": variable.counts, **gaps}
-
-
-def _read_column(field: Field) -> Variable:
-    missing = field["missing"].number() if field.get("missing") else 0.0
-    twin = field.get("missing_with").optional_text()
-    if field["type"].choice(_TYPES) == "number":
-        low, high, mean = (field[key].number(finite=False) if field[key] else None for key in ("min", "max", "mean"))
-        return NumberVariable(low, high, mean, missing, twin)
-    levels, reference = _read_levels(field)
-    counts = field["counts"]
-    if counts and min(counts.numbers(len(levels))) < 0:
-        counts.refuse("weights that are not negative")
-    return CategoryVariable(levels, reference, tuple(counts.value) if counts else None, missing, twin)
-
-
-def _write_factor(factor: Factor, writer: StepWriter) -> dict[str, Any]:
-    if isinstance(factor, NumericFactor):
-        values = list(map(writer.operand, factor.nodes))
-        fill = {"fill": factor.fill} if factor.fill else {}
-        return {"name": factor.name, "type": "number", "values": values, "labels": factor.labels, **fill}
-    value, bands = writer.operand(factor.source), {"bands": factor.bands} if factor.bands else {}
-    return {"name": factor.name, "type": "category", "value": value, **_write_levels(factor), **bands}
-
-
-def _read_factor(field: Field, reader: StepReader, variables: Mapping[str, Variable]) -> Factor:
-    name = field["name"].text()
-    if field["type"].choice(_TYPES) == "category":
-        source = reader.operand(field["value"], allow_category=True)
-        levels, reference = _read_levels(field)
-        if isinstance(source, Input) and variables[source.name].missing and MISSING_LEVEL not in levels:
-            field["levels"].refuse(f'a list with "{MISSING_LEVEL}" in it, as the column may be missing')
-        if field.get("bands"):
-            bands = tuple(band.text() for band in field["bands"].items())
-            if not set(levels) <= set(bands) or not _counts_tests(source, len(bands) - 1):
-                field["bands"].refuse("one more than the value's breaks, with every level among them")
-            return CategoricalFactor(name, source, levels, reference, bands)
-        variable = variables[source.name] if isinstance(source, Input) else NumberVariable()
-        named = levels[:-1] if variable.missing else levels
-        if isinstance(variable, NumberVariable) and any(isinstance(level, str) for level in named):
-            field["levels"].refuse("numbers, as the factor's value is a number")
-        return CategoricalFactor(name, source, levels, reference)
-    nodes = tuple(map(reader.operand, field["values"].items(1)))
-    labels = field["labels"].items(0 if len(nodes) == 1 else len(nodes), len(nodes))
-    fill = field["fill"].number() if field.get("fill") else 0.0
-    return NumericFactor(name, nodes, tuple(label.text() for label in labels), fill)
+def _check_levels(field: Field, factor: CategoricalFactor, variables: Mapping[str, Variable]) -> None:
+    forms.label_among(levels := factor.levels).read(field["reference"])
+    variable = variables[factor.source.name] if isinstance(factor.source, Input) else NumberVariable()
+    if variable.missing and MISSING_LEVEL not in levels:
+        field["levels"].refuse(f'a list with "{MISSING_LEVEL}" in it, as the column may be missing')
+    named = levels[:-1] if variable.missing else levels
+    if factor.bands:
+        if not set(levels) <= set(factor.bands) or not _counts_tests(factor.source, len(factor.bands) - 1):
+            field["bands"].refuse("one more than the value's breaks, with every level among them")
+    elif isinstance(variable, NumberVariable) and any(isinstance(level, str) for level in named):
+        field["levels"].refuse("numbers, as the factor's value is a number")
 
 
 def _counts_tests(node: Node, count: int) -> bool:
@@ -171,55 +155,52 @@ def _read_block(field: Field, factors: tuple[Factor, ...]) -> Product:
     return tuple(block)
 
 
-# Expression trees as the model file's flat list of steps, in which a shared subtree stands once.
+class _Steps:
+    """Expression trees as a flat list of steps, in which a shared subtree stands once."""
 
+    def __init__(self, variables: Mapping[str, Variable]) -> None:
+        self._variables = variables
+        self.written: list[dict[str, Any]] = []
+        self._positions: dict[int, int] = {}  # Of those written, by a node's identity.
+        self._nodes: list[Node] = []  # Those read.
 
-class StepWriter:
-    def __init__(self) -> None:
-        self.steps: list[dict[str, Any]] = []
-        self._positions: dict[int, int] = {}  # By a node's identity.
-
-    def operand(self, node: Node) -> Any:
+    def write_operand(self, node: Node) -> Any:
         """A column's name, a number, or a reference to the step that this call may add."""
         if isinstance(node, Input):
             return node.name
         if isinstance(node, Constant):
             return node.value
         if id(node) not in self._positions:
-            self.steps.append(self._step(node))
-            self._positions[id(node)] = len(self.steps) - 1
+            self.written.append(self._write_step(node))
+            self._positions[id(node)] = len(self.written) - 1
         return {"step": self._positions[id(node)]}
 
-    def _step(self, node: Is | Missing | Apply | Piecewise) -> dict[str, Any]:
+    def _write_step(self, node: Is | Missing | Apply | Piecewise) -> dict[str, Any]:
         if isinstance(node, Missing):
             return {"operation": "missing", "operands": [node.name]}
         if isinstance(node, Is):
             return {"operation": "is", "operands": [node.name], "level": spell_label(node.level)}
         if isinstance(node, Apply):
-            return {"operation": node.operation, "operands": list(map(self.operand, node.arguments))}
+            return {"operation": node.operation, "operands": list(map(self.write_operand, node.arguments))}
         return {
             "operation": "piecewise",
-            "operands": [self.operand(node.argument)],
+            "operands": [self.write_operand(node.argument)],
             "breaks": node.breaks,
             "origins": node.origins,
             "coefficients": node.coefficients,
         }
 
-
-class StepReader:
-    def __init__(self, steps: Field, variables: Mapping[str, Variable]) -> None:
-        self._variables = variables
-        self._nodes: list[Node] = []
+    def read(self, steps: Field) -> None:
         extents: dict[int, tuple[int, int]] = {}  # The depth and size of each step's tree, by identity.
         for step in steps.items():
-            node, operands = self._step(step)
+            node, operands = self._read_step(step)
             depths, sizes = zip(*(extents.get(id(operand), (0, 1)) for operand in operands), strict=True)
             extents[id(node)] = max(depths) + 1, sum(sizes) + 1
             if max(depths) >= MAX_DEPTH or sum(sizes) >= MAX_TREE:
                 step.refuse(f"an expression at most {MAX_DEPTH} deep and of at most {MAX_TREE:,} parts")
             self._nodes.append(node)
 
-    def operand(self, field: Field, allow_category: bool = False) -> Node:
+    def read_operand(self, field: Field, allow_category: bool = False) -> Node:
         if isinstance(field.value, dict):
             return self._nodes[field["step"].count(below=len(self._nodes))]
         if not isinstance(field.value, str):
@@ -229,10 +210,10 @@ class StepReader:
             field.refuse("a column of numbers")
         return Input(name)
 
-    def _step(self, step: Field) -> tuple[Node, tuple[Node, ...]]:
+    def _read_step(self, step: Field) -> tuple[Node, tuple[Node, ...]]:
         operation = step["operation"].choice(_OPERANDS)
         fields = step["operands"].items(*_OPERANDS[operation])
-        operands = tuple(self.operand(field, allow_category=operation in ("is", "missing")) for field in fields)
+        operands = tuple(self.read_operand(field, allow_category=operation in ("is", "missing")) for field in fields)
         if operation == "piecewise":
             return _piecewise(step, operands[0]), operands
         if operation == "missing":
@@ -253,37 +234,3 @@ def _piecewise(step: Field, argument: Node) -> Piecewise:
     n_powers = len(rows[0].items(1))
     coefficients = tuple(tuple(row.numbers(n_powers)) for row in rows)
     return Piecewise(argument, tuple(breaks), tuple(step["origins"].numbers(n_pieces)), coefficients)
-
-
-# A `WideDesign` and its coefficients in the model file, at a size that follows the coefficients that are not 0.
-
-
-def write_wide_design(design: WideDesign) -> dict[str, Any]:
-    return {"intercept": bool(design.intercept), "width": design.width, "names": design.given}
-
-
-def read_wide_design(field: Field) -> WideDesign:
-    width, names = field["width"].count(below=MOST_COEFFICIENTS), field["names"].texts() if field["names"] else None
-    if not width:
-        field["width"].refuse("at least 1")
-    if names is not None and not len(names) == len(set(names)) == width:
-        field["names"].refuse(f"{width} different names")
-    return WideDesign(field["intercept"].flag(), width, names)
-
-
-def write_nonzero(coef: np.ndarray) -> dict[str, Any]:
-    if coef.size >= MOST_COEFFICIENTS:
-        raise InputError(f"A model file holds fewer than {MOST_COEFFICIENTS:,} coefficients. Fit fewer columns.")
-    positions = np.flatnonzero(coef.any(axis=0))
-    return {"positions": positions.tolist(), "values": list(coef[:, positions])}
-
-
-def read_nonzero(field: Field, n_logits: int, count: int) -> np.ndarray:
-    positions = np.array(field["positions"].counts(below=count), np.intp)
-    if (np.diff(positions) <= 0).any():
-        field["positions"].refuse("in rising order, without repeats")
-    if n_logits * count >= MOST_COEFFICIENTS:
-        field.refuse(f"those of a model with fewer than {MOST_COEFFICIENTS:,}")
-    coef = np.zeros((n_logits, count))
-    coef[:, positions] = [row.numbers(len(positions)) for row in field["values"].items(n_logits, n_logits)]
-    return coef

@@ -1,155 +1,219 @@
-"""The objects of a model file that only some fits have: groups, degrees of freedom and flat directions."""
+"""The objects of a model file that hold a fit's numbers: coefficients, diagnosis, statistics and inference."""
 
 from __future__ import annotations
 
-import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from logitkit.deploy.stored.design_schema import read_design, write_design
-from logitkit.deploy.stored.strict_json import Field, read_triangle, spell_array, spell_label, triangle
-from logitkit.fitting.family import Family
-from logitkit.fitting.fitter import GroupEffects
-from logitkit.formula.groups import MAX_KEYS, GroupFactor, Varying, shape_of
-from logitkit.formula.nodes import MAX_ORDER, MAX_RANDOM_COLUMNS
+from logitkit.deploy.stored import forms
+from logitkit.deploy.stored.design_schema import MOST_COEFFICIENTS
+from logitkit.deploy.stored.forms import (
+    COUNT,
+    FINITE,
+    FLAG,
+    NUMBER,
+    TEXT,
+    Form,
+    choice,
+    keyed,
+    matrix,
+    sized_by,
+    triangle,
+)
+from logitkit.deploy.stored.strict_json import Field
+from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, Pooling
+from logitkit.formula.design import INTERCEPT, Design, WideDesign
 from logitkit.inference.estimability import FlatDirections
-from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, Moments, Satterthwaite, SmallSample
+from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, Moments, Satterthwaite
+from logitkit.responses.response import MANY_CLASSES, Response
+from logitkit.runtime.errors import InputError
+
+_COVARIANCE_KIND = choice(
+    ("model", "HC0", "HC1", "HC3", "cluster", "CR2", "sampling", "survey", "replicates", "pooled")
+)
+_SIGN = choice(("+", "-", "±"))
+_FIRTH_KEYS = "p_value", "lower", "upper"
+_STATISTICS = keyed(
+    dict,
+    n_effects=COUNT,
+    alpha=FINITE,
+    iterations=COUNT,
+    **dict.fromkeys(("log_likelihood", "deviance", "null_deviance", "aic", "bic"), NUMBER),
+)
 
 
-def write_group(group: GroupFactor, effects: GroupEffects) -> dict[str, Any]:
-    several = len(group.columns) > 1
-    return {
-        "columns": list(group.columns),
-        "labels": [list(map(spell_label, labels)) for labels in group.labels],
-        "combinations": np.array(np.unravel_index(group.keys, group.shape)).tolist() if several else None,
-        "random": [{"independent": each.independent, "design": write_design(each.design)} for each in group.random],
-        "effects": spell_array(effects.values.T),
-        "root": effects.root.tolist(),
-        "spreads": effects.spreads.T.tolist(),
-        "points": list(effects.points) or None,
-    }
+class EstimateSchema:
+    """The design and the response settle the names and sizes of all that was estimated."""
+
+    def __init__(self, design: Design, response: Response) -> None:
+        self._design, self._response = design, response
+        self._shape = len(response.logits), design.intercept + design.width
+        self._n_coefficients = self._shape[0] * self._shape[1]
+        self._n_parameters = self._n_coefficients + len(response.ancillary)
+        # The covariance's, which leaves out the ancillary parameters if they are very many.
+        self._size = self._n_parameters if len(response.classes.labels) <= MANY_CLASSES else self._n_coefficients
+
+    def write(self, estimate: Estimate) -> dict[str, Any]:
+        firth = None
+        if estimate.firth_p_value is not None and estimate.firth_limits is not None:
+            firth = dict(zip(_FIRTH_KEYS, map(np.ravel, (estimate.firth_p_value, *estimate.firth_limits)), strict=True))
+        return {
+            "diagnosis": self._diagnosis().write(estimate.diagnosis),
+            "coefficients": self._write_coefficients(estimate.coef),
+            "ancillary": list(zip(self._response.ancillary, estimate.ancillary, strict=True)),
+            "fit": _STATISTICS.write(estimate),
+            "inference": {"firth": firth, **self._inference().write(estimate)},
+            "means": None if estimate.means is None else estimate.means[self._with_means(estimate.coef)],
+        }
+
+    def read(self, document: Field) -> Estimate:
+        coef, inference = self._read_coefficients(document["coefficients"]), document["inference"]
+        found = _STATISTICS.read(document["fit"]) | self._inference().read(inference)
+        if inference["covariance"]:
+            if (inference["covariance_kind"].text() == "pooled") != bool(inference["pooled"]):
+                inference["pooled"].refuse('given if the kind of covariance is "pooled", and otherwise null')
+        else:
+            inference["why_none"].text()
+            found |= dict.fromkeys(("covariance_root", "flat", "small_sample", "pooling"))
+        if firth := inference["firth"]:
+            p_value, *limits = (np.reshape(firth[key].numbers(coef.size, False), coef.shape) for key in _FIRTH_KEYS)
+            found |= {"firth_p_value": p_value, "firth_limits": np.array(limits)}
+        if document["means"]:
+            found["means"], stored = np.zeros(self._design.width), self._with_means(coef)
+            found["means"][stored] = document["means"].numbers(int(stored.sum()))
+        ancillary = self._read_ancillary(document["ancillary"])
+        return Estimate(coef, diagnosis=self._diagnosis().read(document["diagnosis"]), ancillary=ancillary, **found)
+
+    def _terms(self) -> tuple[str, ...]:
+        return (INTERCEPT,) * self._design.intercept + self._design.names
+
+    def _with_means(self, coef: np.ndarray) -> np.ndarray:
+        """The columns whose means are stored."""
+        has_coefficient = coef[:, int(self._design.intercept) :].any(axis=0)
+        return np.logical_or(has_coefficient, not isinstance(self._design, WideDesign))
+
+    def _write_coefficients(self, coef: np.ndarray) -> Any:
+        """A wide model's take a size that follows those that are not 0."""
+        if not isinstance(self._design, WideDesign):
+            return [[name, *row] for name, row in zip(self._terms(), coef.T.tolist(), strict=True)]
+        if coef.size >= MOST_COEFFICIENTS:
+            raise InputError(f"A model file holds fewer than {MOST_COEFFICIENTS:,} coefficients. Fit fewer columns.")
+        positions = np.flatnonzero(coef.any(axis=0))
+        return {"positions": positions.tolist(), "values": list(coef[:, positions])}
+
+    def _read_coefficients(self, field: Field) -> np.ndarray:
+        n_logits, count = self._shape
+        if not isinstance(self._design, WideDesign):
+            # Counted before they are named: a few damaged terms can multiply out to billions of columns.
+            return _named_rows(field.items(count, count), self._terms(), n_logits).T.copy()
+        if self._n_coefficients >= MOST_COEFFICIENTS:
+            field.refuse(f"those of a model with fewer than {MOST_COEFFICIENTS:,}")
+        coef, positions = np.zeros(self._shape), field["positions"].positions(below=count)
+        coef[:, positions] = matrix(n_logits, n_logits, len(positions)).read(field["values"])
+        return coef
+
+    def _read_ancillary(self, field: Field) -> tuple[float, ...]:
+        names = self._response.ancillary
+        values = _named_rows(field.items(len(names), len(names)), names, 1).ravel()
+        try:
+            self._response.link(values)
+        except ValueError as rule:
+            field.refuse(str(rule))
+        return tuple(values.tolist())
+
+    def _diagnosis(self) -> Form:
+        logits = self._response.logits
+        known = cache(lambda: {*self._terms(), *self._response.ancillary})  # Naming all is slow, and seldom needed.
+        names = TEXT.where(lambda name: name in known(), "the name of a coefficient").listed(into=list)
+        signs = (_SIGN if len(logits) == 1 else forms.pairs(forms.label_among(logits), _SIGN)).by_name()
+        return keyed(
+            Diagnosis,
+            converged=FLAG,
+            separated=signs.where(lambda found: not found or known() >= set(found), "keyed by coefficients' names"),
+            aliased=names,
+            at_bound=names,
+            notes=TEXT.listed(into=list),
+            gap=NUMBER,
+            cautions=TEXT.listed(),
+        )
+
+    def _inference(self) -> Form:
+        size, count = self._size, COUNT.where(lambda count: count >= 2, "at least 2")
+        pooling = keyed(Pooling, count=count, complete_df=NUMBER, between=triangle(size, finite=False))
+        return keyed(
+            dict,
+            pooled=("pooling", pooling.or_null()),
+            covariance_kind=_COVARIANCE_KIND.or_null(),
+            df=FINITE.or_null(meaning=np.inf),
+            small_sample=_small_sample(size).or_null(),
+            why_none=("why_no_inference", TEXT.or_null()),
+            covariance=triangle(size, finite=False).or_null(),
+            flat=self._flat_directions().or_null(),
+            covariance_root=self._covariance_root().or_null(),
+        )
+
+    def _flat_directions(self) -> Form:
+        n, size = self._n_parameters, self._size
+        basis = _sparse_vector(n).listed(most=n, into=lambda rows: np.reshape(rows, (len(rows), n)))
+        return keyed(FlatDirections, aliased=basis, diverging=basis, covariance=matrix(0, size, size, False)).where(
+            lambda flat: len(flat.covariance) == np.count_nonzero(flat.separated[:size]),
+            "an object whose covariance has a row for each position that diverges",
+        )
+
+    def _covariance_root(self) -> Form:
+        (n_logits, width), size = self._shape, self._size
+        n_ancillary = size - self._n_coefficients
+
+        def keys(count: int) -> Form:
+            factor = matrix(0, n_logits * count + n_ancillary, size).transposed()
+            return keyed(CovarianceRoot, columns=forms.positions(width), centre=forms.vector(count), factor=factor)
+
+        def read(field: Field) -> CovarianceRoot:
+            root = sized_by("columns", keys).read(field)
+            is_centred = root.centre.any() and not n_ancillary
+            if is_centred and not (self._design.intercept and root.columns[0] == 0 and root.centre[0] == 0):
+                field["centre"].refuse(
+                    "all 0, unless the first of the columns is the intercept and its own centre is 0"
+                )
+            return root
+
+        return Form(read, keys(0).write)
 
 
-def read_groups(field: Field, family: Family) -> tuple[tuple[GroupFactor, ...], tuple[GroupEffects, ...]]:
-    if not family.supports & {"absorb", "random"}:
-        return (), ()
-    items = field.items(1)
-    groups = tuple(_read_factor(item, "random" in family.supports) for item in items)
-    return groups, tuple(map(_read_effects, items, groups))
+def _named_rows(rows: list[Field], names: tuple[str, ...], width: int) -> np.ndarray:
+    """Each row is a name and then its numbers."""
+    values = []
+    for wanted, row in zip(names, rows, strict=True):
+        name, *numbers = row.items(1 + width, 1 + width)
+        name.choice((wanted,), f'"{wanted}", as the design and the classes have it')
+        values.append([number.number() for number in numbers])
+    return np.reshape(values, (len(rows), width))
 
 
-def _read_factor(field: Field, is_random: bool) -> GroupFactor:
-    columns = tuple(name.text() for name in field["columns"].items(1, MAX_ORDER if is_random else 1))
-    labels = tuple(own.labels(fewest=1) for own in field["labels"].items(len(columns), len(columns)))
-    keys = np.arange(len(labels[0]))
-    if len(columns) > 1:
-        rows = field["combinations"].items(len(columns), len(columns))
-        size = len(rows[0].items(1))
-        positions = [
-            [at.count(len(own)) for at in row.items(size, size)] for row, own in zip(rows, labels, strict=True)
-        ]
-        if math.prod(shape_of(labels)) > MAX_KEYS:
-            field["labels"].refuse(f"of at most {MAX_KEYS:,} combinations")
-        if (np.diff(keys := np.ravel_multi_index(positions, shape_of(labels))) <= 0).any():
-            field["combinations"].refuse("in rising order, without repeats")
-    bars = field["random"].items(int(is_random), MAX_RANDOM_COLUMNS * is_random)
-    return GroupFactor(columns, labels, keys, tuple(map(_read_varying, bars)))
+def _sparse_vector(length: int) -> Form:
+    def read(field: Field) -> np.ndarray:
+        vector, positions = np.zeros(length), forms.positions(length).where(len, "one or more").read(field["positions"])
+        vector[positions] = field["values"].numbers(len(positions))
+        return vector
+
+    return Form(read, lambda vector: {"positions": np.flatnonzero(vector).tolist(), "values": vector[vector != 0]})
 
 
-def _read_varying(field: Field) -> Varying:
-    design = read_design(field["design"])
-    if not 0 < design.intercept + (design.terms[-1].columns.stop if design.terms else 0) <= MAX_RANDOM_COLUMNS:
-        field["design"].refuse(f"a design of 1 to {MAX_RANDOM_COLUMNS} columns")
-    return Varying(design, field["independent"].flag())
+def _small_sample(size: int) -> Form:
+    def few_groups(count: int) -> Form:
+        return keyed(FewGroups, axes=matrix(0, size, size).transposed(), moves=triangle(count).listed(1, into=np.array))
 
+    def moments(count: int) -> Form:
+        axes, n_entries = matrix(1, MOST_WITH_MOMENTS, size).transposed(), count * (count + 1) // 2
+        return keyed(Moments, axes=axes, mean=triangle(count), covariance=triangle(n_entries))
 
-def _read_effects(field: Field, group: GroupFactor) -> GroupEffects:
-    width, size = len(group.terms), len(group.keys)
+    def with_moments(df: np.ndarray, moments: Moments | None) -> Satterthwaite:
+        return Satterthwaite(df, partial(Moments, *moments) if moments else None)
 
-    def matrix(key: str, length: int) -> np.ndarray:
-        return np.array([row.numbers(length, finite=bool(group.random)) for row in field[key].items(width, width)])
-
-    values = matrix("effects", size).T
-    if np.isinf(values).any() or np.isnan(values).all():
-        field["effects"].refuse("finite numbers, with NaN for a level that was dropped")
-    if not group.random:
-        return GroupEffects(values)
-    points = tuple(each.count() for each in listed.items(width, width)) if (listed := field.get("points")) else ()
-    if 0 in points:
-        listed.refuse("counts that are at least 1")
-    return GroupEffects(values, matrix("root", width), matrix("spreads", size).T, points)
-
-
-# A fit's `SmallSample` as an object in a model file, and back.
-
-
-def write_small_sample(small_sample: SmallSample) -> dict[str, Any]:
-    if isinstance(small_sample, FewGroups):
-        return {"method": "groups", "axes": list(small_sample.axes.T), "moves": list(map(triangle, small_sample.moves))}
-    assert isinstance(small_sample, Satterthwaite)
-    moments = small_sample.moments
-    return {"method": "satterthwaite", "df": small_sample.df, "moments": moments and _write_moments(moments)}
-
-
-def read_small_sample(field: Field, size: int) -> SmallSample:
-    """For a covariance of this size."""
-    if field["method"].choice(("satterthwaite", "groups")) == "groups":
-        return _read_few_groups(field, size)
-    df = np.array(field["df"].numbers(size, finite=False))
-    if (df < 0).any():
-        field["df"].refuse("a list of numbers that are not negative")
-    return Satterthwaite(df, partial(Moments, *_read_moments(field["moments"], size)) if field["moments"] else None)
-
-
-def _read_few_groups(field: Field, size: int) -> FewGroups:
-    axes = [axis.numbers(size) for axis in field["axes"].items(most=size)]
-    moves = [read_triangle(move, len(axes), finite=True) for move in field["moves"].items(1)]
-    return FewGroups(np.reshape(axes, (len(axes), size)).T.copy(), np.array(moves))
-
-
-def _write_moments(moments: Moments) -> dict[str, Any]:
-    return {"axes": list(moments.axes.T), "mean": triangle(moments.mean), "covariance": triangle(moments.covariance)}
-
-
-def _read_moments(field: Field, size: int) -> Moments:
-    axes = np.array([axis.numbers(size) for axis in field["axes"].items(1, MOST_WITH_MOMENTS)]).T
-    count = axes.shape[1]
-    mean = read_triangle(field["mean"], count, finite=True)
-    return Moments(axes, mean, read_triangle(field["covariance"], count * (count + 1) // 2, finite=True))
-
-
-# A fit's `FlatDirections` as an object in a model file, and back. Most of a direction's entries are 0.
-
-
-def write_directions(flat: FlatDirections) -> dict[str, Any]:
-    return {
-        "aliased": list(map(_write_direction, flat.aliased)),
-        "diverging": list(map(_write_direction, flat.diverging)),
-        "covariance": list(flat.covariance),
-    }
-
-
-def read_directions(field: Field, n_parameters: int, size: int) -> FlatDirections:
-    """For a covariance of this size, which leaves out the ancillary parameters if they are very many."""
-    aliased, diverging = (_read_basis(field[key], n_parameters) for key in ("aliased", "diverging"))
-    count = int(np.count_nonzero(np.any(diverging, axis=0)[:size]))
-    rows = [row.numbers(size, finite=False) for row in field["covariance"].items(count, count)]
-    return FlatDirections(aliased, diverging, np.reshape(rows, (count, size)))
-
-
-def _write_direction(direction: np.ndarray) -> dict[str, Any]:
-    positions = np.flatnonzero(direction)
-    return {"positions": positions.tolist(), "values": direction[positions].tolist()}
-
-
-def _read_basis(field: Field, n_parameters: int) -> np.ndarray:
-    entries = field.items(most=n_parameters)
-    basis = np.zeros((len(entries), n_parameters))
-    for direction, entry in zip(basis, entries, strict=True):
-        positions = entry["positions"].counts(below=n_parameters)
-        if not positions or (np.diff(positions) <= 0).any():
-            entry["positions"].refuse("one or more, in rising order and without repeats")
-        direction[positions] = entry["values"].numbers(len(positions))
-    return basis
+    df = forms.vector(size, finite=False).where(lambda df: not (df < 0).any(), "numbers that are not negative")
+    satterthwaite = keyed(with_moments, df=df, moments=sized_by("axes", moments).or_null())
+    return forms.variants(
+        "method", satterthwaite=(Satterthwaite, satterthwaite), groups=(FewGroups, sized_by("axes", few_groups))
+    )

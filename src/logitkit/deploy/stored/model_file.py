@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from logitkit.deploy.stored.forms import COUNT
+from logitkit.deploy.stored.migration import upgraded_document
 from logitkit.deploy.stored.record_schema import read_record, write_record
 from logitkit.deploy.stored.strict_json import Field, SchemaError, json_types, lay_out
 from logitkit.fitting.record import FitRecord
@@ -45,15 +47,12 @@ def read_model(path: str | os.PathLike[str]) -> FitRecord:
 
 def from_document(document: dict[str, Any], called: str) -> FitRecord:
     try:
-        root = Field(document)
-        if (version := root["version"].count()) > VERSION:
+        if (version := COUNT.where(bool, "at least 1").read(Field(document)["version"])) > VERSION:
             raise InputError(
                 f"{called} has format version {version}, which is newer than the version {VERSION} "
                 "that this logitkit reads. Upgrade logitkit."
             )
-        if version == 0:
-            root["version"].refuse("at least 1")
-        return read_record(root, version)
+        return read_record(Field(document if version == VERSION else upgraded_document(document)))
     except SchemaError as error:
         raise InputError(f"{called} is damaged: {error}. Save the model again.") from None
 

@@ -85,14 +85,13 @@ class Field:
         raise SchemaError(f"{self.place} should be {wanted}{found[:_CHARACTERS_SHOWN]}")
 
     def __getitem__(self, key: str) -> Field:
-        field = self.get(key)
+        field = Field(self._typed(dict, "an object").get(key), self, key)
         if key not in self.value:
             raise SchemaError(f"{field.place} is missing")
         return field
 
-    def get(self, key: str) -> Field:
-        """A key that older files lack, which then counts as null."""
-        return Field(self._typed(dict, "an object").get(key), self, key)
+    def __contains__(self, key: str) -> bool:
+        return key in self._typed(dict, "an object")
 
     def __bool__(self) -> bool:
         """False for null alone."""
@@ -107,9 +106,6 @@ class Field:
 
     def text(self) -> str:
         return self._typed(str, "text")
-
-    def optional_text(self) -> str | None:
-        return self.text() if self else None
 
     def flag(self) -> bool:
         return self._typed(bool, "true or false")
@@ -141,10 +137,13 @@ class Field:
             return self.value  # The usual case, checked at the speed that a covariance matrix needs.
         return [item.number(finite) for item in self.items()]
 
-    def counts(self, below: int) -> list[int]:
-        if set(map(type, self._typed(list, "a list"))) == {int} and 0 <= min(self.value) <= max(self.value) < below:
-            return self.value
-        return [item.count(below) for item in self.items()]
+    def positions(self, below: int) -> np.ndarray:
+        values = self._typed(list, "a list")
+        if not (set(map(type, values)) == {int} and 0 <= min(values) <= max(values) < below):
+            values = [item.count(below) for item in self.items()]
+        if (np.diff(values) <= 0).any():
+            self.refuse("in rising order, without repeats")
+        return np.array(values, np.intp)
 
     def texts(self) -> tuple[str, ...]:
         plain = set(map(type, self._typed(list, "a list"))) == {str}
@@ -157,17 +156,6 @@ class Field:
             self.refuse("text, a number, true or false")
         return self.value
 
-    def labels(self, fewest: int) -> tuple[Label, ...]:
-        labels = tuple(item.label() for item in self.items(fewest))
-        if len(set(labels)) < len(labels):
-            self.refuse("a list without repeats")
-        return labels
-
-    def label_among(self, labels: Collection[Label]) -> Label:
-        if (label := self.label()) not in labels:
-            self.refuse("one of the labels listed with it")
-        return label
-
     def _typed(self, kind: type, wanted: str) -> Any:
         if type(self.value) is not kind:
             self.refuse(wanted)
@@ -177,17 +165,3 @@ class Field:
         if not fewest <= (length := len(self._typed(list, "a list"))) <= most:
             bound = "" if fewest == most else "at least " if length < fewest else "at most "
             self.refuse(f"a list of length {bound}{fewest if length < fewest else most}, not {length}")
-
-
-def triangle(matrix: np.ndarray) -> list[np.ndarray]:
-    """The rows of a symmetric matrix, up to its diagonal."""
-    return [row[: i + 1] for i, row in enumerate(matrix)]
-
-
-def read_triangle(field: Field, size: int, finite: bool = False) -> np.ndarray:
-    rows = [row.numbers(i + 1, finite) for i, row in enumerate(field.items(size, size))]
-    matrix = np.empty((size, size))
-    for i, row in enumerate(rows):
-        matrix[i, : i + 1] = row
-        matrix[:i, i] = matrix[i, :i]
-    return matrix
