@@ -11,10 +11,8 @@ from typing import Any
 
 from logitkit.data.cells.cells import Place, Raw
 from logitkit.data.cells.columns import ColumnReader
-from logitkit.data.options import Conventions, MissingCode, ReadOptions
+from logitkit.data.options import Conventions, MissingCode
 from logitkit.data.table import Kind, Numbers, Spellings, Table, in_other_case
-
-__all__ = ["Kinds", "Partition", "ReadOptions", "TableSource"]  # Older pickles look for `ReadOptions` here.
 
 Kinds = Mapping[str, Kind]
 

@@ -14,11 +14,12 @@ from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.layout import Layout
 from logitkit.fitting.inputs.reading import naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
+from logitkit.runtime.pickling import PlainState
 from logitkit.runtime.threads import thread_pool
 
 
 @dataclass(frozen=True, eq=False)
-class PenaltyPath:
+class PenaltyPath(PlainState):
     """What `logitkit.path` returns.
 
     Attributes:

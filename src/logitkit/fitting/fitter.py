@@ -38,7 +38,7 @@ class GroupEffects(NamedTuple):
     values: np.ndarray  # Levels by terms: absorbed effects, NaN where a level was dropped; or random effects' modes.
     root: np.ndarray = np.empty((0, 0))  # The random effects' covariance is root·rootᵀ.
     spreads: np.ndarray = np.empty((0, 0))  # Of the modes, given the parameters.
-    points: tuple[int, ...] = ()  # Of the quadrature, along each of the root's columns. Older files have none.
+    points: tuple[int, ...] = ()  # Of the quadrature, along each of the root's columns. Empty if unknown.
 
 
 class Parameters(NamedTuple):

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -24,12 +23,12 @@ from logitkit.inference.variance.small_sample import SmallSample
 from logitkit.responses.link import Link
 from logitkit.responses.response import Classes, Response
 from logitkit.runtime.errors import Caution
-from logitkit.runtime.pickling import stored_as
+from logitkit.runtime.pickling import PlainState, stored_as
 
 
 @stored_as("diagnosis")
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(PlainState):
     """Whether a fit can be trusted.
 
     Attributes:
@@ -53,9 +52,6 @@ class Diagnosis:
     gap: float = field(default=math.nan, compare=False)  # It depends on the way that the solver took.
     cautions: tuple[str, ...] = ()
     at_bound: list[str] = field(default_factory=list)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"at_bound": []} | state)  # Older pickles have none.
 
 
 def with_notes(diagnosis: Diagnosis, more: Iterable[str]) -> Diagnosis:
@@ -116,7 +112,7 @@ class Estimate:
     # For the columns as given, with the intercept's column and a row for each logit: the symmetric softmax,
     # which under a lasso does not follow from `coef`. It is not saved.
     theta: np.ndarray | None = None
-    # None without a covariance, and in files and pickles from releases that kept no root.
+    # None without a covariance. A loaded model may lack it even with one.
     covariance_root: CovarianceRoot | None = None
     ancillary: tuple[float, ...] = ()  # As `Response.ancillary` names them.
     df: float = math.inf  # Of t, for tests and intervals. Where they differ, the least of any coefficient's.
@@ -125,7 +121,7 @@ class Estimate:
     n_effects: int = 0  # The parameters that they stand for: free absorbed effects, or variances and correlations.
     means: np.ndarray | None = None  # Of the design's columns in training. Only those with a coefficient matter.
     small_sample: SmallSample | None = None  # Where the degrees of freedom depend on what is estimated.
-    # None without aliases and separation, without a covariance, and in files from releases that kept none.
+    # None without aliases and separation, and without a covariance. A loaded model may lack it even with them.
     flat: FlatDirections | None = None
 
     @property
@@ -140,7 +136,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
-class FitRecord:
+class FitRecord(PlainState):
     formula: str | None  # None for an estimator's fit.
     target: str
     design: Design
@@ -158,12 +154,6 @@ class FitRecord:
     n_outside: int = 0  # Of the subset. They are not among those dropped.
     labels: Mapping[str, str] = field(default_factory=dict)  # The data file's own, by column.
     unseen: Unseen = "error"  # What a new level gets unless the caller says: an estimator may "ignore" it.
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"spellings": {}, "n_groups": {}, "labels": {}} | state)  # Older pickles have none.
 
     @cached_property
     def family(self) -> Family:

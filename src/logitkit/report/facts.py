@@ -121,7 +121,7 @@ def _design(record: FitRecord) -> str:
 
 
 def _integration(record: FitRecord) -> str:
-    """A pooled model, or one from an older file, knows only the option."""
+    """Where the points are unknown, as in a pooled model, the option says what it can."""
     points = [count for own in record.estimate.effects for count in own.points] or [record.options.quadrature or 0]
     if set(points) == {1}:
         return "Laplace's approximation"

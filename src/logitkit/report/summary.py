@@ -14,12 +14,13 @@ from logitkit.report import facts
 from logitkit.report.formats import TextTable, wrap
 from logitkit.report.terms import TermRow, exact_table, readable_table, term_rows
 from logitkit.results.group_effects import as_plain_values
+from logitkit.runtime.pickling import PlainState
 
 MOST_ROWS = 200  # On a screen. The other formats hold every coefficient.
 _MARGIN = len("Diagnosis  ")
 
 
-class Summary:
+class Summary(PlainState):
     """The coefficients and the diagnosis of a fit. It prints as text, and shows as HTML in a notebook."""
 
     def __init__(self, record: FitRecord) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from logitkit.data.cells import spellings
 from logitkit.data.cells.twins import ColumnCase, Twins
@@ -40,10 +39,6 @@ class LevelFinder:
         self._positions: dict[Label, int] = {str(level): at for at, level in enumerate(levels)}
         self._positions |= {level: at for at, level in enumerate(levels)}
         self._by_key: dict[bool, dict[str, int | None]] = {}  # Made when first needed, exact or not.
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Older pickles hold other lookups."""
-        LevelFinder.__init__(self, state["_levels"], state.get("_exact", False))
 
     def literally(self, label: Label) -> int | None:
         position = self._positions.get(label)
