@@ -10,11 +10,14 @@ from sklearn.preprocessing import StandardScaler
 
 import logitkit as lk
 from logitkit.fitting import tuning
+from logitkit.fitting.options import FitOptions
+from logitkit.fitting.problem import Problem
 from logitkit.fitting.refits import only, stratified_folds
 from logitkit.matrices.building import from_array
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Outcome
+from logitkit.responses.response import Classes
 from tests.deploy.models import rows
 from tests.estimators.problems import numbers, reference
 
@@ -47,7 +50,7 @@ def test_no_cluster_is_split(pairs):
 
 def test_a_fold_is_the_same_storage_with_other_weights():
     whole = source([0, 1, 0, 1])
-    part = only(whole, np.array([3, 1, 3]))
+    part = only(Problem(whole, Classes((0, 1), 0, (2, 2)), True, None, FitOptions()), np.array([3, 1, 3])).source
     assert part.whole.X is whole.whole.X
     assert part.whole.outcome.weight.tolist() == [0, 1, 0, 2]
 

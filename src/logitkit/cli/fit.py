@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
@@ -62,18 +63,23 @@ def fit(data: str, formula: str | None, target: str | None, style: str, **given:
     save, report = given.pop("save"), given.pop("report")
     check_outputs({"--save": save, "--report": report}, [data])
 
-    from logitkit.cli.fitting import Judging, fit_and_judge
     from logitkit.cli.results import print_fit
     from logitkit.formula.tokens import quote
+    from logitkit.model import fit as fit_model
 
     if report:  # Imported before the work, which a missing extra would waste.
         from logitkit.report.page import require_extra, write_report
 
         require_extra()
-    judging = Judging(**{name: given.pop(name) for name in Judging.__dataclass_fields__})
-    reading = options.pop_reading(given)
-    formula = f"{quote(target)} ~ ." if target is not None else formula
-    model, evaluation = fit_and_judge(formula or "", data, given, reading, judging)
+    holdout, cv, *judging = (given.pop(name) for name in ("holdout", "cv", "seed", "threshold", "costs"))
+    if holdout or cv:
+        given["memory_limit"] = sys.maxsize  # The refits need all rows at hand.
+    model, evaluation = fit_model(f"{quote(target)} ~ ." if target is not None else formula or "", data, **given), None
+    if holdout or cv:
+        from logitkit.results.evaluation import resampling
+
+        judge = resampling.holdout if holdout else resampling.cross_validate
+        evaluation = judge(model._record, model._rows("--cv"), holdout or cv, *judging)
     # Files come first, so that `| head` cannot lose them.
     if report:
         write_report(model._record, model._training, report, evaluation, for_command=True)
@@ -93,9 +99,6 @@ def _check_judging() -> None:
             f"{judging[0]} holds all rows in memory, so it cannot be used with {clash[0]}. "
             "Save the model, and use logitkit evaluate on another file."
         )
-
-
-# `logitkit pool`.
 
 
 @click.command(cls=Command, epilog=examples("logitkit pool imputed-*.json --save pooled.json"))

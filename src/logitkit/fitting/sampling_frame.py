@@ -13,6 +13,7 @@ import numpy as np
 from logitkit.data.options import setting
 from logitkit.data.table import Categories, Table
 from logitkit.fitting.options import FitOptions
+from logitkit.fitting.refits import in_lockstep
 from logitkit.formula.computing import Calculator
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import as_categories
@@ -120,7 +121,7 @@ def _replicated(options: FitOptions, used: Table, outcome: Outcome) -> Replicate
             f'The replicates add up to {significant(ratio, 3)} times the total of "{options.weights}" on average, and '
             "each must be a whole weight on the same scale. If they are factors, multiply them by the weights."
         )
-    return Replicated(weights, _replicate_scales(options.replicate_scale, len(names)))
+    return Replicated(weights, _replicate_scales(options.replicate_scale, len(names)), in_lockstep)
 
 
 def _replicate_scales(scale: str | float | Sequence[float] | None, count: int) -> np.ndarray:

@@ -30,7 +30,7 @@ DECADES_ADDED, MOST_EXTENSIONS = 2, 4  # So a grid grows by at most about eight 
 NEGLIGIBLE_GAIN = 1e-4  # For each power of ten in alpha, relative to the largest score in size.
 
 
-class Fits(NamedTuple):
+class PathFits(NamedTuple):
     """One fit for each alpha."""
 
     thetas: np.ndarray  # For the columns as given.
@@ -41,7 +41,7 @@ class Fits(NamedTuple):
 class Trial(NamedTuple):
     """One fold's path at one l1_ratio."""
 
-    fits: Fits
+    fits: PathFits
     scores: np.ndarray
 
 
@@ -88,15 +88,15 @@ class Search:
         start, stopping = None, self.problem.stopping._replace(objective_only=True)
         paths = list(product(self._with_two_classes, self.l1_ratios))
         for at, ((fold, can_fit), ratio) in enumerate(progress(paths, "Cross-validating", len(paths))):
-            rows, start = only(self.problem.source, fold.train), starts[at] if starts else start
-            training = replace(_with_ratio(self.problem, ratio), source=rows, start=start, stopping=stopping)
+            start = starts[at] if starts else start
+            training = replace(only(_with_ratio(self.problem, ratio), fold.train, start), stopping=stopping)
             if can_fit:
                 fits = fit_path(training, alphas)
                 start = fits.thetas[alphas.argmax()]
                 yield Trial(fits, self.scorer(fold, fits.thetas))
             else:
                 thetas = np.full((len(alphas), *_objective(training, 0).shape), np.nan)
-                fits = Fits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
+                fits = PathFits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
                 yield Trial(fits, np.full(len(alphas), np.nan))
 
     @cached_property
@@ -161,11 +161,11 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
     return np.geomspace(largest, smallest * (TALL_DEPTH if is_tall else WIDE_DEPTH), count)
 
 
-def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> Fits:
+def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> PathFits:
     """Alphas may come in any order. `what` names a progress bar."""
     objective, order = _objective(problem, 1.0), np.argsort(-alphas, kind="stable")
     start = None if problem.start is None else objective.from_original(problem.start)
-    fits = Fits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
+    fits = PathFits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
     with thread_pool():
         solutions = solve_path(objective, alphas[order], problem.stopping, start)
         for at, solution in zip(order, progress(solutions, what, len(alphas)) if what else solutions, strict=True):
@@ -184,12 +184,12 @@ def log_loss_scorer(problem: Problem) -> Scorer:
     plain = _objective(problem, 0)
 
     def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
-        test = only(problem.source, fold.test)
+        test = only(problem, fold.test)
         if len(problem.classes.labels) > 2 and not (trained := _classes_among(problem, fold.train)).all():
             y = np.concatenate(problem.source.sum(lambda block: [block.for_host().outcome.y]))
             test = only(test, trained[y.astype(np.intp)])
-        objective = replace(plain, source=test)
-        weight = test.sum(lambda block: block.outcome.weight.sum())
+        objective = replace(plain, source=test.source)
+        weight = test.source.sum(lambda block: block.outcome.weight.sum())
         return -losses(objective, [objective.from_original(theta) for theta in thetas]) / (weight or np.nan)
 
     return score
@@ -244,7 +244,7 @@ def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
 def _classes_among(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """Whether each class has some weight in these rows."""
     likelihood = _objective(problem, 0).likelihood
-    return only(problem.source, rows).sum(lambda block: likelihood.class_totals(block.outcome)) > 0
+    return only(problem, rows).source.sum(lambda block: likelihood.class_totals(block.outcome)) > 0
 
 
 def _beyond(alphas: np.ndarray, end: int) -> np.ndarray:
@@ -255,7 +255,7 @@ def _beyond(alphas: np.ndarray, end: int) -> np.ndarray:
 
 
 def _joined(larger: Trial, smaller: Trial) -> Trial:
-    fits = Fits(*map(np.concatenate, zip(larger.fits, smaller.fits, strict=True)))
+    fits = PathFits(*map(np.concatenate, zip(larger.fits, smaller.fits, strict=True)))
     return Trial(fits, np.concatenate([larger.scores, smaller.scores]))
 
 

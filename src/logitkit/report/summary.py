@@ -12,7 +12,7 @@ from typing import Any
 from logitkit.fitting.record import FitRecord
 from logitkit.report import facts
 from logitkit.report.formats import TextTable, wrap
-from logitkit.report.terms import TermRow, exact_table, readable_table, term_rows
+from logitkit.report.terms import CoefficientRow, exact_table, readable_table, term_rows
 from logitkit.results.group_effects import as_plain_values
 from logitkit.runtime.pickling import PlainState
 
@@ -102,7 +102,7 @@ class Summary(PlainState):
         }
 
     @cached_property
-    def _rows(self) -> list[TermRow]:
+    def _rows(self) -> list[CoefficientRow]:
         return term_rows(self._record)
 
     @property
@@ -131,7 +131,7 @@ class Summary(PlainState):
             }
         return {"df": estimate.df} if math.isfinite(estimate.df) else {}
 
-    def _by_term(self, value: Callable[[TermRow], Any]) -> Mapping[str, Any]:
+    def _by_term(self, value: Callable[[CoefficientRow], Any]) -> Mapping[str, Any]:
         if not self._record.by_class:
             return {row.term: value(row) for row in self._rows if not row.is_ancillary}
         by_class: dict[str, dict[str, Any]] = {}

@@ -29,7 +29,7 @@ MOST_ANCILLARY = 20  # On a screen, where hundreds of thresholds would bury the 
 _LIMIT = {"+∞": inf, "−∞": -inf}
 
 
-class TermRow(NamedTuple):
+class CoefficientRow(NamedTuple):
     """A number that does not exist is NaN. `lower` and `upper` are the 95% limits of the coefficient."""
 
     label: Label  # As `Response.logits`.
@@ -59,7 +59,7 @@ class TermRow(NamedTuple):
             return np.exp([nan if self.is_ancillary else self.estimate, self.lower, self.upper]).tolist()
 
 
-def term_rows(record: FitRecord) -> list[TermRow]:
+def term_rows(record: FitRecord) -> list[CoefficientRow]:
     estimate = record.estimate
     wald = coefficient_estimates(record)
     coef, errors, limits = wald.value, wald.error, wald.limits(0.95)
@@ -80,19 +80,19 @@ def term_rows(record: FitRecord) -> list[TermRow]:
     intercept = record.design.intercept
     has_ratio = [False] * intercept + record.design.has_ratio
     rows = [
-        TermRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
+        CoefficientRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
         for label, by_term in zip(record.response.logits, numbers, strict=True)
         for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
     ]
     ancillary = zip(record.response.ancillary, estimate.ancillary, ancillary_errors(record), strict=True)
     for name, value, error in (*ancillary, *((*pair, nan) for pair in variance_components(record))):
         rows.append(
-            TermRow("", name, False, False, mark("", name), value, error, nan, nan, nan, nan, is_ancillary=True)
+            CoefficientRow("", name, False, False, mark("", name), value, error, nan, nan, nan, nan, is_ancillary=True)
         )
     return rows
 
 
-def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None = None) -> TextTable:
+def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int | None = None) -> TextTable:
     """Of at most `most` rows. A column with nothing in it, such as p under a penalty, is left out."""
     shown, notes = _shorten(rows, most, len(rows) if record.groups else MOST_ANCILLARY)
     statistic = "z" if (coefficient_estimates(record).df == inf).all() else "t"
@@ -110,7 +110,7 @@ def readable_table(record: FitRecord, rows: Sequence[TermRow], most: int | None 
     return TextTable([header[column] for column in kept], body, notes=notes)
 
 
-def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
+def exact_table(record: FitRecord, rows: Sequence[CoefficientRow]) -> TextTable:
     """For CSV: every row and every digit, under names that a program can use."""
     numeric = ["coef", "std_err", "z", "p_value", "odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]
     numeric += ["df"] * df_differs(record) + ["fmi"] * bool(record.estimate.pooling)
@@ -122,7 +122,7 @@ def exact_table(record: FitRecord, rows: Sequence[TermRow]) -> TextTable:
     return TextTable(["term", "class" if record.by_class else "event", *numeric, "diagnosis"], body)
 
 
-def _readable_cells(row: TermRow) -> list[Cell]:
+def _readable_cells(row: CoefficientRow) -> list[Cell]:
     ratio, lower, upper = (ratio_figure(value, row.odds_ratios[0]) for value in row.odds_ratios)
     interval = f"{lower} to {upper}" if lower and upper else ""
     return [
@@ -137,7 +137,9 @@ def _readable_cells(row: TermRow) -> list[Cell]:
     ]
 
 
-def _shorten(rows: Sequence[TermRow], most: int | None, most_ancillary: int) -> tuple[Sequence[TermRow], list[str]]:
+def _shorten(
+    rows: Sequence[CoefficientRow], most: int | None, most_ancillary: int
+) -> tuple[Sequence[CoefficientRow], list[str]]:
     """Keep the marked rows first, then those that a lasso did not set to zero, each in their order."""
     first_hidden = sum(not row.is_ancillary for row in rows) + most_ancillary
     if most is None or len(rows) <= min(most, first_hidden):

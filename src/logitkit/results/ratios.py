@@ -258,33 +258,18 @@ def _crude(record: FitRecord, training: Training | None, term: Term, level: floa
     """Of the fit to the term alone, or an interaction with the terms within it, and any indicators of their gaps."""
     from logitkit.fitting.estimation import solve
     from logitkit.fitting.problem import require_rows
+    from logitkit.fitting.refits import Change, changed
     from logitkit.results.rows import require_unchanged
 
     training = require_rows(training, "odds_ratios(crude=True)")
     require_unchanged(record, training.problem, "odds_ratios(crude=True)")
-    kept, columns, flags = [], list[int](), indicators_of(term, record.design.indicators)
-    for other in record.design.terms:
-        if other is term or term.contains(other) or other in flags:
-            kept.append(replace(other, start=len(columns)))
-            columns.extend(range(other.columns.start, other.columns.stop))
-    # In a model without an intercept, one term's levels may stand in for it.
-    absorbs = any(all(_is_full(coded) for coded in block) for other in kept for block in other.blocks)
-    design = replace(record.design, intercept=not absorbs and record.family.has_intercept, terms=tuple(kept))
-    problem = replace(
-        training.problem,
-        source=training.problem.source.columns(np.array(columns)),
-        intercept=not absorbs,
-        describe=lambda: design,
-        bounds=None,
-    )
+    flags = indicators_of(term, record.design.indicators)
+    kept = [other for other in record.design.terms if other is term or term.contains(other) or other in flags]
+    problem = changed(training.problem, Change(terms=kept))
     found, _ = solve(problem)  # The table marks what the warnings would say.
-    alone, training = replace(record, design=design, estimate=found), replace(training, problem=problem)
-    (own,) = (other for other in kept if other.name == term.name)
-    return _of_terms(alone, training, [own], level, method)[0]
-
-
-def _is_full(coded: Coded) -> bool:
-    return isinstance(coded.factor, CategoricalFactor) and not coded.reduced
+    alone = replace(record, design=problem.describe(), estimate=found)
+    (own,) = (other for other in alone.design.terms if other.name == term.name)
+    return _of_terms(alone, replace(training, problem=problem), [own], level, method)[0]
 
 
 def _lines(term: Term, labels: DisplayNames) -> Iterator[_Line]:

@@ -3,27 +3,51 @@ import pytest
 from sklearn import metrics
 
 import logitkit as lk
-from logitkit.data.reading import open_table
-from logitkit.fitting.checking import checked
-from logitkit.fitting.options import FitOptions
-from logitkit.fitting.preparing import Preparation
-from logitkit.results.evaluation import resampling
-from logitkit.results.evaluation.resampling import cross_validate, holdout
+from logitkit.results.evaluation.resampling import Refits, cross_validate, holdout
 from tests.deploy.models import quiet, rows
 
 
 def prepared(text, frame, **options):
-    source = open_table(frame)
-    formula, options = checked(text, source, FitOptions(**options))
-    preparation = Preparation(formula, options)
-    return formula, source.read(preparation.columns, preparation.kinds), options
+    model = quiet(lk.fit, text, frame, **options)
+    return model._record, model._training
 
 
 @pytest.fixture
-def fitted_tables(monkeypatch):
-    tables, fit_table = [], resampling.fit_table
-    monkeypatch.setattr(resampling, "fit_table", lambda f, t, o: tables.append(t) or fit_table(f, t, o))
-    return tables
+def fitted_weights(monkeypatch):
+    seen, refit = [], Refits.__call__
+    monkeypatch.setattr(Refits, "__call__", lambda refits, weights: seen.append(weights) or refit(refits, weights))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "encodes"),
+    [
+        ("y ~ x * g", {}, False),
+        ("y ~ x + g", {"event": "no", "alpha": 3.0, "l1_ratio": 0.5}, False),
+        ("c ~ x + g", {}, False),
+        ("k ~ x + g", {"family": "ordinal"}, False),
+        ("wins ~ x", {"trials": "games", "offset": "z"}, False),
+        ("y ~ x + scale(z)", {"alpha": 3.0, "standardize": False}, True),
+        ("y ~ ns(x, df=3)", {}, True),
+    ],
+)
+def test_a_refit_is_the_fit_to_its_own_rows_and_encodes_them_only_if_it_must(text, options, encodes):
+    record, training = prepared(text, rows(), weights="w", **options)
+    weights = rows().w * np.random.default_rng(0).poisson(1, 240)
+    found = quiet(Refits(record, training, "test"), weights.to_numpy(float))
+    wanted, _ = prepared(text, rows().assign(w=weights)[weights > 0], weights="w", **options)
+    assert (found.design is not record.design) == encodes
+    assert found.classes.totals == pytest.approx(wanted.classes.totals)
+    np.testing.assert_allclose(found.estimate.coef, wanted.estimate.coef, atol=1e-5)
+    np.testing.assert_allclose(found.estimate.ancillary, wanted.estimate.ancillary, atol=1e-5)
+
+
+def test_a_separated_refit_owes_nothing_to_the_rows_left_out():
+    frame = rows().assign(y=lambda t: (t.x + t.z > (t.x + t.z).median()) ^ (t.index < 12))
+    other, kept = frame.assign(y=frame.y ^ (frame.index < 6)), 1.0 * (frame.index >= 12)
+    first, second = (Refits(*prepared("y ~ x + z", each), "test")(kept).estimate for each in (frame, other))
+    assert first.diagnosis.separated
+    np.testing.assert_array_equal(first.coef, second.coef)
 
 
 def test_leaving_one_out_matches_fits_that_learn_their_own_knots():
@@ -41,18 +65,18 @@ def test_a_holdout_is_stratified_and_follows_its_seed():
     assert first.log_loss == again.log_loss != other.log_loss
 
 
-def test_clusters_stay_together(fitted_tables):
+def test_clusters_stay_together(fitted_weights):
     found = cross_validate(*prepared("wins ~ x", rows(), trials="games", cluster="n"), 4, 0)
-    for table in fitted_tables:
-        seen = rows().n[np.isin(rows().x, table.columns["x"].values)]
+    for weights in fitted_weights:
+        seen = rows().n[weights > 0]
         assert (seen.nunique(), len(seen)) == (6, rows().n.isin(seen).sum())
     assert found.total_weight == 5 * 240
 
 
-def test_frequency_weights_are_split_as_repeated_rows(fitted_tables):
+def test_frequency_weights_are_split_as_repeated_rows(fitted_weights):
     frame = {"y": [0, 1, 0, 1], "g": list("aabb"), "w": [300, 100, 100, 300]}
     found = cross_validate(*prepared("y ~ g", frame, weights="w"), 5, 0)
-    assert [list(table.columns.values())[-1].values.sum() for table in fitted_tables] == [640] * 5
+    assert [weights.sum() for weights in fitted_weights] == [640] * 5
     assert (found.n_used, found.total_weight, found.accuracy) == (4, 800, 0.75)
 
 

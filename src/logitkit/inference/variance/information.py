@@ -69,7 +69,7 @@ class EstimatingEquations(Protocol):
 
 
 @runtime_checkable
-class Refittable(Protocol):
+class Refittable(EstimatingEquations, Protocol):
     """Those that can be solved again with other weights."""
 
     def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray] | None:

@@ -38,7 +38,8 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
         if (curve := judged.calibration) is not None:
             look = {"color": style.colour(index), "marker": style.marker(index), "markersize": 4.5}
             ax.plot(curve.predicted, curve.observed, label=wrapped(label, LEGEND_WIDTH), clip_on=False, **look)  # type: ignore[arg-type]
-            ax.vlines(curve.predicted, *judged.calibration_conf, color=style.colour(index), linewidth=1, alpha=0.6)
+            if (limits := judged.calibration_conf) is not None:
+                ax.vlines(curve.predicted, *limits, color=style.colour(index), linewidth=1, alpha=0.6)
             highest = max(highest, *curve.predicted, *curve.observed)
     # A rare event's curve would otherwise shrink into the corner.
     return _finished(ax, 1.2 * highest if 0 < highest < 0.5 else 1.0, "upper left")

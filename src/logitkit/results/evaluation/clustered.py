@@ -121,4 +121,5 @@ def _with_intervals(
 
 
 def _without_intervals(figures: ClassFigures) -> ClassFigures:
-    return replace(figures, auc_conf=(math.nan, math.nan), calibration_conf=figures.calibration_conf * math.nan)
+    limits = np.full((2, len(figures.calibration.weight)), math.nan)
+    return replace(figures, auc_conf=(math.nan, math.nan), calibration_conf=limits)

@@ -13,20 +13,23 @@ import numpy as np
 from logitkit.data.table import Numbers, Table
 from logitkit.deploy import scoring
 from logitkit.deploy.cautions import Cautions
+from logitkit.fitting.estimation import solve
 from logitkit.fitting.family import require
 from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.fitting.targets import class_numbers
+from logitkit.fitting.refits import Change, changed
 from logitkit.formula.computing import Calculator
+from logitkit.formula.learning import learn
 from logitkit.formula.parsing import Formula
 from logitkit.formula.terms import as_categories
-from logitkit.responses.response import Classes
+from logitkit.matrices.memory import whole_block
 from logitkit.results.evaluation.clustered import ScoredRows, design_columns, with_design
 from logitkit.results.evaluation.metrics import checked_costs, conclude, tally_of
 from logitkit.results.evaluation.result import Evaluation
 from logitkit.results.evaluation.tally import Judge, Tally
+from logitkit.results.rows import unchanged_rows
 from logitkit.runtime.blocks import add, progress
 from logitkit.runtime.errors import InputError
 
@@ -35,20 +38,62 @@ NEW_GAP = "a value was missing as in no fitted row, which left no prediction to 
 MAX_REPEATS = 10**9  # NumPy draws without replacement only from fewer than this.
 
 
+class Refits:
+    """Fits to the training rows under other weights. Each learns its own knots, levels and penalty."""
+
+    def __init__(self, record: FitRecord, training: Training, what: str) -> None:
+        table, _ = unchanged_rows(record, training, what)
+        self._record, self._problem = record, training.problem
+        self.table = replace(table, notes=())  # The fit to all rows has reported them.
+        self.weights = Calculator(table).numbers(name) if (name := record.options.weights) else np.ones(table.n_rows)
+        self._formula, options = for_refits(training.formula, record.options)
+        self._column = spare_name(table)
+        self._options = replace(options, weights=self._column)
+
+    def part(self, weights: np.ndarray) -> Table:
+        """The rows that have any of these weights, and a column of them."""
+        part = self.table.take(rows := np.flatnonzero(weights))
+        return replace(part, columns={**part.columns, self._column: Numbers(weights[rows].astype(float))})
+
+    def __call__(self, weights: np.ndarray) -> FitRecord:
+        """It is only for scoring. The rows are encoded again only if they would teach another design."""
+        record, part = self._record, self.part(weights)
+        counts = np.divide(weights, self.weights, out=np.zeros(len(weights)), where=weights > 0)
+        totals = self._class_totals(counts)
+        if record.groups or not totals.all() or not self._teaches_same_design(part):
+            return fit_table(self._formula, part, self._options)[0]
+        classes = replace(record.classes, totals=tuple(totals.tolist()))
+        problem = replace(self._problem, classes=classes, options=self._options, sampling=None)
+        start = None if record.estimate.diagnosis.separated else record.estimate.theta
+        estimate, _ = solve(changed(problem, Change(counts, start=start)))
+        if start is not None and (estimate.diagnosis.separated or not estimate.diagnosis.converged):
+            # Where such a fit ends depends on its start, which has seen the rows left out.
+            estimate, _ = solve(changed(problem, Change(counts)))
+        return replace(record, options=self._options, classes=classes, estimate=estimate)
+
+    def _teaches_same_design(self, part: Table) -> bool:
+        return learn(self._formula, part, self._column, self._options.reference).terms == self._record.design.terms
+
+    def _class_totals(self, counts: np.ndarray) -> np.ndarray:
+        outcome, classes = whole_block(self._problem.source).outcome, self._record.classes
+        weights = outcome.weights() * counts
+        if classes.event is None:
+            return np.bincount(outcome.y.astype(np.intp), weights, len(classes.labels))
+        return np.array([weights @ (1 - outcome.y), weights @ outcome.y])[classes.event_last]
+
+
 def holdout(
-    formula: Formula,
-    table: Table,
-    options: FitOptions,
+    record: FitRecord,
+    training: Training,
     share: float,
     seed: int | None,
-    *,
     threshold: float = 0.5,
     costs: Sequence[float] | None = None,
 ) -> Evaluation:
-    """Judge, on this share of the complete rows, a fit to the others."""
+    """Judge, on this share of the rows used, a fit to the others."""
     if not isinstance(share, Real) or not 0 < share < 1:
         raise InputError(f"The share to hold out must lie between 0 and 1, such as 0.25, not {share!r}.")
-    rows = _Resampler.of(formula, table, options)
+    rows = _Splitter(record, training)
     sizes = rows.units.share_sizes(share)
     if not sizes.any():
         raise InputError(f"A share of {share:g} holds out no rows. Use a larger share, or more data.")
@@ -56,76 +101,51 @@ def holdout(
 
 
 def cross_validate(
-    formula: Formula,
-    table: Table,
-    options: FitOptions,
+    record: FitRecord,
+    training: Training,
     folds: int,
     seed: int | None,
-    *,
     threshold: float = 0.5,
     costs: Sequence[float] | None = None,
 ) -> Evaluation:
     """Predict each fold from a fit to the others, and judge all those predictions together."""
-    rows = _Resampler.of(formula, table, options)
+    rows = _Splitter(record, training)
     most = min(int(rows.units.sizes.sum()), MAX_FOLDS)
     if not isinstance(folds, Integral) or not 2 <= folds <= most:
-        unit = "rows" if options.cluster is None else "clusters"
+        unit = "rows" if record.options.cluster is None else "clusters"
         raise InputError(f"With these {unit}, the number of folds must be from 2 to {most:,}, not {folds!r}.")
     return rows.judge(rows.units.fold_sizes(folds), seed, threshold, costs, f"{folds}-fold cross-validation")
 
 
-@dataclass(frozen=True, eq=False)
-class _Resampler:
-    """The complete rows that have weight, ready to be split."""
+class _Splitter:
+    """It splits the rows that have weight."""
 
-    formula: Formula
-    options: FitOptions
-    table: Table
-    n_dropped: int
-    classes: Classes
-    units: Units
-    given: FitOptions  # With the design that the refits leave out.
-
-    @staticmethod
-    def of(formula: Formula, table: Table, options: FitOptions) -> _Resampler:
-        preparation = Preparation(formula, options)
-        used, _, dropped = preparation.complete(table)
-        classes = preparation.classes(preparation.census(used), dropped)
-        require(preparation.family(classes), "resampling")
-        if options.weights is not None:
-            used = used.take(np.flatnonzero(Calculator(used).numbers(options.weights)))
-        if options.trials is None:
-            outcomes = class_numbers(formula, used, classes).astype(int)
-        else:  # No successes, some, or nothing else.
-            successes = formula.response(used)
-            assert isinstance(successes, Numbers)
-            outcomes = np.add(
-                successes.values > 0, successes.values >= Calculator(used).numbers(options.trials), dtype=int
-            )
-        used = replace(used, notes=())  # The fit to all rows reports them.
-        given, units = options, Units.of(used, options, outcomes)
-        formula, options = for_refits(formula, options)
-        if options.weights is not None:
-            name = spare_name(used)
-            used = replace(used, columns={**used.columns, name: used.columns[options.weights]})
-            options = replace(options, weights=name)
-        return _Resampler(formula, options, used, dropped.n_rows, classes, units, given)
+    def __init__(self, record: FitRecord, training: Training) -> None:
+        require(record.family, "resampling")
+        self._record, self._refits = record, Refits(record, training, "Judging by refits")
+        self._rows = np.flatnonzero(self._refits.weights)
+        y = whole_block(training.problem.source).outcome.y[self._rows]
+        # Shares of trials are split by whether they are none, some or all.
+        outcomes = y.astype(int) if record.classes.event is None else np.add(y > 0, y >= 1, dtype=int)
+        self.units = Units.of(self._refits.table.take(self._rows), record.options, outcomes)
 
     def judge(
         self, sizes: np.ndarray, seed: int | None, threshold: float, costs: Sequence[float] | None, name: str
     ) -> Evaluation:
         check_seed(seed)
+        refits, checked = self._refits, checked_costs(self._record, costs)
         total: Tally | None = None
         troubles: Counter[str] = Counter()
-        judged, unseen, unscored = np.zeros((3, self.table.n_rows), bool)
+        judged, unseen, unscored = np.zeros((3, refits.table.n_rows), bool)
         folds: list[ScoredRows] = []
-        for held in progress(self.units.draw(sizes, seed), "Fitting", len(sizes)):
-            record = self._fit(self.units.counts[self.units.of_row] - held, name)
-            checked, tested = checked_costs(record, costs), self._part(held)
+        for drawn in progress(self.units.draw(sizes, seed), "Fitting", len(sizes)):
+            held = np.zeros(refits.table.n_rows)
+            held[self._rows] = drawn if self.units.repeats else drawn * refits.weights[self._rows]
+            record, tested = self._fit(refits.weights - held, name), refits.part(held)
             judge = Judge.of(record, tested.columns, threshold, "reference")
             total = add(total, tally_of(judge, [tested]))
             troubles.update(troubles_of(record))
-            if design_columns(designed := replace(record, options=self.given)):
+            if design_columns(self._record):
                 folds.append(ScoredRows.of(judge, tested, np.flatnonzero(held)))
             scored = ~np.isnan(scoring.logits(record, tested, "reference")[0])
             judged[held > 0] |= scored
@@ -143,25 +163,17 @@ class _Resampler:
             )
         if unscored.any():
             notes.append(f"In {unscored.sum():,} of the held-out rows {NEW_GAP}.")
-        cautions = Cautions.only(notes)
-        total = total._replace(
-            n_used=int(judged.sum()), n_dropped=self.n_dropped + int(np.sum(unscored & ~judged)), cautions=cautions
-        )
-        return with_design(conclude(judge, total, checked, name), total.scores, designed, self.table, folds)
+        n_dropped = self._record.n_dropped + int(np.sum(unscored & ~judged))
+        total = total._replace(n_used=int(judged.sum()), n_dropped=n_dropped, cautions=Cautions.only(notes))
+        return with_design(conclude(judge, total, checked, name), total.scores, self._record, refits.table, folds)
 
-    def _part(self, counts: np.ndarray) -> Table:
-        part = self.table.take(np.flatnonzero(counts))
-        if self.options.weights is None or not self.units.repeats:
-            return part
-        return replace(part, columns={**part.columns, self.options.weights: Numbers(counts[counts > 0] * 1.0)})
-
-    def _fit(self, counts: np.ndarray, name: str) -> FitRecord:
+    def _fit(self, weights: np.ndarray, name: str) -> FitRecord:
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Summed up in the notes.
-                record, _ = fit_table(self.formula, self._part(counts), self.options)
+                record = self._refits(weights)
         except InputError as error:
             raise InputError(f"The rows left for fitting in {name} are not enough. {error}") from None
-        if lost := [label for label in self.classes.labels if label not in record.classes.labels]:
+        if lost := [label for label in self._record.classes.labels if label not in record.classes.labels]:
             raise InputError(
                 f'The class "{lost[0]}" is too rare for {name}: one fit would have none of its rows. '
                 "Merge it with another class or leave it out; if the outcome is a measurement, round it."
@@ -198,12 +210,12 @@ def troubles_of(record: FitRecord) -> list[str]:
     return [trouble for trouble, present in found.items() if present]
 
 
-# Drawing the rows to hold out: at random, in proportion from each class, and with clusters whole.
-
-
 @dataclass(frozen=True, eq=False)
 class Units:
-    """What is held out whole: a cluster, a row, or one repeat of a row that has a frequency weight."""
+    """What is held out whole: a cluster, a row, or one repeat of a row that has a frequency weight.
+
+    Units are drawn at random, in proportion from each class.
+    """
 
     of_row: np.ndarray  # Each row's group of like units.
     counts: np.ndarray  # The units in each group.

@@ -29,7 +29,7 @@ class ClassFigures:
     calibration_intercept: float
     calibration: Calibration
     roc: Roc | None
-    calibration_conf: np.ndarray
+    calibration_conf: np.ndarray | None = None
     ks: float = math.nan
 
 

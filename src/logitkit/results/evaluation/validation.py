@@ -21,15 +21,16 @@ from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Fits, Training
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
 from logitkit.formula.nodes import Input
 from logitkit.formula.parsing import parse
 from logitkit.formula.recipes import Recipe
+from logitkit.matrices.memory import whole_block
 from logitkit.responses.response import MANY_CLASSES
 from logitkit.results.evaluation.calibration import calibration_slope
 from logitkit.results.evaluation.ranking import Scores, auc_with_interval, concordance, expit
 from logitkit.results.evaluation.resampling import (
     NEW_GAP,
+    Refits,
     check_seed,
     cluster_codes,
     for_refits,
@@ -37,13 +38,12 @@ from logitkit.results.evaluation.resampling import (
     troubles_of,
 )
 from logitkit.results.evaluation.tally import LARGEST_LOGIT, Judge
-from logitkit.results.rows import in_memory, unchanged_rows
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import InputError, warn
 from logitkit.runtime.threads import in_order, thread_pool
 
 MOST_RESAMPLES = 100_000
-FLAT = 1e-7  # A gradient of the mean loss this small leaves the slope right to more digits than are shown.
+SLOPE_GRADIENT = 1e-7  # Of the mean loss. It leaves the slope right to more digits than are shown.
 PERFECT = 1e-5  # A mean loss this small means that the logits part all classes, so that any larger slope is better.
 
 
@@ -69,38 +69,30 @@ class _Bootstrap:
     """A resample is the rows with other weights, so a row's copies stay in one fold when a penalty is tuned."""
 
     def __init__(self, record: FitRecord, training: Training) -> None:
-        options, (table, _) = record.options, unchanged_rows(record, training, "validate")
+        options, self._refits = record.options, Refits(record, training, "validate")
+        table, self.weights = self._refits.table, self._refits.weights
         if options.replicates:
             raise InputError(
                 "validate draws a survey's units, which replicate weights do not name. "
                 "Fit with cluster and strata in their place, or with the weights alone."
             )
-        self._survey, self._clusters = training.problem.survey, in_memory(training, "validate")[1].whole.clusters
+        self._survey, self._clusters = training.problem.survey, whole_block(training.problem.source).clusters
         if len(options.clusters) > 1:
             self._clusters = cluster_codes(table, options)
         self._record, self._repeats = record, options.weight_kind == "frequency"
-        self.weights = Calculator(table).numbers(options.weights) if options.weights else np.ones(table.n_rows)
-        self._formula, self._options = for_refits(training.formula, options)
         judge = Judge.of(record, table.columns, 0.5, "reference")
         if options.trials is None:
-            self._table, self._classes, self._counts = table, judge.classes(table), np.ones(table.n_rows)
+            self._classes, self._counts = judge.classes(table), np.ones(table.n_rows)
             self._origins = np.arange(table.n_rows)
-        else:
-            self._split_trials(table, judge.outcomes(table))
-            if self._repeats and options.cluster is None and options.cov in (None, "model"):
-                # The errors take the trials for independent, so it is they that are drawn, and not the table's rows.
-                self.weights, self._origins = self.weights[self._origins] * self._counts, np.arange(len(self._counts))
-                self._counts = np.ones(len(self._counts))
-        self._column = spare_name(self._table)
-        self._options = replace(self._options, weights=self._column, trials=None)
-
-    def _split_trials(self, table: Table, outcomes: np.ndarray) -> None:
-        """Each row becomes one for its failures and one for its successes, with their counts."""
-        self._classes, self._origins = np.nonzero(outcomes)
-        self._counts, name, table = outcomes[outcomes > 0], spare_name(table), table.take(self._origins)
-        self._table = replace(table, columns={**table.columns, name: Numbers(self._classes.astype(float))})
-        columns = (name, *self._formula.columns)
-        self._formula = replace(self._formula, outcome=Recipe(name, (Input(name),)), columns=columns)
+            return
+        # Each row becomes one for its failures and one for its successes, with their counts.
+        outcomes = judge.outcomes(table)
+        (self._classes, self._origins), self._counts = np.nonzero(outcomes), outcomes[outcomes > 0]
+        weights = self._by_row(self.weights)
+        self._refits = _of_single_trials(training, table.take(self._origins), self._classes, weights)
+        if self._repeats and options.cluster is None and options.cov in (None, "model"):
+            # The errors take the trials for independent, so it is they that are drawn, and not the table's rows.
+            self.weights, self._origins, self._counts = weights, np.arange(len(weights)), np.ones(len(weights))
 
     def run(self, count: int, generator: np.random.Generator, troubles: Counter[str]) -> list[np.ndarray]:
         """For each figure: its apparent value, its mean optimism, and the number of resamples behind that."""
@@ -141,10 +133,8 @@ class _Bootstrap:
     def _optimism(self, drawn: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """A refit's figures on its own rows less those on the original ones, and what went wrong."""
         weights, failed = self._by_row(drawn), np.full(len(figure_names(self._record)), np.nan)
-        part = self._table.take(rows := np.flatnonzero(weights))
-        part = replace(part, columns={**part.columns, self._column: Numbers(weights[rows])})
         try:
-            refit, _ = fit_table(self._formula, part, self._options)
+            refit = self._refits(weights)
         except InputError:
             return failed, [", too few rows of some kind were drawn to fit the model. They were left out."]
         # An ordinal fit has the same one logit whichever classes are drawn.
@@ -163,10 +153,17 @@ class _Bootstrap:
         return weights[self._origins] * self._counts
 
     def _logits(self, record: FitRecord) -> np.ndarray:
-        return scoring.logits(record, self._table, "reference").clip(-LARGEST_LOGIT, LARGEST_LOGIT)
+        return scoring.logits(record, self._refits.table, "reference").clip(-LARGEST_LOGIT, LARGEST_LOGIT)
 
 
-# The figures that `validate` corrects, for one fit on one set of weighted rows.
+def _of_single_trials(training: Training, table: Table, successes: np.ndarray, weights: np.ndarray) -> Refits:
+    """For the same model, fitted to rows that each have one outcome and its count."""
+    formula, options = for_refits(training.formula, training.problem.options)
+    target = spare_name(table)
+    columns = {**table.columns, target: Numbers(successes.astype(float)), f"{target}_": Numbers(weights)}
+    formula = replace(formula, outcome=Recipe(target, (Input(target),)), columns=(target, *formula.columns))
+    options = replace(options, weights=f"{target}_", trials=None)
+    return Refits(*fit_table(formula, replace(table, columns=columns), options), "validate")
 
 
 def is_ordinal(record: FitRecord) -> bool:
@@ -262,5 +259,7 @@ def _softmax_slope(classes: np.ndarray, logits: np.ndarray, weights: np.ndarray)
         found[0, 0] = np.sum(weighted * centred**2)
         return found
 
-    found = minimize(loss, np.eye(len(logits))[0], method="trust-exact", jac=True, hess=hessian, options={"gtol": FLAT})
+    found = minimize(
+        loss, np.eye(len(logits))[0], method="trust-exact", jac=True, hess=hessian, options={"gtol": SLOPE_GRADIENT}
+    )
     return float(found.x[0]) if found.success and found.fun > PERFECT else math.nan
