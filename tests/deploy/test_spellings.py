@@ -1,10 +1,15 @@
 """However a label is spelled, an export gives it Python's score or none, and never another level's."""
 
+import pickle
+import sqlite3
 import unicodedata
+from contextlib import closing
 
+import duckdb
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyreadstat
 import pytest
 import sqlglot
 
@@ -117,3 +122,72 @@ def test_text_is_not_matched_by_value_where_the_levels_may_be_codes(unseen, dial
     sql = model.to_sql(dialect, unseen=unseen)
     assert [row[-1] for row in query(pd.DataFrame({"v": ["250.1", "250.10"]}), sql)[1]] == [pytest.approx(0.75), None]
     assert query(pd.DataFrame({"v": [250.1]}), sql)[1][0][-1] == pytest.approx(0.75)
+
+
+def by_level(levels):
+    y = np.concatenate([np.arange(20) < events for events in (17, 3, 12)[: len(levels)]])
+    return pd.DataFrame({"y": y.astype(int), "v": np.repeat(levels, 20)})
+
+
+def in_sql(query, model, dialect, cells, unseen):
+    return np.array(
+        [row[-1] for row in query(pd.DataFrame({"v": cells}), model.to_sql(dialect, unseen=unseen))[1]], float
+    )
+
+
+def test_a_new_id_is_not_taken_for_one_with_the_same_double(dialect, query):
+    model, cells = lk.fit("y ~ C(v)", by_level([7, 2**60])), [str(2**60), str(2**60 + 1)]
+    for found in in_sql(query, model, dialect, cells, "nan"), in_onnx(model, cells, "nan"):
+        np.testing.assert_allclose(found, [0.15, np.nan])
+
+
+def test_a_code_is_not_taken_for_the_number_that_it_looks_like(dialect, query):
+    model, cells = lk.fit("y ~ C(v)", by_level([0, 1234])), ["01234", "1_234", "00", "01234.0", "1234"]
+    wanted = model.predict_proba({"v": cells}, unseen="nan")[1]
+    np.testing.assert_allclose(wanted, [np.nan, np.nan, np.nan, 0.15, 0.15])
+    np.testing.assert_allclose(in_sql(query, model, dialect, cells, "nan"), wanted)
+
+
+@pytest.mark.parametrize("engine", [sqlite3, duckdb])
+def test_a_column_that_ignores_case_keeps_codes_apart(engine):
+    model = quiet(lk.fit, "y ~ v", by_level(["MW", "mW", " kW"]), exact_labels=True)
+    with closing(engine.connect(":memory:")) as database:
+        database.execute("CREATE TABLE data (v TEXT COLLATE NOCASE)")
+        database.execute("INSERT INTO data VALUES ('MW'), ('mW'), ('mw'), (' KW')")
+        rows = database.execute(model.to_sql(engine.__name__.removesuffix("3"))).fetchall()
+    np.testing.assert_allclose(np.array([row[-1] for row in rows], float), [0.85, 0.15, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("levels", "cells"), [(["no", "yes"], [True, False]), (["no", "yes"], [1, 0]), (["", "a"], [" ", ""])]
+)
+def test_an_estimators_export_ignores_only_what_its_model_does(levels, cells, dialect, query):
+    table = by_level(levels)
+    model = lk.LogisticRegression(handle_unknown="ignore").fit(table[["v"]], table.y).model_
+    found, wanted = in_sql(query, model, dialect, cells, None), quiet(model.predict_proba, {"v": cells})[1]
+    assert (np.isnan(found) | np.isclose(found, wanted, rtol=1e-12)).all()
+
+
+def test_a_code_in_a_missing_range_is_no_new_level(tmp_path):
+    labels, ranges = {"v": {1: "low", 2: "high"}}, {"v": [{"lo": 90, "hi": 99}]}
+    pyreadstat.write_sav(by_level([1, 2]), tmp_path / "a.sav", variable_value_labels=labels, missing_ranges=ranges)
+    model = lk.fit("y ~ v", tmp_path / "a.sav")
+    np.testing.assert_allclose(in_onnx(model, ["high", "95", "other"], "reference"), [0.15, np.nan, 0.85])
+
+
+@pytest.mark.parametrize("formula", ['y ~ I(v == "Lee")', 'y ~ (0 + I(v != "Lee") | k)'])
+def test_labels_that_are_only_compared_with_another_do_not_leave(formula, tmp_path, engines):
+    people = [f"person{at}@example.org" for at in range(30)]
+    table = pd.DataFrame(
+        {"v": [*people, "NA", *["Lee"] * 29] * 4, "y": np.arange(240) % 7 // 4, "k": np.arange(240) % 5}
+    )
+    model = quiet(lk.fit, formula, table)
+    model.save(tmp_path / "model.json")
+    kept = [model.to_sql("duckdb").encode(), model.to_onnx().SerializeToString(), pickle.dumps(model)]
+    assert not any(b"example.org" in data for data in [*kept, (tmp_path / "model.json").read_bytes()])
+    new = pd.DataFrame({"v": [people[0], people[9], "NA", "Lee", "LEE", "someone"], "k": 1})
+    new.to_csv(tmp_path / "new.csv", index=False)
+    wanted = quiet(model.predict_proba, new)[1]
+    for rows in new, tmp_path / "new.csv":
+        np.testing.assert_array_equal(quiet(lk.load(tmp_path / "model.json").predict_proba, rows)[1], wanted)
+    np.testing.assert_allclose([row[-1] for row in engines["duckdb"](new, model.to_sql("duckdb"))[1]], wanted, 1e-12)

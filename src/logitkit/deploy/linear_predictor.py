@@ -12,6 +12,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from logitkit.data.cells.spellings import as_level, in_single
 from logitkit.data.table import MAX_LEVELS, Label
 from logitkit.deploy.group_effects import effect_if_new
+from logitkit.deploy.spellings import without_spare_labels
+from logitkit.fitting.family import require
 from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
@@ -64,8 +66,11 @@ class Summand(NamedTuple):
 
 
 def are_doubles(levels: Sequence[Label]) -> bool:
-    """Whether a category is looked up by number, and not by text."""
-    return all(not isinstance(level, str | bool) and abs(level) < 1e308 and float(level) == level for level in levels)
+    """Whether a category is looked up by number, and not by text. From 2⁵³ on, several integers share a double."""
+    return all(
+        not isinstance(level, str | bool) and abs(level) < (1e308 if isinstance(level, float) else 2**53)
+        for level in levels
+    )
 
 
 def by_number(levels: Sequence[Label]) -> dict[float, int]:
@@ -75,15 +80,16 @@ def by_number(levels: Sequence[Label]) -> dict[float, int]:
     return {float(twin): position for twin, position in singles.items()} | numbers
 
 
-def exported_unseen(record: FitRecord, unseen: Unseen | None) -> Unseen:
+def for_export(record: FitRecord, unseen: Unseen | None) -> tuple[FitRecord, Unseen]:
     """An export cannot raise an error, so where the model would, the row gets no score."""
+    require(record.family, "export")
     if unseen is None:
-        return "nan" if record.unseen == "error" else record.unseen
+        unseen = "nan" if record.unseen == "error" else record.unseen
     if unseen not in ("nan", "reference", "ignore"):
         raise InputError(
             f'In an export, unseen must be "nan", which gives NULL or NaN, "reference" or "ignore", not {unseen!r}.'
         )
-    return unseen
+    return without_spare_labels(record), unseen
 
 
 def summands(record: FitRecord, unseen: Unseen = "nan") -> Iterator[Summand]:

@@ -1,4 +1,4 @@
-"""The spellings of a column's levels, for exports that can only compare text.
+"""What leaves Python of a column's labels: the spellings that exports compare, and no label that scoring does not need.
 
 Python's reader forgives padding, a word's case and more. An export lists the usual spellings. Where an unknown label
 has a score of its own, it must also catch the others, which get no score rather than the wrong one.
@@ -7,13 +7,16 @@ has a score of its own, it must also catch the others, which get no score rather
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from logitkit.data.cells import spellings
 from logitkit.data.cells.missing import MissingCodes
-from logitkit.data.cells.vocabulary import Vocabulary
+from logitkit.data.cells.vocabulary import Vocabulary, level_key
 from logitkit.data.table import Label, Spellings
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import CategoryVariable, Design
+from logitkit.formula.nodes import Input, Is, walk
 
 FEW_LEVELS = 1000  # With more, listing each in upper and lower case would make a query too long.
 
@@ -24,6 +27,8 @@ UNTIDY = (
     *((0x200E, 0x200F), (0x2028, 0x2029), (0x202F, 0x202F), (0x205F, 0x2060), (0x3000, 0x3000), (0xFEFF, 0xFEFF)),
     *((0xFF10, 0xFF19), (0xFF21, 0xFF3A), (0xFF41, 0xFF5A)),
 )
+MOST_SPARE_LABELS = 10  # So few are a factor's levels, which a loaded model can plot. More may name people.
+OTHER = "(other)"
 DAY_LENGTH = len("2024-03-31")
 
 
@@ -46,7 +51,9 @@ class Known(NamedTuple):
             found = {form: label for form, label in others.items() if not form.endswith(".")} | found
         gaps = [*missing_texts(record, name), *(() if vocabulary.has_words else spellings.MISSING)]
         gaps += [f"{code}." for code in codes.texts]
-        alike = {lower for text in (*others, *gaps) for lower in (text.lower(), _ascii_lower(text))}
+        # A cell of true, or the number 1, finds "yes" even where the text "true" would not.
+        truths = [form for truth in (True, False) if vocabulary.meaning(truth) in levels for form in _forms_of(truth)]
+        alike = {form for text in (*others, *gaps, *truths, "") for form in _in_lower_case(text)}
         tidy = list(map(spellings.tidy, found))
         numbers = {float(text) for text in tidy if spellings.is_plain(text)} | set(codes.numbers)
         days = {text[:DAY_LENGTH] for text in tidy if spellings.moment_spellings(text)}
@@ -80,6 +87,73 @@ def _other_forms(vocabulary: Vocabulary, texts: list[str]) -> Iterator[tuple[str
             tried.add(form)
 
 
-def _ascii_lower(text: str) -> str:
-    """As SQLite's `lower`."""
-    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+def _forms_of(truth: bool) -> tuple[str, ...]:
+    return str(truth), str(int(truth)), str(float(truth))
+
+
+def _in_lower_case(text: str) -> tuple[str, ...]:
+    """The last is as SQLite's `lower`, which knows only ASCII."""
+    return text.lower(), text.casefold(), text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+
+
+def without_spare_labels(record: FitRecord) -> FitRecord:
+    """A column that is only compared, as in I(doctor == "Lee"), needs few of its labels, and the rest may name people.
+
+    The commonest of those becomes "(other)", so that a typical row is still one of them.
+    """
+    nodes = [node for design in record.designs if design.levels for factor in design.factors for node in factor.nodes]
+    tests = [node for node in walk(*nodes) if isinstance(node, Is)]
+    whole = {node.name for node in nodes if isinstance(node, Input)}.union(*(group.columns for group in record.groups))
+    for name in {test.name for test in tests} - whole - {record.target}:
+        vocabulary = record.vocabularies[name]
+        if len(spare := _spare(vocabulary, [test.level for test in tests if test.name == name])) <= MOST_SPARE_LABELS:
+            continue
+        cells = {cell: label for cell, label in vocabulary.spellings.cells.items() if label not in spare}
+        groups = (
+            replace(group, random=tuple(bar._replace(design=_without(bar.design, name, spare)) for bar in group.random))
+            for group in record.groups
+        )
+        record = replace(
+            record,
+            design=_without(record.design, name, spare),
+            groups=tuple(groups),
+            spellings={**record.spellings, name: replace(vocabulary.spellings, cells=cells)},
+        )
+    return record
+
+
+def _spare(vocabulary: Vocabulary, compared: list[Label]) -> set[Label]:
+    """The levels that are read as before, by Python and by the exports, if they count as new."""
+    keys, levels = set(map(level_key, compared)), vocabulary.levels
+    alike = [level for level in levels if level_key(level) in keys]
+    needed = {*alike, *(label for cell, label in vocabulary.spellings.cells.items() if cell != spellings.tidy(cell))}
+    spare = {level for level in levels if level not in needed and _is_ordinary(level)}
+    # Whether "LEE" is "Lee" or another code can depend on the column's other labels.
+    rest = replace(vocabulary, levels=[OTHER, *(level for level in levels if level not in spare)])
+    texts = list(map(str, alike))
+    before, after = ({form for form, label in _other_forms(own, texts) if label in alike} for own in (vocabulary, rest))
+    return spare if before == after and OTHER not in needed else set()
+
+
+def _is_ordinary(label: Label) -> bool:
+    """Text that nothing could take for a gap, a number, a date or another spelling."""
+    if not isinstance(label, str) or label != spellings.tidy(label):
+        return False
+    return not (label.casefold() in spellings.MISSING or spellings.is_plain(label) or spellings.moment_spellings(label))
+
+
+def _without(design: Design, name: str, spare: set[Label]) -> Design:
+    if not isinstance(variable := design.variables.get(name), CategoryVariable):
+        return design
+    counts = dict(zip(variable.levels, variable.counts or [0] * len(variable.levels), strict=True))
+    commonest = max((level for level in counts if level in spare), key=counts.__getitem__)
+    kept = {
+        OTHER if level == commonest else level: n
+        for level, n in counts.items()
+        if level == commonest or level not in spare
+    }
+    reference = OTHER if variable.reference in spare else variable.reference
+    shorter = replace(
+        variable, levels=tuple(kept), reference=reference, counts=variable.counts and tuple(kept.values())
+    )
+    return replace(design, variables={**design.variables, name: shorter})

@@ -23,6 +23,7 @@ _FUNCTIONS = {"log": "Log", "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "floor":
 _TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
 
 TEXTS_IN_A_PATTERN = 500  # RE2 limits the size of one.
+_ANY_NUMBER = r"[+-]?[0-9.]+([eE][+-]?[0-9]+)?"
 _UNUSUAL_NUMBER = r"\+[0-9.]+|-?[0-9]*\.([0-9]*0)?|-?\.[0-9]+|[+-]?[0-9.]+[eE][+-]?[0-9]+|-0[0-9]*"
 
 
@@ -142,8 +143,10 @@ class OnnxWriter:
     def _may_be_known(self, name: str) -> str:
         """Booleans: whether a text that is not among the spellings listed may be a level or a gap all the same."""
         known = self._known(name)
+        # A range of missing codes cannot be listed, so any other number may be in it.
+        patterns = [*_patterns(known), *[_ANY_NUMBER] * bool(MissingCodes(self._record.reading, name).ranges)]
         is_listed = self._graph.look_up(name, dict.fromkeys(known.levels, 1), 0)
-        is_alike = reduce(partial(self._add, "Or"), (self._graph.matches(name, own) for own in _patterns(known)))
+        is_alike = reduce(partial(self._add, "Or"), (self._graph.matches(name, own) for own in patterns))
         return self._add("And", is_alike, self._add("Equal", is_listed, self._constant(0)))
 
     def _compute(self, node: Is | Missing | Apply | Piecewise) -> str:

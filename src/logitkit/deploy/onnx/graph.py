@@ -9,10 +9,9 @@ import numpy as np
 
 from logitkit.data.cells.missing import MissingCodes
 from logitkit.deploy.group_effects import logit_of_mean_risk
-from logitkit.deploy.linear_predictor import Lookup, Traced, exported_unseen, groups_that_vary, root_summands, summands
+from logitkit.deploy.linear_predictor import Lookup, Traced, for_export, groups_that_vary, root_summands, summands
 from logitkit.deploy.onnx.expressions import OnnxWriter
 from logitkit.deploy.onnx.nodes import Graph, OnnxOperations
-from logitkit.fitting.family import require
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import WIDE, Design, WideDesign
 from logitkit.formula.encoding import Unseen
@@ -22,8 +21,7 @@ from logitkit.runtime.errors import InputError
 
 
 def to_onnx(record: FitRecord, matrix: bool | None = None, unseen: Unseen | None = None) -> Any:
-    require(record.family, "export")
-    unseen = exported_unseen(record, unseen)
+    record, unseen = for_export(record, unseen)
     if matrix is None:
         matrix = record.design.width > WIDE and _why_no_matrix(record) is None
     elif matrix and (reason := _why_no_matrix(record)):

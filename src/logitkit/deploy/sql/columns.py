@@ -71,16 +71,17 @@ def position(dialect: Dialect, record: FitRecord, name: str, levels: Sequence[La
         ]
         rest = f"CASE WHEN NOT ({' OR '.join(tests)}) THEN {unseen} END"
     if are_doubles(levels):
-        value = dialect.as_number.format(column)
-        if not by_value:
-            value = f"CASE WHEN NOT ({dialect.is_text.format(column)}) THEN {value} END"
+        is_label = dialect.is_text.format(column)
+        if by_value:  # Even so, "007" is a code and not 7.
+            is_label += f" AND trim({text}) LIKE '0_%' AND {text} NOT LIKE '%.%' AND lower({text}) NOT LIKE '%e%'"
+        value = f"CASE WHEN NOT ({is_label}) THEN {dialect.as_number.format(column)} END"
         cases = [(number, None) for number in codes.numbers] + list(by_number(levels).items())
         rest = case(value, ((dialect.number(number), at) for number, at in cases), rest)
     if by_value:  # Plain numbers need no listing then.
         positions = {cell: at for cell, at in positions.items() if spellings.plain_number(cell) != levels[at]}
-    bare = [(dialect.text(cell), at) for cell, at in positions.items() if cell == cell.strip(" ")]
-    padded = [(dialect.text(cell), at) for cell, at in positions.items() if cell != cell.strip(" ")]
-    return case(text, padded, case(f"trim({text})", bare, rest))
+    bare = {cell: at for cell, at in positions.items() if cell and cell == cell.strip(" ")}  # Spaces alone are a gap.
+    exactly = [(dialect.text(cell), at) for cell, at in positions.items() if cell not in bare]
+    return case(text, exactly, case(f"trim({text})", [(dialect.text(cell), at) for cell, at in bare.items()], rest))
 
 
 def _may_be_known(dialect: Dialect, column: str, known: Known) -> list[str]:

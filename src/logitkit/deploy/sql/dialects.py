@@ -35,6 +35,7 @@ class Dialect:
     searches = "regexp_matches"  # The function that finds a regular expression anywhere in a text.
     except_word = "EXCLUDE"  # As in SELECT * EXCLUDE (a).
     range_errors = False  # A result too small or too large for a double stops the query.
+    has_binary_collation = False  # A column's own may take "mW" for "MW".
     longest_name: int | None = None  # In bytes.
     keeps_case = False  # Of a name in quotes.
     most_columns: int | None = None  # In one SELECT.
@@ -53,7 +54,8 @@ class Dialect:
         return _doubled(name, '"')
 
     def as_text(self, column: str) -> str:
-        return f"CAST({column} AS {self.string})"
+        text = f"CAST({column} AS {self.string})"
+        return f'({text} COLLATE "binary")' if self.has_binary_collation else text
 
     def has_any(self, text: str, ranges: Ranges) -> str:
         """Whether the text has a character in one of these ranges of code points."""
@@ -90,6 +92,7 @@ class Sqlite(Dialect):
     day_number = "CASE WHEN date(julianday({0})) = {0} THEN julianday({0}) - 2440587.5 END"
     most_columns, longest_query = 2000, 1_000_000_000
     is_text = "typeof({0}) = 'text'"
+    has_binary_collation = True
 
     def number(self, value: float) -> str:
         return repr(float(value)).replace("inf", "9e999")
@@ -101,9 +104,14 @@ class Sqlite(Dialect):
 
 class DuckDb(Dialect):
     name = "duckdb"
-    as_number = "CASE WHEN isfinite(TRY_CAST({0} AS DOUBLE)) THEN TRY_CAST({0} AS DOUBLE) END"
+    # Its cast would read 2024_01 as 202401.
+    as_number = (
+        "CASE WHEN isfinite(TRY_CAST({0} AS DOUBLE)) AND (typeof({0}) != 'VARCHAR' OR instr({0}::TEXT, '_') = 0) "
+        "THEN TRY_CAST({0} AS DOUBLE) END"
+    )
     day_number = "TRY_CAST({0} AS DATE) - DATE '1970-01-01'"
     is_text = "typeof({0}) = 'VARCHAR'"
+    has_binary_collation = True
 
 
 class PostgreSql(Dialect):

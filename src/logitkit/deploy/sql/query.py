@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from logitkit.deploy.group_effects import logit_of_mean_risk
-from logitkit.deploy.linear_predictor import Summand, Traced, exported_unseen, groups_that_vary, root_summands, summands
+from logitkit.deploy.linear_predictor import Summand, Traced, for_export, groups_that_vary, root_summands, summands
 from logitkit.deploy.scoring import columns_needed
 from logitkit.deploy.sql.columns import ROW
 from logitkit.deploy.sql.dialects import DIALECTS, Dialect
 from logitkit.deploy.sql.expressions import SqlWriter, chained, infix, log, steps_in
-from logitkit.fitting.family import require, require_few_classes
+from logitkit.fitting.family import require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.errors import InputError, suggestion, warn
@@ -32,12 +32,11 @@ def to_sql(
     if name not in DIALECTS:
         known = ", ".join(f'"{each}"' for each in DIALECTS)
         raise InputError(f"dialect must be one of {known}, not {dialect!r}.{suggestion(name, DIALECTS)}")
-    unseen = exported_unseen(record, unseen)
+    record, unseen = for_export(record, unseen)
     if output not in ("probability", "logit"):
         raise InputError(f'output must be "probability" or "logit", not {output!r}.')
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
-    require(record.family, "export")
     require_few_classes(record.classes, "to_sql")
     _check_names(record, spelling := DIALECTS[name])
     for column in (column for column, found in record.spellings.items() if not found.iso_dates):

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from logitkit.deploy.spellings import without_spare_labels
 from logitkit.deploy.stored.forms import COUNT
 from logitkit.deploy.stored.migration import upgraded_document
 from logitkit.deploy.stored.record_schema import read_record, write_record
@@ -24,7 +25,7 @@ _LIMIT = f"a model file may have at most {MAX_BYTES // 10**6} MB"
 
 def as_document(record: FitRecord) -> dict[str, Any]:
     """Dicts, lists, text, numbers and, for the covariance's rows, arrays."""
-    return json_types({"format": FORMAT, "version": VERSION, **write_record(record)})
+    return json_types({"format": FORMAT, "version": VERSION, **write_record(without_spare_labels(record))})
 
 
 def write_model(record: FitRecord, path: str | os.PathLike[str]) -> None:
