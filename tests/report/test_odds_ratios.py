@@ -67,13 +67,14 @@ def test_a_two_by_two_table_prints_as_a_paper_would():
     ]
 
 
-def test_separated_and_aliased_terms_print_without_numbers(births):
+def test_separated_and_aliased_terms_print_without_estimates(births):
     data = births.assign(low=births.low & (births.race != 3), months=12 * births.age)
     with pytest.warns((lk.SeparationWarning, lk.AliasWarning)):
         model = lk.fit("low ~ age + months + C(race)", data)
     table = model.odds_ratios(crude=True)
     words = {line.split()[0]: line.split() for line in str(table).splitlines()}
-    assert words["3"][2:] == ["0", "0"]
+    assert words["3"][2:5] == words["3"][6:9] == ["0", "0", "to"]  # Each with its one limit, and no p-value.
+    assert len(words["3"]) == 10
     assert words["months"][-1] == "aliased"
     assert table.loc["C(race)[T.3]", "odds_ratio"] == 0
     assert table.loc[["months", "C(race)[T.3]"], ["lower", "upper", "p_value"]].isna().all(axis=None)

@@ -15,19 +15,36 @@ import logitkit as lk
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 ARMS, SITES = ["control", "drug", "sham"], ["east", "north", "south", "west"]
-CELLS = pd.DataFrame(product(ARMS, SITES), columns=["arm", "site"]).assign(x=0.3, unit=-1)
+CELLS = pd.DataFrame(product(ARMS, SITES), columns=["arm", "site"]).assign(x=0.3, unit=-1, w=1.0)
+SAMPLED = {"weights": "w", "weight_kind": "sampling"}
 # The target, what the formula ends with, and the options.
 KINDS = {
     "binary": ("y", "", {}),
     "robust": ("y", "", {"cov": "HC0"}),
     "clusters": ("y", "", {"cluster": "unit"}),
-    "survey": ("y", "", {"weights": "w", "weight_kind": "sampling", "cluster": "unit"}),
+    "survey": ("y", "", {**SAMPLED, "cluster": "unit"}),
     "multinomial": ("k", "", {"cov": "HC0"}),
     "ordinal": ("k", "", {"family": "ordinal", "cov": "HC0"}),
     "absorbed": ("y", "", {"absorb": ["unit"], "bias_correction": False}),
     "corrected": ("y", "", {"absorb": ["unit"]}),
     "conditional": ("y", "", {"family": "conditional", "group": "unit"}),
     "mixed": ("y", " + (1 | unit)", {}),
+    "slopes": ("y", " + (1 + x | unit)", {"quadrature": 1}),
+    "CR1": ("y", "", {"cluster": "unit", "cov": "CR1"}),
+    "two-way": ("y", "", {"cluster": ["unit", "day"]}),
+    "HC3": ("y", "", {"cov": "HC3"}),
+    "trials": ("y3", "", {"trials": "n", "offset": "w"}),
+    "strata": ("y", "", {**SAMPLED, "strata": "day"}),
+    "replicates": ("y", "", {**SAMPLED, "replicates": "r*", "replicate_scale": "bootstrap"}),
+    "multinomial clusters": ("k", "", {"cluster": "unit"}),
+    "multinomial survey": ("k", "", {**SAMPLED, "cluster": "unit"}),
+    "ordinal model": ("k", "", {"family": "ordinal"}),
+    "ordinal clusters": ("k", "", {"family": "ordinal", "cluster": "unit"}),
+    "ordinal survey": ("k", "", {"family": "ordinal", **SAMPLED}),
+    "absorbed clusters": ("y", "", {"absorb": ["unit"], "cluster": "day"}),
+    "two absorbed": ("y", "", {"absorb": ["unit", "day"]}),
+    "short panels": ("y", "", {"absorb": ["visit"]}),
+    "conditional clusters": ("y", "", {"family": "conditional", "group": "visit", "cluster": "block"}),
 }
 
 
@@ -39,6 +56,9 @@ def trial(seed, n=900):
     *empty, lowest, highest = rng.permutation(len(CELLS))[:4]
     latent[cell == lowest], latent[cell == highest] = -9, 9
     rows = CELLS.iloc[cell].assign(x=x, unit=unit, w=rng.uniform(1, 3, n), y=latent > 0, k=np.digitize(latent, [-1, 1]))
+    order = np.arange(n)
+    rows = rows.assign(day=rng.integers(25, size=n), visit=order // 4, block=order // 20, n=3, y3=3 * rows.y)
+    rows = rows.assign(**{f"r{at}": rows.w * rng.uniform(0.5, 1.5, n) for at in range(20)})
     return rows[~np.isin(cell, empty)].reset_index(drop=True)
 
 
@@ -48,11 +68,11 @@ def answers(model, in_cells):
     for site in SITES:
         found[site] = model.odds_ratio_curve("arm", "control", {"site": site, "arm": ARMS})
     found["ratios"] = model.odds_ratios(by="site") if not in_cells else None
-    if model._record.family.name != "conditional":
+    if "margins" in model._record.family.supports:
         found["arms"], found["sites"] = model.margins("arm", at={"site": SITES}), model.margins("site", by="arm")
         found["risks"] = model.margins("arm")
         found["slope"] = model.marginal_effects().filter(regex="x'?\\)?$", axis=0)
-    if not model._record.family.effects.within:
+    if "proba_interval" in model._record.family.supports:
         found["bands"] = model.proba_interval(CELLS)
     return {name: pd.DataFrame(table).sort_index() for name, table in found.items() if table is not None}
 
@@ -63,6 +83,10 @@ def test_answers_do_not_depend_on_references_order_or_coding(kind, seed):
     first = answers(lk.fit(f"{target} ~ x + arm * site{ending}", rows, **options), in_cells=False)
     assert first["ratios"]["odds_ratio"].isna().any()
     assert first["ratios"]["lower"].notna().any()
+    # Neither all is withheld, nor all given. But some short group has only separated rows, and so no effect at all.
+    for name in first.keys() & {"arms", "bands"} if kind != "short panels" else ():
+        limits = first[name].filter(like="lower")
+        assert 0 < limits.isna().to_numpy().mean() <= 0.5, name
     codings = ["site * arm + x", "site / arm + x", "x + arm:site"]
     codings += ["0 + arm:site + x"] * (kind in ("binary", "multinomial"))
     for terms in codings:
@@ -70,7 +94,7 @@ def test_answers_do_not_depend_on_references_order_or_coding(kind, seed):
         reference = {"site": str(rng.choice(SITES[1:])), "arm": str(arm)}
         other = answers(lk.fit(f"{target} ~ {terms}{ending}", rows, reference=reference, **options), arm != "control")
         for name, table in other.items():
-            tolerance = 1e-3 if kind == "mixed" else 1e-6
+            tolerance = 1e-3 if "|" in ending else 1e-5 if kind == "two absorbed" else 1e-6
             pd.testing.assert_frame_equal(table, first[name], rtol=tolerance, atol=1e-9, obj=f"{name} of {terms}")
 
 
@@ -81,6 +105,15 @@ def test_wald_tests_of_terms_do_not_depend_on_references_or_order(seed):
     other = lk.fit("y ~ x + site * arm", rows, cov="HC0", reference={"arm": "sham", "site": "west"}).term_tests()
     assert first["df"].tolist() == lk.fit("y ~ x + arm * site", rows).term_tests()["df"].tolist() == [1, 2, 3, 4]
     np.testing.assert_allclose(other["statistic"].iloc[[0, 2, 1, 3]], first["statistic"], rtol=1e-7)
+
+
+def test_an_absorbed_group_with_one_outcome_outside_a_separated_cell_counts_with_a_risk_of_zero():
+    rows = trial(0).assign(y=lambda rows: (rows.arm == "sham") | ((rows.index % 3 == 0) & (rows.unit > 0)))
+    found = lk.fit("y ~ arm", rows, absorb=["unit"], bias_correction=False).margins("arm")
+    others = rows[rows.unit > 0]
+    wanted = lk.fit("y ~ arm", others, absorb=["unit"], bias_correction=False).margins("arm")
+    columns = ["estimate", "std_err"]
+    np.testing.assert_allclose(found[columns][:2], wanted[columns][:2] * len(others) / len(rows), rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -183,3 +216,42 @@ def test_a_file_without_the_directions_keeps_what_no_separated_coefficient_enter
 def test_damaged_directions_are_refused(change, said, tmp_path):
     with pytest.raises(lk.InputError, match=said):
         edited(lk.fit("y ~ x + arm * site", trial(0)), tmp_path / "model.json", lambda found: change(found["flat"]))
+
+
+@pytest.mark.parametrize("kind", ["binary", "ordinal model", "absorbed", "conditional"])
+def test_a_separated_term_prints_its_one_profile_limit_unasked(kind):
+    target, _, options = KINDS[kind]
+    rows = trial(0).assign(y=lambda rows: rows.y & (rows.arm != "sham"), k=lambda rows: rows.k * (rows.arm != "sham"))
+    model = lk.fit(f"{target} ~ x + arm", rows, **options)
+    table, profiled, wald = (model.odds_ratios(method=method, crude=True) for method in (None, "profile", "wald"))
+    pd.testing.assert_series_equal(table.loc["arm[T.sham]"], profiled.loc["arm[T.sham]"])
+    pd.testing.assert_series_equal(table.loc["x"], wald.loc["x"])
+    assert 0 < table.loc["arm[T.sham]", "upper"] < 0.1
+    assert "0 to 0.0" in str(table)
+
+
+def test_that_limit_is_where_the_deviance_has_risen_by_the_quantile():
+    cells = pd.DataFrame({"treated": [0, 1], "y": [9, 0], "n": [20, 12]})
+    upper = lk.fit("y ~ treated", cells, trials="n").odds_ratios().loc["treated", "upper"]
+    held = lk.fit("y ~ 1", cells.assign(o=cells.treated * np.log(upper)), trials="n", offset="o")
+    assert held.deviance == pytest.approx(3.841459, abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e150])
+def test_a_columns_units_change_no_test_and_overflow_nothing(scale):
+    rows = trial(0)
+    models = [lk.fit("y ~ x * arm + I(w * x)", each, cluster="unit") for each in (rows, rows.assign(x=rows.x * scale))]
+    far = [CELLS.assign(x=1e6, w=0.0), CELLS.assign(x=1e6 * scale, w=0.0)]
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        found = [
+            [
+                *model.term_tests().p_value,
+                model.contrast("1e6 * x, 1e6 * arm[T.drug]").p_value,
+                *model.marginal_effects().p_value,
+                *model.odds_ratio_curve("x", 0.0, [1e-3 * new.x[0] / 1e6]).lower,
+                *model.odds_ratio_curve("x", 0.0, [new.x[0]]).lower,
+                *model.proba_interval(new).lower,
+            ]
+            for model, new in zip(models, far, strict=True)
+        ]
+    np.testing.assert_allclose(*found, rtol=1e-5)

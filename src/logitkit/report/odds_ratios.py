@@ -146,6 +146,8 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
     if marks & INFINITE.keys():
         remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""
+        if any(ratio.mark in ("+", "-") and interval_text(ratio) for row in rows for ratio in _ratios(row)):
+            remedy = f" Its one limit is from the profile likelihood.{remedy}"
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"
     if ALIASED in marks:
         yield "An aliased column repeats earlier ones, and was left out of the fit. Any ratio of theirs includes it."

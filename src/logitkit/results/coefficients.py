@@ -1,8 +1,9 @@
-"""Standard errors and Wald tests from the record of a fit, and results laid out by term."""
+"""The coefficients' errors, tests and limits, laid out by term."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
 
 STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
+MOST_PROFILED = 20  # Separated coefficients whose limits are found unasked. Each takes several refits.
 
 
 def standard_errors(record: FitRecord) -> np.ndarray:
@@ -115,9 +117,6 @@ def covariance_frame(record: FitRecord) -> pd.DataFrame:
     return pd.DataFrame(require_covariance(record)[: len(index), : len(index)], index, index, copy=True)
 
 
-# Confidence intervals for the coefficients.
-
-
 def confidence_intervals(
     record: FitRecord, training: Training | None, level: float, method: str | None
 ) -> pd.DataFrame:
@@ -152,7 +151,7 @@ def coefficient_limits(record: FitRecord, training: Training | None, level: floa
     if estimate.firth_limits is not None and level == STORED_LEVEL:
         limits = estimate.firth_limits
     else:
-        limits = _profile_limits(record, training, level)
+        limits = _profile_limits(record, training, level, ~aliased(record))
     if (missing := (np.isnan(limits) & ~aliased(record)).any(axis=(0, 1))).any():
         warn(
             f"A profile limit is NaN for {listed([record.terms[j] for j in np.flatnonzero(missing)])}, because the "
@@ -162,12 +161,22 @@ def coefficient_limits(record: FitRecord, training: Training | None, level: floa
     return limits
 
 
-def _profile_limits(record: FitRecord, training: Training | None, level: float) -> np.ndarray:
+def table_limits(record: FitRecord, training: Training | None, level: float, method: str | None) -> np.ndarray:
+    """The same, but by default a separated coefficient, which has no Wald limits, gets those of its profile."""
+    limits, one_sided = coefficient_limits(record, training, level, method), np.isin(divergence(record), ("+", "-"))
+    can_refit = training is not None and training.table is not None and "profile" in record.family.supports
+    if method is None and can_refit and has_likelihood(record) and 0 < one_sided.sum() <= MOST_PROFILED:
+        with suppress(InputError):  # The rows may have been changed, or be gone.
+            limits[:, one_sided] = _profile_limits(record, training, level, one_sided)[:, one_sided]
+    return limits
+
+
+def _profile_limits(record: FitRecord, training: Training | None, level: float, chosen: np.ndarray) -> np.ndarray:
     from logitkit.inference.profiles import side_by_side
     from logitkit.results.rows import fitted
     from logitkit.runtime.threads import thread_pool
 
-    signs, wanted = divergence(record).ravel(), np.flatnonzero(~aliased(record))
+    signs, wanted = divergence(record).ravel(), np.flatnonzero(chosen)
     with thread_pool():
         fit = fitted(record, training, "A profile interval")
         profile, combinations = fit.problem.fitter.profile(fit.columns, record.estimate.parameters)

@@ -16,7 +16,7 @@ from logitkit.formula.encoding import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.inference.estimates import check_level
-from logitkit.results.coefficients import coefficient_limits, p_values
+from logitkit.results.coefficients import p_values, table_limits
 from logitkit.results.degrees import aliased, divergence, require_covariance
 from logitkit.results.labels import DisplayNames, column_of
 from logitkit.results.subgroups import column_counts, level_counts
@@ -223,7 +223,7 @@ def _log_ratios(record: FitRecord, training: Training | None, level: float, meth
     marks = np.select([aliased(record), undetermined], [ALIASED, NOT_ESTIMABLE], divergence(record))
     limits = np.full((2, *coef.shape), np.nan)
     if record.estimate.covariance is not None:
-        limits = coefficient_limits(record, training, level, method)
+        limits = table_limits(record, training, level, method)
     estimates = np.select([marks == "", marks == "+", marks == "-"], [coef, np.inf, -np.inf], np.nan)
     numbers = np.where(undetermined[..., None], np.nan, np.stack([estimates, *limits, p_values(record)], -1)).tolist()
     return [

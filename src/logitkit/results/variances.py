@@ -49,6 +49,7 @@ class Variances:
         self.centre[root.columns], in_root[:, root.columns] = root.centre, True
         self.in_root = np.pad(in_root.ravel(), (0, n_ancillary), constant_values=in_root.any())
         self.rest = covariance - self.root @ self.root.T if self.in_root.any() else covariance
+        self._errors = np.sqrt(np.maximum(self.diagonal, 0))
         if (left_out := missing | self.in_root).any():
             self.rest = np.where(left_out | left_out[:, None], 0.0, self.rest)
 
@@ -119,12 +120,13 @@ class Variances:
 
     def cholesky(self, gradients: np.ndarray) -> np.ndarray | None:
         """The lower factor of their covariance, up to signs. None if it is singular or unknown."""
-        weights = sparse.csr_array(gradients)  # Most pick out single coefficients.
-        size = weights**2
-        if (size @ self.unknown).any():
+        if gradients[:, self.unknown].any():
             return None
-        rest, terms = weights @ self.rest @ weights.T, size @ (self.diagonal * ~self.in_root)
-        uses_root = size @ self.in_root > 0
+        sizes = np.abs(gradients * self._errors).max(axis=1, keepdims=True)
+        scaled = gradients / np.where(sizes > 0, sizes, 1)  # So that no variance leaves the range of floats.
+        weights = sparse.csr_array(scaled)  # Most pick out single coefficients.
+        rest, terms = weights @ self.rest @ weights.T, self._terms(scaled)
+        uses_root = gradients[:, self.in_root].any(axis=1)
         if self.in_root.any():
             lower = triangular(np.hstack([weights @ self.root, square_root(rest, terms)]))
         else:
@@ -138,7 +140,7 @@ class Variances:
         singular = not (lower.diagonal() ** 2 > least * np.sum(lower**2, axis=1)).all()
         if not self.has_root and (singular or _cancels(lower, terms)):
             self.lost_digits = singular = True
-        return None if singular else lower
+        return None if singular else lower * sizes
 
     def warn_of_lost_digits(self) -> None:
         """If an answer since the last call was NaN for want of a root."""
@@ -150,9 +152,13 @@ class Variances:
                 "covariance. Fit the model again, with such columns centred if it is to be pooled."
             )
 
+    def _terms(self, gradients: np.ndarray) -> np.ndarray:
+        """The size of the terms of wᵀ·R·w. A gradient is in its column's units, so its own square may overflow."""
+        return np.sum((gradients * (self._errors * ~self.in_root)) ** 2, axis=1)
+
     def _lacking(self, gradients: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Which of these variances mean nothing."""
-        lost = variances < CANCELLED * (gradients**2 @ (self.diagonal * ~self.in_root))
+        lost = variances < CANCELLED * self._terms(gradients)
         self.lost_digits |= bool(lost.any()) and not self.has_root
         return lost | gradients[:, self.unknown].any(axis=1) | self.on_bounds_alone(gradients)
 

@@ -25,7 +25,8 @@ from logitkit.results.margins.means import Population
 from logitkit.runtime.blocks import tiles
 
 IN_CONE = 1e-6  # The distance within which a unit vector lies in a cone.
-SOLVED = 1e-14  # The tolerance of least squares for the absorbed effects' moves.
+LEAST_SQUARES_ERROR = 1e-14  # Of the absorbed effects' moves.
+MOST_SEPARATED_LEVELS = 100  # Each adds a dimension to the cone.
 
 
 class Determinacy:
@@ -33,7 +34,10 @@ class Determinacy:
 
     def __init__(self, flat: FlatDirections, rows: Population) -> None:
         self._rows, self._n_parameters = rows, flat.aliased.shape[1]
-        self._aliased, self._diverging = (self._with_effects(own) for own in (flat.aliased, flat.diverging))
+        self._aliased, self._diverging = flat.aliased, flat.diverging
+        if rows.absorbed and (len(flat.every) or len(rows.absorbed) > 1):
+            self._aliased = self._with_effects(flat.aliased, self._fitted)
+            self._diverging = self._with_separated_levels(self._with_effects(flat.diverging, self._overlap))
         self._every = np.nan_to_num(np.vstack([self._aliased, self._diverging]))
         self._moved = flat.every[:, : rows.record.estimate.coef.size].any(axis=0)
 
@@ -60,6 +64,11 @@ class Determinacy:
                 undetermined[places[~_in_cone(falls, self._cone)]] = True
             found[chosen[undetermined & trial.is_fitted]] = False
         return found
+
+    @cached_property
+    def mean_row(self) -> np.ndarray:
+        """Of the design, over the rows that are not separated."""
+        return parts.transposed_times(self._overlap.design, self._overlap.shares[None])[0]
 
     def _moved_columns(self, rows: Population) -> set[str]:
         """Those of the table that enter a term whose coefficients some direction moves."""
@@ -120,38 +129,51 @@ class Determinacy:
         places, falls = self._falls(rows)
         return np.unique(falls[rows.is_fitted[places] & ~np.isnan(falls).any(axis=1)], axis=0)
 
-    def _with_effects(self, directions: np.ndarray) -> np.ndarray:
-        """With the moves of the absorbed effects that keep the rows that are not separated where they are.
-
-        They are NaN for a level that has only separated rows.
-        """
-        if not self._rows.absorbed:
-            return directions
-        rows, indicators = self._overlap
+    def _with_effects(self, directions: np.ndarray, still: Population) -> np.ndarray:
+        """With the moves of the absorbed effects that keep these rows `still`."""
+        indicators = _indicators(still)
         effects = np.zeros((len(directions), indicators.shape[1]))
         for own, direction in zip(effects, directions[:, None], strict=True):
-            shifts, sizes = (self._logits(rows, direction, absolute)[0, 0] for absolute in (False, True))
+            shifts, sizes = (self._logits(still, direction, absolute)[0, 0] for absolute in (False, True))
             own[:] = without_rounding(-_least_squares(indicators, shifts), sizes.max())
-        effects[:, indicators.sum(axis=0) == 0] = np.nan
         return np.hstack([directions, effects])
+
+    def _with_separated_levels(self, diverging: np.ndarray) -> np.ndarray:
+        """A level that has only separated rows is a direction by itself. If those are many, their moves are NaN."""
+        if not len(diverging):
+            return diverging
+        fitted, overlap = (_indicators(rows).sum(axis=0) > 0 for rows in (self._fitted, self._overlap))
+        free = self._n_parameters + np.flatnonzero(fitted & ~overlap)
+        if len(free) > MOST_SEPARATED_LEVELS:
+            diverging[:, free] = np.nan
+            return diverging
+        return np.vstack([diverging, free[:, None] == np.arange(diverging.shape[1])])
 
     @cached_property
     def _among_effects(self) -> np.ndarray:
         """With several factors: a blend of all the directions that move their effects and no fitted row."""
         if len(self._rows.absorbed) < 2:
             return self._aliased[:0]
-        indicators = self._overlap[1]
+        indicators = _indicators(self._overlap)
         blend = np.random.default_rng(0).uniform(1, 2, indicators.shape[1])
         null = blend - _least_squares(indicators, indicators @ blend)
         return np.append(np.zeros(self._n_parameters), null)[None]
 
     @cached_property
-    def _overlap(self) -> tuple[Population, sparse.csr_array]:
-        """The fitted rows that are not separated, and the indicators of their absorbed levels."""
-        undecided = np.abs(self._fitted_logits(self._rows)[0]) < -np.log(DECIDED)
-        rows = self._rows.take(np.flatnonzero(undecided & (self._rows.outcome.weights() > 0)))
-        indicators = [sparse.eye_array(len(each.of_levels), format="csr")[each.codes] for each in rows.absorbed]
-        return rows, sparse.hstack(indicators, format="csr")
+    def _fitted(self) -> Population:
+        rows = self._rows
+        return rows.take(np.flatnonzero(rows.is_fitted & (rows.outcome.weights() > 0)))
+
+    @cached_property
+    def _overlap(self) -> Population:
+        """The fitted rows that are not separated."""
+        return self._fitted.take(np.flatnonzero(np.abs(self._fitted_logits(self._fitted)[0]) < -np.log(DECIDED)))
+
+
+def _indicators(rows: Population) -> sparse.csr_array:
+    """Of their absorbed levels."""
+    each = [sparse.eye_array(len(factor.of_levels), format="csr")[factor.codes] for factor in rows.absorbed]
+    return sparse.hstack(each, format="csr")
 
 
 def _distinct(rows: Population, names: Collection[str]) -> Population:
@@ -169,7 +191,8 @@ def _distinct(rows: Population, names: Collection[str]) -> Population:
 
 def _least_squares(indicators: sparse.csr_array, values: np.ndarray) -> np.ndarray:
     scale = 1 / np.sqrt(np.maximum(indicators.sum(axis=0), 1))  # With one factor, a single step then solves it.
-    return scale * lsqr(indicators @ sparse.diags_array(scale), values, atol=SOLVED, btol=SOLVED, conlim=0)[0]
+    scaled, error = indicators @ sparse.diags_array(scale), LEAST_SQUARES_ERROR
+    return scale * lsqr(scaled, values, atol=error, btol=error, conlim=0)[0]
 
 
 def _in_cone(vectors: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -52,6 +52,7 @@ class Averages:
         self.sample, self.covariance, flat = self._method.sample, self._method.covariance, self._method.estimands.flat
         self.variances, self._determinacy = self._method.estimands.variances, Determinacy(flat, self.sample.rows)
         self._has_limits = bool(len(flat.diverging) or record.n_unvarying)
+        self._centres_effects = bool(self.sample.rows.absorbed) and record.estimate.small_sample is not None
         self._last: tuple[Population, Averager] | None = None
 
     def observed(self, rows: Population) -> Mean:
@@ -70,6 +71,15 @@ class Averages:
 
     def slope(self, rows: Population, name: str) -> Mean:
         return self._judged(self._over(rows).slope(name))
+
+    def by_parameters(self, gradients: np.ndarray) -> np.ndarray:
+        """For their degrees of freedom. Absorbed effects are held at the mean row, so that no coding matters."""
+        rows, width = self.sample.rows, len(self.variances.diagonal)
+        found = self.variances.for_given(gradients[:, :width]).copy()
+        if self._centres_effects:
+            by_effects, means = gradients[:, width:][:, : len(rows.absorbed[0].of_levels)], self._determinacy.mean_row
+            found[:, : len(means)] -= np.outer(by_effects.sum(axis=1), means)
+        return found
 
     def _over(self, rows: Population) -> Averager:
         if self._last is None or self._last[0] is not rows:
@@ -130,7 +140,7 @@ def _of_fit(averages: Averages, quantities: Iterable[Quantity]) -> _Found:
         keys += [own.key for own in batch]
         values.append(value)
         variances.append(covariance.diagonal().copy())
-        gradients.append(averages.variances.for_given(gradient[:, :width]).copy())
+        gradients.append(averages.by_parameters(gradient))
     every = np.concatenate(values)
     whole = covariance if len(covariance) == len(every) else None
     return _Found(keys, every, np.concatenate(variances), np.vstack(gradients), whole)
