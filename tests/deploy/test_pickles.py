@@ -92,7 +92,7 @@ def test_errors_and_warnings_show_under_their_public_names():
         lk.fit("y ~ x", rows(), no_such_option=1)
     for error in raised.value, lk.InputError("text"), lk.SeparationWarning("text"):
         assert traceback.format_exception_only(error)[0].startswith(f"logitkit.{type(error).__name__}: ")
-        assert not modules_named(data := pickle.dumps(error))
+        assert not modules_named(data := pickle.dumps(error.with_traceback(None)))
         assert type(pickle.loads(data)) is type(error)
 
 

@@ -39,6 +39,11 @@ class Known(NamedTuple):
     numbers: list[float]
     days: list[str]  # It starts with one.
 
+    def positions(self, levels: Sequence[Label]) -> dict[str, int]:
+        """Among these levels, for each text that stands for one of them."""
+        index = {level: at for at, level in enumerate(levels)}
+        return {text: index[label] for text, label in self.levels.items() if label in index}
+
     @classmethod
     def of(cls, record: FitRecord, name: str, labels: Sequence[Label] = ()) -> Known:
         """A column that is read as numbers has no vocabulary, so a category of it needs its `labels`."""

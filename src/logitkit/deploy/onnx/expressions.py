@@ -136,8 +136,7 @@ class OnnxWriter:
         """Among the levels."""
         if not isinstance(source, Input) or self.input_type(source.name) != self._types.STRING:
             return self._graph.look_up(self.value(source), by_number(levels), otherwise)
-        index = {level: at for at, level in enumerate(levels)}
-        positions = {text: index.get(label, otherwise) for text, label in self._known(source.name).levels.items()}
+        positions = self._known(source.name).positions(levels) or {"": otherwise}  # A look-up needs a key.
         return self._graph.look_up(source.name, positions, otherwise)
 
     def _may_be_known(self, name: str) -> str:

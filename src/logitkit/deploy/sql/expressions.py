@@ -1,20 +1,23 @@
-"""Expression trees and categories as SQL. Whatever is missing or undefined is NULL, and never an error."""
+"""Columns, categories and expression trees as SQL. Whatever is missing or undefined is NULL, and never an error."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from logitkit.data.cells import spellings
+from logitkit.data.cells.missing import MissingCodes
 from logitkit.data.table import Label
-from logitkit.deploy.linear_predictor import Category, Lookup, by_number
-from logitkit.deploy.sql import columns
+from logitkit.deploy.linear_predictor import Category, Lookup, are_doubles, by_number
+from logitkit.deploy.spellings import DAY_LENGTH, UNTIDY, Known, missing_texts
 from logitkit.deploy.sql.dialects import Dialect
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.groups import GroupFactor
 from logitkit.formula.nodes import COMPARISONS, Apply, Constant, Input, Is, Missing, Node, Piecewise, walk
 
+ROW = "t"  # The table's alias. SQLite would take a bare name that it does not know for a string.
 CHAIN = 50  # Operands in a row. SQLite allows 127 arguments, and it and DuckDB a depth of 1,000.
 EXP_RANGE = (-700, 709)  # Outside it PostgreSQL raises an error for underflow or overflow.
 steps_in = re.compile(r"logitkit_step_\d+_\d+").findall
@@ -58,8 +61,7 @@ class SqlWriter:
 
     def value(self, node: Node) -> str:
         if isinstance(node, Input):
-            self.columns_read.add(node.name)
-            number = columns.number(self.dialect, self._record, node.name)
+            number = self._read(node.name).number()
             return self.named(number) if self.dialect.name == "postgresql" else number  # Its cast is dear.
         if isinstance(node, Constant):
             return self.dialect.number(node.value)
@@ -118,17 +120,17 @@ class SqlWriter:
             key = f"({key} * {len(labels) + 1} + {self._match(Input(name), labels, len(labels))})"
         return self.named(key)
 
-    def _lacks(self, name: str) -> str:
-        return columns.lacks(self.dialect, self._record, name)
+    def _read(self, name: str) -> _Column:
+        self.columns_read.add(name)
+        return _Column(self.dialect, self._record, name)
 
     def _match(self, source: Node, levels: Sequence[Label], unseen: int | None) -> str:
         if isinstance(source, Input):
-            self.columns_read.add(source.name)
-            return self.named(columns.position(self.dialect, self._record, source.name, levels, unseen))
+            return self.named(self._read(source.name).position(levels, unseen))
         key = self.named(self.value(source))
         cases = ((self.dialect.number(number), position) for number, position in by_number(levels).items())
         rest = "NULL" if unseen is None else f"CASE WHEN {key} IS NOT NULL THEN {unseen} END"
-        return self.named(columns.case(key, cases, rest))
+        return self.named(_case(key, cases, rest))
 
     def _in_range(self, log_size: str, result: str) -> str:
         """0 where the result would underflow, and NULL where it would overflow. `log_size` is NULL for a zero."""
@@ -141,7 +143,7 @@ class SqlWriter:
 
     def _compute(self, node: Is | Missing | Apply | Piecewise) -> str:
         if isinstance(node, Missing):
-            return self.named(self._truth(self._lacks(node.name)))
+            return self.named(self._truth(_Column(self.dialect, self._record, node.name).lacks()))
         if isinstance(node, Is):
             levels = tuple(dict.fromkeys([*self._record.levels[node.name], node.level]))
             position = self._match(Input(node.name), levels, -1)
@@ -211,6 +213,101 @@ class SqlWriter:
             pieces.append(sql)
         below = (f"WHEN {x} < {number(end)} THEN {sql} " for end, sql in zip(node.breaks, pieces, strict=False))
         return f"CASE {''.join(below)}WHEN {x} IS NOT NULL THEN {pieces[-1]} END"
+
+
+class _Column:
+    """One of the table's, read by the spellings that were fitted."""
+
+    def __init__(self, dialect: Dialect, record: FitRecord, name: str) -> None:
+        self._dialect, self._record, self._name = dialect, record, name
+        self._codes, self._vocabulary = MissingCodes(record.reading, name), record.vocabularies.get(name)
+        self._cell = f"{ROW}.{dialect.identifier(name)}"
+        self._text, self._number = dialect.as_text(self._cell), dialect.as_number.format(self._cell)
+        self._is_text = dialect.is_text.format(self._cell)
+
+    def number(self) -> str:
+        """NULL unless the cell holds a finite number, or a date, that is not a code for missing."""
+        value, fitted = self._number, self._record.spellings.get(self._name)
+        if self._name in self._record.dates:
+            return _unless(self._is_among(self._text, self._codes.texts), self._dialect.as_days(self._cell))
+        if fitted and fitted.decimal == ",":  # As text, 1.234 was over a thousand.
+            value = _unless([f"{self._is_text} AND {self._text} LIKE '%.%'"], value)
+        return _unless(self._is_missing_code(value), value)
+
+    def lacks(self) -> str:
+        """Whether the cell is missing. One that cannot be read is not, and so its row has no score."""
+        tests, codes, vocabulary = [f"{self._cell} IS NULL"], self._codes, self._vocabulary
+        if vocabulary and vocabulary.levels:
+            tests += self._is_among(self._text, missing_texts(self._record, self._name) or [""])
+        if vocabulary and vocabulary.has_words:
+            fitted = {str(level).strip().lower() for level in vocabulary.levels}
+            in_any_case = (code for code in codes.texts if all(form in codes for form in _ordinary_forms(code)))
+            words = {"", *map(str.lower, in_any_case)} - fitted
+        else:
+            words = {*spellings.MISSING, *(code.lower() for code in codes.texts)}
+            tests += [] if self._name in self._record.dates else self._is_missing_code(self._number)
+        tests += self._is_among(f"lower(trim({self._text}))", sorted(words))
+        return f"COALESCE({' OR '.join(tests)}, FALSE)"
+
+    def position(self, levels: Sequence[Label], unseen: int | None) -> str:
+        """NULL for a missing value. An unseen level has the position `unseen`, or NULL too."""
+        dialect, text, known = self._dialect, self._text, Known.of(self._record, self._name, levels)
+        positions, vocabulary = known.positions(levels), self._vocabulary
+        by_value = are_doubles(levels) and (vocabulary is None or vocabulary.by_value)  # Or "250.10" is not 250.1.
+        rest = "NULL"
+        if unseen is not None:
+            rest = _unless(self._may_be_known(known._replace(numbers=[]) if by_value else known), str(unseen))
+        if are_doubles(levels):
+            is_label = self._is_text
+            if by_value:  # Even so, "007" is a code and not 7.
+                is_label += f" AND trim({text}) LIKE '0_%' AND {text} NOT LIKE '%.%' AND lower({text}) NOT LIKE '%e%'"
+            cases = [(number, None) for number in self._codes.numbers] + list(by_number(levels).items())
+            rest = _case(_unless([is_label], self._number), ((dialect.number(x), at) for x, at in cases), rest)
+        if by_value:  # Plain numbers need no listing then.
+            positions = {cell: at for cell, at in positions.items() if spellings.plain_number(cell) != levels[at]}
+        bare = {cell: at for cell, at in positions.items() if cell and cell == cell.strip(" ")}  # Spaces are a gap.
+        rest = _case(f"trim({text})", [(dialect.text(cell), at) for cell, at in bare.items()], rest)
+        return _case(text, [(dialect.text(cell), at) for cell, at in positions.items() if cell not in bare], rest)
+
+    def _may_be_known(self, known: Known) -> list[str]:
+        """Tests of a cell that is not among the spellings listed. Together they give NULL for NULL."""
+        text, by_number = f"trim({self._text})", self._is_one_of(self._number, known.numbers)
+        return [
+            self._dialect.has_any(text, UNTIDY),
+            f"{text} LIKE '%  %'",
+            f"""{text} LIKE '="%'""",
+            *self._is_among(f"lower({text})", known.in_any_case),
+            *self._is_among(f"substr({text}, 1, {DAY_LENGTH})", known.days),
+            *(f"COALESCE({test}, FALSE)" for test in [*by_number, *self._is_missing_code(self._number)]),
+        ]
+
+    def _is_missing_code(self, value: str) -> list[str]:
+        number = self._dialect.number
+        ranges = [f"{value} BETWEEN {number(low)} AND {number(high)}" for _, low, high in self._codes.ranges]
+        return self._is_one_of(value, self._codes.numbers) + ranges
+
+    def _is_among(self, text: str, texts: Sequence[str]) -> list[str]:
+        """One test, or none if there is nothing to list."""
+        return [f"{text} IN ({', '.join(map(self._dialect.text, texts))})"] if texts else []
+
+    def _is_one_of(self, value: str, numbers: Sequence[float]) -> list[str]:
+        return [f"{value} IN ({', '.join(map(self._dialect.number, numbers))})"] if numbers else []
+
+
+def _unless(tests: Sequence[str], value: str) -> str:
+    return f"CASE WHEN NOT ({' OR '.join(tests)}) THEN {value} END" if tests else value
+
+
+def _case(key: str, cases: Iterable[tuple[str, int | None]], rest: str) -> str:
+    listed = [(value, "NULL" if at is None else at) for value, at in cases]
+    if rest == "NULL" and all(at == "NULL" for _, at in listed):  # PostgreSQL would take that for text.
+        return rest
+    branches = "".join(f" WHEN {value} THEN {at}" for value, at in listed)
+    return f"CASE {key}{branches}{'' if rest == 'NULL' else f' ELSE {rest}'} END" if listed else rest
+
+
+def _ordinary_forms(word: str) -> tuple[str, ...]:
+    return word.lower(), word.upper(), word.title()
 
 
 def log(value: str) -> str:

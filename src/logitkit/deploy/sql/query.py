@@ -10,9 +10,8 @@ import numpy as np
 from logitkit.deploy.group_effects import logit_of_mean_risk
 from logitkit.deploy.linear_predictor import Summand, Traced, for_export, groups_that_vary, root_summands, summands
 from logitkit.deploy.scoring import columns_needed
-from logitkit.deploy.sql.columns import ROW
 from logitkit.deploy.sql.dialects import DIALECTS, Dialect
-from logitkit.deploy.sql.expressions import SqlWriter, chained, infix, log, steps_in
+from logitkit.deploy.sql.expressions import ROW, SqlWriter, chained, infix, log, steps_in
 from logitkit.fitting.family import require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
