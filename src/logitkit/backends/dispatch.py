@@ -70,7 +70,7 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
         if not is_elsewhere(X):
             return method(self, X, offset)
         self._require_fitted()
-        if getattr(getattr(self, "_layout", None), "codings", None):
+        if getattr(getattr(self, "_design", None), "levels", None):
             raise InputError("The fit had categorical columns, so X must be a pandas or polars frame.")
         if is_dask(X):
             from logitkit.backends.dask.arrays import predict_lazily

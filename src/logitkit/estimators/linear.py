@@ -116,7 +116,7 @@ def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.nda
     """Block by block, while the logits are in cache, and on threads if there is enough to share."""
     # A product with separate columns skips those whose coefficients are 0, and so would miss a NaN there.
     skips = type(rows.X) in (ColumnMajor, Mixed) and not coef.all()
-    unread = ~coef.any(axis=0) if skips else None
+    unread = np.count_nonzero(coef, axis=0) == 0 if skips else None
 
     def on_block(block: Block) -> list[np.ndarray]:
         logits = block.X.times(coef)

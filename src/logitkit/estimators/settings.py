@@ -10,7 +10,8 @@ import numpy as np
 
 from logitkit.fitting.bounding import bounds_by_name, checked_limits, with_intercept
 from logitkit.fitting.inputs.arrays import as_array, as_floats
-from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import place, widths
+from logitkit.formula.design import Design
 from logitkit.runtime.errors import InputError, InputTypeError, warn
 from logitkit.solvers.columns import Bounds
 from logitkit.solvers.solution import Stopping
@@ -104,39 +105,39 @@ def check_legacy(solver: Any, multi_class: Any) -> None:
         choice("multi_class", multi_class, ("auto", "multinomial"))
 
 
-def bounds(given: Any, layout: Layout) -> Bounds | None:
+def bounds(given: Any, design: Design) -> Bounds | None:
     """Limits by name, or lower and upper ones: each None, a number, or one for each column."""
     if hasattr(given, "items"):
-        return bounds_by_name(checked_limits(given), layout.design(intercept=False)) if len(given) else None
+        return bounds_by_name(checked_limits(given), design) if len(given) else None
     if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
         raise InputTypeError(
             "bounds must map columns to pairs, or be a pair of arrays: the lower limits and the upper."
         )
-    if layout.n_inputs == 2 and all(isinstance(side, tuple) and len(side) == 2 for side in given):
+    if len(widths(design)) == 2 and all(isinstance(side, tuple) and len(side) == 2 for side in given):
         raise InputError(
             f"bounds={given!r} could be a pair for each column, or the lower limits and the upper. "
             "Write the latter as two lists: ([lower, lower], [upper, upper])."
         )
-    lower, upper = (_limits(side, open_end, layout) for side, open_end in zip(given, (-np.inf, np.inf), strict=True))
+    lower, upper = (_limits(side, open_end, design) for side, open_end in zip(given, (-np.inf, np.inf), strict=True))
     if not (sound := (lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
         at = int(sound.argmin())
-        raise InputError(f"The bounds on {layout.place(at)} leave it no value: from {lower[at]:g} to {upper[at]:g}.")
+        raise InputError(f"The bounds on {place(design, at)} leave it no value: from {lower[at]:g} to {upper[at]:g}.")
     return with_intercept(lower, upper)
 
 
-def _limits(side: Any, open_end: float, layout: Layout) -> np.ndarray:
+def _limits(side: Any, open_end: float, design: Design) -> np.ndarray:
     given = np.array(side, object)
     limits = as_floats(np.where(np.equal(given, None), open_end, given), "bounds").astype(np.float64)  # type: ignore[call-overload]
     return by_coefficient(
-        "Each side of bounds", limits.ravel() if limits.ndim else np.full(layout.n_inputs, limits), layout
+        "Each side of bounds", limits.ravel() if limits.ndim else np.full(design.width, limits), design
     )
 
 
-def by_coefficient(name: str, factors: np.ndarray, layout: Layout) -> np.ndarray:
+def by_coefficient(name: str, factors: np.ndarray, design: Design) -> np.ndarray:
     """From one for each column of X, or one for each coefficient."""
-    widths = layout.widths()
-    if len(factors) == layout.n_inputs:
-        return np.repeat(factors, widths)
-    if len(factors) != widths.sum():
-        raise InputError(f"{name} has {len(factors)} entries, but X has {layout.n_inputs} columns.")
+    repeats = widths(design)
+    if len(factors) == len(repeats):
+        return np.repeat(factors, repeats)
+    if len(factors) != design.width:
+        raise InputError(f"{name} has {len(factors)} entries, but X has {len(repeats)} columns.")
     return factors

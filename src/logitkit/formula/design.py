@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -16,11 +17,13 @@ from logitkit.formula.nodes import Input, dates, inputs
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Coded, Factor, NumericFactor, Term, plain
 from logitkit.matrices.parts import Part
 from logitkit.runtime.errors import InputError, suggestion
+from logitkit.runtime.pickling import stored_as_call
 
 INTERCEPT = "Intercept"
 FAR = 0.5  # A value is far outside the training range when it misses it by more than this share of its width.
 FAR_DAYS = 3653  # Dates are expected to move on, but not by ten years.
-WIDE = 1000  # Columns. A design with more is of this kind, if it can be.
+WIDE = 1000  # A model with more plain numeric columns keeps them as a `WideDesign`.
+_UNSEEN = get_args(Unseen)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Design:
         With `caller_checks`, a numeric column that is only passed through is not read at all, so a missing or
         infinite value in it is the caller's to find.
         """
-        if unseen not in get_args(Unseen):
+        if unseen not in _UNSEEN:
             raise InputError(f'unseen must be "error", "reference", "ignore" or "nan", not {unseen!r}.')
         valid = self._complete(table, caller_checks)
         encoder = Encoder(Calculator(table, self.levels), valid, self.optional, unseen, caller_checks)
@@ -202,6 +205,9 @@ class Design:
         return ~missing
 
 
+# Designs without a formula: a term for each column as it stands.
+
+
 class PlainColumn(NamedTuple):
     """A column for `plain_design`: numeric, or categorical if it has levels."""
 
@@ -210,31 +216,60 @@ class PlainColumn(NamedTuple):
     full: bool = False  # A column for every level. Otherwise the first is the reference and has none.
 
 
-def plain_design(columns: Iterable[str | PlainColumn], intercept: bool = True) -> Design:
-    """The design with one term for each column, made without a formula or data."""
-    terms, start = [], 0
+class PlainDesign(Design):
+    @property
+    def columns(self) -> list[PlainColumn]:
+        """What `plain_design` made it of."""
+        return [
+            PlainColumn(term.name, levels, not term.blocks[0][0].reduced)
+            if (levels := self.levels.get(term.name))
+            else PlainColumn(term.name)
+            for term in self.terms
+        ]
+
+
+def plain_design(columns: Iterable[str | PlainColumn], intercept: bool = True) -> PlainDesign:
+    terms, start, number = [], 0, NumberVariable()
     variables: dict[str, Variable] = {}
     for column in columns:
-        name, given, full = PlainColumn(column) if isinstance(column, str) else column
+        name, given, full = (column, None, False) if isinstance(column, str) else column
         if given is None:
             coded = Coded(NumericFactor(name, (Input(name),)))
-            variables[name] = NumberVariable()
+            variables[name] = number
         else:
             levels = tuple(map(plain, given))
             coded = Coded(CategoricalFactor(name, Input(name), levels, levels[0]), reduced=not full)
             variables[name] = CategoryVariable(levels, levels[0])
         terms.append(Term((coded.factor,), ((coded,),), start))
         start += coded.width
-    return Design(intercept, tuple(terms), variables)
+    return PlainDesign(intercept, tuple(terms), variables)
 
 
-# The design of very many numeric columns as they stand. Its terms are made only if something asks for them.
+def learn_plain(table: Table, penalised: Iterable[bool], intercept: bool) -> PlainDesign:
+    """The plain design of complete rows, without the intercept's own column. No number is read.
+
+    A penalised category has a column for every level, even one without rows. Any other loses its empty levels and
+    has a reference, unless it is the first and must stand in for the intercept.
+    """
+    columns: list[str | PlainColumn] = []
+    for (name, column), is_penalised in zip(table.columns.items(), penalised, strict=True):
+        if isinstance(column, Numbers):
+            columns.append(name)
+        elif is_penalised:
+            columns.append(PlainColumn(name, column.levels, full=True))
+        else:
+            present = compress(column.levels, np.bincount(column.codes).tolist())
+            columns.append(PlainColumn(name, tuple(present), full=not intercept))
+            intercept = True
+    return plain_design(columns, intercept=False)
 
 
 class WideDesign(Design):
+    """The plain design of numeric columns, at no cost for each. Its terms are made only if something asks for them."""
+
     def __init__(self, intercept: bool, width: int, given: tuple[str, ...] | None) -> None:
         """Without names `given`, the columns are x0, x1 and so on."""
-        vars(self).update(intercept=intercept, _width=width, _given=given)
+        vars(self).update(intercept=intercept, _width=width, _given=given, levels={}, dates=set())
 
     @property
     def width(self) -> int:
@@ -246,7 +281,7 @@ class WideDesign(Design):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.given or tuple(map(numbered, range(self.width)))
+        return self.given or numbered(self.width)
 
     @cached_property
     def terms(self) -> Any:
@@ -260,15 +295,24 @@ class WideDesign(Design):
     def variables(self) -> Any:
         return dict.fromkeys(self.names, NumberVariable())
 
-    @cached_property
-    def levels(self) -> Any:
-        return {}
-
-    @cached_property
-    def dates(self) -> set[str]:
-        return set()
+    def encode(self, table: Table, unseen: Unseen = "error", *, caller_checks: bool = False) -> Encoded:
+        if not caller_checks:
+            return super().encode(table, unseen)
+        return Encoded(list(map(Calculator(table).numbers, self.names)), np.ones(table.n_rows, bool))
 
 
-def numbered(position: int) -> str:
-    """The name of an array's column."""
-    return f"x{position}"
+def with_intercept(design: Design, intercept: bool) -> Design:
+    """A plain design as a model holds it, with its terms written out unless they are very many."""
+    if isinstance(design, WideDesign) and design.width > WIDE:
+        return WideDesign(intercept, design.width, design.given)
+    return Design(intercept, design.terms, design.variables)
+
+
+def numbered(width: int) -> tuple[str, ...]:
+    """The names of an array's columns."""
+    return tuple(f"x{position}" for position in range(width))
+
+
+# An estimator's pickle holds its design as the arguments that make it.
+stored_as_call("plain design", PlainDesign, plain_design, lambda own: (list(map(tuple, own.columns)), own.intercept))
+stored_as_call("wide design", WideDesign, WideDesign, lambda own: (own.intercept, own.width, own.given))

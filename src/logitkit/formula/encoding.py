@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,9 +44,23 @@ class Encoder:
         self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def parts(self, terms: Sequence[Term]) -> list[Part]:
-        return [part for term in terms for block in term.blocks for part in self._block(block, term.name)]
+        parts: list[Part] = []
+        for term in terms:
+            for block in term.blocks:
+                parts += self._interaction(block, term.name) if len(block) > 1 else self._main_effect(block[0], term)
+        return parts
 
-    def _block(self, block: Product, term: str) -> Iterator[Part]:
+    def _main_effect(self, coded: Coded, term: Term) -> list[Any]:
+        factor = coded.factor
+        if isinstance(factor, CategoricalFactor):
+            codes = self._codes(coded, factor)
+            return [Codes(codes, coded.width, self._product([], term.name))] if coded.width else []
+        first, *others = factor.nodes
+        if self.caller_checks and not others and isinstance(first, Input) and first.name not in self.optional:
+            return [self.calculator.numbers(first.name)]
+        return [self._product([filled(node, self.optional, factor.fill)], term.name) for node in factor.nodes]
+
+    def _interaction(self, block: Product, term: str) -> Iterator[Part]:
         if any(coded.width == 0 for coded in block):
             return
         # The categories before the first basis vary fastest, so they fold into one set of codes. Those after
@@ -73,19 +87,17 @@ class Encoder:
             columns = tuple(item for item, is_mask in zip(chosen, masks, strict=True) if not is_mask)
             if columns not in products:
                 nodes = [filled(f.nodes[at], self.optional, f.fill) for f, at in zip(numeric, columns, strict=True)]
-                if (product := self._product(nodes, term, alone=len(block) == 1)) is not None:
+                if (product := self._product(nodes, term)) is not None:
                     products[columns] = product
             values, selected = products.get(columns), folded
             for mask in (item for item, is_mask in zip(chosen, masks, strict=True) if is_mask):
                 selected = np.where(mask, np.int32(0) if selected is None else selected, np.int32(-1))
             yield products[columns] if selected is None else Codes(selected, width, values)
 
-    def _product(self, nodes: list[Node], term: str, alone: bool) -> np.ndarray | None:
+    def _product(self, nodes: list[Node], term: str) -> np.ndarray | None:
         """The product of a block's numeric columns, or None for a product of ones."""
         if not nodes:
             return None
-        if alone and self.caller_checks and isinstance(nodes[0], Input):
-            return self.calculator.numbers(nodes[0].name)
         values = [self.calculator.finite(node, term, self.valid) for node in nodes]
         if len(values) == 1:
             return values[0]
@@ -101,13 +113,18 @@ class Encoder:
         if coded.reduced:
             reference = factor.levels.index(factor.reference)
             positions = np.where(positions == reference, -1, positions - (positions > reference))
-        return positions.take(codes)
+        unchanged = positions.tolist() == [*range(len(positions) - 1), -1]
+        return codes.astype(np.int32, copy=False) if unchanged else positions.take(codes)
 
     def _match(self, factor: CategoricalFactor) -> tuple[np.ndarray, np.ndarray]:
         """The table's own codes, and the position of each among the factor's levels, with that of a gap at the end."""
         source = filled_source(factor, self.optional)
         column = as_categories(self.calculator.column(source, factor.name, self.valid))
-        found = [factor.finder.find(factor.label(value)) for value in column.levels]
+        found: list[int | None]
+        if column.levels == factor.levels:  # As in the rows that it was learnt from.
+            found = list(range(len(column.levels)))
+        else:
+            found = list(map(factor.finder.find, map(factor.label, column.levels)))
         if None in found and self.unseen in ("error", "nan"):
             rows = np.array([*(position is None for position in found), False])[column.codes] & self.valid
             if self.unseen == "error" and rows.any():
@@ -134,7 +151,7 @@ class SlopeEncoder(Encoder):
         super().__init__(calculator, valid, optional, unseen, caller_checks=False)
         self.column, self._zeros = column, np.zeros(len(valid))
 
-    def _product(self, nodes: list[Node], term: str, alone: bool) -> np.ndarray:
+    def _product(self, nodes: list[Node], term: str) -> np.ndarray:
         total = self._zeros
         with np.errstate(all="ignore"):
             for index, node in enumerate(nodes):

@@ -21,12 +21,12 @@ from logitkit.fitting.inputs.arrays import (
     require_width,
 )
 from logitkit.fitting.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
-from logitkit.fitting.inputs.layout import Layout
 from logitkit.fitting.inputs.reading import (
     Features,
     Target,
     bad_value,
     not_finite,
+    numeric_features,
     require_offset_allowed,
     with_class_weights,
 )
@@ -59,14 +59,14 @@ def read_distributed(
     """`data` holds X, y, the weights and the offset. The features and outcome returned are a sample's."""
     require_given(data[1])
     data = _read_once(data)
-    X, layout = _rows(data[0])
+    X, names = _rows(data[0])
     n, p = X.shape
     arrays = [X, *(_like_rows(v, name, X) for v, name in zip(data[1:], ("y", "sample_weight", "offset"), strict=True))]
     columns = [[None] * X.numblocks[0] if a is None else a.to_delayed().ravel() for a in arrays]
     starts, bundle = np.cumsum([0, *X.chunks[0]]).tolist(), dask.delayed(_together, pure=False)
     kept = np.flatnonzero(X.chunks[0])
     spread = DaskParts.on_current_cluster([bundle(starts[k], *(c[k] for c in columns)) for k in kept])
-    chunks = spread.map(partial(_checked, layout, family))
+    chunks = spread.map(partial(_checked, names, family))
     scanned = chunks.sum(partial(_scan, sampling_rate(n, p)))
 
     classes, totals = _classes(scanned.totals)
@@ -77,7 +77,7 @@ def read_distributed(
     outcome = _outcome(Outcome(ABSENT, weight, offset), classes.searchsorted(labels), factors)
     sample, encode = Block(from_array(values), outcome), partial(_blocks, classes, factors)
     source = PartitionedSource.of(chunks, encode, scanned.drawn, MemorySource.of(sample, centred), p)
-    return Features(sample.X, layout), Target(outcome, classes, totals), source
+    return numeric_features(sample.X, names), Target(outcome, classes, totals), source
 
 
 def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: Any, width: int) -> Any:
@@ -114,8 +114,8 @@ def _read_once(given: Sequence[Any]) -> list[Any]:
     return [next(kept) if persisted else values for values, persisted in zip(given, unknown, strict=True)]
 
 
-def _rows(X: Any) -> tuple[Any, Layout]:
-    """As an array whose chunks hold whole rows."""
+def _rows(X: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """As an array whose chunks hold whole rows, and its columns' names if they are text."""
     names = None
     if hasattr(X, "columns"):
         for name, dtype in X.dtypes.items():
@@ -130,7 +130,7 @@ def _rows(X: Any) -> tuple[Any, Layout]:
     require_table_shape(X.shape)
     if not isinstance(X._meta, np.ndarray):
         raise InputError("The chunks of a Dask array must be NumPy arrays: not sparse, and not on a GPU.")
-    return X if X.numblocks[1] == 1 else X.rechunk({1: -1}), Layout(X.shape[1], names)
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1}), names
 
 
 def _like_rows(values: Any, name: str, X: Any) -> Any:
@@ -158,12 +158,12 @@ def _together(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-def _checked(layout: Layout, family: str | None, _: int, given: tuple[Any, ...]) -> Chunk:
+def _checked(names: tuple[str, ...] | None, family: str | None, _: int, given: tuple[Any, ...]) -> Chunk:
     start, values, y, weight, offset = given
     with _in_chunk(start):
         X, n = from_array(as_floats(as_array(values, "X"), "X")), len(values)
         if not_finite(X, np.ones(X.shape[1], bool)).any():
-            raise bad_value(Features(X, layout))
+            raise bad_value(numeric_features(X, names))
         labels = read_labels(np.asarray(y), n, family=family)
         weight = read_weights(weight, n, all_rows=False)
         outcome = Outcome(labels.codes, weight, ABSENT if offset is None else per_row(offset, "offset", n))

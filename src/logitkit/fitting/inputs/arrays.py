@@ -5,6 +5,7 @@ Some messages hold a phrase that scikit-learn's estimator checks look for.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -110,8 +111,14 @@ def _place(index: Any) -> str:
 
 def is_on_device(values: object) -> bool:
     """Whether it is an array of a library such as CuPy or PyTorch, found without importing any."""
-    libraries = {cls.__module__.partition(".")[0] for cls in type(values).__mro__}
-    standard = hasattr(values, "__array_namespace__") and hasattr(values, "__dlpack__")
+    kind: type = type(values)
+    return _is_device_type(kind)
+
+
+@lru_cache
+def _is_device_type(kind: type) -> bool:
+    libraries = {cls.__module__.partition(".")[0] for cls in kind.__mro__}
+    standard = hasattr(kind, "__array_namespace__") and hasattr(kind, "__dlpack__")
     return "numpy" not in libraries and (standard or bool(libraries & {"torch", "cupy"}))
 
 
@@ -119,9 +126,14 @@ def is_elsewhere(X: Any) -> bool:
     return type(X) is not np.ndarray and (is_dask(X) or is_on_device(X))
 
 
+def is_remote(X: Any) -> bool:
+    """Whether it is elsewhere, and not merely another library's array in this process's memory."""
+    return is_elsewhere(X) and (is_dask(X) or X.__dlpack_device__()[0] != DLPACK_CPU)
+
+
 def require_here(X: Any) -> None:
     """Rather than gather a cluster's rows, or copy a GPU's, without being asked."""
-    if is_elsewhere(X) and (is_dask(X) or X.__dlpack_device__()[0] != DLPACK_CPU):
+    if is_remote(X):
         where = "a Dask collection" if is_dask(X) else "on a device"
         others = " is" if is_dask(X) else ", with its cross-validation and path, is"
         raise InputError(
