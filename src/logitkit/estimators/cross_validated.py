@@ -75,6 +75,7 @@ class LogisticRegressionCV(ExactClassifier):
         standardize: bool = False,
         bounds: Any = None,
         handle_unknown: str = "error",
+        soft_labels: bool = False,
         tol: float = settings.DEFAULT_STOPPING.tol,
         max_iter: int = settings.DEFAULT_STOPPING.max_iter,
         Cs: Any = None,
@@ -100,6 +101,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.standardize = standardize
         self.bounds = bounds
         self.handle_unknown = handle_unknown
+        self.soft_labels = soft_labels
         self.tol = tol
         self.max_iter = max_iter
         self.Cs = Cs
@@ -175,6 +177,8 @@ class LogisticRegressionCV(ExactClassifier):
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routes(params):
             given = process_routing(self, "score", **given, **params).scorer.score
+        if (shares := self._shares_to_score(X, y)) is not None:
+            return validation.score_shares(scorer, on_host(self.decision_function(X, offset)), shares, given)
         y, given = paired(X, y, "y"), {name: paired(X, own, name) for name, own in given.items()}
         if offset is None and not is_on_device(X):
             return float(scorer(self, X, y, **given))

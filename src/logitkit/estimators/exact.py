@@ -13,13 +13,14 @@ from logitkit.data.options import LITERAL
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import CallbackSupport
 from logitkit.estimators.linear import LinearClassifier
-from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
+from logitkit.estimators.problem import ConvergenceWarning, Setup, Task, require_local
 from logitkit.fitting.estimation import solve
-from logitkit.fitting.inputs.layout import Layout
-from logitkit.fitting.inputs.reading import naming_bad_values, read_offset, remember
+from logitkit.fitting.inputs.labels import read_shares
+from logitkit.fitting.inputs.reading import SOFT, naming_bad_values, read_offset, remember
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
+from logitkit.formula.design import Design, PlainDesign, with_intercept
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import ABSENT
 from logitkit.responses.response import Classes
@@ -50,11 +51,12 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
     standardize: bool
     bounds: Any = None  # Older pickles have none.
     handle_unknown: str
+    soft_labels: bool
     tol: float
     max_iter: int
     solver: str
     multi_class: str
-    _layout: Layout
+    _design: Design
     _result: _Result | None
 
     @property
@@ -69,11 +71,12 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         if self._result is None:
             raise AttributeError(f"model_ needs an estimate from all rows. {' '.join(self.diagnosis_.notes)}")
         target, intercept, options, classes, estimate, n_rows, means = self._result
-        design = self._layout.design(intercept)  # Naming many columns is slow, so it waits until here.
-        if self._has_offset:
-            options = replace(options, offset=_unused("offset", (target, *(self._layout.names or ()))))
-        while target in (self._layout.names or ()) or (not self._layout.names and re.fullmatch(r"x\d+", target)):
+        design = with_intercept(self._design, intercept)  # Naming many columns is slow, so it waits until here.
+        names = getattr(self, "feature_names_in_", np.empty(0)).tolist()
+        while target in names or (not names and re.fullmatch(r"x\d+", target)):
             target += "_"
+        if self._has_offset:
+            options = replace(options, offset=_unused("offset", (target, *names)))
         coef = self._dense_coef()
         theta = np.column_stack([np.broadcast_to(self.intercept_, len(coef)), coef])
         compared = theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
@@ -87,17 +90,17 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
     def coef_names_(self) -> np.ndarray:
         """One for each column of `coef_`."""
         self._require_fitted()
-        return np.array(self._layout.design(intercept=False).names, object)
+        return np.array(self._design.names, object)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """For each column of X, over the classes: the size of a number's coefficient, or the range of a category's."""
         self._require_fitted()
-        coef, layout = self._dense_coef(), self._layout
-        if layout.codings is None:
+        coef, design = self._dense_coef(), self._design
+        if not isinstance(design, PlainDesign):
             return np.abs(coef).sum(axis=0)
-        parts = zip(np.split(coef, layout.widths().cumsum()[:-1], axis=1), layout.codings, strict=True)
-        ranges = (own if coding and coding.every_level else np.pad(own, [(0, 0), (0, 1)]) for own, coding in parts)
+        parts = zip((coef[:, term.columns] for term in design.terms), design.columns, strict=True)
+        ranges = (own if column.full else np.pad(own, [(0, 0), (0, 1)]) for own, column in parts)
         return np.array([np.ptp(own, axis=1).sum() for own in ranges])
 
     def to_sklearn(self, offset: float | None = None) -> Any:
@@ -116,7 +119,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
                 "or give every row the same one: to_sklearn(offset=0)."
             )
         shift = read_offset(offset, 1, len(self.classes_))
-        return to_sklearn(self, self._dense_coef(), self.intercept_ + shift.sum(), self._layout)
+        return to_sklearn(self, self._dense_coef(), self.intercept_ + shift.sum(), self._design)
 
     def _setup(self, allows_one_class: bool = False) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
@@ -128,10 +131,21 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
             self.penalty_factor,
             self.standardize,
             stopping,
-            None,
+            SOFT if settings.flag("soft_labels", self.soft_labels) else None,
             self.bounds,
             allows_one_class,
         )
+
+    def _shares_to_score(self, X: Any, y: Any) -> np.ndarray | None:
+        """None for hard labels. With three or more classes, a vector can only be those."""
+        self._require_fitted()
+        if not self.soft_labels or (len(self.classes_) > 2 and np.shape(y)[1:] in ((), (1,))):
+            return None
+        require_local(X)
+        shares = read_shares(y, X.shape[0] if hasattr(X, "shape") else len(X))
+        if shares.shape[1] != len(self.classes_):
+            raise errors.InputError(f"y has {shares.shape[1]} columns, but the fit had {len(self.classes_)} classes.")
+        return shares
 
     def _solve(self, task: Task) -> Estimate:
         """Fit, and keep the result."""
@@ -154,7 +168,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
 
     def _keep(self, task: Task, theta: np.ndarray, diagnosis: Diagnosis) -> None:
         """Nothing is set before this, so bad input leaves the estimator as it was."""
-        remember(self, task.features.layout)
+        remember(self, task.features)
         self.classes_ = task.target.classes
         self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
         self.diagnosis_, self.solver_ = diagnosis, "auto"

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Task, weightless
+from logitkit.fitting.inputs.labels import read_weights
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
@@ -38,6 +40,7 @@ class LogisticRegression(ExactClassifier):
         bounds: For two classes: limits by name, such as {"income": (None, 0)}, or a pair of arrays, lower and upper.
         handle_unknown: At prediction, a level that the fit did not see is an "error" or, with "ignore",
             adds nothing to the logit.
+        soft_labels: y holds probabilities: a vector for two classes, or rows by classes. The classes are 0, 1, ….
         tol: The objective ends within tol² of its minimum, relative. Whatever it is, each coefficient ends
             within 0.01 of its standard error, and each fitted probability within 1e-4.
         max_iter: The most steps that the solver may take.
@@ -75,6 +78,7 @@ class LogisticRegression(ExactClassifier):
         standardize: bool = False,
         bounds: Any = None,
         handle_unknown: str = "error",
+        soft_labels: bool = False,
         tol: float = settings.DEFAULT_STOPPING.tol,
         max_iter: int = settings.DEFAULT_STOPPING.max_iter,
         warm_start: bool = False,
@@ -96,6 +100,7 @@ class LogisticRegression(ExactClassifier):
         self.standardize = standardize
         self.bounds = bounds
         self.handle_unknown = handle_unknown
+        self.soft_labels = soft_labels
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
@@ -125,6 +130,14 @@ class LogisticRegression(ExactClassifier):
             steps = self._keep_one_class(task) if alone and task.problem.intercept else self._solve(task).iterations
             self.n_iter_ = np.array([steps], np.int32)
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of rows whose class is predicted. A soft label is right by its share of that class."""
+        if (shares := self._shares_to_score(X, y)) is None:
+            return super().score(X, y, sample_weight, offset)
+        right = np.take_along_axis(shares, on_host(self.predict(X, offset))[:, None], axis=1)[:, 0]
+        weight = read_weights(on_host(sample_weight), len(right))
+        return float(np.average(right, weights=weight if weight.size else None))
 
     def _keep_one_class(self, task: Task) -> int:
         """As in a resample of rare events. The objective falls to 0 as the intercepts part, whatever the columns."""

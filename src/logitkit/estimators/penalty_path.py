@@ -11,9 +11,9 @@ from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.problem import ConvergenceWarning, Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.layout import Layout
-from logitkit.fitting.inputs.reading import naming_bad_values
+from logitkit.fitting.inputs.reading import SOFT, naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
+from logitkit.formula.design import Design
 from logitkit.runtime.pickling import PlainState
 from logitkit.runtime.threads import thread_pool
 
@@ -35,12 +35,12 @@ class PenaltyPath(PlainState):
     intercepts: np.ndarray
     classes: np.ndarray
     converged: np.ndarray
-    _layout: Layout = field(repr=False)
+    _design: Design = field(repr=False)
 
     @property
     def terms(self) -> tuple[str, ...]:
         """The name of each column of `coefs`."""
-        return self._layout.design(intercept=False).names
+        return self._design.names
 
 
 @within_device_memory
@@ -57,6 +57,7 @@ def path(
     penalty_factor: Any = None,
     standardize: bool = False,
     bounds: Any = None,
+    soft_labels: bool = False,
     tol: float = settings.DEFAULT_STOPPING.tol,
     max_iter: int = settings.DEFAULT_STOPPING.max_iter,
 ) -> PenaltyPath:
@@ -74,9 +75,8 @@ def path(
         [[False], [True]]
     """
     grid, ratio = settings.grid("alphas", alphas), settings.number("l1_ratio", l1_ratio, most=1)
-    setup = Setup(
-        fit_intercept, class_weight, penalty_factor, standardize, settings.stopping(tol, max_iter), bounds=bounds
-    )
+    family, stopping = SOFT if settings.flag("soft_labels", soft_labels) else None, settings.stopping(tol, max_iter)
+    setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, stopping, family, bounds)
     data = Data(X, y, sample_weight, offset)
     problem, features, target, _ = setup.task(data, float(np.max(grid)), ratio, anywhere=is_on_device(X))
     with thread_pool(), naming_bad_values(features):
@@ -84,4 +84,4 @@ def path(
         fits = fit_path(problem, grid, "Fitting the path")
     warn_unconverged(fits.converged, grid, ConvergenceWarning)
     thetas = fits.thetas[:, 0] if len(target.classes) == 2 else fits.thetas
-    return PenaltyPath(grid, thetas[..., 1:], thetas[..., 0], target.classes, fits.converged, features.layout)
+    return PenaltyPath(grid, thetas[..., 1:], thetas[..., 0], target.classes, fits.converged, features.design)

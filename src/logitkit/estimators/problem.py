@@ -7,20 +7,24 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import entr
 from sklearn import exceptions
 
 from logitkit.backends.dispatch import paired, read_elsewhere
 from logitkit.data.table import Label
 from logitkit.estimators import settings
 from logitkit.fitting.family import require
-from logitkit.fitting.inputs.arrays import is_elsewhere
-from logitkit.fitting.inputs.reading import Features, Target, read_features, read_target, rows_of
+from logitkit.fitting.inputs.arrays import is_elsewhere, is_remote
+from logitkit.fitting.inputs.reading import SOFT, Features, Target, read_features, read_target, rows_of
 from logitkit.fitting.options import FamilyName, FitOptions
-from logitkit.fitting.problem import Problem
+from logitkit.fitting.problem import Grouping, Problem
+from logitkit.formula.design import with_intercept
 from logitkit.formula.terms import plain
 from logitkit.matrices.memory import MemorySource
+from logitkit.responses.likelihood import Outcome
 from logitkit.responses.response import Classes
 from logitkit.runtime import errors
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import InputError
 from logitkit.solvers.solution import Stopping
 
@@ -65,8 +69,10 @@ class Setup:
         factors = self.penalty_factor
         if factors is not None:
             factors = settings.number_list("penalty_factor", factors)
+        if self.family == SOFT:
+            require_local(data.X)
         data = Data(data.X, *(paired(data.X, getattr(data, name), name) for name in Data._fields[1:]))
-        if anywhere and is_elsewhere(data.X):
+        if anywhere and self.family != SOFT and is_elsewhere(data.X):
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, self.family)
         else:
             features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
@@ -76,22 +82,40 @@ class Setup:
             source,
             Classes(labels_of(target.classes), int(np.argmax(target.totals > 0)), tuple(target.totals.tolist())),
             intercept,
-            partial(features.layout.design, intercept),
+            partial(with_intercept, features.design, intercept),
             FitOptions(self.family, weight_kind="frequency", alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
             penalty_factor=None
             if factors is None
-            else settings.by_coefficient("penalty_factor", factors, features.layout),
+            else settings.by_coefficient("penalty_factor", factors, features.design),
             class_weighted=self.class_weight is not None,
             has_offset=data.offset is not None,
             stopping=self.stopping,
+            grouping=_grouping(target) if self.family == SOFT else None,
         )
         if self.bounds is not None:
             require(problem.family, "bounds")
-            problem = replace(problem, bounds=settings.bounds(self.bounds, features.layout))
+            problem = replace(problem, bounds=settings.bounds(self.bounds, features.design))
         if np.count_nonzero(target.totals) < 2 and not (self.allows_one_class and alpha):
             raise InputError(f"{weightless(target)} This fit needs at least 2 classes with some weight.")
         name = getattr(data.y, "name", None)
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
+
+
+def require_local(X: Any) -> None:
+    if is_remote(X):
+        raise InputError("soft_labels=True is not available on Dask or on a device. Give X as a NumPy or SciPy array.")
+
+
+def _grouping(target: Target) -> Grouping:
+    """The least loss of soft labels is their entropy, and the deviance is measured from that."""
+    shares, weight = shares_of(target.outcome), target.outcome.weights()
+    entropy = sum(weight[rows] @ entr(shares[rows]).sum(axis=1) for rows in tiles(*shares.shape))
+    return Grouping(target.totals[0], target.totals[1:].sum(), 0.0, float(entropy))
+
+
+def shares_of(outcome: Outcome) -> np.ndarray:
+    """Its soft labels, as rows by classes."""
+    return outcome.shares if outcome.shares.size else np.column_stack([1 - outcome.y, outcome.y])
 
 
 def weightless(target: Target) -> str:

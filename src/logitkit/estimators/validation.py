@@ -17,9 +17,9 @@ from logitkit.estimators import settings
 from logitkit.estimators.callbacks import routing_enabled
 from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.estimators.problem import Task
+from logitkit.estimators.problem import Task, shares_of
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.reading import remember
+from logitkit.fitting.inputs.reading import SOFT, remember
 from logitkit.fitting.refits import Fold
 from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
 from logitkit.matrices.source import Block
@@ -47,7 +47,8 @@ def outcome_on_host(task: Task) -> Outcome:
 
 
 def split(cv: Any, X: Any, task: Task, params: Mapping[str, Any]) -> list[Fold]:
-    codes = outcome_on_host(task).y.astype(np.intp)
+    outcome = outcome_on_host(task)
+    codes = np.rint(outcome.y).astype(np.intp)  # A soft label is stratified by its likeliest class.
     rows = np.arange(len(codes))
     X = rows if is_on_device(X) else X
     try:
@@ -58,7 +59,13 @@ def split(cv: Any, X: Any, task: Task, params: Mapping[str, Any]) -> list[Fold]:
         raise InputError(f"cv cannot split these rows: {error}") from error
     if not folds:
         raise InputError("cv gave no folds. A generator is empty once it has been used: pass a list.")
-    return folds
+    return [_with_trained_classes(fold, outcome) for fold in folds] if outcome.shares.size else folds
+
+
+def _with_trained_classes(fold: Fold, outcome: Outcome) -> Fold:
+    """Without the test rows that have a share of a class that the fold lacks. Their loss is infinite at every alpha."""
+    lacking = (np.bincount(fold.train, minlength=len(outcome.y)) * outcome.weights()) @ outcome.shares == 0
+    return fold._replace(test=fold.test[outcome.shares[fold.test] @ lacking == 0])
 
 
 def sklearn_scorer(scoring: Any) -> Any:
@@ -80,7 +87,8 @@ def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> 
     outcome, classes = outcome_on_host(task), _classes_for(scoring, task.target.classes)
     scorer = _told_classes(scoring, classes) or sklearn_scorer(scoring)
     needs_X = not isinstance(scorer, _METRIC_SCORER)
-    if outcome.offset.size:
+    soft = task.problem.options.family == SOFT
+    if outcome.offset.size or soft:
         _require_metric(scorer)
     if needs_X and is_on_device(X):
         raise InputError("With X on a device, scoring must be a name or come from sklearn.metrics.make_scorer.")
@@ -88,14 +96,16 @@ def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> 
         params = {}
 
     def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
-        y = classes[outcome.y[fold.test].astype(np.intp)]
         given = {name: _rows_of(value, fold.test, len(outcome.y)) for name, value in params.items()}
+        logits = (_decisions(theta, task, outcome, fold) for theta in thetas)
+        if soft:
+            shares = shares_of(outcome.take(fold.test))
+            return np.array([score_shares(scorer, own, shares, given) for own in logits])
+        y = classes[outcome.y[fold.test].astype(np.intp)]
         if needs_X:
             rows = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, fold.test)
             return np.array([scorer(_fitted(theta, classes, task), rows, y, **given) for theta in thetas])
-        return np.array(
-            [score_logits(scorer, _decisions(theta, task, outcome, fold), classes, y, given) for theta in thetas]
-        )
+        return np.array([score_logits(scorer, own, classes, y, given) for own in logits])
 
     return score
 
@@ -106,6 +116,14 @@ def score_logits(scorer: Any, logits: np.ndarray, classes: np.ndarray, y: Any, p
     model, logits = LinearClassifier(), logits.reshape(len(logits), -1)
     model.classes_, model.coef_, model.intercept_ = classes, np.eye(logits.shape[1]), 0.0
     return float(scorer(model, logits, y, **params))
+
+
+def score_shares(scorer: Any, logits: np.ndarray, shares: np.ndarray, params: Mapping[str, Any]) -> float:
+    """Metrics take only hard labels, so each row is repeated for its classes, and weighted by their shares."""
+    rows, labels = np.nonzero(shares)
+    given = {name: _rows_of(value, rows, len(shares)) for name, value in params.items()}
+    given["sample_weight"] = shares[rows, labels] * np.asarray(given.get("sample_weight", 1.0))
+    return score_logits(scorer, logits[rows], np.arange(shares.shape[1]), labels, given)
 
 
 def _classes_for(scoring: Any, classes: np.ndarray) -> np.ndarray:
@@ -120,7 +138,9 @@ def _classes_for(scoring: Any, classes: np.ndarray) -> np.ndarray:
 
 def _require_metric(scorer: Any) -> None:
     if not isinstance(scorer, _METRIC_SCORER):
-        raise InputError("With an offset, scoring must be a name or come from sklearn.metrics.make_scorer.")
+        raise InputError(
+            "With an offset or soft labels, scoring must be a name or come from sklearn.metrics.make_scorer."
+        )
 
 
 def _told_classes(scoring: Any, classes: np.ndarray) -> Any:
@@ -149,5 +169,5 @@ def _decisions(theta: np.ndarray, task: Task, outcome: Outcome, fold: Fold) -> n
 def _fitted(theta: np.ndarray, classes: np.ndarray, task: Task) -> LogisticRegression:
     model = LogisticRegression()
     model.classes_, model.coef_, model.intercept_ = classes, theta[:, 1:], theta[:, 0]
-    remember(model, task.features.layout)
+    remember(model, task.features)
     return model

@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     weight: np.ndarray = ABSENT
     offset: np.ndarray = ABSENT  # Added to the logit; two classes only.
     trials: np.ndarray = ABSENT  # Already a factor of the weight. Sandwich errors tell them from repeats.
+    shares: np.ndarray = ABSENT  # Rows by classes, for soft labels of three or more. y is then each row's largest.
 
     def take(self, rows: np.ndarray | slice) -> Outcome:
         return Outcome(*(array[rows] if array.size else array for array in self))

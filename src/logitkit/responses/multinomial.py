@@ -1,4 +1,7 @@
-"""Three or more classes: the loss of a row with logits z is log Σₖ exp(zₖ) − z_y."""
+"""Three or more classes: the loss of a row with logits z is log Σₖ exp(zₖ) − z_y.
+
+With soft labels Σₖ sₖ·zₖ takes the place of z_y. That is the loss of the label y, with the other shares moved off it.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,10 @@ class Multinomial:
 
     def residuals(self, logits: np.ndarray, outcome: Outcome) -> tuple[float, np.ndarray]:
         residual, scratch = np.empty_like(logits), np.empty((2, logits.shape[1]))
-        return _residuals(logits, outcome.y, outcome.weight, residual, *scratch), residual
+        loss = _residuals(logits, outcome.y, outcome.weight, residual, *scratch)
+        if outcome.shares.size:
+            loss += _move_shares(logits, outcome.y, outcome.weight, outcome.shares, residual)
+        return loss, residual
 
     def curvature(self, logits: np.ndarray, outcome: Outcome) -> SoftmaxCurvature:
         # With the likeliest class as y, its residual is an accurate p − 1, and every other class's is p.
@@ -63,6 +69,8 @@ class Multinomial:
         return masses
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
+        if outcome.shares.size:
+            return outcome.weights() @ outcome.shares
         return np.bincount(outcome.y.astype(np.intp), outcome.weights(), self.n_logits)
 
     def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
@@ -107,6 +115,24 @@ def _residuals(
     for k in range(n_classes):
         for i in range(n):
             residual[k, i] *= top[i]
+    return total
+
+
+@kernel
+def _move_shares(z: np.ndarray, y: np.ndarray, weight: np.ndarray, shares: np.ndarray, residual: np.ndarray) -> float:
+    """residual (k, n) becomes w·(p − shares), and return what the loss gains. shares (n, k); the rest as above.
+
+    y has the largest share, so at least 1/k of its loss remains, and little cancels.
+    """
+    total = 0.0
+    for i in range(y.size):
+        label, w, moved = int(y[i]), weight[i] if weight.size else 1.0, 0.0
+        for k in range(len(z)):
+            mass = w * shares[i, k] if k != label else 0.0
+            total += mass * (z[label, i] - z[k, i])
+            residual[k, i] -= mass
+            moved += mass
+        residual[label, i] += moved
     return total
 
 

@@ -1,4 +1,4 @@
-"""y as classes and codes, and the weights that go with it."""
+"""y as classes and codes, or as soft labels, and the weights that go with it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from logitkit.data.cells.cells import Cells, is_absent
 from logitkit.data.cells.series import library_of, raw_column
 from logitkit.fitting.family import response_of
-from logitkit.fitting.inputs.arrays import as_array, per_row, require_length, require_real, spelled
+from logitkit.fitting.inputs.arrays import as_array, as_floats, per_row, require_length, require_real, spelled
 from logitkit.formula.terms import SMALL_RANGE
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.blocks import tiles
@@ -21,6 +21,7 @@ from logitkit.runtime.threads import in_runs
 
 MANY_CLASSES = 20  # Past this, labels of which most occur once are probably amounts.
 FIRST_LABELS = 20  # So many usually show a third class, if there is one.
+SUM_ROUNDING = 1e-5  # How far from 1 a row of probabilities may add up. A float32 softmax is well within it.
 
 
 class Labels(NamedTuple):
@@ -47,6 +48,32 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None, family: 
     if len(labels.classes) > max(MANY_CLASSES, n_rows / 2) and not measured:
         warn(f"y has {len(labels.classes):,} classes in {n_rows:,} rows. Does it hold amounts, not labels?")
     return labels
+
+
+def read_shares(y: Any, n_rows: int) -> np.ndarray:
+    """Soft labels, as rows by classes. A vector holds the second of two classes' shares."""
+    require_given(y)
+    given = as_array(y, "y")
+    given = given if given.ndim == 2 and given.shape[1] > 1 else _as_column(given, n_rows)
+    require_length(len(given), "y", n_rows)
+    shares = np.require(as_floats(given, "y"), np.float64, ["C", "A", "W"])
+    if not (shares.min() >= 0 and shares.max() <= 1 + SUM_ROUNDING):
+        at = tuple(np.argwhere(~((shares >= 0) & (shares <= 1 + SUM_ROUNDING)))[0])
+        raise InputError(
+            f"y has {shares[at]:g} in row {at[0]}, but with soft_labels=True it must hold probabilities from 0 to 1: "
+            "a vector for two classes, or else rows by classes."
+        )
+    if shares.ndim == 1:
+        shares = np.minimum(shares, 1)
+        return np.column_stack([1 - shares, shares])
+    sums = shares @ np.ones(shares.shape[1])
+    if (errors := np.abs(sums - 1)).max() > SUM_ROUNDING:
+        row = np.argmax(errors > SUM_ROUNDING)
+        raise InputError(
+            f"Row {row} of y adds up to {sums[row]:.7g}, not to 1. If y holds counts or rounded probabilities, "
+            "divide each row by its sum, and give any counts as sample_weight."
+        )
+    return shares if errors.max() <= shares.shape[1] * np.finfo(float).eps else shares / sums[:, None]
 
 
 def require_given(y: Any) -> None:
@@ -118,7 +145,8 @@ def _as_column(y: Any, n_rows: int) -> np.ndarray:
         warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
         values = values[:, 0]
     if values.ndim != 1:
-        raise InputError(f"y should be a 1d array, with one label for each row, but has the shape {values.shape}.")
+        advice = " For probabilities by class, set soft_labels=True." * (values.ndim == 2 and values.dtype.kind == "f")
+        raise InputError(f"y should be a 1d array, a label for each row, but has the shape {values.shape}.{advice}")
     require_length(len(values), "y", n_rows)
     if values.dtype.kind not in "Mm":
         require_real(values.dtype, "y")
@@ -194,7 +222,7 @@ def _require_whole(labels: Labels, or_fractions: bool) -> None:
         raise InputError(f"Input y contains {spelled(value)} in row {row}. Drop that row.")
     raise InputError(
         f"Unknown label type: continuous. y has {value:g} in row {row}, but must hold classes. "
-        "For counts of successes, use logitkit.fit with trials=."
+        "For probabilities, set soft_labels=True. For counts of successes, use logitkit.fit with trials=."
     )
 
 

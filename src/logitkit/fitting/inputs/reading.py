@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
+from logitkit.data.table import Categories, Table
 from logitkit.fitting.family import Family, require, response_of
-from logitkit.fitting.inputs import frames
 from logitkit.fitting.inputs.arrays import (
     as_array,
     as_floats,
@@ -27,11 +27,15 @@ from logitkit.fitting.inputs.arrays import (
     require_width,
     spelled,
 )
-from logitkit.fitting.inputs.labels import class_totals, read_labels, read_weights, weigh_classes
-from logitkit.fitting.inputs.layout import Layout
-from logitkit.matrices.building import from_array, from_scipy
+from logitkit.fitting.inputs.frames import Frame
+from logitkit.fitting.inputs.labels import class_totals, read_labels, read_shares, read_weights, weigh_classes
+from logitkit.fitting.options import FamilyName
+from logitkit.formula.design import Design, WideDesign, learn_plain
+from logitkit.formula.terms import CategoricalFactor, offer
+from logitkit.matrices.building import from_array, from_codes, from_parts, from_scipy
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.parts import Codes, Part
 from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.source import Block
 from logitkit.matrices.sparse import Sparse
@@ -39,6 +43,7 @@ from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.runtime.errors import Caution, InputError, warn
 from logitkit.solvers.objective import NotFiniteError
 
+SOFT: FamilyName = "fractional"  # The family of soft labels.
 NO_OVERFLOW = 1e-100  # Finite values times this have a finite sum.
 
 
@@ -46,7 +51,8 @@ class Features(NamedTuple):
     """X, not centred, and what is needed to read another X the same way."""
 
     matrix: Matrix
-    layout: Layout
+    design: Design  # A term for each column of X, and no intercept.
+    names: tuple[str, ...] | None = None  # A frame's, if they are all text.
     cautions: tuple[Caution, ...] = ()  # On how the columns were read. Each has been warned of.
 
 
@@ -60,25 +66,40 @@ class Target:
 def read_features(X: Any, penalised: bool | np.ndarray = True, intercept: bool = True) -> Features:
     """X at fit. The other arguments choose how categories are coded; `penalised` may go by column of X."""
     require_here(X)
-    frame = frames.Frame.of(X)
+    frame = Frame.of(X)
     if frame is None:
-        matrix = _read_array(X)
-        return Features(matrix, Layout(matrix.shape[1]))
-    n, p = X.shape
-    require_table_shape((n, p))
-    layout = Layout(p, frame.names())
-    frames.require_distinct(layout.names or ())
+        return numeric_features(_read_array(X))
+    frame.require_distinct_names()
     if (numbers := frame.as_one_array()) is not None:
-        return Features(_read_array(numbers), layout)
-    notes: list[str] = []
-    columns = frame.columns(layout, notes)
-    by_column = np.broadcast_to(penalised if np.shape(penalised) == (p,) else np.any(penalised), p)
-    layout = replace(layout, codings=frames.learn_codings(columns, by_column, intercept))
-    matrix = frames.assemble(columns, layout, n, ignore_unknown=False)
-    cautions = tuple(note for note in notes if isinstance(note, Caution))
+        return numeric_features(_read_array(numbers), frame.names)
+    table, p = frame.as_table(), frame.shape[1]
+    design: Design = WideDesign(False, p, frame.names)
+    if any(isinstance(column, Categories) for column in table.columns.values()):
+        by_column = np.asarray(penalised).tolist() if np.shape(penalised) == (p,) else [bool(np.any(penalised))] * p
+        _require_labels(table)
+        design = learn_plain(table, by_column, intercept)
+    cautions = tuple(note for note in table.notes if isinstance(note, Caution))
     for caution in cautions:
         warn(caution)
-    return Features(matrix, layout, cautions)
+    return Features(_encoded(table, design, ignore_unknown=False), design, frame.names, cautions)
+
+
+def numeric_features(matrix: Matrix, names: tuple[str, ...] | None = None) -> Features:
+    return Features(matrix, WideDesign(False, matrix.shape[1], names), names)
+
+
+def widths(design: Design) -> np.ndarray:
+    """The number of coefficients for each column of X."""
+    if not design.levels:
+        return np.ones(design.width, np.intp)
+    return np.diff([*(term.start for term in design.terms), design.width])
+
+
+def place(design: Design, coefficient: int) -> str:
+    """The column of X behind a coefficient, for a message."""
+    if isinstance(design, WideDesign):
+        return f'column "{design.given[coefficient]}"' if design.given else f"column {coefficient}"
+    return next(f'column "{term.name}"' for term in design.terms if coefficient < term.columns.stop)
 
 
 def read_target(
@@ -89,10 +110,28 @@ def read_target(
     class_weight: Any = None,
     family: str | None = None,
 ) -> Target:
+    if family == SOFT:
+        return _soft_target(read_shares(y, n_rows), read_weights(sample_weight, n_rows), offset, class_weight)
     labels, weight = read_labels(y, n_rows, family=family), read_weights(sample_weight, n_rows)
     totals, factors = weigh_classes(labels.classes, class_totals(labels, weight), class_weight)
     outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes), family))
     return Target(with_class_weights(outcome, factors), labels.classes, totals)
+
+
+def _soft_target(shares: np.ndarray, weight: np.ndarray, offset: Any, class_weight: Any) -> Target:
+    """It stands for a row for each class, weighted by its share. So a class's weight changes the shares too."""
+    n_rows, n_classes = shares.shape
+    classes, by_row = np.arange(n_classes), weight if weight.size else np.ones(n_rows)
+    totals, factors = weigh_classes(classes, by_row @ shares, class_weight)
+    if factors is not None:
+        masses = shares @ factors
+        weighted = shares * factors
+        shares = np.divide(weighted, masses[:, None], out=weighted, where=masses[:, None] > 0)
+        weight = by_row * masses
+    outcome = Outcome(shares[:, 1].copy(), weight, read_offset(offset, n_rows, n_classes))
+    if n_classes > 2:
+        outcome = outcome._replace(y=shares.argmax(axis=1).astype(float), shares=shares)
+    return Target(outcome, classes, totals)
 
 
 def with_class_weights(outcome: Outcome, factors: np.ndarray | None) -> Outcome:
@@ -126,11 +165,11 @@ def require_finite(features: Features) -> None:
         raise bad_value(features)
 
 
-def remember(estimator: Any, layout: Layout) -> None:
+def remember(estimator: Any, features: Features) -> None:
     """Set `n_features_in_` and `feature_names_in_`, and keep what `read_like_training` needs."""
-    estimator._layout, estimator.n_features_in_ = layout, layout.n_inputs
-    if layout.names:
-        estimator.feature_names_in_ = np.array(layout.names, object)
+    estimator._design, estimator.n_features_in_ = features.design, _n_inputs(features.design)
+    if features.names:
+        estimator.feature_names_in_ = np.array(features.names, object)
     else:
         vars(estimator).pop("feature_names_in_", None)
 
@@ -138,21 +177,21 @@ def remember(estimator: Any, layout: Layout) -> None:
 def read_like_training(estimator: Any, X: Any) -> Features:
     """X at prediction, for an estimator that `remember` has seen or whose `coef_` was set by hand."""
     require_here(X)
-    layout = getattr(estimator, "_layout", None) or Layout(estimator.coef_.shape[-1])
-    frame = frames.Frame.of(X)
-    if (frame and frame.names()) != layout.names:
+    design = getattr(estimator, "_design", None) or WideDesign(False, estimator.coef_.shape[-1], None)
+    frame, known = Frame.of(X), getattr(estimator, "feature_names_in_", None)
+    names = None if known is None else tuple(known.tolist())
+    if (frame and frame.names) != names:
         _check_names(estimator, X)
-    if frame is None and layout.codings:
+    if frame is None and design.levels:
         raise InputError("The fit had categorical columns, so X must be a frame with the same columns.")
     if frame is not None:
-        require_table_shape(X.shape)
-        require_width(X.shape[1], layout.n_inputs, type(estimator).__name__)
-        if layout.codings or (X := frame.as_one_array()) is None:
+        require_width(frame.shape[1], _n_inputs(design), type(estimator).__name__)
+        if design.levels or (X := frame.as_one_array()) is None:
             ignore = getattr(estimator, "handle_unknown", "error") == "ignore"
-            return Features(frames.assemble(frame.columns(layout), layout, len(frame.data), ignore), layout)
+            return Features(_encoded(frame.as_table(design), design, ignore), design, names)
     matrix = _read_array(X, _sparse_rows)
-    require_width(matrix.shape[1], layout.n_inputs, type(estimator).__name__)
-    return Features(matrix, layout)
+    require_width(matrix.shape[1], design.width, type(estimator).__name__)
+    return Features(matrix, design, names)
 
 
 @contextmanager
@@ -166,7 +205,7 @@ def naming_bad_values(features: Features) -> Iterator[None]:
 
 def bad_value(features: Features) -> InputError:
     """The error that says where X has NaN, infinity or a huge value, after some sum over it was not finite."""
-    X, layout, _ = features
+    X, design = features.matrix, features.design
     with np.errstate(all="ignore"):
         is_bad = not_finite(X, np.ones(X.shape[1], bool))
         if is_bad.any():
@@ -174,13 +213,13 @@ def bad_value(features: Features) -> InputError:
             values = X.rows(np.array([row])).to_array()[0]
             column = int(np.isfinite(values).argmin())
             return InputError(
-                f"Input X contains {spelled(values[column])} in row {row}, {layout.place(column)} "
+                f"Input X contains {spelled(values[column])} in row {row}, {place(design, column)} "
                 f"({is_bad.sum():,} of its rows are not finite). Drop those rows or fill them in, "
                 "as sklearn.impute.SimpleImputer does."
             )
         column = int(X.transposed_times(np.ones((1, X.shape[0])), squared=True).argmax())
     return InputError(
-        f"Sums over X overflow. Its largest values are in {layout.place(column)}: "
+        f"Sums over X overflow. Its largest values are in {place(design, column)}: "
         "rescale that, and any very large weights or offsets."
     )
 
@@ -188,6 +227,49 @@ def bad_value(features: Features) -> InputError:
 def not_finite(X: Matrix, columns: np.ndarray) -> np.ndarray:
     """Whether each row has NaN or infinity in the columns marked."""
     return ~np.isfinite(X.times(NO_OVERFLOW * columns[None])[0])
+
+
+def _n_inputs(design: Design) -> int:
+    return len(design.terms) if design.levels else design.width
+
+
+def _encoded(table: Table, design: Design, ignore_unknown: bool) -> Matrix:
+    parts, known = design.encode(table, "ignore" if ignore_unknown else "nan", caller_checks=True)
+    if not known.all():
+        _require_labels(table)
+        raise _unknown_level(table, design, int(known.argmin()))
+    if sparse.csc_array in map(type, parts):
+        return from_scipy(sparse.hstack([_as_sparse(part, table.n_rows) for part in parts], "csc", np.float64))
+    # Boolean columns must not force a float64 copy of float32 ones.
+    common = np.result_type(np.float32, *{part.dtype for part in parts if isinstance(part, np.ndarray)})
+    return from_parts([p if isinstance(p, Codes) else p.astype(common, copy=False) for p in parts], table.n_rows)
+
+
+def _as_sparse(part: Part, n_rows: int) -> sparse.csc_array:
+    if isinstance(part, Codes):
+        return from_codes([part], n_rows).to_scipy().tocsc()
+    return part if sparse.issparse(part) else sparse.csc_array(part[:, None])
+
+
+def _require_labels(table: Table) -> None:
+    for name, column in table.columns.items():
+        if isinstance(column, Categories) and column.has_gaps:
+            raise InputError(
+                f'X has a missing value (NaN) in row {column.missing().argmax()}, column "{name}". '
+                'Drop that row, or fill it with a level such as "unknown".'
+            )
+
+
+def _unknown_level(table: Table, design: Design, row: int) -> InputError:
+    labels = {name: c.levels[c.codes[row]] for name, c in table.columns.items() if isinstance(c, Categories)}
+    factor = next(
+        f for f in design.factors if isinstance(f, CategoricalFactor) and f.finder.find(labels[f.name]) is None
+    )
+    label = labels[factor.name]
+    return InputError(
+        f'Column "{factor.name}" has "{label}" in row {row}, a level that the fit did not see.'
+        f'{offer(label, factor.levels)} With handle_unknown="ignore" it would add nothing to the logit.'
+    )
 
 
 def _read_array(X: Any, from_sparse: Callable[[Any], Matrix] = from_scipy) -> Matrix:

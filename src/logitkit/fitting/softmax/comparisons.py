@@ -1,8 +1,4 @@
-"""The softmax's test of separation: each row's own class against each rival.
-
-Either the fit itself puts every row in its own class, or one column alone only ever speaks for or against a
-class. Separation of some rows by a combination of columns is not found here.
-"""
+"""The softmax's test of separation: each row's own class against each rival."""
 
 from __future__ import annotations
 
@@ -17,9 +13,11 @@ from scipy.special import softmax
 from logitkit.inference.comparisons import TwoSides, linear_forms
 from logitkit.inference.separation import DOUBTFUL, Separation
 from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums
+from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.source import Block, for_host
 from logitkit.matrices.sparse import Sparse
+from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.solvers.objective import Objective
 
@@ -28,11 +26,20 @@ TILE = 2**18  # Dense values written out at a time.
 
 @dataclass(frozen=True, eq=False)
 class Rivals:
-    """For three or more classes. Slot k has class k as the rival, and the baseline's coefficients stay at 0."""
+    """For three or more classes. Slot k has class k as the rival, and the baseline's coefficients stay at 0.
+
+    With soft labels a row's own class is that of its largest share. A rival that has a share too must not lose to it
+    either, so a second slot for each class holds the comparison the other way round.
+    """
 
     free: np.ndarray  # As `Columns.free`.
-    n_slots: int
+    n_classes: int
     baseline: int
+    soft: bool = False
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_classes * (1 + self.soft)
 
     @cached_property
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -48,11 +55,12 @@ class Rivals:
         return (theta - theta[self.baseline])[self._moving]
 
     def present(self, block: Block) -> np.ndarray:
-        return ~self._is_own(block) & (block.outcome.weights() > 0)
+        rivals = ~self._is_own(block) & (block.outcome.weights() > 0)
+        return np.vstack([rivals, rivals & (block.outcome.shares.T > 0)]) if self.soft else rivals
 
     def of_logits(self, block: Block, z: np.ndarray) -> np.ndarray:
         """The margins of these logits, given as directions by logits by rows."""
-        return _own(block, z) - z
+        return self._in_slots(_own(block, z) - z, -1)
 
     def margins(self, block: Block, directions: np.ndarray) -> np.ndarray:
         return self.of_logits(block, linear_forms(block, self.to_theta(directions)))
@@ -62,17 +70,18 @@ class Rivals:
 
     def magnitudes(self, block: Block, directions: np.ndarray) -> np.ndarray:
         squares = linear_forms(block, self.to_theta(directions**2), squared=True)
-        return np.sqrt(_own(block, squares) + squares)
+        return self._in_slots(np.sqrt(_own(block, squares) + squares), 1)
 
     def transposed(self, block: Block, values: np.ndarray) -> np.ndarray:
+        values = self._by_rival(values, -1)
         by_logit = self._is_own(block) * values.sum(axis=1, keepdims=True) - values
         sums = bordered_sums(block.X, by_logit.reshape(-1, by_logit.shape[-1]))
         return sums.reshape(len(values), *self._moving.shape)[:, self._moving]
 
     def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
-        cut = np.ix_(self.free, self.free)
+        cut, weight = np.ix_(self.free, self.free), self._by_rival(weight, 1)
         own, total, size = self._is_own(block), weight.sum(axis=0), np.count_nonzero(self.free)
-        classes = [k for k in range(self.n_slots) if k != self.baseline]
+        classes = [k for k in range(self.n_classes) if k != self.baseline]
         gram = np.empty((len(classes), size, len(classes), size))
         for (i, a), (j, b) in combinations_with_replacement(enumerate(classes), 2):
             shared = weight[a] + own[a] * total if a == b else weight[a] * own[b] + weight[b] * own[a]
@@ -80,19 +89,34 @@ class Rivals:
         return gram.reshape(2 * [len(classes) * size])
 
     def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
-        return softmax(-margins, axis=0)
+        chances = softmax(-margins[: self.n_classes], axis=0)
+        if not self.soft:
+            return chances
+        # At the fit to a row's `pattern`, in which its classes share evenly, these weights sum the forms to 0.
+        reversed_slots = present[self.n_classes :]
+        return np.vstack([chances, reversed_slots / (1 + reversed_slots.sum(axis=0))])
+
+    def _in_slots(self, by_rival: np.ndarray, sign: int) -> np.ndarray:
+        return np.concatenate([by_rival, sign * by_rival], axis=-2) if self.soft else by_rival
+
+    def _by_rival(self, in_slots: np.ndarray, sign: int) -> np.ndarray:
+        """The transpose of `_in_slots`."""
+        k = self.n_classes
+        return in_slots[..., :k, :] + sign * in_slots[..., k:, :] if self.soft else in_slots
 
     @cached_property
     def _moving(self) -> np.ndarray:
-        return self.free & (np.arange(self.n_slots) != self.baseline)[:, None]
+        return self.free & (np.arange(self.n_classes) != self.baseline)[:, None]
 
     def _is_own(self, block: Block) -> np.ndarray:
-        return np.arange(self.n_slots)[:, None] == block.outcome.y
+        return np.arange(self.n_classes)[:, None] == block.outcome.y
 
 
 def comparisons_of(objective: Objective, baseline: int = 0) -> TwoSides | Rivals:
     if objective.likelihood.symmetric:
-        return Rivals(objective.free, objective.shape[0], baseline)
+        source = objective.source  # Soft labels are only ever in memory.
+        soft = isinstance(source, MemorySource) and source.whole.outcome.shares.size > 0
+        return Rivals(objective.free, objective.shape[0], baseline, soft)
     return TwoSides(objective.free)
 
 
@@ -109,6 +133,10 @@ class Screening(NamedTuple):
 
 
 def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
+    """Either the fit itself puts every row in its own class, or one column alone only speaks for or against a class.
+
+    Separation of some rows by a combination of columns is not found here.
+    """
     many, centre = objective.likelihood.symmetric, objective.source.centre
     comparisons = comparisons_of(objective, baseline)
     fitted = comparisons.from_theta(theta)[None]
@@ -116,8 +144,9 @@ def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
         present, margins = comparisons.present(block), comparisons.margins(block, fitted)[0]
         counted = present.any(axis=0)
-        members = ~present & counted if many else present[::-1]
-        rows = (counted, (present & (margins <= 0)).any(axis=0), (present & (margins > -np.log(DOUBTFUL))).any(axis=0))
+        members = _members(block.outcome, len(theta)) & counted
+        ruled_out = ~members & counted & (margins[: len(members)] > -np.log(DOUBTFUL))
+        rows = counted, (present & (margins <= 0)).any(axis=0), ruled_out.any(axis=0)
         return np.count_nonzero(rows, axis=1), _count_signs(block.X, centre, members.astype(float))
 
     (n_rows, n_wrong, n_extreme), (above, below) = for_host(objective.source).sum(on_block)
@@ -137,6 +166,13 @@ def screen(objective: Objective, theta: np.ndarray, baseline: int) -> Screening:
     signs = np.array(["", "+", "-", "±"])[up + 2 * down]
     n_separated = int(n_extreme if n_wrong else n_rows)
     return Screening(Separation(signs, int(n_rows), n_separated, not n_wrong, False, theta), int(n_extreme))
+
+
+def _members(outcome: Outcome, n_logits: int) -> np.ndarray:
+    """Classes by rows: whether the row has a share of the class."""
+    if n_logits == 1:
+        return np.array([outcome.y < 1, outcome.y > 0])
+    return outcome.shares.T > 0 if outcome.shares.size else np.arange(n_logits)[:, None] == outcome.y
 
 
 def _count_signs(X: Matrix, centre: np.ndarray, members: np.ndarray) -> np.ndarray:
