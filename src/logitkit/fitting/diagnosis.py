@@ -164,7 +164,8 @@ def empty_levels(problem: Problem, infinite: np.ndarray) -> list[str]:
 
     def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weighted = block.outcome.weights() > 0
-        members = np.vstack([weighted, (response.outcome_indicators(block.outcome.y) > 0) & weighted]).astype(float)
+        y = block.outcome.shares if block.outcome.shares.size else block.outcome.y
+        members = np.vstack([weighted, (response.outcome_indicators(y) > 0) & weighted]).astype(float)
         return members.sum(axis=1), block.X.transposed_times(members), block.X.transposed_times(members, True)
 
     totals, sums, squares = for_host(problem.source).sum(on_block)

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from logitkit.fitting.options import FitOptions
 from logitkit.responses.ordinal import OrdinalResponse
 from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Classes, Response, ResponseFeature
-from logitkit.responses.softmax import BinaryResponse, FractionalResponse, MultinomialResponse
+from logitkit.responses.softmax import BinaryResponse, FractionalResponse, MultinomialResponse, SharesResponse
 from logitkit.runtime.errors import InputError
 
 # What some effects allow and others do not.
@@ -91,6 +91,8 @@ class Family:
 
 def response_of(name: str | None, n_classes: int) -> type[Response]:
     """Unless the option `family` names a response, the number of classes decides."""
+    if name == FractionalResponse.name and n_classes > 2:
+        return SharesResponse
     return RESPONSES.get(name or "") or (BinaryResponse if n_classes <= 2 else MultinomialResponse)
 
 

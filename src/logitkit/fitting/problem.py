@@ -121,7 +121,7 @@ class Problem:
         if variance is None:
             sampled = options.weight_kind == "sampling"
             usual: CovarianceName = "model" if "likelihood" in self.family.supports else "HC0"
-            kind, repeats = options.cov or ("sampling" if sampled else usual), bool(options.weights) and not sampled
+            kind, repeats = options.cov or ("sampling" if sampled else usual), self.source.weighted and not sampled
             variance = ModelBased() if kind == "model" else Robust(kind, repeats, self.observations, sampled)
         return variance if options.df is None else GivenDegrees(variance, options.df)
 

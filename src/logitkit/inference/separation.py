@@ -133,16 +133,18 @@ def most_moved(flat: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
 
 
 def _column_sizes(block: Block) -> tuple[list[bool], np.ndarray]:
-    """Whether the rows have neither weights nor offsets, and the columns' sums of squares."""
+    """Whether the rows have no weights, offsets or soft labels, and the columns' sums of squares."""
     counts = (block.outcome.weights() > 0).astype(float)
     squares = np.append(counts.sum(), block.X.transposed_times(counts[None], squared=True))
-    return [not block.outcome.weight.size and not block.outcome.offset.size], squares
+    return [not (block.outcome.weight.size or block.outcome.offset.size or block.outcome.shares.size)], squares
 
 
 def pattern(outcome: Outcome) -> Outcome:
     """All of an outcome that separation depends on."""
-    y = outcome.y
-    return Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(outcome.weights()))
+    y, shares = outcome.y, np.sign(outcome.shares)
+    if shares.size:
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+    return Outcome(np.where((y > 0) & (y < 1), 0.5, y), np.sign(outcome.weights()), shares=shares)
 
 
 def _pattern(block: Block) -> Block:

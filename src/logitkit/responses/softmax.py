@@ -95,6 +95,20 @@ class MultinomialResponse(_SoftmaxResponse):
         return sorted(range(len(self.classes.labels)), key=self.classes.baseline.__eq__)
 
 
+class SharesResponse(MultinomialResponse):
+    """Shares of three or more classes that add up to 1, as soft labels are. Only their means are modelled."""
+
+    name, title = "fractional multinomial", "fractional multinomial logistic regression"
+    supports = _OF_SOFTMAX | {"baseline"}
+
+    def effective_sample_size(self) -> tuple[str, float]:
+        return "The outcome", sum(self.classes.totals)
+
+    def outcome_indicators(self, y: np.ndarray) -> np.ndarray:
+        """Here y is rows by classes."""
+        return y.T[self._baseline_last]
+
+
 # The softmax of a logit for each class, of which the baseline's is 0.
 
 

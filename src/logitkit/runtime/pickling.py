@@ -10,8 +10,10 @@ State = dict[str, Any]
 
 TAG = "logitkit"  # The key that marks a dict as one of the classes below, and gives a whole state's version.
 VERSION = 3
+_CALL = "*arguments"  # No field can have this name.
 _CLASSES: dict[str, Any] = {}
 _TAGS: dict[type, str] = {}
+_ARGUMENTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 
 
 def public(cls: C) -> C:
@@ -28,6 +30,11 @@ def stored_as(tag: str) -> Callable[[C], C]:
         return cls
 
     return register
+
+
+def stored_as_call(tag: str, cls: type, make: Callable[..., Any], arguments: Callable[[Any], tuple[Any, ...]]) -> None:
+    """For a class that is made of many others. A pickle holds the plain `arguments` with which to `make` it again."""
+    _CLASSES[tag], _TAGS[cls], _ARGUMENTS[cls] = make, tag, arguments
 
 
 class PlainState:
@@ -70,6 +77,8 @@ def _packed(value: Any) -> Any:
         return {key: _packed(item) for key, item in value.items()}
     if type(value) not in _TAGS:
         return value
+    if type(value) in _ARGUMENTS:
+        return {TAG: _TAGS[type(value)], _CALL: _ARGUMENTS[type(value)](value)}
     return {TAG: _TAGS[type(value)]} | _packed(_attributes(value))
 
 
@@ -82,6 +91,8 @@ def _unpacked(value: Any) -> Any:
     if not isinstance(state.get(TAG), str) or state[TAG] not in _CLASSES:  # A column may have the name "logitkit".
         return state
     cls = _CLASSES[state.pop(TAG)]
+    if _CALL in state:
+        return cls(*state[_CALL])
     if _field_names(cls):
         return cls(**state)
     restored = object.__new__(cls)

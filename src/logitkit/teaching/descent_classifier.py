@@ -13,9 +13,8 @@ from logitkit.estimators.linear import LinearClassifier
 from logitkit.fitting.inputs import reading
 from logitkit.fitting.inputs.arrays import as_array, as_floats
 from logitkit.fitting.inputs.labels import read_labels, read_weights, require_two_classes
-from logitkit.fitting.inputs.layout import Layout
 from logitkit.fitting.inputs.reading import Features
-from logitkit.formula.design import INTERCEPT
+from logitkit.formula.design import INTERCEPT, Design
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.responses.multinomial import Multinomial
@@ -61,7 +60,7 @@ class GradientDescentClassifier(LinearClassifier):
         (array([[1.214]]), True)
     """
 
-    _layout: Layout
+    _design: Design
     _trail: Trail
     _shuffler: np.random.Generator
 
@@ -147,10 +146,10 @@ class GradientDescentClassifier(LinearClassifier):
             end = descend(
                 landscape, schedule, trail, passes, shuffler if settings.flag("shuffle", self.shuffle) else None
             )
-        reading.remember(self, features.layout)
+        reading.remember(self, features)
         self._trail, self._shuffler, self.classes_, self.n_iter_ = trail, shuffler, classes, trail.passes
         self.coef_, self.intercept_ = trail.theta[:, 1:].copy(), trail.theta[:, 0].copy()
-        return Review(landscape, schedule, trail, features.layout), end
+        return Review(landscape, schedule, trail, features.design), end
 
     def _landscape_of(self, X: Any, y: Any, sample_weight: Any = None) -> Landscape:
         """This model's objective on some rows. The plots draw it."""
@@ -164,7 +163,7 @@ class GradientDescentClassifier(LinearClassifier):
         return landscape
 
     def _parameter_names(self) -> list[str]:
-        return [INTERCEPT, *self._layout.design(self._has_intercept()).names]
+        return [INTERCEPT, *self._design.names]
 
     def _read(self, X: Any) -> Features:
         return reading.read_features(X, settings.number("alpha", self.alpha) > 0, self._has_intercept())

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import xlogy
 
-from logitkit.fitting.inputs.layout import Layout
+from logitkit.fitting.inputs.reading import place
+from logitkit.formula.design import Design
 from logitkit.matrices.dense import Dense
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.objective import NotFiniteError, Point, require_finite
@@ -84,7 +85,7 @@ class Review:
     landscape: Landscape
     schedule: Schedule
     trail: Trail
-    layout: Layout
+    design: Design
 
     @cached_property
     def stable_rate(self) -> float:
@@ -148,7 +149,7 @@ class Review:
             worst = int(np.fmax(size, 1 / width).argmax())
             yield (
                 "Scale the columns first, as scikit-learn's StandardScaler does: "
-                f"{self.layout.place(worst)} has a mean of {mean[worst]:.3g} "
+                f"{place(self.design, worst)} has a mean of {mean[worst]:.3g} "
                 f"and a spread of {spread[worst]:.3g}."
             )
 

@@ -58,9 +58,8 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         """Estimate the priors, means and covariances. Weights are repeat counts."""
         settings.choice("covariance", self.covariance, ("shared", "separate", "diagonal"))
         features = reading.read_features(_dense(X))
-        if features.layout.codings:
-            name = features.layout.name([bool(coding) for coding in features.layout.codings].index(True))
-            raise InputError(f'Column "{name}" holds categories, not numbers. Encode or drop it.')
+        if categories := list(features.design.levels):
+            raise InputError(f'Column "{categories[0]}" holds categories, not numbers. Encode or drop it.')
         target = reading.read_target(y, features.matrix.shape[0], sample_weight)
         priors = self._priors(target.totals)
         rows, label, weight = _values(features), target.outcome.y.astype(np.intp), target.outcome.weights()
@@ -90,7 +89,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         self.means_[:, varies] += means * width[varies]
         shrinkages = np.array([spread.rest for spread in self._spreads])
         self.shrinkage_ = shrinkages[0] if self.covariance == "shared" else shrinkages
-        reading.remember(self, features.layout)
+        reading.remember(self, features)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

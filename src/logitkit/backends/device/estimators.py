@@ -13,11 +13,11 @@ from logitkit.backends.device.matrix import DeviceMatrix
 from logitkit.backends.device.source import BLOCK_VALUES, DeviceBlock, DeviceSource
 from logitkit.fitting.inputs.arrays import is_on_device, require_table_shape, require_width
 from logitkit.fitting.inputs.labels import MANY_CLASSES, weigh_classes
-from logitkit.fitting.inputs.layout import Layout
 from logitkit.fitting.inputs.reading import (
     Features,
     Target,
     bad_value,
+    numeric_features,
     read_offset,
     read_target,
     require_offset_allowed,
@@ -48,7 +48,7 @@ def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Feature
     if target is None:
         y, weight, offset = map(on_host, data[1:])
         target = read_target(y, n, weight, offset, class_weight)
-    y, _, offset, _ = target.outcome
+    y, offset = target.outcome.y, target.outcome.offset
     outcome = Outcome(*(_resident(X.device, values) for values in (y, target.outcome.weights(), offset)))
     weighted = data.sample_weight is not None or class_weight is not None
     centre = np.nan_to_num(X.typical_values(), posinf=0, neginf=0) if centred else np.zeros(p)
@@ -56,7 +56,7 @@ def read_on_device(data: Any, class_weight: Any, centred: bool) -> tuple[Feature
         X.device, DeviceBlock(X.centred(centre) if centred else X, outcome), centre, len(target.classes), weighted
     )
     # The features are read only to name a bad value, which is done on the host.
-    return Features(X.for_host(), Layout(p)), target, source
+    return numeric_features(X.for_host()), target, source
 
 
 def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
@@ -71,7 +71,7 @@ def predict_on_device(estimator: Any, method: str, X: Any, offset: Any) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):
             logits = matrix.rows(rows).times(coef) + intercept.reshape(-1, 1)
         if not device.xp.all(device.xp.isfinite(logits.array)):
-            raise bad_value(Features(matrix.for_host(), Layout(p)))
+            raise bad_value(numeric_features(matrix.for_host()))
         pieces.append(_finish(method, device, (logits + shift[rows] if shift.size else logits).array))
     found = device.xp.concat(pieces)
     return _labels_at(device, estimator.classes_, found) if method == "predict" else found

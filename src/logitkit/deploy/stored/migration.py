@@ -214,26 +214,27 @@ def _upgraded_state(owner: Any, state: State) -> State:
     from inspect import signature
 
     state = {name: value for name, value in state.items() if name != "_rows"}  # A summary's cache.
-    if "_layout" in state:
-        from logitkit.fitting.inputs.layout import Coding, Layout
-
-        n_inputs, names, codings = _columns(state["_layout"])
-        state["_layout"] = Layout(n_inputs, names, codings and tuple(own and Coding(*own) for own in codings))
-    state = _rebuilt(unpacked_state(state), {})
+    layout = state.pop("_layout", None)
+    state = _rebuilt(unpacked_state(state), {}) | ({} if layout is None else {"_design": _design(layout)})
     if is_dataclass(owner):
         return vars(_from_fields(type(owner), state))
     parameters = signature(type(owner)).parameters.values()
     return {each.name: each.default for each in parameters if each.default is not each.empty} | state
 
 
-def _columns(layout: Any) -> tuple[Any, ...]:
-    """The number of X's columns, their names, and for each its levels and whether every one has a coefficient."""
+def _design(layout: Any) -> Any:
+    """A layout had the number of X's columns, their names, and for each category its levels and their coding."""
+    from logitkit.formula.design import PlainColumn, WideDesign, numbered, plain_design
 
     def values(stored: Any, *names: str) -> tuple[Any, ...]:
         return tuple((stored if isinstance(stored, dict) else vars(stored))[name] for name in names)
 
     n_inputs, names, codings = values(layout, "n_inputs", "names", "codings")
-    return n_inputs, names, codings and tuple(own and values(own, "levels", "every_level") for own in codings)
+    if codings is None:
+        return WideDesign(False, n_inputs, names)
+    pairs = zip(names or numbered(n_inputs), codings, strict=True)
+    columns = (PlainColumn(name, *values(own, "levels", "every_level")) if own else name for name, own in pairs)
+    return plain_design(columns, intercept=False)
 
 
 def _rebuilt(value: Any, done: dict[int, Any]) -> Any:

@@ -79,7 +79,7 @@ def _separation(objective: Objective, theta: np.ndarray, baseline: int) -> Separ
     found = find_separation(objective.source, comparisons, comparisons.from_theta(theta), refit)
     if found is None or found.flat is None:
         return None
-    signs = np.full((comparisons.n_slots - 1, objective.shape[1]), "")
+    signs = np.full((objective.shape[0] - objective.likelihood.symmetric, objective.shape[1]), "")
     signs[comparisons.coordinates] = found.signs
     far = objective.summing_to_zero(comparisons.to_theta(found.theta))
     return replace(found, signs=signs, theta=far, flat=comparisons.to_theta(found.flat))

@@ -33,7 +33,7 @@ def small_softmax_start(objective: Objective, start: np.ndarray | None) -> tuple
     rows, weight = np.column_stack([np.ones(source.shape[0]), source.whole.X.to_array()])[:, free], outcome.weights()
     theta = objective.null_theta() if start is None else start.copy()
     with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-        own = outcome.y == np.arange(k)[:, None]
+        own = outcome.shares.T if outcome.shares.size else outcome.y == np.arange(k)[:, None]
         if (found := _newton(rows, own, weight, l2[free], theta[:, free])) is not None:
             theta[:, free] = found - found.mean(axis=0)
             return theta, True

@@ -131,7 +131,7 @@ def _indicators(within: Within, first: Factors) -> _Indicators:
 
 def _row_for_each_observation(sets: Within, sampling: bool) -> tuple[Within, np.ndarray]:
     """Trials and counts are written out, with each set's events first. It also gives the row that each came from."""
-    y, weight, offset, trials = sets.outcome
+    y, weight, offset, trials, _ = sets.outcome
     counts = trials if sampling else weight
     if not counts.size:
         return sets, np.arange(len(y))

@@ -51,7 +51,7 @@ class AbsorbedLoss:
 
     def null_theta(self) -> np.ndarray:
         """The first factor's levels have their own log odds, with half an event added to each side."""
-        within, (y, _, offset, _) = self.within, self.within.outcome
+        within, (y, _, offset, *_) = self.within, self.within.outcome
         weight, cut = within.outcome.weights(), within.factors.n_first
         events, totals = (within.factors.sums(values)[:cut] for values in (weight * y, weight))
         unit, theta = weight.min(), np.zeros(within.width + within.factors.n_levels)
