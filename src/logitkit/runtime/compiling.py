@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import sys
-import zlib
-from collections.abc import Callable
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 from numba.extending import intrinsic, is_jitted
 
-from logitkit.runtime.numba_internals import jit_cached, jit_inlined, llvm_type
+from logitkit.runtime import numba_internals
+from logitkit.runtime.numba_internals import is_intrinsic, jit_cached, jit_inlined, llvm_type
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning: the input checks rely on it.
 _REORDERED = {"contract", "reassoc", "nsz"}
-# They hold the compiler's options and the intrinsics, which any kernel may depend on.
-_COMPILER_FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if b"numba" in file.read_bytes()]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a loop that Python calls, on first use, and keep it on disk where the disk allows."""
-    # Numba invalidates a cache only when the kernel's own file changes, so a checksum of its helpers joins its name.
-    function.__qualname__ += f"_{_helpers_checksum(function.__module__):08x}"
-    return jit_cached(function, _REORDERED)
+    return jit_cached(function, _REORDERED, checksum)
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -37,21 +36,43 @@ def formula(function: Callable[..., Any]) -> Any:
     return jit_inlined(function, {"contract"})
 
 
-def _helpers_checksum(module: str) -> int:
-    """Of the compiler's files, and of each file whose helpers the module can reach."""
-    reached, waiting = {module}, [module]
-    while waiting:
-        for value in vars(sys.modules[waiting.pop()]).values():
-            if is_jitted(value) and value.__module__ not in reached:
-                reached.add(value.__module__)
-                waiting.append(value.__module__)
-    files = [str(sys.modules[name].__file__) for name in sorted(reached - {module})]
-    return zlib.crc32(b"".join(map(_source, [*_COMPILER_FILES, *files])))
+@cache
+def checksum(function: Callable[..., Any]) -> str:
+    """Of all that becomes part of a function's machine code: the compiler's options, and whatever its code names.
+
+    It joins the key of the cache, since Numba itself looks only at the kernel's own file.
+    """
+    parts = [_source(__file__), _source(numba_internals.__file__), repr(function.__defaults__)]
+    for code in _with_nested(function.__code__):
+        literals = [value for value in code.co_consts if not isinstance(value, CodeType)]
+        named = [function.__globals__[name] for name in code.co_names if name in function.__globals__]
+        parts += [code.co_code.hex(), *code.co_names, *(_described(value, code) for value in literals + named)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for value in code.co_consts:
+        if isinstance(value, CodeType):
+            yield from _with_nested(value)
+
+
+def _described(value: Any, user: CodeType) -> str:
+    """A text that changes with the value, and is the same in every process."""
+    if is_jitted(value):
+        return f"{sorted(value.targetoptions['fastmath'])} {checksum(value.py_func)}"
+    if is_intrinsic(value):  # It is built by plain Python, which may use anything in its file.
+        return _source(inspect.getfile(value.__wrapped__))
+    if isinstance(value, ModuleType) and value.__name__.startswith("logitkit."):
+        return repr([_described(vars(value)[name], user) for name in user.co_names if name in vars(value)])
+    if isinstance(value, ModuleType | type):
+        return f"{value.__name__} {getattr(value, '_fields', '')}"
+    return repr((value.dtype, value.tolist()) if isinstance(value, np.ndarray) else value)
 
 
 @cache
-def _source(file: str | Path) -> bytes:
-    return Path(file).read_bytes()
+def _source(file: str) -> str:
+    return Path(file).read_text("utf-8")
 
 
 @intrinsic

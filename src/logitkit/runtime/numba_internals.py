@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numba
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
 
 # Kernels allocate nothing, so Numba's reference counting (`_nrt`), on which threads would contend, is off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def jit_cached(function: Callable[..., Any], fastmath: set[str]) -> Any:
-    """A function for Python to call. Its machine code is cached on disk where that is possible."""
+def jit_cached(function: Callable[..., Any], fastmath: set[str], checksum: Callable[[Any], str]) -> Any:
+    """A function for Python to call. Its machine code is cached on disk, under its `checksum`, where possible."""
     compiled = _jit(function, fastmath=fastmath)
     with suppress(RuntimeError):  # Neither the install nor home is writable: each process compiles anew.
-        compiled._cache = _KernelCache(function)
+        compiled._cache = _KernelCache(function, checksum)
     return compiled
 
 
@@ -29,7 +31,18 @@ def jit_inlined(function: Callable[..., Any], fastmath: set[str]) -> Any:
     return _jit(function, fastmath=fastmath, no_cpython_wrapper=True, forceinline=True)
 
 
+def is_intrinsic(value: Any) -> bool:
+    return isinstance(value, _Intrinsic)
+
+
 class _KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any], checksum: Callable[[Any], str]) -> None:
+        super().__init__(function)
+        self._checksum = partial(checksum, function)  # Not yet: its helpers may be defined further down its file.
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
+        return *super()._index_key(sig, codegen), self._checksum()
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba would first import all that it can compile, which is slow. Machine code needs none of that."""
         rtsys.initialize(target_context)
