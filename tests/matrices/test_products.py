@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from logitkit.matrices.building import from_array, from_parts, from_scipy
-from logitkit.matrices.gram_kernels import MOST_COLUMNS, TILE_ROWS
+from logitkit.matrices.dense_loops import MOST_COLUMNS, TILE_ROWS
 from logitkit.matrices.matrix import bordered_gram
 from logitkit.matrices.parts import Codes, logits, to_array
 from logitkit.responses.binary import Binary

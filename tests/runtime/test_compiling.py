@@ -43,13 +43,67 @@ def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(suffix, kept
     assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\n", "1\n"]
 
 
-@pytest.mark.parametrize("file", ["runtime/numba_internals.py", "runtime/prefetching.py", "matrices/lines.py"])
-def test_a_kernel_is_compiled_anew_when_a_file_of_its_helpers_changes(file, tmp_path):
+CHECKSUMS = """
+import importlib, pathlib, numba.extending, logitkit
+from logitkit.runtime.compiling import checksum
+root = pathlib.Path(logitkit.__file__).parent
+for file in sorted(root.rglob("*.py")):
+    if "@kernel" in file.read_text("utf-8"):
+        module = importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+        for name, value in vars(module).items():
+            if numba.extending.is_jitted(value) and value.__module__ == module.__name__:
+                print(f"{file.stem}.{name}", checksum(value.py_func))
+"""
+
+
+def checksums(folder, seed):
+    """Of every kernel and of the helpers beside it, from a process of its own."""
+    return dict(map(str.split, output(CHECKSUMS, PYTHONPATH=str(folder), PYTHONHASHSEED=seed).splitlines()))
+
+
+@pytest.fixture(scope="module")
+def unedited():
+    return checksums(PACKAGE.parent, "1")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "changed", "unchanged"),
+    [
+        ("runtime/blocks.py", "QUIET_SECONDS = 1.0", "QUIET_SECONDS = 2.0", [], None),
+        ("matrices/memory.py", "GOLDEN = (5", "GOLDEN = (2", ["dense_products._thin"], ["dense_products._product"]),
+        ("runtime/elementary.py", "= -300.0", "= -200.0", ["row_major._binary_sweep"], ["row_major._times"]),
+        ("matrices/dense_loops.py", "x * x if", "x + x if", ["column_major._times"], ["column_major._copy_rows"]),
+        ("runtime/prefetching.py", "_INT32(3)", "_INT32(2)", ["sparse._times"], ["memory._pick"]),
+        ("runtime/numba_internals.py", '"nogil": True', '"nogil": False', ["memory._pick"], []),
+    ],
+    ids=["no kernel's", "an imported constant", "a helper's constant", "a helper", "an intrinsic", "an option"],
+)
+def test_an_edit_changes_the_checksums_of_the_kernels_that_use_it(
+    file, old, new, changed, unchanged, unedited, tmp_path
+):
     copy = shutil.copytree(PACKAGE, tmp_path / "logitkit", ignore=shutil.ignore_patterns("__pycache__"))
-    code = "from logitkit.matrices.column_major import _times; print(_times.py_func.__qualname__)"
-    before = output(code, PYTHONPATH=str(tmp_path))
-    (copy / file).write_bytes((copy / file).read_bytes() + b"\n")
-    assert output(code, PYTHONPATH=str(tmp_path)) != before
+    text = (copy / file).read_text("utf-8")
+    assert old in text
+    (copy / file).write_text(text.replace(old, new), "utf-8")
+    edited = checksums(tmp_path, "2")
+    assert all(edited[name] != unedited[name] for name in changed)
+    assert all(edited[name] == unedited[name] for name in (unedited if unchanged is None else unchanged))
+
+
+def test_a_cached_kernel_follows_a_constant_in_another_file(tmp_path):
+    (tmp_path / "loop.py").write_text(
+        "from factors import FACTOR\nfrom logitkit.runtime.compiling import helper, kernel\n"
+        "@kernel\ndef times(x): return later(x)\n"
+        "@helper\ndef later(x): return FACTOR * x\n"
+    )
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); from loop import times\n"
+    code += "print(times(1), sum(times.stats.cache_hits.values()))"
+
+    def run(factors):
+        (tmp_path / "factors.py").write_text(factors)
+        return output(code, NUMBA_CACHE_DIR=str(tmp_path / "cache"), PYTHONDONTWRITEBYTECODE="1")
+
+    assert [run("FACTOR = 2"), run("OTHER = 1\nFACTOR = 2"), run("FACTOR = 3")] == ["2 0\n", "2 1\n", "3 0\n"]
 
 
 def output(code, **variables):

@@ -12,8 +12,9 @@ from logitkit.matrices.source import Block
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.multinomial import Multinomial
-from logitkit.solvers.certificate import Certificate, Effort
+from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.columns import Penalty
+from logitkit.solvers.duality import Effort
 from logitkit.solvers.objective import Objective
 from logitkit.solvers.solution import Stopping
 from tests.solvers.judge import Case, Judged

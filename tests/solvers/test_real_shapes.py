@@ -21,6 +21,7 @@ from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.solvers.certificate import Certificate, Conditions, Effort
 from logitkit.solvers.columns import Penalty
+from logitkit.solvers.curvature.dense_products import DenseProducts
 from logitkit.solvers.objective import Objective
 from logitkit.solvers.smooth.choice import minimise
 from logitkit.solvers.solution import Stopping
@@ -128,7 +129,7 @@ def test_a_point_that_misses_the_time_between_two_timestamps_is_not_certified(al
     theta = minimise(objective(start + wait / 2), Stopping(tol=1e-9)).theta
     both = objective(start, start + wait)
     point = both.evaluate(np.c_[theta[:, :-1], theta[:, -1] / 2, theta[:, -1] / 2])
-    assert Conditions(both, point).best_single_gain() < 2e-8
+    assert Conditions(both, point).best_single_gain < 2e-8
     p, centred = expit(point.theta[0, 0] + both.source.whole.X.times(point.theta[:, 1:])[0]), wait - wait.mean()
     of_wait = (centred @ (p - y)) ** 2 / (centred**2 @ (p * (1 - p))) / 2
     assert Conditions(both, point).joint_gain() > 0.9 * of_wait > 10
@@ -237,6 +238,16 @@ def test_many_separable_classes_without_a_penalty_are_named_from_the_fit(p, pass
     assert fit.predict_proba(X)[np.arange(800), y].min() > 1 - 1e-12
     assert "completely separated" in str(fit.model_)
     assert len(passes) < 50
+
+
+def test_many_classes_on_far_more_columns_than_rows_factor_no_matrix_of_the_columns(monkeypatch):
+    monkeypatch.delattr(DenseProducts, "_factor")
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 3000))
+    case = Case(X, labels(rng, X, 4, 2))
+    fit = case.fit()
+    assert fit.diagnosis_.converged
+    assert case.judge(fit).steepest() < 1e-6
 
 
 def test_a_weak_elastic_net_on_many_classes_and_as_many_columns_as_rows():

@@ -10,7 +10,7 @@ from logitkit.responses.likelihood import Outcome
 from logitkit.responses.multinomial import Multinomial
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows
-from logitkit.solvers.lasso.coordinate_descent import SupportFactor
+from logitkit.solvers.lasso.proximal_newton import SupportFactor
 from logitkit.solvers.objective import Objective
 
 

@@ -1,12 +1,9 @@
-from itertools import permutations
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit, logsumexp, softmax
-from scipy.stats import chisquare
 
 from logitkit.matrices.building import from_array, from_scipy
 from logitkit.matrices.mixed import Mixed
@@ -15,7 +12,7 @@ from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.multinomial import Multinomial
 from logitkit.teaching import descent_history
-from logitkit.teaching.descent import Landscape, Schedule, descend, random_orders
+from logitkit.teaching.descent import Landscape, Schedule, descend
 from logitkit.teaching.descent_history import Trail
 from logitkit.teaching.descent_limits import greatest_curvature, loss_surface, newton_way
 
@@ -55,7 +52,7 @@ def mean_loss(X, y, weight, theta, alpha):
 def textbook(X, y, weight, theta, schedule, alpha, intercept, passes, shuffler):
     n, batch, way = len(y), schedule.batch_size or len(y), [theta]
     for made in range(passes):
-        order = random_orders(shuffler, 1, n)[0]
+        order = shuffler.permutation(n)
         for first in range(0, n, batch):
             rows = order[first : first + batch]
             z = X[rows] @ theta[:, 1:].T + theta[:, 0]
@@ -107,12 +104,6 @@ def test_any_shape_and_schedule_takes_the_textbook_steps(n, p, classes, schedule
 def test_a_penalty_that_wipes_out_or_flips_the_coefficients_at_each_step_loses_no_digits(shrink):
     schedule = Schedule(0.5, batch_size=1, averaged=False)
     assert_follows_the_textbook(128, 5, 2, schedule, 256 * (1 - shrink), True, STORAGES["sparse"])
-
-
-def test_every_order_of_the_rows_is_equally_likely():
-    orders, counts = np.unique(random_orders(np.random.default_rng(0), 24_000, 4), axis=0, return_counts=True)
-    assert orders.tolist() == [list(order) for order in permutations(range(4))]
-    assert chisquare(counts).pvalue > 0.01
 
 
 def test_it_stops_short_of_overflow():

@@ -17,13 +17,19 @@ from logitkit.matrices.parts import Codes, Part, spans, to_array
 from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse, repeats_a_column
 from logitkit.responses.likelihood import ABSENT
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
+from logitkit.runtime.threads import in_order
 
 SMALL_DESIGN = 2**16  # Up to this many values, writing categories out beats keeping them as codes.
 # A Gram matrix loses four digits to a column that is this many times its range from 0, or this many times larger
 # than the median entry.
-FAR = 100
+FAR_OFF = 100
 PROBE_ROWS = 128
+DENSEST = 0.1  # A sparse entry costs three times a dense value, and making the copy takes time too.
+FEWEST_COMPRESSED_VALUES = 2**18
+FEWEST_COMPRESSED_COLUMNS = 50
+PACKED_TILE = 2**17  # Values written out at a time.
 
 
 def from_array(values: np.ndarray) -> Dense:
@@ -88,7 +94,7 @@ def _dense_columns(rows: Any) -> np.ndarray:
         return is_full
     sizes, usual = np.abs(probe[:, is_full].toarray()), np.median(np.abs(probe.data))
     with np.errstate(invalid="ignore", over="ignore"):  # The fit's first pass reports what is not finite.
-        off_centre, huge = sizes.min(axis=0) > FAR * np.ptp(sizes, axis=0), sizes.mean(axis=0) > FAR * usual
+        off_centre, huge = sizes.min(axis=0) > FAR_OFF * np.ptp(sizes, axis=0), sizes.mean(axis=0) > FAR_OFF * usual
     return is_full & (off_centre | huge).any()
 
 
@@ -107,11 +113,8 @@ def _row_major_base(columns: Sequence[np.ndarray]) -> Dense | None:
     return from_array(as_strided(first, (len(first), len(columns)), (first.strides[0], first.itemsize)))
 
 
-# Categories as a sparse matrix of codes: a product is a gather, a Gram block a cross-tabulation.
-
-
 def from_codes(categories: Sequence[Codes], n_rows: int) -> Sparse:
-    """The categories side by side, at four bytes for each code that sets a column."""
+    """The categories side by side, at four bytes for each code. A product is a gather, and a Gram block a table."""
     placed = [span for _, span in spans(categories)]
     index_type: Any = np.int32 if n_rows * len(categories) < 2**31 else np.int64
     starts = np.zeros(n_rows + 1, index_type)
@@ -144,3 +147,44 @@ def _append(
             if given.size:
                 values[filled[i]] = given[i]
             filled[i] += 1
+
+
+def is_mostly_centre(X: Dense) -> bool:
+    """Whether sparse rows would be quicker, as for dummies or standardised rare counts."""
+    n, p = X.shape
+    if n * p < FEWEST_COMPRESSED_VALUES or p < FEWEST_COMPRESSED_COLUMNS:
+        return False
+    if np.count_nonzero(X.rows(slice(n // 2, n // 2 + 1)).to_array()) > 5 * DENSEST * p:  # One row usually tells.
+        return False
+    probe = X.rows(slice(0, n, max(n // PROBE_ROWS, 1))).to_array()
+    return bool(np.count_nonzero(probe) <= DENSEST * probe.size)
+
+
+def compressed(X: Dense) -> Sparse:
+    """The centred values, exactly."""
+
+    def on_tile(rows: slice) -> sparse.csr_array:
+        tile = X.rows(rows).to_array()
+        lines = tile if tile.flags.c_contiguous else tile.T
+        starts, places = np.zeros(len(lines) + 1, np.int32), np.empty(tile.size + 1, np.int32)
+        _pack(lines, lines.reshape(-1), places, starts)
+        arrays = lines.reshape(-1)[: starts[-1]].copy(), places[: starts[-1]].copy(), starts
+        return (sparse.csr_array if lines is tile else sparse.csc_array)(arrays, tile.shape).tocsr()
+
+    rows = sparse.vstack(list(in_order(on_tile, tiles(*X.shape, PACKED_TILE))), format="csr")
+    return Sparse(rows.indptr, rows.indices, rows.data, X.shape[1])
+
+
+@kernel
+def _pack(lines: np.ndarray, values: np.ndarray, places: np.ndarray, starts: np.ndarray) -> None:
+    """Move the nonzeros of lines (a, b) to the front of values (a·b,), which is the same memory.
+
+    places (a·b + 1,) and starts (a + 1,) become their compressed indices and index pointers.
+    """
+    count = 0
+    for line in range(len(lines)):
+        for place in range(lines.shape[1]):
+            value = lines[line, place]
+            values[count], places[count] = value, place
+            count += value != 0
+        starts[line + 1] = count

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from logitkit.matrices.dense import Dense, Kernels
-from logitkit.matrices.gram_kernels import Storage, add_gram_of_tile, copy_scaled
-from logitkit.matrices.lines import (
+from logitkit.matrices.dense_loops import (
     Lines,
     Span,
+    Storage,
     add_dots,
     add_dots_by_logit,
+    add_gram_of_tile,
     add_multiples,
     add_multiples_by_logit,
+    copy_scaled,
     four_places,
 )
 from logitkit.responses.binary import binary_residuals

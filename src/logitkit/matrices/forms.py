@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.column_major import ColumnMajor
-from logitkit.matrices.gram_kernels import MOST_FOR_FORMS, quadratic_form
+from logitkit.matrices.dense_loops import MOST_FOR_FORMS, quadratic_form
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from logitkit.matrices.dense import Dense, Kernels
-from logitkit.matrices.gram_kernels import add_gram_of_tile
-from logitkit.matrices.lines import (
+from logitkit.matrices.dense_loops import (
     Lines,
     add_dots,
     add_dots_by_logit,
+    add_gram_of_tile,
     add_multiples,
     add_multiples_by_logit,
     four_places,
 )
+from logitkit.matrices.matrix import Matrix
 from logitkit.responses.binary import binary_residuals
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel, pointer
@@ -24,7 +25,7 @@ from logitkit.runtime.simd import SIDE
 from logitkit.runtime.threads import in_order
 
 COLUMNS_PIECE = 2**19  # Values from which one thread picks columns at a time.
-TILE_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
+QUARTER_ROWS = 32  # From each quarter: enough for the likelihood to vectorise, few enough to stay in cache.
 
 Storage = tuple[int, int, Any]  # The first row's address, the bytes from row to row, a scalar of their type.
 
@@ -60,6 +61,15 @@ class RowMajor(Dense):
         out = np.ndarray((len(scale), self.shape[1]), buffer=buffer)
         _copy_scaled(self.storage, self.centre, start, scale, out)
         return out
+
+
+def by_rows(X: Matrix, dtype: type) -> RowMajor:
+    """X itself if it is stored by rows, and otherwise a copy of this type."""
+    if isinstance(X, RowMajor):
+        return X
+    values: np.ndarray = np.empty(X.shape, dtype)
+    list(in_order(lambda rows: np.copyto(values[rows], X.rows(rows).to_array()), tiles(*X.shape)))
+    return RowMajor(values)
 
 
 @helper
@@ -128,14 +138,14 @@ def _binary_sweep(
     The gradient runs one tile behind the logits: its rows are still in cache, and memory never idles.
     """
     loss, n, p, quarter = 0.0, y.size, centre.size, _quarter(y.size)
-    for start in range(0, quarter + TILE_ROWS, TILE_ROWS):
-        for i in range(start, start + TILE_ROWS):
+    for start in range(0, quarter + QUARTER_ROWS, QUARTER_ROWS):
+        for i in range(start, start + QUARTER_ROWS):
             if i < quarter:
                 add_dots(_four_rows(storage, centre, i, n), False, coef, (0, p), z)
-            if 0 <= i - TILE_ROWS < quarter:
-                add_multiples(_four_rows(storage, centre, i - TILE_ROWS, n), False, residual, (0, p), gradient)
+            if 0 <= i - QUARTER_ROWS < quarter:
+                add_multiples(_four_rows(storage, centre, i - QUARTER_ROWS, n), False, residual, (0, p), gradient)
         for first in range(0, n, max(quarter, 1)):
-            tile = slice(first + start, first + min(start + TILE_ROWS, quarter))
+            tile = slice(first + start, first + min(start + QUARTER_ROWS, quarter))
             loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])
     return loss
 

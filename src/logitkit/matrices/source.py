@@ -56,7 +56,7 @@ class Source(Protocol):
         """If not, every row's weight is 1."""
 
     def sum(self, function: Callable[[Block], T]) -> T:
-        """One pass: the results for every block, added by `runtime.sums.add` in a fixed order.
+        """One pass: the results for every block, added by `runtime.blocks.add` in a fixed order.
 
         The function may run on another thread or machine, and must leave the block as it is.
         """
@@ -77,9 +77,6 @@ class Source(Protocol):
 def for_host(source: Source) -> Source:
     """With `Block.for_host` of every block. It serves a diagnosis, and is not for a solver."""
     return source.map(methodcaller("for_host"))
-
-
-# The groups that a source's rows belong to.
 
 
 class Membership(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+T = TypeVar("T")
+
 CACHED_VALUES = 2**15  # They stay in the second-level cache.
 FEWEST_ROWS = 256  # With fewer, reading the product's other operand costs more than reading the tile.
 QUIET_SECONDS = 1.0  # Work that ends sooner shows no bar.
@@ -14,12 +16,6 @@ def tiles(n_rows: int, width: int, values: int = CACHED_VALUES, fewest_rows: int
     """Slices of rows that hold about this many values, at `width` to a row. There is at least one."""
     step = max(values // max(width, 1), fewest_rows, 1)
     return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]
-
-
-# Adding up what a function returns for each block of rows.
-
-
-T = TypeVar("T")
 
 
 def add(left: T, right: T) -> T:
@@ -32,11 +28,8 @@ def add(left: T, right: T) -> T:
     return left + right  # type: ignore[operator]
 
 
-# Progress bars, on a terminal only.
-
-
 def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
-    """`items`, with a bar on standard error that disappears when they end."""
+    """`items`, with a bar on standard error, if that is a terminal, that disappears when they end."""
     from tqdm import tqdm
 
     return tqdm(items, desc=what, total=total, disable=None, leave=False, delay=QUIET_SECONDS)

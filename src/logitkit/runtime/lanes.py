@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from logitkit.runtime.compiling import helper
 from logitkit.runtime.numba_internals import array_data, array_length, for_range, stack_variable
 
 LANES = 8
@@ -31,6 +32,15 @@ def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
     buffer = np.zeros(size + ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % ALIGNMENT
     return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+@helper
+def dot(a: np.ndarray, b: np.ndarray) -> Any:
+    """Over the length of a, and in its type. It is for lengths that are not padded."""
+    total = a.dtype.type(0)
+    for j in range(a.size):
+        total += a[j] * b[j]
+    return total
 
 
 def _elements(builder: Any, starts: list[Any], element_type: Any, index: Any) -> list[Any]:

@@ -5,13 +5,12 @@ minimum no coefficient is more than √(2·(f − f*)) standard errors away. So 
 three promises: of the objective, the coefficients and the probabilities.
 
 A gap that small may need a Hessian that costs more than the fit. Then the optimality conditions judge instead:
-no coefficient could gain that much by moving alone, and the gap without a Hessian is as small as it can show.
+no coefficient could gain that much by moving alone. Each case of the table in docs/methods.md is one method here.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import IntEnum, auto
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,10 +19,10 @@ from scipy.linalg import solve_triangular
 
 from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.matrices.source import Block, Source, for_host
-from logitkit.solvers.curvature.principal_axes import DISTINCT
-from logitkit.solvers.duality import divergence_bound, duality_gap, gap_without_step, screened_gap
+from logitkit.solvers.curvature.preconditioner import DISTINCT
+from logitkit.solvers.duality import HESSIAN_PASSES, Effort, Gaps, active_entries, divergence_bound, hessian_fits
 from logitkit.solvers.objective import Objective, Point
-from logitkit.solvers.solution import MOST_UNKNOWNS, Stopping, hessian_cost, pass_cost
+from logitkit.solvers.solution import Stopping
 
 STANDARD_ERRORS = 0.01  # How far a coefficient may be from the optimum,
 PROBABILITY = 1e-4  # and a fitted probability.
@@ -33,25 +32,10 @@ LAST_DIGIT = 1e-17  # a distance this small, relative.
 FEW_FOR_A_SCORE = 2**17  # The same for a fit that only gives a score, as dozens of folds' do.
 VALUE_ROUNDING = 1e-15  # Of the objective, relative. No smaller gap is claimed.
 FINEST_TOL = 1e-6  # A solver aims for a smaller `tol` too, but rounding often leaves no proof of it.
-MARGIN = 0.2  # A bound is never tight, so a solver aims for this share of the gap allowed.
-WITHOUT_GAP = 1e-6  # Where a ridge is too weak for its gap to show anything, the conditions must be this much finer,
-AT_A_LIMIT = 1e-3  # and where there may be no minimum, this much.
-
-HESSIAN_PASSES = 5.0  # A Hessian that costs no more is cheap beside a fit,
-PATH_HESSIAN_PASSES = 1.0  # or beside one of a path's fits, which take few steps each,
-HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
-STEP_GAIN = 10  # About what a pass divides the gap by, where a Hessian is cheap.
-SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
-SUBSET_ROWS_PER_COLUMN = 20
-MOSTLY_IDLE = 0.1  # A lasso that uses a smaller share of the columns has the rest screened out.
-FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
+AIMED_SHARE = 0.2  # A bound is never tight, so a solver aims for this share of the gap allowed.
+WITHOUT_GAP = 1e-6  # Where no gap shows anything, the conditions must hold to this share of the usual tolerance,
+AT_A_LIMIT = 1e-3  # or to this share if there may be no minimum.
 TOGETHER = 32  # The columns of most curvature that move together.
-
-
-class Effort(IntEnum):
-    USUAL = auto()
-    THOROUGH = auto()  # Where a subset of the rows proves too little, all are tried.
-    UTMOST = auto()  # The solvers can go no further, so any Hessian that fits in memory is worth its cost.
 
 
 class Verdict(NamedTuple):
@@ -63,16 +47,6 @@ class Verdict(NamedTuple):
         return self.shortfall <= 1
 
 
-@dataclass
-class _Subset:
-    rows: Source
-
-    @cached_property
-    def squares(self) -> np.ndarray:
-        """Σ w·x² for each column of theta."""
-        return self.rows.sum(lambda block: bordered_sums(block.X, block.outcome.weights()[None], squared=True))[0]
-
-
 class Certificate:
     """For objectives on one source's rows, under any penalty."""
 
@@ -81,8 +55,7 @@ class Certificate:
     ) -> None:
         """If the classes may be separated there may be no minimum, and the conditions alone may judge."""
         self._source, self._stopping, self._tol = source, stopping, max(stopping.tol, FINEST_TOL)
-        self._hessian_passes, self._has_minimum = hessian_passes, has_minimum
-        self._subsets: dict[int, _Subset] = {}
+        self._gaps, self._has_minimum = Gaps(source, hessian_passes), has_minimum
 
     def allowed_gap(self, total: float) -> float:
         """For an objective of this value. It follows from the problem alone, and not from where its rows are."""
@@ -91,105 +64,67 @@ class Certificate:
         return min(self._objective_gap(total), 2 * self._lightest_weight * PROBABILITY**2)
 
     def aim(self, objective: Objective, total: float) -> float:
-        """The distance at which a solver's point is worth examining."""
-        n, (k, width), margin = self._source.shape[0], objective.shape, MARGIN
-        if k * (n + self._source.cost.values) <= (FEW_FOR_A_SCORE if self._stopping.objective_only else FEW_VALUES):
-            return min(margin * self.allowed_gap(total), LAST_DIGIT * total)
-        if not objective.penalty.l1.any() and self._is_cheap(objective, width):
-            margin = min(margin, self._subset_rows(objective, width) / n)
-        return min(margin * self.allowed_gap(total), max(self._stopping.tol**2, LAST_DIGIT) * total)
+        """The distance at which a solver's point is worth examining. Only speed and spare digits depend on it."""
+        values = objective.shape[0] * (self._source.shape[0] + self._source.cost.values)
+        if values <= (FEW_FOR_A_SCORE if self._stopping.objective_only else FEW_VALUES):
+            return min(AIMED_SHARE * self.allowed_gap(total), LAST_DIGIT * total)
+        share = min(AIMED_SHARE, self._gaps.tightness(objective))
+        return min(share * self.allowed_gap(total), max(self._stopping.tol**2, LAST_DIGIT) * total)
 
     def examine(self, objective: Objective, point: Point, effort: Effort = Effort.USUAL) -> Verdict:
-        total, gap = objective.total(point), gap_without_step(objective, point)
-        if gap <= self.allowed_gap(total):
-            return self._verdict(total, gap)
-        (l1, l2), slope = objective.penalty.strengths, objective.penalty.steepest_slope(point.theta, point.gradient)
-        free = objective.free & ~objective.penalty.pinned(point.theta, slope)
-        bare, active = free & (l1 + l2 == 0), free & ((l1 == 0) | (point.theta != 0) | (slope != 0))
-        fits, cheap = _fits(active), self._is_cheap(objective, _width(active))
-
-        if _fits(bare) and not (cheap and l1.any() and (active != bare).any()):  # A lasso's gap needs the larger step.
-            gap = min(gap, self._gap(objective, point, bare, effort))
-        shortfall = self._verdict(total, gap).shortfall
-        # A small shortfall is made good by another step or two, for less than a Hessian costs.
-        far = effort > Effort.USUAL or l1.any() or shortfall > STEP_GAIN ** self._passes(objective, _width(active))
-        if shortfall > 1 and (active != bare).any() and ((cheap and far) or (fits and effort is Effort.UTMOST)):
-            gap = min(gap, self._gap(objective, point, active, effort))
-        if (verdict := self._verdict(total, gap)).holds:
+        """A gap that is small enough always passes. Where it is not, the problem decides what else may."""
+        total = objective.total(point)
+        verdict = self._by_gap(total, self._gaps.find(objective, point, self.allowed_gap(total), effort))
+        if verdict.holds:
             return verdict
 
+        active = active_entries(objective, point)
         has_minimum = self._has_minimum and self._has_every_class(objective)
-        if has_minimum and cheap and effort is not Effort.UTMOST:
+        if has_minimum and self._gaps.is_cheap(objective, active) and effort is not Effort.UTMOST:
             return verdict
-        # With a lasso the gap without a Hessian falls only as the square root of the true one.
-        unproved = _ratio(gap, self._tol * total if l1.any() else self._objective_gap(total))
-        if unproved > 1 and has_minimum and fits:
-            return verdict._replace(shortfall=unproved)
-        conditions, finer = Conditions(objective, point), WITHOUT_GAP if has_minimum else AT_A_LIMIT
-        alone = _ratio(conditions.best_single_gain(), self.allowed_gap(total))
-        if unproved <= 1 or alone > finer:
-            return verdict._replace(shortfall=max(alone, min(unproved, alone / finer)))
-        return verdict._replace(shortfall=_ratio(conditions.joint_gain(), self.allowed_gap(total)))
 
-    def after_newton_step(self, total: float, bend: float, move: float) -> Verdict:
+        conditions = Conditions(objective, point)
+        shortfall = self._by_conditions_and_gap(objective, total, verdict.gap, conditions)
+        if shortfall > 1 and not (has_minimum and hessian_fits(active)):
+            shortfall = min(self._by_conditions_alone(total, conditions, has_minimum), shortfall)
+        return verdict._replace(shortfall=shortfall)
+
+    def by_newton_step(self, total: float, bend: float, move: float) -> Verdict:
         """On the end of an exact Newton step d over all rows, with dᵀHd = `bend`, that moves no logit by over `move`.
 
         The move must be short. The Hessian then changes by about that share, and so little of the step is left.
         """
-        return self._verdict(total, divergence_bound(bend) * min(2 * move, 1))
+        return self._by_gap(total, divergence_bound(bend) * min(2 * move, 1))
 
-    def _verdict(self, total: float, gap: float) -> Verdict:
-        """On a point with this proven gap."""
+    def _by_gap(self, total: float, gap: float) -> Verdict:
+        """A proof: the duality gap is within the distance allowed."""
         return Verdict(float(max(gap, VALUE_ROUNDING * total)), _ratio(gap, self.allowed_gap(total)))
+
+    def _by_conditions_and_gap(self, objective: Objective, total: float, gap: float, conditions: Conditions) -> float:
+        """The shortfall where the gap need only keep the promise on the objective, and the conditions keep the rest.
+
+        With an L1 penalty, a gap without a Hessian falls only as the square root of the true one.
+        """
+        of_gap = _ratio(gap, self._tol * total if objective.penalty.l1.any() else self._objective_gap(total))
+        return of_gap if of_gap > 1 else _ratio(conditions.best_single_gain, self.allowed_gap(total))
+
+    def _by_conditions_alone(self, total: float, conditions: Conditions, has_minimum: bool) -> float:
+        """The shortfall where no gap can be had. Single coefficients are held to far less, and a few move together."""
+        allowed, finer = self.allowed_gap(total), WITHOUT_GAP if has_minimum else AT_A_LIMIT
+        of_singles = _ratio(conditions.best_single_gain, finer * allowed)
+        return _ratio(conditions.joint_gain(), allowed) if of_singles <= 1 else of_singles
 
     def _has_every_class(self, objective: Objective) -> bool:
         """The intercept of a class without weight falls for ever."""
         likelihood = objective.likelihood
         return not objective.free[0] or any(
             rows.sum(lambda block: likelihood.class_totals(block.outcome)).all()
-            for rows in (self._subset(self._subset_rows(objective, 1)).rows, self._source)
+            for rows in (self._gaps.rows_for_intercepts(objective), self._source)
         )
 
     def _objective_gap(self, total: float) -> float:
         relative = self._tol**2 * total
         return relative if self._stopping.objective_only else min(relative, STANDARD_ERRORS**2 / 2)
-
-    def _gap(self, objective: Objective, point: Point, moving: np.ndarray, effort: Effort) -> float:
-        subset = self._subset(self._subset_rows(objective, _width(moving)))
-        if objective.penalty.l1.any() and point.theta.any(axis=0).mean() < MOSTLY_IDLE:
-            gap = screened_gap(objective, point, subset.rows, moving, subset.squares)
-        else:
-            gap = duality_gap(objective, point, subset.rows, moving)
-        if (
-            effort > Effort.USUAL
-            and subset.rows.shape != self._source.shape
-            and gap > self.allowed_gap(objective.total(point))
-        ):
-            gap = min(gap, duality_gap(objective, point, self._source, moving))
-        return gap
-
-    def _is_cheap(self, objective: Objective, width: int) -> bool:
-        """Whether the Hessian of this many columns, on a subset, costs little beside the fit."""
-        most = self._hessian_passes + HESSIAN_TIME / pass_cost(objective)
-        return objective.shape[0] * width <= MOST_UNKNOWNS and self._passes(objective, width) <= most
-
-    def _passes(self, objective: Objective, width: int) -> float:
-        share = self._subset_rows(objective, width) / self._source.shape[0] * (width / objective.shape[1]) ** 2
-        return min(hessian_cost(objective, share, width) / pass_cost(objective), 100)
-
-    def _subset_rows(self, objective: Objective, width: int) -> int:
-        """For a step in this many columns."""
-        n = self._source.shape[0]
-        if width <= 1:  # Intercepts need few rows, and what they add to the gap is small.
-            return min(max(n // 16, FEWEST_SUBSET_ROWS), MOST_INTERCEPT_ROWS, n)
-        affordable = int(SUBSET_PASSES * n * pass_cost(objective) / hessian_cost(objective))
-        rows = max(SUBSET_ROWS_PER_COLUMN * width, MOST_INTERCEPT_ROWS, min(affordable, n // 20))
-        return rows if 3 * rows < n else n
-
-    def _subset(self, size: int) -> _Subset:
-        if size not in self._subsets:  # A lasso's sizes keep changing, so only the two last are kept.
-            self._subsets = dict(list(self._subsets.items())[-1:]) | {size: _Subset(self._source.subset(size))}
-        return self._subsets[size]
 
     @cached_property
     def _lightest_weight(self) -> float:
@@ -209,37 +144,23 @@ def lightest_weight(source: Source) -> float:
     return float(max(min(lightest), LIGHTEST_ROW * total / source.shape[0]))
 
 
-def _width(moving: np.ndarray) -> int:
-    return int(np.count_nonzero(moving.any(axis=0)))
-
-
-def _fits(moving: np.ndarray) -> bool:
-    """Whether the Hessian of these entries' columns fits in memory."""
-    return len(moving) * _width(moving) <= MOST_UNKNOWNS
-
-
 def _ratio(measure: float, limit: float) -> float:
     return float(measure / limit) if limit > 0 else np.inf if measure else 0.0
 
 
-# The optimality conditions over all rows and columns, as what a Newton step in a few coefficients would gain.
-
-
 class Conditions:
+    """The optimality conditions over all rows and columns, as what a Newton step in a few coefficients would gain."""
+
     def __init__(self, objective: Objective, point: Point) -> None:
         slope = objective.penalty.steepest_slope(point.theta, point.gradient)
         used = (point.theta != 0).any(axis=0) | (slope != 0).any(axis=0)
         used[0] = True
-        self._objective, self._slope = objective.restricted(used), slope[:, used]
-        likelihood, theta = objective.likelihood, point.theta[:, used]
+        self._whole, self._used = objective, used
+        self._theta, self._slope, self._active = (
+            each[:, used] for each in (point.theta, slope, active_entries(objective, point))
+        )
 
-        def variances(block: Block) -> np.ndarray:
-            return likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome).diagonal
-
-        with np.errstate(all="ignore"):
-            of_loss = self._objective.source.sum(lambda block: bordered_sums(block.X, variances(block), squared=True))
-        self._theta, self._variances, self._curvature = theta, variances, of_loss + self._objective.penalty.l2
-
+    @cached_property
     def best_single_gain(self) -> float:
         with np.errstate(all="ignore"):
             return float(np.max(self._slope**2 / self._curvature, where=self._slope != 0, initial=0)) / 2
@@ -250,8 +171,7 @@ class Conditions:
         Two timestamps a second apart gain nothing alone. A Gram matrix would round their difference away, so this
         takes the triangles of QR factorisations.
         """
-        penalty, variances = self._objective.penalty, self._variances
-        (l1, l2), free = penalty.strengths, self._objective.free
+        l2, variances = self._objective.penalty.l2, self._variances
         columns = np.sort(np.argsort(-self._curvature[:, 1:].sum(axis=0))[:TOGETHER])
         places = np.append(0, 1 + columns)
 
@@ -261,12 +181,28 @@ class Conditions:
             return [np.array([np.linalg.qr(values * root[:, None], "r") for root in roots])]
 
         gains, triangles = [0.0], np.concatenate(for_host(self._objective.source).sum(on_block), axis=1)
-        for rows, theta, slope, curvature in zip(triangles, self._theta, self._slope, self._curvature, strict=True):
-            moving = (
-                free & ~penalty.pinned(theta, slope) & (curvature > 0) & ((l1 == 0) | (theta != 0) | (slope != 0))
-            )[places]
+        for rows, active, slope, curvature in zip(triangles, self._active, self._slope, self._curvature, strict=True):
+            moving = (active & (curvature > 0))[places]
             own = places[moving]
             floor = np.diag(np.sqrt(l2[own] + DISTINCT**2 * curvature[own]))
             triangle = np.linalg.qr(np.vstack([rows[:, moving], floor]), "r")
             gains.append(np.sum(solve_triangular(triangle, slope[own], trans="T", check_finite=False) ** 2) / 2)
         return float(np.max(gains))
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return self._whole.restricted(self._used)
+
+    @cached_property
+    def _variances(self) -> Callable[[Block], np.ndarray]:
+        """It may be sent to a cluster's workers, so it holds no source."""
+        likelihood, theta = self._whole.likelihood, self._theta
+        return lambda block: likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome).diagonal
+
+    @cached_property
+    def _curvature(self) -> np.ndarray:
+        """The Hessian's diagonal, shaped as theta."""
+        objective, variances = self._objective, self._variances
+        with np.errstate(all="ignore"):
+            of_loss = objective.source.sum(lambda block: bordered_sums(block.X, variances(block), squared=True))
+        return of_loss + objective.penalty.l2

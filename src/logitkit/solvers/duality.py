@@ -13,7 +13,9 @@ bound, but it cannot make it false.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from functools import cached_property
 
 import numpy as np
 
@@ -23,12 +25,127 @@ from logitkit.matrices.source import Block, Source
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
 from logitkit.solvers.objective import Objective, Point
-from logitkit.solvers.solution import pass_cost
+from logitkit.solvers.solution import MOST_UNKNOWNS, hessian_cost, pass_cost
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
 SHORT_BEND = 1e-5  # Beside the objective.
 SUM_ROUNDING = 1e-14  # Of a sum over the rows, beside the sizes of its terms. The residuals' are about the loss.
 SOLVED = 1e-11  # A slope this small beside its curvature's root, and the objective's, is the rounding of a zero.
+
+HESSIAN_PASSES = 5.0  # A Hessian that costs no more is cheap beside a fit,
+PATH_HESSIAN_PASSES = 1.0  # or beside one of a path's fits, which take few steps each,
+HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
+STEP_GAIN = 10  # About what a pass divides the gap by, where a Hessian is cheap.
+SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
+SUBSET_ROWS_PER_COLUMN = 20
+FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
+MOSTLY_IDLE = 0.1  # A lasso that uses a smaller share of the columns has the rest screened out.
+
+
+class Effort(IntEnum):
+    USUAL = auto()
+    THOROUGH = auto()  # Where a subset of the rows proves too little, all are tried.
+    UTMOST = auto()  # The solvers can go no further, so any Hessian that fits in memory is worth its cost.
+
+
+@dataclass
+class _Subset:
+    rows: Source
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Σ w·x² for each column of theta."""
+        return self.rows.sum(lambda block: bordered_sums(block.X, block.outcome.weights()[None], squared=True))[0]
+
+
+class Gaps:
+    """Chooses the coefficients and the rows of each step by what they cost. Every choice gives a true bound."""
+
+    def __init__(self, source: Source, hessian_passes: float) -> None:
+        self._source, self._hessian_passes = source, hessian_passes
+        self._subsets: dict[int, _Subset] = {}
+
+    def find(self, objective: Objective, point: Point, enough: float, effort: Effort) -> float:
+        """From no step, a step in the unpenalised entries, and one in all active entries, until it is small enough."""
+        if (gap := gap_without_step(objective, point)) <= enough:
+            return gap
+        (l1, l2), active = objective.penalty.strengths, active_entries(objective, point)
+        bare = active & (l1 + l2 == 0)
+        has_more, cheap, lasso = (active != bare).any(), self.is_cheap(objective, active), l1.any()
+        # A lasso's gap needs the larger step, so it skips the smaller if it can afford to.
+        if hessian_fits(bare) and not (lasso and cheap and has_more):
+            gap = min(gap, self._from_step(objective, point, bare, enough, effort))
+        if gap <= enough or not has_more:
+            return gap
+        # A ridge that is a little short gets there in another step or two, for less than a Hessian costs.
+        is_close = gap <= enough * STEP_GAIN ** self._passes(objective, _width(active))
+        can_wait = is_close and not lasso and effort is Effort.USUAL
+        if (cheap and not can_wait) or (effort is Effort.UTMOST and hessian_fits(active)):
+            gap = min(gap, self._from_step(objective, point, active, enough, effort))
+        return gap
+
+    def is_cheap(self, objective: Objective, moving: np.ndarray) -> bool:
+        """Whether the Hessian of these entries' columns, on a subset, costs little beside the fit."""
+        return self._is_cheap(objective, _width(moving))
+
+    def tightness(self, objective: Objective) -> float:
+        """About the true distance over the gap, where a step on a subset of the rows will be what bounds it."""
+        if objective.penalty.l1.any() or not self._is_cheap(objective, objective.shape[1]):
+            return 1.0
+        return self._subset_rows(objective, objective.shape[1]) / self._source.shape[0]
+
+    def rows_for_intercepts(self, objective: Objective) -> Source:
+        return self._subset(self._subset_rows(objective, 1)).rows
+
+    def _from_step(
+        self, objective: Objective, point: Point, moving: np.ndarray, enough: float, effort: Effort
+    ) -> float:
+        subset = self._subset(self._subset_rows(objective, _width(moving)))
+        if objective.penalty.l1.any() and point.theta.any(axis=0).mean() < MOSTLY_IDLE:
+            gap = screened_gap(objective, point, subset.rows, moving, subset.squares)
+        else:
+            gap = duality_gap(objective, point, subset.rows, moving)
+        if gap > enough and effort > Effort.USUAL and subset.rows.shape != self._source.shape:
+            gap = min(gap, duality_gap(objective, point, self._source, moving))
+        return gap
+
+    def _is_cheap(self, objective: Objective, width: int) -> bool:
+        most = self._hessian_passes + HESSIAN_TIME / pass_cost(objective)
+        return objective.shape[0] * width <= MOST_UNKNOWNS and self._passes(objective, width) <= most
+
+    def _passes(self, objective: Objective, width: int) -> float:
+        share = self._subset_rows(objective, width) / self._source.shape[0] * (width / objective.shape[1]) ** 2
+        return min(hessian_cost(objective, share, width) / pass_cost(objective), 100)
+
+    def _subset_rows(self, objective: Objective, width: int) -> int:
+        """For a step in this many columns."""
+        n = self._source.shape[0]
+        if width <= 1:  # Intercepts need few rows, and what they add to the gap is small.
+            return min(max(n // 16, FEWEST_SUBSET_ROWS), MOST_INTERCEPT_ROWS, n)
+        affordable = int(SUBSET_PASSES * n * pass_cost(objective) / hessian_cost(objective))
+        rows = max(SUBSET_ROWS_PER_COLUMN * width, MOST_INTERCEPT_ROWS, min(affordable, n // 20))
+        return rows if 3 * rows < n else n
+
+    def _subset(self, size: int) -> _Subset:
+        if size not in self._subsets:  # A lasso's sizes keep changing, so only the two last are kept.
+            self._subsets = dict(list(self._subsets.items())[-1:]) | {size: _Subset(self._source.subset(size))}
+        return self._subsets[size]
+
+
+def active_entries(objective: Objective, point: Point) -> np.ndarray:
+    """Those of theta that are free, and that neither a bound nor an L1 penalty holds where they are."""
+    penalty, theta = objective.penalty, point.theta
+    slope = penalty.steepest_slope(theta, point.gradient)
+    return objective.free & ~penalty.pinned(theta, slope) & ((penalty.l1 == 0) | (theta != 0) | (slope != 0))
+
+
+def hessian_fits(moving: np.ndarray) -> bool:
+    """Whether the Hessian of these entries' columns fits in memory."""
+    return len(moving) * _width(moving) <= MOST_UNKNOWNS
+
+
+def _width(moving: np.ndarray) -> int:
+    return int(np.count_nonzero(moving.any(axis=0)))
 
 
 def divergence_bound(bend: float) -> float:
@@ -92,7 +209,8 @@ def _gap(objective: Objective, point: Point, gradient: np.ndarray, bend: float) 
 
 def _newton_step(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """With the diagonal of the Hessian behind it. Both are shaped as theta, and 0 in columns that do not move."""
-    likelihood, basis, theta, used = objective.likelihood, objective.basis, point.theta, moving.any(axis=0)
+    likelihood, basis, theta = objective.likelihood, objective.basis, point.theta
+    used = np.array(moving.any(axis=0))
     used[0] = True
     if basis is not None:
         used[:] = True

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.solvers.certificate import Certificate, Effort
+from logitkit.solvers.certificate import Certificate
+from logitkit.solvers.duality import Effort
 from logitkit.solvers.line_search import ROUNDING
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import Approximation, Iterate, Solution, Stopping

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.compressing import compressed, is_mostly_centre
+from logitkit.matrices.building import compressed, is_mostly_centre
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.matrices.memory import MemorySource

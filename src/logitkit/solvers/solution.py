@@ -1,4 +1,4 @@
-"""What a solver is asked for, what it reports on its way, and what comes of it."""
+"""What a solver is asked for, what it reports on its way, what comes of it, and what its work costs."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import numpy as np
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Objective, Point
 
+# Costs are in nanoseconds on one core, and decide speed alone.
 CALL = 3e4  # Of any pass or Gram matrix, however small, in the interpreter.
 MODEL_STEP = 2e5  # Of a quasi-Newton step in the interpreter, for each logit.
 ROW = 8  # Of the likelihood, for one row and logit.
 FLOP = 0.04  # Of one operation in a factorisation.
-KEPT_HESSIAN = 3  # One that costs more passes serves for several steps.
+KEPT_HESSIAN = 3  # A Hessian that costs more passes serves for several steps.
 
 MOST_UNKNOWNS = 6000  # For a matrix that is kept whole: 290 MB.
 
@@ -68,9 +69,6 @@ class Approximation(NamedTuple):
     arrived: bool
     iterations: int
     last: Point  # The last point evaluated, at most one step from theta.
-
-
-# What a pass and a measure of curvature cost, in nanoseconds on one core. They decide speed alone.
 
 
 def pass_cost(objective: Objective) -> float:

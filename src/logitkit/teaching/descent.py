@@ -15,7 +15,6 @@ import numpy as np
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Likelihood
-from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.objective import Objective, Point, require_finite
@@ -111,10 +110,9 @@ class _Stepper:
         if count == 1 and self.batch == self.n:  # The gradient is at hand, and was summed on threads.
             step = pace.rate / (1 + pace.decay * made) / (self.n if pace.averaged else 1)
             return (start.theta - step * start.gradient)[None], np.empty(0)
+        orders = np.tile(np.arange(self.n), (count, 1))
         if self.shuffler:
-            orders = random_orders(self.shuffler, count, self.n)
-        else:
-            orders = np.tile(np.arange(self.n), (count, 1))
+            self.shuffler.permuted(orders, axis=1, out=orders)
         outcome = self.landscape.rows.outcome
         thetas, met = take_passes(self.rows, outcome, start.theta, orders, pace)
         # With full batches, the loss computed during a pass is that at the end of the previous pass.
@@ -134,23 +132,3 @@ class _Stepper:
             l2=landscape.alpha / self.n,
             intercept=landscape.intercept,
         )
-
-
-# Random orders of rows. NumPy's shuffle waits on memory at each swap, and can outlast a pass over them.
-
-
-def random_orders(random: np.random.Generator, count: int, n: int) -> np.ndarray:
-    """`count` permutations of 0 … n − 1. They are the same whether drawn together or one at a time."""
-    orders = np.empty((count, n), np.intp)
-    _fisher_yates(random.random((count, n)), orders)
-    return orders
-
-
-@kernel
-def _fisher_yates(uniform: np.ndarray, orders: np.ndarray) -> None:
-    """Fill orders (count, n) by the inside-out Fisher–Yates shuffle, from the random numbers uniform (count, n)."""
-    for t in range(orders.shape[0]):
-        for i in range(orders.shape[1]):
-            place = int(uniform[t, i] * (i + 1))
-            orders[t, i] = orders[t, place]
-            orders[t, place] = i

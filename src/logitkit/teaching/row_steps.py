@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.dense import Dense
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.row_major import RowMajor, row
+from logitkit.matrices.row_major import RowMajor, by_rows, row
 from logitkit.matrices.sparse import Sparse, add_row, row_dot
 from logitkit.responses.binary import binary_residuals, loss_and_residual
 from logitkit.responses.likelihood import Outcome
-from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import exp_negative
 from logitkit.runtime.prefetching import prefetch, prefetch_entries
 
-AHEAD = 8  # Rows. Their arithmetic lasts about as long as a fetch from memory.
+# Shuffled rows are fetched this many steps ahead, whose arithmetic lasts about as long as a fetch from memory.
+# Without that, a stochastic fit to 500,000 rows of 100 columns takes 1.6 times as long.
+ROWS_AHEAD = 8
 SMALLEST_SCALE = 1e-100  # Below this, v = coef / scale would approach overflow.
 Rows = tuple[Any, int, Any, Any]  # The dense storage and its width, the sparse storage and its values.
 
@@ -39,6 +39,27 @@ class Pace(NamedTuple):
     averaged: bool  # Whether a batch's gradient is divided by its rows.
     l2: float  # One row's share of the penalty.
     intercept: bool
+
+
+class SingleRows(NamedTuple):
+    """Any matrix that is not centred, read one row at a time and in any order."""
+
+    dense: RowMajor | None
+    sparse: Sparse | None
+    columns: np.ndarray | None = None  # Where each entry of a row stands in the matrix, if not in order.
+
+    @classmethod
+    def of(cls, X: Matrix) -> SingleRows:
+        """Values stored by column are copied once: read in place, each would be a cache miss."""
+        if isinstance(X, Mixed):
+            return cls(by_rows(X.dense, float), X.sparse, np.argsort(~X.is_dense, kind="stable"))
+        return cls(None, X) if isinstance(X, Sparse) else cls(by_rows(X, float), None)
+
+    @property
+    def storage(self) -> Rows:
+        dense = (None, 0) if self.dense is None else (self.dense.storage, self.dense.shape[1])
+        sparse = (None, None) if self.sparse is None else (self.sparse.storage, self.sparse.values)
+        return (*dense, *sparse)
 
 
 def take_passes(
@@ -78,6 +99,30 @@ def _run(
 
 
 @helper
+def _times_row(dense: Any, width: int, sparse: Any, values: Any, i: int, coef: np.ndarray) -> float:
+    """Row i · coef (p,). The first four arguments, here and below, are `SingleRows.storage`."""
+    total = 0.0
+    if dense is not None:
+        x = row(dense, i)
+        for j in range(width):
+            total += x[j] * coef[j]
+    if sparse is not None:
+        total += row_dot(sparse, values, i, False, coef[width:])
+    return total
+
+
+@helper
+def _add_row(dense: Any, width: int, sparse: Any, values: Any, i: int, factor: float, out: np.ndarray) -> None:
+    """out (p,) += factor · row i."""
+    if dense is not None:
+        x = row(dense, i)
+        for j in range(width):
+            out[j] += factor * x[j]
+    if sparse is not None:
+        add_row(sparse, values, i, False, factor, out[width:])
+
+
+@helper
 def _softmax_residuals(size: int, n_classes: int, scratch: tuple[np.ndarray, ...]) -> float:
     """Fill in w·(p − [k = y]) for a batch, and return its loss. scratch is as in `_passes_in_batches`."""
     (y, weight, z, residual), loss = scratch, 0.0
@@ -114,14 +159,21 @@ def _shrink(theta: np.ndarray, scale: float, by: float) -> float:
 
 
 @helper
-def _look_ahead(rows: Rows, outcome: Outcome, order: np.ndarray, at: int) -> None:
-    """Prefetch the row that comes a few places after `at` in order (n,)."""
-    if at + AHEAD < order.size:
-        i, (dense, width, sparse, values) = order[at + AHEAD], rows
-        fetch(dense, width, sparse, values, i)
-        prefetch_entries(outcome.y, i, i + 1)
-        if outcome.weight.size:
-            prefetch_entries(outcome.weight, i, i + 1)
+def _look_ahead(dense: Any, width: int, sparse: Any, values: Any, outcome: Outcome, order: np.ndarray, at: int) -> None:
+    """Start loading the row that comes a few places after `at` in order (n,)."""
+    i = order[min(at + ROWS_AHEAD, order.size - 1)]
+    if dense is not None:
+        address, stride, _ = dense
+        prefetch(address + i * stride, min(abs(stride), 8 * width))
+    if sparse is not None:
+        starts, indices = sparse
+        start, stop = np.intp(starts[i]), np.intp(starts[i + 1])
+        prefetch_entries(indices, start, stop)
+        if values is not None:
+            prefetch_entries(values, start, stop)
+    prefetch_entries(outcome.y, i, i + 1)
+    if outcome.weight.size:
+        prefetch_entries(outcome.weight, i, i + 1)
 
 
 @helper
@@ -161,10 +213,10 @@ def _passes_in_batches(
                 i = order[first + r]
                 batch_y[r], batch_weight[r] = y[i], weight[i] if weight.size else 1.0
                 for k in range(n_logits):
-                    product = dot(dense, width, sparse, values, i, theta[k][1:])
+                    product = _times_row(dense, width, sparse, values, i, theta[k][1:])
                     z[r * n_logits + k] = theta[k, 0] + scale * product
                 if pace.batch < n:
-                    _look_ahead(rows, outcome, order, first + r)
+                    _look_ahead(dense, width, sparse, values, outcome, order, first + r)
             if n_classes is None:
                 losses[t] += binary_residuals(z[:size], batch_y, batch_weight, residual)
             else:
@@ -176,7 +228,7 @@ def _passes_in_batches(
                 for r in range(size):
                     own = residual[r * n_logits + k]
                     total += own
-                    add(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
+                    _add_row(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
                 theta[k, 0] -= step * total if pace.intercept else 0.0
         _rescale(theta, scale)
 
@@ -196,80 +248,11 @@ def _passes_row_by_row(
         coef = theta[0][1:]
         for at in range(y.size):
             i = order[at]
-            z = theta[0, 0] + scale * dot(dense, width, sparse, values, i, coef)
-            _look_ahead(rows, outcome, order, at)
+            z = theta[0, 0] + scale * _times_row(dense, width, sparse, values, i, coef)
+            _look_ahead(dense, width, sparse, values, outcome, order, at)
             residual = loss_and_residual(z, y[i])[1] * (weight[i] if weight.size else 1.0)
             step = pace.rate / (1 + pace.decay * (pace.made + t + at / y.size))
             scale = _shrink(theta, scale, step * pace.l2)
-            add(dense, width, sparse, values, i, -step / scale * residual, coef)
+            _add_row(dense, width, sparse, values, i, -step / scale * residual, coef)
             theta[0, 0] -= step * residual if pace.intercept else 0.0
         _rescale(theta, scale)
-
-
-# Any matrix that is not centred, read one row at a time and in any order.
-
-
-class SingleRows(NamedTuple):
-    dense: RowMajor | None
-    sparse: Sparse | None
-    columns: np.ndarray | None = None  # Where each entry of a row stands in the matrix, if not in order.
-
-    @classmethod
-    def of(cls, X: Matrix) -> SingleRows:
-        """Values stored by column are copied once: read in place, each would be a cache miss."""
-        if isinstance(X, Mixed):
-            return cls(_by_row(X.dense), X.sparse, np.argsort(~X.is_dense, kind="stable"))
-        return cls(None, X) if isinstance(X, Sparse) else cls(_by_row(X), None)
-
-    @property
-    def storage(self) -> Rows:
-        dense = (None, 0) if self.dense is None else (self.dense.storage, self.dense.shape[1])
-        sparse = (None, None) if self.sparse is None else (self.sparse.storage, self.sparse.values)
-        return (*dense, *sparse)
-
-
-def _by_row(X: Matrix | Dense) -> RowMajor:
-    if isinstance(X, RowMajor):
-        return X
-    values = np.empty(X.shape)
-    for tile in tiles(*X.shape, fewest_rows=1):
-        values[tile] = X.rows(tile).to_array()
-    return RowMajor(values)
-
-
-@helper
-def dot(dense: Any, width: int, sparse: Any, values: Any, i: int, coef: np.ndarray) -> float:
-    """Row i · coef (p,). The first four arguments, here and below, are `SingleRows.storage`."""
-    total = 0.0
-    if dense is not None:
-        x = row(dense, i)
-        for j in range(width):
-            total += x[j] * coef[j]
-    if sparse is not None:
-        total += row_dot(sparse, values, i, False, coef[width:])
-    return total
-
-
-@helper
-def add(dense: Any, width: int, sparse: Any, values: Any, i: int, factor: float, out: np.ndarray) -> None:
-    """out (p,) += factor · row i."""
-    if dense is not None:
-        x = row(dense, i)
-        for j in range(width):
-            out[j] += factor * x[j]
-    if sparse is not None:
-        add_row(sparse, values, i, False, factor, out[width:])
-
-
-@helper
-def fetch(dense: Any, width: int, sparse: Any, values: Any, i: int) -> None:
-    """Start loading row i."""
-    if dense is not None:
-        address, stride, _ = dense
-        prefetch(address + i * stride, min(abs(stride), 8 * width))
-    if sparse is not None:
-        starts, indices = sparse
-        start, stop = np.intp(starts[i]), np.intp(starts[i + 1])
-        prefetch_entries(indices, start, stop)
-        if values is not None:
-            prefetch_entries(values, start, stop)

@@ -15,8 +15,8 @@ from logitkit.backends.device.likelihood import DeviceLikelihood
 from logitkit.matrices.memory import GOLDEN
 from logitkit.matrices.source import Block
 from logitkit.runtime.blocks import tiles
-from logitkit.solvers.curvature.dense_products import GRAM_ROWS_PER_COLUMN, SMALLEST_SHIFT, Staleness
-from logitkit.solvers.curvature.products import damping
+from logitkit.solvers.curvature.dense_products import FLOAT32_SHIFT, GRAM_ROWS_PER_COLUMN, GRAMS_LAST
+from logitkit.solvers.curvature.products import Staleness, damping
 from logitkit.solvers.objective import Objective
 
 MOST_KEPT = 2**27  # Values, of the rows' curvature and again of the preconditioner: 512 MB each.
@@ -28,7 +28,7 @@ class DeviceProducts:
     order: Literal["C", "F"] = "C"
 
     def __init__(self, X: matrix.DeviceMatrix) -> None:
-        self._X, self._device, self._staleness = X, X.device, Staleness()
+        self._X, self._device, self._staleness = X, X.device, Staleness(*GRAMS_LAST)
         self._single = X.device.xp.float32
 
     @staticmethod
@@ -92,12 +92,9 @@ class DeviceProducts:
         rows, free = xp.reshape(rows, (-1, size, width)), device.put(self._free)
         gram = rows.mT @ rows * (xp.sum(variance, axis=1) / size)[:, None, None] * (free * free[:, None])
         diagonal = xp.linalg.diagonal(gram) + device.put(self._ridge)
-        added = xp.where(diagonal > 0, device.put(self._ridge) + SMALLEST_SHIFT * diagonal, device.put(1.0))
+        added = xp.where(diagonal > 0, device.put(self._ridge) + FLOAT32_SHIFT * diagonal, device.put(1.0))
         identity = xp.eye(width, dtype=xp.float64, device=device.place)
         return device.put(xp.linalg.inv(xp.linalg.cholesky(gram + identity * added[:, None, :])), self._single)
-
-
-# Drawing rows on a device, the same ones on every run.
 
 
 def draw_rows(device: Device, shares: Any, size: int) -> Any:

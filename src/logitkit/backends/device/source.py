@@ -16,8 +16,8 @@ from logitkit.matrices.matrix import Cost
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.blocks import add, tiles
+from logitkit.solvers.curvature.products import HessianProducts
 from logitkit.solvers.objective import Objective
-from logitkit.solvers.smooth.newton_cg import HessianProducts
 
 T = TypeVar("T")
 

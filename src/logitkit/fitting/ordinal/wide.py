@@ -5,16 +5,16 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from logitkit.fitting.ordinal.hessian import Curvatures, OrdinalHessian
 from logitkit.fitting.ordinal.loss import OrdinalLoss, by_threshold, row_terms, row_variances
 from logitkit.matrices.source import Block
+from logitkit.solvers.curvature.products import HostVectors, conjugate_gradients
 from logitkit.solvers.objective import NotFiniteError, Point
 
 # The share of the gradient that a step leaves: on the way, and for a last step, which must stand for Newton's own.
-ROUGH, FINE = 1e-2, 1e-6
-MOST_PRODUCTS = 5000
+LEFT_ON_THE_WAY, LEFT_AT_THE_END = 1e-2, 1e-6
+MOST_ORDINAL_PRODUCTS = 5000
 
 
 class WideLoss(OrdinalLoss):
@@ -22,49 +22,47 @@ class WideLoss(OrdinalLoss):
         return self.evaluate(theta)
 
     def curvature(self, point: Point) -> _Products:  # type: ignore[override]
-        return _Products(self, point.theta, FINE)
+        return _Products(self, point.theta, LEFT_AT_THE_END)
 
     def inverse(self, point: Point) -> _Products:  # type: ignore[override]
-        return _Products(self, point.theta, ROUGH)
+        return _Products(self, point.theta, LEFT_ON_THE_WAY)
 
 
-class _Products:
-    """The Hessian, known by its products. Its columns are scaled to a unit diagonal, and its intercepts solved for."""
+class _Products(HostVectors):
+    """The Hessian, known by its products. The preconditioner is the columns' diagonal and the intercepts' block."""
 
     ill_conditioned = False  # A ridge vouches for it.
-    solved = False  # Whether the last solve reached its `rtol`.
+    solved = False  # Whether the last solve left no more than its `share`.
 
-    def __init__(self, loss: OrdinalLoss, theta: np.ndarray, rtol: float) -> None:
-        self._loss, self._theta, self._rtol, self._width = loss, theta, rtol, loss.source.shape[1]
+    def __init__(self, loss: OrdinalLoss, theta: np.ndarray, share: float) -> None:
+        self._loss, self._theta, self._share, self._width = loss, theta, share, loss.source.shape[1]
         self._ridge, self._gap_curvatures = loss.columns.penalty.l2[1:], loss.gap_curvatures(theta)
         of_columns, of_intercepts = loss.source.sum(partial(_diagonal, theta))
-        self._scale = np.append(of_columns + self._ridge, np.full(len(of_intercepts), of_intercepts.sum())) ** -0.5
-        if not self._scale.all():
+        self._diagonal = of_columns + self._ridge
+        if np.isinf(self._diagonal).any():
             raise NotFiniteError
         alone = Curvatures(np.empty((0, 0)), np.empty((len(of_intercepts), 0)), of_intercepts)
         self._chain = OrdinalHessian(alone, self._gap_curvatures, np.empty(0), np.ones(len(of_intercepts), bool))
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
         """For one right-hand side, as a vector or a column."""
-        times, inverse = (
-            LinearOperator(2 * self._scale.shape, each, dtype=float) for each in (self._times, self._precondition)
+        residual = right.flatten()
+        solution, _, self.solved = conjugate_gradients(
+            self, residual, self.precondition(residual), self._share**2, MOST_ORDINAL_PRODUCTS
         )
-        solved, failed = cg(times, right.ravel() * self._scale, rtol=self._rtol, maxiter=MOST_PRODUCTS, M=inverse)
-        self.solved = not failed
-        return (solved * self._scale).reshape(right.shape)
+        return solution.reshape(right.shape)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         return -(self @ gradient)
 
-    def _times(self, scaled: np.ndarray) -> np.ndarray:
-        move, width = scaled * self._scale, self._width
-        product = self._loss.source.sum(partial(_product, self._theta, move))
-        product[:width] += self._ridge * move[:width]
-        product[width:] -= np.diff(self._gap_curvatures * np.diff(move[width:]), prepend=0, append=0)
-        return product * self._scale
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        product, width = self._loss.source.sum(partial(_product, self._theta, vector)), self._width
+        product[:width] += self._ridge * vector[:width]
+        product[width:] -= np.diff(self._gap_curvatures * np.diff(vector[width:]), prepend=0, append=0)
+        return product
 
-    def _precondition(self, scaled: np.ndarray) -> np.ndarray:
-        return np.append(scaled[: self._width], self._chain @ scaled[self._width :] / self._scale[-1] ** 2)
+    def precondition(self, vector: np.ndarray) -> np.ndarray:
+        return np.append(vector[: self._width] / self._diagonal, self._chain @ vector[self._width :])
 
 
 def _diagonal(theta: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:

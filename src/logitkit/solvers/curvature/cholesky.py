@@ -20,7 +20,7 @@ from logitkit.solvers.objective import NotFiniteError
 
 SMALLEST_SHIFT = 1e-14  # Just above the rounding in a Gram matrix of unit diagonal.
 FEWEST_TILED = 500  # Rows. A smaller matrix takes one call.
-WIDTH = 128  # Of a square tile. Triangular solves are slow beside products, and their share grows with the width.
+TILE_SIDE = 128  # Of a square tile. Triangular solves are slow beside products, and their share grows with the width.
 
 
 class Cholesky:
@@ -55,9 +55,6 @@ class Cholesky:
         """A⁻¹·right, for a vector or a matrix."""
         scale = self.scale if right.ndim == 1 else self.scale[:, None]
         return solve_factored(self.lower, right * scale) * scale if len(right) else right
-
-
-# Cholesky factors of large matrices, in tiles that the fit's threads share.
 
 
 def factor_in_place(matrix: np.ndarray) -> bool:
@@ -125,7 +122,7 @@ def invert_factored(lower: np.ndarray, out: np.ndarray) -> None:
 
 
 def _cut(start: int, stop: int) -> list[slice]:
-    return [slice(first, first + WIDTH) for first in range(start, stop, WIDTH)]
+    return [slice(first, first + TILE_SIDE) for first in range(start, stop, TILE_SIDE)]
 
 
 def _blas(name: str, *arguments: bytes | int | float | np.ndarray) -> None:

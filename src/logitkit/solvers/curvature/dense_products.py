@@ -15,25 +15,25 @@ from scipy import sparse
 
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.memory import GOLDEN
-from logitkit.matrices.row_major import RowMajor, Storage, row
+from logitkit.matrices.row_major import Storage, by_rows, row
 from logitkit.matrices.source import Block
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
-from logitkit.runtime.lanes import DOT_LANES, add_multiple, aligned_zeros, padded, padded_dot
+from logitkit.runtime.lanes import DOT_LANES, add_multiple, aligned_zeros, dot, padded, padded_dot
 from logitkit.runtime.prefetching import prefetch
 from logitkit.runtime.threads import in_order, shared_sum
-from logitkit.solvers.curvature.products import HostVectors, damped_masses
+from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses
 from logitkit.solvers.objective import Objective
 
 # A pair with less than this share of a row's mean curvature is kept at random, and reweighted to be unbiased.
 THIN_FAR, THIN_NEAR = 0.1, 0.01
-FAR = 1e-3  # The optimum counts as far while a step lowers the objective by more than this share.
+FAR_DRIFT = 1e-3  # The optimum counts as far while a step lowers the objective by more than this share.
 GRAM_ROWS_PER_COLUMN = 4
-STALE = 1e-3  # After this relative decrease the Gram matrices are made again,
-PAID_FOR = 12  # once they have served for this many products,
-FAR_BEHIND = 0.3  # or sooner, once the decrease times the products has reached this.
-SMALLEST_SHIFT = 1e-6  # Of a Gram matrix's diagonal: just above its rounding in float32.
-TILE = 2**19  # Values handed to BLAS at a time.
+# The Gram matrices are made again after this relative decrease, once they have served for this many products,
+# or sooner once the decrease times the products has reached the third number.
+GRAMS_LAST = 1e-3, 12, 0.3
+FLOAT32_SHIFT = 1e-6  # Of a Gram matrix's diagonal: just above its rounding in float32.
+GRAM_VALUES = 2**19  # Values handed to BLAS at a time.
 
 
 class _Part(NamedTuple):
@@ -45,30 +45,16 @@ class _Part(NamedTuple):
     mass: np.ndarray  # w·p
 
 
-class Staleness:
-    """When a preconditioner is worth making again."""
-
-    def __init__(self) -> None:
-        self._drift, self._products = np.inf, 0
-
-    def is_due(self, drift: float, products: int) -> bool:
-        """After a step with this relative decrease and so many products. If so, the counts start again."""
-        self._drift, self._products = self._drift + drift, self._products + products
-        if due := self._drift > STALE and self._products >= min(PAID_FOR, FAR_BEHIND / self._drift):
-            self._drift, self._products = 0.0, 0
-        return due
-
-
 class DenseProducts(HostVectors):
     cost = 0.2
     order: Literal["C", "F"] = "C"
 
     def __init__(self, X: Matrix, n_logits: int) -> None:
-        self._X, self._k = X if isinstance(X, RowMajor) else _by_rows(X), n_logits
+        self._X, self._k = by_rows(X, np.float32), n_logits
         self._centre = self._X.centre.astype(self._X.values.dtype)
-        self._staleness = Staleness()
+        self._staleness = Staleness(*GRAMS_LAST)
         self._shape = n_logits, padded(X.shape[1] + 1, DOT_LANES)
-        pieces = tiles(*X.shape, 8 * TILE)
+        pieces = tiles(*X.shape, 8 * GRAM_VALUES)
         lengths = np.concatenate(
             list(in_order(lambda rows: X.rows(rows).times(np.ones((1, X.shape[1])), True)[0], pieces))
         )
@@ -78,7 +64,9 @@ class DenseProducts(HostVectors):
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         masses, n = damped_masses(objective.likelihood, z, block.outcome, drift), z.shape[1]
         curvature = np.mean(masses.sum(axis=0) - masses.max(axis=0))
-        least = (THIN_FAR if drift > FAR else THIN_NEAR) * curvature / self._stretch[block.start : block.start + n]
+        least = (
+            (THIN_FAR if drift > FAR_DRIFT else THIN_NEAR) * curvature / self._stretch[block.start : block.start + n]
+        )
         starts, classes, mass = np.zeros(n + 1, np.uint32), np.empty(z.size, np.uint32), np.empty(z.size, np.float32)
         _thin(masses, least, block.start, starts, classes, mass)
         return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]
@@ -96,7 +84,8 @@ class DenseProducts(HostVectors):
         return vector
 
     def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
-        return _summing_to_zero(vector[:, : len(self._free)].astype(float) * factor)
+        values = vector[:, : len(self._free)].astype(float) * factor
+        return values - values.mean(axis=0)
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         def on_part(part: _Part) -> np.ndarray:
@@ -134,34 +123,19 @@ class DenseProducts(HostVectors):
         drawn = np.arange(1, len(rows) + 1) * GOLDEN % 1 < chance
         rows, root = rows[drawn].astype(np.intp), np.sqrt(variance[drawn] / chance[drawn]).astype(np.float32)
         gram = np.zeros((width, width), np.float32)
-        for run in tiles(len(rows), width, TILE, width):
+        for run in tiles(len(rows), width, GRAM_VALUES, width):
             tile = np.empty((len(rows[run]), width), np.float32)
             _gather(self._X.storage, self._centre, rows[run], root[run], tile)
             gram += tile.T @ tile
         gram[~self._free] = gram[:, ~self._free] = 0
         diagonal = gram.diagonal() + self._ridge
-        for shift in SMALLEST_SHIFT * 100.0 ** np.arange(5):
+        for shift in FLOAT32_SHIFT * 100.0 ** np.arange(5):
             np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + shift), 1))
             try:
                 return _packed(np.linalg.cholesky(gram))
             except np.linalg.LinAlgError:
                 continue
         return np.full(width * (width + 1) // 2, np.nan, np.float32)  # NaN ends this solver, and the next takes over.
-
-
-def _by_rows(X: Matrix) -> RowMajor:
-    values = np.empty(X.shape, np.float32)
-
-    def copy(rows: slice) -> None:
-        values[rows] = X.rows(rows).to_array()
-
-    list(in_order(copy, tiles(*X.shape)))
-    return RowMajor(values)
-
-
-def _summing_to_zero(vector: np.ndarray) -> np.ndarray:
-    """Centred over the logits, as the optimum is."""
-    return vector - vector.mean(axis=0)
 
 
 def _packed(lower: np.ndarray) -> np.ndarray:
@@ -175,14 +149,6 @@ def _read_row(storage: Storage, centre: np.ndarray, i: int, factor: float, out: 
     x, out[0] = row(storage, i), factor
     for j in range(centre.size):
         out[j + 1] = np.float32(x[j] - centre[j]) * factor
-
-
-@helper
-def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for j in range(a.size):
-        total += a[j] * b[j]
-    return total
 
 
 @kernel
@@ -262,7 +228,7 @@ def _solve(packed: np.ndarray, x: np.ndarray) -> None:
     """Solve L·Lᵀ·x = x in place. x (w,); packed (w·(w + 1)/2,) is L as `_packed` gives it."""
     for i in range(x.size):
         line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
-        x[i] = (x[i] - _dot(line[:i], x)) / line[i]
+        x[i] = (x[i] - dot(line[:i], x)) / line[i]
     for i in range(x.size - 1, -1, -1):
         line = packed[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2]
         x[i] /= line[i]

@@ -1,4 +1,4 @@
-"""Cheap stand-ins for the Hessian, for quasi-Newton solvers to correct."""
+"""Cheap stand-ins for the Hessian, for quasi-Newton solvers to correct, and axes on which they work better."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import MOST_VALUES, SmallDense
 from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
+from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Likelihood
 from logitkit.runtime.threads import in_order
@@ -24,6 +26,7 @@ Solve = Callable[[np.ndarray], np.ndarray]  # From a gradient to an approximate 
 
 MOST_LOGITS = 24  # For the exact correction, whose matrix has their square as its side.
 DISTINCT_LOGITS = 1e-6  # The least pivot at which the logits still span as many directions as there are.
+DISTINCT = 1e-9  # Directions are told apart down to this share of the columns' lengths.
 
 
 class Structure(Enum):
@@ -154,3 +157,33 @@ def _summing_to_zero(solve: Solve) -> Solve:
         return step - step.mean(axis=0)
 
     return projected
+
+
+class Axes(NamedTuple):
+    """Combinations of the intercept and the dense columns that are orthogonal under both XᵀX and the ridge.
+
+    Dense columns among sparse ones, such as timestamps beside dummies, are often nearly dependent, and in units so
+    large that no penalty hides it. Only on these axes can a diagonal, or float32, tell them apart.
+    """
+
+    places: np.ndarray  # Of those columns in theta, the intercept's first.
+    basis: np.ndarray  # Those columns by axes. The first axis is the intercept, and a fixed column is an axis.
+    values: np.ndarray  # Rows by the other axes.
+
+
+def principal_axes(objective: Objective, X: Mixed) -> Axes:
+    """By a generalised singular value decomposition (Golub and Van Loan 2013, section 8.7), without forming XᵀX."""
+    places, values = np.append(0, 1 + np.flatnonzero(X.is_dense)), X.dense.to_array()
+    if not np.isfinite(np.einsum("ij,ij", values, values)):
+        raise NotFiniteError
+    mean, free = values.mean(axis=0) * objective.free[0], objective.free[places[1:]]
+    values -= mean
+    turn = np.eye(len(free))
+    if free.any():
+        triangle = np.asarray(np.linalg.qr(values, "r"))[:, free]
+        floor, ridge = DISTINCT * np.linalg.norm(triangle, axis=0), np.sqrt(objective.penalty.l2[places[1:]][free])
+        orthogonal, whole = np.linalg.qr(np.vstack([triangle, np.diag(np.where(floor > 0, floor, 1)), np.diag(ridge)]))
+        rotation = np.linalg.svd(orthogonal[-len(ridge) :]).Vh.T
+        turn[np.ix_(free, free)] = solve_triangular(whole, rotation, check_finite=False)
+    basis = np.block([[np.ones((1, 1)), -mean @ turn], [np.zeros((len(turn), 1)), turn]])
+    return Axes(places, basis, values @ turn)

@@ -20,21 +20,20 @@ from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import in_order, shared_sum
-from logitkit.solvers.curvature.principal_axes import principal_axes
-from logitkit.solvers.curvature.products import HostVectors, damped_masses
+from logitkit.solvers.curvature.preconditioner import principal_axes
+from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses
 from logitkit.solvers.objective import Objective
 
 # Rare columns leave many eigenvalues equal to the ridge, a cluster that the whole diagonal would break up.
 # So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
 DIAGONAL_SHARE = 0.2
-STALE = 1e-2  # After this relative decrease the diagonal is measured again,
-PAID_FOR = 6  # once it has served for this many products.
+DIAGONAL_LASTS = 1e-2, 6  # It is measured again after this relative decrease and this many products.
 NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
 COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
 MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
 
 
-class Part(NamedTuple):
+class _Part(NamedTuple):
     storage: Storage
     mass: np.ndarray  # Rows by logits: w·p or, with two classes, w·p·(1 − p).
 
@@ -47,9 +46,9 @@ class SparseProducts(HostVectors):
         self._k, self._dtype = n_logits, dtype
         self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
         self._values = None if X.values is None else _converted(X.values, dtype)
-        self._drift, self._products = np.inf, PAID_FOR
+        self._staleness = Staleness(*DIAGONAL_LASTS)
 
-    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Part]:
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         assert isinstance(block.X, Sparse)
         if self._k == 1:
             own = objective.likelihood.curvature(z, block.outcome).diagonal
@@ -57,15 +56,13 @@ class SparseProducts(HostVectors):
             own = damped_masses(objective.likelihood, z, block.outcome, drift)
         mass = np.zeros((z.shape[1], self._shape[1]), self._dtype)
         _transpose(own, NEGLIGIBLE * own.max(), mass)
-        return [Part(block.X.storage, mass)]
+        return [_Part(block.X.storage, mass)]
 
-    def use(self, objective: Objective, parts: list[Part], drift: float, products: int) -> None:
+    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
         self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(self._dtype)
-        self._drift, self._products = self._drift + drift, self._products + products
-        if self._drift > STALE and self._products >= PAID_FOR:
-            sums, squares = shared_sum(self._moments, parts, iadd)
-            self._mean, self._inverse, self._drift, self._products = sums, squares, 0.0, 0
-            _invert_diagonal(sums, squares, self._ridge, self._free, self._k)
+        if self._staleness.is_due(drift, products):
+            self._mean, self._inverse = shared_sum(self._moments, parts, iadd)
+            _invert_diagonal(self._mean, self._inverse, self._ridge, self._free, self._k)
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
         vector = self._zeros()
@@ -79,7 +76,7 @@ class SparseProducts(HostVectors):
         return values
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        def on_part(part: Part) -> np.ndarray:
+        def on_part(part: _Part) -> np.ndarray:
             if self._k == 1:
                 paired = np.zeros((len(vector), 2), self._dtype)
                 paired[:, :1] = vector
@@ -106,11 +103,39 @@ class SparseProducts(HostVectors):
     def _zeros(self) -> np.ndarray:
         return aligned_zeros(*self._shape, dtype=self._dtype)
 
-    def _moments(self, part: Part) -> np.ndarray:
+    def _moments(self, part: _Part) -> np.ndarray:
         """Σ v·x and Σ v·x² for each logit's curvature v."""
         out = np.zeros((2, *self._shape), self._dtype)
         _add_moments(part.storage, self._values, part.mass, np.empty(self._shape[1], self._dtype), out[0], out[1])
         return out
+
+
+class TurnedProducts(SparseProducts):
+    """For mixed rows, of which it keeps a copy with the dense columns turned to their principal axes."""
+
+    def __init__(self, objective: Objective, X: Mixed, dtype: type[np.floating] = np.float32) -> None:
+        self._places, self._basis, values = principal_axes(objective, X)
+        self._X = as_sparse(replace(X, dense=from_array(values)), dtype)
+        super().__init__(self._X, objective.shape[0], dtype)
+
+    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
+        own = self._X.rows(slice(block.start, block.start + z.shape[1]))
+        return super().of_block(objective, drift, block._replace(X=own), z)
+
+    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
+        l2 = objective.penalty.l2.copy()
+        l2[self._places] = l2[self._places] @ self._basis**2
+        super().use(replace(objective, penalty=replace(objective.penalty, l2=l2)), parts, drift, products)
+
+    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
+        turned = values.copy(order="K")
+        turned[:, self._places] = values[:, self._places] @ self._basis
+        return super().pack(turned, factor)
+
+    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
+        values = super().unpack(vector, factor)
+        values[:, self._places] = values[:, self._places] @ self._basis.T
+        return values
 
 
 def _converted(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
@@ -229,34 +254,3 @@ def _softmax_precondition(
         total /= np.float32(k)
         for a in range(shift.size):
             out[j, a] -= total if a < k else np.float32(0)
-
-
-# Products with the Hessian of mixed rows, whose dense columns are rotated to their principal axes first.
-
-
-class TurnedProducts(SparseProducts):
-    """It keeps its own copy of the rows."""
-
-    def __init__(self, objective: Objective, X: Mixed, dtype: type[np.floating] = np.float32) -> None:
-        self._places, self._basis, values = principal_axes(objective, X)
-        self._X = as_sparse(replace(X, dense=from_array(values)), dtype)
-        super().__init__(self._X, objective.shape[0], dtype)
-
-    def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Part]:
-        own = self._X.rows(slice(block.start, block.start + z.shape[1]))
-        return super().of_block(objective, drift, block._replace(X=own), z)
-
-    def use(self, objective: Objective, parts: list[Part], drift: float, products: int) -> None:
-        l2 = objective.penalty.l2.copy()
-        l2[self._places] = l2[self._places] @ self._basis**2
-        super().use(replace(objective, penalty=replace(objective.penalty, l2=l2)), parts, drift, products)
-
-    def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
-        turned = values.copy(order="K")
-        turned[:, self._places] = values[:, self._places] @ self._basis
-        return super().pack(turned, factor)
-
-    def unpack(self, vector: np.ndarray, factor: float) -> np.ndarray:
-        values = super().unpack(vector, factor)
-        values[:, self._places] = values[:, self._places] @ self._basis.T
-        return values

@@ -1,4 +1,8 @@
-"""Pick the solvers for an objective with an L1 penalty or bounds, at one strength or along a path."""
+"""Objectives with any penalty, at one strength or along a path. A smooth one goes on to `smooth.choice`.
+
+With an L1 penalty or bounds, `_Lasso` picks the solvers for the whole problem, and `working_set` for each set of
+columns. Only speed depends on either choice.
+"""
 
 from __future__ import annotations
 
@@ -11,40 +15,62 @@ import numpy as np
 from logitkit.matrices.matrix import is_filled
 from logitkit.matrices.memory import MemorySource
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
+from logitkit.solvers.certificate import Certificate
+from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.lasso.column_model import TIE
-from logitkit.solvers.lasso.working_set import WorkingSets, pressure, without_hessian
+from logitkit.solvers.lasso.without_hessian import without_hessian
+from logitkit.solvers.lasso.working_set import WorkingSets, pressure
 from logitkit.solvers.objective import Objective, Point, require_finite
 from logitkit.solvers.sampling import if_better_than_null, on_sample
 from logitkit.solvers.smooth.choice import PILOT, approximate, minimise, ridge_path
 from logitkit.solvers.solution import Iterate, Solution, Stopping, sample_rows
 
 MANY_UNKNOWNS = 1000  # With more, sparse columns are solved without a Hessian.
-MARGIN = 0.1  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
+SETS_AIM = 0.1  # Working sets aim this much nearer than asked, since a failed check costs a pass over all columns.
 NEARER = 1e-3  # After one, they aim this much nearer again,
 NEAREST = 1e-28  # down to this relative distance.
 STRETCH = 8  # Alphas solved on one shortlist of columns, then checked against all columns in one pass.
-SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of the columns.
+LONGEST_SHORTLIST = 0.25  # A shortlist is worth making if it has at most this share of the columns.
+LISTED = 0.8  # A column is on it if its gradient is this share of the last of those penalties.
 HEADROOM = 1 + 1e-8  # The first alpha is found from a fit that is about this far from exact.
 RIDGE_AS_LASSO = 1e-3  # No ridge zeroes a coefficient, so its path starts where this l1_ratio's would.
 
 
-def minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
+def minimise_penalised(
+    objective: Objective, stopping: Stopping, start: np.ndarray | None = None, has_minimum: bool = True
+) -> Solution:
+    return (minimise if objective.penalty.is_smooth else _minimise_lasso)(objective, stopping, start, has_minimum)
+
+
+def solve_path(
+    unit: Objective, alphas: Sequence[float] | np.ndarray, stopping: Stopping, start: np.ndarray | None = None
+) -> Iterator[Solution]:
+    """The minimum for each multiple of the objective's penalty, in decreasing order. Each starts the next."""
+    path = ridge_path if unit.penalty.is_smooth else _lasso_path
+    yield from path(unit, [alpha for alpha in alphas if alpha > 0], stopping, start)
+    yield from (minimise_penalised(unit.scaled(0), stopping) for alpha in alphas if alpha == 0)
+
+
+def _minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
     with thread_pool():
         objective = objective.compressed()
         lasso = _Lasso(objective, stopping, Certificate(objective.source, stopping, has_minimum=has_minimum))
-        confined = objective.penalty.confined
-        begin: np.ndarray | Point | None = None if start is None else confined(start)
-        if start is None and not lasso.by_columns and (rows := sample_rows(objective)):
-            sample = on_sample(objective, objective.source.sample(rows))
-            begin = if_better_than_null(
-                objective, sample, WorkingSets().solve(sample, confined(sample.null_theta()), PILOT).theta
-            )
-        return lasso.solve(objective, confined(objective.null_theta()) if begin is None else begin)
+        if start is None and not lasso.by_columns and (pilot := _pilot(objective)):
+            return lasso.solve(objective, pilot)
+        return lasso.solve(objective, objective.penalty.confined(objective.null_theta() if start is None else start))
 
 
-def lasso_path(
+def _pilot(objective: Objective) -> Point | None:
+    """A start from a sample of the rows, if one saves passes."""
+    if not (rows := sample_rows(objective)):
+        return None
+    sample = on_sample(objective, objective.source.sample(rows))
+    near = WorkingSets().solve(sample, objective.penalty.confined(sample.null_theta()), PILOT)
+    return if_better_than_null(objective, sample, near.theta)
+
+
+def _lasso_path(
     unit: Objective, alphas: Sequence[float], stopping: Stopping, start: np.ndarray | None
 ) -> Iterator[Solution]:
     with thread_pool():  # Not across a yield: the caller's own work must have its threads.
@@ -63,10 +89,8 @@ class _Lasso:
 
     def __init__(self, unit: Objective, stopping: Stopping, certificate: Certificate) -> None:
         self._certificate, self._max_iter, self._sets = certificate, stopping.max_iter, WorkingSets()
-        sparse = isinstance(unit.source, MemorySource) and not is_filled(unit.source.whole.X)
-        self.by_columns = sparse and not unit.penalty.bounds and unit.shape[0] * unit.shape[1] > MANY_UNKNOWNS
-        self._turns = [without_hessian(unit)] if self.by_columns else []
-        self._turns.append(Turn(self._by_working_sets))
+        self.by_columns, by_sets = _is_wide_and_sparse(unit), Turn(self._by_working_sets)
+        self._turns = [without_hessian(unit), by_sets] if self.by_columns else [by_sets]
 
     def solve(self, objective: Objective, start: np.ndarray | Point, found: Sequence[Iterate] = ()) -> Solution:
         """The solvers run only if no point already `found` passes."""
@@ -78,9 +102,9 @@ class _Lasso:
         """Solutions for the first one or more alphas. `trail` holds the last points of the path so far."""
         # The strong rule (Tibshirani et al. 2012) over the whole stretch would keep nearly every column, and
         # slopes seldom grow that fast. It is kept only as a guess, since every solution is checked.
-        kept = (pressure(unit.scaled(alphas[-1]), trail[-1].loss_gradient) > 0.8) | trail[-1].theta.any(axis=0)
+        kept = (pressure(unit.scaled(alphas[-1]), trail[-1].loss_gradient) > LISTED) | trail[-1].theta.any(axis=0)
         kept[0] = True
-        if self.by_columns or kept.mean() > SHORTLIST:
+        if self.by_columns or kept.mean() > LONGEST_SHORTLIST:
             objective = unit.scaled(alphas[0])
             return [self.solve(objective, _ahead(objective, trail))]
 
@@ -108,7 +132,7 @@ class _Lasso:
     def _aim(self, objective: Objective, near: Point) -> float:
         """Relative."""
         total = objective.total(near)
-        return MARGIN * self._certificate.aim(objective, total) / total if total else NEAREST
+        return SETS_AIM * self._certificate.aim(objective, total) / total if total else NEAREST
 
     def _by_working_sets(self, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
         point = objective.at(start)
@@ -120,6 +144,13 @@ class _Lasso:
             aim *= NEARER
 
 
+def _is_wide_and_sparse(objective: Objective) -> bool:
+    """Then coordinate descent on all the columns goes first. It knows no bounds, and needs the rows in memory."""
+    source, (k, width) = objective.source, objective.shape
+    is_sparse = isinstance(source, MemorySource) and not is_filled(source.whole.X)
+    return is_sparse and k * width > MANY_UNKNOWNS and not objective.penalty.bounds
+
+
 def _ahead(objective: Objective, trail: list[Point]) -> Point:
     """A guess at the next point: the last step again, short of any change of sign. It has not been evaluated."""
     before, now = trail[0], trail[-1]
@@ -128,30 +159,12 @@ def _ahead(objective: Objective, trail: list[Point]) -> Point:
     return objective.point(objective.penalty.confined(theta), now.loss, 2 * now.loss_gradient - before.loss_gradient)
 
 
-# Objectives with any penalty, at one strength or along a path.
-
-
-def minimise_penalised(
-    objective: Objective, stopping: Stopping, start: np.ndarray | None = None, has_minimum: bool = True
-) -> Solution:
-    return (minimise if objective.penalty.is_smooth else minimise_lasso)(objective, stopping, start, has_minimum)
-
-
 def largest_alpha(unit: Objective) -> float:
     """Where a path starts: the least multiple of this objective's penalty that zeroes all that it penalises."""
     lasso = unit.penalty.l1 if unit.penalty.l1.any() else unit.penalty.l2 * RIDGE_AS_LASSO
     unit = replace(unit, penalty=replace(unit.penalty, l1=lasso))
     shares = pressure(unit, _without_penalised(unit).gradient)
     return float(shares[np.isfinite(shares)].max(initial=0)) * HEADROOM
-
-
-def solve_path(
-    unit: Objective, alphas: Sequence[float] | np.ndarray, stopping: Stopping, start: np.ndarray | None = None
-) -> Iterator[Solution]:
-    """The minimum for each multiple of the objective's penalty, in decreasing order. Each starts the next."""
-    path = ridge_path if unit.penalty.is_smooth else lasso_path
-    yield from path(unit, [alpha for alpha in alphas if alpha > 0], stopping, start)
-    yield from (minimise_penalised(unit.scaled(0), stopping) for alpha in alphas if alpha == 0)
 
 
 def losses(objective: Objective, thetas: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:

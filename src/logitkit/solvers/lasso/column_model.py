@@ -19,14 +19,14 @@ from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.cholesky import Cholesky
-from logitkit.solvers.curvature.principal_axes import Axes
+from logitkit.solvers.curvature.preconditioner import Axes
 from logitkit.solvers.objective import Objective, Point
 
 VISIT = 8  # The fixed cost of visiting a column, counted in entries.
 TIE = 1e-10  # A gradient within this relative distance of its L1 threshold leaves the coefficient at zero.
 
 
-class Columns(NamedTuple):
+class ColumnCopy(NamedTuple):
     """A copy of [1, X] by columns, in float32. The model needs no more digits, as its gradient is exact."""
 
     starts: np.ndarray
@@ -34,7 +34,7 @@ class Columns(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of(cls, X: Matrix) -> Columns:
+    def of(cls, X: Matrix) -> ColumnCopy:
         n, p = X.shape
         if isinstance(X, Dense):
             values = np.ones((p + 1, n), np.float32)
@@ -79,7 +79,7 @@ class _Unknowns(NamedTuple):
 
 class ColumnModel:
     def __init__(
-        self, columns: Columns, objective: Objective, point: Point, masses: np.ndarray, active: np.ndarray
+        self, columns: ColumnCopy, objective: Objective, point: Point, masses: np.ndarray, active: np.ndarray
     ) -> None:
         """`masses` is classes by rows, and `active` marks the entries of theta that may move."""
         logit, column = np.nonzero(active)
@@ -173,7 +173,7 @@ class ColumnModel:
         return float(linear.sum() + state.rows @ state.rows / 2)
 
 
-# The kernels take `Columns` first: starts (p + 2,), rows (nnz,) or None, and values (nnz,). There are k logits and
+# The kernels take `ColumnCopy` first: starts (p + 2,), rows (nnz,) or None, and values (nnz,). There are k logits and
 # u unknowns. inverse_weight (n,) is 1/Σ q for each row, or None with two classes.
 
 

@@ -13,25 +13,24 @@ from functools import partial
 import numpy as np
 
 from logitkit.matrices.memory import MemorySource
-from logitkit.solvers.iteration import Solver, Turn, in_turn, until_near
+from logitkit.solvers.iteration import Turn, in_turn, until_near
 from logitkit.solvers.lasso.column_model import TIE
-from logitkit.solvers.lasso.column_newton import by_columns
-from logitkit.solvers.lasso.orthant_wise import orthant_wise
 from logitkit.solvers.lasso.proximal_newton import LassoModel, proximal_newton
+from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, hessian_cost, pass_cost
 
 FEW_UNKNOWNS = 128  # With no more than this, the working set is every column.
 NEWTON_UNKNOWNS = 2500  # With more, proximal Newton is a last resort: it factors its Hessian several times a step.
 SMALL_HESSIAN = 500
-NEWTON_PASSES = 400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
-PATIENCE = 4  # Such a solver hands over to proximal Newton after the cost of this many Hessians,
-FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
-NEARLY = 0.96  # A column whose gradient is this share of its penalty also enters, which often saves a round.
-MANY_COLUMNS = 4000
+PASSES_PER_NEWTON_STEP = (
+    400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
+)
+ENTERING = 0.96  # A column whose gradient is this share of its penalty also enters, which often saves a round.
+SHORTLIST_COLUMNS = 4000
 SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that many.
 SLOW_PASS = 2e6  # In the units of `Cost`.
-ROUGH = 0.1  # The tolerance while many columns are still entering.
+ROUGH_TOL = 0.1  # The tolerance while many columns are still entering.
 SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
@@ -70,14 +69,14 @@ class WorkingSets:
             needed[0], shares[needed] = True, 0
             held, entering = int(needed.sum()), int((shares > 1).sum())
             settled = entering <= held / 4
-            limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH), stopping.max_iter - spent)
+            limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH_TOL), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
-            if len(kept) >= max(MANY_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
+            if len(kept) >= max(SHORTLIST_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
                 with self.among(needed | _strongest(shares, int(SHORTLIST * len(kept)))) as kept:
                     solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
-                kept = needed | _strongest(shares * (shares > NEARLY), room)
+                kept = needed | _strongest(shares * (shares > ENTERING), room)
                 solution, kept = self._solve_on(objective, kept, point.theta, limit)
             theta, spent, converged = np.zeros(objective.shape), spent + solution.iterations, solution.arrived
             theta[:, kept] = solution.theta
@@ -106,9 +105,7 @@ class WorkingSets:
             model = None
         short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
         if not _suits_a_hessian(short):
-            turns = [without_hessian(short), Turn(partial(proximal_newton, LassoModel()))]
-            if theta.size > max(NEWTON_UNKNOWNS, min(MOST_UNKNOWNS, short.source.shape[0] / 2)):
-                turns = [Turn(turns[0].solver)]
+            turns = _turns_without_hessian(short)
             return until_near(in_turn(turns, short, theta), short, stopping), kept
         if model:
             model.widen(short, ~self._modelled[kept])
@@ -125,15 +122,15 @@ def _suits_a_hessian(objective: Objective) -> bool:
     spared = objective.shape[0] == 1 and not objective.penalty.l2.any()
     if in_memory and not spared and unknowns > max(SMALL_HESSIAN, objective.source.shape[0] / 2):
         return False
-    return unknowns <= NEWTON_UNKNOWNS and hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective)
+    return unknowns <= NEWTON_UNKNOWNS and hessian_cost(objective) <= PASSES_PER_NEWTON_STEP * pass_cost(objective)
 
 
-def without_hessian(objective: Objective) -> Turn:
-    source, price = objective.source, hessian_cost(objective) / pass_cost(objective)
-    solver: Solver = orthant_wise
-    if isinstance(source, MemorySource) and not objective.penalty.bounds:
-        solver = by_columns(objective, source.whole.X)
-    return Turn(solver, min(max(PATIENCE * price, FEWEST_PASSES), MOST_PASSES))
+def _turns_without_hessian(objective: Objective) -> list[Turn]:
+    """Proximal Newton is the last resort, unless its Hessian is too large to keep or, for so few rows, singular."""
+    first, unknowns = without_hessian(objective), objective.shape[0] * objective.shape[1]
+    if unknowns > max(NEWTON_UNKNOWNS, min(MOST_UNKNOWNS, objective.source.shape[0] / 2)):
+        return [Turn(first.solver)]
+    return [first, Turn(partial(proximal_newton, LassoModel()))]
 
 
 def _strongest(shares: np.ndarray, count: int) -> np.ndarray:

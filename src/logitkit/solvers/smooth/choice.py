@@ -1,4 +1,7 @@
-"""Pick the solvers for a smooth objective, and their start, from the shape of the problem."""
+"""Pick the solvers for a smooth objective, and their start, from the shape of the problem.
+
+`_ladder` maps shapes to solvers, in the order of the table in docs/methods.md. Only speed depends on it.
+"""
 
 from __future__ import annotations
 
@@ -9,25 +12,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.matrix import Matrix, is_filled
+from logitkit.matrices.matrix import is_filled
 from logitkit.matrices.memory import MemorySource, shared_out
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.partitioned import PartitionedSource
 from logitkit.matrices.sparse import Sparse
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.certificate import PATH_HESSIAN_PASSES, Certificate
+from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.curvature.dense_products import DenseProducts
 from logitkit.solvers.curvature.preconditioner import CurvatureModel, Structure
+from logitkit.solvers.curvature.products import HessianProducts, OffersProducts
 from logitkit.solvers.curvature.sparse_products import MOST_TURNED, SparseProducts, TurnedProducts
+from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Aim, Solver, Turn, in_turn, until_certified, until_near
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.sampling import if_better_than_null, importance_sample, on_sample
 from logitkit.solvers.smooth.lbfgs import quasi_newton
-from logitkit.solvers.smooth.newton import newton
-from logitkit.solvers.smooth.newton_cg import HessianProducts, OffersProducts, newton_cg
-from logitkit.solvers.smooth.row_space import RowSpace
-from logitkit.solvers.smooth.small import small_start
-from logitkit.solvers.smooth.small_softmax import small_softmax_start
+from logitkit.solvers.smooth.newton import newton, newton_cg
+from logitkit.solvers.smooth.starts import RowSpace, small_start
 from logitkit.solvers.solution import (
     CALL,
     FLOP,
@@ -49,8 +51,10 @@ NEWTON_PASSES = 1  # Newton is chosen at once if its Hessian costs no more passe
 MODEL_PASSES = 12  # and otherwise the best model of it that costs no more than this.
 CORRECTION_STEPS = 6  # About what each measure of the exact Hessian along the logits saves.
 PATIENCE = 2  # A solver gives way to a stronger one after spending the price of this many of its steps.
-CG_STEP_PASSES = 6  # About the price of a step of Newton-CG,
+DIAGONAL_PASSES = 1.5  # The price of measuring a diagonal,
+CG_STEP_PASSES = 6  # of a step of Newton-CG,
 CG_PASSES = 80  # and of its whole run on a hard problem.
+CG_PASSES_BEFORE_FLOAT64, CG_PASSES_ALONE = 400, 800  # It runs longer where exact Newton cannot take over.
 MANY_COLUMNS = 150  # From here on, one Gram matrix for all classes is too dear for what it misses.
 ROUGH_ROWS_PER_COLUMN = 25
 LARGER_SAMPLE = 4  # A Hessian from this many times the rows saves at least a pass.
@@ -58,9 +62,9 @@ GRAM_PASSES = 4  # Passes over a sample for each Gram matrix of it.
 PILOT = Stopping(tol=0.03, max_iter=20)  # Going further would fit the sample's noise.
 
 
-class _Option(NamedTuple):
+class _Rung(NamedTuple):
     solver: Solver
-    step_price: float  # In passes.
+    price: float  # Of a step, in passes.
     needs: float = 0.0  # The passes that it is allowed, however cheap the next solver is.
 
 
@@ -108,7 +112,7 @@ def _iterates(objective: Objective, start: np.ndarray | None, stopping: Stopping
     if stopping.max_iter <= PILOT.max_iter:  # So few iterations are asked for that a pilot's would be most of them.
         yield from in_turn(_turns(objective, None, aim), objective, objective.null_theta() if start is None else start)
         return
-    if (quick := small_start(objective, start) or small_softmax_start(objective, start)) is not None:
+    if quick := small_start(objective, start):
         start, arrived = quick
         if arrived:
             yield Iterate(objective.at(start), 0.0)
@@ -136,7 +140,7 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
     if start is not None:
         return start, sample
     theta = fit(sample, theta, rough if important is None and 4 * rough_rows < rows else sample)
-    if hessian_cost(objective) <= _newton_price(objective):  # Newton's own first pass makes the same check.
+    if _hessian_costs_a_pass(objective):  # Newton's own first pass makes the same check.
         return theta, sample
     point = if_better_than_null(objective, rough, theta)
     return (null, None) if point is None else (point, _for_curvature(objective, sample))
@@ -156,36 +160,48 @@ def _shared_out(sample: Objective) -> Objective:
     return replace(sample, source=shared_out(sample.source, pass_cost(sample) + sample.source.cost.gram / GRAM_PASSES))
 
 
-def _newton_price(objective: Objective) -> float:
-    return NEWTON_PASSES * pass_cost(objective) + objective.shape[0] * MODEL_STEP
-
-
 def _turns(objective: Objective, sample: Objective | None, aim: Aim) -> list[Turn]:
-    """The solvers that fit in memory, from the first worth trying to the strongest."""
-    (k, width), source = objective.shape, objective.source
-    if objective.basis is not None or hessian_cost(objective) <= _newton_price(objective):
-        return [Turn(newton)]
-    exact_price, model = hessian_cost(objective) / pass_cost(objective), _curvature_model(objective, sample)
-    cheap_model = model is not None and model.cost <= MODEL_PASSES
-    exact = [_Option(newton, exact_price)] if k * width <= MOST_UNKNOWNS else []
-    modelled = [_Option(partial(quasi_newton, model), model.cost)] if model else []
-    diagonal = [_Option(partial(quasi_newton, CurvatureModel(objective, Structure.DIAGONAL, 1.5)), 1.5)]
-    if isinstance(source, MemorySource):
-        products = hessian_products(objective, source.whole.X)
-    else:
-        products = source.hessian_products(objective) if isinstance(source, OffersProducts) else []
+    """Each solver gives way once it has spent the price of a few steps of the next."""
+    rungs = [rung for rung in _ladder(objective, sample, aim) if rung]
+    next_prices = [rung.price for rung in rungs[1:]] + [np.inf]
+    return [Turn(own.solver, own.needs + PATIENCE * (2 + price)) for own, price in zip(rungs, next_prices, strict=True)]
 
-    if exact_price <= MODEL_PASSES:
-        options = modelled * cheap_model + exact
-    elif not products or (model and model.structure is Structure.ARROW and cheap_model):
-        options = diagonal * (not cheap_model) + modelled + exact
-    else:
-        fast, *precise = (partial(newton_cg, make, aim) for make in products)
-        first = modelled if cheap_model and (sample or width < MANY_COLUMNS) else []
-        last = exact or modelled or [_Option(solver, CG_STEP_PASSES) for solver in precise] or diagonal
-        options = [*first, _Option(fast, CG_STEP_PASSES, CG_PASSES * (1 if exact else 5 if precise else 10)), *last]
-    prices = [option.step_price for option in options[1:]] + [np.inf]
-    return [Turn(own.solver, own.needs + PATIENCE * (2 + price)) for own, price in zip(options, prices, strict=True)]
+
+def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[_Rung | None]:
+    """The solvers from the first worth trying to the strongest. None stands for one that does not fit in memory."""
+    if objective.basis is not None or _hessian_costs_a_pass(objective):
+        return [_Rung(newton, NEWTON_PASSES)]
+
+    (k, width), model = objective.shape, _curvature_model(objective, sample)
+    exact = _Rung(newton, hessian_cost(objective) / pass_cost(objective)) if k * width <= MOST_UNKNOWNS else None
+    modelled, diagonal = _lbfgs(model), _lbfgs(CurvatureModel(objective, Structure.DIAGONAL, DIAGONAL_PASSES))
+    cheap_model = modelled if modelled and modelled.price <= MODEL_PASSES else None
+    products = [_Rung(partial(newton_cg, make, aim), CG_STEP_PASSES) for make in _hessian_products(objective)]
+
+    if exact and exact.price <= MODEL_PASSES:  # Few columns.
+        return [cheap_model, exact]
+    if cheap_model and model and model.structure is Structure.ARROW:  # A category of many levels.
+        return [cheap_model, exact]
+    if not products:  # Many columns, and rows that cannot be visited at will.
+        return [cheap_model, exact] if cheap_model else [diagonal, modelled, exact]
+
+    fast, precise = products[0], products[1] if products[1:] else None
+    fast = fast._replace(needs=CG_PASSES if exact else CG_PASSES_BEFORE_FLOAT64 if precise else CG_PASSES_ALONE)
+    strongest = exact or modelled or precise or diagonal
+    if cheap_model and (sample or width < MANY_COLUMNS):  # Many classes, and a Gram matrix that is cheap.
+        return [cheap_model, fast, strongest]
+    if width > objective.source.shape[0] and _suits_dense_products(objective):  # Many classes on few, wide rows.
+        factors = k * FLOP * width**3 / 3 / pass_cost(objective)  # Its preconditioner has one for each class.
+        return [diagonal, fast._replace(price=fast.price + factors), strongest]
+    return [fast, strongest]  # Sparse rows, or many classes on many dense columns.
+
+
+def _hessian_costs_a_pass(objective: Objective) -> bool:
+    return hessian_cost(objective) <= NEWTON_PASSES * pass_cost(objective) + objective.shape[0] * MODEL_STEP
+
+
+def _lbfgs(model: CurvatureModel | None) -> _Rung | None:
+    return _Rung(partial(quasi_newton, model), model.cost) if model else None
 
 
 def _curvature_model(objective: Objective, sample: Objective | None) -> CurvatureModel | None:
@@ -204,12 +220,20 @@ def _curvature_model(objective: Objective, sample: Objective | None) -> Curvatur
     return CurvatureModel(measured, Structure.WHOLE, cost / one_pass, corrected)
 
 
-def hessian_products(objective: Objective, X: Matrix) -> list[Callable[[], HessianProducts]]:
-    """What makes them for the objective's rows X, fastest first. Dummies under a weak ridge need float64."""
-    k = objective.shape[0]
-    fits = k * X.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
-    if is_filled(X) and objective.likelihood.symmetric and fits:
+def _hessian_products(objective: Objective) -> list[Callable[[], HessianProducts]]:
+    """What makes them, fastest first. Dummies under a weak ridge need float64."""
+    source, k = objective.source, objective.shape[0]
+    if not isinstance(source, MemorySource):
+        return source.hessian_products(objective) if isinstance(source, OffersProducts) else []
+    X = source.whole.X
+    if _suits_dense_products(objective):
         return [partial(DenseProducts, X, k)]
     if isinstance(X, Mixed) and X.dense.shape[1] <= MOST_TURNED:
         return [partial(TurnedProducts, objective, X, dtype) for dtype in (np.float32, np.float64)]
     return [partial(SparseProducts, X, k, dtype) for dtype in (np.float32, np.float64)] if isinstance(X, Sparse) else []
+
+
+def _suits_dense_products(objective: Objective) -> bool:
+    source, k = objective.source, objective.shape[0]
+    fits = k * source.shape[1] ** 2 <= 4 * MOST_UNKNOWNS**2  # Triangles of float32 take a quarter of the room.
+    return objective.likelihood.symmetric and fits and isinstance(source, MemorySource) and is_filled(source.whole.X)

@@ -18,12 +18,44 @@ from logitkit.solvers.sampling import NULL_MARGIN
 from logitkit.solvers.smooth.lbfgs import Lbfgs
 
 SUM_ERROR = 2e-15  # The rounding of a sum over rows, relative.
-MOST_STEPS = 500
-SETTLED = 1e-12  # A promised decrease that changes no printed digit of a test or a limit.
+MOST_DESCENT_STEPS = 500
+NEGLIGIBLE_PROMISE = 1e-12  # A promised decrease that changes no printed digit of a test or a limit.
 NEAR = 1e-17  # A share of the loss. From there, the next Newton step seldom moves a logit enough to need another.
-PILOT_SETTLED = 1e-6  # Going further would fit a sample's noise.
+PILOT_PROMISE = 1e-6  # Going further would fit a sample's noise.
 MOST_GUIDED_STEPS = 20
 MOST_NEWTON_STEPS = 200  # On separated classes each gains one unit of margin.
+
+
+class FactoredHessian(Protocol):
+    """The exact Hessian at one point, factored."""
+
+    @property
+    def ill_conditioned(self) -> bool:
+        """Whether its inverse has lost too many digits to be trusted."""
+
+    def step(self, gradient: np.ndarray) -> np.ndarray:
+        """Newton's."""
+
+
+class Smooth(Protocol):
+    """A convex loss that is never negative, with any ridge, over a flat vector. Outside its domain it is infinite."""
+
+    @property
+    def source(self) -> Source: ...
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        """One pass."""
+
+    def with_hessian(self, theta: np.ndarray) -> Point:
+        """One pass. The point's `extra` is what the next three methods need."""
+
+    def curvature(self, point: Point) -> FactoredHessian: ...
+
+    def inverse(self, point: Point) -> Any:
+        """Of the Hessian: a matrix, or anything else that multiplies by `@`. It is 0 for what may not move."""
+
+    def largest_move(self, point: Point, step: np.ndarray) -> float:
+        """How far the step moves any row's logits. It must bound the relative change of that row's curvature."""
 
 
 class LocalModel(NamedTuple):
@@ -82,7 +114,11 @@ def moved_to(point: LocalModel, held: np.ndarray, values: np.ndarray | float) ->
 
 
 def descend(
-    surface: Surface, point: LocalModel, held: np.ndarray, settled: float = SETTLED, most_steps: int = MOST_STEPS
+    surface: Surface,
+    point: LocalModel,
+    held: np.ndarray,
+    settled: float = NEGLIGIBLE_PROMISE,
+    most_steps: int = MOST_DESCENT_STEPS,
 ) -> Descent:
     """Go down from the point, keeping theta·held as it is, until a step promises no more than `settled`."""
     memory, best_promise, stalled = Lbfgs(point.theta.size), np.inf, 0
@@ -113,7 +149,7 @@ def approach(objective: Smooth, start: np.ndarray, sample: Smooth | None = None,
     nothing, exact, steps = np.empty((len(start), 0)), loss_surface(objective), 0
     if sample is not None:
         null = _finite((rough := loss_surface(sample))(start))
-        pilot = descend(rough, null, nothing, PILOT_SETTLED * null.value, MOST_GUIDED_STEPS).point
+        pilot = descend(rough, null, nothing, PILOT_PROMISE * null.value, MOST_GUIDED_STEPS).point
         first = (guided := loss_surface(objective, pilot.inverse))(pilot.theta)
         if first.value <= NULL_MARGIN * null.value:  # Or else the sample has missed something, such as extreme values.
             descent = descend(guided, first, nothing, share * first.value, MOST_GUIDED_STEPS)
@@ -129,38 +165,3 @@ def _finite(start: LocalModel) -> LocalModel:
     if not (np.isfinite(start.value) and np.isfinite(start.gradient).all()):
         raise NotFiniteError
     return start
-
-
-# What Newton's method, the certificate and profiles ask of any family's objective.
-
-
-class FactoredHessian(Protocol):
-    """The exact Hessian at one point, factored."""
-
-    @property
-    def ill_conditioned(self) -> bool:
-        """Whether its inverse has lost too many digits to be trusted."""
-
-    def step(self, gradient: np.ndarray) -> np.ndarray:
-        """Newton's."""
-
-
-class Smooth(Protocol):
-    """A convex loss that is never negative, with any ridge, over a flat vector. Outside its domain it is infinite."""
-
-    @property
-    def source(self) -> Source: ...
-
-    def evaluate(self, theta: np.ndarray) -> Point:
-        """One pass."""
-
-    def with_hessian(self, theta: np.ndarray) -> Point:
-        """One pass. The point's `extra` is what the next three methods need."""
-
-    def curvature(self, point: Point) -> FactoredHessian: ...
-
-    def inverse(self, point: Point) -> Any:
-        """Of the Hessian: a matrix, or anything else that multiplies by `@`. It is 0 for what may not move."""
-
-    def largest_move(self, point: Point, step: np.ndarray) -> float:
-        """How far the step moves any row's logits. It must bound the relative change of that row's curvature."""

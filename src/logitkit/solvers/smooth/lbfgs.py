@@ -19,12 +19,12 @@ from logitkit.solvers.line_search import Evaluated, search
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import Iterate
 
-STALE = 1e-2  # After this relative decrease, the curvature has changed enough to be measured again.
+STALE_DRIFT = 1e-2  # After this relative decrease, the curvature has changed enough to be measured again.
 DIAGONAL_WAIT = 20  # Iterations. A fresh diagonal saves fewer passes than it costs in a shorter run.
-SLOW = 0.1  # A step that leaves more than this share of the decrement.
-MEMORY = 20
+SLOW_FALL = 0.1  # A step that leaves more than this share of the decrement.
+MOST_PAIRS = 20
 MEMORY_VALUES = 2**25  # Fewer steps are kept if they would hold more numbers than this,
-LEAST_MEMORY = 5  # down to this many.
+FEWEST_PAIRS = 5  # down to this many.
 RATE_WINDOW = 10  # Iterations over which the rate of convergence is measured.
 FASTEST_RATE = 0.1  # No step is trusted to leave less than this share of its decrement.
 
@@ -38,8 +38,8 @@ def quasi_newton(model: CurvatureModel, objective: Objective, start: np.ndarray 
         # Measuring again waits until the last time has been paid for, and twice as long each time.
         paid_for = iteration - measured_at >= max(wait, measured_at)
         # An exact form that converges slowly has been left behind by a few coefficients, such as a rare flag's.
-        lagging = exact_form and len(decrements) > 1 and decrements[-1] > SLOW * decrements[-2]
-        if stale := (model.drift > STALE or lagging) and (paid_for or not iteration):
+        lagging = exact_form and len(decrements) > 1 and decrements[-1] > SLOW_FALL * decrements[-2]
+        if stale := (model.drift > STALE_DRIFT or lagging) and (paid_for or not iteration):
             model.measure(point.theta)
             measured_at = iteration
             if exact_form:
@@ -58,9 +58,6 @@ def quasi_newton(model: CurvatureModel, objective: Objective, start: np.ndarray 
         point, passes = found
 
 
-# What L-BFGS remembers of its last steps (Nocedal and Wright 2006, algorithm 7.4), and when it may stop.
-
-
 class _Pair(NamedTuple):
     move: np.ndarray
     change: np.ndarray  # Of the gradient.
@@ -68,8 +65,10 @@ class _Pair(NamedTuple):
 
 
 class Lbfgs:
+    """What it remembers of its last steps (Nocedal and Wright 2006, algorithm 7.4)."""
+
     def __init__(self, size: int) -> None:
-        self.pairs: deque[_Pair] = deque(maxlen=min(MEMORY, max(MEMORY_VALUES // max(2 * size, 1), LEAST_MEMORY)))
+        self.pairs: deque[_Pair] = deque(maxlen=min(MOST_PAIRS, max(MEMORY_VALUES // max(2 * size, 1), FEWEST_PAIRS)))
 
     def add(self, before: Evaluated, after: Evaluated, moving: np.ndarray | bool = True) -> bool:
         """Whether the step showed positive curvature, without which it is not kept."""

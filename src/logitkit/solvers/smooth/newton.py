@@ -1,30 +1,42 @@
-"""Damped Newton's method on the exact Hessian (Boyd and Vandenberghe 2004, algorithm 9.5).
+"""Damped Newton's method for an `Objective`. Each step comes from a factor of the Hessian, or from its products.
 
 Its distance from the minimum is the Newton decrement gᵀH⁻¹g/2, the decrease that the next step promises.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from logitkit.solvers.curvature.hessian import Hessian, evaluate_with_hessian
+from logitkit.solvers.curvature.products import HessianProducts, conjugate_gradients
+from logitkit.solvers.iteration import Aim
 from logitkit.solvers.line_search import ROUNDING, search
-from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
+from logitkit.solvers.objective import Objective, Point, inner, require_finite, theta_of
 from logitkit.solvers.solution import KEPT_HESSIAN, Iterate, hessian_cost, pass_cost
 
 # Columns that nearly repeat have huge coefficients, whose rounding makes the value noisy up to about this share.
-NOISE = 1e-8
+NOISY_DECREMENT = 1e-8
 MOST_LETDOWNS = 3  # Steps that promise less than that and then do not keep their promise.
-SETTLED = 1e-2  # A step with a smaller decrement, relative, hardly changes the Hessian,
-FAST = 0.05  # if it also left at most this share of the decrement before it.
-UNSEEN = 1e-16  # The value cannot show a smaller decrease, but the step still adds digits to theta,
-EXACT = 1e-26  # down to here.
+STEADY_DECREMENT = 1e-2  # A step with a smaller decrement, relative, hardly changes the Hessian,
+FAST_FALL = 0.05  # if it also left at most this share of the decrement before it.
+UNSEEN_DECREMENT = 1e-16  # The value cannot show a smaller decrease, but the step still adds digits to theta,
+LAST_DECREMENT = 1e-26  # down to here.
+# The forcing term: the share of its squared residual that a solve leaves. It falls as the quadratic model improves.
+ROUGHEST, FINEST = 0.1, 1e-3
+FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
+MOST_PRODUCTS, MOST_PRECISE_PRODUCTS = 250, 2000  # In one solve: of float32, and of float64.
+DISTANCE_FACTOR = (
+    3  # A safety factor on the distance: what a step leaves lies where the preconditioner is least accurate.
+)
+STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
+STRIDES_END = 1e-5  # until one gains less than this share of the objective.
 
 
 def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
+    """On the exact Hessian (Boyd and Vandenberghe 2004, algorithm 9.5)."""
     measure, price = partial(evaluate_with_hessian, objective), hessian_cost(objective) / pass_cost(objective)
     point = require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
@@ -36,14 +48,59 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
         step = -hessian.solve(point.gradient)
         gain = -float(np.vdot(point.gradient, step)) / 2
         decrement = gain / point.value
-        distance = gain if decrement < EXACT else max(gain, UNSEEN * point.value)
+        distance = gain if decrement < LAST_DECREMENT else max(gain, UNSEEN_DECREMENT * point.value)
         yield Iterate(point._replace(extra=None), distance, passes + fresh * price, step, gain)
 
-        kept = decrement < min(SETTLED if thrifty else ROUNDING, FAST * previous)
+        kept = decrement < min(STEADY_DECREMENT if thrifty else ROUNDING, FAST_FALL * previous)
         if not (found := search(objective, point, step, None if kept else measure)):
             return
         lower, passes = found.point_by(measure), found.passes
         # Below what the value can show, only a falling decrement tells of progress.
         idle = decrement > previous / 2 if decrement < ROUNDING else 1 - lower.value / point.value < decrement / 10
-        letdowns += decrement < NOISE and idle
+        letdowns += decrement < NOISY_DECREMENT and idle
         point, previous = lower, decrement
+
+
+def newton_cg(
+    products_of: Callable[[], HessianProducts], aim: Aim, objective: Objective, start: np.ndarray | Point
+) -> Iterator[Iterate]:
+    """Inexact Newton (Nocedal and Wright 2006, algorithm 7.1). No step is solved much finer than the `aim` requires.
+
+    The products are usually in float32 and subsampled, so each costs far less than a pass. Only the gradient needs
+    float64: steps from a rough Hessian still converge to the exact optimum.
+    """
+    hessian, drift = products_of(), 1.0  # The drift is the last step's gain, as a share of the objective.
+
+    def evaluate(theta: np.ndarray) -> Point:
+        return objective.evaluate(theta, partial(hessian.of_block, objective, drift))
+
+    point = require_finite(evaluate(np.asarray(theta_of(start), order=hessian.order)))
+    passes, products, slack, stride = 1.0, 0, np.inf, 1.0
+    while True:
+        # The gradient is scaled to length 1, so that nothing leaves the range of float32.
+        scale = inner(point.gradient, point.gradient) ** 0.5 or 1.0
+        with np.errstate(all="ignore"):
+            hessian.use(objective, point.extra, drift, products)
+            residual = hessian.pack(point.gradient, -1 / scale)
+            direction = hessian.precondition(residual)
+            promise = hessian.dot(residual, direction) * scale**2 / 2
+        # The decrease that the preconditioner predicts, corrected by its error in the last step.
+        distance = DISTANCE_FACTOR * slack * promise if promise else 0.0
+        yield Iterate(point._replace(extra=None), distance, passes)
+
+        if not 0 < promise < np.inf:
+            return
+        share = min(max(FORCING * drift**0.5, FINEST, aim(point.value) / distance / 2), ROUGHEST)
+        with np.errstate(all="ignore"):
+            most = MOST_PRECISE_PRODUCTS if residual.dtype is np.dtype(float) else MOST_PRODUCTS
+            solution, products, _ = conjugate_gradients(hessian, residual, direction, share, most)
+            step = hessian.unpack(solution, scale * stride)
+            slope = inner(point.gradient, step)
+        gain = -slope / stride / 2
+        drift = gain / point.value
+        if not (gain < np.inf and (found := search(objective, point, step, evaluate))):
+            return
+        # Where classes nearly separate the loss flattens ahead, and Newton's steps fall short time after time.
+        best = stride / (1 - min(inner(found.point.gradient, step) / slope, 0.5))
+        stride = min(best, STRIDES[1]) if found.passes == 1 and best > STRIDES[0] and drift > STRIDES_END else 1.0
+        point, slack, passes = found.point_by(evaluate), gain / promise, found.passes + products * hessian.cost

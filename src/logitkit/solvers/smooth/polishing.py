@@ -48,7 +48,7 @@ def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, known_finit
         step = hessian.step(point.gradient)
         promise, move = max(-float(np.vdot(point.gradient, step)), 0.0), objective.largest_move(point, step)
         if move < OVERLAP:
-            verdict = certificate.after_newton_step(point.value, promise, move if move <= SETTLED else OVERLAP)
+            verdict = certificate.by_newton_step(point.value, promise, move if move <= SETTLED else OVERLAP)
             if (move <= SETTLED and verdict.holds) or promise > expected:
                 loss = point.loss + float(np.vdot(point.loss_gradient, step)) + promise / 2
                 return Optimum(point.theta + step, loss, hessian, verdict.holds, verdict.gap)
