@@ -4,11 +4,13 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from scipy.optimize import minimize
+from scipy.optimize import minimize, root
 from scipy.special import chdtrc, chdtri, expit
 
 import logitkit as lk
+from logitkit.fitting.firth import estimate
 from logitkit.inference import profiles
+from logitkit.solvers.smooth.flat import Descent
 
 
 def distance_from_stationary(X, y, coef):
@@ -141,3 +143,57 @@ def test_a_column_that_repeats_another_to_single_precision_is_fitted_as_their_di
     np.testing.assert_allclose(near.conf_int().loc["rounded"], clear.conf_int().loc["error"], rtol=1e-6)
     np.testing.assert_allclose(near.conf_int().loc["Intercept"], clear.conf_int().loc["Intercept"], rtol=1e-6)
     np.testing.assert_allclose(near.p_value["rounded"], clear.p_value["error"], rtol=1e-6)
+
+
+def claiming(monkeypatch, move):
+    """Put a solver in place that ends at `move(surface, theta)` from the true minimum, and claims to have arrived."""
+    honest = estimate.descend
+
+    def lying(surface, *arguments):
+        return Descent(surface(move(surface, honest(surface, *arguments).point.theta)), True, 1)
+
+    monkeypatch.setattr(estimate, "descend", lying)
+    monkeypatch.setattr(estimate.Multistart, "__call__", lambda _, point, held: [point])
+
+
+@pytest.mark.parametrize("rows", [12, 2000], ids=["by the exact Hessian", "by the bound on it"])
+def test_a_solver_that_stops_short_and_claims_to_have_arrived_is_caught(rows, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 2))
+    y = 1 * (X[:, 0] + rng.logistic(size=rows) > 0)
+    assert fit(X, y).diagnosis.converged
+    claiming(monkeypatch, lambda _, theta: theta + 1e-3)
+    with pytest.warns(lk.ConvergenceWarning):
+        assert not fit(X, y).diagnosis.converged
+
+
+def test_a_saddle_between_two_maxima_is_caught_though_its_gradient_is_zero(monkeypatch):
+    X, y = np.append(np.linspace(-1, 1, 10), 40)[:, None], np.array([0, 0, 0, 1, 0, 1, 0, 1, 1, 1, 1])
+    Z = np.column_stack([np.ones(len(y)), X])
+    slopes = np.linspace(0.02, 2, 100)
+    profile = np.array([least_with(Z, y, {1: slope}) for slope in slopes])
+    (peak,) = slopes[1:-1][(profile[1:-1] > profile[:-2]) & (profile[1:-1] > profile[2:])]
+
+    def to_saddle(surface, _):
+        found = root(lambda theta: surface(theta).gradient, [0, peak], tol=1e-13)
+        assert abs(found.fun).max() < 1e-10
+        assert found.x[1] == pytest.approx(peak, abs=0.02)
+        return found.x
+
+    claiming(monkeypatch, to_saddle)
+    with pytest.warns(lk.ConvergenceWarning):
+        assert not fit(X, y).diagnosis.converged
+
+
+def test_the_distance_that_judges_is_the_true_one_near_the_minimum(trial, monkeypatch):
+    ratios = []
+
+    def measured(surface, theta):
+        moved = theta + 1e-4 * np.resize([1, -2, 3], len(theta))
+        assert surface(moved).logit_variance > 1
+        ratios.append(surface.distance_from_minimum(moved) / (surface(moved).value - surface(theta).value))
+        return theta
+
+    claiming(monkeypatch, measured)
+    lk.fit("y ~ x + g", trial, weights="w", method="firth")
+    assert ratios == pytest.approx([1], rel=1e-3)

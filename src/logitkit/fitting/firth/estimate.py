@@ -7,6 +7,7 @@ every fit, restricted or not, is followed by a search for lower minima.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
@@ -15,7 +16,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
-from logitkit.fitting.firth.multistart import Multistart
+from logitkit.fitting.firth.multistart import LOOSE, Multistart, row_variances
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.rank import in_basis, whitened
 from logitkit.matrices.forms import Form
@@ -25,6 +26,7 @@ from logitkit.matrices.source import Block
 from logitkit.responses.binary import variance_slopes
 from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.curvature.cholesky import SMALLEST_SHIFT, Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian
 from logitkit.solvers.objective import NotFiniteError, Objective, require_finite
@@ -33,12 +35,13 @@ from logitkit.solvers.solution import Stopping
 
 MOST_COEFFICIENTS = 1000  # Each has three refits, whose every step inverts the Hessian.
 STORED_LEVEL = 0.95
-CONVERGED = 1e-22  # A promised decrease that puts the estimate within 1e-10 of a standard error.
+ESTIMATE_PROMISE = 1e-22  # A promised decrease that puts the estimate within 1e-10 of a standard error.
 LOST_PIVOT = 10 * SMALLEST_SHIFT  # Below this the determinant is rounding, and its barrier would give way.
-NOISY = 1e-10  # With more rounding than this in the determinant, a change of basis pays.
+NOISY_DETERMINANT = 1e-10  # With more rounding than this in the determinant, a change of basis pays.
 MOST_BASES = 5
 MOST_VALLEYS = 5
 LOWER_VALLEY = 1e-8  # A likelihood-ratio statistic this far below 0 is no rounding.
+DEFAULT_STOPPING = Stopping()
 
 
 class FirthFit(NamedTuple):
@@ -89,6 +92,40 @@ class PenalisedLoss:
         noise = SUM_ERROR * (value + abs(self.ceiling) + inverse.diagonal() @ point.extra.diagonal())
         return LocalModel(theta, value, gradient, self.damping * inverse, noise, logit_variance=max(variances))
 
+    def distance_from_minimum(self, theta: np.ndarray) -> float:
+        """What Newton's step would gain, from the rows alone. It is infinite unless the loss curves up all around."""
+        if not np.isfinite((point := self(theta)).value):
+            return np.inf
+        inverse = point.inverse / self.damping
+        # The Hessian is at least the information times 1 − q/2, where q is the largest variance of a logit.
+        if point.logit_variance < LOOSE:
+            return point.gradient @ inverse @ point.gradient / (2 - point.logit_variance)
+        factor, axes = Cholesky(inverse[self.among_free]), np.eye(len(theta))[:, self.objective.free]
+        axes = axes @ (np.tril(factor.lower) / factor.scale[:, None])
+        curvatures, directions = np.linalg.eigh(self._hessian(theta, axes))
+        return np.sum((point.gradient @ axes @ directions) ** 2 / curvatures) / 2 if curvatures.min() > 0 else np.inf
+
+    def _hessian(self, theta: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """Along axes that make the information I. With u a row there and v its curvature, that is I − B/2 + Σₐ Gₐ²/2.
+
+        Gₐ = Σ v′·uₐ·u·uᵀ is the information's derivative along axis a, and B = Σ v″·(u·u)·u·uᵀ.
+        """
+        source, form = self.objective.source, Form(axes @ axes.T)
+
+        def gram(weight_of: Callable[[Block, np.ndarray], np.ndarray]) -> np.ndarray:
+            def on_block(block: Block) -> np.ndarray:
+                weight = block.outcome.weights() * weight_of(block, logits(block.X, theta[None], block.outcome)[0])
+                return bordered_gram(block.X, weight.clip(0)) - bordered_gram(block.X, (-weight).clip(0))
+
+            return axes.T @ source.sum(on_block) @ axes
+
+        def along(axis: np.ndarray, block: Block, z: np.ndarray) -> np.ndarray:
+            return variance_slopes(z) * (axis[0] + block.X.times(axis[None, 1:])[0])
+
+        bend = gram(lambda block, z: row_variances(z) * (1 - 6 * row_variances(z)) * form.by_row(block.X))
+        slopes = (gram(partial(along, axis)) for axis in axes.T)
+        return np.eye(len(bend)) - bend / 2 + sum(slope @ slope for slope in slopes) / 2
+
 
 def firth(objective: Objective, stopping: Stopping) -> FirthFit:
     """The estimate with its tests and limits. The rows are in memory, with no penalty and no aliased column free."""
@@ -97,7 +134,7 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
         combinations = objective.to_original(np.eye(len(objective.free))).T
         found, start, iterations = np.full((3, *objective.shape), np.nan), None, 0
         for _ in range(MOST_VALLEYS):
-            profile, descent = penalised_profile(objective, start, stopping.max_iter)
+            profile, descent = penalised_profile(objective, start, stopping)
             iterations += descent.iterations
             if not descent.converged:
                 found[:] = np.nan
@@ -121,7 +158,7 @@ def firth(objective: Objective, stopping: Stopping) -> FirthFit:
 
 
 def penalised_profile(
-    objective: Objective, start: np.ndarray | None = None, most_steps: int = Stopping().max_iter
+    objective: Objective, start: np.ndarray | None = None, stopping: Stopping = DEFAULT_STOPPING
 ) -> tuple[Profile, Descent]:
     """Minimise the penalised loss, and give the means to explore around the minimum."""
     _check(objective)
@@ -134,19 +171,22 @@ def penalised_profile(
         surface = PenalisedLoss(objective)
         search = Multistart(surface, cast(MemorySource, objective.source).whole, objective.free, surface.damping)
         if np.isfinite((first := surface(theta)).value):
-            descent = descend(surface, first, nothing, CONVERGED, most_steps - spent)
+            descent = descend(surface, first, nothing, ESTIMATE_PROMISE, stopping.max_iter - spent)
             lowest, *rivals = search(descent.point, nothing) if descent.converged else [descent.point]
             if lowest is not descent.point:
                 spent += descent.iterations
-                descent = descend(surface, lowest, nothing, CONVERGED, most_steps - spent)
+                descent = descend(surface, lowest, nothing, ESTIMATE_PROMISE, stopping.max_iter - spent)
             theta, spent = descent.point.theta, spent + descent.iterations
-            if not bases_left or descent.point.noise - SUM_ERROR * descent.point.value < NOISY:
+            if not bases_left or descent.point.noise - SUM_ERROR * descent.point.value < NOISY_DETERMINANT:
                 origin = surface(null)  # Only its intercept is not 0, so it is the same in any basis.
                 origin = origin if np.isfinite(origin.value) else descent.point
                 profile = Profile(
                     [surface], descent.point, origin, axes, rivals, replace(search, has_rivals=bool(rivals))
                 )
-                return profile, descent._replace(iterations=spent)
+                allowed = Certificate(objective.source, stopping).allowed_gap(descent.point.value)
+                # A descent that gave up has skipped the search. One that claims to have arrived is not believed.
+                converged = descent.converged and bool(surface.distance_from_minimum(theta) <= allowed)
+                return profile, Descent(descent.point, converged, spent)
         # On separated data the few rows near the boundary carry the Hessian, and can make it nearly singular.
         objective, change = in_basis(whitened(objective, theta[None]))
         theta, axes = solve_triangular(change, theta), axes @ change
