@@ -89,3 +89,24 @@ def test_the_commands_report_advises_flags(run):
     page = Path("report.html").read_text("utf-8")
     assert "--method firth" in page
     assert "method=" not in page
+
+
+def test_imputed_tables_are_pooled_for_validate_and_compare(run):
+    penguins, files = pd.read_csv(DATA).dropna(), [f"imputed-{k}.csv" for k in range(3)]
+    for k, name in enumerate(files):
+        penguins.assign(body_mass_g=penguins.body_mass_g.mask(penguins.index % 9 == 0, 3500 + 400 * k)).to_csv(name)
+    large, small = (lk.pool(lk.fit(text, name) for name in files) for text in (FORMULA, "sex ~ species"))
+
+    def printed(kind, *flags):
+        return json.loads(run("table", kind, "imputed-*.csv", FORMULA, "--imputed", "--format", "json", *flags).stdout)
+
+    assert [row["value"] for row in printed("compare", "--with", "sex ~ species")] == lk.compare(large, small).tolist()
+    assert [row["corrected"] for row in printed("validate", "--bootstrap", "2")] == large.validate(2).corrected.tolist()
+    assert "matches 1" in run("table", "tests", DATA, FORMULA, "--imputed", status=2).stderr
+    assert "needs a FORMULA" in run("table", "compare", "model.json", "--with", FORMULA, status=2).stderr
+
+
+def test_the_covariance_of_margins_is_a_table_too(run):
+    printed = run("table", "margins", DATA, FORMULA, "--column", "species", "--covariance", "--format", "csv").stdout
+    wanted = lk.fit(FORMULA, DATA).margins("species").covariance
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(printed), index_col=0), wanted)

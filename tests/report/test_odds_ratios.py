@@ -77,7 +77,8 @@ def test_separated_and_aliased_terms_print_without_estimates(births):
     assert len(words["3"]) == 10
     assert words["months"][-1] == "aliased"
     assert table.loc["C(race)[T.3]", "odds_ratio"] == 0
-    assert table.loc[["months", "C(race)[T.3]"], ["lower", "upper", "p_value"]].isna().all(axis=None)
+    assert table.loc["months", ["lower", "upper", "p_value"]].isna().all()
+    assert np.isnan(table.loc["C(race)[T.3]", "p_value"])
 
 
 def test_many_classes_have_a_section_each(births):

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from logitkit.cli import options
+from logitkit.cli.console import check_outputs
 from logitkit.cli.options import Command, examples, flag, flags
-from logitkit.cli.outputs import check_outputs
 
 
 @click.command(
@@ -44,7 +44,7 @@ def evaluate(
     if decision_curve and (idle := options.typed("by", "report", "threshold", "costs")):
         raise click.UsageError(f"{idle[0]} does not apply to --decision-curve.")
 
-    from logitkit.cli.results import print_evaluation, print_levels
+    from logitkit.cli.printing import frame_writer, print_evaluation, print_levels
     from logitkit.model import load
 
     if report:  # Imported before the work, which a missing extra would waste.
@@ -53,10 +53,8 @@ def evaluate(
         require_extra()
     loaded = load(model)
     if decision_curve:
-        from logitkit.cli.tabulating import deliverer
-
         del given["threshold"], given["costs"]
-        deliverer(None, style)(loaded.decision_curve(data, **given))
+        frame_writer(None, style)(loaded.decision_curve(data, **given))
         return
     if by is not None and report and data == "-":
         raise click.UsageError("--by with --report reads DATA twice, so it needs a file.")

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from logitkit.cli import options
+from logitkit.cli.console import check_outputs, opened
 from logitkit.cli.options import Command, examples, flag, flags
-from logitkit.cli.outputs import check_outputs, opened
 from logitkit.deploy.sql import dialects
 
 DIALECTS = tuple(dialects.DIALECTS)

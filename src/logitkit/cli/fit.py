@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from logitkit.cli import options
+from logitkit.cli.console import check_outputs
 from logitkit.cli.options import Command, Share, examples, fit_flags, flag, flags
-from logitkit.cli.outputs import check_outputs
 from logitkit.fitting.options import ESTIMATION, MODEL
 
 
@@ -63,7 +63,7 @@ def fit(data: str, formula: str | None, target: str | None, style: str, **given:
     save, report = given.pop("save"), given.pop("report")
     check_outputs({"--save": save, "--report": report}, [data])
 
-    from logitkit.cli.results import print_fit
+    from logitkit.cli.printing import print_fit
     from logitkit.formula.tokens import quote
     from logitkit.model import fit as fit_model
 
@@ -109,7 +109,7 @@ def pool(models: tuple[str, ...], save: str | None, style: str) -> None:
     check_outputs({"--save": save}, models)
 
     from logitkit import model
-    from logitkit.cli.results import print_fit
+    from logitkit.cli.printing import print_fit
 
     pooled = model.pool(map(model.load, models))
     if save:

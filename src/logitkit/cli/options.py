@@ -160,10 +160,8 @@ FORMAT = flag(
 )
 
 
-# A flag for each option of `logitkit.fit`, made from the option's own declaration.
-
-
 def fit_flags(section: str) -> list[tuple[str, dict[str, Any]]]:
+    """One for each option of `logitkit.fit`, made from the option's own declaration."""
     return [_flag(option) for option in OPTIONS if option.section == section]
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from logitkit.cli import options
+from logitkit.cli.console import check_outputs
 from logitkit.cli.options import Command, examples, flag, flags
-from logitkit.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
     from logitkit.formula.encoding import Unseen

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from logitkit.cli.outputs import opened
+from logitkit.cli.console import opened
 from logitkit.data.source import TableSource
 from logitkit.data.table import Column, Label, Numbers, Table
 from logitkit.deploy import scoring
@@ -112,10 +112,8 @@ def _labels(name: str, levels: Sequence[Label], codes: np.ndarray) -> pl.Series:
     return known.gather(codes)
 
 
-# Writing scored rows as they come, in the format that the file's name asks for.
-
-
 def writer_for(path: str | None) -> Callable[[Frames], None]:
+    """It writes scored rows as they come, in the format that the file's name asks for."""
     name = Path((path or "").lower())
     zipped = name.suffix == ".gz"
     suffix = Path(name.stem).suffix if zipped else name.suffix

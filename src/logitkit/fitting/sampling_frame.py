@@ -19,8 +19,7 @@ from logitkit.formula.nodes import Input
 from logitkit.formula.terms import as_categories
 from logitkit.inference.variance.clusters import Clustered, TwoWay
 from logitkit.inference.variance.estimators import Variance
-from logitkit.inference.variance.replicates import Replicated
-from logitkit.inference.variance.survey import Surveyed
+from logitkit.inference.variance.survey import Replicated, Surveyed
 from logitkit.inference.variance.totals import distinct
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError

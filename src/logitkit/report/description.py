@@ -21,7 +21,7 @@ from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
 from logitkit.results.rows import observations, unchanged_rows
 
-MOST_CLASSES = 10  # With more there is only the column for all rows.
+MOST_OUTCOMES = 10  # With more there is only the column for all rows.
 STATISTICS = ("n", "percent", "mean", "sd", "median", "q1", "q3")
 
 
@@ -79,7 +79,7 @@ def _shares(record: FitRecord, y: np.ndarray) -> Iterator[tuple[Label, np.ndarra
     yield "all", np.ones(len(y))
     if record.options.trials:
         yield from (("failures", 1 - y), ("successes", y))
-    elif record.options.has_labels and len(classes.labels) <= MOST_CLASSES:
+    elif record.options.has_labels and len(classes.labels) <= MOST_OUTCOMES:
         for at, label in enumerate(classes.labels):
             yield label, 1.0 * (y == (at if classes.event is None else at != classes.baseline))
 

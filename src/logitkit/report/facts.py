@@ -45,6 +45,18 @@ def setting(record: FitRecord) -> list[Fact]:
     return [(name, text) for name, text in facts if text]
 
 
+def sample(record: FitRecord) -> str:
+    """The rows and how they were drawn, for the notes under a table."""
+    return " ".join(f"{name}: {text}." for name, text in setting(record) if name in ("Rows", "Subset", "Design"))
+
+
+def event(record: FitRecord, target: str) -> str:
+    """What a probability is of. `target` is the reader's name for that column."""
+    return (
+        f"{target} = {label}" if (label := record.classes.event) is not None and record.options.has_labels else target
+    )
+
+
 def fit_statistics(record: FitRecord) -> str:
     estimate = record.estimate
     statistics = {

@@ -1,4 +1,4 @@
-"""One small table type that prints as text, HTML, Markdown, LaTeX and CSV. All escaping happens here."""
+"""Numbers as people read them, and a table of them in text, HTML, Markdown, LaTeX and CSV, with all escaping."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import significant
+from logitkit.runtime.wording import FIXED_RANGE, significant
 
 LINE_WIDTH = 100  # Sentences are wrapped to this in plain text.
 GAP = "  "
@@ -50,6 +50,7 @@ _LATEX = str.maketrans(
         "…": r"\dots{}",
     }
 )
+NEAR_ONE, MOST_DECIMALS = 0.1, 8  # A ratio so near 1 gets more decimals, up to so many.
 SMALLEST_P = 0.001  # Journals ask for "<0.001" below this.
 
 
@@ -267,6 +268,16 @@ def percent(share: float) -> Figure:
 
 def p_value(p: float) -> Figure:
     return Figure(f"<{SMALLEST_P}", float(p)) if p < SMALLEST_P else fixed(p, 3)
+
+
+def ratio_figure(value: float, beside: float | None = None, digits: int | None = None) -> str:
+    """One near 1 gets the decimals that tell it from 1: a gram's 1.0067 is not 1.01. So do limits `beside` it."""
+    if digits is not None and 0 < value < FIXED_RANGE[1]:
+        return f"{value:,.{digits}f}" if round(value, digits) else f"<{10**-digits:.{digits}f}"
+    gap = abs((value if beside is None else beside) - 1)
+    if 0 < gap < NEAR_ONE and abs(value - 1) < NEAR_ONE:
+        return f"{value:.{min(1 - math.floor(math.log10(gap)), MOST_DECIMALS)}f}"
+    return significant(value, 3).lstrip("+")
 
 
 def check_digits(digits: object) -> None:

@@ -14,18 +14,17 @@ from logitkit.fitting.problem import Fits
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import LOG, Estimates, check_level
 from logitkit.report import facts, formats
-from logitkit.report.formats import Cell
+from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
 from logitkit.results.margins import effects, risks
-from logitkit.results.margins.estimating import MOST_HELD, MOST_JOINT, Margins
-from logitkit.results.ratios import ratio_figure
+from logitkit.results.margins.delta_method import MOST_HELD, MOST_JOINT, Margins
 from logitkit.runtime.errors import InputAttributeError
 
 DIGITS = 3  # Significant.
 MEASURES = {
     "difference_of_differences": "Difference of risk differences",
-    effects.RATIO: "Ratio of risk ratios",
+    risks.RATIO_OF_RATIOS: "Ratio of risk ratios",
     "reri": "Relative excess risk (RERI)",
 }
 
@@ -99,11 +98,11 @@ def effect_table(
 
 def interaction_table(record: FitRecord, fits: Fits, a: str, b: str, level: float, among: str | None) -> MarginTable:
     check_level(level)
-    found, names = effects.interaction(record, fits, a, b, among), DisplayNames(record)
+    found, names = risks.interaction(record, fits, a, b, among), DisplayNames(record)
     measures = [key[-1] for key in _keys(found.index)]
-    columns, covariance = _with_ratios(found, np.array(measures) == effects.RATIO, level)
+    columns, covariance = _with_ratios(found, np.array(measures) == risks.RATIO_OF_RATIOS, level)
     notes = [f"Of {names.of(a)} and {names.of(b)}, against the adjusted risk with both at their reference or 0."]
-    rows = [_Row(MEASURES[measure], is_ratio=measure == effects.RATIO) for measure in measures]
+    rows = [_Row(MEASURES[measure], is_ratio=measure == risks.RATIO_OF_RATIOS) for measure in measures]
     numbers = pd.DataFrame(columns, found.index, ["estimate", "lower", "upper", "p_value"])
     return _table(record, numbers, covariance, rows, ("Interaction", "Estimate"), level, among, notes)
 
@@ -148,12 +147,11 @@ def _table(
         row = dict(zip(columns, values, strict=True))
         section = ", ".join(f"{names.of(own)} = {names.of_level(own, at)}" for own, at in zip(outer, key, strict=False))
         lines.append([Line(name, words, _cells(row, is_ratio), section)])
-    event = f" = {record.classes.event}" if record.classes.event is not None and record.options.has_labels else ""
     layout = _Layout(
         numbers,
         lines,
         ["", headings[1], f"{100 * level:g}% interval", *["p"] * tested],
-        f"{headings[0]}: {names.of(record.target)}{event}",
+        f"{headings[0]}: {facts.event(record, names.of(record.target))}",
         [*notes, *_notes(record, numbers, among)],
         record.estimate.diagnosis.cautions,
         covariance=None if covariance is None else pd.DataFrame(covariance, index, index, copy=False),
@@ -173,8 +171,7 @@ def _cells(row: Mapping[str, float], is_ratio: bool) -> tuple[Cell, ...]:
 
 
 def _notes(record: FitRecord, numbers: pd.DataFrame, among: str | None) -> Iterator[str]:
-    setting = dict(facts.setting(record))
-    yield " ".join(f"{name}: {setting[name]}." for name in ("Rows", "Subset", "Design") if name in setting)
+    yield facts.sample(record)
     if among is not None:
         yield f"The means are over the rows with {among}."
     if record.n_unvarying:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,27 +15,24 @@ from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.report import facts, formats
-from logitkit.report.formats import Cell
+from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.coefficients import choose_method
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import (
     ALIASED,
-    INFINITE,
     NOT_ESTIMABLE,
     Ratio,
     RatioRow,
-    interval_text,
     ratio_rows,
     ratio_rows_within,
-    ratio_text,
     steps_by_factor,
-    title,
 )
 from logitkit.results.subgroups import within_levels
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.wording import CURVE_CALL, listed
 
+INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
 NUMBERS = ("odds_ratio", "lower", "upper", "p_value")
 
 
@@ -86,6 +84,25 @@ def odds_ratio_table(
     return OddsRatios.of(layout)
 
 
+def title(record: FitRecord, labels: DisplayNames) -> str:
+    if record.options.trials:
+        return f"Odds of {labels.of(record.target)} out of {labels.of(record.options.trials)}"
+    return record.response.odds(labels.of(record.target))
+
+
+def ratio_text(ratio: Ratio, digits: int | None = None) -> str:
+    return INFINITE.get(ratio.mark, ratio.mark) or ratio_figure(ratio.value, None, digits)
+
+
+def interval_text(ratio: Ratio, digits: int | None = None) -> str:
+    if math.isnan(ratio.lower) or math.isnan(ratio.upper) or ratio.mark not in ("", "+", "-"):
+        return ""
+    if ratio.mark:  # A profile has one finite limit.
+        finite = ratio_figure(ratio.lower if ratio.mark == "+" else ratio.upper, None, digits)
+        return f"{finite} to ∞" if ratio.mark == "+" else f"0 to {finite}"
+    return " to ".join(ratio_figure(limit, ratio.value, digits) for limit in (ratio.lower, ratio.upper))
+
+
 def _numbers(
     record: FitRecord, rows: list[RatioRow], levels: Sequence[tuple], by: str | None, counted: bool, crude: bool
 ) -> pd.DataFrame:
@@ -124,10 +141,7 @@ def _line(record: FitRecord, row: RatioRow, within: str, counted: bool, n_cells:
 
 def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: bool) -> Iterator[str]:
     setting = dict(facts.setting(record))
-    yield (
-        " ".join(f"{name}: {setting[name]}." for name in ("Rows", "Subset", "Design") if name in setting)
-        + f" {setting['Method']}."
-    )
+    yield f"{facts.sample(record)} {setting['Method']}."
     if record.estimate.why_no_inference:
         yield record.estimate.why_no_inference
     else:

@@ -17,8 +17,7 @@ from logitkit.report.description import description
 from logitkit.report.formats import Cell, TextTable
 from logitkit.report.odds_ratios import odds_ratio_table
 from logitkit.report.performance import confusion_table, figures_table, goodness_table, levels_table
-from logitkit.report.summary import MOST_ROWS
-from logitkit.report.terms import readable_table, term_rows
+from logitkit.report.summary import MOST_COEFFICIENTS, readable_table, term_rows
 from logitkit.responses.response import MANY_CLASSES
 from logitkit.runtime.errors import InputError, import_extra
 from logitkit.runtime.files import atomic_write
@@ -33,7 +32,7 @@ MOST_AVERAGED = 60  # Coefficients, for the tables that take a pass over the row
 
 
 @dataclass
-class _Fitted:
+class _ForPlots:
     """What the plots ask of a model."""
 
     _record: FitRecord
@@ -60,11 +59,11 @@ def write_report(
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):  # The page says it.
         evaluation = evaluation or _on_training_rows(record, training)
-        file.write(_page(_Fitted(record, training), evaluation, by_level, in_flags if for_command else str).encode())
+        file.write(_page(_ForPlots(record, training), evaluation, by_level, in_flags if for_command else str).encode())
 
 
 def _page(
-    model: _Fitted, evaluation: Evaluation | None, by_level: pd.DataFrame | None, reword: Callable[[str], str]
+    model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFrame | None, reword: Callable[[str], str]
 ) -> str:
     import jinja2
 
@@ -78,7 +77,7 @@ def _page(
         len(record.design.names) * len(record.response.logits),
         len(record.classes.labels) <= pictures.MOST_CLASSES,
     )
-    has_ratios, (effects, not_drawn) = 0 < n_ratios <= MOST_ROWS, pictures.effects(model)
+    has_ratios, (effects, not_drawn) = 0 < n_ratios <= MOST_COEFFICIENTS, pictures.effects(model)
     at_hand = training if training and training.table and n_ratios <= MOST_AVERAGED and few_classes else None
     return environment.from_string(template).render(
         record=record,
@@ -88,7 +87,7 @@ def _page(
         as_html=lambda table: replace(table, notes=list(map(reword, table.notes))).to_html(named_cells=True),
         described=at_hand and description(record, at_hand, None, None, 0)._table(),
         n_ratios=n_ratios,
-        most_ratios=MOST_ROWS,
+        most_ratios=MOST_COEFFICIENTS,
         odds_ratios=has_ratios and odds_ratio_table(record, training)._table(),
         forest=has_ratios and pictures.forest_parts(model),
         ratio_curves=pictures.ratio_curves(model),
@@ -102,7 +101,7 @@ def _page(
         not_drawn=not_drawn,
         caterpillars=pictures.caterpillars(model),
         missing=_missing(record),
-        coefficients=readable_table(record, term_rows(record), MOST_ROWS),
+        coefficients=readable_table(record, term_rows(record), MOST_COEFFICIENTS),
         version=__version__,
     )
 

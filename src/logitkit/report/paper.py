@@ -215,10 +215,8 @@ def _deliver(text: str, path: Path | None) -> str | None:
     return None
 
 
-# A table as a Word document, ruled as journals ask: above, under the header, and below.
-
-
 def write_docx(table: TextTable, path: str | os.PathLike[str]) -> None:
+    """As a Word document, ruled as journals ask: above, under the header, and below."""
     import_extra("docx", "word")
     from docx import Document
     from docx.enum.section import WD_ORIENT

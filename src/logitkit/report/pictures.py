@@ -41,7 +41,7 @@ LEGEND_ROW = 0.25
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-NAMES, INDENT, PADDING = 8, 1.5, 0.9  # In ems: for a column of names, a level's indent, and a cell's margins.
+NAMES, INDENT, CELL_PADDING = 8, 1.5, 0.9  # In ems: for a column of names, a level's indent, and a cell's margins.
 
 
 def forest_parts(model: FittedModel) -> list[Picture]:
@@ -140,11 +140,10 @@ def _legend_height(model: FittedModel) -> float:
     return LEGEND_ROW * np.ceil(len(classes.labels) / 2) if classes.event is None else 0
 
 
-# Plots as images that live inside a page.
-
-
 @dataclass(frozen=True)
 class Picture:
+    """A plot as an image that lives inside a page."""
+
     description: str
     address: str
 
@@ -161,11 +160,8 @@ def draw(plot: Callable[[Axes], object], description: str, size: tuple[float, fl
     return Picture(description, f"data:image/svg+xml;base64,{content}")
 
 
-# The least width that a table needs, measured from its text.
-
-
 def least_ems(table: TextTable) -> int:
-    """Names and long cells wrap at their spaces."""
+    """The least width that a table needs, from its text. Names and long cells wrap at their spaces."""
     rows, total = [row for row in table.rows if len(row) == len(table.header)], 0.0
     for at, name in enumerate(table.header):
         texts = (typeset(row[at]) for row in rows)
@@ -174,5 +170,5 @@ def least_ems(table: TextTable) -> int:
         )
         cells = [width(piece, POINTS_IN_INCH) for piece in pieces]
         widest = max([0, *cells, *(width(word, POINTS_IN_INCH, bold=True) for word in name.split())])
-        total += PADDING + (min(widest + INDENT, NAMES) if at < table.left else widest)
+        total += CELL_PADDING + (min(widest + INDENT, NAMES) if at < table.left else widest)
     return math.ceil(total)

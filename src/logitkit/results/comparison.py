@@ -185,9 +185,6 @@ def _wald(record: FitRecord, held: np.ndarray) -> Test:
     return Estimands(record).test_without_aliased(weights)
 
 
-# Whether one model's random effects lie within another's, and likelihood-ratio tests in mixed models.
-
-
 def partition(group: Membership) -> bytes:
     """The same for any two factors that divide the rows alike, whatever their names and labels."""
     _, firsts, codes = np.unique(group.codes, return_index=True, return_inverse=True)

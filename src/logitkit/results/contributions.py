@@ -15,15 +15,17 @@ from logitkit.formula.encoding import Unseen, indicators_of
 from logitkit.matrices import parts
 from logitkit.runtime.errors import InputError
 
-MOST_CELLS = 500_000_000  # 4 GB.
+MOST_CONTRIBUTIONS = 500_000_000  # 4 GB.
 
 
 def contributions(record: FitRecord, source: TableSource, unseen: Unseen) -> pd.DataFrame:
     """A column for each term, any offset and each factor of groups, then `base`. With several logits, by class."""
     design, first, means = record.design, int(record.design.intercept), _means(record)
     table, coef = new_rows(record, source), record.estimate.coef
-    if (cells := table.n_rows * len(design.terms) * len(coef)) > MOST_CELLS:
-        raise InputError(f"contributions gives at most {MOST_CELLS:,} numbers, not {cells:,}. Give fewer rows at once.")
+    if (cells := table.n_rows * len(design.terms) * len(coef)) > MOST_CONTRIBUTIONS:
+        raise InputError(
+            f"contributions gives at most {MOST_CONTRIBUTIONS:,} numbers, not {cells:,}. Give fewer rows at once."
+        )
     scored, slopes = ~np.isnan(scoring.logits(record, table, unseen)[0]), coef[:, first:]
     starting = {span.start: part for part, span in parts.spans(design.encode(table, unseen).parts)}
     found: dict[str, np.ndarray] = {}

@@ -14,6 +14,7 @@ from logitkit.data.reading import TableSource
 from logitkit.data.table import Label, Table
 from logitkit.deploy import scoring
 from logitkit.deploy.group_effects import averaged_logits, for_typical_group, new_groups, new_variances
+from logitkit.deploy.predictions import new_rows
 from logitkit.fitting.family import require, require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
@@ -26,7 +27,7 @@ from logitkit.results.typical import checked_values, typical_rows
 from logitkit.runtime.errors import InputError, warn
 from logitkit.runtime.wording import counted, listed
 
-POINTS = 101
+CURVE_POINTS = 101
 
 
 def odds_ratio_curve(record: FitRecord, column: str, reference: Label, at: Any, level: float) -> pd.DataFrame:
@@ -36,7 +37,9 @@ def odds_ratio_curve(record: FitRecord, column: str, reference: Label, at: Any, 
     settings = dict(at) if isinstance(at, Mapping) else {column: at}
     record, given = replace(record, groups=(), options=replace(record.options, absorb=None)), settings.pop(column, None)
     held = {name: _one_value(record, name, value) for name, value in settings.items()}
-    grid, table = typical_rows(record, column, held, POINTS if given is None else checked_values(record, column, given))
+    grid, table = typical_rows(
+        record, column, held, CURVE_POINTS if given is None else checked_values(record, column, given)
+    )
     against, base = typical_rows(record, column, held, [_one_value(record, column, reference)])
     design = replace(record.design, intercept=False, terms=record.design.terms_with(column))
     if far := design.count_far_outside(table).get(column, 0) + design.count_far_outside(base).get(column, 0):
@@ -70,15 +73,8 @@ def _one_value(record: FitRecord, name: str, given: Any) -> Label:
     return values[0]
 
 
-# Confidence limits for predicted probabilities: Wald limits for each one's log odds, transformed.
-
-
 def probability_intervals(record: FitRecord, source: TableSource, level: float, unseen: Unseen) -> pd.DataFrame:
     """For the event or, with three or more classes, under each class's label."""
-    import pandas as pd
-
-    from logitkit.deploy.predictions import new_rows
-
     require(record.family, "proba_interval")
     table = new_rows(record, source)
     limits = probability_limits(for_typical_group(record), table, level, unseen)

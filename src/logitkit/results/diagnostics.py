@@ -20,7 +20,7 @@ from logitkit.runtime.threads import thread_pool
 from logitkit.runtime.wording import listed
 from logitkit.solvers.solution import MOST_UNKNOWNS
 
-MOST_CLASSES = 50  # The work grows as their square, and the outer thresholds have too few rows to be fitted alone.
+MOST_FOR_BRANT = 50  # The work grows as their square, and the outer thresholds have too few rows to be fitted alone.
 
 
 def influence(record: FitRecord, training: Training) -> pd.DataFrame:
@@ -39,11 +39,8 @@ def influence(record: FitRecord, training: Training) -> pd.DataFrame:
     return pd.DataFrame(found._asdict(), used if training.index is None else training.index[used])
 
 
-# Generalised variance inflation (Fox and Monette 1992).
-
-
 def variance_inflation(record: FitRecord, training: Training | None) -> pd.Series:
-    """NaN for a term that is aliased or has a separated coefficient. The others are measured without those."""
+    """Fox and Monette's (1992). NaN for an aliased or separated term, and the others are measured without those."""
     with thread_pool():
         if not has_likelihood(record):  # Collinearity is in the columns, and a sandwich would mix in the residuals.
             record = fitted(record, training, "vif under robust errors").with_model_errors()
@@ -78,16 +75,14 @@ def _log_determinant(root: np.ndarray, dependent: bool) -> float:
     return np.linalg.slogdet(root @ root.T)[1]
 
 
-# Whether an ordinal model's odds ratios hold at every threshold.
-
-
 def proportional_odds(record: FitRecord, training: Training | None) -> pd.DataFrame:
+    """Brant's test of whether an ordinal model's odds ratios hold at every threshold."""
     names, terms = record.response.ancillary, record.design.terms
     if len(names) < 2:
         raise InputError("With two classes there is one threshold, so there is nothing for proportional_odds to test.")
-    if len(names) >= MOST_CLASSES or len(names) * (1 + len(record.terms)) > MOST_UNKNOWNS:
+    if len(names) >= MOST_FOR_BRANT or len(names) * (1 + len(record.terms)) > MOST_UNKNOWNS:
         raise InputError(
-            f"proportional_odds fits each threshold apart, for at most {MOST_CLASSES} classes and {MOST_UNKNOWNS:,} "
+            f"proportional_odds fits each threshold apart, for at most {MOST_FOR_BRANT} classes and {MOST_UNKNOWNS:,} "
             f"coefficients in all. This model has {len(names) + 1:,} classes and {len(record.terms):,} terms. "
             "Group the outcome into fewer classes."
         )

@@ -11,6 +11,7 @@ import numpy as np
 from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
+from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
 from logitkit.runtime.errors import Caution, DataWarning, InputError, warn
 from logitkit.runtime.wording import listed
@@ -127,7 +128,7 @@ def _mean_of_means(estimates: Sequence[Estimate]) -> np.ndarray | None:
 def _mean_effects(each: Sequence[GroupEffects]) -> GroupEffects:
     """Variances are averaged, and the modes' spreads leave out the imputations' part."""
     values, roots, spreads, points = map(np.array, zip(*each, strict=True))
-    root = np.linalg.qr(np.hstack(list(roots)).T, mode="r").T / np.sqrt(len(each))
+    root = triangular(np.hstack(list(roots))) / np.sqrt(len(each))
     finest = (int(points.max(initial=1)),) * points.shape[1]
     return GroupEffects(values.mean(axis=0), root, np.sqrt(np.mean(spreads**2, axis=0)), finest)
 

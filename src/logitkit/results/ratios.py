@@ -12,6 +12,7 @@ import numpy as np
 
 from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import Design
 from logitkit.formula.encoding import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
@@ -19,18 +20,15 @@ from logitkit.inference.estimates import check_level
 from logitkit.results.coefficients import p_values, table_limits
 from logitkit.results.degrees import aliased, divergence, require_covariance
 from logitkit.results.labels import DisplayNames, column_of
-from logitkit.results.subgroups import column_counts, level_counts
-from logitkit.runtime.errors import InputError, InputTypeError, suggestion
-from logitkit.runtime.wording import CURVE_CALL, FIXED_RANGE, listed, significant
+from logitkit.runtime.errors import InputError, InputTypeError, RowsGoneError, suggestion
+from logitkit.runtime.wording import CURVE_CALL, listed
 
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
+    from logitkit.matrices.source import Block
     from logitkit.results.subgroups import WithinLevel
 
 REFERENCE, ALIASED, CURVE, NOT_ESTIMABLE = "reference", "aliased", "curve", "not estimable"
-NEAR_ONE = 0.1
-MOST_DECIMALS = 8
-INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
 
 
 class Ratio(NamedTuple):
@@ -58,6 +56,17 @@ class _TermRatios(NamedTuple):
 
     by_class: list[list[Ratio]]  # For each of its columns.
     joint: list[Ratio] | None  # By class, if it has a curve.
+
+    def of(self, logit: int, column: int | None, step: float) -> Ratio:
+        """For that step, and no longer a logarithm. The reference level has no column."""
+        if column is None:
+            return Ratio(1.0, mark=REFERENCE)
+        unit = self.by_class[logit][column]
+        with np.errstate(over="ignore"):
+            value, lower, upper = np.exp(step * np.array(unit[:3])).tolist()
+        if step > 0:
+            return Ratio(value, lower, upper, unit.p_value, unit.mark)
+        return Ratio(value, upper, lower, unit.p_value, {"+": "-", "-": "+"}.get(unit.mark, unit.mark))
 
 
 class _Line(NamedTuple):
@@ -90,7 +99,7 @@ def ratio_rows(
     terms = [term for term in record.design.terms if term.names]
     adjusted = _of_terms(record, training, terms, level, method)
     crudes = [_crude(record, training, term, level, method) if crude else None for term in terms]
-    return _laid_out(record, adjusted, crudes, column_counts(record, training), steps, labels)
+    return _laid_out(record, adjusted, crudes, _column_counts(record, training), steps, labels)
 
 
 def ratio_rows_within(
@@ -111,7 +120,7 @@ def ratio_rows_within(
                 joint.append(Ratio(np.nan, p_value=estimands.test(weights).p_value, mark=CURVE))
         adjusted.append(_TermRatios(by_class, joint or None))
     stripped = replace(record, design=within.design)
-    return _laid_out(stripped, adjusted, [None] * len(adjusted), column_counts(stripped, None), steps, labels)
+    return _laid_out(stripped, adjusted, [None] * len(adjusted), _column_counts(stripped, None), steps, labels)
 
 
 def _laid_out(
@@ -124,39 +133,22 @@ def _laid_out(
 ) -> RatioRows:
     terms, rows = [term for term in record.design.terms if term.names], RatioRows([], [])
     for slot, label in enumerate(record.response.logits):
-        for term, (by_class, test), crude in zip(terms, adjusted, crudes, strict=True):
-            (alone, crude_test), own, heading = crude or (None, None), by_class[slot], labels.of_term(term)
+        for term, own, crude in zip(terms, adjusted, crudes, strict=True):
             own_steps = [steps[factor.name] for factor in term.factors if factor.name in steps]
             per = f", per {' × '.join(f'{step:,g}' for step in own_steps)}" if own_steps else ""
-            tallies, contrasts, lines = level_counts(term, counts, record.design)[[slot, -1]], term.contrasts, []
+            heading, step, lines = labels.of_term(term), math.prod(own_steps), []
+            tallies, contrasts = _level_counts(term, counts, record.design)[[slot, -1]], term.contrasts
             for name, words, j in _lines(term, labels):
-                ratios = [
-                    None
-                    if of is None
-                    else Ratio(1.0, mark=REFERENCE)
-                    if j is None
-                    else _per(of[j], math.prod(own_steps))
-                    for of in (own, alone[slot] if alone else None)
-                ]
-                counted, is_odds = tallies[:, -1 if j is None else j], j is not None and not contrasts[j]
-                named = (
+                names = (
                     (labels.of(name, heading) + per, None) if words is None else (heading + per, labels.of(name, words))
                 )
-                lines.append(RatioRow(label, name, *named, *counted, *ratios)._replace(is_odds=is_odds))
+                ratios = own.of(slot, j, step), crude and crude.of(slot, j, step)
+                row = RatioRow._make([label, name, *names, *tallies[:, -1 if j is None else j], *ratios, False])
+                lines.append(row._replace(is_odds=j is not None and not contrasts[j]))
             rows.every.extend(lines)
-            if test:
-                lines = [
-                    RatioRow(
-                        label,
-                        term.name,
-                        heading + per,
-                        None,
-                        np.nan,
-                        np.nan,
-                        test[slot],
-                        crude_test[slot] if crude_test else None,
-                    )
-                ] * len(lines)
+            if own.joint:
+                tests = own.joint[slot], crude.joint[slot] if crude and crude.joint else None
+                lines = [RatioRow(label, term.name, heading + per, None, np.nan, np.nan, *tests)] * len(lines)
             rows.shown.extend(lines)
     return rows
 
@@ -185,14 +177,6 @@ def steps_by_factor(record: FitRecord, per: Mapping[str, float] | None) -> dict[
             raise InputError(f'The step for "{name}" must be a finite number other than 0, not {step!r}.')
         steps[known[name]] = float(step)
     return steps
-
-
-def _per(ratio: Ratio, step: float) -> Ratio:
-    """From its logarithms for one unit."""
-    value, *limits = (step * each for each in ratio[:3])
-    mark = {"+": "-", "-": "+"}.get(ratio.mark, ratio.mark) if step < 0 else ratio.mark
-    with np.errstate(over="ignore"):
-        return Ratio(*np.exp([value, *(limits if step > 0 else limits[::-1])]).tolist(), ratio.p_value, mark)  # type: ignore[call-arg]
 
 
 def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]) -> list[list[Ratio] | None]:
@@ -292,33 +276,41 @@ def _column_words(coded: Coded, labels: DisplayNames) -> list[str]:
     return [labels.of_level(column_of(coded.factor) or coded.factor.name, level) for _, level in coded.columns()]  # type: ignore[arg-type]
 
 
-# Odds ratios in words, the same in the table and in the forest plot.
+def _column_counts(record: FitRecord, training: Training | None) -> np.ndarray:
+    """For each logit's class and then for all, the sum of each design column and then of ones.
+
+    Weights that repeat rows are counted. Sampling weights are not, as readers judge a ratio by the size of the sample.
+    """
+    response, count = record.response, len(record.response.logits)
+    unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
+    if training is None or "counts" not in record.family.supports:
+        return unknown
+    from logitkit.results.rows import observations, require_unchanged
+
+    try:
+        require_unchanged(record, training.problem, "odds_ratios")
+    except RowsGoneError:  # As for a loaded model, the table then has no counts.
+        return unknown
+    source = training.problem.source
+    centre, sampled = source.centre, record.options.weight_kind == "sampling"
+
+    def on_block(block: Block) -> np.ndarray:
+        y = block.outcome.y
+        weights = np.array([*response.outcome_indicators(y)[:count], np.ones(len(y))])
+        weights *= observations(block.outcome, sampled)
+        totals = weights.sum(axis=1, keepdims=True)
+        return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
+
+    return source.sum(on_block)
 
 
-def title(record: FitRecord, labels: DisplayNames) -> str:
-    if record.options.trials:
-        return f"Odds of {labels.of(record.target)} out of {labels.of(record.options.trials)}"
-    return record.response.odds(labels.of(record.target))
-
-
-def ratio_figure(value: float, beside: float | None = None, digits: int | None = None) -> str:
-    """One near 1 gets the decimals that tell it from 1: a gram's 1.0067 is not 1.01. So do limits `beside` it."""
-    if digits is not None and 0 < value < FIXED_RANGE[1]:
-        return f"{value:,.{digits}f}" if round(value, digits) else f"<{10**-digits:.{digits}f}"
-    gap = abs((value if beside is None else beside) - 1)
-    if 0 < gap < NEAR_ONE and abs(value - 1) < NEAR_ONE:
-        return f"{value:.{min(1 - math.floor(math.log10(gap)), MOST_DECIMALS)}f}"
-    return significant(value, 3).lstrip("+")
-
-
-def ratio_text(ratio: Ratio, digits: int | None = None) -> str:
-    return INFINITE.get(ratio.mark, ratio.mark) or ratio_figure(ratio.value, None, digits)
-
-
-def interval_text(ratio: Ratio, digits: int | None = None) -> str:
-    if math.isnan(ratio.lower) or math.isnan(ratio.upper) or ratio.mark not in ("", "+", "-"):
-        return ""
-    if ratio.mark:  # A profile has one finite limit.
-        finite = ratio_figure(ratio.lower if ratio.mark == "+" else ratio.upper, None, digits)
-        return f"{finite} to ∞" if ratio.mark == "+" else f"0 to {finite}"
-    return " to ".join(ratio_figure(limit, ratio.value, digits) for limit in (ratio.lower, ratio.upper))
+def _level_counts(term: Term, counts: np.ndarray, design: Design) -> np.ndarray:
+    """The counts in each of the term's columns, and then in none of them. NaN unless they are indicators."""
+    own = counts[:, term.columns]
+    gaps = [counts[:, flag.start] for flag in indicators_of(term, design.indicators) if len(flag.factors) == 1]
+    left_out = np.nan if gaps[1:] else sum(gaps)  # The reference's rows are those that have a value.
+    tallies = np.column_stack([own, counts[:, -1] - own.sum(axis=1) - left_out])
+    if any(isinstance(factor, NumericFactor) for factor in term.factors):
+        return tallies * np.nan
+    whole = np.rint(tallies) + 0.0
+    return np.where(np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies)  # Rounding, from shares.

@@ -21,7 +21,7 @@ from logitkit.results.degrees import at_bound, require_covariance
 from logitkit.runtime.errors import InputError
 from logitkit.solvers.columns import Columns, Penalty
 
-SAME_LOSS = 1e-11  # Relative. Sums taken in another order agree to this.
+UNCHANGED_LOSS = 1e-11  # Relative. Sums taken in another order agree to this.
 SAME_LOGIT = 1e-15  # Relative to the terms of a logit, which may be far larger than their sum.
 
 
@@ -102,7 +102,7 @@ def observations(outcome: Outcome, sampled: bool) -> np.ndarray:
 def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> None:
     estimate, first = record.estimate, int(record.design.intercept)
     expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)
-    gap = abs(loss - expected) - SAME_LOSS * expected
+    gap = abs(loss - expected) - UNCHANGED_LOSS * expected
     if gap <= 0:
         return
     # No row's loss moves faster than its weight times its logit, which is rounded in proportion to its terms.

@@ -1,30 +1,25 @@
-"""Results within each level of a column: its rows, its counts, and the coefficients that hold there."""
+"""The levels of a column as subgroups: the rows of each, and the combinations of coefficients that hold there."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from logitkit.data.table import Label, Table
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design, NumberVariable
-from logitkit.formula.encoding import indicators_of
 from logitkit.formula.nodes import inputs
-from logitkit.formula.terms import CategoricalFactor, Coded, Factor, NumericFactor, Product, Term, as_categories, plain
+from logitkit.formula.terms import CategoricalFactor, Coded, Factor, Product, Term, as_categories, plain
 from logitkit.matrices.parts import to_array
 from logitkit.results.typical import checked_values, constant_column
-from logitkit.runtime.errors import InputError, RowsGoneError, suggestion
+from logitkit.runtime.errors import InputError, suggestion
 from logitkit.runtime.wording import CURVE_CALL
 
-if TYPE_CHECKING:
-    from logitkit.fitting.problem import Training
-    from logitkit.matrices.source import Block
-
-FEW_VALUES = 10  # A number is a modifier if it spans at most this many whole values.
+MOST_WHOLE_VALUES = 10  # A number is a modifier if it spans at most this many whole values.
 MOST_SUBGROUPS = 1000
 
 
@@ -53,7 +48,7 @@ def _levels(record: FitRecord, by: str) -> list[Label]:
     if not isinstance(variable, NumberVariable):
         return list(record.design.settable_levels(by))
     low, high = variable.min, variable.max
-    if low is None or high is None or not (low.is_integer() and high.is_integer() and high - low < FEW_VALUES):
+    if low is None or high is None or not (low.is_integer() and high.is_integer() and high - low < MOST_WHOLE_VALUES):
         raise InputError(f'by needs levels, and "{by}" is an amount. Hold it at a value in {CURVE_CALL}.')
     return [plain(low + step) for step in range(int(high - low) + 1)]
 
@@ -101,14 +96,13 @@ def _names(factors: Sequence[Factor]) -> frozenset[str]:
     return frozenset(factor.name for factor in factors)
 
 
-# The rows of each level of a column, for results within subgroups.
+def check_by(by: object, names: Sequence[str]) -> None:
+    if not isinstance(by, str) or by not in names:
+        raise InputError(f'by names "{by}", but there is no such column.{suggestion(str(by), names)}')
 
 
 def subgroups(table: Table, by: str, weights: np.ndarray) -> list[tuple[Label, np.ndarray]]:
     """Those that have weight, in the order of their levels. A row without a level is in none."""
-    if not isinstance(by, str) or by not in table.columns:
-        hint = suggestion(str(by), table.columns)
-        raise InputError(f'by names "{by}", but there is no such column.{hint}')
     column = as_categories(table.columns[by])
     present = np.flatnonzero(np.bincount(column.codes + 1, weights)[1:])
     if len(present) > MOST_SUBGROUPS:
@@ -116,46 +110,3 @@ def subgroups(table: Table, by: str, weights: np.ndarray) -> list[tuple[Label, n
     order = column.codes.argsort(kind="stable")
     ends = zip(*(np.searchsorted(column.codes[order], present, side) for side in ("left", "right")), strict=True)
     return [(plain(column.levels[code]), order[slice(*own)]) for code, own in zip(present, ends, strict=True)]
-
-
-# The events and totals behind each level, for the table of odds ratios.
-
-
-def column_counts(record: FitRecord, training: Training | None) -> np.ndarray:
-    """For each logit's class and then for all, the sum of each design column and then of ones.
-
-    Weights that repeat rows are counted. Sampling weights are not, as readers judge a ratio by the size of the sample.
-    """
-    response, count = record.response, len(record.response.logits)
-    unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
-    if training is None or "counts" not in record.family.supports:
-        return unknown
-    from logitkit.results.rows import observations, require_unchanged
-
-    try:
-        require_unchanged(record, training.problem, "odds_ratios")
-    except RowsGoneError:  # As for a loaded model, the table then has no counts.
-        return unknown
-    source = training.problem.source
-    centre, sampled = source.centre, record.options.weight_kind == "sampling"
-
-    def on_block(block: Block) -> np.ndarray:
-        y = block.outcome.y
-        weights = np.array([*response.outcome_indicators(y)[:count], np.ones(len(y))])
-        weights *= observations(block.outcome, sampled)
-        totals = weights.sum(axis=1, keepdims=True)
-        return np.hstack([block.X.transposed_times(weights) + totals * centre, totals])
-
-    return source.sum(on_block)
-
-
-def level_counts(term: Term, counts: np.ndarray, design: Design) -> np.ndarray:
-    """The counts in each of the term's columns, and then in none of them. NaN unless they are indicators."""
-    own = counts[:, term.columns]
-    gaps = [counts[:, flag.start] for flag in indicators_of(term, design.indicators) if len(flag.factors) == 1]
-    left_out = np.nan if gaps[1:] else sum(gaps)  # The reference's rows are those that have a value.
-    tallies = np.column_stack([own, counts[:, -1] - own.sum(axis=1) - left_out])
-    if any(isinstance(factor, NumericFactor) for factor in term.factors):
-        return tallies * np.nan
-    whole = np.rint(tallies) + 0.0
-    return np.where(np.abs(tallies - whole) <= 1e-12 * counts[-1, -1], whole, tallies)  # Rounding, from shares.

@@ -93,7 +93,7 @@ def test_an_interval_that_cannot_follow_the_design_is_withheld(monkeypatch):
     rows = clinics()
     model = lk.fit("y ~ x", rows, cluster="g")
     assert np.isnan(model.evaluate(rows[rows.g == 3]).auc_conf).all()
-    monkeypatch.setattr(clustered, "MOST_CELLS", 100)
+    monkeypatch.setattr(clustered, "MOST_SCORES_HELD", 100)
     found = model.evaluate(rows)
     assert np.isnan(found.auc_conf).all()
     assert "have no intervals" in found.notes[-1]

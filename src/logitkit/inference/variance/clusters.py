@@ -19,7 +19,7 @@ MANY_CLUSTERS = 500  # With more, CR1 is the default: it is cheaper, and differs
 # CR2 holds a matrix of the parameters for each cluster, twice over. These are the most entries in one such stack.
 MOST_BY_DEFAULT = 2**25  # 270 MB, and some seconds.
 MOST_ON_REQUEST = 2**27
-NEGATIVE = 1e-10  # An eigenvalue further below 0 than this share of the largest is not rounding.
+NEGATIVE_EIGENVALUE = 1e-10  # An eigenvalue further below 0 than this share of the largest is not rounding.
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _without_negative_variances(found: Covariance, model: np.ndarray) -> Covaria
     factor = Cholesky(model)
     root = np.tril(factor.lower) / factor.scale[:, None]
     values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, found.matrix).T))
-    if values.min(initial=0) >= -NEGATIVE * values.max(initial=0):
+    if values.min(initial=0) >= -NEGATIVE_EIGENVALUE * values.max(initial=0):
         return found
     positive = root @ vectors * np.sqrt(values.clip(0))
     note = (

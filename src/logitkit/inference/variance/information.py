@@ -92,9 +92,6 @@ class Information(EstimatingEquations, Protocol):
         """The information's own, for the columns as given, shaped as the coefficients."""
 
 
-# The information of a fit with one logit, whose coefficients are linear in its working coordinates.
-
-
 class _AsWritten(Scores):
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, block.X.rows(rows).to_array()) for rows in tiles(*block.X.shape, TILE))
@@ -127,6 +124,8 @@ class WrittenScores:
 
 @dataclass(frozen=True, eq=False)
 class LinearInformation(WrittenScores):
+    """Of a fit whose coefficients are linear in its working coordinates."""
+
     axes: np.ndarray  # Coefficients by working coordinates. Its rows `estimated` are an upper triangle.
     estimated: np.ndarray
     centre: np.ndarray | None = None  # If the first coefficient is an intercept: it is for the columns less this.

@@ -1,10 +1,6 @@
 """Degrees of freedom that differ from one combination of the parameters to another.
 
 Gradients are rows over the flat parameters, laid out as the covariance.
-
-Maximum likelihood understates a variance, so an error is widened to what the restricted likelihood would give. The
-degrees of freedom are Satterthwaite's. With G like groups and p coefficients that vary only between them, that is t on
-G − p, widened by √(G / (G − p)). A contrast within groups has all but the normal distribution, unless its slope varies.
 """
 
 from __future__ import annotations
@@ -132,12 +128,16 @@ def _of_length_one(rows: np.ndarray) -> np.ndarray:
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-# Tests and limits of a mixed model that allow for its variances having been estimated, perhaps from few groups.
-
-
 @dataclass(frozen=True, eq=False)
 class FewGroups:
-    """Its coordinates are those in which the coefficients' covariance is the identity."""
+    """For a mixed model, whose variances were estimated, perhaps from few groups.
+
+    Maximum likelihood understates a variance, so an error is widened to what the restricted likelihood would give. The
+    degrees of freedom are Satterthwaite's. With G like groups and p coefficients that vary only between them, that is
+    t on G − p, widened by √(G / (G − p)). A contrast within groups is all but normal, unless its slope varies.
+
+    The coordinates are those in which the coefficients' covariance is the identity.
+    """
 
     axes: np.ndarray  # Coefficients by coordinates.
     # How that covariance moves, for one standard error along each independent direction of the effects' variances.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from logitkit.report import facts
 from logitkit.report.plots import style
 from logitkit.report.plots.style import MOST_ROWS, FittedModel, record_of
 from logitkit.report.plots.text import GAP, LINE_HEIGHT, NamedRows, size_of, space_ticks, width, wrapped
@@ -77,10 +78,7 @@ def effect(
         (ax.hlines if rows else ax.vlines)(places, *limits[:, k].T, color=look["color"])
     if label or classes.event is None:
         style.legend_above(ax, 2)
-    event = names.of(record.target) + (
-        f" = {classes.event}" if classes.event is not None and record.options.has_labels else ""
-    )
-    _label_axes(ax, names.of(column), f"Probability of {event}", levels, rows)
+    _label_axes(ax, names.of(column), f"Probability of {facts.event(record, names.of(record.target))}", levels, rows)
     return ax
 
 
@@ -111,9 +109,6 @@ def _above_legend(ax: Axes) -> float:
     """In points."""
     legend = ax.get_legend()
     return 6 + (legend.get_window_extent().height / ax.figure.dpi * 72 if legend else 0)
-
-
-# How a mixed model's groups differ.
 
 
 def caterpillar(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 NAMED = 6  # More colours than this are hard to tell apart as thin lines.
 
 
-class Path(Protocol):
+class PenaltyPath(Protocol):
     @property
     def alphas(self) -> np.ndarray: ...
     @property
@@ -26,7 +26,7 @@ class Path(Protocol):
     def terms(self) -> tuple[str, ...]: ...
 
 
-def path(fits: Path, *, label: Any = None, ax: Axes | None = None) -> Axes:
+def path(fits: PenaltyPath, *, label: Any = None, ax: Axes | None = None) -> Axes:
     """Each coefficient against alpha. The largest, on average along the path, are named.
 
     Args:

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
     from logitkit.results.evaluation.result import Evaluation
 
-SIZE = (4.4, 4.4)  # Inches.
+SQUARE = (4.4, 4.4)  # Inches.
 LEGEND_WIDTH = 1.6  # Inches.
 MOST_IN_LEGEND = 10  # A longer one would cover the curves.
 BELOW_NONE = 0.2  # How far a decision curve is shown below 0, as a share of its height.
-_MARGIN = 0.01  # So that a line along an edge is drawn whole.
+_EDGE = 0.01  # So that a line along an edge is drawn whole.
 
 
 def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
@@ -68,7 +68,7 @@ def decision_curve(curve: Any, data: Any = None, *, ax: Axes | None = None) -> A
 def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str) -> Axes:
     if not hasattr(evaluation, "by_class"):
         raise InputTypeError(f"This plot takes the result of model.evaluate(data), not {type(evaluation).__name__}.")
-    ax = style.axes(ax, SIZE)
+    ax = style.axes(ax, SQUARE)
     ax.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.set(xlabel=x, ylabel=y, aspect="equal")
     ax.set_title(title + (", on training rows" if evaluation.on_training_rows else ""), loc="left", fontsize=11)
@@ -77,7 +77,7 @@ def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str)
 
 
 def _finished(ax: Axes, top: float, corner: Any) -> Axes:
-    limits = -_MARGIN * top, (1 + _MARGIN) * top
+    limits = -_EDGE * top, (1 + _EDGE) * top
     ax.set(xlim=limits, ylim=limits)
     space_ticks(ax)
     space_ticks(ax, vertical=True)

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from logitkit.report.plots.scenes import Scene
 
 GRID = 241  # Points along each axis.
-MARGIN = 0.07  # Beyond the rows, as a share of their range.
-LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
+BEYOND_ROWS = 0.07  # Beyond the rows, as a share of their range.
+CONTOURS = (0.1, 0.25, 0.5, 0.75, 0.9)
 SURE = (0.5, 0.75, 0.9)  # With many classes, the likeliest one's colour deepens at these probabilities.
 TINTS = (0.05, 0.12, 0.2, 0.3)  # The share of a class's colour in its bands, from unsure to sure.
 MOST_POINTS = 5000  # More only hide each other.
@@ -107,7 +107,7 @@ def _over_grid(scene: Scene, chosen: list[int]) -> tuple[Sequence[np.ndarray], n
         return grid, chances.T.reshape(-1, *grid[0].shape)
 
     try:
-        return predict(MARGIN)
+        return predict(BEYOND_ROWS)
     except InputError:  # A transform such as log may be undefined just beyond the rows.
         return predict(0.0)
 
@@ -123,8 +123,8 @@ def _span(scene: Scene, at: int, margin: float) -> np.ndarray:
 
 def _draw_two_classes(ax: Axes, grid: Sequence[np.ndarray], chance: np.ndarray, event: int, rows: np.ndarray) -> None:
     tints = [_tint(1 - event, share) for share in TINTS[:0:-1]] + [_tint(event, share) for share in TINTS[1:]]
-    ax.contourf(*grid, chance, [-1, *LEVELS, 2], colors=tints)
-    if levels := [level for level in LEVELS if chance.min() < level < chance.max()]:
+    ax.contourf(*grid, chance, [-1, *CONTOURS, 2], colors=tints)
+    if levels := [level for level in CONTOURS if chance.min() < level < chance.max()]:
         colours, widths = zip(
             *((style.INK, 1.8) if level == 0.5 else (style.GREY, 0.7) for level in levels), strict=True
         )

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from logitkit.report.odds_ratios import interval_text, ratio_text, title
 from logitkit.report.plots import style
 from logitkit.report.plots.style import MOST_ROWS, FittedModel, record_of
 from logitkit.report.plots.text import PADDING, NamedRows, size_of, space_ticks, wrapped
 from logitkit.results.labels import DisplayNames
-from logitkit.results.ratios import Ratio, RatioRow, interval_text, ratio_rows, ratio_text, steps_by_factor, title
+from logitkit.results.ratios import Ratio, RatioRow, ratio_rows, steps_by_factor
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:

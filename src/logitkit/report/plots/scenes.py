@@ -24,7 +24,7 @@ from logitkit.formula.parsing import parse_target, response
 from logitkit.formula.terms import as_categories, offer
 from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
-TILE = 2**22  # Values of a grid written out at a time.
+GRID_VALUES = 2**22  # Values of a grid written out at a time.
 
 Varied = Mapping[int, np.ndarray]  # Values for some columns, by position.
 
@@ -83,7 +83,7 @@ def _of_array(model: Any, X: Any) -> Scene:
 
     def predict_dense(varied: Varied) -> np.ndarray:
         grid, typical, answers = np.column_stack(list(varied.values())), _median(X), []
-        for tile in np.array_split(grid, min(1 + len(grid) * p // TILE, len(grid))):
+        for tile in np.array_split(grid, min(1 + len(grid) * p // GRID_VALUES, len(grid))):
             rows = np.tile(typical, (len(tile), 1))
             rows[:, list(varied)] = tile
             answers.append(model.predict_proba(rows))

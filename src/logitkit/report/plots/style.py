@@ -83,10 +83,9 @@ def legend_above(ax: Axes, columns: int) -> None:
     ax.legend(ncols=columns, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, frameon=False, fontsize=9)
 
 
-# What the plots of a formula's fit take.
-
-
 class FittedModel(Protocol):
+    """What the plots of a formula's fit take."""
+
     _record: FitRecord
     _training: Training | None
 

@@ -104,10 +104,9 @@ def _ratio_ticks(low: float, high: float) -> Iterator[np.ndarray]:
     yield from (10 ** powers[powers % stride == 0] for stride in count(1))
 
 
-# A vertical axis with a name on each row. Long names wrap, and their rows are taller.
-
-
 class NamedRows(NamedTuple):
+    """A vertical axis with a name on each row. Long names wrap, and their rows are taller."""
+
     names: list[str]
     bold: Sequence[bool]
     middles: np.ndarray  # In inches from the top.
@@ -131,11 +130,8 @@ class NamedRows(NamedTuple):
         ax.spines["left"].set_visible(False)
 
 
-# Contour labels that keep clear of the data, the frame and each other.
-
-
 def label_contours(ax: Axes, lines: ContourSet, levels: Iterable[float], avoid: np.ndarray, **text: Any) -> None:
-    """Label each level once, where its line has the most room."""
+    """Label each level once, where its line is farthest from the data, the frame and the other labels."""
     corner, size = ax.dataLim.min, ax.dataLim.size
     taken = (avoid[:: -(-len(avoid) // MOST_AVOIDED)] - corner) / size
     paths = dict(zip(lines.levels, lines.get_paths(), strict=True))

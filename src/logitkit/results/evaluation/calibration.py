@@ -11,8 +11,8 @@ from logitkit.results.evaluation.ranking import Z_95, Scores, expit
 
 GROUPS = 10
 MAX_STEPS = 100
-SETTLED = 1e-11  # A Newton step this short, on columns of unit spread, leaves only rounding.
-LONGEST_STEP = 4.0  # Or the distance already gone. Far from the optimum the curvature says little.
+ROUNDING_STEP = 1e-11  # A Newton step this short, on columns of unit spread, leaves only rounding.
+LONGEST_NEWTON_STEP = 4.0  # Or the distance already gone. Far from the optimum the curvature says little.
 
 
 class Calibration(NamedTuple):
@@ -30,14 +30,14 @@ def calibration_curve(scores: Scores) -> Calibration:
     return Calibration(predicted / total, observed / total, total)
 
 
-def calibration_limits(scores: Scores, margins: np.ndarray | float = 0.0) -> np.ndarray:
+def calibration_limits(scores: Scores, half_widths: np.ndarray | float = 0.0) -> np.ndarray:
     """Lower and upper for each observed share of the curve: Wilson's at 95%, on Kish's effective number of rows.
 
-    Under a design, the `margins` of the shares' own intervals can make that number smaller (Korn and Graubard 1998).
+    Under a design, the `half_widths` of the shares' own intervals can lower that number (Korn and Graubard 1998).
     """
     _, share, weight = calibration_curve(scores)
     parts, spread = np.bincount(score_groups(scores), scores.weights[-2:].sum(axis=0)), share * (1 - share)
-    by_design = np.divide(np.square(margins), spread, out=np.zeros(len(share)), where=spread > 0)
+    by_design = np.divide(np.square(half_widths), spread, out=np.zeros(len(share)), where=spread > 0)
     pull = np.maximum(Z_95**2 * parts[parts > 0] / weight**2, by_design)
     reach = np.sqrt(pull * spread + pull**2 / 4)
     return ((share + pull / 2 + np.outer([-1, 1], reach)) / (1 + pull)).clip(0, 1)
@@ -81,9 +81,9 @@ def _fit(columns: np.ndarray, offset: np.ndarray | float, scores: Scores, calibr
         p, q = expit(logits), expit(-logits)
         hessian = (columns * ((others + own) * p * q)) @ columns.T + 1e-100 * np.eye(len(coef))
         step = np.linalg.lstsq(hessian, columns @ (own * q - others * p))[0]
-        if abs(step).max() <= SETTLED * (1 + abs(coef).max()):
+        if abs(step).max() <= ROUNDING_STEP * (1 + abs(coef).max()):
             return coef + step
-        step *= min(1.0, max(LONGEST_STEP, abs(coef).max()) / abs(step).max())
+        step *= min(1.0, max(LONGEST_NEWTON_STEP, abs(coef).max()) / abs(step).max())
         while (lower := loss_at(coef + step)) > loss * (1 + 1e-12):
             step /= 2
         coef, loss = coef + step, lower

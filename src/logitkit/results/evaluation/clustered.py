@@ -24,9 +24,9 @@ from logitkit.runtime.errors import InputError
 from logitkit.runtime.wording import listed
 
 if TYPE_CHECKING:
-    from logitkit.results.evaluation.design_margins import DesignMargins
+    from logitkit.results.evaluation.half_widths import HalfWidths
 
-MOST_CELLS = 2**25  # Rows times judged classes, which are all in memory at once: about 5 GB on the way.
+MOST_SCORES_HELD = 2**25  # Rows times judged classes, which are all in memory at once: about 5 GB on the way.
 
 
 class ScoredRows(NamedTuple):
@@ -75,11 +75,11 @@ def with_design(
     """With the intervals of the AUC and of the calibration curve for the design, whose columns that table has."""
     if not (names := list(design_columns(record))):
         return found
-    from logitkit.results.evaluation.design_margins import DesignMargins
+    from logitkit.results.evaluation.half_widths import HalfWidths
 
     try:
         rows = _joined(batches, found.n_used * len(scores))
-        margins = DesignMargins.of(design_options(record), design, names, rows.places, rows.given)
+        half_widths = HalfWidths.of(design_options(record), design, names, rows.places, rows.given)
     except InputError as reason:
         by_class = {label: _without_intervals(figures) for label, figures in found.by_class.items()}
         notes = [*found.notes, f"The AUC and the calibration curve have no intervals. {reason}"]
@@ -87,22 +87,24 @@ def with_design(
         by_class, notes = {}, found.notes
         for at, (label, figures) in enumerate(found.by_class.items()):
             sides = np.array([rows.weight - rows.events[at], rows.events[at]])
-            by_class[label] = _with_intervals(figures, scores[at], rows.log_odds[at], sides, margins)
+            by_class[label] = _with_intervals(figures, scores[at], rows.log_odds[at], sides, half_widths)
     found = replace(found, by_class=by_class, notes=notes)
     return found if found.event is None else replace(found, **vars(by_class[found.event]))
 
 
 def _joined(batches: Iterable[ScoredRows], n_cells: int) -> ScoredRows:
     """In the order of their places."""
-    if n_cells > MOST_CELLS:
-        raise InputError(f"With clusters those are for at most {MOST_CELLS:,} rows times classes. Judge a sample.")
+    if n_cells > MOST_SCORES_HELD:
+        raise InputError(
+            f"With clusters those are for at most {MOST_SCORES_HELD:,} rows times classes. Judge a sample."
+        )
     fields = [np.concatenate(parts, axis=-1) for parts in zip(*batches, strict=True)]
     order = np.argsort(fields[0], kind="stable")
     return ScoredRows(*(each[..., order] for each in fields))
 
 
 def _with_intervals(
-    figures: ClassFigures, scores: Scores, log_odds: np.ndarray, sides: np.ndarray, margins: DesignMargins
+    figures: ClassFigures, scores: Scores, log_odds: np.ndarray, sides: np.ndarray, half_widths: HalfWidths
 ) -> ClassFigures:
     """`sides` has each row's weight of the other classes, and of this one."""
     places, curve = scores.places(log_odds), figures.calibration
@@ -110,13 +112,13 @@ def _with_intervals(
     of_group = (groups[:, None] == np.arange(len(curve.weight))) / curve.weight
     weight = sides.sum(axis=0)
     residuals = sides[1] - weight * curve.observed[groups]
-    limits = calibration_limits(scores, margins(of_group * residuals[:, None], of_group * weight[:, None]))
+    limits = calibration_limits(scores, half_widths(of_group * residuals[:, None], of_group * weight[:, None]))
     if math.isnan(figures.auc):
         return replace(figures, calibration_conf=limits)
     shares = sides / scores.weights[:2].sum(axis=1, keepdims=True)
     influences = np.sum(shares * (placements(scores)[:, places] - figures.auc), axis=0)
-    (margin,) = margins(influences[:, None], shares.mean(axis=0)[:, None])
-    lower, upper = np.clip([figures.auc - margin, figures.auc + margin], 0, 1).tolist()
+    (reach,) = half_widths(influences[:, None], shares.mean(axis=0)[:, None])
+    lower, upper = np.clip([figures.auc - reach, figures.auc + reach], 0, 1).tolist()
     return replace(figures, auc_conf=(lower, upper), calibration_conf=limits)
 
 

@@ -18,9 +18,9 @@ from logitkit.formula.encoding import Unseen
 from logitkit.results.evaluation.metrics import checked_costs, conclude, judge_for, tally_of
 from logitkit.results.evaluation.ranking import Scores, expit
 from logitkit.results.evaluation.tally import Judge, Tally
-from logitkit.results.subgroups import subgroups
+from logitkit.results.subgroups import check_by, subgroups
 from logitkit.runtime.blocks import add
-from logitkit.runtime.errors import InputError, suggestion, warn
+from logitkit.runtime.errors import InputError, warn
 from logitkit.runtime.wording import abridged, counted
 
 BINS = 10  # Of the population stability index.
@@ -33,8 +33,7 @@ def evaluate_by(
     record: FitRecord, source: TableSource, by: str, threshold: float, costs: Sequence[float] | None, unseen: Unseen
 ) -> pd.DataFrame:
     checked, judge = checked_costs(record, costs), judge_for(record, source, threshold, unseen)
-    if not isinstance(by, str) or by not in source.names_as_written([by]):
-        raise InputError(f'by names "{by}", but there is no such column.{suggestion(str(by), source.names)}')
+    check_by(by, source.names_as_written([str(by)]))
     labels = source.read([by], {by: "categories"})  # All at once, so that every batch has the same levels.
     levels = subgroups(labels, by, np.ones(labels.n_rows))
     levels = [levels[at] for at in _period_order(labels.columns[by], [label for label, _ in levels], by)]

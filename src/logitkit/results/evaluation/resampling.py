@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from logitkit.runtime.errors import InputError
 
 MAX_FOLDS = 10_000  # Room to leave one out wherever that is practical.
 NEW_GAP = "a value was missing as in no fitted row, which left no prediction to judge"
+OF_ERRORS = "strata", "fpc", "replicates", "replicate_scale", "lonely", "df", "cov"  # Options that refits leave out.
 MAX_REPEATS = 10**9  # NumPy draws without replacement only from fewer than this.
 
 
@@ -190,9 +192,9 @@ def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptio
     """For fits to some of the rows used, whose errors nobody reads."""
     # The whole table has passed the checks on small levels, which a part of it might fail.
     formula = replace(formula, subset=None, from_dot=frozenset())
-    design = dict.fromkeys(["subset", "strata", "fpc", "replicates", "replicate_scale", "lonely", "df", "cov"])
+    design: dict[str, Any] = dict.fromkeys(OF_ERRORS)
     cluster = options.cluster if options.alpha == "cv" else None  # Folds keep clusters whole.
-    return formula, replace(options, cluster=cluster, bias_correction=False, **design)
+    return formula, replace(options, subset=None, cluster=cluster, bias_correction=False, **design)
 
 
 def spare_name(table: Table) -> str:

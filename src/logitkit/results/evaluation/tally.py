@@ -1,4 +1,4 @@
-"""What one table contributes to an evaluation. Tallies add up with `runtime.sums.add`, in any order."""
+"""What one table contributes to an evaluation. Tallies add up with `runtime.blocks.add`, in any order."""
 
 from __future__ import annotations
 

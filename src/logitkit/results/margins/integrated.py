@@ -20,7 +20,7 @@ from logitkit.results.margins.means import Mean, Population
 from logitkit.results.variances import Variances
 
 # The trapezoid rule on a normal converges geometrically: these give about 12 digits (Trefethen and Weideman 2014).
-REACH, LONGEST_STEP, STEP_IN_LOGITS = 7.5, 0.6, 0.5
+REACH, WIDEST_SPACING, SPACING_IN_LOGITS = 7.5, 0.6, 0.5
 MOST_NODES = 2001
 
 
@@ -88,7 +88,7 @@ class IntegratedAverager:
 def _smoothed(logits: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """F₀ to F₄, by rows."""
     deviations = np.sqrt(np.maximum(variances, 0))
-    count = REACH * max(1 / LONGEST_STEP, deviations.max() / STEP_IN_LOGITS)
+    count = REACH * max(1 / WIDEST_SPACING, deviations.max() / SPACING_IN_LOGITS)
     nodes = np.linspace(-REACH, REACH, min(2 * int(count) + 3, MOST_NODES))
     F, density = np.zeros((5, len(logits))), np.exp(-(nodes**2) / 2)
     for node, weight in zip(nodes, density / density.sum(), strict=True):

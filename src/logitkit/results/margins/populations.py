@@ -19,8 +19,8 @@ from logitkit.formula.nodes import inputs
 from logitkit.responses.likelihood import Outcome
 from logitkit.results.margins.means import Absorbed, Population
 from logitkit.results.rows import unchanged_rows
-from logitkit.results.subgroups import subgroups
-from logitkit.runtime.errors import InputError, InputTypeError, suggestion
+from logitkit.results.subgroups import check_by, subgroups
+from logitkit.runtime.errors import InputError, InputTypeError
 
 
 class Sample:
@@ -49,8 +49,7 @@ class Sample:
         if by is None:
             yield (), self.rows if chosen.all() else self.rows.take(np.flatnonzero(chosen))
             return
-        if not isinstance(by, str) or by not in self._names:
-            raise InputError(f'by names "{by}", but there is no such column.{suggestion(str(by), self._names)}')
+        check_by(by, self._names)
         table = self._with_columns([by])
         for label, members in subgroups(table, by, self.rows.outcome.weights() * chosen):
             yield (label,), self.rows.take(members[chosen[members]])

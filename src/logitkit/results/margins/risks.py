@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,21 @@ from logitkit.data.table import Label
 from logitkit.fitting.problem import Fits
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
-from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.nodes import Apply, Input, Is, Missing, Node, Piecewise, inputs, is_logical, rewrite
-from logitkit.formula.terms import CategoricalFactor, Factor, Term, plain
-from logitkit.results.margins.estimating import Averages, Margins, Quantity, estimated
+from logitkit.formula.design import CategoryVariable
+from logitkit.formula.nodes import inputs
+from logitkit.formula.terms import plain
+from logitkit.results.margins.delta_method import Averages, Margins, Quantity, estimated
+from logitkit.results.margins.effects import is_flag, steps_of
 from logitkit.results.margins.means import Population
 from logitkit.results.margins.populations import Sample
 from logitkit.results.typical import checked_values, settable_levels
 from logitkit.runtime.errors import InputError, InputTypeError
 
-FEW_VALUES = 10  # A number with no more is shown at each. Others are shown at their quartiles, or each band's median.
+MOST_VALUES_SHOWN = (
+    10  # A number with no more is shown at each. Others are shown at their quartiles, or each band's median.
+)
+RATIO_OF_RATIOS = "ratio_of_risk_ratios"  # Its value is a logarithm.
+SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # Of the risks with neither, only the second, only the first, and both.
 MOST_SETTINGS = 100_000
 MOST_ABSORBED = 1000  # Each of an absorbed column's levels takes a pass over the rows, and a solve for its error.
 
@@ -75,70 +79,44 @@ def _usual_values(rows: Population, column: str) -> list[Label]:
     if cuts := [step.node for step in steps_of(record.design, column) if step.bands and inputs(step.node) == [column]]:
         band = calculator.values(cuts[0])
         values = np.array([quantiles(0.5, weights=shares * (band == own)) for own in np.unique(band[shares > 0])])
-    elif len(values := np.unique(numbers[shares > 0])) > FEW_VALUES:
+    elif len(values := np.unique(numbers[shares > 0])) > MOST_VALUES_SHOWN:
         values = np.unique(quantiles([0.25, 0.5, 0.75], weights=shares))
     return list(map(plain, values.tolist()))
 
 
-# A number that enters a model only through steps, such as I(age > 60), has no slope. Its steps have effects.
+def interaction(record: FitRecord, fits: Fits, a: str, b: str, among: str | None) -> Margins:
+    """Of two columns of two levels, from their four adjusted risks (VanderWeele and Knol 2014)."""
+    for name in a, b:
+        checked_values(record, name, [])
+    if a == b:
+        raise InputError(f'interaction needs two different columns, and was given "{a}" twice.')
+    return estimated(record, fits, "interaction", partial(_measures, a, b, among), [None])
 
 
-class Step(NamedTuple):
-    name: str
-    node: Node
-    variable: Variable  # What it would be as a column of the table.
-    bands: tuple[str, ...] = ()
+def _measures(a: str, b: str, among: str | None, averages: Averages) -> Iterator[Quantity]:
+    of_a, of_b = (_two_levels(averages.sample.rows, name) for name in (a, b))
+    rows = _all_chosen(averages.sample, among).having([a, b])
+    means = [mean for level in of_a for mean in averages.at(rows.with_value(a, level), b, of_b, [a])]
+    risks, gradients = np.array([mean.value for mean in means]), np.array([mean.gradient for mean in means])
+    difference, by_difference = SIGNS @ risks, np.tensordot(SIGNS, gradients, 1)
+    yield Quantity(("difference_of_differences",), difference, by_difference)
+    with np.errstate(divide="ignore", invalid="ignore"):  # A cell without events has a risk of 0, and no error.
+        ratio, by_ratio = SIGNS @ np.log(risks), np.tensordot(SIGNS, gradients / risks[..., None], 1)
+        reri = difference / risks[0]
+        by_reri = (by_difference - reri[:, None] * gradients[0]) / risks[0][:, None]
+    yield Quantity((RATIO_OF_RATIOS,), ratio, by_ratio)
+    yield Quantity(("reri",), reri, by_reri)
 
 
-def steps_of(design: Design, name: str) -> list[Step]:
-    """None if the column also has a slope."""
-    steps: dict[Node, Step] = {}
-    for factor in design.factors:
-        if isinstance(factor, CategoricalFactor):
-            if name in inputs(factor.source):
-                variable = CategoryVariable(factor.levels, factor.reference)
-                steps[factor.source] = Step(factor.name, factor.source, variable, factor.bands)
-            continue
-        nodes = list(dict.fromkeys(node for root in factor.nodes for node in _outermost(root, name)))
-        if Input(name) in nodes:
-            return []
-        for number, node in enumerate(nodes, start=1):
-            label = factor.name if factor.nodes == (node,) else f"step {number} of {name} in {factor.name}"
-            kind = CategoryVariable((False, True), False) if is_logical(node) else NumberVariable()
-            steps.setdefault(node, Step(label, node, kind))
-    return list(steps.values())
-
-
-def reading(design: Design, step: Step) -> Design:
-    """The design with the step's value read from a column of the step's name, and not computed."""
-    column: Node = Input(step.name)
-    value = Is(step.name, True) if is_logical(step.node) else column
-
-    def changed(factor: Factor) -> Factor:
-        if isinstance(factor, CategoricalFactor):
-            return replace(factor, source=column, bands=()) if factor.source == step.node else factor
-        return replace(factor, nodes=tuple(rewrite(node, {step.node: value}.get) for node in factor.nodes))
-
-    factors = {factor.name: changed(factor) for factor in design.factors}
-    terms = tuple(
-        Term(
-            tuple(factors[factor.name] for factor in term.factors),
-            tuple(tuple(replace(coded, factor=factors[coded.factor.name]) for coded in block) for block in term.blocks),
-            term.start,
-        )
-        for term in design.terms
+def _two_levels(rows: Population, name: str) -> list[Label]:
+    """The reference, and then the other."""
+    variable = rows.record.inputs[name]
+    if is_flag(rows, name):
+        return [0, 1]
+    if isinstance(variable, CategoryVariable) and len(variable.levels) == 2:
+        return sorted(variable.levels, key=lambda level: level != variable.reference)
+    held = f"has {len(variable.levels):,}" if isinstance(variable, CategoryVariable) else "holds other numbers"
+    raise InputError(
+        f'interaction needs columns of two levels, or of 0 and 1, and "{name}" {held}. '
+        "For others, use margins with at, and its covariance."
     )
-    return Design(design.intercept, terms, {**design.variables, step.name: step.variable})
-
-
-def _outermost(node: Node, name: str) -> Iterator[Node]:
-    """The steps through which the column enters, or the column itself."""
-    if name not in inputs(node) or isinstance(node, Missing):
-        return
-    if isinstance(node, Piecewise):
-        yield from _outermost(node.argument, name)
-    elif isinstance(node, Apply) and not is_logical(node) and node.operation not in ("floor", "days"):
-        for argument in node.arguments:
-            yield from _outermost(argument, name)
-    else:
-        yield node

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from logitkit.data.table import Table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.sampling_frame import sampling_of
+from logitkit.inference.estimates import half_width
 from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import ClusterSums, WrittenScores
 from logitkit.inference.variance.totals import added_up
@@ -22,7 +22,7 @@ from logitkit.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class DesignMargins:
+class HalfWidths:
     variance: Variance
     clusters: np.ndarray | None
     outcome: Outcome  # For its weights.
@@ -32,7 +32,7 @@ class DesignMargins:
     @classmethod
     def of(
         cls, options: FitOptions, design: Table, names: Sequence[str], places: np.ndarray, weight: np.ndarray
-    ) -> DesignMargins:
+    ) -> HalfWidths:
         """For rows at these `places` in the table that has the design's columns. They are sorted, and may repeat."""
         placed = ~np.any([design.columns[name].missing() for name in names], axis=0)[places]
         if not placed.any():
@@ -65,4 +65,4 @@ class DesignMargins:
             return np.full(width, np.nan)
         df = found.df if found.leverages is None else found.leverages.satterthwaite(np.eye(width)).df
         variances = found.matrix.diagonal().clip(0) + np.sum(influences[~self.placed] ** 2, axis=0)
-        return stdtrit(self.df or np.where(np.greater(df, 0), df, np.nan), 0.975) * np.sqrt(variances)
+        return half_width(0.95, self.df or np.where(np.greater(df, 0), df, np.nan)) * np.sqrt(variances)
