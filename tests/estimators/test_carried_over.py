@@ -97,3 +97,13 @@ def test_a_new_level_that_the_estimator_ignores_is_ignored_everywhere(tmp_path, 
         assert [row[-1] for row in query(new, model.to_sql(dialect))[1]] == wanted
     assert model.predict_proba(new, unseen="nan").isna().all(axis=None)
     assert np.isnan(in_onnx(model, new, unseen="nan")).all()
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("size", [1e6, 1e20, 1e50, 1e200, np.nan])
+def test_no_warm_start_is_far_enough_to_change_the_answer(size, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y, warm = X[:, 0] > rng.logistic(size=200), lk.LogisticRegression(alpha=alpha, warm_start=True)
+    warm.coef_ = np.array([[-size, size]])
+    np.testing.assert_allclose(warm.fit(X, y).coef_, lk.LogisticRegression(alpha=alpha).fit(X, y).coef_, atol=1e-5)

@@ -199,3 +199,14 @@ def test_fits_that_stop_short_are_counted_in_one_warning():
 def test_a_bad_argument_is_refused_by_name(settings, message):
     with pytest.raises(lk.InputError, match=message):
         lk.LogisticRegressionCV(**settings).fit(X, y)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_column_in_huge_units_does_not_make_the_grid_miss_the_best_alpha(l1_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 60))
+    y, X = X[:, :20].sum(axis=1) > rng.logistic(size=300), X * np.append(np.ones(59), 1e9)
+    found = lk.LogisticRegressionCV(cv=3, l1_ratios=[l1_ratio]).fit(X, y)
+    fine = lk.LogisticRegressionCV(cv=3, l1_ratios=[l1_ratio], alphas=np.geomspace(100, 0.01, 30)).fit(X, y)
+    assert (np.diff(found.alphas_) < 0).all()
+    assert found.scores_.mean(axis=0).max() > 1.03 * fine.scores_.mean(axis=0).max()

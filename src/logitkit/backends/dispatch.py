@@ -33,13 +33,13 @@ def read_elsewhere(
     return *read_on_device(data, class_weight, centred), DeviceProblem
 
 
-def paired(X: Any, values: Any, name: str) -> Any:
-    """The values in the order of X's rows. Dask may have sorted the one and not the other."""
-    if values is None or not (is_dask(X) or is_dask(values)):
-        return values
-    from logitkit.backends.dask.pairing import in_order_of
+def paired(X: Any, **given: Any) -> list[Any]:
+    """X, and then each of these in the order of its rows. Dask may have sorted the one and not the other."""
+    if all(values is None or not (is_dask(X) or is_dask(values)) for values in given.values()):
+        return [X, *given.values()]
+    from logitkit.backends.dask.pairing import in_step
 
-    return in_order_of(X, values, name)
+    return in_step(X, given)
 
 
 def within_device_memory(work: F) -> F:
@@ -66,7 +66,8 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def predict(self: Any, X: Any, offset: Any = None) -> Any:
         self._require_offset(offset)
-        offset = paired(X, offset, "offset")
+        if offset is not None:
+            X, offset = paired(X, offset=offset)
         if not is_elsewhere(X):
             return method(self, X, offset)
         self._require_fitted()

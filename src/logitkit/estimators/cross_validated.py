@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,6 +25,8 @@ from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 
 DEFAULT_ALPHAS = 10
+# In powers of ten: about one and a half times the steps of that many alphas over columns in like units.
+COARSE_RIDGE_STEP, COARSE_LASSO_STEP = 1.25, 0.75
 LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
 
 
@@ -32,7 +36,7 @@ class LogisticRegressionCV(ExactClassifier):
 
     Args:
         alphas: The strengths to try, or how many to space over a range that comes from the data. That range
-            is extended while the best alpha is at one of its ends.
+            is extended while the best alpha is at one of its ends, and filled in around it if its steps are long.
         l1_ratios: The mixes to try, each from 0 (ridge) to 1 (lasso).
         cv: A number of stratified folds (by default 5), a splitter, or pairs of training and test rows.
             With a number, `groups` given to `fit` are kept whole.
@@ -126,7 +130,7 @@ class LogisticRegressionCV(ExactClassifier):
             raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
         data = Data(X, y, sample_weight, offset)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
-        for_splitter, for_scorer = self._route_fit(task, paired(X, groups, "groups"), params)
+        for_splitter, for_scorer = self._route_fit(task, paired(X, groups=groups)[1], params)
         folds = validation.split(self.cv, X, task, for_splitter)
         scorer = validation.fold_scorer(self._scoring(validation.LOG_LOSS), X, task, for_scorer)
         n_paths = len(folds) * len(ratios)
@@ -135,6 +139,8 @@ class LogisticRegressionCV(ExactClassifier):
                 require_finite(task.features)  # Some rows may be in no fold's training set.
                 search = tuning.Search(task.problem, ratios, folds, scorer)
                 alphas, trials = search.run(grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
+                if isinstance(grid, int) and grid >= DEFAULT_ALPHAS:
+                    alphas, trials = _refined(search, alphas, trials)
             self._conclude(task, trials, alphas, ratios, refit)
         return self
 
@@ -177,12 +183,13 @@ class LogisticRegressionCV(ExactClassifier):
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routes(params):
             given = process_routing(self, "score", **given, **params).scorer.score
-        if (shares := self._shares_to_score(X, y)) is not None:
-            return validation.score_shares(scorer, on_host(self.decision_function(X, offset)), shares, given)
-        y, given = paired(X, y, "y"), {name: paired(X, own, name) for name, own in given.items()}
-        if offset is None and not is_on_device(X):
+        X, y, offset, *others = paired(X, y=y, offset=offset, **given)
+        given = dict(zip(given, others, strict=True))
+        if offset is None and not (is_on_device(X) or self.soft_labels):
             return float(scorer(self, X, y, **given))
         logits, given = on_host(self.decision_function(X, offset)), {name: on_host(own) for name, own in given.items()}
+        if (shares := self._shares_to_score(on_host(y), len(logits))) is not None:
+            return validation.score_shares(scorer, logits, shares, given)
         return validation.score_logits(scorer, logits, self.classes_, on_host(y), given)
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -248,6 +255,29 @@ class LogisticRegressionCV(ExactClassifier):
         self.n_iter_ = by_alpha(self.n_iter_)[None]
         for name in ("alpha_", "C_", "l1_ratio_"):
             setattr(self, name, np.full(len(labels), getattr(self, name)))
+
+
+def _refined(
+    search: tuning.Search, alphas: np.ndarray, trials: list[tuning.Trial]
+) -> tuple[np.ndarray, list[tuning.Trial]]:
+    """With more alphas around the best, if columns in very different units have stretched the grid."""
+    ratio, at = tuning.best(search.scores(trials), alphas)
+    decades = np.log10(alphas[max(at - 1, 0) : at + 2])
+    coarse = COARSE_LASSO_STEP if search.l1_ratios[ratio] else COARSE_RIDGE_STEP
+    steps = [(high, low) for high, low in pairwise(decades) if high - low > coarse]
+    if not steps:
+        return alphas, trials
+    between = [np.logspace(high, low, 1 + math.ceil(2 * (high - low) / coarse))[1:-1] for high, low in steps]
+    more, further = search.run(np.concatenate(between))
+    order = np.argsort(-np.append(alphas, more))
+
+    def merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.concatenate([first, second])[order]
+
+    return merged(alphas, more), [
+        tuning.Trial(old.fits._make(map(merged, old.fits, new.fits)), merged(old.scores, new.scores))
+        for old, new in zip(trials, further, strict=True)
+    ]
 
 
 def _routes(params: dict[str, Any]) -> bool:

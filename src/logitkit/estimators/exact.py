@@ -13,7 +13,7 @@ from logitkit.data.options import LITERAL
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import CallbackSupport
 from logitkit.estimators.linear import LinearClassifier
-from logitkit.estimators.problem import ConvergenceWarning, Setup, Task, require_local
+from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.inputs.labels import read_shares
 from logitkit.fitting.inputs.reading import SOFT, naming_bad_values, read_offset, remember
@@ -49,7 +49,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
     class_weight: Any
     penalty_factor: Any
     standardize: bool
-    bounds: Any = None  # Older pickles have none.
+    bounds: Any
     handle_unknown: str
     soft_labels: bool
     tol: float
@@ -136,13 +136,11 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
             allows_one_class,
         )
 
-    def _shares_to_score(self, X: Any, y: Any) -> np.ndarray | None:
+    def _shares_to_score(self, y: Any, n_rows: int) -> np.ndarray | None:
         """None for hard labels. With three or more classes, a vector can only be those."""
-        self._require_fitted()
         if not self.soft_labels or (len(self.classes_) > 2 and np.shape(y)[1:] in ((), (1,))):
             return None
-        require_local(X)
-        shares = read_shares(y, X.shape[0] if hasattr(X, "shape") else len(X))
+        shares = read_shares(y, n_rows)
         if shares.shape[1] != len(self.classes_):
             raise errors.InputError(f"y has {shares.shape[1]} columns, but the fit had {len(self.classes_)} classes.")
         return shares

@@ -63,9 +63,8 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        y, sample_weight = on_host(paired(X, y, "y")), on_host(paired(X, sample_weight, "sample_weight"))
-        predicted = on_host(self.predict(X, offset))
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        X, y, sample_weight, offset = paired(X, y=y, sample_weight=sample_weight, offset=offset)
+        return float(self._accuracy(on_host(y), on_host(self.predict(X, offset)), on_host(sample_weight)))
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix, which is smaller when most of it is 0."""
@@ -83,6 +82,9 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):

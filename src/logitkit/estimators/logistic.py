@@ -7,19 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import Data, Task, weightless
-from logitkit.fitting.inputs.labels import read_weights
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 
 CERTAIN = 36.0  # The logit of a probability that is 1 to rounding.
+LARGEST_START = 1e10  # From further out, rounding hides the way back to the optimum.
 
 
 @public
@@ -131,13 +130,11 @@ class LogisticRegression(ExactClassifier):
             self.n_iter_ = np.array([steps], np.int32)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The share of rows whose class is predicted. A soft label is right by its share of that class."""
-        if (shares := self._shares_to_score(X, y)) is None:
-            return super().score(X, y, sample_weight, offset)
-        right = np.take_along_axis(shares, on_host(self.predict(X, offset))[:, None], axis=1)[:, 0]
-        weight = read_weights(on_host(sample_weight), len(right))
-        return float(np.average(right, weights=weight if weight.size else None))
+    def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        """A soft label is right by its share of the predicted class."""
+        if (shares := self._shares_to_score(y, len(predicted))) is None:
+            return super()._accuracy(y, predicted, sample_weight)
+        return np.average(shares[np.arange(len(shares)), predicted], weights=sample_weight)
 
     def _keep_one_class(self, task: Task) -> int:
         """As in a resample of rare events. The objective falls to 0 as the intercepts part, whatever the columns."""
@@ -173,4 +170,4 @@ class LogisticRegression(ExactClassifier):
         if coef.shape != shape or len(intercept) not in (1, len(coef)):
             return task
         start = np.column_stack([np.broadcast_to(intercept if problem.intercept else 0.0, len(coef)), coef])
-        return task._replace(problem=replace(problem, start=start)) if np.isfinite(start).all() else task
+        return task._replace(problem=replace(problem, start=start)) if np.abs(start).max() < LARGEST_START else task

@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 
-from logitkit.backends.device.arrays import on_host
-from logitkit.backends.dispatch import anywhere, paired
+from logitkit.backends.dispatch import anywhere
 from logitkit.data.cells.cells import Cells
 from logitkit.data.cells.series import is_dask, library_of, raw_column
 from logitkit.estimators import settings
@@ -100,14 +99,12 @@ class OrdinalLogisticRegression(ExactClassifier):
         """Their logarithms, which stay finite where a probability rounds to 0."""
         return -np.logaddexp(0, -self._for_each_row(self._log_odds, X, offset))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The share of rows whose class is predicted. Unlike scikit-learn's, it takes labels such as 2.5."""
-        given = column_or_1d(on_host(paired(X, y, "y")))
-        if given.dtype.kind != "f":
-            return super().score(X, y, sample_weight, offset)
-        predicted = on_host(self.predict(X, offset))
+    def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        """Unlike scikit-learn's, it takes labels such as 2.5."""
+        if (given := column_or_1d(y)).dtype.kind != "f":
+            return super()._accuracy(y, predicted, sample_weight)
         check_consistent_length(given, predicted)
-        return float(np.average(given == predicted, weights=on_host(paired(X, sample_weight, "sample_weight"))))
+        return np.average(given == predicted, weights=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -69,9 +69,9 @@ class Setup:
         factors = self.penalty_factor
         if factors is not None:
             factors = settings.number_list("penalty_factor", factors)
-        if self.family == SOFT:
-            require_local(data.X)
-        data = Data(data.X, *(paired(data.X, getattr(data, name), name) for name in Data._fields[1:]))
+        if self.family == SOFT and is_remote(data.X):
+            raise InputError("soft_labels=True is not available on Dask or on a device. Give X as a NumPy array.")
+        data = Data(*paired(**data._asdict()))
         if anywhere and self.family != SOFT and is_elsewhere(data.X):
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, self.family)
         else:
@@ -99,11 +99,6 @@ class Setup:
             raise InputError(f"{weightless(target)} This fit needs at least 2 classes with some weight.")
         name = getattr(data.y, "name", None)
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
-
-
-def require_local(X: Any) -> None:
-    if is_remote(X):
-        raise InputError("soft_labels=True is not available on Dask or on a device. Give X as a NumPy or SciPy array.")
 
 
 def _grouping(target: Target) -> Grouping:

@@ -22,6 +22,10 @@ def as_array(values: Any, name: str) -> np.ndarray:
         return values
     if sparse.issparse(values):
         raise InputTypeError(f"{name} is a sparse matrix, but must be dense. Use {name}.toarray().")
+    if is_dask(values):  # An estimator that takes one has by now put its rows in the order of X's.
+        raise InputTypeError(
+            f"{name} is a Dask collection, whose rows may not be in the order of X's. Compute it first."
+        )
     if np.ma.is_masked(values):
         raise InputError(f"{name} is masked in {_place(np.argwhere(values.mask)[0])}. Drop or fill it first.")
     try:
