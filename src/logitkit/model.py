@@ -42,6 +42,7 @@ def fit(
     *,
     family: FamilyName | None = None,
     order: Sequence[Label] | None = None,
+    nominal: Sequence[str] | None = None,
     group: str | None = None,
     absorb: Sequence[str] | None = None,
     event: Label | None = None,
@@ -81,6 +82,7 @@ def fit(
         family: "ordinal" for classes with an order, "fractional" for shares from 0 to 1, or "conditional" for matched
             sets. By default the number of classes decides: binary or multinomial.
         order: An ordinal target's labels, from low to high. Numbers and ordered categories need none.
+        nominal: Terms or columns of an ordinal model's formula that get a slope for each threshold.
         group: The column that says which rows form a set, for the conditional model.
         absorb: Columns that get an effect for every level. The effects are kept out of `coef`.
         event: With two labels, the one counted as 1. By default the one that means yes or case, or else the last.

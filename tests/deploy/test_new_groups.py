@@ -14,7 +14,7 @@ from scipy import integrate, special, stats
 
 import logitkit as lk
 from logitkit.cli.main import commands
-from logitkit.deploy.group_effects import averaged_logits
+from logitkit.deploy.group_effects import averaged_at
 from tests.deploy.models import quiet
 
 # Both groups known, each new in turn, both new, and a slope's sd of several tens.
@@ -59,13 +59,13 @@ def test_the_average_keeps_its_digits_at_any_sd(sd):
         cuts = sorted({-14, 0, 14, *(step + gap / sd for gap in (-20, -3, 0, 3, 20) if abs(step + gap / sd) < 14)})
         return float(mpmath.quad(lambda z: mpmath.npdf(z) / (1 + mpmath.exp(-logit - sd * z)), cuts))
 
-    found, wanted = special.expit(averaged_logits(logits, np.full(4, sd**2))), list(map(risk, logits))
+    found, wanted = special.expit(averaged_at([0], logits, np.full(4, sd**2))[0]), list(map(risk, logits))
     np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-11)
     np.testing.assert_allclose(found, wanted, rtol=1e-8)
 
 
 def test_far_in_the_tail_the_odds_are_those_of_a_lognormal():
-    found = averaged_logits(np.array([-2000.0, 2000, 0, -np.inf, np.nan]), np.full(5, 9.0))
+    (found,) = averaged_at([0], np.array([-2000.0, 2000, 0, -np.inf, np.nan]), np.full(5, 9.0))
     np.testing.assert_allclose(found, [-1995.5, 1995.5, 0, -np.inf, np.nan], rtol=1e-13)
 
 

@@ -1,213 +1,214 @@
-"""What every family of independent rows must do. A new one needs only a line in `TARGETS`."""
+"""What every response must do with every kind of effects, through public calls alone."""
 
+import json
 import pickle
-from itertools import pairwise
+from functools import cache
+from itertools import product
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy.optimize import root
-from scipy.special import logit
-from scipy.stats import chi2
+from click.testing import CliRunner
+from scipy.special import expit
 
 import logitkit as lk
-from logitkit.fitting.family import _REFUSALS, RESPONSES, Family, require
-from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.partitioned import PartitionedSource, Stream
-from logitkit.responses.link import ARRAYS
-from logitkit.solvers.columns import Columns, Penalty
-from tests.deploy.models import new_rows, quiet, rows
-from tests.deploy.test_model_file import contents
-from tests.deploy.test_onnx_graph import run
+from logitkit.cli.main import commands
+from tests.deploy.models import quiet
+from tests.deploy.test_onnx_graph import TYPES
 from tests.deploy.test_sql import assert_agrees
 
-TARGETS = {
-    "binary": ("y", {"offset": "shift"}),
-    "multinomial": ("c", {"baseline": 2}),
-    "ordinal": ("n", {"family": "ordinal", "offset": "shift"}),
+RESPONSES = {
+    "binary": ("y", {}),
+    "multinomial": ("grade", {}),
+    "ordinal": ("grade", {"family": "ordinal"}),
+    "partial": ("grade", {"family": "ordinal", "nominal": ["flag"]}),
+    "fractional": ("share", {"family": "fractional"}),
 }
-TERMS = "x * flag + g + log(x)"
-STEP = 1e-4
+EFFECTS = {
+    "plain": ("", {}),
+    "absorbed": ("", {"absorb": ["g"]}),
+    "mixed": (" + (1 | g)", {}),
+    "conditional": ("", {"family": "conditional", "group": "g"}),
+}
+TERMS = "x + flag + k"
+
+CALLS = {
+    "conf_int": lambda model: model.conf_int(),
+    "profile": lambda model: model.conf_int(method="profile"),
+    "odds_ratios": lambda model: model.odds_ratios(crude=True).filter(like="odds_ratio"),
+    "curve": lambda model: model.odds_ratio_curve("x", 0, [1]),
+    "term_tests": lambda model: model.term_tests().p_value,
+    "vif": lambda model: model.vif(),
+    "goodness_of_fit": lambda model: model.goodness_of_fit(),
+    "contributions": lambda model: model.contributions(rows()),
+    "margins": lambda model: model.margins("k"),
+    "marginal_effects": lambda model: model.marginal_effects(),
+    "interaction": lambda model: model.interaction("flag", "other"),
+    "proba_interval": lambda model: model.proba_interval(rows().assign(g=-1)),
+    "evaluate": lambda model: model.evaluate(rows()).auc,
+    "validate": lambda model: model.validate(bootstrap=3),
+    "influence": lambda model: model.influence(),
+    "proportional_odds": lambda model: model.proportional_odds(),
+    "thresholds": lambda model: model.thresholds,
+    "random_conf_int": lambda model: model.random_conf_int(),
+    "absorbed_effects": lambda model: model.absorbed_effects("g"),
+}
+OF_ORDER, OF_GROUPS = {"thresholds", "proportional_odds"}, {"random_conf_int", "absorbed_effects"}
+LACKS = {
+    "binary": OF_ORDER,
+    "multinomial": OF_ORDER,
+    "ordinal": {"influence"},
+    "partial": {"influence", "proportional_odds", "validate"},
+    "fractional": OF_ORDER | {"evaluate", "validate", "profile"},
+    "plain": OF_GROUPS,
+    "absorbed": {"random_conf_int", "proba_interval", "validate", "influence", "proportional_odds"},
+    "mixed": {"absorbed_effects", "profile", "validate", "influence", "proportional_odds"},
+    "conditional": set(CALLS)
+    - {"conf_int", "profile", "odds_ratios", "curve", "term_tests", "vif", "goodness_of_fit", "contributions"},
+}
+MODELS = [
+    *product(RESPONSES, ["plain"]),
+    *product(["binary"], ["absorbed"]),
+    *product(["binary", "ordinal"], ["mixed"]),
+    ("binary", "conditional"),
+]
+WITH_RISKS = [kind for kind in MODELS if kind[1] != "conditional"]
 
 
-@pytest.fixture(scope="module", params=list(RESPONSES))
-def model(request):
-    target, options = TARGETS[request.param]
-    found = quiet(lk.fit, f"{target} ~ {TERMS}", rows(), weights="w", **options)
-    assert found._record.family.name == request.param
-    return found
+def each(kinds):
+    return pytest.mark.parametrize("kind", kinds, ids="-".join)
 
 
-def flat(model):
-    coef, ancillary, *_ = model._record.estimate.parameters
-    return np.append(coef, ancillary)
+@cache
+def rows():
+    rng, n = np.random.default_rng(0), 600
+    g, x, (flag, other) = rng.permutation(np.arange(n) % 15), rng.normal(size=n), rng.integers(0, 2, (2, n))
+    k = rng.choice(["a", "b", "c"], n)
+    logit = x + flag / 2 + (k == "b") / 2 + 0.7 * rng.normal(size=15)[g]
+    latent = logit + rng.logistic(size=n)
+    outcomes = {
+        "y": 1 * (latent > 0),
+        "grade": np.digitize(latent, [-1, 0.5, 2]),
+        "share": rng.binomial(5, expit(logit)) / 5,
+    }
+    return pd.DataFrame({"x": x, "flag": flag, "other": other, "k": k, "g": g, **outcomes})
 
 
-def refit(model, terms, data=None, **more):
-    target, options = TARGETS[model._record.family.name]
-    return quiet(lk.fit, f"{target} ~ {terms}", rows() if data is None else data, weights="w", **options | more)
+def asked(kind, terms=TERMS):
+    (target, of_response), (bars, of_effects) = RESPONSES[kind[0]], EFFECTS[kind[1]]
+    return f"{target} ~ {terms}{bars}", of_effects | of_response
 
 
-def derivative(function, at):
-    """By central differences of fourth order. The last axis runs along `at`."""
-    steps = STEP * np.eye(len(at))
-    near, far = (np.array([function(at + k * step) - function(at - k * step) for step in steps]) for k in (1, 2))
-    return np.moveaxis((8 * near - far) / (12 * STEP), 0, -1)
+def fit(kind, terms=TERMS, data=None, **more):
+    formula, options = asked(kind, terms)
+    return quiet(lk.fit, formula, rows() if data is None else data, **options | more)
 
 
-def loss_by_link(model, parameters):
-    """Each row's, from the probabilities that predictions use."""
-    record, problem = model._record, model._training.problem
-    (coef, ancillary, *_), (X, outcome, *_) = problem.split(parameters), problem.source.whole
-    design = np.column_stack([np.ones(X.shape[0]), X.to_array() + problem.source.centre])[:, problem.first_term :]
-    z = coef @ design.T + (outcome.offset if outcome.offset.size else 0)
-    p = record.response.link(ancillary).probabilities(z, ARRAYS)
-    return -outcome.weights() * np.log(p[outcome.y.astype(int), np.arange(len(design))])
+fitted = cache(fit)
 
 
-def test_the_fitter_and_the_link_have_one_likelihood(model):
-    problem, elsewhere = model._training.problem, flat(model) * 1.3
-    loss = problem.fitter.loss(problem.columns(0), problem.split(elsewhere))
-    assert loss == pytest.approx(loss_by_link(model, elsewhere).sum(), rel=1e-13)
+def new_rows():
+    """With a new group, a new level, a gap and values far out."""
+    return pd.DataFrame(
+        {"x": [0.5, 1, -1, np.nan, 900, -900], "flag": [0.0, 1] * 3, "k": list("abzacb"), "g": [1, 99, 2, 3, 4, 99]}
+    )
 
 
-def test_the_estimate_has_no_slope_and_the_covariance_inverts_the_curvature(model):
-    def gradient(at):
-        return derivative(lambda moved: loss_by_link(model, moved).sum(), at)
-
-    np.testing.assert_allclose(gradient(flat(model)), 0, atol=1e-7)
-    hessian = derivative(gradient, flat(model))
-    np.testing.assert_allclose(np.linalg.inv(model._record.estimate.covariance), hessian, 1e-6, 1e-3)
+@each(sorted(set(product(RESPONSES, EFFECTS)) - set(MODELS)))
+def test_any_other_model_is_refused_with_a_way_on(kind):
+    with pytest.raises(lk.InputError, match=r"(cannot be used with|takes two|group needs).*\. [A-Z]"):
+        fit(kind)
 
 
-def test_a_sandwich_is_made_of_each_rows_derivative(model):
-    robust = refit(model, TERMS, cov="HC0")
-    scores = derivative(lambda moved: loss_by_link(model, moved), flat(model)) / np.sqrt(rows().w.to_numpy())[:, None]
-    bread = model._record.estimate.covariance
-    np.testing.assert_allclose(robust._record.estimate.covariance, bread @ scores.T @ scores @ bread, 1e-6, 1e-9)
+@each(MODELS)
+@pytest.mark.parametrize("call", CALLS)
+def test_a_question_is_answered_or_refused_by_what_a_part_lacks(kind, call):
+    model = fitted(kind, f"{TERMS} + other")
+    if call in LACKS[kind[0]] | LACKS[kind[1]]:
+        with pytest.raises(lk.InputError, match=r"\. [A-Z]"):
+            CALLS[call](model)
+    else:
+        assert np.isfinite(np.asarray(quiet(CALLS[call], model), float)).all()
 
 
-def test_a_ridge_balances_the_slope_of_the_loss(model):
-    ridged = refit(model, TERMS, alpha=3, standardize=False)
-    problem, coef = ridged._training.problem, ridged._record.estimate.coef
-    slope = problem.split(derivative(lambda moved: loss_by_link(ridged, moved).sum(), flat(ridged)))
-    pulls = 3 * coef * (np.array(ridged._record.terms) != "Intercept")
-    if len(coef) > 1:  # Every class is penalised alike, the baseline too.
-        pulls -= pulls.sum(axis=0) / (len(coef) + 1)
-    np.testing.assert_allclose([*(slope.coef + pulls).ravel(), *slope.ancillary], 0, atol=1e-6)
+@each(MODELS)
+def test_the_fit_is_sound_and_near_the_truth(kind):
+    model = fitted(kind)
+    assert (model.diagnosis.converged, model.diagnosis.separated, model.diagnosis.aliased) == (True, {}, [])
+    np.testing.assert_allclose(quiet(model.predict_proba, rows()).sum(axis=1), 1)
+    if kind[0] != "multinomial":
+        assert abs(model.coef["x"] - 1) < 3 * model.std_err["x"]
 
 
-def test_a_term_test_is_the_rise_in_deviance_without_it(model):
-    rise = refit(model, "x * flag + log(x)").deviance - model.deviance
-    assert model.term_tests().loc["g", "statistic"] == pytest.approx(rise, abs=1e-8)
+@each(MODELS)
+def test_units_references_and_an_alias_change_no_answer(kind):
+    model = fitted(kind)
+    moved = rows().assign(x=1e3 * rows().x + 1e7, twice=2 * rows().x)
+    other = fit(kind, "k + flag + x + twice", moved, reference={"k": "c"})
+    assert other.diagnosis.aliased == ["twice"]
+    np.testing.assert_allclose(quiet(other.predict_proba, moved), quiet(model.predict_proba, rows()), atol=1e-6)
+    np.testing.assert_allclose(other.term_tests().p_value["k"], model.term_tests().p_value["k"], 1e-4)
 
 
-def test_a_profile_limit_is_where_the_deviance_has_risen_by_the_quantile(model):
-    small = refit(model, "z")
-    at = small._record.terms.index("z")
-    upper = small.conf_int(method="profile")["upper"].iloc[at]
-
-    def loss(rest):
-        return loss_by_link(small, np.insert(rest, at, upper)).sum()
-
-    least = loss(root(lambda rest: derivative(loss, rest), np.delete(flat(small), at)).x)
-    assert 2 * least - small.deviance == pytest.approx(chi2.isf(0.05, 1), abs=1e-6)
+@each(MODELS)
+def test_a_flag_that_marks_only_the_highest_outcome_is_separated(kind):
+    outcome = rows()[RESPONSES[kind[0]][0]]
+    model = fit(kind, f"{TERMS} + top", rows().assign(top=1 * ((outcome == outcome.max()) & (rows().other == 1))))
+    assert list(model.diagnosis.separated) == ["top"]
+    assert np.isfinite(model.std_err.loc["x"]).all()
 
 
-def test_an_aliased_column_changes_nothing_and_is_named(model):
-    doubled = refit(model, f"{TERMS} + I(2 * x)")
-    assert list(doubled.diagnosis.aliased) == ["I(2 * x)"]
-    assert doubled.deviance == pytest.approx(model.deviance, rel=1e-12)
+@each(MODELS)
+def test_compare_is_the_test_of_the_term_that_it_adds(kind):
+    found, wanted = lk.compare(fitted(kind), fit(kind, "x + flag")), fitted(kind).term_tests().loc["k"]
+    assert (found.statistic, found.df) == (pytest.approx(wanted.statistic, abs=0.02), wanted.df)
 
 
-def test_a_level_with_only_the_last_class_is_separated(model):
-    outcome = rows()[model._record.target]
-    last = (outcome == model._record.classes.labels[-1]) & (rows().z > 0)
-    separated = refit(model, "x + last", rows().assign(last=last * 1.0))
-    assert [name for name in separated.diagnosis.separated if "last" in name]
-    assert not [name for name in separated.diagnosis.separated if "last" not in name]
+@each(WITH_RISKS)
+def test_margins_are_mean_predictions(kind):
+    """A mixed model's are those of new groups. Absorbed effects' come from the plain maximum."""
+    model = fit(kind, bias_correction=False)
+    scored = rows().assign(g=-1) if kind[1] == "mixed" else rows()
+    means = np.array([quiet(model.predict_proba, scored.assign(k=level)).mean() for level in "abc"]).T
+    np.testing.assert_allclose(model.margins("k").estimate, means[1] if len(means) == 2 else means.ravel(), 1e-8)
 
 
-def test_the_links_derivatives(model):
-    response, (coef, ancillary, *_) = model._record.response, model._record.estimate.parameters
-    k, link = len(coef), model._record.link
-    z, moves = np.random.default_rng(0).normal(size=(2, k, 1))
-
-    def probabilities(at):
-        return response.link(at[k:]).probabilities(at[:k, None], ARRAYS)[:, 0]
-
-    def written_out(slopes):
-        full = np.append(slopes.by_logit, 0 * ancillary)
-        full[k + np.array(slopes.ancillary, int)] = np.ravel(slopes.by_ancillary)
-        return full
-
-    at, along, p = np.append(z, ancillary), np.append(moves, 0 * ancillary), link.probabilities(z, ARRAYS)
-    np.testing.assert_allclose(link.log_odds(z), logit(p), 1e-12)
-    slopes, log_odds = derivative(probabilities, at), derivative(lambda moved: logit(probabilities(moved)), at)
-    bends = derivative(lambda moved: derivative(probabilities, moved) @ along, at)
-    for own in range(len(p)):
-        np.testing.assert_allclose(written_out(*link.slopes(p, [own])), slopes[own], atol=1e-10)
-        np.testing.assert_allclose(written_out(link.log_odds_slopes(z, own)), log_odds[own], atol=1e-9)
-        np.testing.assert_allclose(written_out(*link.bends(p, [own], moves)), bends[own], atol=1e-6)
-
-
-@pytest.mark.parametrize("far", [-1e6, -800, 800, 1e6])
-def test_extreme_logits_give_probabilities_and_finite_log_odds(model, far):
-    z, link = np.full((len(model._record.estimate.coef), 1), float(far)), model._record.link
-    assert link.probabilities(z, ARRAYS).sum() == pytest.approx(1, abs=1e-15)
-    assert np.isfinite(link.log_odds(z)).all()
-
-
-@settings(max_examples=15)
-@given(cuts=st.sets(st.integers(1, 239), max_size=6))
-def test_any_cut_into_blocks_gives_the_same_fit(model, cuts):
-    problem, edges = model._training.problem, [0, *sorted(cuts), 240]
-    whole, width = problem.source.whole, problem.source.shape[1]
-    parts = Stream(lambda: ([whole.take(slice(*ends))] for ends in pairwise(edges)), len(edges))
-    source = PartitionedSource(parts, 240, MemorySource(whole, problem.source.centre), np.ones(240), 0.0)
-    columns = Columns(source, Penalty.none(width), np.ones(width + 1, bool))
-    (coef, ancillary, *_), maximum = problem.fitter.maximise(columns, problem.stopping, None)
-    assert maximum.converged
-    np.testing.assert_allclose(np.append(coef, ancillary), flat(model), 1e-9, 1e-10)
-    covariance = maximum.information.reported(maximum.information.inverse)
-    np.testing.assert_allclose(covariance, model._record.estimate.covariance, 1e-6, 1e-8)
-
-
-def test_a_saved_or_pickled_model_is_the_same(model, tmp_path):
-    model.save(tmp_path / "model.json")
+@each(MODELS)
+def test_a_saved_or_pickled_model_is_the_same(kind, tmp_path):
+    (model := fitted(kind)).save(tmp_path / "model.json")
     for opened in lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
-        assert contents(opened._record) == contents(model._record)
-        pd.testing.assert_frame_equal(opened.proba_interval(rows()), model.proba_interval(rows()))
+        assert opened.summary().to_json() == model.summary().to_json()
+        pd.testing.assert_frame_equal(*(quiet(m.predict_proba, new_rows(), unseen="nan") for m in (opened, model)))
 
 
-def test_sql_agrees(model, dialect, query):
-    assert_agrees(model, new_rows(), query(new_rows(), model.to_sql(dialect)))
+@each(WITH_RISKS)
+def test_sql_agrees(kind, dialect, query):
+    assert_agrees(fitted(kind), new_rows(), query(new_rows(), fitted(kind).to_sql(dialect)))
 
 
-def test_onnx_agrees(model):
-    wanted = quiet(model.predict_proba, new_rows(), unseen="nan")
-    np.testing.assert_allclose(run(model, new_rows()), wanted, rtol=0, atol=1e-12)
+@each(WITH_RISKS)
+def test_onnx_agrees(kind):
+    session = onnxruntime.InferenceSession(fitted(kind).to_onnx().SerializeToString())
+    (found,) = session.run(None, {i.name: new_rows()[i.name].to_numpy(TYPES[i.type]) for i in session.get_inputs()})
+    np.testing.assert_allclose(found, quiet(fitted(kind).predict_proba, new_rows(), unseen="nan"), rtol=0, atol=1e-12)
 
 
-def test_evaluation_finds_the_fits_own_deviance(model):
-    found = model.evaluate(rows())
-    assert found.on_training_rows
-    assert 2 * found.log_loss * found.total_weight == pytest.approx(model.deviance, rel=1e-12)
+@each(MODELS)
+def test_the_command_fits_reports_and_scores_alike(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows().to_csv("rows.csv", index=False)
+    (formula, options), model = asked(kind), fitted(kind)
+    flags = [word for name, value in options.items() for word in (f"--{name}", *np.atleast_1d(value))]
 
+    def run(*arguments):
+        return quiet(CliRunner().invoke, commands, arguments, catch_exceptions=False).stdout
 
-def test_the_report_has_every_part(model, tmp_path):
-    model.report(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text("utf-8")
-    for part in model._record.family.title, 'id="odds-ratios"', "ROC curve", 'id="effects"', *model._record.terms:
-        assert part in page
-
-
-@pytest.mark.parametrize("kind", map(Family, RESPONSES.values()), ids=list(RESPONSES))
-def test_a_refusal_names_a_family_that_would_serve(kind):
-    for feature in _REFUSALS.keys() - kind.supports:
-        with pytest.raises(
-            lk.InputError, match=rf"(needs \S.*, and this|not available when the) model is {kind.name}\. [A-Z]"
-        ):
-            require(kind, feature)
+    printed = run("fit", "rows.csv", formula, *flags, "--format", "json", "--save", "m.json", "--report", "m.html")
+    np.testing.assert_allclose(type(model.coef)(json.loads(printed)["coef"]), model.coef)
+    page = (tmp_path / "m.html").read_text("utf-8")
+    assert all(part in page for part in (str(model).splitlines()[0], 'id="odds-ratios"', "k[T.b]"))
+    run("predict", "m.json", "rows.csv", "--output", "scores.csv")
+    np.testing.assert_allclose(
+        pd.read_csv("scores.csv").filter(like="p_"), quiet(model.predict_proba, rows()), atol=1e-9
+    )

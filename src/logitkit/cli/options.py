@@ -177,6 +177,8 @@ def _flag(option: Option) -> tuple[str, dict[str, Any]]:
             return flag(name, "LIST", help, multiple=True, callback=_labels)
         case "columns" | "column or columns":
             return flag(name, "COLUMN", help, multiple=True)
+        case "terms":
+            return flag(name, "TERM", help, multiple=True)
         case "count":
             return flag(name, "NUMBER", help, type=int, default=default)
         case "labels by column":

@@ -137,8 +137,12 @@ def for_typical_group(record: FitRecord) -> FitRecord:
     design, estimate = record.design, replace(record.estimate, effects=())
     if record.options.absorb:
         pairs = zip(record.groups, record.estimate.effects, strict=True)
-        coef = np.insert(estimate.coef, 0, sum(effect_if_new(*pair, "reference") for pair in pairs), axis=1)
-        design, estimate = replace(design, intercept=True), replace(estimate, coef=coef, covariance=None)
+        mean, estimate = sum(effect_if_new(*pair, "reference") for pair in pairs), replace(estimate, covariance=None)
+        if estimate.ancillary:
+            estimate = replace(estimate, ancillary=tuple(threshold - mean for threshold in estimate.ancillary))
+        else:
+            design = replace(design, intercept=True)
+            estimate = replace(estimate, coef=np.insert(estimate.coef, 0, mean, axis=1))
     options = replace(record.options, absorb=None)
     return replace(record, design=design, options=options, estimate=estimate, groups=())
 
@@ -154,20 +158,22 @@ def _refuse_new(group: GroupFactor, table: Table, row: int) -> None:
 # The risk in a new group: the mean of σ(η + s·Z) over a standard normal Z, where s is the sd that its effects add.
 
 
-def averaged_logits(logits: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The logit of each row's mean risk. A row with no variance keeps its own."""
-    found, rows = logits.copy(), np.flatnonzero(variances > 0)
+def averaged_at(cuts: np.ndarray, logits: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Cuts by rows: the logits that give the mean risk of lying above each cut."""
+    found, rows = np.tile(logits, (len(cuts), 1)), np.flatnonzero(variances > 0)
     for tile in tiles(len(rows), len(NODES)):
         own = rows[tile]
-        found[own] = logit_of_mean_risk(logits[own, None], variances[own, None])[:, 0]
+        found[:, own] = [logit_at_cut(logits[own, None], variances[own, None], cut)[:, 0] for cut in cuts]
     return found
 
 
-def logit_of_mean_risk(logit: Any, variance: Any) -> Any:
-    """For two columns, with variances above 0. SQL and ONNX are written by tracing this function.
+def logit_at_cut(logit: Any, variance: Any, cut: float) -> Any:
+    """For two columns, with variances above 0. SQL and ONNX are written by tracing this function."""
+    return _logit_of_mean_risk(logit - cut, variance) + cut if cut else _logit_of_mean_risk(logit, variance)
 
-    It integrates the rarer outcome's risk, with its size at the peak factored out, so small risks keep their digits.
-    """
+
+def _logit_of_mean_risk(logit: Any, variance: Any) -> Any:
+    """It integrates the rarer outcome's risk, with its size at the peak factored out, so small risks keep digits."""
     sd, size = np.sqrt(variance), np.abs(logit)
     rise = np.minimum(size, variance)  # Of the rarer outcome's logit, from Z = 0 to the peak.
     peak, logit_at_peak = rise / sd, rise - size

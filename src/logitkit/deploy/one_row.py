@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from datetime import date
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,12 @@ class _Floats:
         odds = [math.exp(value - largest) for value in values]
         total = sum(odds)
         return [own / total for own in odds]
+
+    def running_min(self, values: list[float], length: int) -> list[float]:
+        return list(accumulate(values, min))
+
+    def spacing(self, high: list[float], low: list[float]) -> list[float]:
+        return ARRAYS.spacing(np.array(high), np.array(low)).tolist()
 
 
 _FLOATS = _Floats()

@@ -14,7 +14,7 @@ from logitkit.data.cells.missing import check_named_columns
 from logitkit.data.frames import as_table
 from logitkit.data.reading import ReadOptions, TableSource, open_table
 from logitkit.data.table import Column, Kind, Table
-from logitkit.deploy.group_effects import averaged_logits, group_terms, within_sets
+from logitkit.deploy.group_effects import averaged_at, group_terms, within_sets
 from logitkit.fitting.family import require
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.computing import Calculator
@@ -62,7 +62,8 @@ def columns_needed(record: FitRecord) -> tuple[tuple[str, ...], dict[str, Kind]]
 def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndarray:
     """`Response.logits` by rows, with any offset and groups. NaN where an input is missing.
 
-    In a new group of a mixed model it is the logit of the risk averaged over that group's effects.
+    In a new group of a mixed model it is the logit of the risk averaged over that group's effects. An ordinal model
+    then has one for each threshold, as `FitRecord.scoring_link` takes them.
     """
     total = _fixed_part(record, table, unseen)
     if record.options.group is not None:
@@ -71,17 +72,22 @@ def logits(record: FitRecord, table: Table, unseen: Unseen = "error") -> np.ndar
         return total
     effect, variance = (reduce(np.add, each) for each in zip(*group_terms(record, table, unseen), strict=True))
     with np.errstate(over="ignore", invalid="ignore"):
-        return averaged_logits(total[0] + effect, variance)[None]
+        return averaged_at(record.link.cuts, total[0] + effect, variance) if record.averages else total + effect
 
 
 def group_contributions(record: FitRecord, table: Table, unseen: Unseen) -> Sequence[np.ndarray]:
-    """What each factor adds to `logits`. New groups share what averaging adds, by their variances."""
+    """What each factor adds to `logits`. New groups share what averaging adds, by their variances.
+
+    With several thresholds it adds another amount at each, and is left out.
+    """
     if not record.groups:
         return []
     effects, variances = map(np.array, zip(*group_terms(record, table, unseen), strict=True))
     typical, variance = _fixed_part(record, table, unseen)[0] + effects.sum(axis=0), variances.sum(axis=0)
+    if len(cuts := record.link.cuts) > 1:
+        return list(effects)
     new = np.flatnonzero(variance > 0)
-    added = averaged_logits(typical[new], variance[new]) - typical[new]
+    added = averaged_at(cuts, typical[new], variance[new])[0] - typical[new]
     effects[:, new] += added * variances[:, new] / variance[new]
     return list(effects)
 
@@ -94,7 +100,7 @@ def probabilities(record: FitRecord, table: Table, unseen: Unseen = "error") -> 
 def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
     logits, n_rows, n_classes = logits.clip(-LARGEST, LARGEST), logits.shape[1], len(record.classes.labels)
     if n_rows * n_classes <= VALUES_AT_ONCE:
-        return record.link.probabilities(logits, ARRAYS).T
+        return record.scoring_link.probabilities(logits, ARRAYS).T
     if n_classes > MANY_CLASSES and n_rows * n_classes > MOST_PROBABILITIES:
         raise InputError(
             f"{n_rows:,} rows of {n_classes:,} classes are more than the limit of {MOST_PROBABILITIES:,} "
@@ -102,7 +108,7 @@ def from_logits(record: FitRecord, logits: np.ndarray) -> np.ndarray:
         )
     found = np.empty((n_classes, n_rows))
     for rows in tiles(n_rows, n_classes, VALUES_AT_ONCE, fewest_rows=1):
-        found[:, rows] = record.link.probabilities(logits[:, rows], ARRAYS)
+        found[:, rows] = record.scoring_link.probabilities(logits[:, rows], ARRAYS)
     return found.T
 
 
@@ -196,7 +202,7 @@ def predicted(record: FitRecord, logits: np.ndarray, threshold: float | None, ta
         is_event, baseline = _likeliest_in_set(logits[0], table.columns[record.options.group]), record.classes.baseline
         chosen = np.where(is_event, 1 - baseline, baseline)
     elif record.classes.event is None and threshold in (None, DEFAULT_THRESHOLD):
-        chosen = record.link.likeliest(np.nan_to_num(logits.clip(-LARGEST, LARGEST)))
+        chosen = record.scoring_link.likeliest(np.nan_to_num(logits.clip(-LARGEST, LARGEST)))
     else:
         _checked_threshold(record, threshold)  # Before a table of many classes is made for nothing.
         return choices(record, from_logits(record, logits), threshold)

@@ -76,10 +76,10 @@ def _check_effects(formula: Formula, options: FitOptions) -> None:
         raise InputError(f"{chosen[1]} cannot be used with {chosen[0]}: they are different models. {_ONE_MODEL}")
     family = family_of(options, 2, bool(formula.random))
     if not family.exists:
-        raise InputError(f'{chosen[0]} cannot be used with family="{options.family}". {_WITHOUT_EFFECTS}')
-    if not chosen:
+        raise InputError(f"{chosen[0]} cannot be used with {family.response.chosen_by}. {_WITHOUT_EFFECTS}")
+    if family == Family(BinaryResponse):
         for feature, is_asked in _asked(options).items():
-            if is_asked and feature in ("group", "quadrature"):
+            if is_asked and feature in ("order", "nominal", "group", "quadrature"):
                 raise InputError(f"{feature} needs {needed_for(feature)}. Add that, or leave out {feature}.")
 
 
@@ -105,6 +105,7 @@ def _asked(options: FitOptions) -> dict[Feature, bool]:
         "event": options.event is not None,
         "baseline": options.baseline is not None,
         "order": options.order is not None,
+        "nominal": options.nominal is not None,
         "offset": options.offset is not None,
         "trials": options.trials is not None,
         "firth": options.method == "firth",
@@ -134,7 +135,7 @@ def _plain(option: Option, value: Any) -> Any:
                 f"{name} must be the name of a column, not a {type(value).__name__}. "
                 "Add the values to the data as a column, and give its name."
             )
-        case "columns":
+        case "columns" | "terms":
             names = tuple(value) if isinstance(value, list | tuple) else (value,)
             return (
                 tuple(dict.fromkeys(_plain(option._replace(kind="column", default=""), each) for each in names)) or None
@@ -202,9 +203,6 @@ def _check_combinations(options: FitOptions) -> None:
     sampling, firth = options.weight_kind == "sampling", options.method == "firth"
     clustered, robust = options.cluster is not None, options.cov not in (None, "model")
     clashes = {
-        f"order needs {needed_for('order')}. Add that, or leave out order.": (
-            options.order is not None and options.family is None
-        ),
         'family="conditional" needs group, the column that says which rows form a set.': (
             options.family == "conditional" and options.group is None
         ),

@@ -16,6 +16,7 @@ from logitkit.inference.estimates import leading_columns, square_root
 from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import Information
 from logitkit.inference.variance.small_sample import SmallSample
+from logitkit.responses.response import threshold_owners
 from logitkit.runtime.errors import Caution
 from logitkit.runtime.wording import listed
 from logitkit.solvers.solution import MOST_UNKNOWNS
@@ -172,7 +173,7 @@ def _aliased(problem: Problem, null: np.ndarray) -> np.ndarray:
     response, slopes = problem.response, null[:, 1:]
     intercepts = null[:, :1] - slopes @ problem.source.centre[:, None]
     by_coef = np.kron(np.eye(len(response.logits)), np.hstack([intercepts, slopes])[:, problem.first_term :])
-    by_ancillary = np.tile(-intercepts, (len(response.logits), len(response.ancillary)))
+    by_ancillary = np.kron(threshold_owners(len(response.logits), len(response.ancillary)), -intercepts)
     return _with_exact_zeros(problem, np.hstack([by_coef, by_ancillary]))
 
 
@@ -182,7 +183,7 @@ def _with_exact_zeros(problem: Problem, directions: np.ndarray) -> np.ndarray:
         coef, ancillary, *_ = problem.split(direction)
         slopes = coef[:, 1 - problem.first_term :]
         sizes = np.abs(slopes) @ np.abs(problem.source.centre)
-        ancillary[:] = without_rounding(ancillary, sizes[0])
+        ancillary[:] = without_rounding(ancillary, sizes @ threshold_owners(len(coef), len(ancillary)))
         if not problem.first_term:
             coef[:, 0] = without_rounding(coef[:, 0], sizes)
     return directions

@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.data.table import Label
 from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.record import Diagnosis
+from logitkit.fitting.record import Diagnosis, nominal_columns
 from logitkit.formula.terms import CategoricalFactor, Term
 from logitkit.inference.rank import TRACE, Aliases
 from logitkit.inference.separation import Separation
@@ -90,9 +90,12 @@ def _aliasing(problem: Problem, aliases: Aliases, names: Sequence[str]) -> str:
 
 def _signs_by_term(problem: Problem, separation: Separation, names: Sequence[str]) -> dict[str, str | dict[Label, str]]:
     response, (signs, of_ancillary, *_) = problem.response, problem.split(separation.signs)
+    nominal = np.ones(signs.shape[1], bool)
+    if problem.options.nominal:
+        nominal = nominal_columns(problem.describe(), problem.options.nominal)
     by_term: dict[str, str | dict[Label, str]] = {
         names[problem.first_term + j]: str(signs[0, j])
-        if len(response.logits) == 1
+        if len(response.logits) == 1 or not nominal[j]
         else {label: str(sign) for label, sign in zip(response.logits, signs[:, j], strict=True) if sign}
         for j in np.flatnonzero((signs != "").any(axis=0)).tolist()
     }

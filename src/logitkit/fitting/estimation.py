@@ -65,6 +65,7 @@ def _report(
         flat=errors.flat,
         effects=effects,
         n_effects=int(maximum.n_effects),
+        n_repeated=maximum.n_repeated,
     )
     # The criteria need a true likelihood, and a count of parameters that no penalty has shrunk.
     reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"

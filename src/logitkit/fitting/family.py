@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from logitkit.fitting.options import FitOptions
-from logitkit.responses.ordinal import OrdinalResponse
+from logitkit.responses.ordinal import OrdinalResponse, PartialResponse
 from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Classes, Response, ResponseFeature
 from logitkit.responses.softmax import BinaryResponse, FractionalResponse, MultinomialResponse, SharesResponse
 from logitkit.runtime.errors import InputError
@@ -42,7 +42,7 @@ CONDITIONAL = Effects(
     "conditional", "conditional", 'family="conditional"', ("sufficient_events",), _OF_WITHIN | {"group"}, within=True
 )
 ABSORBED = Effects(
-    "absorbed", "fixed-effects", "absorb", ("one_logit", "likelihood"), _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True
+    "absorbed", "fixed-effects", "absorb", ("sufficient_events",), _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True
 )
 RANDOM = Effects(
     "mixed",
@@ -103,10 +103,10 @@ def family_of(options: FitOptions, n_classes: int, random: bool) -> Family:
         effects = CONDITIONAL
     elif options.absorb or random:
         effects = RANDOM if random else ABSORBED
-    return Family(response_of(options.family, n_classes), effects)
+    response = response_of(options.family, n_classes)
+    return Family(PartialResponse if options.nominal and response is OrdinalResponse else response, effects)
 
 
-_NO_CLASSES = "A share is no class to rank or count. Compare predict_proba with the shares, or use goodness_of_fit."
 _NO_RISKS = "Conditioning removes each set's own risk. Use odds_ratios, or absorb the groups if they are large."
 
 # What each feature that a user can ask for is called, and what to do without it.
@@ -114,6 +114,7 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "event": ("event", "Leave it out."),
     "baseline": ("baseline", "Leave it out."),
     "order": ("order", "Leave it out."),
+    "nominal": ("nominal", "Leave it out."),
     "offset": ("An offset", "Leave out the offset."),
     "trials": ("trials", "Give each class a row of its own, and its count as weights."),
     "firth": ("Firth's method", "For finite estimates use a small penalty, such as alpha=1."),
@@ -142,7 +143,7 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "validation": ("validate", "A refit has no effects for the groups not drawn. Validate a plain model with cluster."),
     "influence": ("influence", "Look at the rows of a plain fit with two classes."),
     "thresholds": ("thresholds", "Its intercept is among coef."),
-    "proportional_odds": ("proportional_odds", 'Fit again with family="ordinal".'),
+    "proportional_odds": ("proportional_odds", 'Ask it of a fit with family="ordinal" alone, or use compare.'),
 }
 
 
@@ -158,7 +159,7 @@ def require(family: Family, feature: Feature, advice: str | None = None, error: 
         if feature in Family(family.response).supports:
             raise error(f"{what} is not available when the model is {family.effects.name}. {advice or usual}")
         if feature in OF_CLASSES:
-            raise error(f"{what} is not available when the model is {family.response.name}. {_NO_CLASSES}")
+            raise error(f"{what} is not available when the model is {family.response.name}. {family.response.instead}")
         raise error(f"{what} needs {needed_for(feature)}, and this model is {family.name}. {advice or usual}")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from logitkit.responses.response import Response
+from logitkit.responses.response import Response, recentred
 
 if TYPE_CHECKING:
     from logitkit.fitting.maximum import Maximum
@@ -48,6 +48,36 @@ class Parameters(NamedTuple):
     ancillary: np.ndarray = np.empty(0)  # Those that multiply no column, such as thresholds.
     theta: np.ndarray | None = None  # As `Estimate.theta`.
     effects: tuple[GroupEffects, ...] = ()  # These are not among the flat parameters.
+
+    @property
+    def flat(self) -> np.ndarray:
+        return np.append(self.coef, self.ancillary)
+
+
+class ThetaAxes(NamedTuple):
+    """Between a fitter's own theta and the flat parameters. `to_flat` and `from_flat` also take several as columns."""
+
+    centred: np.ndarray  # The flat parameters, for the source's centred columns, by entries of theta.
+    estimated: np.ndarray  # A mask of the flat parameters that leaves out the aliased and any that repeat others.
+    moving: np.ndarray  # A mask of as many entries of theta.
+    centre: np.ndarray | None  # None with neither an intercept nor thresholds.
+    n_thresholds: int
+    n_logits: int = 1
+
+    def to_flat(self, theta: np.ndarray) -> np.ndarray:
+        return self._recentred(self.centred @ theta, -1)
+
+    def from_flat(self, flat: np.ndarray) -> np.ndarray:
+        square, theta = self.centred[np.ix_(self.estimated, self.moving)], np.zeros((len(self.moving), *flat.shape[1:]))
+        theta[self.moving] = np.linalg.solve(square, self._recentred(flat, 1)[self.estimated])
+        return theta
+
+    def parameters(self, theta: np.ndarray) -> Parameters:
+        coef, thresholds = np.split(self.to_flat(theta), [len(self.centred) - self.n_thresholds])
+        return Parameters(coef.reshape(self.n_logits, -1), thresholds)
+
+    def _recentred(self, flat: np.ndarray, sign: int) -> np.ndarray:
+        return flat if self.centre is None else recentred(flat, sign * self.centre, self.n_thresholds, self.n_logits)
 
 
 class Fitter(Protocol):

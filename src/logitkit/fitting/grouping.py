@@ -30,7 +30,7 @@ class Groups(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Groups:
         """The levels stay, so that a prediction can tell one that was dropped from a new one."""
-        return self._replace(members=tuple(each._replace(codes=each.codes[rows]) for each in self.members))
+        return self._replace(members=tuple(each.take(rows) for each in self.members))
 
     def counts(self, outcome: Outcome) -> dict[str, int]:
         """Of the levels that have weight."""
@@ -65,9 +65,12 @@ def random_groups(formula: Formula, options: FitOptions, table: Table, design: D
             f"The weights or trials add up to {total:.3g}, and past {MOST_WEIGHT:g} the variance of random effects is "
             "lost in rounding. Each group's own odds are then known exactly, so give the groups to absorb."
         )
-    factors, members = [], []
+    # A group without weight is as unknown as a new one. Its rows count for nothing, so they join another's.
+    factors, members, weighted = [], [], outcome.weights() > 0
+    seen, stand_in = table if weighted.all() else table.take(np.flatnonzero(weighted)), weighted.cumsum() - 1
     for columns, random in by_group.items():
-        factor, codes = GroupFactor.learnt(columns, table)
+        factor, codes = GroupFactor.learnt(columns, seen)
+        codes = codes[stand_in]
         factors.append(factor := replace(factor, random=tuple(random)))
         values = np.ascontiguousarray(to_array(factor.encode(table, "reference").parts, table.n_rows).T)
         members.append(Membership(factor.name, codes, len(factor.keys), factor.terms, values, factor.blocks))
@@ -130,8 +133,10 @@ def _check_random(group: Membership, outcome: Outcome) -> None:
             f'Each group of "{name}" has a single observation, so its variance cannot be told from chance. '
             "Check that it is the column of groups, and not of rows."
         )
-    events, others = (np.bincount(group.codes, share * outcome.weights()) for share in (outcome.y, 1 - outcome.y))
-    if not ((events > 0) & (others > 0)).any():
+    y, codes = outcome.y[outcome.weights() > 0], group.codes[outcome.weights() > 0]
+    any_of_group = np.empty(group.n_levels)
+    any_of_group[codes] = np.floor(y)  # A share of its trials has both outcomes.
+    if (y == any_of_group[codes]).all():
         raise InputError(
             f'The outcome never varies within a group of "{name}", so their variance has no finite estimate. '
             "Keep one row for each group, and leave out its random effect."

@@ -32,6 +32,7 @@ OptionKind = Literal[
     "strength",
     "share",
     "switch",
+    "terms",
 ]
 
 
@@ -60,6 +61,7 @@ class FitOptions:
 
     family: str | None = _option(None, get_args(FamilyName), MODEL, "For ordered classes, shares or matched sets.")
     order: Sequence[Label] | None = _option(None, "labels", MODEL, "Their labels from low to high: none,some,much.")
+    nominal: Sequence[str] | None = _option(None, "terms", MODEL, "A slope for each threshold. Repeat for more.")
     group: str | None = _option(None, "column", MODEL, "The matched sets of a conditional model.")
     absorb: Sequence[str] | None = _option(None, "columns", MODEL, "Fit an effect for every level. Repeat for more.")
     event: Label | None = _option(None, "label", MODEL, "The label counted as 1. By default yes, case or the last.")

@@ -7,6 +7,7 @@ First `Preparation.complete` and `.census`, whose results add up over tables; th
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.notes import check_levels
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Grouping, Problem
+from logitkit.fitting.record import terms_named
 from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
 from logitkit.formula.computing import Calculator
 from logitkit.formula.conditions import check_codes, truth
@@ -33,7 +35,7 @@ from logitkit.matrices.building import from_parts
 from logitkit.matrices.source import Block, Source
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, suggestion
 from logitkit.runtime.threads import in_order
 from logitkit.runtime.wording import counted, significant
 
@@ -232,6 +234,7 @@ class Preparation:
         frequency = self.options.weight_kind == "frequency"
         mean_weight = 1.0 if frequency else census.repeats / census.n_weighted
         check_levels(design, self.formula, self.options, census.n_rows, sum(classes.totals) / mean_weight)
+        _check_nominal(design, self.options.nominal or ())
         reported = design if self.family(classes).has_intercept else replace(design, intercept=False)
         return Problem(
             source,
@@ -272,6 +275,15 @@ class Preparation:
         advice = f'Successes must lie between 0 and the trials in "{self.options.trials}".'
         _require(table, events, (events >= 0) & (events <= trials), target, advice)
         return events, trials
+
+
+def _check_nominal(design: Design, names: Sequence[str]) -> None:
+    for name in names:
+        if not terms_named(design, name):
+            raise InputError(
+                f'nominal names "{name}", which is no term or column of the formula. Write it there too.'
+                f"{suggestion(name, [term.name for term in design.terms])}"
+            )
 
 
 def _finite(table: Table, name: str) -> np.ndarray:

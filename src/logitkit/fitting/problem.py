@@ -15,7 +15,7 @@ from logitkit.data.table import Table
 from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
 from logitkit.fitting.options import CovarianceName, FitOptions
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import FitRecord, nominal_columns
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.encoding import is_indicator
 from logitkit.formula.parsing import Formula
@@ -83,6 +83,11 @@ class Problem:
     @property
     def plain_fitter(self) -> Fitter:
         """Of the response without any effects. Each fitter is imported only if it is used."""
+        if self.options.nominal:
+            from logitkit.fitting.ordinal.partial import PartialFitter
+
+            nominal = nominal_columns(self.describe(), self.options.nominal)
+            return PartialFitter(np.array(self.classes.totals), np.append(True, nominal), self.column_names())
         if self.response.ancillary:
             from logitkit.fitting.ordinal.fitter import OrdinalFitter
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,8 @@ from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.groups import GroupFactor
+from logitkit.formula.nodes import inputs
+from logitkit.formula.terms import Term
 from logitkit.inference.estimability import FlatDirections
 from logitkit.inference.variance.small_sample import SmallSample
 from logitkit.responses.link import Link
@@ -119,6 +122,7 @@ class Estimate:
     pooling: Pooling | None = None
     effects: tuple[GroupEffects, ...] = ()  # For each of `FitRecord.groups`.
     n_effects: int = 0  # The parameters that they stand for: free absorbed effects, or variances and correlations.
+    n_repeated: int = 0  # Of the coefficients that are not aliased: those that only repeat the first logit's.
     means: np.ndarray | None = None  # Of the design's columns in training. Only those with a coefficient matter.
     small_sample: SmallSample | None = None  # Where the degrees of freedom depend on what is estimated.
     # None without aliases and separation, and without a covariance. A loaded model may lack it even with them.
@@ -132,7 +136,7 @@ class Estimate:
     def n_parameters(self) -> int:
         """Those that were estimated: not the aliased, nor those at a bound."""
         known = len(self.coef) * len(self.diagnosis.aliased) + len(self.diagnosis.at_bound)
-        return self.coef.size + len(self.ancillary) + self.n_effects - known
+        return self.coef.size - self.n_repeated + len(self.ancillary) + self.n_effects - known
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +170,24 @@ class FitRecord(PlainState):
     @cached_property
     def link(self) -> Link:
         return self.response.link(np.array(self.estimate.ancillary))
+
+    @cached_property
+    def averages(self) -> bool:
+        """Whether a new group's probabilities are averaged over random effects that have some variance."""
+        return any(effects.root.any() for effects in self.estimate.effects)
+
+    @property
+    def scoring_link(self) -> Link:
+        """For the logits of new rows. Averaging moves the logit differently at each threshold."""
+        return self.link.by_cut if self.averages else self.link
+
+    @property
+    def distinct(self) -> np.ndarray:
+        """A mask shaped as the coefficients. One that the logits share counts only in the first."""
+        mask = np.ones(self.estimate.coef.shape, bool)
+        if self.options.nominal:
+            mask[1:] = nominal_columns(self.design, self.options.nominal)
+        return mask
 
     @property
     def by_class(self) -> bool:
@@ -213,3 +235,23 @@ class FitRecord(PlainState):
     @property
     def terms(self) -> tuple[str, ...]:
         return (INTERCEPT,) * self.design.intercept + self.design.names
+
+
+def nominal_columns(design: Design, names: Iterable[str]) -> np.ndarray:
+    """A mask of the design's columns. A term brings those within it, or the model would depend on reference levels."""
+    named, mask = [term for name in names for term in terms_named(design, name)], np.zeros(design.width, bool)
+    for term in design.terms:
+        mask[term.columns] = any(term is other or other.contains(term) for other in named)
+    return mask
+
+
+def terms_named(design: Design, name: str) -> list[Term]:
+    """The term that is written so, or those that read that column alone."""
+
+    def factors(text: str) -> set[str]:
+        return set(re.sub(r"[\s`]", "", text).replace("^", "**").split(":"))
+
+    def columns(term: Term) -> list[str]:
+        return list(inputs(*(node for factor in term.factors for node in factor.nodes)))
+
+    return [term for term in design.terms if factors(term.name) == factors(name) or columns(term) == [name]]

@@ -51,8 +51,9 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
     _check_count(target, len(levels), kind)
     if not family.exists:
         raise InputError(
-            f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two. '
-            f'Model one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
+            f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two, '
+            'unless they are ordered: for that, give family="ordinal". '
+            f'Or model one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
         )
     if len(levels) < 2:
         raise InputError(

@@ -74,6 +74,19 @@ def from_parts(parts: Sequence[Part], n_rows: int) -> Matrix:
     return Mixed(dense, from_codes(categories, n_rows), is_dense) if categories else dense
 
 
+def with_category(X: Matrix, category: Codes) -> Matrix:
+    """Its columns come last."""
+    added = from_codes([category], X.shape[0])
+    if isinstance(X, Dense):
+        return Mixed(X, added, np.arange(X.shape[1] + category.n_columns) < X.shape[1])
+    if isinstance(X, Mixed):
+        joined = with_category(X.sparse, category)
+        assert isinstance(joined, Sparse)
+        return Mixed(X.dense, joined, np.pad(X.is_dense, (0, category.n_columns)))
+    assert isinstance(X, Sparse)
+    return _from_csr(sparse.hstack([X.to_scipy(), added.to_scipy()], format="csr"))
+
+
 def _float_type(values: Any) -> type:
     return np.float32 if values.dtype == np.float32 else np.float64
 

@@ -90,6 +90,9 @@ class Membership(NamedTuple):
     values: np.ndarray = np.empty((0, 0))  # Terms by rows.
     blocks: tuple[slice, ...] = ()  # The terms whose effects may be correlated.
 
+    def take(self, rows: slice | np.ndarray) -> Membership:
+        return self._replace(codes=self.codes[rows], values=self.values[:, rows] if self.terms else self.values)
+
     def lies_within(self, outer: Membership) -> bool:
         """Whether the rows of each level share a level of that factor."""
         parents = np.empty(self.n_levels, np.int32)

@@ -134,7 +134,7 @@ def _line(record: FitRecord, row: RatioRow, within: str, counted: bool, n_cells:
     for ratio in _ratios(row):
         p_value = "" if row.is_odds or np.isnan(ratio.p_value) else formats.p_value(ratio.p_value)
         cells += (ratio_text(ratio, digits), interval_text(ratio, digits), p_value)[:n_cells]
-    against = f"{row.label} against {record.classes.labels[record.classes.baseline]}" if record.by_class else ""
+    against = record.response.logit_heading(row.label)
     heading = row.heading + " (odds)" * (row.is_odds and row.level is not None)
     return Line(heading, row.level, tuple(cells), ": ".join(filter(None, [within, against])))
 

@@ -17,10 +17,12 @@ from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
 from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, Figure, TextTable, ratio_figure, wrap
+from logitkit.responses.ordinal import EVERY_THRESHOLD
 from logitkit.results.coefficients import (
     ancillary_errors,
     coefficient_estimates,
     df_differs,
+    listing,
     missing_information,
     p_values,
 )
@@ -32,6 +34,7 @@ from logitkit.runtime.wording import INFINITIES
 MOST_COEFFICIENTS = 200  # On a screen. The other formats hold every coefficient.
 _NAMES_WIDTH = len("Diagnosis  ")
 MOST_ANCILLARY = 20  # On a screen, where hundreds of thresholds would bury the coefficients.
+LARGE_DF = 10_000  # From here t is normal to four digits.
 _LIMIT = {"+∞": inf, "−∞": -inf}
 
 
@@ -132,10 +135,10 @@ class Summary(PlainState):
         return dataclasses.replace(table, title=facts.title(record), notes=stated + facts.notes(record))
 
     def _ancillary(self) -> dict[str, Any]:
-        if self._record.n_groups:
-            return {"n_groups": dict(self._record.n_groups), **as_plain_values(self._record)}
-        values = {row.term: row.coef for row in self._rows if row.is_ancillary}
-        return {self._record.response.ancillary_heading.lower(): values} if values else {}
+        record = self._record
+        thresholds = dict(zip(record.response.ancillary, record.estimate.ancillary, strict=True))
+        groups = {"n_groups": dict(record.n_groups), **as_plain_values(record)} if record.n_groups else {}
+        return ({"thresholds": thresholds} if thresholds else {}) | groups
 
     def _degrees(self) -> dict[str, Any]:
         estimate = self._record.estimate
@@ -145,8 +148,8 @@ class Summary(PlainState):
         return found | ({"fmi": self._by_term(lambda row: _finite(row.fmi))} if estimate.pooling else {})
 
     def _by_term(self, value: Callable[[CoefficientRow], Any]) -> Mapping[str, Any]:
-        if not self._record.by_class:
-            return {row.term: value(row) for row in self._rows if not row.is_ancillary}
+        if not self._record.by_class or self._record.options.nominal:
+            return {name: value(row) for name, row in zip(listing(self._record)[1], self._rows, strict=False)}
         by_class: dict[str, dict[str, Any]] = {}
         for row in self._rows:
             by_class.setdefault(str(row.label), {})[row.term] = value(row)
@@ -207,13 +210,12 @@ def term_rows(record: FitRecord) -> list[CoefficientRow]:
 
     intercept = record.design.intercept
     has_ratio = [False] * intercept + record.design.has_ratio
-    rows = [
-        CoefficientRow(label, term, intercept and position == 0, has_ratio[position], mark(label, term), *values)
-        for label, by_term in zip(record.response.logits, numbers, strict=True)
-        for position, (term, values) in enumerate(zip(record.terms, by_term, strict=True))
-    ]
-    ancillary = zip(record.response.ancillary, estimate.ancillary, ancillary_errors(record), strict=True)
-    for name, value, error in (*ancillary, *((*pair, nan) for pair in variance_components(record))):
+    rows, terms, labels, is_own = [], record.terms, record.response.logits, record.distinct[-1].tolist()
+    for at, j in (divmod(place, len(terms)) for place in listing(record)[0].tolist()):
+        label, term = labels[at] if is_own[j] else EVERY_THRESHOLD, terms[j]
+        rows.append(CoefficientRow(label, term, intercept and j == 0, has_ratio[j], mark(label, term), *numbers[at][j]))
+    thresholds = zip(record.response.ancillary, estimate.ancillary, ancillary_errors(record), strict=True)
+    for name, value, error in (*thresholds, *((*pair, nan) for pair in variance_components(record))):
         rows.append(
             CoefficientRow("", name, False, False, mark("", name), value, error, nan, nan, nan, nan, is_ancillary=True)
         )
@@ -227,13 +229,15 @@ def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int 
     header = ["Term", "Coefficient", "Std. error", statistic, "df", "p", "Odds ratio", "95% interval", "FMI"]
     cells = [_readable_cells(row) for row in shown]
     kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
-    baseline = record.classes.labels[record.classes.baseline]
-    body: list[list[Cell]] = []
-    for (label, is_ancillary), group in groupby(
-        zip(shown, cells, strict=True), lambda pair: (pair[0].label, pair[0].is_ancillary)
-    ):
-        if is_ancillary or record.by_class:
-            body.append([record.response.ancillary_heading if is_ancillary else f"{label} against {baseline}"])
+    body, thresholds = list[list[Cell]](), set(record.response.ancillary)
+
+    def heading(row: CoefficientRow) -> str:
+        if row.is_ancillary:
+            return "Thresholds" if row.term in thresholds else "Random effects"
+        return record.response.logit_heading(row.label)
+
+    for words, group in groupby(zip(shown, cells, strict=True), lambda pair: heading(pair[0])):
+        body += [[words]] if words else []
         body += [[row[column] for column in kept] for _, row in group]
     return TextTable([header[column] for column in kept], body, notes=notes)
 
@@ -258,11 +262,15 @@ def _readable_cells(row: CoefficientRow) -> list[Cell]:
         row.mark or formats.number(row.coef),
         formats.number(row.std_err),
         formats.fixed(row.z),
-        formats.fixed(row.df, 1) if row.df < inf and not np.isnan(row.p_value) else "",
+        _readable_df(row.df) if row.df < inf and not np.isnan(row.p_value) else "",
         formats.p_value(row.p_value),
         *((ratio, interval) if row.has_ratio else ("", "")),
         formats.fixed(row.fmi),
     ]
+
+
+def _readable_df(df: float) -> Cell:
+    return formats.fixed(df, 1) if df < LARGE_DF else Figure(f">{LARGE_DF - 1:,}", df)
 
 
 def _shorten(

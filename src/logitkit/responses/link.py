@@ -26,6 +26,11 @@ class Operations(Protocol[V]):
 
     def softmax(self, values: V) -> V: ...
 
+    def running_min(self, values: V, length: int) -> V: ...
+
+    def spacing(self, high: V, low: V) -> V:
+        """1 − e^(low − high), or 0 where `low` is the higher."""
+
 
 class Slopes(NamedTuple):
     """The derivatives of one number for each row, such as the probability of a class."""
@@ -36,6 +41,14 @@ class Slopes(NamedTuple):
 
 
 class Link(Protocol):
+    @property
+    def cuts(self) -> np.ndarray:
+        """With one logit: the values at which it splits the classes in two with equal odds."""
+
+    @property
+    def by_cut(self) -> Link:
+        """The same link with a logit of its own for each of the `cuts`."""
+
     def probabilities(self, logits: V, operations: Operations[V]) -> V:
         """Of each class."""
 
@@ -73,6 +86,12 @@ class _Arrays:
         odds = np.exp(values - values.max(axis=0))
         odds /= reduce(np.add, odds)  # `sum` would add a lone row's terms in another order.
         return odds
+
+    def running_min(self, values: np.ndarray, length: int) -> np.ndarray:
+        return np.minimum.accumulate(values)
+
+    def spacing(self, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+        return -np.expm1(np.minimum(low - high, 0)) + 0.0  # Adding 0 turns −0 into 0.
 
 
 ARRAYS: Operations[np.ndarray] = _Arrays()

@@ -1,4 +1,4 @@
-"""The ordinal response."""
+"""The responses with ordered classes."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import MAX_LEVELS, Label, Ranking
-from logitkit.responses.cumulative import Cumulative
-from logitkit.responses.response import OF_CLASSES, Response, Stated
+from logitkit.responses.cumulative import ByThreshold, Cumulative
+from logitkit.responses.likelihood import Outcome
+from logitkit.responses.link import Link
+from logitkit.responses.response import OF_CLASSES, Gaps, LogisticTerms, Response, ResponseFeature, Stated
 from logitkit.runtime.errors import InputError, suggestion
 from logitkit.runtime.wording import abridged, listed
 
@@ -29,11 +31,18 @@ _OTHER_STEPS = ("no yes", "false true", "absent present", "0 i ii iii iv v vi vi
 _NUMBER = re.compile(r"(?:(?<![\w.])-)?\d+(?:\.\d+)?")
 
 
+EVERY_THRESHOLD = "all"  # In place of a logit's label, for a coefficient that they share.
+_OF_ORDER: frozenset[ResponseFeature] = OF_CLASSES | {"order", "offset", "measurements", "thresholds", "nominal"}
+
+
 class OrdinalResponse(Response):
     name, title, chosen_by = "ordinal", "ordinal logistic regression", 'family="ordinal"'
-    supports = OF_CLASSES | {"order", "offset", "measurements", "thresholds", "proportional_odds"}
-    most_classes, has_intercept, ancillary_heading = MAX_LEVELS, False, "Thresholds"
-    logits = ("higher",)
+    supports = _OF_ORDER | {"proportional_odds", "one_logit"}
+    most_classes, has_intercept = MAX_LEVELS, False
+
+    @property
+    def logits(self) -> tuple[Label, ...]:
+        return ("higher",)
 
     @staticmethod
     def arranged(
@@ -59,8 +68,14 @@ class OrdinalResponse(Response):
     def ancillary(self) -> tuple[str, ...]:
         return tuple(f"{low}|{high}" for low, high in pairwise(self.classes.labels))
 
-    def link(self, ancillary: np.ndarray) -> Cumulative:
+    def link(self, ancillary: np.ndarray) -> Link:
         return Cumulative(ancillary)
+
+    def logistic_terms(self, outcome: Outcome) -> LogisticTerms:
+        """A row lies above the threshold below its class, and not above the next."""
+        classes, (rows, is_upper) = outcome.y.astype(np.intp), np.nonzero(self.outcome_indicators(outcome.y).T)
+        totals = np.bincount(classes, outcome.weights(), len(self.classes.labels))
+        return LogisticTerms(rows, 1.0 - is_upper, classes[rows] + is_upper - 1, Gaps(totals[1:-1]))
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         return "Classes", f"{target}, from low to high: {abridged(classes)}"
@@ -80,6 +95,24 @@ class OrdinalResponse(Response):
     def separation_reason(self, counts: np.ndarray) -> str | None:
         end, label = ("highest", self.classes.labels[-1]) if counts[0] else ("lowest", self.classes.labels[0])
         return None if counts.all() else f'only the {end} class, "{label}"'
+
+
+class PartialResponse(OrdinalResponse):
+    """Some terms have a slope for each threshold (Peterson and Harrell 1990). Each logit repeats the others' slopes."""
+
+    name, title, chosen_by = "partial proportional odds", "partial proportional odds regression", "nominal"
+    supports, most_classes = _OF_ORDER - {"validation"}, 100
+    instead = "It has no single logit to rank rows by. Use evaluate on other rows, or logitkit fit --cv."
+
+    @property
+    def logits(self) -> tuple[Label, ...]:
+        return self.ancillary
+
+    def link(self, ancillary: np.ndarray) -> Link:
+        return ByThreshold(ancillary)
+
+    def logit_heading(self, logit: Label) -> str:
+        return "At every threshold" if logit == EVERY_THRESHOLD else f"At {logit}"
 
 
 def _in_order(labels: Sequence[Label], order: Sequence[Label], target: str) -> list[Label]:

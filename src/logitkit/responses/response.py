@@ -13,13 +13,14 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 
 from logitkit.data.table import Label, Ranking
+from logitkit.responses.likelihood import Outcome
 from logitkit.responses.link import Link
 from logitkit.runtime.pickling import stored_as
 
 # What some responses have and others lack.
 ResponseFeature = Literal[
     "event", "baseline", "order", "offset", "trials", "firth", "lasso", "tuning", "bounds", "HC3", "device",
-    "counts", "influence", "thresholds", "proportional_odds", "hosmer_lemeshow",
+    "counts", "influence", "thresholds", "nominal", "proportional_odds", "hosmer_lemeshow",
     "evaluation", "resampling", "validation",
     "likelihood",  # The loss is the outcome's true distribution, and not only right in its mean.
     "measurements",  # Each distinct number of a target is a class, however many there are.
@@ -69,6 +70,50 @@ class Stated(NamedTuple):
     levels: Sequence[Label] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """The part of a loss that keeps thresholds in order: −log(1 − e^(−gap)) for each row that lies between two.
+
+    The last entries of its theta are their intercepts, each of which is minus its threshold.
+    """
+
+    totals: np.ndarray  # The weight of the rows in each gap.
+
+    def at(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss and its gradient. Thresholds that cross have an infinite loss."""
+        gaps, gradient = self._of(theta), np.zeros(len(theta))
+        if not (gaps > 0).all():
+            return np.inf, gradient
+        with np.errstate(over="ignore"):
+            gradient[-len(gaps) - 1 :] = -np.diff(self.totals / np.expm1(gaps), prepend=0, append=0)
+        return -float(self.totals @ np.log(-np.expm1(-gaps))), gradient
+
+    def curvatures(self, theta: np.ndarray) -> np.ndarray:
+        """By each gap."""
+        with np.errstate(over="ignore"):
+            return self.totals / (2 * np.sinh(self._of(theta) / 2)) ** 2
+
+    def hessian(self, theta: np.ndarray) -> np.ndarray:
+        steps = self._of(np.eye(len(theta)))
+        return steps * self.curvatures(theta) @ steps.T
+
+    def largest_move(self, theta: np.ndarray, step: np.ndarray) -> float:
+        """A gap's curvature changes by at most coth(gap/2) times its move, relative."""
+        return float(np.abs(self._of(step) / np.tanh(self._of(theta) / 2)).max(initial=0))
+
+    def _of(self, theta: np.ndarray) -> np.ndarray:
+        return -np.diff(theta[..., -len(self.totals) - 1 :])
+
+
+class LogisticTerms(NamedTuple):
+    """The loss of rows with one logit, as a sum of logistic losses and `Gaps`. Effects know no more of a response."""
+
+    rows: np.ndarray | slice  # The row that each term comes from, in rising order.
+    y: np.ndarray  # Its share of events.
+    thresholds: np.ndarray = np.empty(0, np.intp)  # The one that is taken from its logit, if there are any.
+    gaps: Gaps = Gaps(np.empty(0))
+
+
 class Response(Protocol):
     """For one set of classes."""
 
@@ -77,8 +122,8 @@ class Response(Protocol):
     chosen_by: ClassVar[str]  # What gives a user this response, to end "An offset needs …".
     supports: ClassVar[frozenset[ResponseFeature]]
     most_classes: ClassVar[int]
+    instead: ClassVar[str] = ""  # What to do without those `OF_CLASSES` that it lacks.
     has_intercept: ClassVar[bool] = True  # If not, its ancillary parameters stand in for one.
-    ancillary_heading: ClassVar[str] = ""
 
     classes: Classes
 
@@ -106,11 +151,19 @@ class Response(Protocol):
     def link(self, ancillary: np.ndarray) -> Link:
         """For impossible values it raises a `ValueError` that says how they should be: "in rising order"."""
 
+    def logistic_terms(self, outcome: Outcome) -> LogisticTerms:
+        """For a response that supports "one_logit"."""
+        return LogisticTerms(slice(None), outcome.y)
+
     # Words for the summary and the diagnosis
 
     @abstractmethod
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         """A heading, and what was modelled. `classes` are the labels with their counts."""
+
+    def logit_heading(self, logit: Label) -> str:
+        """Over the results of one among several logits."""
+        return ""
 
     @abstractmethod
     def odds(self, target: str) -> str:
@@ -127,3 +180,21 @@ class Response(Protocol):
     @abstractmethod
     def separation_reason(self, counts: np.ndarray) -> str | None:
         """Such as "no events", if a level with these counts of `outcome_indicators` has no finite estimate."""
+
+
+def recentred(flat: np.ndarray, shift: np.ndarray, n_thresholds: int, n_logits: int = 1) -> np.ndarray:
+    """Flat parameters, or several sets as columns, for the design less this shift.
+
+    Thresholds take it up or, if there are none, the one logit's intercept.
+    """
+    moved, size = flat.copy(), len(flat) - n_thresholds
+    if n_thresholds:
+        moved[size:] -= np.tensordot(shift, flat[:size].reshape(n_logits, len(shift), *flat.shape[1:]), (0, 1))
+    else:
+        moved[0] += shift @ flat[1:]
+    return moved
+
+
+def threshold_owners(n_logits: int, n_thresholds: int) -> np.ndarray:
+    """Logits by thresholds: 1 where the two are set against each other. One logit has all, and several one each."""
+    return np.ones((1, n_thresholds)) if n_logits == 1 else np.eye(n_logits, n_thresholds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Response, Resp
 from logitkit.runtime.wording import abridged, listed, significant
 
 _OF_SOFTMAX: frozenset[ResponseFeature] = frozenset({"lasso", "tuning", "HC3", "device", "influence"})
-_OF_ONE_LOGIT = _OF_SOFTMAX | {"offset", "bounds", "one_logit"}
+_OF_ONE_LOGIT: frozenset[ResponseFeature] = _OF_SOFTMAX | {"offset", "bounds", "one_logit"}
 
 
 class _SoftmaxResponse(Response):
@@ -33,7 +34,9 @@ class _SoftmaxResponse(Response):
 
 class BinaryResponse(_SoftmaxResponse):
     name, title, chosen_by = "binary", "logistic regression", "a target with two labels"
-    supports = _OF_ONE_LOGIT | OF_CLASSES | {"event", "baseline", "trials", "firth", "counts", "sufficient_events"}
+    supports: ClassVar[frozenset[ResponseFeature]] = (
+        _OF_ONE_LOGIT | OF_CLASSES | {"event", "baseline", "trials", "firth", "counts", "sufficient_events"}
+    )
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         return "Event", f"{target} = {classes[1 - self.classes.baseline]}, against {classes[self.classes.baseline]}"
@@ -53,6 +56,7 @@ class FractionalResponse(BinaryResponse):
 
     name, title, chosen_by = "fractional", "fractional logistic regression", 'family="fractional"'
     supports = _OF_ONE_LOGIT
+    instead = "A share is no class to rank or count. Compare predict_proba with the shares, or use goodness_of_fit."
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         return "Share", f"{target}, with a mean of {significant(self.classes.totals[1] / sum(self.classes.totals), 3)}"
@@ -78,6 +82,9 @@ class MultinomialResponse(_SoftmaxResponse):
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:
         others = list(classes)
         return "Baseline", f"{target} = {others.pop(self.classes.baseline)}, compared with {abridged(others)}"
+
+    def logit_heading(self, logit: Label) -> str:
+        return f"{logit} against {self.classes.labels[self.classes.baseline]}"
 
     def odds(self, target: str) -> str:
         return f"Odds of each class of {target} against {self.classes.labels[self.classes.baseline]}"
@@ -115,6 +122,14 @@ class SharesResponse(MultinomialResponse):
 @dataclass(frozen=True)
 class Softmax:
     baseline: int
+
+    @property
+    def cuts(self) -> np.ndarray:
+        return np.zeros(1)
+
+    @property
+    def by_cut(self) -> Softmax:
+        return self
 
     def probabilities(self, logits: V, operations: Operations[V]) -> V:
         return operations.softmax(operations.insert(logits, self.baseline, 0.0))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -86,21 +86,34 @@ def _missing_share(record: FitRecord) -> np.ndarray:
 
 
 def by_term(record: FitRecord, values: np.ndarray) -> pd.Series | pd.DataFrame:
-    """Values shaped as the coefficients: a Series or, with several logits, terms by classes."""
+    """Values shaped as the coefficients: a Series or, with a logit for each class, terms by classes."""
     import pandas as pd
 
-    if record.by_class:
+    if record.by_class and not record.options.nominal:
         return pd.DataFrame(values.T, list(record.terms), list(record.response.logits), copy=True)
-    return pd.Series(values[0], list(record.terms), copy=True)
+    places, names = listing(record)
+    return pd.Series(values.ravel()[places], names)
 
 
-def term_index(record: FitRecord, terms: Sequence[str]) -> pd.Index:
-    """With several logits, the terms stand under each one's class."""
+def listing(record: FitRecord) -> tuple[np.ndarray, list[str]]:
+    """Each distinct coefficient's position in `coef.ravel()`, and a name that no other has."""
+    terms, labels, distinct = record.terms, record.response.logits, record.distinct
+    if not record.by_class:
+        return np.arange(len(terms)), list(terms)
+    shared = ~distinct[-1]
+    own = [(at, j) for at in range(len(labels)) for j in np.flatnonzero(~shared).tolist()]
+    places = np.append(np.flatnonzero(shared), [at * len(terms) + j for at, j in own]).astype(np.intp)
+    return places, [*compress(terms, shared), *(f"{labels[at]}:{terms[j]}" for at, j in own)]
+
+
+def coefficient_index(record: FitRecord) -> tuple[np.ndarray, pd.Index]:
+    """As `listing`, but with a logit for each class the terms stand under each one's class."""
     import pandas as pd
 
-    if record.by_class:
-        return pd.MultiIndex.from_product([record.response.logits, terms], names=["class", "term"])
-    return pd.Index(terms)
+    places, names = listing(record)
+    if record.by_class and not record.options.nominal:
+        return places, pd.MultiIndex.from_product([record.response.logits, record.terms], names=["class", "term"])
+    return places, pd.Index(names)
 
 
 def ancillary(record: FitRecord) -> pd.Series:
@@ -113,8 +126,8 @@ def covariance_frame(record: FitRecord) -> pd.DataFrame:
     """Of the coefficients alone."""
     import pandas as pd
 
-    index = term_index(record, record.terms)
-    return pd.DataFrame(require_covariance(record)[: len(index), : len(index)], index, index, copy=True)
+    places, index = coefficient_index(record)
+    return pd.DataFrame(require_covariance(record)[np.ix_(places, places)], index, index)
 
 
 def confidence_intervals(
@@ -124,7 +137,8 @@ def confidence_intervals(
     import pandas as pd
 
     limits = coefficient_limits(record, training, level, method)
-    return pd.DataFrame(limits.reshape(2, -1).T, term_index(record, record.terms), ["lower", "upper"], copy=True)
+    places, index = coefficient_index(record)
+    return pd.DataFrame(limits.reshape(2, -1).T[places], index, ["lower", "upper"])
 
 
 def choose_method(record: FitRecord, method: str | None) -> str:

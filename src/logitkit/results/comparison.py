@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
-from logitkit.fitting.family import Family
+from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.problem import Fits, Training, column_spreads
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
@@ -42,11 +43,18 @@ class _Side(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return int(np.count_nonzero(~aliased(self.fit.record)))
+        return int(np.count_nonzero(self.fit.record.distinct & ~aliased(self.fit.record)))
 
     @property
     def n_parameters(self) -> int:
         return self.rank + (self.fit.record.estimate.n_effects if self.random else 0)
+
+    @property
+    def unshared(self) -> _Side:
+        """With only the columns whose coefficients differ between logits."""
+        columns, distinct = self.fit.columns, self.fit.record.distinct
+        free = columns.free & np.append(True, distinct[-1, self.fit.record.design.intercept :] & (len(distinct) > 1))
+        return self._replace(fit=replace(self.fit, columns=replace(columns, free=free, basis=None)))
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """One logit for each row, without the offset."""
@@ -66,7 +74,7 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
         small, large, span = _nested(a, b)
         record, df = large.fit.record, large.n_parameters - small.n_parameters
         if not has_likelihood(record):
-            test = _wald(record, _restrictions(small, large, span))
+            test = _wald(record, small, large, span)
         elif is_firth(record):
             held = large.fit.columns.to_original(np.eye(len(span.gram))) @ _restrictions(small, large, span)
             test = Test.of(large.fit.penalised_statistic(large.fit.columns, held), df, PENALISED_RATIO)
@@ -93,7 +101,7 @@ def compare_pooled(a: tuple[FitRecord, Fits], b: tuple[FitRecord, Fits]) -> pd.S
                 "Pooled models can be compared only in their coefficients. Give both the same random effects."
             )
         record = a[0] if large.fit.record is a[1][-1][0] else b[0]
-        return pd.Series(_wald(record, _restrictions(small, large, span))._asdict())
+        return pd.Series(_wald(record, small, large, span)._asdict())
 
 
 def _nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> tuple[_Side, _Side, Span]:
@@ -133,8 +141,8 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
 
 
 def _likelihood(record: FitRecord) -> Family:
-    """Random effects add only parameters: with variances of 0, the likelihood is that of the plain model."""
-    return Family(record.family.response) if "random" in record.family.supports else record.family
+    """Random effects and nominal terms add only parameters: held at 0, they leave the plain model's likelihood."""
+    return family_of(replace(record.options, nominal=None), len(record.classes.labels), random=False)
 
 
 def _fixed_groups(side: _Side) -> set[bytes]:
@@ -153,15 +161,21 @@ def _errors(record: FitRecord) -> tuple[Any, ...]:
 
 
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:
-    """A random blend of the smaller model's columns lies in the larger's span only if they all do."""
-    columns = small.fit.columns
-    blend = np.random.default_rng(0).uniform(1, 2, len(columns.free)) * columns.free
     formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
-    values = small.values(blend / np.append(1.0, column_spreads(columns.source)))
-    if span.fit(values) is None or not effects_within(small.random, large.random):
+    nested = _lies_in(small, span) and effects_within(small.random, large.random)
+    if nested and small.fit.record.options.nominal:
+        nested = _lies_in(small.unshared, Span(large.unshared.fit.columns))
+    if not nested:
         raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
     if small.n_parameters == large.n_parameters:
         raise InputError(f"{formulas} are the same model, so there is nothing to test.")
+
+
+def _lies_in(side: _Side, span: Span) -> bool:
+    """A random blend of a model's columns lies in a span only if they all do."""
+    columns = side.fit.columns
+    blend = np.random.default_rng(0).uniform(1, 2, len(columns.free)) * columns.free
+    return span.fit(side.values(blend / np.append(1.0, column_spreads(columns.source)))) is not None
 
 
 def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
@@ -179,9 +193,12 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
     return span.restrictions(np.flatnonzero(unshared), np.reshape(others, (-1, len(unshared))))
 
 
-def _wald(record: FitRecord, held: np.ndarray) -> Test:
-    coef = record.estimate.coef
-    weights = np.kron(np.eye(len(coef)), held[-coef.shape[1] :].T)
+def _wald(record: FitRecord, small: _Side, large: _Side, span: Span) -> Test:
+    (k, width), held = record.estimate.coef.shape, _restrictions(small, large, span)
+    weights = np.kron(np.eye(k), held[-width:].T)
+    if record.options.nominal:  # The first logit's restrictions, and then those on how the others differ from it.
+        differing = _restrictions(small.unshared, large.unshared, Span(large.unshared.fit.columns))[-width:].T
+        weights = np.vstack([weights[: held.shape[1]], np.kron(np.diff(np.eye(k), axis=0), differing)])
     return Estimands(record).test_without_aliased(weights)
 
 
@@ -224,7 +241,8 @@ def for_few_groups(test: Test, record: FitRecord, tested: np.ndarray, given: np.
     """
     if not isinstance(few := record.estimate.small_sample, FewGroups):
         return test
-    tested, given = (np.eye(len(few.axes))[each] if each.ndim == 1 else each for each in (tested, given))
+    picking = np.eye(record.estimate.coef.size, len(few.axes))  # No threshold is tested.
+    tested, given = (picking[each] if each.ndim == 1 else each @ picking for each in (tested, given))
     spare, scale = few.beyond(tested, given)
     if spare == np.inf:
         return test

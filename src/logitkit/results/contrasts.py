@@ -11,6 +11,7 @@ from scipy.linalg import qr
 
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import check_level
+from logitkit.results.coefficients import listing
 from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.runtime.errors import InputError, InputTypeError, suggestion
@@ -28,21 +29,17 @@ def contrast(record: FitRecord, text: str, level: float) -> pd.Series:
         raise InputTypeError(f"A contrast is text, not {type(text).__name__}. {_EXAMPLE}")
     if not record.terms:
         raise InputError("The model has no coefficients to contrast. Add a term to its formula.")
-    equations = _independent(_parse(text, _names(record), record.response.ancillary), text)
-    estimands, constants, weights = Estimands(record), equations[:, 0], equations[:, 1:]
+    places, known = listing(record)
+    equations = _independent(_parse(text, known, record.response.ancillary), text)
+    estimands, constants = Estimands(record), equations[:, 0]
+    weights = np.zeros((len(equations), record.estimate.coef.size))
+    weights[:, places] = equations[:, 1:]
     numbers = [np.nan] * 4
     if len(weights) == 1:
         found = estimands.linear(weights, constants)
         numbers = [found.estimate[0], found.std_err[0], *found.limits(level)[:, 0]]
     names = ["estimate", "std_err", "lower", "upper", "statistic", "df", "p_value"]
     return pd.Series([*numbers, *estimands.test(weights, constants)[:3]], names, name=text)
-
-
-def _names(record: FitRecord) -> list[str]:
-    """Over `coef.ravel()`."""
-    if not record.by_class:
-        return list(record.terms)
-    return [f"{label}:{term}" for label in record.response.logits for term in record.terms]
 
 
 def _parse(text: str, names: list[str], ancillary: tuple[str, ...]) -> np.ndarray:

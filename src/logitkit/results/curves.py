@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from logitkit.data.reading import TableSource
 from logitkit.data.table import Label, Table
 from logitkit.deploy import scoring
-from logitkit.deploy.group_effects import averaged_logits, for_typical_group, new_groups, new_variances
+from logitkit.deploy.group_effects import for_typical_group, new_groups, new_variances
 from logitkit.deploy.predictions import new_rows
 from logitkit.fitting.family import require, require_few_classes
 from logitkit.fitting.record import FitRecord
@@ -77,11 +76,8 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
     """For the event or, with three or more classes, under each class's label."""
     require(record.family, "proba_interval")
     table = new_rows(record, source)
-    limits = probability_limits(for_typical_group(record), table, level, unseen)
-    if record.groups:  # The averaged risk rises with the typical group's.
-        variances = new_variances(record, table, unseen).sum(axis=0)
-        for side in limits[:, 1 - record.classes.baseline].T:
-            side[:] = expit(averaged_logits(logit(side), variances))
+    variances = new_variances(record, table, unseen).sum(axis=0) if record.averages else None
+    limits = probability_limits(for_typical_group(record), table, level, unseen, variances)
     if record.groups and (known := ~np.all(list(new_groups(record, table).values()), axis=0)).any():
         limits[known] = np.nan
         warn(
@@ -94,8 +90,13 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
     return pd.DataFrame(limits.reshape(len(limits), len(columns)), source.index, columns)
 
 
-def probability_limits(record: FitRecord, table: Table, level: float, unseen: Unseen = "error") -> np.ndarray:
-    """Rows by classes by lower and upper, for the classes reported. NaN where a row is incomplete or not estimable."""
+def probability_limits(
+    record: FitRecord, table: Table, level: float, unseen: Unseen = "error", variances: np.ndarray | None = None
+) -> np.ndarray:
+    """Rows by classes by lower and upper, for the classes reported. NaN where a row is incomplete or not estimable.
+
+    With `variances`, they are of the probabilities averaged over effects that add those to the logits.
+    """
     require_few_classes(record.classes, "proba_interval")
     require_covariance(record)
     check_level(level)
@@ -103,4 +104,4 @@ def probability_limits(record: FitRecord, table: Table, level: float, unseen: Un
     if not table.n_rows:
         return np.empty((0, len(record.classes.labels), 2))
     with np.errstate(all="ignore"):  # Rows that miss an input may hold anything.
-        return Estimands(record).of_rows(record.design.encode(table, unseen).parts, logits).limits(level).T
+        return Estimands(record).of_rows(record.design.encode(table, unseen).parts, logits, variances).limits(level).T

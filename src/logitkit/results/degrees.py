@@ -145,11 +145,11 @@ def divergence(record: FitRecord) -> np.ndarray:
 
 
 def positions(record: FitRecord, *terms: Term, with_aliased: bool = False) -> np.ndarray:
-    """Of these terms' coefficients in `coef.ravel()`, over all classes, unless aliased or at a bound."""
+    """Of these terms' coefficients in `coef.ravel()`, over all classes, unless aliased, repeated or at a bound."""
     chosen = np.zeros(record.estimate.coef.shape, bool)
     for term in terms:
         chosen[:, int(record.design.intercept) :][:, term.columns] = True
-    return np.flatnonzero(chosen & (with_aliased | ~aliased(record)) & ~at_bound(record))
+    return np.flatnonzero(chosen & record.distinct & (with_aliased | ~aliased(record)) & ~at_bound(record))
 
 
 def require_covariance(record: FitRecord) -> np.ndarray:

@@ -6,12 +6,14 @@ ancillary parameters may be left off. One that the data does not determine is Na
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import qr
 
+from logitkit.deploy.group_effects import averaged_at
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimability import FlatDirections, combinations_clear_of, moves, without_rounding
 from logitkit.inference.estimates import IDENTITY, LOGIT, Estimates, Scale, Test
@@ -19,11 +21,31 @@ from logitkit.matrices import parts
 from logitkit.matrices.building import from_parts
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Part
-from logitkit.responses.link import Slopes
+from logitkit.responses.link import Link, Slopes
 from logitkit.results.degrees import aliased, degrees, divergence, joint_test
 from logitkit.results.variances import Variances
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import warn
+
+STEP = 1e-4  # In log odds, for the slope of an averaged logit. Its errors from length and from rounding are alike.
+
+LogOdds = tuple[np.ndarray, Callable[[int], Slopes]]  # Classes by rows, and the slopes of the class at a position.
+
+
+def _log_odds(link: Link, logits: np.ndarray) -> LogOdds:
+    return link.log_odds(logits), partial(link.log_odds_slopes, logits)
+
+
+def _averaged(link: Link, logit: np.ndarray, variances: np.ndarray) -> LogOdds:
+    lower, averaged, higher = (averaged_at(link.cuts, logit + step, variances) for step in (-STEP, 0, STEP))
+    stretch, (value, slopes_of) = (higher - lower) / (2 * STEP), _log_odds(link.by_cut, averaged)
+
+    def chained(own: int) -> Slopes:
+        by_cut, thresholds, _ = slopes_of(own)
+        by_cut = by_cut * stretch
+        return Slopes(by_cut.sum(axis=0, keepdims=True), thresholds, tuple(-by_cut[list(thresholds)]))
+
+    return value, chained
 
 
 class Estimands:
@@ -83,9 +105,10 @@ class Estimands:
         first, both = (combinations_clear_of(null, own) for own in (given, np.append(given, tested)))
         return self.test(_completed(first, both), given=len(first))
 
-    def of_rows(self, design: Sequence[Part], logits: np.ndarray) -> Estimates:
+    def of_rows(self, design: Sequence[Part], logits: np.ndarray, of_effects: np.ndarray | None = None) -> Estimates:
         """The probabilities of rows with these columns and logits, as classes by rows.
 
+        With the variances `of_effects`, which count as known, they are averaged over those effects.
         A row's gradient is never written out unless its degrees of freedom need it, so a wide design costs no more.
         """
         variances, link, (k, n) = self.variances, self.record.link, logits.shape
@@ -94,11 +117,12 @@ class Estimands:
         for tile in tiles(n, found.shape[1] + k * (k + variances.root.shape[1])):
             rows, z = X.rows(tile), logits[:, tile]
             covariances, (value, error, *distribution) = variances.of_logits(rows), found[..., tile]
-            value[:] = link.log_odds(z)
+            value[:], slopes_of = _log_odds(link, z) if of_effects is None else _averaged(link, z[0], of_effects[tile])
             for own in self.record.classes.reported:
-                slopes = link.log_odds_slopes(z, own)
+                slopes = slopes_of(own)
                 error[own] = np.sqrt(np.maximum(variances.of_slopes(rows, covariances, slopes), 0))
                 distribution[0][own], distribution[1][own] = self._row_degrees(rows, slopes)
+        found[:2, np.isneginf(found[0])] = np.nan  # Between curves that have crossed.
         for direction in self.flat.every:
             found[:2, :, self._moved_rows(design, direction, n)] = np.nan
         variances.warn_of_lost_digits()
@@ -111,7 +135,9 @@ class Estimands:
         intercepts, slopes = slopes[:, :first].sum(axis=1), slopes[:, first:]
         move = parts.logits(design, slopes, intercepts, n_rows)
         size = parts.logits(parts.absolute(design), np.abs(slopes), np.abs(intercepts), n_rows)
-        ends = (thresholds.min(), thresholds.max()) if len(thresholds) else (0.0,)
+        ends: Sequence[Any] = (0.0,)
+        if len(thresholds):
+            ends = (thresholds[:, None],) if self.record.by_class else (thresholds.min(), thresholds.max())
         return np.any([without_rounding(move - end, size + abs(end)) for end in ends], axis=(0, 1))
 
     def _row_degrees(self, X: Matrix, slopes: Slopes) -> np.ndarray:

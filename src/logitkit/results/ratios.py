@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,7 @@ from logitkit.formula.encoding import indicators_of, is_indicator
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import CategoricalFactor, Coded, NumericFactor, Term, combinations
 from logitkit.inference.estimates import check_level
+from logitkit.responses.ordinal import EVERY_THRESHOLD
 from logitkit.results.coefficients import p_values, table_limits
 from logitkit.results.degrees import aliased, divergence, require_covariance
 from logitkit.results.labels import DisplayNames, column_of
@@ -29,6 +31,9 @@ if TYPE_CHECKING:
     from logitkit.results.subgroups import WithinLevel
 
 REFERENCE, ALIASED, CURVE, NOT_ESTIMABLE = "reference", "aliased", "curve", "not estimable"
+
+
+SAME = 1e-12  # A coefficient that the logits share differs between them only by rounding.
 
 
 class Ratio(NamedTuple):
@@ -132,8 +137,8 @@ def _laid_out(
     labels: DisplayNames,
 ) -> RatioRows:
     terms, rows = [term for term in record.design.terms if term.names], RatioRows([], [])
-    for slot, label in enumerate(record.response.logits):
-        for term, own, crude in zip(terms, adjusted, crudes, strict=True):
+    for label, slot, shown in _sections(record, adjusted):
+        for term, own, crude in compress(zip(terms, adjusted, crudes, strict=True), shown):
             own_steps = [steps[factor.name] for factor in term.factors if factor.name in steps]
             per = f", per {' × '.join(f'{step:,g}' for step in own_steps)}" if own_steps else ""
             heading, step, lines = labels.of_term(term), math.prod(own_steps), []
@@ -151,6 +156,14 @@ def _laid_out(
                 lines = [RatioRow(label, term.name, heading + per, None, np.nan, np.nan, *tests)] * len(lines)
             rows.shown.extend(lines)
     return rows
+
+
+def _sections(record: FitRecord, terms: Sequence[_TermRatios]) -> list[tuple[Label, int, list[bool]]]:
+    """Each one's label and logit, and which terms it lists. Those that the logits share come first, and only once."""
+    values = (np.array([[ratio[0] for ratio in of_logit] for of_logit in term.by_class]) for term in terms)
+    own = [not (record.options.nominal and np.allclose(each, each[0], SAME, 0, equal_nan=True)) for each in values]
+    shared = EVERY_THRESHOLD, 0, [not each for each in own]
+    return [shared, *((label, slot, own) for slot, label in enumerate(record.response.logits))]
 
 
 def steps_by_factor(record: FitRecord, per: Mapping[str, float] | None) -> dict[str, float]:

@@ -67,7 +67,7 @@ def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
     from logitkit.solvers.columns import Columns
 
     fit = fitted(record, training, "term_tests")
-    whole = fit.columns
+    whole, counts = fit.columns, record.distinct.sum(axis=0)
     # Leaving a term out can bring back a column that was aliased with it.
     doubtful = bool(record.estimate.diagnosis.aliased) or whole.basis is not None
 
@@ -84,7 +84,7 @@ def _by_refitting(record: FitRecord, training: Training | None) -> Tester:
 
     def test(term: Term, containing: Sequence[Term]) -> Test:
         larger, smaller = keeping(containing), keeping([term, *containing])
-        df = (larger.free.sum() - smaller.free.sum()) * len(record.response.logits)
+        df = counts[larger.free[-len(counts) :]].sum() - counts[smaller.free[-len(counts) :]].sum()
         kind = PENALISED_RATIO if is_firth(record) else RATIO
         if not df:
             return Test.of(np.nan, 0, kind)

@@ -22,6 +22,7 @@ from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Codes, Part, spans, to_array
 from logitkit.responses.link import Slopes
+from logitkit.responses.response import threshold_owners
 from logitkit.results.degrees import aliased, at_bound, require_covariance
 from logitkit.runtime.errors import warn
 
@@ -38,7 +39,7 @@ class Variances:
         covariance, root = _generalised_inverse(record), record.estimate.covariance_root
         self.shape, self.intercept = record.estimate.coef.shape, record.design.intercept
         self.size, n_ancillary = record.estimate.coef.size, len(covariance) - record.estimate.coef.size
-        missing = ~np.isfinite(covariance.diagonal())
+        self._owners, missing = threshold_owners(self.shape[0], n_ancillary), ~np.isfinite(covariance.diagonal())
         self._held = np.pad(at_bound(record).ravel(), (0, n_ancillary))
         # Such as one whose sandwich error collapsed. Whatever rests on these has no error.
         self.unknown = missing & ~self._held & ~np.pad(aliased(record).ravel(), (0, n_ancillary))
@@ -179,7 +180,9 @@ class Variances:
         if not shift.any():
             return gradients
         by_coef, by_others = gradients[:, : self.size].reshape(-1, *self.shape), gradients[:, self.size :]
-        by_intercept = by_coef[..., :1] if self.intercept else -by_others.sum(axis=1)[:, None, None]
+        by_intercept = (
+            by_coef[..., :1] if self.intercept else -(by_others[:, : self._owners.shape[1]] @ self._owners.T)[..., None]
+        )
         return np.hstack([(by_coef + by_intercept * shift).reshape(-1, self.size), by_others])
 
 

@@ -165,7 +165,7 @@ def test_an_outcome_that_is_constant_in_every_group_is_named(kind):
         ("y ~ x", {"absorb": ["y"]}, "is the target"),
         ("y ~ x", {"absorb": [None]}, "must be the name of a column"),
         ("y ~ x + (1 | g)", {"absorb": ["h"]}, "A random effect cannot be used with absorb"),
-        ("k ~ x + (1 | g)", {"family": "ordinal"}, 'cannot be used with family="ordinal"'),
+        ("y ~ x + (1 | g)", {"family": "fractional"}, 'cannot be used with family="fractional"'),
         ("y ~ x + (1 | g)", {"cluster": "g"}, "Give each kind of cluster a random effect"),
         ("y ~ x + (1 | g)", {"quadrature": 2.5}, "whole number from 1 to 100"),
         ("y ~ x + (x + z | g)", {"quadrature": 40}, "Use at most quadrature=32"),

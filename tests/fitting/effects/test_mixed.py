@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import block_diag
-from scipy.special import expit, logsumexp, roots_hermitenorm
+from scipy.special import expit, logit, logsumexp, roots_hermitenorm
 from scipy.stats import chi2
 
 import logitkit as lk
 from tests.deploy.models import quiet
 from tests.fitting.effects.grouped import fit, panel
-from tests.fitting.test_contract import derivative
+from tests.fitting.test_derivatives import derivative
 
 
 def laplace(rows, X, factors, coef, roots):
@@ -144,9 +144,21 @@ def test_a_prediction_says_whether_its_group_is_known():
         found = model.predict_proba(rows, effects="typical")[1]
     np.testing.assert_allclose(found, expit(model.coef.sum() + np.array([model.random_effects("g").Intercept[3], 0])))
     assert list(model.new_groups(rows).g) == [False, True]
-    typical, (nodes, weights) = model.contrast("Intercept + x = 0")[["lower", "upper"]], roots_hermitenorm(80)
-    limits = expit(np.add.outer(typical.to_numpy(float), model.random_sd.iloc[0] * nodes)) @ weights / weights.sum()
+    typical, (nodes, weights) = model.contrast("Intercept + x = 0"), roots_hermitenorm(80)
+    risks, weights = expit(typical.estimate + model.random_sd.iloc[0] * nodes), weights / weights.sum()
+    risk = risks @ weights
+    stretch = (
+        (risks * (1 - risks)) @ weights / (risk * (1 - risk))
+    )  # Of the mean risk's log odds, by the typical one's.
+    limits = expit(logit(risk) + stretch * (typical[["lower", "upper"]].to_numpy(float) - typical.estimate))
     np.testing.assert_allclose(quiet(model.proba_interval, rows), [[np.nan, np.nan], limits])
+
+
+def test_a_group_without_weight_is_scored_as_a_new_one():
+    model = fit("mixed", "x", panel().assign(w=lambda rows: 1 * (rows.g > 0)), weights="w")
+    without = fit("mixed", "x", panel().query("g > 0"))
+    rows = pd.DataFrame({"x": 2.0, "g": [0, 1, 99]})
+    np.testing.assert_allclose(quiet(model.predict_proba, rows), quiet(without.predict_proba, rows), 1e-6)
 
 
 def test_the_summary_shows_the_variances_in_every_format():

@@ -9,7 +9,7 @@ from scipy.stats import norm
 import logitkit as lk
 from logitkit.fitting.effects.random import quadrature, search
 from tests.fitting.effects.grouped import panel
-from tests.fitting.test_contract import derivative
+from tests.fitting.test_derivatives import derivative
 
 NODES = np.linspace(-6, 6, 41)
 LOG_WEIGHTS = norm.logpdf(NODES) - logsumexp(norm.logpdf(NODES))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.data.cells.missing import MissingCodes
-from logitkit.deploy.group_effects import logit_of_mean_risk
+from logitkit.deploy.group_effects import logit_at_cut
 from logitkit.deploy.linear_predictor import Lookup, Traced, for_export, groups_that_vary, root_summands, summands
 from logitkit.deploy.onnx.expressions import OnnxWriter
 from logitkit.deploy.onnx.nodes import Graph, OnnxOperations
@@ -35,7 +35,7 @@ def to_onnx(record: FitRecord, matrix: bool | None = None, unseen: Unseen | None
         metadata["columns"] = _matrix_columns(record.design)
     graph, logits, blank = _of_matrix(record) if matrix else _of_columns(record, unseen)
     # Runtimes differ on NaN in a softmax, so it is added afterwards.
-    probabilities = graph.add("Add", record.link.probabilities(logits, OnnxOperations(graph)), blank)
+    probabilities = graph.add("Add", record.scoring_link.probabilities(logits, OnnxOperations(graph)), blank)
     return graph.model("probabilities", probabilities, len(record.classes.labels), metadata)
 
 
@@ -48,8 +48,8 @@ def _of_columns(record: FitRecord, unseen: Unseen) -> tuple[Graph, str, str]:
     logits = writer.sum_of(summands(record, unseen))
     blanks = [graph.column(writer.blank(name)) for name in record.inputs]
     blank = reduce(partial(graph.add, "Add"), blanks, graph.row_sums(graph.zero_if_finite(logits)))
-    if groups_that_vary(record):
-        logits = _averaged(logits, _new_variance(record, graph, writer, unseen), graph)
+    if record.averages:
+        logits = _averaged(logits, _new_variance(record, graph, writer, unseen), record.link.cuts, graph)
     return graph, logits, blank
 
 
@@ -63,9 +63,10 @@ def _new_variance(record: FitRecord, graph: Graph, writer: OnnxWriter, unseen: U
     return variance
 
 
-def _averaged(logits: str, variance: str, graph: Graph) -> str:
+def _averaged(logits: str, variance: str, cuts: np.ndarray, graph: Graph) -> str:
     operations = OnnxOperations(graph)
-    averaged = logit_of_mean_risk(Traced(operations, logits), Traced(operations, variance)).value
+    each = (logit_at_cut(Traced(operations, logits), Traced(operations, variance), cut).value for cut in cuts)
+    averaged = graph.add("Concat", *each, axis=1)
     return graph.add("Where", graph.add("Greater", variance, graph.constant(0.0)), averaged, logits)
 
 

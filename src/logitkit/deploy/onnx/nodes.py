@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Collection, Mapping
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -107,11 +109,9 @@ class OnnxOperations:
         self._add, self._constant, self._row_sums = graph.add, graph.constant, graph.row_sums
 
     def insert(self, values: str, position: int, constant: float) -> str:
-        def between(start: int, stop: int) -> str:
-            return self._add("Slice", values, *(self._constant([at]) for at in (start, stop, 1)))
-
-        before = self._add("Pad", between(0, position), self._constant([0, 0, 0, 1]), self._constant(constant))
-        return self._add("Concat", before, between(position, sys.maxsize), axis=1)
+        before, after = self._between(values, 0, position), self._between(values, position, sys.maxsize)
+        before = self._add("Pad", before, self._constant([0, 0, 0, 1]), self._constant(constant))
+        return self._add("Concat", before, after, axis=1)
 
     def affine(self, values: str, factors: np.ndarray, shifts: np.ndarray) -> str:
         return self._add("Add", self.product(values, self._constant(factors)), self._constant(shifts))
@@ -127,6 +127,14 @@ class OnnxOperations:
     def softmax(self, values: str) -> str:
         return self._add("Softmax", values, axis=1)
 
+    def running_min(self, values: str, length: int) -> str:
+        each = (self._between(values, at, at + 1) for at in range(length))
+        return self._add("Concat", *accumulate(each, partial(self._add, "Min")), axis=1)
+
+    def spacing(self, high: str, low: str) -> str:
+        fall = self._add("Min", self._add("Sub", low, high), self._constant(0.0))
+        return self._add("Sub", self._constant(1.0), self._add("Exp", fall))
+
     def constant(self, values: np.ndarray) -> str:
         return self._constant(values)
 
@@ -135,3 +143,6 @@ class OnnxOperations:
 
     def total(self, values: str) -> str:
         return self._row_sums(values)
+
+    def _between(self, values: str, start: int, stop: int) -> str:
+        return self._add("Slice", values, *(self._constant([at]) for at in (start, stop, 1)))

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from logitkit.deploy.group_effects import logit_of_mean_risk
+from logitkit.deploy.group_effects import logit_at_cut
 from logitkit.deploy.linear_predictor import Summand, Traced, for_export, groups_that_vary, root_summands, summands
 from logitkit.deploy.scoring import columns_needed
 from logitkit.deploy.sql.dialects import DIALECTS, Dialect
@@ -43,11 +43,12 @@ def to_sql(
     writer = SqlWriter(spelling, record)
     logits = _logits(record, writer, unseen)
     if output == "logit":
-        wanted = [f"logit_{label}" for label in record.response.logits] if record.by_class else ["logit"]
+        wanted = [f"logit_{label}" for label in record.response.ancillary or record.response.logits]
+        wanted = wanted if len(logits) > 1 else ["logit"]
         outputs = dict(zip(_output_names(record, spelling, wanted), logits, strict=True))
     else:
         names = _output_names(record, spelling, [f"p_{label}" for label in record.classes.labels])
-        values = record.link.probabilities(logits, SqlOperations(writer))
+        values = record.scoring_link.probabilities(logits, SqlOperations(writer))
         outputs = {names[position]: values[position] for position in record.classes.event_last}
     source = f"{'.'.join(map(spelling.identifier, table.split('.')))} AS {ROW}"
     select = {"sqlite": _sqlite, "postgresql": _postgresql}.get(name, partial(_nested, spelling.except_word))
@@ -100,10 +101,10 @@ def _logits(record: FitRecord, writer: SqlWriter, unseen: Unseen) -> list[str]:
     idle = [name for name in record.inputs if name not in writer.columns_read]
     present = list(map(writer.presence, idle))
     logits = [writer.named(infix("+", [*parts, *present])) for parts in by_logit]
-    return [_averaged(logits[0], record, writer, unseen)] if groups_that_vary(record) else logits
+    return _averaged(logits[0], record, writer, unseen) if record.averages else logits
 
 
-def _averaged(logit: str, record: FitRecord, writer: SqlWriter, unseen: Unseen) -> str:
+def _averaged(logit: str, record: FitRecord, writer: SqlWriter, unseen: Unseen) -> list[str]:
     """As `scoring.logits` has it where a group is new."""
     variances = []
     for group, effects in groups_that_vary(record):
@@ -112,8 +113,8 @@ def _averaged(logit: str, record: FitRecord, writer: SqlWriter, unseen: Unseen) 
         variances.append(f"CASE WHEN {writer.is_new(group)} THEN {squares} ELSE 0 END")
     variance = writer.named(f"NULLIF({infix('+', variances)}, 0)")
     recorder = SqlRecorder(writer, only_if=f"{variance} > 0")
-    (averaged,) = logit_of_mean_risk(Traced(recorder, [logit]), Traced(recorder, [variance])).value
-    return writer.named(f"CASE WHEN {variance} > 0 THEN {averaged} ELSE {logit} END")
+    each = (logit_at_cut(Traced(recorder, [logit]), Traced(recorder, [variance]), cut) for cut in record.link.cuts)
+    return [writer.named(f"CASE WHEN {variance} > 0 THEN {averaged.value[0]} ELSE {logit} END") for averaged in each]
 
 
 def _by_logit(terms: Iterable[Summand], writer: SqlWriter) -> list[tuple[str, ...]]:
@@ -211,6 +212,15 @@ class SqlOperations:
         powers = [writer.named(writer.exp(f"{logit} - {largest}")) for logit in values]
         total = writer.named(infix("+", powers))
         return [f"{power} / {total}" for power in powers]
+
+    def running_min(self, values: list[str], length: int) -> list[str]:
+        least, named = self._writer.dialect.least, list(map(self._writer.named, values))
+        firsts = (named[:count] for count in range(1, length + 1))
+        return [self._writer.named(chained(own, lambda group: f"{least}({', '.join(group)})")) for own in firsts]
+
+    def spacing(self, high: list[str], low: list[str]) -> list[str]:
+        pairs = zip(high, low, strict=True)
+        return [f"CASE WHEN {b} >= {a} THEN 0 ELSE 1 - {self._writer.exp(f'{b} - {a}')} END" for a, b in pairs]
 
 
 class SqlRecorder:

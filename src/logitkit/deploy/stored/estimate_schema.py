@@ -38,6 +38,7 @@ _FIRTH_KEYS = "p_value", "lower", "upper"
 _STATISTICS = keyed(
     dict,
     n_effects=COUNT,
+    n_repeated=COUNT,
     alpha=FINITE,
     iterations=COUNT,
     **dict.fromkeys(("log_likelihood", "deviance", "null_deviance", "aic", "bic"), NUMBER),
@@ -127,7 +128,11 @@ class EstimateSchema:
         logits = self._response.logits
         known = cache(lambda: {*self._terms(), *self._response.ancillary})  # Naming all is slow, and seldom needed.
         names = TEXT.where(lambda name: name in known(), "the name of a coefficient").listed(into=list)
-        signs = (_SIGN if len(logits) == 1 else forms.pairs(forms.label_among(logits), _SIGN)).by_name()
+        by_logit = forms.pairs(forms.label_among(logits), _SIGN)
+        signs = Form(
+            lambda field: (by_logit if len(logits) > 1 and isinstance(field.value, list) else _SIGN).read(field),
+            lambda sign: sign if isinstance(sign, str) else by_logit.write(sign),
+        ).by_name()
         return keyed(
             Diagnosis,
             converged=FLAG,

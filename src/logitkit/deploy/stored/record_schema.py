@@ -156,6 +156,7 @@ _BY_KIND: dict[OptionKind, Form] = {
     "share": FINITE,
     "strength": _either({str: choice(["cv"])}, FINITE),
     "switch": FLAG,
+    "terms": Form(TEXT.listed(1).read),
 }
 
 

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 from logitkit.fitting.softmax.information import outer_scores
-from logitkit.fitting.softmax.maximum import maximise
+from logitkit.fitting.softmax.maximum import maximise_plain
 from logitkit.inference.estimates import SINGULAR, Test, square_root, triangular, wald
 from logitkit.inference.rank import in_basis
 from logitkit.inference.separation import most_moved
@@ -64,7 +64,9 @@ class _Splits:
     def __init__(self, columns: Columns, count: int) -> None:
         self.source, free = columns.source, columns.free
         splits = (self.source.map(partial(_above, cut)) for cut in range(count))
-        fits = [maximise(Objective(rows, columns.penalty, free, Binary()), Stopping(), None, 0) for rows in splits]
+        fits = [
+            maximise_plain(Objective(rows, columns.penalty, free, Binary()), Stopping(), None, 0) for rows in splits
+        ]
         self.thetas, self.kept = np.concatenate([fit.theta for fit in fits]), np.tile(free, (count, 1))
         self.infinite = np.zeros(self.kept.shape, bool)
         meat, breads = self.source.sum(partial(_expected_meat, self.thetas)), []

@@ -1,6 +1,4 @@
-"""The ordinal likelihood's maximum. As for the softmax, rank and separation are looked into only if the last
-Newton step cannot vouch for the fit.
-"""
+"""The ordinal likelihood's maximum, and its test of separation."""
 
 from __future__ import annotations
 
@@ -13,7 +11,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from logitkit.fitting.fitter import Parameters
-from logitkit.fitting.maximum import Maximum
+from logitkit.fitting.maximum import Maximum, maximise
 from logitkit.fitting.ordinal.information import Coordinates, OrdinalInformation
 from logitkit.fitting.ordinal.loss import OrdinalLoss, by_threshold, classes_of, curvatures_of
 from logitkit.fitting.ordinal.wide import WideLoss
@@ -25,7 +23,7 @@ from logitkit.runtime.errors import InputError
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.sampling import on_sample
 from logitkit.solvers.smooth.flat import Descent, approach
-from logitkit.solvers.smooth.polishing import polish
+from logitkit.solvers.smooth.polishing import Optimum, polish
 from logitkit.solvers.solution import FEWEST_ROWS_PER_COLUMN, MOST_UNKNOWNS, REFIT, Stopping, sample_rows
 
 SIGN_WORK = 2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
@@ -39,17 +37,23 @@ class OrdinalFitter:
     totals: np.ndarray  # Each class's weight.
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
-        width = columns.source.shape[1]
-        if width > WIDE and columns.penalty.is_active:
-            maximum, coordinates = self._wide_maximum(columns, stopping)
-        elif width > MOST_UNKNOWNS:
+        width, penalised = columns.source.shape[1], columns.penalty.is_active
+        if width > MOST_UNKNOWNS and not penalised:
             raise InputError(
                 f"Without a penalty an ordinal model takes at most {MOST_UNKNOWNS:,} coefficients, and this one has "
                 f"{width:,}. Use a penalty, such as alpha=1, or merge rare levels."
             )
-        else:
-            maximum, coordinates = self._maximum(columns, stopping)
-        coef, thresholds = np.split(coordinates.to_parameters(maximum.theta), [width])
+        first = _Attempt.on(columns, self.totals, Aliases.none(len(columns.free)))
+        last, (theta, least, hessian, reached, gap) = maximise(first, stopping, known_finite=penalised)
+        if isinstance(last.loss, WideLoss) and not hessian.solved:
+            reached, gap = False, last.loss.evaluate(theta).value
+        unchecked = not (reached or penalised) and len(theta) > MOST_UNKNOWNS
+        separation, extremes = last.separation, (_count_extremes(last.loss, theta) or None) if unchecked else None
+        has_errors = reached and not penalised and not (separation and separation.complete)
+        information = OrdinalInformation(last.loss.source, theta, hessian, last.coordinates) if has_errors else None
+        gap = least if separation else gap
+        maximum = Maximum(theta, least, reached, gap, last.iterations, last.aliases, separation, information, extremes)
+        coef, thresholds = np.split(last.coordinates.to_parameters(theta), [width])
         return Parameters(coef[None], thresholds), maximum
 
     def without_aliases(self, columns: Columns) -> Columns:
@@ -60,7 +64,7 @@ class OrdinalFitter:
         return loss.evaluate(theta).loss
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
-        loss = self._posed(columns)[0]
+        loss = _posed(columns, self.totals)[0]
         near = _approach(loss) if start is None else approach(loss, self._at(columns, start)[2])
         if (optimum := polish(loss, near.point.theta, REFIT)).reached:
             return optimum.loss
@@ -77,48 +81,52 @@ class OrdinalFitter:
         profile = likelihood_profile(loss, theta, loss.null_theta(), sparse.eye_array(len(theta), format="csr"))
         return profile, np.pad(coordinates.without_axes(np.eye(width))[:width], [(0, 0), (0, len(theta) - width)])
 
-    def _posed(self, columns: Columns) -> tuple[OrdinalLoss, Coordinates]:
-        turned, axes = (columns, None) if columns.basis is None else in_basis(columns)
-        return OrdinalLoss.of(turned, self.totals), Coordinates(axes, columns.source.centre)
-
     def _at(self, columns: Columns, parameters: Parameters) -> tuple[OrdinalLoss, Coordinates, np.ndarray]:
-        loss, coordinates = self._posed(columns)
+        loss, coordinates = _posed(columns, self.totals)
         return loss, coordinates, coordinates.from_parameters(parameters.coef[0], parameters.ancillary)
 
-    def _wide_maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
-        loss = WideLoss.of(columns, self.totals)
-        near = approach(loss, loss.null_theta())
-        theta, least, hessian, reached, gap = polish(loss, near.point.theta, stopping, known_finite=True)
-        reached, aliases = reached and hessian.solved, Aliases.none(len(columns.free))
-        return Maximum(
-            theta, least, reached, gap if reached else near.point.value, near.iterations, aliases
-        ), Coordinates(None, columns.source.centre)
 
-    def _maximum(self, columns: Columns, stopping: Stopping) -> tuple[Maximum, Coordinates]:
-        (loss, coordinates), aliases = self._posed(columns), Aliases.none(len(columns.free))
-        near, penalised = _approach(loss), columns.penalty.is_active  # A ridge leaves one finite optimum.
-        optimum, separation, extremes = polish(loss, near.point.theta, stopping, known_finite=penalised), None, None
-        if not optimum.reached and not penalised:
-            columns, aliases = without_aliases(columns)
-            if len(aliases.columns) or columns.basis is not None:
-                loss, coordinates = self._posed(columns)
-                near = _approach(loss)
-                optimum = polish(loss, near.point.theta, stopping)
-        if not optimum.reached and not penalised:
-            theta = optimum.theta
-            if len(theta) > MOST_UNKNOWNS:
-                extremes = _count_extremes(loss, theta) or None
-            elif separation := _separation(OrdinalLoss.of(columns, self.totals), coordinates.without_axes(theta)):
-                assert separation.flat is not None
-                theta, flat = coordinates.with_axes(separation.theta), coordinates.with_axes(separation.flat.T).T
-                loss = _holding(loss, flat)
-                separation = replace(separation, flat=coordinates.to_parameters(flat.T).T)
-            optimum = optimum if extremes else polish(loss, theta, stopping, known_finite=True)
-        theta, least, hessian, reached, gap = optimum
-        has_errors = reached and not penalised and not (separation and separation.complete)
-        information = OrdinalInformation(loss.source, theta, hessian, coordinates) if has_errors else None
-        gap, steps = least if separation else gap, near.iterations
-        return Maximum(theta, least, reached, gap, steps, aliases, separation, information, extremes), coordinates
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    columns: Columns
+    loss: OrdinalLoss
+    coordinates: Coordinates
+    theta: np.ndarray
+    iterations: int
+    aliases: Aliases
+    separation: Separation | None = None
+
+    @classmethod
+    def on(cls, columns: Columns, totals: np.ndarray, aliases: Aliases) -> _Attempt:
+        loss, coordinates = _posed(columns, totals)
+        if columns.source.shape[1] > WIDE and columns.penalty.is_active:
+            near = approach(loss := WideLoss.of(columns, totals), loss.null_theta())
+        else:
+            near = _approach(loss)
+        return cls(columns, loss, coordinates, near.point.theta, near.iterations, aliases)
+
+    def without_aliases(self, stalled: Optimum) -> _Attempt:
+        columns, aliases = without_aliases(self.columns)
+        changed = len(aliases.columns) or columns.basis is not None
+        return _Attempt.on(columns, self.loss.totals, aliases) if changed else self
+
+    def without_separation(self, theta: np.ndarray) -> _Attempt | None:
+        if len(theta) > MOST_UNKNOWNS:
+            return None if _count_extremes(self.loss, theta) else replace(self, theta=theta)
+        coordinates = self.coordinates
+        if (
+            found := _separation(OrdinalLoss.of(self.columns, self.loss.totals), coordinates.without_axes(theta))
+        ) is None:
+            return replace(self, theta=theta)
+        assert found.flat is not None
+        theta, flat = coordinates.with_axes(found.theta), coordinates.with_axes(found.flat.T).T
+        found = replace(found, flat=coordinates.to_parameters(flat.T).T)
+        return replace(self, loss=_holding(self.loss, flat), theta=theta, separation=found)
+
+
+def _posed(columns: Columns, totals: np.ndarray) -> tuple[OrdinalLoss, Coordinates]:
+    turned, axes = (columns, None) if columns.basis is None else in_basis(columns)
+    return OrdinalLoss.of(turned, totals), Coordinates(axes, columns.source.centre)
 
 
 def _approach(loss: OrdinalLoss) -> Descent:

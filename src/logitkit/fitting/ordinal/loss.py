@@ -1,8 +1,7 @@
 """The ordinal loss, over theta = [coefficients, intercepts]. Intercept j is minus threshold j, for centred columns.
 
-By the product in `link.py`, a row's loss is that of two binary rows, "above the threshold below" and "not above
-the threshold above", less log(1 − e^(−gap)) for the gap between those thresholds. That last term needs only each
-class's weight, and keeps the thresholds in order.
+By the product in `responses/cumulative.py`, a row's loss is that of two binary rows, "above the threshold below" and
+"not above the threshold above", plus its part in `Gaps`. That last term needs only each class's weight.
 """
 
 from __future__ import annotations
@@ -18,6 +17,8 @@ from logitkit.fitting.ordinal.hessian import Curvatures, OrdinalHessian
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.source import Block, Source
 from logitkit.responses.binary import loss_and_residual, variance_at
+from logitkit.responses.cumulative import BEYOND
+from logitkit.responses.response import Gaps
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
@@ -25,7 +26,6 @@ from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Point
 from logitkit.solvers.smooth.polishing import SETTLED
 
-BEYOND = 1e300  # The margin against a threshold that a class lacks. Infinity would turn 0·margin into NaN.
 MEAN_ROWS = 2000  # Enough for a start's mean offset.
 FEW_THRESHOLDS = 12  # Up to here, a product with X for each beats writing X out.
 
@@ -55,6 +55,10 @@ class OrdinalLoss:
     def source(self) -> Source:
         return self.columns.source
 
+    @property
+    def gaps(self) -> Gaps:
+        return Gaps(self.totals[1:-1])
+
     def on(self, columns: Columns) -> OrdinalLoss | None:
         """The same loss on other rows, unless they lack a class."""
         count = len(self.totals)
@@ -79,33 +83,23 @@ class OrdinalLoss:
         return self._pass(theta, with_hessian=True)
 
     def curvature(self, point: Point) -> OrdinalHessian:
-        return OrdinalHessian(point.extra, self.gap_curvatures(point.theta), self.columns.penalty.l2[1:], self.moving)
+        return OrdinalHessian(point.extra, self.gaps.curvatures(point.theta), self.columns.penalty.l2[1:], self.moving)
 
     def inverse(self, point: Point) -> OrdinalHessian:
         return self.curvature(point)
 
-    def gap_curvatures(self, theta: np.ndarray) -> np.ndarray:
-        """The curvature of each gap's own term."""
-        with np.errstate(over="ignore"):
-            return self.totals[1:-1] / (2 * np.sinh(self._gaps(theta) / 2)) ** 2
-
     def largest_move(self, point: Point, step: np.ndarray) -> float:
-        """A gap's curvature changes by at most coth(gap/2) times its move, relative."""
-        of_gaps = np.abs(self._gaps(step) / np.tanh(self._gaps(point.theta) / 2)).max(initial=0)
+        of_gaps = self.gaps.largest_move(point.theta, step)
         return float(np.max([of_gaps, *self.source.sum(partial(_largest_move, point.theta, step))]))
 
-    def _gaps(self, theta: np.ndarray) -> np.ndarray:
-        return -np.diff(theta[self.source.shape[1] :])
-
     def _pass(self, theta: np.ndarray, with_hessian: bool) -> Point:
-        width, gaps = self.source.shape[1], self._gaps(theta)
-        if not (gaps > 0).all():
+        width, (of_gaps, by_gaps) = self.source.shape[1], self.gaps.at(theta)
+        if of_gaps == np.inf:
             return Point(theta, np.inf, np.zeros(len(theta)), np.inf, np.zeros(len(theta)))
         with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
             loss, gradient, curvatures = self.source.sum(partial(_on_block, theta, with_hessian))
-            loss -= self.totals[1:-1] @ np.log(-np.expm1(-gaps))
-            gradient[width:] -= np.diff(self.totals[1:-1] / np.expm1(gaps), prepend=0, append=0)
-            pull = np.pad(self.columns.penalty.l2[1:] * theta[:width], (0, len(gaps) + 1))
+            loss, gradient = loss + of_gaps, gradient + by_gaps
+            pull = np.pad(self.columns.penalty.l2[1:] * theta[:width], (0, len(theta) - width))
             return Point(theta, loss + pull @ theta / 2, (gradient + pull) * self.moving, loss, gradient, curvatures)
 
 

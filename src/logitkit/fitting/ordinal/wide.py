@@ -36,7 +36,7 @@ class _Products(HostVectors):
 
     def __init__(self, loss: OrdinalLoss, theta: np.ndarray, share: float) -> None:
         self._loss, self._theta, self._share, self._width = loss, theta, share, loss.source.shape[1]
-        self._ridge, self._gap_curvatures = loss.columns.penalty.l2[1:], loss.gap_curvatures(theta)
+        self._ridge, self._gap_curvatures = loss.columns.penalty.l2[1:], loss.gaps.curvatures(theta)
         of_columns, of_intercepts = loss.source.sum(partial(_diagonal, theta))
         self._diagonal = of_columns + self._ridge
         if np.isinf(self._diagonal).any():

@@ -12,7 +12,7 @@ from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum, ProfileTests
 from logitkit.fitting.softmax.information import SoftmaxInformation
 from logitkit.fitting.softmax.loss import Exact
-from logitkit.fitting.softmax.maximum import is_too_wide, maximise
+from logitkit.fitting.softmax.maximum import is_too_wide, maximise_plain
 from logitkit.fitting.softmax.penalised import maximise_bounded, maximise_penalised
 from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.rank import in_basis, without_aliases
@@ -31,7 +31,7 @@ class SoftmaxFitter:
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
         """`start` is a theta for the columns as given."""
-        objective, find = self.objective(columns), maximise_penalised if columns.penalty.is_active else maximise
+        objective, find = self.objective(columns), maximise_penalised if columns.penalty.is_active else maximise_plain
         start = None if start is None else columns.from_original(start)
         if columns.penalty.bounds:
             maximum = maximise_bounded(objective, stopping, start, find)

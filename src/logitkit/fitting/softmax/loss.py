@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,18 +26,13 @@ def last_safe(solution: Approximation) -> np.ndarray:
     return solution.theta if np.abs(solution.theta - before).max() <= np.abs(before).max() else before
 
 
-def settle(
-    objective: Objective, theta: np.ndarray, baseline: int, stopping: Stopping, flat: np.ndarray | None = None
-) -> Optimum:
-    """Polish where rank and separation are already known, and `flat` holds the separating thetas."""
-    optimum = polish(Exact(objective, baseline, flat, known_finite=True), theta, stopping, known_finite=True)
-    if flat is not None:
-        return optimum._replace(gap=optimum.loss)
+def well_conditioned(loss: Exact, optimum: Optimum, stopping: Stopping) -> Optimum:
+    """A finite optimum, found again in a basis for the rows as it weighs them if its Hessian has lost digits."""
     for _ in range(MOST_BASES):
-        if objective.penalty.l2.any() or not optimum.hessian.ill_conditioned:
+        if loss.objective.penalty.l2.any() or not optimum.hessian.ill_conditioned:
             break
-        objective = whitened(objective, optimum.theta)
-        optimum = polish(Exact(objective, baseline, known_finite=True), optimum.theta, stopping, known_finite=True)
+        loss = replace(loss, objective=whitened(loss.objective, optimum.theta))
+        optimum = polish(loss, optimum.theta, stopping, known_finite=True)
     return optimum
 
 

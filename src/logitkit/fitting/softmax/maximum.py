@@ -1,18 +1,14 @@
-"""Maximum likelihood, with all that can go wrong: aliased columns, separation and a solver that stops short.
-
-A sound fit pays for one Hessian, which its standard errors need anyway. Only if that cannot vouch for the fit
-are the columns' rank, and then the classes' overlap, looked into.
-"""
+"""The softmax's maximum likelihood, with its fast solvers, a limit on their steps, and models too wide to check."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitkit.fitting.maximum import Maximum
+from logitkit.fitting.maximum import Maximum, maximise
 from logitkit.fitting.softmax.comparisons import comparisons_of, screen
-from logitkit.fitting.softmax.loss import Exact, last_safe, settle
+from logitkit.fitting.softmax.loss import Exact, last_safe, well_conditioned
 from logitkit.inference.rank import Aliases, without_aliases
 from logitkit.inference.separation import FAR, SEARCH, Separation, find_separation
 from logitkit.matrices.source import Source
@@ -33,7 +29,7 @@ def is_too_wide(objective: Objective) -> bool:
     return objective.shape[0] * objective.shape[1] > MOST_UNKNOWNS
 
 
-def maximise(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
+def maximise_plain(objective: Objective, stopping: Stopping, start: np.ndarray | None, baseline: int) -> Maximum:
     """For an objective without a penalty."""
     # A solver that needs more than the search allows is lost among dependent columns, and is helped below.
     dear = hessian_cost(objective) > pass_cost(objective)
@@ -102,21 +98,37 @@ def _completely_separated(objective: Objective, near: Approximation, baseline: i
 
 
 def _examine(objective: Objective, near: Approximation, baseline: int, stopping: Stopping) -> Maximum:
-    theta, aliases, iterations = last_safe(near), Aliases.none(objective.shape[1]), 0
+    first = _Attempt(Exact(objective, baseline), last_safe(near), near.arrived, Aliases.none(objective.shape[1]))
+    last, optimum = maximise(first, stopping)
+    if last.separation is not None:
+        optimum = optimum._replace(gap=optimum.loss)
+    elif last.loss.known_finite:
+        optimum = well_conditioned(last.loss, optimum, stopping)
+    theta, loss, hessian, reached, gap = optimum
+    information = hessian if reached else None
+    return Maximum(theta, loss, reached, gap, last.iterations, last.aliases, last.separation, information)
 
-    def result(optimum: Optimum, separation: Separation | None = None) -> Maximum:
-        theta, loss, information, reached, gap = optimum
-        return Maximum(theta, loss, reached, gap, iterations, aliases, separation, information if reached else None)
 
-    optimum = polish(Exact(objective, baseline), theta, stopping)
-    if not optimum.reached and (optimum.hessian.ill_conditioned or not near.arrived):
-        objective, aliases = without_aliases(objective)
-        if len(aliases.columns) or objective.basis is not None or not near.arrived:
-            near = approximate(objective, SEARCH, aliases.removed_from(theta))
-            optimum, iterations = polish(Exact(objective, baseline), last_safe(near), stopping), near.iterations
-    if optimum.reached:
-        return result(optimum)
-    separation = _separation(objective, optimum.theta, baseline)
-    if separation is None:
-        return result(settle(objective, optimum.theta, baseline, stopping))
-    return result(settle(objective, separation.theta, baseline, stopping, separation.flat), separation)
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    loss: Exact
+    theta: np.ndarray
+    arrived: bool  # The fast solver came as near as it was asked to.
+    aliases: Aliases
+    iterations: int = 0  # Of any second approach.
+    separation: Separation | None = None
+
+    def without_aliases(self, stalled: Optimum) -> _Attempt:
+        if self.arrived and not stalled.hessian.ill_conditioned:
+            return self
+        objective, aliases = without_aliases(self.loss.objective)
+        if self.arrived and not len(aliases.columns) and objective.basis is None:
+            return self
+        near = approximate(objective, SEARCH, aliases.removed_from(self.theta))
+        return _Attempt(Exact(objective, self.loss.baseline), last_safe(near), near.arrived, aliases, near.iterations)
+
+    def without_separation(self, theta: np.ndarray) -> _Attempt:
+        if (found := _separation(self.loss.objective, theta, self.loss.baseline)) is None:
+            return replace(self, loss=replace(self.loss, known_finite=True), theta=theta)
+        loss = replace(self.loss, flat=found.flat, known_finite=True)
+        return replace(self, loss=loss, theta=found.theta, separation=found)

@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 
 from logitkit.fitting.maximum import Maximum
-from logitkit.fitting.softmax.loss import settle
-from logitkit.fitting.softmax.maximum import is_too_wide, maximise
+from logitkit.fitting.softmax.loss import Exact, well_conditioned
+from logitkit.fitting.softmax.maximum import is_too_wide, maximise_plain
 from logitkit.inference.rank import Aliases
 from logitkit.matrices.source import Block
 from logitkit.solvers.certificate import FINEST_TOL
 from logitkit.solvers.lasso.choice import minimise_penalised
 from logitkit.solvers.objective import Objective
+from logitkit.solvers.smooth.polishing import polish
 from logitkit.solvers.solution import Stopping
 
 Unbounded = Callable[[Objective, Stopping, np.ndarray | None, int], Maximum]
@@ -26,7 +27,7 @@ def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
     l1, l2 = objective.penalty.strengths
     bare, aliases, separation, extremes = l1 + l2 == 0, Aliases.none(len(l1)), None, None
     if bare[1:].any():
-        alone = maximise(objective.restricted(bare), Stopping(), None, baseline)
+        alone = maximise_plain(objective.restricted(bare), Stopping(), None, baseline)
         separation, extremes = alone.separation, alone.unchecked_extremes
         aliases = Aliases(np.flatnonzero(bare)[alone.aliases.columns], _widened(alone.aliases.null, bare))
         if separation is not None:
@@ -37,7 +38,9 @@ def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
     stalled = not found.converged and found.iterations < stopping.max_iter
     if stalled and not l1.any() and separation is None and not is_too_wide(objective):
         # An extreme value can hold a coefficient back by less than the objective shows. The polish goes by logits.
-        again = minimise_penalised(objective, stopping, settle(objective, found.theta, baseline, stopping).theta)
+        exact = Exact(objective, baseline, known_finite=True)
+        polished = well_conditioned(exact, polish(exact, found.theta, stopping, known_finite=True), stopping)
+        again = minimise_penalised(objective, stopping, polished.theta)
         found = again._replace(iterations=min(found.iterations + again.iterations, stopping.max_iter))
     point, converged, gap, iterations = found
     return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)

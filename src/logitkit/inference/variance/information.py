@@ -12,9 +12,9 @@ from operator import iadd
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from logitkit.matrices.source import Block, Source
+from logitkit.responses.response import recentred
 from logitkit.runtime.blocks import tiles
 
 TILE = 2**18  # Scores written out at a time.
@@ -124,11 +124,13 @@ class WrittenScores:
 
 @dataclass(frozen=True, eq=False)
 class LinearInformation(WrittenScores):
-    """Of a fit whose coefficients are linear in its working coordinates."""
+    """Of a fit whose parameters are linear in its working coordinates."""
 
-    axes: np.ndarray  # Coefficients by working coordinates. Its rows `estimated` are an upper triangle.
-    estimated: np.ndarray
-    centre: np.ndarray | None = None  # If the first coefficient is an intercept: it is for the columns less this.
+    axes: np.ndarray  # The flat parameters by working coordinates.
+    estimated: np.ndarray  # As many of its rows as determine the coordinates.
+    centre: np.ndarray | None = None  # If there are intercepts or thresholds: they are for the columns less this.
+    n_thresholds: int = 0
+    n_logits: int = 1
 
     def reported(self, covariance: np.ndarray) -> np.ndarray:
         full = self.reported_root(self.reported_root(covariance, 0.0).T, 0.0)
@@ -136,13 +138,11 @@ class LinearInformation(WrittenScores):
 
     def reported_root(self, root: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
         full = self.axes @ root
-        if self.centre is not None:
-            full[0] += (centre - self.centre) @ full[1:]
-        return full
+        return full if self.centre is None else recentred(full, centre - self.centre, self.n_thresholds, self.n_logits)
 
     def diagonal(self) -> np.ndarray:
-        found, identity = np.zeros((1, len(self.axes))), np.eye(len(self.inverse))
+        found, identity = np.zeros(len(self.axes)), np.eye(len(self.inverse))
         if len(identity):
-            back = solve_triangular(self.reported_root(identity, 0.0)[self.estimated], identity)
-            found[0, self.estimated] = np.sum(np.linalg.solve(self.inverse, back) * back, axis=0)
-        return found
+            back = np.linalg.inv(self.reported_root(identity, 0.0)[self.estimated])
+            found[self.estimated] = np.sum(np.linalg.solve(self.inverse, back) * back, axis=0)
+        return found[: len(found) - self.n_thresholds].reshape(self.n_logits, -1)

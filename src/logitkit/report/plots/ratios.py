@@ -113,10 +113,15 @@ def ratio_label(record: FitRecord, level: float) -> str:
 
 
 def forest_lines(record: FitRecord, rows: list[RatioRow], labels: DisplayNames) -> list[ForestLine]:
+    def section(label: Label) -> str:
+        return (
+            record.response.logit_heading(label) if record.options.nominal else f"{labels.of(record.target)} = {label}"
+        )
+
     lines: list[ForestLine] = []
     for label, of_class in groupby(rows, lambda row: row.label):
         if record.by_class:
-            lines += [ForestLine("", None)] * bool(lines) + [ForestLine(f"{labels.of(record.target)} = {label}", None)]
+            lines += [ForestLine("", None)] * bool(lines) + [ForestLine(section(label), None)]
         for heading, (first, *others) in groupby(of_class, lambda row: row.heading):
             lines += [ForestLine(heading + " (odds)" * first.is_odds, None)] * (first.level is not None)
             lines += [ForestLine(heading if row.level is None else row.level, row) for row in (first, *others)]

@@ -19,7 +19,7 @@ from logitkit.fitting.record import FitRecord
 from logitkit.results.evaluation.calibration import calibration_limits, score_groups
 from logitkit.results.evaluation.ranking import Scores, placements
 from logitkit.results.evaluation.result import ClassFigures, Evaluation
-from logitkit.results.evaluation.tally import Judge
+from logitkit.results.evaluation.tally import Judge, class_log_odds
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.wording import listed
 
@@ -42,7 +42,7 @@ class ScoredRows(NamedTuple):
     def of(cls, judge: Judge, table: Table, places: np.ndarray) -> ScoredRows:
         """`places` has one for each row of the table."""
         rows, judged = judge.rows(table), judge.record.classes.reported
-        log_odds, counts = judge.record.link.log_odds(rows.logits)[judged], rows.outcomes * rows.weight
+        log_odds, counts = class_log_odds(judge.record, rows.logits)[judged], rows.outcomes * rows.weight
         return cls(places[rows.places], log_odds, counts[judged], counts.sum(axis=0), rows.weight)
 
 

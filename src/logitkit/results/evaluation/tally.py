@@ -100,9 +100,9 @@ class Judge:
     def __call__(self, table: Table) -> Tally:
         record, n_classes = self.record, len(self.record.classes.labels)
         _, logits, outcomes, weight, n_used = self.rows(table)
-        probabilities = record.link.probabilities(logits, ARRAYS)
+        probabilities = record.scoring_link.probabilities(logits, ARRAYS)
         chosen = scoring.choices(record, probabilities.T, self.threshold)
-        against_rest, actual, sizes = record.link.log_odds(logits), outcomes * weight, outcomes.sum(axis=0)
+        against_rest, actual, sizes = class_log_odds(record, logits), outcomes * weight, outcomes.sum(axis=0)
         judged = record.classes.reported
         squared_error, scores = 0.0, []
         for position in judged:
@@ -130,7 +130,7 @@ class Judge:
         rows = np.flatnonzero(weight > 0)
         logits = scoring.logits(record, table.take(rows), self.unseen).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         scored, judged = ~np.isnan(logits[0]), record.classes.reported
-        against_rest = record.link.log_odds(logits[:, scored])[judged]
+        against_rest = class_log_odds(record, logits[:, scored])[judged]
         return tuple(Scores.of(own, weight[None, rows[scored]], EXACT_SCORES // len(judged)) for own in against_rest)
 
     def outcomes(self, table: Table) -> np.ndarray:
@@ -167,3 +167,8 @@ def _non_negative(table: Table, name: str) -> np.ndarray:
         row = int((values < 0).argmax())
         raise InputError(f'Column "{name}" has {values[row]:g} at {table.place(row)}. It cannot be negative.')
     return values
+
+
+def class_log_odds(record: FitRecord, logits: np.ndarray) -> np.ndarray:
+    """Of each class against the rest. They are finite even for a class that cannot occur."""
+    return np.maximum(record.scoring_link.log_odds(logits), -2 * LARGEST_LOGIT)

@@ -90,10 +90,12 @@ class Determinacy:
         return found.reshape(len(directions), len(coef), n)
 
     def _moves_along(self, rows: Population, aliased: np.ndarray) -> np.ndarray:
-        """A mask of the rows. Along an aliased direction all thresholds move together."""
+        """A mask of the rows. Along an aliased direction all the thresholds of a logit move together."""
         if not len(aliased):
             return np.zeros(rows.table.n_rows, bool)
-        threshold = aliased[:, rows.record.estimate.coef.size : self._n_parameters][:, :1].sum(axis=1)[:, None, None]
+        coef, threshold = rows.record.estimate.coef, np.zeros(1)
+        if rows.record.estimate.ancillary:
+            threshold = aliased[:, coef.size : coef.size + len(coef), None]
         sizes = self._logits(rows, aliased, absolute=True) + np.abs(threshold)
         return np.any(without_rounding(self._logits(rows, aliased) - threshold, sizes), axis=(0, 1))
 

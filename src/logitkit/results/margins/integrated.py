@@ -1,7 +1,8 @@
 """Means of a mixed model's probabilities over the distribution of its random effects: those of the population.
 
 A row's effects add a normal of variance v = Σ zᵀ·T·z to its logit η. With Fₖ the mean over that normal of the logistic
-function's k-th derivative, the probability is F₀, and each Fₖ has the slopes Fₖ₊₁ by η and ½·Fₖ₊₂ by v.
+function's k-th derivative, the probability is F₀, and each Fₖ has the slopes Fₖ₊₁ by η and ½·Fₖ₊₂ by v. An ordinal
+model has them for the logit less each threshold.
 """
 
 from __future__ import annotations
@@ -35,15 +36,16 @@ class IntegratedAverager:
         self.centred = variances.centred(self.X, slice(None), self.n)
         self.Z = [to_array(group.encode(rows.table, "reference").parts, self.n) for group in self.record.groups]
         logits = self._times(self.X) + rows.offset
-        self.F = _smoothed(logits, self._forms(self.Z))
+        variances = self._forms(self.Z)
+        self.F = np.stack([_smoothed(logits - cut, variances) for cut in self.record.link.cuts], axis=1)
         if self.record.estimate.diagnosis.separated:
             decided = self.F[1] < DECIDED
             self.F[0, decided], self.F[1:, decided] = self.F[0, decided].round(), 0
 
     def observed(self) -> Mean:
         F = self.F * self.shares
-        gradient = self._gradient(self.centred, F[1], self.Z, F[2] / 2)
-        return Mean(F[:1].sum(axis=1), gradient, np.zeros(len(self.record.terms)))
+        gradient = self._gradient(self.centred, F[1], -F[1], self.Z, F[2] / 2)
+        return self._of_classes(F[0].sum(axis=1), 1.0, gradient, np.zeros(len(self.record.terms)))
 
     def at(self, name: str, values: Sequence[Label]) -> Iterator[Mean]:
         design = self.record.design
@@ -60,11 +62,15 @@ class IntegratedAverager:
             for group in self.record.groups
         ]
         move, half_spread = self._times(X) + (name == self.record.options.offset), self._forms(Z)
-        gradient = self._gradient(X, F[1], Z, F[2])
-        gradient += self._gradient(
-            self.centred, F[2] * move + F[3] * half_spread, self.Z, (F[3] * move + F[4] * half_spread) / 2
-        )
-        return Mean(np.array([F[1] @ move + F[2] @ half_spread]), gradient, mean_sizes(X, self.shares))
+        bend, gradient = F[2] * move + F[3] * half_spread, self._gradient(X, F[1], 0 * F[1], Z, F[2])
+        gradient += self._gradient(self.centred, bend, -bend, self.Z, (F[3] * move + F[4] * half_spread) / 2)
+        return self._of_classes(F[1] @ move + F[2] @ half_spread, 0.0, gradient, mean_sizes(X, self.shares))
+
+    def _of_classes(self, above: np.ndarray, total: float, gradient: np.ndarray, sizes: np.ndarray) -> Mean:
+        """From the means above each cut. Over all classes they add up to this total."""
+        if self.record.classes.event is not None:
+            return Mean(above, gradient, sizes)
+        return Mean(-np.diff(above, prepend=total, append=0), -np.diff(gradient, axis=0, prepend=0, append=0), sizes)
 
     def _derivative(self, design: Design, name: str) -> list[Part]:
         zero: list[Part] = [np.zeros(self.n)]
@@ -80,9 +86,14 @@ class IntegratedAverager:
         each = zip(left, self.covariances, self.Z, strict=True)
         return np.sum([np.einsum("it,it->i", own @ T, z) for own, T, z in each], axis=0)
 
-    def _gradient(self, X: list[Part], by_logit: np.ndarray, left: list[np.ndarray], by_form: np.ndarray) -> np.ndarray:
-        of_groups = ((own.T * by_form @ z).ravel() for own, z in zip(left, self.Z, strict=True))
-        return np.concatenate([transposed_times(X, by_logit[None])[0], *of_groups])[None]
+    def _gradient(
+        self, X: list[Part], by_logit: np.ndarray, by_cut: np.ndarray, left: list[np.ndarray], by_form: np.ndarray
+    ) -> np.ndarray:
+        """A row for each cut."""
+        of_thresholds = np.diag(by_cut.sum(axis=1))[:, : len(self.record.estimate.ancillary)]
+        pairs = zip(left, self.Z, strict=True)
+        of_groups = ([(own.T * each @ z).ravel() for each in by_form] for own, z in pairs)
+        return np.hstack([transposed_times(X, by_logit), of_thresholds, *of_groups])
 
 
 def _smoothed(logits: np.ndarray, variances: np.ndarray) -> np.ndarray:

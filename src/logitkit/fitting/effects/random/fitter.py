@@ -1,7 +1,5 @@
 """The mixed model's maximum. The fit without random effects gives its start, its aliases and any separation: a
 direction of the coefficients that harms no row raises the marginal likelihood too.
-
-The model is the same, since a block's covariance is free. But a slope on a year or an income needs no rescaling.
 """
 
 from __future__ import annotations
@@ -22,16 +20,17 @@ from logitkit.fitting.effects.random.parameterisation import Correlated
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
 from logitkit.fitting.effects.random.sparsity import Sparsity
-from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters
+from logitkit.fitting.effects.terms import terms_of, theta_axes
+from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes
 from logitkit.fitting.maximum import Maximum
-from logitkit.fitting.softmax.fitter import SoftmaxFitter
-from logitkit.fitting.softmax.information import SoftmaxInformation
 from logitkit.inference.profiles import Profile
-from logitkit.inference.rank import NEGLIGIBLE, in_basis, without_aliases
+from logitkit.inference.rank import NEGLIGIBLE, in_basis
+from logitkit.inference.separation import most_moved
 from logitkit.inference.variance.information import LinearInformation
+from logitkit.matrices.matrix import bordered_sums
 from logitkit.matrices.memory import whole_block
 from logitkit.matrices.source import Membership
-from logitkit.responses.binary import Binary
+from logitkit.responses.response import Response
 from logitkit.runtime.errors import Caution, InputError
 from logitkit.runtime.wording import listed
 from logitkit.solvers.columns import Columns
@@ -43,32 +42,33 @@ ALL_OR_NONE = 10.0  # With such a deviation in log odds, two groups in three hav
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixedInformation(LinearInformation):
-    # A root of the joint covariance: of the coefficients, and then of each group's covariance matrix, row by row.
+    # A root of the joint covariance: of the flat parameters, and then of each group's covariance matrix, row by row.
     moves: np.ndarray
 
 
 def fitter_for(setup: FitterSetup) -> Fitter:
-    return MixedFitter(setup.groups, setup.quadrature, setup.response.classes.baseline)
+    return MixedFitter(setup.response, setup.plain, setup.groups, setup.quadrature)
 
 
 class _Fit(NamedTuple):
     search: Search
     found: SearchResult
     random: RandomColumns
-    axes: np.ndarray  # From the search's coefficients to theta.
+    axes: ThetaAxes
 
 
 @dataclass(frozen=True, eq=False)
 class MixedFitter:
+    response: Response
+    plain: Fitter
     groups: Sequence[Membership]
     points: int | None
-    baseline: int
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
-        if (width := columns.source.shape[1]) > MOST_COEFFICIENTS:
+        if (width := columns.source.shape[1] + len(self.response.ancillary)) > MOST_COEFFICIENTS:
             raise InputError(
-                f"A mixed model takes at most {MOST_COEFFICIENTS:,} coefficients, and this one has {width:,}. "
-                "Give a category of many levels a random effect."
+                f"A mixed model takes at most {MOST_COEFFICIENTS:,} coefficients and thresholds, and this one has "
+                f"{width:,}. Give a category of many levels a random effect, or merge levels or classes."
             )
         parameters, plain, fit = self._fit(columns, stopping)
         plain = replace(plain, gap=nan, n_effects=sum(map(count_covariances, self.groups)))
@@ -80,33 +80,28 @@ class MixedFitter:
                 "The random effects all but decide the outcome, and are too large for the likelihood to be computed. "
                 'Use fewer random terms, or family="conditional"; for the population\'s odds ratios, use cluster.'
             )
-        first, theta = int(not columns.free[0]), (axes @ found.point.coef)[None]
         working = WorkingModel(search.likelihood, found.point, search.moving)
-        small_sample = few_groups(working, random.blocks, columns.to_original(axes.T).T[first:])
+        small_sample = few_groups(working, random.blocks, axes.to_flat(np.eye(len(axes.moving))))
         effects = random.described(found.point, search.likelihood.sparsity)
         maximum = replace(
             plain,
-            theta=theta,
+            theta=found.point.coef,
             loss=found.point.value,
             converged=found.converged,
             iterations=found.iterations,
-            information=_information(columns, fit) if found.converged else None,
+            information=_information(fit) if found.converged else None,
             small_sample=small_sample if found.converged else None,
             notes=tuple(self._notes(found, effects)),
         )
-        return Parameters(columns.to_original(theta)[:, first:], effects=effects), maximum
+        return axes.parameters(found.point.coef)._replace(effects=effects), maximum
 
     def without_aliases(self, columns: Columns) -> Columns:
-        return without_aliases(columns)[0]
+        return self.plain.without_aliases(columns)
 
     def loss(self, columns: Columns, parameters: Parameters) -> float:
-        block = whole_block(columns.source)
-        random = RandomColumns(self.groups, block.outcome.weights())
-        coef = SoftmaxFitter(Binary(), self.baseline).theta(columns, parameters)[0]
+        likelihood, random, axes = self._posed(columns)
         points = tuple(count for own in parameters.effects for count in own.points)
-        found = MarginalLikelihood(block, self.groups, random.Z).at(
-            coef, random.whitened_root(parameters.effects), points
-        )
+        found = likelihood.at(axes.from_flat(parameters.flat), random.whitened_root(parameters.effects), points)
         return nan if found is None else found.value
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
@@ -118,7 +113,7 @@ class MixedFitter:
         return fit.found.point.value if fit.found.converged and fit.found.error <= UNSETTLED else nan
 
     def information(self, columns: Columns, parameters: Parameters) -> MixedInformation:
-        return _information(columns, self._refit(columns))
+        return _information(self._refit(columns))
 
     def variance_profiles(self, columns: Columns, restricted: bool) -> Profiles:
         search, found, random, _ = self._refit(columns)
@@ -129,18 +124,24 @@ class MixedFitter:
 
     def _fit(self, columns: Columns, stopping: Stopping) -> tuple[Parameters, Maximum, _Fit | None]:
         """The plain fit, and then the mixed one, unless the groups have nothing to explain."""
-        random = RandomColumns(self.groups, whole_block(columns.source).outcome.weights())
-        parameters, plain = SoftmaxFitter(Binary(), self.baseline).maximise(columns, stopping, None)
-        complete = plain.separation is not None and plain.separation.complete
-        if complete or not isinstance(plain.information, SoftmaxInformation):
+        likelihood, random, axes = self._posed(self.without_aliases(columns))
+        parameters, plain = self.plain.maximise(columns, stopping, None)
+        if plain.information is None or (plain.separation and plain.separation.complete):
             return parameters, plain, None
-        sound = plain.information.objective
-        (turned, axes), moving = in_basis(sound), sound.free.copy()
-        moving[slice(None) if sound.basis is None else sound.free] = plain.information.kept[0]
-        likelihood = MarginalLikelihood(whole_block(turned.source), self.groups, random.Z)
         self._check_points(likelihood)
+        moving = axes.moving.copy()
+        if plain.separation is not None:
+            assert plain.separation.flat is not None  # It has them whenever there is information.
+            sizes = bordered_sums(likelihood.block.X, likelihood.block.outcome.weights()[None], True)[0]
+            moving[axes.moving] = ~most_moved(axes.from_flat(plain.separation.flat.T)[moving].T, sizes[moving])
         search = Search(likelihood, moving, random.blocks, self.points)
-        return parameters, plain, _Fit(search, search.run(solve_triangular(axes, plain.theta[0])), random, axes)
+        return parameters, plain, _Fit(search, search.run(axes.from_flat(parameters.flat)), random, axes)
+
+    def _posed(self, columns: Columns) -> tuple[MarginalLikelihood, RandomColumns, ThetaAxes]:
+        turned, axes = in_basis(columns)
+        terms = terms_of(self.response, whole_block(turned.source), self.groups)
+        random = RandomColumns(terms.groups, terms.block.outcome.weights())
+        return MarginalLikelihood(terms, random.Z), random, theta_axes(columns, axes, len(self.response.ancillary))
 
     def _refit(self, columns: Columns) -> _Fit:
         fit = self._fit(columns, REFIT)[2]
@@ -188,11 +189,11 @@ def _boundaries(group: Membership, effects: GroupEffects) -> Iterator[str]:
             )
 
 
-def _information(columns: Columns, fit: _Fit) -> MixedInformation:
+def _information(fit: _Fit) -> MixedInformation:
     search, found, random, axes = fit
-    chart, first = found.chart, int(not columns.free[0])
+    chart = found.chart
     of_coef, of_root = np.split(found.covariance_root, [chart.coef_axes.shape[1]])
-    coef_axes, root_moves = axes @ chart.coef_axes, random.axes @ np.tensordot(of_root.T, chart.root_axes, 1)
+    root_moves = random.axes @ np.tensordot(of_root.T, chart.root_axes, 1)
     halves = root_moves @ (random.axes @ found.point.root).T
     whole = halves + halves.transpose(0, 2, 1)
     of_groups = (whole[:, own, own].reshape(len(whole), (own.stop - own.start) ** 2) for own in random.of_group)
@@ -200,17 +201,20 @@ def _information(columns: Columns, fit: _Fit) -> MixedInformation:
         of_coef @ of_coef.T,
         len(chart.inner),
         None,
-        coef_axes[first:],
-        search.moving[first:],
-        None if first else columns.source.centre,
-        moves=np.hstack([columns.to_original((coef_axes @ of_coef).T)[:, first:], *of_groups]).T,
+        axes.centred @ chart.coef_axes,
+        search.moving[len(search.moving) - len(axes.centred) :],
+        axes.centre,
+        axes.n_thresholds,
+        moves=np.hstack([axes.to_flat(chart.coef_axes @ of_coef).T, *of_groups]).T,
     )
 
 
-# The random columns, whitened: within each block they are uncorrelated and have a mean square of 1.
-
-
 class RandomColumns:
+    """Whitened: within each block they are uncorrelated and have a mean square of 1.
+
+    The model is the same, since a block's covariance is free. But a slope on a year or an income needs no rescaling.
+    """
+
     def __init__(self, groups: Sequence[Membership], weights: np.ndarray) -> None:
         ends, scale = np.cumsum([0, *(len(group.terms) for group in groups)]), np.sqrt(weights / weights.sum())
         self.of_group = [slice(*pair) for pair in pairwise(ends)]

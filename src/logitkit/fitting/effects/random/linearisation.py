@@ -35,7 +35,8 @@ class WorkingModel:
     def __init__(self, likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> None:
         self.likelihood, self.point, self.moving, self.w = likelihood, point, moving, point.modes.rows.variance
         X, self._weighted = likelihood.block.X, likelihood.sparsity.matrix(likelihood.Z * self.w)
-        self._gram, self._across = bordered_gram(X, self.w), np.zeros((self._weighted.shape[0], 1 + X.shape[1]))  # ZᵀWX
+        self._gram = bordered_gram(X, self.w) + likelihood.gaps.hessian(point.coef)
+        self._across = np.zeros((self._weighted.shape[0], 1 + X.shape[1]))  # ZᵀWX
         self._across[:, 0] = self._weighted @ np.ones(len(self.w))
         for rows in (cuts := tiles(*X.shape, TILE)):
             own = self._weighted if len(cuts) == 1 else self._weighted[:, rows]

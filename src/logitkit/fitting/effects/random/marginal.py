@@ -11,7 +11,6 @@ joins c, and its slope by the loadings is added at the end.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,8 +19,8 @@ import numpy as np
 from logitkit.fitting.effects.random.loadings import Loadings
 from logitkit.fitting.effects.random.quadrature import Expansion, Nest, nests_of
 from logitkit.fitting.effects.random.sparsity import Factor, Sparsity
+from logitkit.fitting.effects.terms import Terms
 from logitkit.matrices.matrix import bordered_sums, logits
-from logitkit.matrices.source import Block, Membership
 from logitkit.responses.binary import Binary, variance_slopes
 from logitkit.runtime.compiling import kernel
 
@@ -43,7 +42,7 @@ class Modes(NamedTuple):
 class Marginal(NamedTuple):
     """Minus the log-likelihood at some parameters."""
 
-    coef: np.ndarray  # With the intercept's in front.
+    coef: np.ndarray  # Of the terms' columns, with the intercept's in front.
     root: np.ndarray  # Random columns by random columns.
     points: Points
     value: float
@@ -53,9 +52,10 @@ class Marginal(NamedTuple):
 
 
 class MarginalLikelihood:
-    def __init__(self, block: Block, groups: Sequence[Membership], Z: np.ndarray) -> None:
-        """Z is random columns by rows."""
-        self.block, self.groups, self.Z, self.sparsity = block, groups, Z, Sparsity(groups)
+    def __init__(self, terms: Terms, Z: np.ndarray) -> None:
+        """Its rows are the logistic terms. Z is random columns by rows."""
+        self.block, self.groups, _, self.gaps = terms
+        self.Z, self.sparsity = Z, Sparsity(self.groups)
 
     @cached_property
     def nests(self) -> list[Nest]:
@@ -79,6 +79,8 @@ class MarginalLikelihood:
     def _at(
         self, coef: np.ndarray, root: np.ndarray, points: Points, near: Modes | None, settled: float
     ) -> Marginal | None:
+        if self.gaps.at(coef)[0] == np.inf:
+            return None
         with np.errstate(all="ignore"):
             loadings = self.loadings(root)
             fixed = logits(self.block.X, coef[None], self.block.outcome)[0]
@@ -135,8 +137,9 @@ class MarginalLikelihood:
         v = factor.solve(loadings.sums(by_logit, u.copy()))  # At the modes, the terms in r and u cancel.
         by_logit -= rows.variance * loadings.times(v, np.zeros(len(by_logit)))
         _add_modes_part(self.sparsity.unknowns, u, v, by_logit, rows.residual, by_loadings)
-        by_coef = bordered_sums(self.block.X, by_logit[None])[0]
-        return Marginal(coef, root, points, value, by_coef, self.Z @ by_loadings.T, modes)
+        of_gaps, by_coef = self.gaps.at(coef)
+        by_coef += bordered_sums(self.block.X, by_logit[None])[0]
+        return Marginal(coef, root, points, value + of_gaps, by_coef, self.Z @ by_loadings.T, modes)
 
 
 @kernel

@@ -1,0 +1,49 @@
+"""The rows as effects see them: logistic terms, each with its columns and groups, whatever the response.
+
+A threshold's intercept, which is minus that threshold, is the coefficient of one more column: the indicator of its
+terms. So a model with thresholds is a binary one, plus `Gaps`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.fitting.fitter import ThetaAxes
+from logitkit.matrices.building import with_category
+from logitkit.matrices.parts import Codes
+from logitkit.matrices.source import Block, Membership
+from logitkit.responses.response import Gaps, Response
+from logitkit.solvers.columns import Columns
+
+
+class Terms(NamedTuple):
+    block: Block  # Its `clusters` are those of the terms' rows.
+    groups: Sequence[Membership]
+    rows: np.ndarray | slice  # The row that each term comes from.
+    gaps: Gaps
+
+
+def terms_of(response: Response, block: Block, groups: Sequence[Membership]) -> Terms:
+    rows, y, thresholds, gaps = response.logistic_terms(block.outcome)
+    if not thresholds.size:
+        return Terms(block, groups, rows, gaps)
+    taken = block.take(rows)
+    X = with_category(taken.X, Codes(thresholds, len(response.ancillary)))
+    members = [group.take(rows) for group in groups]
+    return Terms(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps)
+
+
+def theta_axes(columns: Columns, axes: np.ndarray, n_thresholds: int) -> ThetaAxes:
+    """For a theta of the terms' columns, with the intercept's entry in front. Beside thresholds that stays 0.
+
+    `axes` are those of `in_basis`.
+    """
+    free, first = columns.free, int(n_thresholds > 0 or not columns.free[0])
+    of_thresholds = -np.hstack([np.tile(axes[0], (n_thresholds, 1)), np.eye(n_thresholds)])
+    centred = np.vstack([np.pad(axes[first:], [(0, 0), (0, n_thresholds)]), of_thresholds])
+    estimated = np.append(free[first:], np.ones(n_thresholds, bool))
+    centre = columns.source.centre if free[0] else None
+    return ThetaAxes(centred, estimated, np.append(np.zeros(first, bool), estimated), centre, n_thresholds)
