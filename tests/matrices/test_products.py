@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from logitkit.matrices.building import from_array, from_parts, from_scipy
-from logitkit.matrices.dense_loops import MOST_COLUMNS, TILE_ROWS
+from logitkit.matrices.dense_loops import TILE_ROWS
 from logitkit.matrices.matrix import bordered_gram
 from logitkit.matrices.parts import Codes, logits, to_array
 from logitkit.responses.binary import Binary
@@ -72,9 +72,10 @@ def test_gram_matrix_and_some_of_its_rows(stored):
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
-@pytest.mark.parametrize("p", [2, 3, 4, 10, 11, 12, 25, MOST_COLUMNS, MOST_COLUMNS + 1])
+@pytest.mark.parametrize("p", [2, 3, 4, 10, 11, 12, 25, 256, 257])
 @pytest.mark.parametrize("n", [0, 7, TILE_ROWS, 2 * TILE_ROWS + 9])
-def test_a_bordered_gram_matrix_of_any_size_against_the_kernels_blocks(layout, p, n):
+def test_a_bordered_gram_matrix_of_any_size_against_the_kernels_blocks(layout, p, n, monkeypatch):
+    monkeypatch.setattr("logitkit.matrices.dense.MOST_COLUMNS", 256)  # As with the widest registers.
     values, centre, weight = layout(rng.standard_normal((n, p))), rng.standard_normal(p), rng.random(n)
     bordered = np.column_stack([np.ones(n), values - centre])
     found = bordered_gram(from_array(values).centred(centre), weight)

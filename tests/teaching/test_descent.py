@@ -14,7 +14,7 @@ from logitkit.responses.multinomial import Multinomial
 from logitkit.teaching import descent_history
 from logitkit.teaching.descent import Landscape, Schedule, descend
 from logitkit.teaching.descent_history import Trail
-from logitkit.teaching.descent_limits import greatest_curvature, loss_surface, newton_way
+from logitkit.teaching.descent_review import greatest_curvature, loss_on_grid, newton_way
 
 
 def mixed(X):
@@ -162,6 +162,6 @@ def test_newtons_way_is_the_plain_iteration_where_that_needs_no_damping():
 @pytest.mark.parametrize("pair", [[2, 0], [1, 3]])
 def test_the_surface_is_the_loss_with_the_other_parameters_held(pair):
     X, y, weight, theta = problem(30, 3, 2)
-    surface = loss_surface(landscape(X, y, weight, alpha=2.0), theta, pair, np.array([0.0, 1, 2]), np.array([-1.0, 3]))
+    surface = loss_on_grid(landscape(X, y, weight, alpha=2.0), theta, pair, np.array([0.0, 1, 2]), np.array([-1.0, 3]))
     theta[0, pair] = 2, -1
     assert surface[0, 2] == pytest.approx(mean_loss(X, y, weight, theta, 2.0), rel=1e-12)

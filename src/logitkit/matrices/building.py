@@ -17,7 +17,7 @@ from logitkit.matrices.parts import Codes, Part, spans, to_array
 from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.sparse import Sparse, repeats_a_column
 from logitkit.responses.likelihood import ABSENT
-from logitkit.runtime.blocks import tiles
+from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import in_order
 
@@ -29,7 +29,6 @@ PROBE_ROWS = 128
 DENSEST = 0.1  # A sparse entry costs three times a dense value, and making the copy takes time too.
 FEWEST_COMPRESSED_VALUES = 2**18
 FEWEST_COMPRESSED_COLUMNS = 50
-PACKED_TILE = 2**17  # Values written out at a time.
 
 
 def from_array(values: np.ndarray) -> Dense:
@@ -184,7 +183,7 @@ def compressed(X: Dense) -> Sparse:
         arrays = lines.reshape(-1)[: starts[-1]].copy(), places[: starts[-1]].copy(), starts
         return (sparse.csr_array if lines is tile else sparse.csc_array)(arrays, tile.shape).tocsr()
 
-    rows = sparse.vstack(list(in_order(on_tile, tiles(*X.shape, PACKED_TILE))), format="csr")
+    rows = sparse.vstack(list(in_order(on_tile, tiles(*X.shape, WRITTEN_VALUES))), format="csr")
     return Sparse(rows.indptr, rows.indices, rows.data, X.shape[1])
 
 

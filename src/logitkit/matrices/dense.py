@@ -15,11 +15,10 @@ from logitkit.matrices.dense_loops import MOST_COLUMNS, narrow_gram
 from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, bordered_sums, sweep_in_steps
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Likelihood, Outcome
-from logitkit.runtime.blocks import FEWEST_ROWS, tiles
+from logitkit.runtime.blocks import FEWEST_ROWS, WRITTEN_VALUES, tiles
 from logitkit.runtime.threads import in_order
 
 CENTRE_ROWS = 9  # The median of so few rows is within a standard deviation or two of the mean, and no outlier moves it.
-BLAS_VALUES = 2**17  # Values handed to BLAS at a time: they stay in cache.
 GATHER_PIECE = 2**16  # Values copied by one thread at a time.
 MANY_LOGITS = 16  # From here on, BLAS's products gain more than a centred copy of each tile costs.
 MOST_VALUES = 2**15  # They stay in the second-level cache, so reading them twice is as quick as once.
@@ -97,7 +96,7 @@ class Dense(ABC):
         if (bordered := self.gram_by_kernel(weight, head)) is not None:
             return bordered[1:, 1:]
         root, fewest = np.sqrt(weight), max(FEWEST_ROWS, self.shape[1] if head is None else len(head))
-        runs = tiles(*self.shape, BLAS_VALUES, fewest)
+        runs = tiles(*self.shape, WRITTEN_VALUES, fewest)
         buffer = np.empty(len(root[runs[0]]) * self.shape[1])  # Reused: new pages cost more than a copy.
         scaled = (self._scaled_rows(rows.start, root[rows], buffer) for rows in runs)
         return reduce(iadd, ((tile if head is None else tile[:, head]).T @ tile for tile in scaled))
@@ -130,7 +129,7 @@ class Dense(ABC):
     def _tiles(self, n_logits: int, squared: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows with their centred values, which the next run overwrites."""
         n, p = self.shape
-        runs = tiles(n, p + 2 * n_logits, BLAS_VALUES)
+        runs = tiles(n, p + 2 * n_logits, WRITTEN_VALUES)
         ones = np.ones(min(runs[0].stop, n))
         buffer = np.empty(len(ones) * p)
         for rows in runs:

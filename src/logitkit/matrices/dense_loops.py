@@ -16,6 +16,7 @@ from logitkit.runtime.compiling import helper, kernel, pointer
 from logitkit.runtime.lanes import aligned_zeros
 from logitkit.runtime.prefetching import prefetch_lines
 from logitkit.runtime.simd import (
+    HAS_WIDE_REGISTERS,
     LEFT,
     MOST_LANES,
     RIGHT,
@@ -35,7 +36,9 @@ Places = tuple[tuple[int, int, int, int], int]  # Four lines' positions, and how
 # Four pointers; the centre, as a vector along them (for rows) or a patch across them; and their places.
 Lines = tuple[Any, Any, Places]
 Span = tuple[int, int]  # The start and stop of a range along the lines.
-MOST_COLUMNS, MOST_FOR_FORMS = 256, 120  # With more, BLAS is as quick: for a Gram matrix, and for quadratic forms.
+# With more columns BLAS is as quick: for a Gram matrix, which gains far more from wide registers, and for a form.
+MOST_COLUMNS = 256 if HAS_WIDE_REGISTERS else 12
+MOST_FOR_FORMS = 120
 TILE_ROWS = 31 * MOST_LANES  # Whole vectors; and not a power of two, whose columns would share cache sets.
 
 Storage = tuple[np.ndarray, Any]  # Each column's address, and a scalar of their type.

@@ -21,11 +21,9 @@ from logitkit.runtime.threads import in_order, thread_pool
 
 P = TypeVar("P", covariant=True)
 Q = TypeVar("Q")
-READING = 5  # Nanoseconds to read and decode one value.
-
-
 T = TypeVar("T")
 
+READING = 5  # Nanoseconds to read and decode one value.
 SAMPLE_ROWS = 2**16  # A fit to this many is about three Newton steps from the optimum of all rows.
 SAMPLE_VALUES = 2**21  # 16 MB: wide rows make a smaller sample.
 FEWEST_OF_A_CLASS = 8  # From each part, so that a sample has every class,
@@ -42,7 +40,7 @@ class Parts(Protocol[P]):
         """In some process's memory. Otherwise each pass reads them again."""
 
     def sum(self, function: Callable[[P], T]) -> T:
-        """One pass. The results are added by `runtime.sums.add`."""
+        """One pass. The results are added by `runtime.blocks.add`."""
 
     def map(self, function: Callable[[int, P], Q]) -> Parts[Q]:
         """The parts `function(position, part)`. The function may be a generator."""
@@ -52,7 +50,7 @@ class Parts(Protocol[P]):
 
 
 class Drawn(NamedTuple):
-    """What the first pass keeps, with an entry for each part. They are joined by `runtime.sums.add`."""
+    """What the first pass keeps, with an entry for each part. They are joined by `runtime.blocks.add`."""
 
     lengths: list[int]  # All of the part's rows.
     samples: list[Any]  # The rows drawn. A part without rows has no entry here, or in `chances`.
@@ -187,11 +185,10 @@ def _thinned(block: Block) -> Block:
     return block._replace(outcome=Outcome(*map(np.ascontiguousarray, outcome)))
 
 
-# Parts that are read again for every pass, a few at a time.
-
-
 @dataclass(frozen=True, eq=False)
 class Stream:
+    """Parts that are read again for every pass, a few at a time."""
+
     read: Callable[[], Generator[Any, None, None]]
     expected: int  # About how many parts there are, for the progress bar.
     at_once: int = 4  # However many threads there are: this is what bounds memory.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 CACHED_VALUES = 2**15  # They stay in the second-level cache.
+WRITTEN_VALUES = 2**17  # Of a matrix, copied out at a time for BLAS or a kernel to read.
 FEWEST_ROWS = 256  # With fewer, reading the product's other operand costs more than reading the tile.
 QUIET_SECONDS = 1.0  # Work that ends sooner shows no bar.
 

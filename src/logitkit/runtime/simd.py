@@ -16,7 +16,7 @@ from itertools import product
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.extending import intrinsic, models, register_model
 
 from logitkit.runtime.numba_internals import array_data, for_range, has_feature, llvm_type, make_tuple, stack_variable
@@ -24,7 +24,7 @@ from logitkit.runtime.numba_internals import array_data, for_range, has_feature,
 SIDE = 4
 LEFT, RIGHT = 4, 3  # Their twelve sums and four operands fill the sixteen registers of AVX2.
 MOST_LANES = 8
-
+HAS_WIDE_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
 
 _INT32 = ir.IntType(32)
 _LINE = ir.VectorType(ir.DoubleType(), SIDE)
@@ -186,14 +186,12 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
-# A block of dot products at once, in the widest vector registers that the processor has.
-
-
 @intrinsic
 def dot_block(_: Any, flat: Any, stride: Any, left: Any, right: Any, length: Any) -> Any:
     """`dot_block(flat, stride, left, right, length)`: lines from `right` on times lines from `left` on, as a tuple.
 
     Line j starts at flat[j·stride]. The length is a multiple of `MOST_LANES`. `left` varies fastest in the result.
+    It uses the widest vector registers that the processor has.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

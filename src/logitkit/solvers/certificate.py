@@ -156,9 +156,8 @@ class Conditions:
         used = (point.theta != 0).any(axis=0) | (slope != 0).any(axis=0)
         used[0] = True
         self._whole, self._used = objective, used
-        self._theta, self._slope, self._active = (
-            each[:, used] for each in (point.theta, slope, active_entries(objective, point))
-        )
+        self._theta, self._slope = point.theta[:, used], slope[:, used]
+        self._active = active_entries(objective, point)[:, used]
 
     @cached_property
     def best_single_gain(self) -> float:

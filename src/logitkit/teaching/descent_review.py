@@ -1,32 +1,42 @@
-"""Whether a descent converged and, if it did not, why not and what to do."""
+"""Judging a descent: its largest safe rate, its distance from the optimum, and why it fell short if it did."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Context
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
 from logitkit.fitting.inputs.reading import place
+from logitkit.fitting.softmax.maximum import is_separated
 from logitkit.formula.design import Design
 from logitkit.matrices.dense import Dense
+from logitkit.matrices.matrix import logits
+from logitkit.matrices.source import Block
+from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.objective import NotFiniteError, Point, require_finite
-from logitkit.solvers.solution import Stopping, pass_cost
-from logitkit.teaching import descent_limits as limits
+from logitkit.solvers.smooth.choice import approximate
+from logitkit.solvers.smooth.newton import newton
+from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, pass_cost
 from logitkit.teaching.descent import Landscape, Schedule
 from logitkit.teaching.descent_history import Trail
 
-FAR = 0.02  # A descent is far off if it leaves this share of the loss of a model without columns.
+FAR_SHARE = 0.02  # A descent is far off if it leaves this share of the loss of a model without columns.
 REVIEW = Stopping(tol=0.03, max_iter=20)  # An exact solver needs no more to tell near from far.
 UNNOTICED = 2e7  # Nanoseconds that a review may take after even the shortest descent.
-SAMPLE_ROWS = 1000
+REVIEWED_ROWS = 1000
 BADLY_SCALED = 10  # Columns whose sizes differ by this factor slow a descent a hundredfold.
 RECENT = 10  # Iterations.
 NOISY_RATE = 0.04  # Of the stable rate. Below it, the noise of batches does not leave a descent far off.
+MOST_POWER_STEPS = 60
+POWER_TOLERANCE = 1e-5
+MOST_DRAWN_STEPS = 50
+NEWTON_DONE = 1e-16  # A distance from the minimum, as a share of the first loss.
 
 SEPARATED = (
     "The classes are separated, wholly or in part, so there is no optimum: the loss keeps falling as the "
@@ -69,13 +79,12 @@ class Distance:
 
 
 def distance_from_optimum(landscape: Landscape, theta: np.ndarray) -> Distance:
-    from logitkit.teaching.descent_limits import exact_optimum  # Only this needs a linear program.
-
     loss = require_finite(landscape.objective.evaluate(theta)).value / landscape.weight
     best, lowest = exact_optimum(landscape, theta)
     if best is None:
         return Distance(False, loss, lowest, np.inf, None, None)
-    return Distance(True, loss, lowest, limits.coefficient_distance(theta, best), best[:, 1:], best[:, 0])
+    distance = float(np.linalg.norm(landscape.objective.summing_to_zero(theta - best)))
+    return Distance(True, loss, lowest, distance, best[:, 1:], best[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +99,7 @@ class Review:
     @cached_property
     def stable_rate(self) -> float:
         with np.errstate(all="ignore"):
-            return limits.stable_rate(self.landscape, self._sample, self.schedule, self._curvature)
+            return stable_rate(self.landscape, self._sample, self.schedule, self._curvature)
 
     def complaint(self, end: Point | None) -> str | None:
         """`end` is what `descend` returned."""
@@ -102,7 +111,7 @@ class Review:
             # A step of 1/L would gain at least ‖g‖²/2L.
             one_step = end.value - np.vdot(end.gradient, end.gradient) / (2 * self._curvature)
             lowest = max(np.nanmin([null, exact, one_step, self._losses.min() * self.landscape.weight]), 0)
-            if end.value - lowest <= FAR * null:
+            if end.value - lowest <= FAR_SHARE * null:
                 return None
             state = (
                 f"Gradient descent has not converged after {self.trail.passes:,} iterations: its loss is "
@@ -161,9 +170,7 @@ class Review:
 
     def _exact_value(self) -> float:
         try:
-            return (
-                limits.solve_exactly(self.landscape, self.trail.theta, REVIEW).last.value if self._thorough else np.inf
-            )
+            return _solve_exactly(self.landscape, self.trail.theta, REVIEW).last.value if self._thorough else np.inf
         except NotFiniteError:  # The squares of X overflow, which the descent itself never forms.
             return np.inf
 
@@ -177,12 +184,112 @@ class Review:
 
     @cached_property
     def _sample(self) -> Landscape:
-        return self.landscape if self._thorough else limits.thinned(self.landscape, SAMPLE_ROWS)
+        return self.landscape if self._thorough else thinned(self.landscape, REVIEWED_ROWS)
 
     @cached_property
     def _curvature(self) -> float:
-        return limits.greatest_curvature(self._sample)
+        return greatest_curvature(self._sample)
 
     @cached_property
     def _losses(self) -> np.ndarray:
         return self.trail.losses()[1]
+
+
+def thinned(landscape: Landscape, size: int) -> Landscape:
+    """About `size` evenly spaced rows, weighted to stand for all."""
+    n = landscape.rows.X.shape[0]
+    X, outcome, *_ = landscape.rows.take(np.arange(0, n, max(n // size, 1)))
+    weight = outcome.weights() * (n / len(outcome.y))
+    return replace(landscape, rows=Block(X, outcome._replace(weight=weight)))
+
+
+def greatest_curvature(landscape: Landscape) -> float:
+    """L, which no eigenvalue of the objective's Hessian exceeds anywhere. It is found by power iteration."""
+    X, weight = landscape.rows.X, landscape.rows.outcome.weights()
+    direction, eigenvalue = np.random.default_rng(0).standard_normal(X.shape[1] + 1), 0.0
+    for _ in range(MOST_POWER_STEPS):
+        direction[0] *= landscape.intercept
+        direction /= np.linalg.norm(direction)
+        moves = weight * (direction[0] + X.times(direction[None, 1:]))
+        direction = np.append(landscape.intercept * moves.sum(), X.transposed_times(moves))
+        previous, eigenvalue = eigenvalue, float(np.linalg.norm(direction))
+        if not previous * (1 + POWER_TOLERANCE) < eigenvalue < np.inf:
+            break
+    return _row_curvature(landscape) * np.nan_to_num(eigenvalue, nan=np.inf, posinf=np.inf) + landscape.alpha
+
+
+def stable_rate(landscape: Landscape, sample: Landscape, schedule: Schedule, curvature: float) -> float:
+    """2/L, below which every full step lowers the loss.
+
+    For a batch, L lies between that of all rows and that of the longest (Gower and others 2019,
+    "SGD: general analysis and improved rates", proposition 3.8).
+    """
+    n, batch, (X, outcome, *_) = landscape.rows.X.shape[0], landscape.batch(schedule), sample.rows
+    per_row = curvature / n
+    if batch < n:
+        lengths = landscape.intercept + X.times(np.ones((1, X.shape[1])), squared=True)[0]
+        longest = np.nanmax(lengths * outcome.weights()) * len(lengths) / n
+        share = n * (batch - 1) / (batch * (n - 1))
+        per_row += (1 - share) * np.fmax(_row_curvature(landscape) * longest + landscape.alpha / n - per_row, 0)
+    return float(np.divide(2, per_row * (n / landscape.weight if schedule.averaged else batch)))
+
+
+def _solve_exactly(landscape: Landscape, theta: np.ndarray, stopping: Stopping) -> Approximation:
+    """For the columns as given. Where many points are optimal, starting from theta finds one near it."""
+    objective = landscape.centred_objective
+    start, null = objective.summing_to_zero(objective.from_original(theta)), objective.null_theta()
+    if not objective.evaluate(start).value < 2 * objective.evaluate(null).value:  # The descent went astray.
+        start = null
+    solution = approximate(objective, stopping, start)
+    return solution._replace(theta=objective.to_original(solution.theta))
+
+
+def newton_way(landscape: Landscape, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Theta and the loss for each unit of weight, at the start and after each of Newton's steps."""
+    _require_room_for_hessian(start, "Newton's method", "Set newton=False.")
+    objective, points = landscape.centred_objective, []
+    for point, distance, *_ in newton(objective, objective.summing_to_zero(objective.from_original(start))):
+        points.append(point)
+        if distance <= NEWTON_DONE * points[0].value or len(points) > MOST_DRAWN_STEPS:
+            break
+    thetas, losses = [point.theta for point in points], np.array([point.value for point in points]) / landscape.weight
+    return np.array([objective.to_original(theta) for theta in thetas]), losses
+
+
+def _require_room_for_hessian(theta: np.ndarray, what: str, cure: str) -> None:
+    if theta.size > MOST_UNKNOWNS:
+        raise InputError(f"{what} is limited to {MOST_UNKNOWNS:,} coefficients, not {theta.size:,}. {cure}")
+
+
+def loss_on_grid(
+    landscape: Landscape, theta: np.ndarray, pair: list[int], across: np.ndarray, up: np.ndarray
+) -> np.ndarray:
+    """The loss for each unit of weight as two entries of a binary theta vary, of shape (up, across)."""
+    X, outcome, *_ = landscape.rows
+    directions = np.zeros((3, theta.shape[1]))
+    directions[0] = theta[0]
+    directions[:, pair] = [[0, 0], [1, 0], [0, 1]]
+    rest, first, second = logits(X, directions, outcome)
+    losses = [
+        [landscape.likelihood.residuals((rest + a * first + b * second)[None], outcome)[0] for a in across] for b in up
+    ]
+    squares = directions[0, 1:] @ directions[0, 1:] + (pair[0] > 0) * across**2 + (pair[1] > 0) * up[:, None] ** 2
+    return (np.array(losses) + landscape.alpha / 2 * squares) / landscape.weight
+
+
+def _row_curvature(landscape: Landscape) -> float:
+    """p·(1 − p) ≤ ¼, and no eigenvalue of diag(p) − p·pᵀ exceeds ½ (Böhning 1992)."""
+    return 0.5 if landscape.likelihood.symmetric else 0.25
+
+
+class ExactOptimum(NamedTuple):
+    theta: np.ndarray | None  # None if the classes are separated.
+    loss: float  # For each unit of weight. Without an optimum, the limit that it can approach.
+
+
+def exact_optimum(landscape: Landscape, near: np.ndarray) -> ExactOptimum:
+    if not landscape.alpha:
+        _require_room_for_hessian(near, "Deciding whether there is an optimum", "With alpha above 0 there always is.")
+    best = _solve_exactly(landscape, near, Stopping(tol=1e-8))
+    separated = not landscape.alpha and is_separated(landscape.centred_objective)
+    return ExactOptimum(None if separated else best.theta, best.last.value / landscape.weight)

@@ -20,8 +20,8 @@ from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import InputError, InputTypeError
 from logitkit.runtime.pickling import PlainState, public, stored_as
 
-TILE = 2**18  # Values scored at a time.
-ROUNDING = 1e-12  # A spread this far below a column's range is none.
+SCORED_VALUES = 2**18  # Values scored at a time.
+NO_SPREAD = 1e-12  # A spread this far below a column's range is none.
 SINGULAR = 1e-11  # A variance this far below the largest has lost nearly all its digits to rounding.
 
 
@@ -79,7 +79,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         means = share @ rows
         rows -= means[label]
         unit = np.sqrt(np.einsum("i,ij,ij->j", weight / weight.sum(), rows, rows))
-        unit[unit < ROUNDING] = 1.0
+        unit[unit < NO_SPREAD] = 1.0
         rows /= unit
 
         groups = [slice(None)] if self.covariance == "shared" else [label == k for k in range(len(priors))]
@@ -149,7 +149,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         features = reading.read_like_training(self, _dense(X))
         with np.errstate(over="ignore", invalid="ignore"):
-            pieces = (_values(features, rows) for rows in tiles(*features.matrix.shape, TILE, fewest_rows=1))
+            pieces = (_values(features, rows) for rows in tiles(*features.matrix.shape, SCORED_VALUES, fewest_rows=1))
             logits = np.concatenate([self._logits_of(self._standardised(piece)) for piece in pieces])
         if not np.isfinite(logits.max(axis=1)).all():
             raise reading.bad_value(features)
@@ -208,9 +208,6 @@ def _values(features: Features, rows: slice = slice(None)) -> np.ndarray:
     if not np.isfinite(values).all():
         raise reading.bad_value(features)
     return values
-
-
-# The covariance of a Gaussian, estimated from residuals and shrunk towards the identity.
 
 
 @stored_as("spread")

@@ -68,7 +68,7 @@ def loss_curves(
         excess: Draw the loss above the lowest, on a logarithmic scale, which shows the rate of convergence.
         ax: The axes to draw on.
     """
-    from logitkit.teaching.descent_limits import exact_optimum, newton_way
+    from logitkit.teaching.descent_review import exact_optimum, newton_way
 
     named = descents if isinstance(descents, Mapping) else {"gradient descent": descents}
     landscapes = [_landscape(descent, X, y, sample_weight) for descent in named.values()]
@@ -129,7 +129,7 @@ def descent_path(
         newton: Also draw Newton's method from the same start, if there is an optimum.
         ax: The axes to draw on.
     """
-    from logitkit.teaching.descent_limits import exact_optimum, newton_way
+    from logitkit.teaching.descent_review import exact_optimum, newton_way
 
     landscape = _landscape(descent, X, y, sample_weight)
     thetas, names = _thetas(descent.history_), descent._parameter_names()
@@ -208,11 +208,11 @@ def _two_parameters(names: list[str], given: Sequence[str] | None) -> list[int]:
 
 
 def _draw_surface(ax: Axes, landscape: Landscape, theta: np.ndarray, pair: list[int], points: np.ndarray) -> None:
-    from logitkit.teaching.descent_limits import loss_surface, thinned
+    from logitkit.teaching.descent_review import loss_on_grid, thinned
 
     extra = MARGIN * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     across, up = np.linspace(points.min(axis=0) - extra, points.max(axis=0) + extra, GRID).T
-    loss = loss_surface(thinned(landscape, SURFACE_ROWS), theta, pair, across, up)
+    loss = loss_on_grid(thinned(landscape, SURFACE_ROWS), theta, pair, across, up)
     # Near its floor the loss is quadratic, so levels that grow as squares give evenly spaced rings.
     levels = loss.min() + (np.ptp(loss) or 1.0) * np.linspace(0, 1, RINGS + 1) ** 2
     ax.contourf(across, up, loss, levels, colors=SHADES(np.linspace(0, 1, RINGS)))

@@ -100,8 +100,7 @@ class PenalisedLoss:
         # The Hessian is at least the information times 1 − q/2, where q is the largest variance of a logit.
         if point.logit_variance < LOOSE:
             return point.gradient @ inverse @ point.gradient / (2 - point.logit_variance)
-        factor, axes = Cholesky(inverse[self.among_free]), np.eye(len(theta))[:, self.objective.free]
-        axes = axes @ (np.tril(factor.lower) / factor.scale[:, None])
+        axes = np.eye(len(theta))[:, self.objective.free] @ Cholesky(inverse[self.among_free]).root
         curvatures, directions = np.linalg.eigh(self._hessian(theta, axes))
         return np.sum((point.gradient @ axes @ directions) ** 2 / curvatures) / 2 if curvatures.min() > 0 else np.inf
 

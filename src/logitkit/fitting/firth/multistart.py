@@ -215,7 +215,10 @@ class Surrogate:
         return (moves @ self.moving.T) ** 2 @ (self.weight * row_variances(self.logits)) + 2 * self.approximated(moves)
 
     def descend(self, positions: np.ndarray, weight: np.ndarray, pinned: np.ndarray, most_steps: int) -> Batch:
-        """From each position, with its own weights and its own rows pinned by half an event in one more trial."""
+        """From each position, with its own weights and its own rows pinned by half an event in one more trial.
+
+        All take their Newton steps together. One at a time, a fit to 30 rows takes 13 times as long.
+        """
         batch = self._at(positions.copy(), weight, pinned)
         active, length = np.arange(len(positions)), np.ones(len(positions))
         for _ in range(most_steps):

@@ -51,6 +51,11 @@ class Cholesky:
         """For each column, the share of its squared length that earlier columns do not explain."""
         return self.lower.diagonal() ** 2
 
+    @property
+    def root(self) -> np.ndarray:
+        """The lower triangle L of A = L·Lᵀ, in A's own units."""
+        return np.tril(self.lower) / self.scale[:, None]
+
     def solve(self, right: np.ndarray) -> np.ndarray:
         """A⁻¹·right, for a vector or a matrix."""
         scale = self.scale if right.ndim == 1 else self.scale[:, None]

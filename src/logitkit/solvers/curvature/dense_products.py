@@ -64,9 +64,8 @@ class DenseProducts(HostVectors):
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         masses, n = damped_masses(objective.likelihood, z, block.outcome, drift), z.shape[1]
         curvature = np.mean(masses.sum(axis=0) - masses.max(axis=0))
-        least = (
-            (THIN_FAR if drift > FAR_DRIFT else THIN_NEAR) * curvature / self._stretch[block.start : block.start + n]
-        )
+        share = THIN_FAR if drift > FAR_DRIFT else THIN_NEAR
+        least = share * curvature / self._stretch[block.start : block.start + n]
         starts, classes, mass = np.zeros(n + 1, np.uint32), np.empty(z.size, np.uint32), np.empty(z.size, np.float32)
         _thin(masses, least, block.start, starts, classes, mass)
         return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]

@@ -18,7 +18,7 @@ from logitkit.runtime.threads import in_order, in_runs
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Objective, Point
 
-WRITTEN_VALUES = 2**18  # Values written out at a time.
+HESSIAN_TILE = 2**18  # Values written out at a time.
 SMALL_GRAM = 2e5  # One that costs less is not worth a call of its own.
 
 
@@ -34,7 +34,7 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
         gram[np.ix_(~plain, plain)] = across = bordered_sums(X, mixed * weight)[:, own]
         gram[np.ix_(plain, ~plain)], gram[np.ix_(~plain, ~plain)] = across.T, mixed * weight @ mixed.T
         return gram
-    for tile in tiles(len(weight), len(basis), WRITTEN_VALUES, len(basis)):
+    for tile in tiles(len(weight), len(basis), HESSIAN_TILE, len(basis)):
         gram += from_array(basis[0] + X.rows(tile).to_array() @ basis[1:]).gram(weight[tile])
     return gram
 
@@ -59,7 +59,7 @@ def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
     """As `_by_pairs`, in one product. With few values, a call for each pair costs more than its arithmetic."""
     (k, n), columns = root.shape, np.vstack([np.ones(len(values)), values.T])
     pairs = np.zeros(2 * [k * len(columns)])
-    for rows in tiles(n, len(pairs), WRITTEN_VALUES):
+    for rows in tiles(n, len(pairs), HESSIAN_TILE):
         scaled = (root[:, None, rows] * columns[:, rows]).reshape(len(pairs), -1)
         pairs -= scaled @ scaled.T
     blocks = pairs.reshape(k, len(columns), k, -1)

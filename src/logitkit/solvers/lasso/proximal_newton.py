@@ -23,9 +23,7 @@ from logitkit.solvers.objective import Objective, Point, require_finite, theta_o
 from logitkit.solvers.smooth.lbfgs import SLOW_FALL, remainder
 from logitkit.solvers.solution import Iterate
 
-STALE_DECREMENT = (
-    3e-3  # The Hessian is recomputed if the decrement exceeds this share of the objective, or falls slowly.
-)
+STALE_DECREMENT = 3e-3  # With one above this share of the objective, or falling slowly, the Hessian is made anew.
 SWEEPS = 30  # Between solves, if signs keep changing.
 MOST_SOLVES = 200
 QUICK_ROUNDS = 3  # After these, a round goes on dropping coefficients until a solve keeps every sign.
@@ -178,9 +176,8 @@ def _coordinate_descent(
         for j in range(x.size):
             curvature = hessian[j, j]
             pull = curvature * x[j] - slope[j]
-            new = (
-                0.0 if abs(pull) <= l1[j] * (1 + TIE) or curvature <= 0 else (pull - np.sign(pull) * l1[j]) / curvature
-            )
+            is_zero = abs(pull) <= l1[j] * (1 + TIE) or curvature <= 0
+            new = 0.0 if is_zero else (pull - np.sign(pull) * l1[j]) / curvature
             new = min(max(new, lower[j]), upper[j])
             if new != x[j]:
                 if np.sign(new) != np.sign(x[j]) or x[j] == lower[j] or x[j] == upper[j]:

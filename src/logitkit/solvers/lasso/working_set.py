@@ -23,9 +23,7 @@ from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, he
 FEW_UNKNOWNS = 128  # With no more than this, the working set is every column.
 NEWTON_UNKNOWNS = 2500  # With more, proximal Newton is a last resort: it factors its Hessian several times a step.
 SMALL_HESSIAN = 500
-PASSES_PER_NEWTON_STEP = (
-    400  # About what a solver without a Hessian needs for each of Newton's steps on a hard problem.
-)
+PASSES_PER_NEWTON_STEP = 400  # About what a solver without a Hessian needs for each of them, on a hard problem.
 ENTERING = 0.96  # A column whose gradient is this share of its penalty also enters, which often saves a round.
 SHORTLIST_COLUMNS = 4000
 SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that many.

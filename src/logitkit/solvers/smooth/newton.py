@@ -28,15 +28,16 @@ LAST_DECREMENT = 1e-26  # down to here.
 ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
 MOST_PRODUCTS, MOST_PRECISE_PRODUCTS = 250, 2000  # In one solve: of float32, and of float64.
-DISTANCE_FACTOR = (
-    3  # A safety factor on the distance: what a step leaves lies where the preconditioner is least accurate.
-)
+CG_CAUTION = 3  # A factor on the distance: what a step leaves lies where the preconditioner is least accurate.
 STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
 STRIDES_END = 1e-5  # until one gains less than this share of the objective.
 
 
 def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
-    """On the exact Hessian (Boyd and Vandenberghe 2004, algorithm 9.5)."""
+    """On the exact Hessian (Boyd and Vandenberghe 2004, algorithm 9.5).
+
+    `flat.descend` can take the same steps, but small fits and cross-validation then take 10 to 16% longer.
+    """
     measure, price = partial(evaluate_with_hessian, objective), hessian_cost(objective) / pass_cost(objective)
     point = require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
@@ -85,7 +86,7 @@ def newton_cg(
             direction = hessian.precondition(residual)
             promise = hessian.dot(residual, direction) * scale**2 / 2
         # The decrease that the preconditioner predicts, corrected by its error in the last step.
-        distance = DISTANCE_FACTOR * slack * promise if promise else 0.0
+        distance = CG_CAUTION * slack * promise if promise else 0.0
         yield Iterate(point._replace(extra=None), distance, passes)
 
         if not 0 < promise < np.inf:

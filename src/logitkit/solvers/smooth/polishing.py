@@ -21,7 +21,7 @@ from logitkit.solvers.solution import Stopping
 
 OVERLAP = SHORT_MOVE  # Separated rows tend to a move of exactly 1, where rounding would decide.
 SETTLED = 2e-7  # A step that moves no logit further changes no standard error by 1e-7.
-MOST_STEPS = 50 - int(SMALLEST_EXPONENT)  # A row with an extreme value gains one unit of logit in each.
+MOST_POLISHING_STEPS = 50 - int(SMALLEST_EXPONENT)  # A row with an extreme value gains one unit of logit in each.
 
 
 class Optimum(NamedTuple):
@@ -41,7 +41,7 @@ def polish(objective: Smooth, theta: np.ndarray, stopping: Stopping, known_finit
     """
     certificate = Certificate(objective.source, stopping)
     point, expected = require_finite(objective.with_hessian(theta)), np.inf
-    for _ in range(MOST_STEPS):
+    for _ in range(MOST_POLISHING_STEPS):
         hessian = objective.curvature(point)
         if not known_finite and hessian.ill_conditioned:
             break

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from logitkit.matrices.dense import Dense, SmallDense
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.binary import Binary, binary_residuals, variance_at
-from logitkit.runtime.blocks import tiles
+from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.lanes import dot
 from logitkit.runtime.threads import in_order
@@ -16,7 +16,6 @@ from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Objective
 
-PRODUCT_VALUES = 2**17  # Values written out at a time.
 STRONG_RIDGE = 4  # Up to this Σ x²/l2, no row has more curvature than the penalty, so a fit is quick anyway.
 MOST_COMPILED_WORK = 4e6  # Rows times squared columns. Above it BLAS makes a Hessian faster.
 MOST_COMPILED_STEPS = 12
@@ -40,8 +39,7 @@ class RowSpace:
                 scaled = X.columns(np.arange(p)[columns]).to_array() * np.sqrt(self._spread[columns])
                 return scaled @ scaled.T
 
-        factor = Cholesky(np.asarray(sum(in_order(products, tiles(p, n, PRODUCT_VALUES)))))
-        self._lower = np.tril(factor.lower) / factor.scale[:, None]
+        self._lower = Cholesky(np.asarray(sum(in_order(products, tiles(p, n, WRITTEN_VALUES))))).root
         ridge = Penalty(np.zeros(n + 1), np.append(0.0, np.ones(n)))
         rows = MemorySource(source.whole._replace(X=SmallDense(self._lower)), np.zeros(n))
         self.objective = Objective(rows, ridge, np.append(objective.free[0], np.ones(n, bool)), objective.likelihood)
