@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tests.deploy.models import quiet, rows
+import logitkit as lk
+from tests.deploy.models import new_rows, quiet, rows
 
 
 def numbers(kept):
@@ -31,3 +32,14 @@ def numbers(kept):
             found = [kept.predict_proba(new[kept.feature_names_in_])]
     assert repr(kept)
     return np.nan_to_num(np.concatenate([np.ravel(np.asarray(each, float)) for each in found]), nan=-1).tolist()
+
+
+def answers(kept):
+    """From version 3 on: also for new levels and groups, and the tests and limits that rest on the stored inference."""
+    new = new_rows().drop([4, 6, 7])
+    if not isinstance(kept, lk.Model):
+        return {"p": numbers(kept)} | (answers(kept.model_) if hasattr(kept, "model_") else {})
+    found = {"new": quiet(kept.predict_proba, new, unseen="nan")}
+    if not kept.alpha:
+        found |= {"std_err": kept.std_err, "p_value": kept.p_value, "df": kept.df, "limits": quiet(kept.conf_int)}
+    return {name: np.nan_to_num(np.asarray(each, float), nan=-1).ravel().tolist() for name, each in found.items()}

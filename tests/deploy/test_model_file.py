@@ -19,10 +19,14 @@ import logitkit as lk
 from logitkit.deploy.stored import model_file
 from logitkit.formula.design import PlainColumn, plain_design
 from logitkit.inference.variance.small_sample import Satterthwaite
+from tests.deploy.kept import answers
 from tests.deploy.models import CASES, GROUPED, fitted, new_rows, quiet, rows
 
 SAMPLES = Path(__file__).with_name("version_1")
 LATER = ["../version_2/bands", "../version_2/gaps"]
+NEWEST = SAMPLES.with_name("version_3")
+NEWEST_ANSWERS = json.loads((NEWEST / "expected.json").read_bytes())
+IN_VERSION_3 = [f"../version_3/{name.removesuffix('.json')}" for name in NEWEST_ANSWERS if name.endswith(".json")]
 
 
 def contents(value):
@@ -90,6 +94,29 @@ def test_a_version_2_file_of_a_mixed_model_still_gives_rs_modes():
     wanted = json.loads((SAMPLES.parents[1] / "answers/references/random_trials_cbpp.json").read_bytes())["expect"]
     logit = wanted["coef"]["Intercept"] + wanted["random_effects"]["herd"]["2"]["Intercept"]
     assert model.predict_proba({"period": [1], "herd": [2]})[1][0] == pytest.approx(1 / (1 + np.exp(-logit)), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", NEWEST_ANSWERS)
+def test_version_3_files_and_pickles_still_answer_the_same(name):
+    found = answers(lk.load(NEWEST / name) if name.endswith(".json") else pickle.loads((NEWEST / name).read_bytes()))
+    for key, wanted in NEWEST_ANSWERS[name].items():
+        np.testing.assert_allclose(found[key], wanted, rtol=1e-9, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["few_groups", "gaps", "flat"])
+def test_a_version_3_file_needs_every_key(name):
+    document = json.loads((NEWEST / f"{name}.json").read_bytes())
+    chosen_by_user = document["fit"]["missing"], document["fit"]["groups"], document["diagnosis"]["separated"]
+    for parent, key in list(places(document)):
+        if (
+            isinstance(key, str)
+            and key not in ("format", "combinations")
+            and not any(parent is own for own in chosen_by_user)
+        ):
+            value = parent.pop(key)
+            with pytest.raises(lk.InputError, match=f"{key} is missing"):
+                model_file.from_document(document, "It")
+            parent[key] = value
 
 
 def test_a_saved_model_remembers_what_means_missing_and_that_case_matters(tmp_path):
@@ -184,7 +211,7 @@ ODD = [None, True, -1, 0, 3, 10**400, 1e308, np.nan, "", "x", "g", "NaN", "full"
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
-    st.sampled_from([case for case in CASES if (SAMPLES / f"{case}.json").exists()] + LATER),
+    st.sampled_from([case for case in CASES if (SAMPLES / f"{case}.json").exists()] + LATER + IN_VERSION_3),
     st.randoms(use_true_random=True),
 )
 def test_a_changed_value_gives_a_model_or_an_input_error(tmp_path_factory, case, random):
