@@ -62,11 +62,21 @@ def prediction(rng: np.random.Generator) -> Trial:
     return model.proba_interval({"x": [1.5], "noise": [0.0]}).iloc[0], expit(INTERCEPT + SLOPE * 1.5)
 
 
-def ordinal(rng: np.random.Generator, interval: str) -> Trial:
-    x, noise = rng.standard_normal((2, 300))
-    y = np.digitize(SLOPE * x + rng.logistic(size=300), [-2, -0.5, 0, 1.5])
-    model = lk.fit(FORMULA, {"y": y, "x": x, "noise": noise}, family="ordinal")
+def ordinal(rng: np.random.Generator, interval: str = "wald", sd: float = 0, bars: str = "", **options: Any) -> Trial:
+    """The rows lie in 75 groups of four, whose effects have this sd."""
+    (x, noise), g = rng.standard_normal((2, 300)), np.arange(300) // 4
+    effects = sd * rng.standard_normal(75)[g] if sd else 0
+    y = np.digitize(SLOPE * x + effects + rng.logistic(size=300), [-2, -0.5, 0, 1.5])
+    model = lk.fit(FORMULA + bars, {"y": y, "x": x, "noise": noise, "g": g}, family="ordinal", **options)
     return model.conf_int(method=interval).loc["x"], SLOPE
+
+
+def shares(rng: np.random.Generator) -> Trial:
+    data = _sample(rng, rng.standard_normal(500))
+    mean = expit(INTERCEPT + SLOPE * data["x"])
+    return lk.fit(FORMULA, data | {"y": rng.beta(4 * mean, 4 * (1 - mean))}, family="fractional").conf_int().loc[
+        "x"
+    ], SLOPE
 
 
 def grouped(rng: np.random.Generator, groups: int, size: int, bars: str = "", sd: float = 1, **options: Any) -> Trial:
@@ -116,6 +126,10 @@ STUDIES: dict[str, Callable[[np.random.Generator], Trial]] = {
     "8-random-groups": partial(cluster_trial, count=8, bars=" + (1 | g)"),
     "random-pairs": partial(grouped, groups=1500, size=2, bars=" + (1 | g)", sd=2),
     **{f"absorbed-{size}": partial(grouped, groups=1000, size=size, absorb=["g"]) for size in (2, 4, 8, 20)},
+    "ordinal-mixed": partial(ordinal, sd=1.5, bars=" + (1 | g)"),
+    "ordinal-absorbed": partial(ordinal, sd=1.5, absorb=["g"]),
+    "nominal": partial(ordinal, nominal="noise"),
+    "fractional": shares,
 }
 
 

@@ -76,8 +76,8 @@ INTELEX_CG = INTELEX(solver="newton-cg")
 IN_FLOAT64 = [LBFGS(1e-6, float64=True), INTELEX(1e-1, float64=True)]
 
 GROUPED, GPBOOST = ours("formulas.ours"), peer("GPBoost", "formulas.gpboost")
-CLOGIT, BRESLOW, FEGLM, GLMER, TMB = (
-    Entry(f"R {name}", "formulas.r")(method=name) for name in ("clogit", "breslow", "feglm", "glmer", "glmmTMB")
+CLOGIT, BRESLOW, FEGLM, GLMER, TMB, CLMM = (
+    Entry(f"R {name}", "formulas.r")(method=name) for name in ("clogit", "breslow", "feglm", "glmer", "glmmTMB", "clmm")
 )
 SVYGLM, EFFECTS, VALIDATE = (
     Entry(f"R {name}", "formulas.r")(method=name) for name in ("svyglm", "marginaleffects", "validate")
@@ -231,6 +231,7 @@ GROUPS: dict[str, dict[str, Row]] = {
         "correlated": mixed(made(studies.slopes), GLMER(1e-2), TMB(1e-10)),
         "crossed": mixed(made(studies.crossed), GPBOOST(1e-5), GPBOOST(1e-10)),
         "lectures": mixed(made(studies.lectures), GPBOOST(1e-5), GPBOOST(1e-9)),
+        "chemistry": Race(made(studies.chemistry), GROUPED, 100, [CLMM(1e-7)], exact=GROUPED, peer_gap=ROUGH_GAP),
         "corrected": Race(made(studies.union_corrected), GROUPED, 1 / 2, [GROUPED(bias_correction=False)]),
         "quadrature": Race(made(studies.union_random), GROUPED, 1 / 4, [GROUPED(quadrature=1)]),
         "matched-growth": tenfold(studies.matched, sets=100_000),

@@ -23,7 +23,7 @@ LOGITKIT = Path(sys.executable).with_name("logitkit")
 SCRIPTS = Path(__file__).parent.parent / "scripts"
 PENGUINS = "sex ~ species + bill_length_mm + body_mass_g"
 MIXED = "y ~ " + " + ".join(f"x{j}" for j in range(20))
-R_PACKAGES = {"glm": "stats", "logistf": "logistf", "orm": "rms", "clm": "ordinal"}
+R_PACKAGES = {"glm": "stats", "logistf": "logistf", "orm": "rms", "clm": "ordinal", "clmm": "ordinal"}
 R_PACKAGES |= {"svyglm": "survey", "replicates": "survey", "marginaleffects": "marginaleffects", "validate": "rms"}
 R_PACKAGES |= {"clogit": "survival", "breslow": "survival", "feglm": "fixest", "glmer": "lme4", "glmmTMB": "glmmTMB"}
 # As after an ordinary installation, both sides have their bytecode cached.

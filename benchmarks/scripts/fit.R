@@ -26,6 +26,10 @@ fit <- switch(arguments[3],
     control <- ordinal::clm.control(gradTol = tol, relTol = tol, convergence = "silent")
     -summary(ordinal::clm(formula, data = transform(frame, y = ordered(y)), control = control))$logLik
   },
+  clmm = function() {
+    ranked <- transform(frame, y = ordered(y), a = factor(a), b = factor(b))
+    -summary(ordinal::clmm(formula, data = ranked, control = ordinal::clmm.control(rel.tol = tol)))$logLik
+  },
   clogit = function() conditional("exact"),
   breslow = function() conditional("breslow"), # The same likelihood, where each set has one event.
   feglm = function() {
