@@ -7,11 +7,12 @@ By the product in `responses/cumulative.py`, a row's loss is that of two binary 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from logitkit.fitting.ordinal.hessian import Curvatures, OrdinalHessian
 from logitkit.matrices.matrix import Matrix
@@ -26,6 +27,7 @@ from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Point
 from logitkit.solvers.smooth.polishing import SETTLED
 
+SLOTS, SIGNS = np.array([[0], [1]]), np.array([[1.0], [-1.0]])  # Of the threshold below a class, and the one above.
 MEAN_ROWS = 2000  # Enough for a start's mean offset.
 FEW_THRESHOLDS = 12  # Up to here, a product with X for each beats writing X out.
 
@@ -101,6 +103,64 @@ class OrdinalLoss:
             loss, gradient = loss + of_gaps, gradient + by_gaps
             pull = np.pad(self.columns.penalty.l2[1:] * theta[:width], (0, len(theta) - width))
             return Point(theta, loss + pull @ theta / 2, (gradient + pull) * self.moving, loss, gradient, curvatures)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The `Comparisons` of each row with the threshold below its class, and with the one above.
+
+    A direction holds the entries of theta that move, which include all the intercepts.
+    """
+
+    moving: np.ndarray
+    n_thresholds: int
+
+    n_slots = 2
+
+    @cached_property
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        column = np.pad(1 + self._free, (0, self.n_thresholds))
+        return np.zeros(len(column), np.intp), column
+
+    def present(self, block: Block) -> np.ndarray:
+        return np.array([block.outcome.y > 0, block.outcome.y < self.n_thresholds]) & (block.outcome.weights() != 0)
+
+    def margins(self, block: Block, directions: np.ndarray) -> np.ndarray:
+        return SIGNS * self._at_neighbours(block, directions, squared=False)
+
+    def fitted(self, block: Block, parameters: np.ndarray) -> np.ndarray:
+        margins = self.margins(block, parameters[None])[0]
+        return margins + SIGNS * block.outcome.offset if block.outcome.offset.size else margins
+
+    def magnitudes(self, block: Block, directions: np.ndarray) -> np.ndarray:
+        return np.sqrt(self._at_neighbours(block, directions**2, squared=True))
+
+    def transposed(self, block: Block, values: np.ndarray) -> np.ndarray:
+        signed, classes = SIGNS * values, classes_of(block)
+        of_intercepts = [by_threshold(classes, each, self.n_thresholds) for each in signed]
+        return np.hstack([block.X.transposed_times(signed.sum(axis=1))[:, self._free], of_intercepts])
+
+    def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
+        columns, across, intercepts = curvatures_of(block.X, classes_of(block), weight, self.n_thresholds)
+        return np.block([[columns, across.T], [across, np.diag(intercepts)]])[np.ix_(self.moving, self.moving)]
+
+    def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return expit(-margins)
+
+    def to_theta(self, directions: np.ndarray) -> np.ndarray:
+        thetas = np.zeros((*directions.shape[:-1], len(self.moving)), directions.dtype)
+        thetas[..., self.moving] = directions
+        return thetas
+
+    @cached_property
+    def _free(self) -> np.ndarray:
+        return np.flatnonzero(self.moving[: -self.n_thresholds])
+
+    def _at_neighbours(self, block: Block, directions: np.ndarray, squared: bool) -> np.ndarray:
+        """Directions by slots by rows: the logit, with the intercept of the slot's threshold."""
+        coef, intercepts = np.split(self.to_theta(directions), [-self.n_thresholds], axis=1)
+        own = np.pad(intercepts, [(0, 0), (1, 1)])[:, classes_of(block) + SLOTS]
+        return block.X.times(np.ascontiguousarray(coef), squared)[:, None] + own
 
 
 def classes_of(block: Block) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from logitkit.fitting.fitter import Parameters, ThetaAxes
 from logitkit.fitting.maximum import Maximum, maximise
-from logitkit.fitting.ordinal.loss import OrdinalLoss
+from logitkit.fitting.ordinal.loss import SIGNS, OrdinalLoss
 from logitkit.fitting.ordinal.partial_loss import (
     PartialHessian,
     PartialLoss,
@@ -80,7 +80,7 @@ class PartialFitter:
     def loss(self, columns: Columns, parameters: Parameters) -> float:
         """The coefficients need not be shared."""
         theta = columns.from_original(np.column_stack([-parameters.ancillary, parameters.coef]))
-        sides = Sides(np.arange(theta.size).reshape(theta.shape), np.ones(theta.size, bool))
+        sides = Sides.of(np.arange(theta.size).reshape(theta.shape), np.ones(theta.size, bool))
         return PartialLoss(columns.source, sides, np.zeros(theta.size)).evaluate(theta.ravel()).loss
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
@@ -127,7 +127,7 @@ class PartialFitter:
         moving = columns.free[of_entries] | (of_entries == 0)
         # Each threshold's slope bears an equal part of the ridge, so equal slopes cost what a shared one does.
         ridge = (columns.penalty.l2 / np.where(self.nominal, count, 1))[of_entries]
-        loss = PartialLoss(turned.source, Sides(places, moving), ridge)
+        loss = PartialLoss(turned.source, Sides.of(places, moving), ridge)
         return loss, ThetaAxes(centred, estimated, moving, columns.source.centre, count, count)
 
     def null_theta(self, columns: Columns) -> np.ndarray:
@@ -258,7 +258,7 @@ class _Influences(Scores):
 
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
         with np.errstate(over="ignore"):
-            slopes = PartialRows.at(self.sides, self.theta, block).slopes * np.array([[1.0], [-1.0]])
+            slopes = PartialRows.at(self.sides, self.theta, block).slopes * SIGNS
         by_threshold, bread = self.sides.by_threshold(block, slopes), self.bread[self.sides.places]
         for rows in tiles(block.X.shape[0], bread[:, :, 0].size, TILE):
             columns = np.insert(block.X.rows(rows).to_array(), 0, 1.0, axis=1)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from logitkit.fitting.ordinal.loss import classes_of
+from logitkit.fitting.ordinal.loss import SIGNS, SLOTS, Neighbours, classes_of
 from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
 from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums
 from logitkit.matrices.source import Block, Source
@@ -22,17 +22,16 @@ from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Point
 
-_SIGNS = np.array([[1.0], [-1.0]])
-
 
 @dataclass(frozen=True, eq=False)
-class Sides:
-    """The `Comparisons` of each row with the threshold below its class, and with the one above."""
+class Sides(Neighbours):
+    """Where the thresholds also differ in some coefficients."""
 
     places: np.ndarray  # Thresholds by columns, with the intercept's in front: the entry of theta for each.
-    moving: np.ndarray
 
-    n_slots = 2
+    @classmethod
+    def of(cls, places: np.ndarray, moving: np.ndarray) -> Sides:
+        return cls(moving, len(places), places)
 
     @cached_property
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -40,33 +39,12 @@ class Sides:
         column[self.places] = np.arange(self.places.shape[1])
         return np.zeros(self.moving.sum(), np.intp), column[self.moving]
 
-    def present(self, block: Block) -> np.ndarray:
-        return np.array([block.outcome.y > 0, block.outcome.y < len(self.places)]) & (block.outcome.weights() != 0)
-
-    def margins(self, block: Block, directions: np.ndarray) -> np.ndarray:
-        return _SIGNS * np.array([self._own(block, theta) for theta in self.to_theta(directions)])
-
-    def fitted(self, block: Block, parameters: np.ndarray) -> np.ndarray:
-        margins = self.margins(block, parameters[None])[0]
-        return margins + _SIGNS * block.outcome.offset if block.outcome.offset.size else margins
-
-    def magnitudes(self, block: Block, directions: np.ndarray) -> np.ndarray:
-        return np.sqrt([self._own(block, theta**2, squared=True) for theta in self.to_theta(directions)])
-
     def transposed(self, block: Block, values: np.ndarray) -> np.ndarray:
-        sums = (bordered_sums(block.X, self.by_threshold(block, _SIGNS * each)) for each in values)
+        sums = (bordered_sums(block.X, self.by_threshold(block, SIGNS * each)) for each in values)
         return np.array([np.bincount(self.places.ravel(), each.ravel())[self.moving] for each in sums])
 
     def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
         return self.assembled(_grams(block.X, self.by_threshold(block, weight)))[np.ix_(self.moving, self.moving)]
-
-    def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
-        return expit(-margins)
-
-    def to_theta(self, directions: np.ndarray) -> np.ndarray:
-        thetas = np.zeros((*directions.shape[:-1], len(self.moving)), directions.dtype)
-        thetas[..., self.moving] = directions
-        return thetas
 
     def logits(self, X: Matrix, theta: np.ndarray, squared: bool = False) -> np.ndarray:
         """Thresholds by rows, without any offset."""
@@ -75,7 +53,7 @@ class Sides:
     def by_threshold(self, block: Block, values: np.ndarray) -> np.ndarray:
         """From slots by rows to thresholds by rows."""
         spread = np.zeros((len(self.places) + 2, values.shape[1]))
-        np.put_along_axis(spread, classes_of(block) + np.array([[0], [1]]), values, axis=0)
+        np.put_along_axis(spread, classes_of(block) + SLOTS, values, axis=0)
         return spread[1:-1]
 
     def assembled(self, of_thresholds: np.ndarray, of_gaps: np.ndarray | None = None) -> np.ndarray:
@@ -93,9 +71,9 @@ class Sides:
                 whole[..., pair[:, None], pair] += np.block([[gram, -gram], [-gram, gram]])
         return whole
 
-    def _own(self, block: Block, theta: np.ndarray, squared: bool = False) -> np.ndarray:
-        padded = np.pad(self.logits(block.X, theta, squared), [(1, 1), (0, 0)])
-        return np.take_along_axis(padded, classes_of(block) + np.array([[0], [1]]), axis=0)
+    def _at_neighbours(self, block: Block, directions: np.ndarray, squared: bool) -> np.ndarray:
+        each = (np.pad(self.logits(block.X, theta, squared), [(1, 1), (0, 0)]) for theta in self.to_theta(directions))
+        return np.array([np.take_along_axis(padded, classes_of(block) + SLOTS, axis=0) for padded in each])
 
 
 class PartialRows(NamedTuple):
@@ -106,7 +84,7 @@ class PartialRows(NamedTuple):
 
     @classmethod
     def at(cls, sides: Sides, theta: np.ndarray, block: Block) -> PartialRows:
-        margins = Sides(sides.places, np.ones(len(theta), bool)).fitted(block, theta)
+        margins = Sides.of(sides.places, np.ones(len(theta), bool)).fitted(block, theta)
         return cls(np.where(sides.present(block), margins, BEYOND), block.outcome.weights())
 
     @property
