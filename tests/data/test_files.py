@@ -15,6 +15,7 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import logitkit as lk
 from logitkit.data.files import delimited
 from logitkit.data.reading import ReadOptions, open_table
 from logitkit.data.table import Numbers
@@ -222,6 +223,12 @@ def test_a_pattern_passes_over_markers_and_checksums_but_not_over_data(tmp_path)
     for number, name in enumerate(["1.csv", "_2.csv"]):
         (tmp_path / name).write_text(f"a,b\n{number},x\n")
     assert contents(open_table(tmp_path / "**" / "*"))["a"] == [0, 1]
+
+
+def test_the_file_that_a_lazy_frame_scans_is_not_overwritten(tmp_path):
+    (path := tmp_path / "a, b.csv").write_text("x,y\n1,0\n2,1\n3,0\n4,1\n")
+    with pytest.raises(InputError, match=r"a, b\.csv"):
+        lk.fit("y ~ x", pl.scan_csv(path).filter(pl.col("x") > 0)).save(path)
 
 
 def test_a_pattern_stacks_files_by_column_name(tmp_path):

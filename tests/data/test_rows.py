@@ -55,6 +55,11 @@ def any_blocks(request):
 NOT_DATA = {
     "total": [*ROWS, total("Total")],
     "total without a label": [*ROWS, total("")],
+    "total under any name": [*ROWS, total("Combined")],
+    "total in any language": [*ROWS, total("Итого"), "Source: the clinic"],
+    "mean of all": [*ROWS, f"Overall,{X.mean():.1f},{Y.mean():.2f},"],
+    "rule under the header": ["----,-,-,----", *ROWS],
+    "address of the source": [*ROWS, "https://example.org/data"],
     "margin": [*ROWS, total("All")],
     "total above": [total("Total"), *ROWS],
     "total of one column": [*ROWS, f"TOTAL:,,{Y.sum()},"],
@@ -90,6 +95,10 @@ DATA = {
     "a firm in the middle": changed({150: "Total,{2},{3},ok"}),
     "a kind of operation": changed(dict.fromkeys(range(2, N_ROWS, 3), "Total,{2},{3},ok")),
     "a last row without a name": changed({299: ",{2},{3},ok"}),
+    "a name that is a statistic": [*ROWS[:-1], "", changed({299: "Max,{2},{3},ok"})[-1]],
+    "a title with a colon, padded": [row.replace(",", ", ") for row in changed({299: "Alien: Covenant,{2},{3},ok"})],
+    "heights": changed(dict.fromkeys(range(N_ROWS), "{1},{2},{3},5'11\"")),
+    "stray quotes around a note left off": changed({9: '{1},{2},{3},"see', 10: "{1},{2},{3}", 11: '{1},{2},{3},11"'}),
     "a rating": changed({299: "Average,{2},{3},ok"}),
     "a title with a colon": changed({299: "Alien: Covenant,{2},{3},ok"}),
     "a last row typed with spaces": changed({299: "{1}, {2}, {3}, ok"}),
@@ -135,6 +144,7 @@ def test_a_workbook_has_the_same_rows(tmp_path, way):
         ([*ROWS, "Total,0.5,0.5,"], 'Line 302 .*"Total".*--footer-rows 1', {"footer_rows": 1}, 300),
         ([*ROWS, total("Total", slice(9, None))], "Line 302 .*--footer-rows 0", {"footer_rows": 0}, 301),
         ([*ROWS, total("Total north", slice(9, None))], "Line 302", {"footer_rows": 1}, 300),
+        ([*ROWS, "Median,50,1,"], 'Line 302 .*"Median"', {"footer_rows": 1}, 300),
         (with_subtotals("Total")[:-1], 'Line 62 .*"Total"', {"footer_rows": 0}, 304),
     ],
 )
@@ -176,12 +186,54 @@ def test_prose_of_several_lines_is_one_cell(saved):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_late_subtotals_are_found_from_the_end_of_a_file_or_else_refused(saved, monkeypatch):
+def test_late_subtotals_are_found_or_else_refused(saved, monkeypatch):
     monkeypatch.setattr(delimited, "_SEARCHED_BYTES", 500)
     content = text(with_subtotals("Total", 150))
-    assert xs(saved(content)) == X.tolist()
+    assert xs(saved(content)) == xs(saved(gzip.compress(content.encode()))) == X.tolist()
     with pytest.raises(InputError, match=r"subtotals .* from line 152"):
-        xs(saved(gzip.compress(content.encode())))
+        xs(saved(gzip.compress(content.replace("Total", "Summe").encode())))
+
+
+@pytest.mark.parametrize("ids", [[*range(N_ROWS), ""], [*range(N_ROWS), sum(range(N_ROWS))]], ids=["none", "summed"])
+def test_a_total_is_found_in_a_table_of_numbers(saved, ids):
+    rows = [f"{id_},{x},{y}" for id_, x, y in zip(ids, [*X, X.sum()], [*Y, Y.sum()], strict=True)]
+    assert xs(saved(text(rows, "id,x,y"))) == X.tolist()
+
+
+def test_a_last_row_that_is_only_the_largest_is_data(saved):
+    assert xs(saved("site,x,n\na,10,2\nb,10,3\nc,20,5\n")) == [10, 10, 20]
+    assert xs(saved(text([*ROWS, f"China,{X.sum() + 1},{Y.sum()},"]))) == [*X, X.sum() + 1]
+
+
+def test_a_proper_cell_of_several_lines_does_not_excuse_stray_quotes(saved):
+    notes = {1: '"a\nb"', 3: '"see', 20: '11"'}
+    with pytest.raises(InputError, match=r"opens in line 6 .* closes in line 23"):
+        xs(saved(text([f"{x},{notes.get(at, 'ok')}" for at, x in enumerate(X)], "x,note")))
+
+
+def test_a_last_name_with_a_colon_is_data_where_spaces_separate_the_cells(saved):
+    assert xs(saved('film x y\nUp 1 0\nCars 2 1\nCoco 3 1\n"Alien: Covenant" 4 0\n')) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("above", ["", "Trial results\n", "The trial results\n\n", "Results of the new trial\n"])
+@pytest.mark.parametrize("below", ["", "\nSource: the clinic\n"])
+def test_a_table_of_words_separated_by_spaces_may_have_a_title(saved, above, below):
+    found = contents(saved(above + "ill sex site\n" + "yes m north\nno f south\n" * 10 + below))
+    assert found == {"ill": ["yes", "no"] * 10, "sex": ["m", "f"] * 10, "site": ["north", "south"] * 10}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "| x | y |\n|---|---|\n| 1 | 0 |\n| 2 | 1 |\n",
+        " x | y\n---+---\n 1 | 0\n 2 | 1\n(2 rows)\n",
+        "Table 3: doses, as sent\nx,y\n1,0\n2,1\n",
+        "Doses\n\nx\n1\n2\n",
+    ],
+    ids=["Markdown", "psql", "title as wide as the table", "one column"],
+)
+def test_a_printed_table_is_read(saved, content):
+    assert xs(saved(content)) == [1, 2]
 
 
 @pytest.mark.parametrize("first", ["P0,pending,pending,ok2", "P0,refused,unknown,", ",low,,"])

@@ -95,6 +95,40 @@ def test_labels_that_describe_amounts_change_nothing(tmp_path, column, labels):
     np.testing.assert_allclose(lk.fit(f"died ~ {column}", path).coef, lk.fit(f"died ~ {column}", ages(80)).coef)
 
 
+def labelled(folder, values, labels):
+    return saved(folder, "write_sav", study().assign(v=np.resize(values, len(study()))), {"v": labels})
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (range(1, 11), {1: "Left", 5: "Centre", 10: "Right"}),
+        (range(1, 10), {1: "Worst", 9: "Best"}),
+        (range(21), {0: "Worst", 20: "Best"}),
+        (range(1, 101), {1: "Cold", 100: "Warm"}),
+        (range(18, 100), {99: "99 or older"}),
+    ],
+)
+def test_a_scale_with_a_few_labels_is_read_as_numbers(tmp_path, values, labels):
+    assert contents(open_table(labelled(tmp_path, values, labels)))["v"][: len(values)] == list(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([1, 2, 3, 4, 5, 9], {1: "Schlecht", 5: "Gut", 9: "Weiß nicht"}),
+        ([0, 1, 2, 3, 9], {0: "None", 9: "Unsure"}),
+        ([*range(20, 60), 98], {98: "(98) Verweigert"}),
+        ([*range(20, 60), 88], {88: "[88] Verweigert"}),
+        ([*range(20, 60), -1], {-1: "-1 keine Angabe"}),
+        ([1, 2, 3, 4, 5], {1: "white", 2: "black", 4: "asian", 5: "other"}),
+    ],
+)
+def test_a_labelled_code_that_only_resembles_an_amount_is_refused(tmp_path, values, labels):
+    with pytest.raises(lk.InputError, match="is used as amounts"):
+        lk.fit("died ~ v", labelled(tmp_path, values, labels))
+
+
 def test_a_refusal_in_new_rows_is_not_scored_as_an_amount(tmp_path):
     with pytest.raises(lk.InputError, match='999 "Refused"'):
         lk.fit("died ~ age", ages(80)).predict_proba(saved(tmp_path, "write_dta", ages(999), {"age": {999: "Refused"}}))

@@ -228,6 +228,15 @@ def test_digits_as_text_that_could_be_codes_are_refused_until_their_use_is_named
     pd.testing.assert_series_equal(lk.fit("y ~ v", rows, amounts="v").coef, lk.fit("y ~ v", rows.astype(float)).coef)
 
 
+def test_diagnoses_in_a_file_are_not_fitted_as_amounts_but_typed_decimals_are(tmp_path):
+    file = saved(table(["250.1", "250.10", "401.9"]), tmp_path)
+    with pytest.raises(lk.InputError, match=r'could be codes.*amounts=\["v"\].*C\(v\)'):
+        lk.fit("y ~ v", file)
+    assert shares(lk.fit("y ~ v", file, amounts="v"), file)[::20] == pytest.approx(MERGED)
+    file = saved(table(["2.5", "2.50", "4"]), tmp_path)
+    assert shares(lk.fit("y ~ v", file), file)[::20] == pytest.approx(MERGED)
+
+
 def test_digits_as_text_are_amounts_where_the_formula_computes_with_them(fit):
     rows = table([str(100 + at) for at in range(12)], range(3, 15))
     pd.testing.assert_series_equal(fit("y ~ log(v)", rows).coef, lk.fit("y ~ log(v)", rows.astype(float)).coef)

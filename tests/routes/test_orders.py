@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from pyarrow import parquet
 
 import logitkit as lk
 
@@ -58,6 +59,13 @@ def test_an_order_that_parquet_lost_is_refused(options, slope, tmp_path):
         lk.fit("y ~ x", file, family="ordinal", **options)
     with pytest.warns(lk.DataWarning, match="keep no order"):
         assert lk.fit("y ~ x", file, family="ordinal", order=labels, **options).coef["x"] == slope
+
+
+def test_an_order_that_an_arrow_table_lost_in_parquet_is_refused(slope, tmp_path):
+    graded(labels := [30, 20, 10], labels).to_parquet(file := tmp_path / "rows.parquet")
+    with pytest.raises(lk.InputError, match=r"had an order.*--order"):
+        lk.fit("y ~ x", parquet.read_table(file), family="ordinal")
+    assert lk.fit("y ~ x", parquet.read_table(file), family="ordinal", order=labels).coef["x"] == slope
 
 
 def test_an_order_that_partitions_disagree_on_is_refused():

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from logitkit.data.cells.series import is_column, library_of, raw_column
+from logitkit.data.cells.series import is_column, library_of, raw_cells, raw_column
 from logitkit.data.options import Conventions, ReadOptions
 from logitkit.data.source import Kinds, Partition, TableSource
-from logitkit.data.table import Table, distinct_names, positions
+from logitkit.data.table import Ranking, Table, distinct_names, positions
 from logitkit.runtime.errors import InputError, suggestion
 
 
@@ -34,7 +35,8 @@ def open_frame(data: Any, options: ReadOptions) -> FrameSource:
     elif library == "polars" and hasattr(data, "to_series"):
         source = FrameSource(data.columns, data.to_series, data.height, options)
     elif library == "pyarrow" and hasattr(data, "column_names"):
-        source = FrameSource(data.column_names, lambda at: _arrow_column(data, at), data.num_rows, options)
+        column_at = partial(_arrow_column, data, stored_categoricals(data.schema))
+        source = FrameSource(data.column_names, column_at, data.num_rows, options)
         source.index_names = index_columns(data.schema)
     elif isinstance(data, Mapping):
         source = _open_mapping(data, options)
@@ -52,12 +54,15 @@ def partition_of(frame: Any, names: Sequence[str], kinds: Kinds, start: int = 0)
     return replace(partition, rows=Table({}, range(start, start + partition.rows.n_rows)))
 
 
-def _arrow_column(table: Any, at: int) -> Any:
-    if not is_unordered_in_polars(table.schema.field(at)):
-        return table.column(at)
-    import polars as pl
+def _arrow_column(table: Any, ordered: Mapping[str, bool], at: int) -> Any:
+    field, column = table.schema.field(at), table.column(at)
+    if _is_polars_categorical(field):
+        import polars as pl
 
-    return pl.Series(table.column(at))
+        return pl.Series(column)
+    if ordered.get(field.name) and not hasattr(field.type, "index_type"):  # Parquet has made it plain numbers.
+        return replace(raw_cells(field.name, column), categorical=True, ranking=Ranking.LOST)
+    return column
 
 
 def _open_mapping(data: Mapping[Any, Any], options: ReadOptions) -> FrameSource:
@@ -90,34 +95,31 @@ def _common_index(columns: Mapping[str, Any]) -> Any:
     return indexes[first] if differing else None
 
 
-# What pandas and polars record in an Arrow schema, beyond the columns' types.
-
-
 def index_columns(schema: Any) -> tuple[str, ...]:
     """The columns in which pandas stored a frame's index."""
     stored = (schema.pandas_metadata or {}).get("index_columns", ())
     return tuple(name for name in stored if isinstance(name, str))
 
 
-def pandas_categoricals(schema: Any) -> dict[str, bool]:
-    """The columns that were categorical in pandas, and whether each was ordered."""
-    columns = (schema.pandas_metadata or {}).get("columns", ())
-    return {
+def stored_categoricals(schema: Any) -> dict[str, bool]:
+    """The columns that pandas or Arrow wrote as categories, and whether each was ordered."""
+    in_pandas = {
         column["field_name"]: bool((column["metadata"] or {}).get("ordered"))
-        for column in columns
+        for column in (schema.pandas_metadata or {}).get("columns", ())
         if column.get("pandas_type") == "categorical" and "field_name" in column
     }
+    dictionaries = (field for field in schema if hasattr(field.type, "index_type"))
+    return in_pandas | {field.name: field.type.ordered for field in dictionaries if not _is_polars_categorical(field)}
 
 
-def is_unordered_in_polars(field: Any) -> bool:
-    """polars lists a Categorical's labels as they first appear, which is no order that anyone chose."""
+def _is_polars_categorical(field: Any) -> bool:
+    """polars lists such a column's labels as they first appear, which is no order that anyone chose."""
     return any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
 
 
-# A Dask frame as any other table, for scoring: its partitions come to this process one by one.
-
-
 class DaskFrameSource(TableSource):
+    """A Dask frame as any other table, for scoring: its partitions come to this process one by one."""
+
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self._frame, self._header = frame, [str(name) for name in frame.columns]
         self.names, self.conventions = distinct_names(self._header), Conventions(options)
@@ -138,9 +140,6 @@ class DaskFrameSource(TableSource):
                 yield partition
         if not start:
             yield self.whole(names, kinds)
-
-
-# Rows that come one dict at a time, as a service receives them.
 
 
 def as_table(data: Any, optional: Collection[str]) -> Any:

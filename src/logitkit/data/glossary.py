@@ -17,7 +17,7 @@ import numpy as np
 
 from logitkit.data.cells.cells import Cells, Raw, is_absent
 from logitkit.data.cells.columns import ColumnReader
-from logitkit.data.source import Kinds, Partition, TableSource, typed
+from logitkit.data.source import Kinds, Partition, TableSource, spellings_of, typed
 from logitkit.data.table import Categories, Column, Numbers, Ranking, Spellings, Table
 from logitkit.runtime.errors import InputError
 
@@ -153,11 +153,9 @@ class Glossary:
                 meanings[name] = _Meanings({cell: row for row, cell in enumerate(distinct.seen)}, column)
             elif not isinstance(column, Numbers):
                 raise _too_many_labels(name)
-        spellings = {name: reader.spellings for name, reader in readers.items() if reader.spellings != Spellings()}
         others = {name: reader for name, reader in readers.items() if name not in meanings}
-        return cls(
-            meanings, others, tuple(notes), spellings, inventory.lengths, len(meanings) < len(inventory.distinct)
-        )
+        parses = len(meanings) < len(inventory.distinct)
+        return cls(meanings, others, tuple(notes), spellings_of(readers), inventory.lengths, parses)
 
     def __call__(self, position: int, partition: Partition) -> Table:
         rest = {name: partition.columns[name] for name in self.readers}

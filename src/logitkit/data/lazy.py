@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +17,10 @@ from logitkit.data.polars_unstable import collect_in_batches
 from logitkit.data.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.data.table import Kind, Table, distinct_names, positions
 from logitkit.runtime.errors import InputError
+from logitkit.runtime.files import protect
 
 SMALLEST_SHARE = 0.25  # Of the rows asked for in a batch. Smaller pieces are worth the copy that joins them.
+_SCANNED = re.compile(r"SCAN \[(.+?)(?:, \.\.\. \d+ other sources)?\]")
 
 
 class LazySource(TableSource):
@@ -24,6 +28,8 @@ class LazySource(TableSource):
         self.files, self._frame, self.conventions = files, frame, Conventions(options)
         with explained(self.files):
             self._schema = frame.collect_schema()
+            if not files:  # Only its plan names the files that a query reads, and only the first of each scan.
+                protect(map(Path, filter(os.path.isfile, _SCANNED.findall(frame.explain(optimized=False)))))
         # pandas stores a frame's unnamed index as a column.
         self.names = distinct_names([name for name in self._schema if not name.startswith("__index_level_")])
 

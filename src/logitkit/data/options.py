@@ -109,11 +109,10 @@ def setting(option: str, value: str | int) -> str:
     return f'{option}="{value}" ({flag} {word})'
 
 
-# What is known about an input as a whole, and bears on what its cells mean.
-
-
 @dataclass(frozen=True)
 class Conventions:
+    """What is known about an input as a whole, and bears on what its cells mean."""
+
     options: ReadOptions = field(default_factory=ReadOptions)
     untyped: bool = False  # Every cell is text, as in a CSV file. A frame's types are trusted.
     file_mark: str | None = None  # The decimal mark that the file's cells prove.

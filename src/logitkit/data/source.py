@@ -83,5 +83,8 @@ class TableSource(ABC):
 def typed(partition: Partition, readers: Mapping[str, ColumnReader]) -> Table:
     notes = list(partition.rows.notes)
     columns = {name: readers[name].read(raw, partition.place, notes) for name, raw in partition.columns.items()}
-    spellings = {name: reader.spellings for name, reader in readers.items() if reader.spellings != Spellings()}
-    return replace(partition.rows, columns=columns, notes=tuple(notes), spellings=spellings)
+    return replace(partition.rows, columns=columns, notes=tuple(notes), spellings=spellings_of(readers))
+
+
+def spellings_of(readers: Mapping[str, ColumnReader]) -> dict[str, Spellings]:
+    return {name: reader.spellings for name, reader in readers.items() if reader.spellings != Spellings()}

@@ -1,4 +1,4 @@
-"""The typed columns that every kind of input becomes."""
+"""The typed columns that every kind of input becomes, and finding columns by name."""
 
 from __future__ import annotations
 
@@ -120,9 +120,6 @@ class Table:
         rest = replace(self, notes=())
         for start in range(rows, self.n_rows, rows):
             yield rest.take(slice(start, start + rows))
-
-
-# Finding columns, and the parts of a file, by name.
 
 
 def positions(wanted: Sequence[str], header: Sequence[str | None]) -> dict[str, int]:

@@ -49,7 +49,7 @@ class Cells:
         """How many rows hold each value."""
         return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.values) + 1)[1:].tolist()
 
-    def take(self, rows: slice) -> Cells:
+    def take(self, rows: np.ndarray | slice) -> Cells:
         """With only the values that these rows hold, unless a type declares them."""
         some = replace(self, codes=self.codes[rows])
         return some if self.declared_order else some.held()
@@ -94,11 +94,10 @@ def covering_order(lists: Sequence[list[Any]]) -> list[Any]:
     return longest if set(longest).issuperset(label for one in lists for label in one) else []
 
 
-# A column while it is being read: its cells, their text, and the notes made about them.
-
-
 @dataclass(frozen=True)
 class TextColumn:
+    """A column while it is being read: its cells, their text, and the notes made about them."""
+
     name: str
     cells: Cells
     texts: Mapping[int, str]  # For each value that is not missing, by its position in `cells.values`.
@@ -128,11 +127,11 @@ class TextColumn:
         return "give the column a categorical type" if self.conventions.literal else f"write C({self.name})"
 
     @property
-    def for_amounts(self) -> str:
-        """Advice, to follow "For amounts, "."""
-        if self.conventions.literal:
-            return "convert the column to numbers"
-        return f'use amounts=["{self.name}"] (--amounts {self.name})'
+    def for_either(self) -> str:
+        """Advice for numbers that could be amounts or codes."""
+        option = f'use amounts=["{self.name}"] (--amounts {self.name})'
+        amounts = "convert the column to numbers" if self.conventions.literal else option
+        return f"For amounts, {amounts}. For categories, {self.for_categories}."
 
     def first(self, among: Iterable[int]) -> tuple[str, str]:
         return self.cells.first(among, self.place)

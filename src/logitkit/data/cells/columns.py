@@ -37,6 +37,7 @@ STRAY_SHARE = 0.05  # Words rarer than this among numbers are typos, not labels,
 STRAY_ROWS = 2  # and so are this few, however short the table.
 CODE_DIGITS = 3  # Values that all have the same number of digits, and at least this many, look like codes.
 
+_DOTTED_CODE = re.compile(r"\d{3}(\.\d\d?)?")
 _AMOUNT = r"[-+−]?\d[\d.,]*"
 _WITH_UNIT = re.compile(
     rf"{_AMOUNT} ?(?P<unit>[^\d\s.,+\-–/:_][^\d]*[23]?)|(?P<sign>[A-Z]{{3}}|[$€£]) ?(?=.*\.){_AMOUNT}"
@@ -138,11 +139,8 @@ def _categories(cells: Cells, labelling: Labelling) -> Categories:
     return Categories(cells.spread(codes, -1, np.int32), tuple(levels), order is not None, cells.ranking)
 
 
-# Whether a column holds numbers or labels.
-
-
 def decide_kind(column: TextColumn) -> Kind:
-    """From every cell of the column, and how many rows hold each."""
+    """Whether a column holds numbers or labels, from every cell and how many rows hold each."""
     cells, conventions = column.cells, column.conventions
     if cells.categorical or not (column.texts or conventions.untyped or conventions.literal):
         return "categories"
@@ -157,11 +155,13 @@ def decide_kind(column: TextColumn) -> Kind:
     if has_codes(column):
         column.notes.append(f'Column "{column.name}" has leading zeros, so it was read as codes, not numbers.')
         return "categories"
-    if conventions.untyped or column.name in conventions.computed:
+    if column.name in conventions.computed or not column.texts or len(column.written()) < len(column.texts):
         return "numbers"
-    if not column.texts or len(column.written()) < len(column.texts):
-        return "numbers"
-    return _kind_of_numerals(column)
+    if not conventions.untyped:
+        return _kind_of_numerals(column)
+    if are_dotted_codes(column.texts.values()):
+        _refuse_codes(column)
+    return "numbers"
 
 
 def refuse_dates(column: TextColumn, dates: Iterable[int]) -> NoReturn:
@@ -181,13 +181,21 @@ def _kind_of_numerals(column: TextColumn) -> Kind:
     counts = set(texts) > {"0", "1", "2"}
     one_width = digits and len(lengths) == 1 and min(lengths) >= CODE_DIGITS
     if (len(texts) > 2 and not counts and (few or one_width)) or _differ_by_zeros(texts):
-        advice = f"For amounts, {column.for_amounts}. For categories, {column.for_categories}."
-        column.refuse(column.texts, f"and other numbers as text that could be codes. {advice}")
+        _refuse_codes(column)
     column.notes.append(
         f'Column "{column.name}" holds numbers as text, and was read as numbers. '
         f"For categories, {column.for_categories}."
     )
     return "numbers"
+
+
+def _refuse_codes(column: TextColumn) -> NoReturn:
+    column.refuse(column.texts, f"and other numbers as text that could be codes. {column.for_either}")
+
+
+def are_dotted_codes(texts: Collection[str]) -> bool:
+    """People also type 2.5 beside 2.50, so in a file it takes the shape of a diagnosis to raise a doubt."""
+    return all(map(_DOTTED_CODE.fullmatch, texts)) and _differ_by_zeros(texts)
 
 
 def _differ_by_zeros(texts: Collection[str]) -> bool:
@@ -206,9 +214,10 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
         dated = len(dates) > FEW_NUMBERS or (bool(dates) and 2 * column.n_rows(dates) >= column.n_rows(texts))
     if dated:
         refuse_dates(column, dates)
-    if len(words) > FEW_NUMBERS and literal and all(_is_formatted_number(texts[at]) for at in words):
-        advice = f"For amounts, {column.for_amounts}. For categories, {column.for_categories}."
-        column.refuse(words, f"and other numbers written with signs or separators. {advice}")
+    # A formula reads "1,234" and "12%" as numbers, and an estimator does not.
+    formatted = (spellings.any_number(spellings.tidy(texts[at])) is not None for at in words)
+    if literal and len(words) > FEW_NUMBERS and all(formatted):
+        column.refuse(words, f"and other numbers written with signs or separators. {column.for_either}")
     _check_units(column, words)
     n_numbers = len(texts) - len(words)
     if not n_numbers or (not literal and is_yes_or_no(column)):
@@ -227,11 +236,6 @@ def _check_words(column: TextColumn, words: list[int]) -> None:
             f'Column "{column.name}" was read as categories, because it has text among its numbers, first in '
             f"{column.first(words)[1]}. If that means missing, list it in na_values (--na-values)."
         )
-
-
-def _is_formatted_number(text: str) -> bool:
-    """Such as "1,234" or "12%", which a formula reads as a number and an estimator does not."""
-    return any(spellings.number(spellings.tidy(text), mark) is not None for mark in ".,")
 
 
 def _check_units(column: TextColumn, words: list[int]) -> None:

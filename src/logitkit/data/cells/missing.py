@@ -9,7 +9,7 @@ import numpy as np
 
 from logitkit.data.cells import spellings
 from logitkit.data.cells.cells import TextColumn
-from logitkit.data.cells.twins import Twins, compare
+from logitkit.data.cells.vocabulary import Twins, compare_case
 from logitkit.data.options import MissingRange, ReadOptions, setting
 from logitkit.data.table import Numbers
 from logitkit.runtime.errors import InputError, suggestion
@@ -54,7 +54,7 @@ class MissingCodes:
         if self._exact is not None or not isinstance(key, str) or cell in self._keys[key]:
             return True
         is_name = key in spellings.MISSING and not spellings.is_missing_label(cell, any_case=False)
-        return not is_name and any(compare({cell, code}) is not Twins.CODES for code in self._keys[key])
+        return not is_name and any(compare_case({cell, code}) is not Twins.CODES for code in self._keys[key])
 
     def among(self, values: np.ndarray) -> np.ndarray:
         """Which of these numbers are missing."""
@@ -84,9 +84,6 @@ def check_named_columns(options: ReadOptions, names: Collection[str]) -> None:
                 f'na_values has "{code}", but there is no column "{named[1]}".{suggestion(named[1], names)} '
                 f'If all of that is a code, put its column in front, as in "column={code}".'
             )
-
-
-# The words for a missing value in a file's column of labels, some of which are also names or codes.
 
 
 def present_in_file(column: TextColumn) -> dict[int, str]:

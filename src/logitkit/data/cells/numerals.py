@@ -72,7 +72,7 @@ def depends_on_mark(column: TextColumn, mark: str | None) -> bool:
 def could_be_number(column: TextColumn, at: int) -> bool:
     if column.conventions.literal:
         return _value(column, at, None) is not None
-    return any(spellings.number(column.texts[at], mark) is not None for mark in ".,")
+    return spellings.any_number(column.texts[at]) is not None
 
 
 def has_codes(column: TextColumn) -> bool:

@@ -13,6 +13,8 @@ from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from logitkit.data.cells import spellings
 from logitkit.data.cells.dates import MONTHS, date_parts
 from logitkit.data.table import Label
@@ -60,10 +62,11 @@ class _Reading(NamedTuple):
 Readings = dict[_Reading, _Period]
 
 
-def in_time_order(labels: Sequence[Label]) -> list[int] | None:
+def in_time_order(labels: Sequence[Label], rows: Sequence[np.ndarray] = ()) -> list[int] | None:
     """The positions of sorted labels in the order of time, or None if they are periods whose order is in doubt.
 
-    Other labels go by the numbers in them, as in "wave 9" and "wave 10", or else stay as they are.
+    Other labels go by the numbers in them, as in "wave 9" and "wave 10", or else stay as they are. `rows` has each
+    label's rows, in rising order.
     """
     texts = [label.casefold() for label in labels if isinstance(label, str)]
     if len(texts) < len(labels):
@@ -77,7 +80,11 @@ def in_time_order(labels: Sequence[Label]) -> list[int] | None:
         return _by_numbers(texts)
     if (order := _certain_order(readings)) is None:
         return None
-    return [kept[at] for at in order] + sorted(set(range(len(texts))) - set(kept))
+    in_order = [kept[at] for at in order]
+    yearless = any(_Reading(unit, "no year") in _shared(readings) for unit in _IN_A_YEAR)
+    if yearless and rows and _begin_in_mid_year([rows[at] for at in in_order]):
+        return None
+    return in_order + sorted(set(range(len(texts))) - set(kept))
 
 
 def dated_order(labels: Collection[Label]) -> list[Label] | None:
@@ -184,6 +191,12 @@ def _may_span_new_year(unit: str, places: set[int]) -> bool:
     if unit not in _IN_A_YEAR or (unit == "week" and not places >= {51, 52}):  # Most weeks are those of a study.
         return False
     return _after_widest_gap(places, max(_IN_A_YEAR[unit], *places)) != min(places)
+
+
+def _begin_in_mid_year(rows: Sequence[np.ndarray]) -> bool:
+    """Twelve months fill a year wherever it begins. Rows that run from July to June show that it may not be January."""
+    n_steps_back = sum(later[0] < earlier[-1] for earlier, later in pairwise(rows))
+    return len(rows) > 2 and n_steps_back == 1 and rows[-1][-1] < rows[0][0]
 
 
 def _after_widest_gap(places: set[int], cycle: int) -> int:

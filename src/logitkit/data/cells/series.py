@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from logitkit.data.cells.cells import Cells, covering_order
+from logitkit.data.cells.cells import Cells, Raw, covering_order
 from logitkit.data.table import Kind, Numbers, Ranking
 from logitkit.runtime.errors import InputError
 
@@ -34,8 +34,10 @@ def is_column(data: object) -> bool:
     return sized and getattr(data, "ndim", 1) == 1
 
 
-def raw_column(name: str, data: Any, kind: Kind | None) -> Numbers | Cells:
+def raw_column(name: str, data: Any, kind: Kind | None) -> Raw:
     """Numbers where the column's type is numeric and numbers will do, otherwise its cells."""
+    if isinstance(data, Cells):
+        return data
     convert = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
     try:
         return convert.get(library_of(data), _from_sequence)(data, kind in (None, "numbers"))
@@ -43,6 +45,10 @@ def raw_column(name: str, data: Any, kind: Kind | None) -> Numbers | Cells:
         raise InputError(
             f'Column "{name}" holds values that are neither numbers nor labels ({error}). Convert it first.'
         ) from error
+
+
+def raw_cells(name: str, data: Any) -> Cells:
+    return cast(Cells, raw_column(name, data, "categories"))
 
 
 def polars_cells(series: pl.Series) -> Cells:
@@ -58,7 +64,7 @@ def polars_cells(series: pl.Series) -> Cells:
     return Cells(codes.cast(pl.Int32).fill_null(-1).to_numpy(), values.to_list())
 
 
-def _from_sequence(data: Any, as_numbers: bool) -> Numbers | Cells:
+def _from_sequence(data: Any, as_numbers: bool) -> Raw:
     if isinstance(data, np.ma.MaskedArray):
         data = data.tolist()
     if not isinstance(data, np.ndarray) or data.dtype.kind == "O":
@@ -76,7 +82,7 @@ def _from_sequence(data: Any, as_numbers: bool) -> Numbers | Cells:
     return Cells(codes, list(values) if data.dtype.kind in "Mm" else values.tolist())
 
 
-def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
+def _from_pandas(data: Any, as_numbers: bool) -> Raw:
     import pandas as pd
 
     series = data if isinstance(data, pd.Series) else pd.Series(data)
@@ -97,7 +103,7 @@ def _from_pandas(data: Any, as_numbers: bool) -> Numbers | Cells:
     return Cells(codes, values.tolist())
 
 
-def _from_objects(objects: np.ndarray, as_numbers: bool) -> Numbers | Cells:
+def _from_objects(objects: np.ndarray, as_numbers: bool) -> Raw:
     """Where equal labels are one object, as after `read_csv`, their addresses are quicker to hash."""
     import pandas as pd
 
@@ -115,7 +121,7 @@ def _from_objects(objects: np.ndarray, as_numbers: bool) -> Numbers | Cells:
     return Cells(codes[rows], values.tolist())
 
 
-def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:
+def _from_polars(series: pl.Series, as_numbers: bool) -> Raw:
     import polars as pl
 
     dtype = series.dtype
@@ -127,14 +133,13 @@ def _from_polars(series: pl.Series, as_numbers: bool) -> Numbers | Cells:
         codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         return Cells(codes, dtype.categories.to_list(), categorical=True, declared_order=True, ranking=Ranking.IMPLIED)
     if dtype in (pl.Categorical, pl.Null):
-        cells = polars_cells(series.cast(pl.String))
-        return Cells(cells.codes, cells.values, categorical=True)
+        return replace(polars_cells(series.cast(pl.String)), categorical=True)
     if dtype.is_nested() or dtype == pl.Object:
         return Cells.of(series.to_list())
     return polars_cells(series)
 
 
-def _from_arrow(data: Any, as_numbers: bool) -> Numbers | Cells:
+def _from_arrow(data: Any, as_numbers: bool) -> Raw:
     if hasattr(data.type, "index_type"):  # A dictionary, whose order polars would forget.
         return _from_dictionaries(data.chunks if hasattr(data, "chunks") else [data], data.type.ordered)
     import polars as pl

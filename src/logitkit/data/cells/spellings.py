@@ -190,6 +190,11 @@ def number(text: str, mark: str) -> float | None:
     return -value if negative else value
 
 
+def any_number(text: str) -> float | None:
+    """Its value under a decimal point, or else under a decimal comma."""
+    return value if (value := number(text, ".")) is not None else number(text, ",")
+
+
 def _is_unraised(text: str) -> bool:
     """Unicode normalisation makes full-width digits plain, but it would also turn 10² into 102."""
     return all(unicodedata.category(character) != "No" for character in text)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from logitkit.data.cells import spellings
-from logitkit.data.cells.cells import Cells, Raw
+from logitkit.data.cells.cells import Raw
 from logitkit.data.cells.series import polars_cells
 from logitkit.data.files.rows import Row
 from logitkit.data.table import Numbers
@@ -42,11 +42,7 @@ class Parsed(NamedTuple):
         kept = np.flatnonzero(~np.isin(own, lines))
         if len(kept) == len(own):
             return self
-        columns: dict[int, Raw] = {
-            at: column.take(kept) if isinstance(column, Numbers) else Cells(column.codes[kept], column.values).held()
-            for at, column in self.columns.items()
-        }
-        return Parsed(own[kept], columns)
+        return Parsed(own[kept], {at: column.take(kept) for at, column in self.columns.items()})
 
 
 def from_rows(rows: Sequence[Row], plans: Plans) -> Parsed:
@@ -139,9 +135,6 @@ def _plain_numbers(series: pl.Series, plan: Plain) -> pl.Series | None:
     if plan.whole and series.str.contains("^0[0-9]+$").any():
         return None
     return values
-
-
-# Quick checks on the bytes of many lines of a delimited file.
 
 
 def count_full_rows(lines: bytes, separator: str, width: int) -> int | None:

@@ -24,13 +24,12 @@ import numpy as np
 
 from logitkit.data.cells import spellings
 from logitkit.data.files.blocks import Parsed, Plans, from_lines, from_rows, has_bare_return
-from logitkit.data.files.headings import spaced_header
+from logitkit.data.files.headings import is_spaced
 from logitkit.data.files.layout import SAMPLE_ROWS, find_layout
-from logitkit.data.files.piped import PipedFile
-from logitkit.data.files.quotes import END, RowCutter
-from logitkit.data.files.rows import Row
-from logitkit.data.files.totals import mentions_summary, mentions_total
+from logitkit.data.files.rows import END, Row, RowCutter
+from logitkit.data.files.totals import CLOSING_ROWS, ends_in_summary, mentions_total
 from logitkit.data.options import ReadOptions, setting
+from logitkit.data.rereading import PipedFile
 from logitkit.data.table import Numbers
 from logitkit.runtime.errors import InputError
 
@@ -38,6 +37,7 @@ BLOCK_CHARACTERS = 2**23  # Large enough for polars to use every core, small eno
 _BLOCKS_AHEAD = 3  # So that polars has work while a block is in Python.
 _FOOTER_CHARACTERS = 2**12
 _SEARCHED_BYTES = 2**16  # For the word "Total", at each end of a file. Subtotals show at one end or the other.
+_RATIO_BYTES = 2**21  # Enough to measure how well a file is compressed.
 _SEPARATORS = "\t;,|"  # In a tie the first wins: commas stand inside cells more often than the others.
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -52,6 +52,8 @@ class _Run(NamedTuple):
 class DelimitedFile:
     def __init__(self, path: Path | PipedFile, label: str, options: ReadOptions) -> None:
         self._path, self._label, self._encoding = path, label, options.encoding or "utf-8"
+        with path.open("rb") as file:
+            self._gzipped = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
         with self._opened("rt") as stream:
             lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
             self._as_bytes = codecs.lookup(self._encoding).name == "utf-8" and stream.newlines in ("\n", "\r\n")
@@ -70,16 +72,15 @@ class DelimitedFile:
             raise self._cutter.unclosed(1)
         quoted = any(line.startswith('"') for line in lines[:2])
         self.layout = find_layout(rows, options, label, "line", self.separator, quoted)
-        heading = self.layout.last_heading
-        self._header_lines = heading.line + "".join(heading.cells).count("\n")
+        self._header_lines = self.layout.last_heading.last_line
         self._header_text = lines[self.layout.header_row.line - 1].rstrip("\n").encode(errors="replace")
         self._line_length = sum(map(len, lines)) / len(lines)
 
     def estimated_rows(self) -> int:
         size = self._size()
-        if self._is_gzipped():  # The size in a gzip trailer wraps at 4 GB, so measure the ratio instead.
+        if self._gzipped:  # The size in a gzip trailer wraps at 4 GB, so measure the ratio instead.
             with self._opened("rb") as stream:
-                size = size * len(stream.read(BLOCK_CHARACTERS)) // stream.fileobj.tell()
+                size = size * len(stream.read(_RATIO_BYTES)) // stream.fileobj.tell()
         return int(size / self._line_length)
 
     def quotes(self, text: str) -> bool:
@@ -113,23 +114,31 @@ class DelimitedFile:
         return rows, n_open
 
     def _may_have_totals(self, run: _Run, first: bool) -> bool:
-        head = run.data[:_SEARCHED_BYTES] if first else b""
-        tail = run.data[-_SEARCHED_BYTES:] if run.last and len(head) < len(run.data) else b""
-        if first and not run.last and not self._is_gzipped():  # Subtotals must be known before any row is given out.
+        """Subtotals must be known before any is given out, so the first run looks ahead to the end of the file."""
+        searched = [run.data[:_SEARCHED_BYTES]] if first else []
+        if run.last and (not first or len(run.data) > _SEARCHED_BYTES):
+            searched.append(run.data[-_SEARCHED_BYTES:])
+        elif not run.last and self._gzipped:  # Its end is out of reach, so each run is searched for the usual word.
+            found = (run.data.find(word) for word in (b"otal", b"OTAL") if word[-1:] in run.data)
+            searched += [run.data[max(at - _FOOTER_CHARACTERS, 0) : at + _SEARCHED_BYTES] for at in found if at >= 0]
+        elif first and not run.last:
             with self._path.open("rb") as file:
                 file.seek(max(self._size() - _SEARCHED_BYTES, 0))
-                tail = file.read()
-        if mentions_total((head + b"\n" + tail).decode(errors="ignore"), self.separator):
+                searched.append(file.read())
+        if mentions_total(b"\n".join(searched).decode(errors="ignore"), self.separator):
             return True
-        end = run.data[-_FOOTER_CHARACTERS:].decode(errors="ignore")
-        return run.last and mentions_summary(end, self.separator, self.layout.has_named_rows)
+        if not run.last:
+            return False
+        closing = run.data[-_SEARCHED_BYTES:].splitlines()[-CLOSING_ROWS:]
+        rows = [Row(0, self._cutter.alone(line.decode(errors="ignore").strip(" "), padded=True)) for line in closing]
+        return ends_in_summary(rows, self.layout.sample)
 
     def _runs(self) -> Iterator[_Run]:
         with self._opened("rb" if self._as_bytes else "rt") as stream:
             for _ in range(self._header_lines):
                 stream.readline()
             if self._as_bytes:
-                yield from _leading_runs(stream, 0 if self._is_gzipped() else self._size())
+                yield from _leading_runs(stream, 0 if self._gzipped else self._size())
                 yield from map(_Run._make, _whole_lines(stream, b"\r\n\x1a", b"\n"))
             else:
                 yield from (
@@ -170,16 +179,12 @@ class DelimitedFile:
         with self._path.open("rb") as file:
             return file.seek(0, io.SEEK_END)
 
-    def _is_gzipped(self) -> bool:
-        with self._path.open("rb") as file:
-            return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
-
     @contextmanager
     def _opened(self, mode: str) -> Iterator[Any]:
         try:
             with ExitStack() as opened:
                 stream: Any = opened.enter_context(self._path.open("rb"))
-                if self._is_gzipped():
+                if self._gzipped:
                     stream = opened.enter_context(gzip.open(stream))
                 if mode == "rt":
                     stream = opened.enter_context(io.TextIOWrapper(stream, self._encoding))
@@ -247,9 +252,4 @@ def _likeliest_separator(lines: Sequence[str]) -> str:
     numbers_below = all(re.fullmatch(r"[-+\d.,%\s]+", line) for line in unquoted[1:])
     if best == "," and numbers_below and "," not in "".join(unquoted[:1]):
         return ";"  # One column of numbers with commas in them.
-    if agreement(best):
-        return best
-    widths = [len(line.split()) for line in unquoted]
-    all_alike = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
-    rows = [Row(at, line.split()) for at, line in enumerate(unquoted)]
-    return " " if all_alike or spaced_header(rows) is not None else ","
+    return best if agreement(best) else " " if is_spaced(text.split("\n")) else ","

@@ -11,54 +11,59 @@ from logitkit.data.files.rows import Row, is_value, usual_width
 from logitkit.data.files.value_labels import is_no_answer
 
 _MOST_TITLES = 20
-_FEWEST_UNDER_UNITS = 3  # Fewer rows cannot show what is usual in a column.
+_FEWEST_ROWS = 3  # Fewer cannot show what is usual in a column, and could be titles such as "Trial 7 results".
+_FULL_SHARE = 0.9  # Of the rows of a table of words. In one column of text, fewer have equally many words.
 _UNIT = re.compile(r"[(\[].*[)\]]|[%$€£-]|°.|\w+/\w+|[kcmµ]?[gml]|s|h|min|days?|years?|yrs?", re.IGNORECASE)
 
 
 def header_position(rows: Sequence[Row], spaced: bool) -> int:
-    """The first row that names most of the columns in use. A title fills only a cell or two."""
-    if spaced and (at := spaced_header(rows)) is not None:
-        return at
+    """Of the rows above the first numbers, the one that names the columns best. None of `rows` is empty."""
     width = usual_width(rows)
-    uses = Counter(at for row in rows for at, cell in enumerate(row.cells) if cell.strip())
-    in_use = {at for at, count in uses.items() if 2 * count > len(rows)}
     named = [{at for at, cell in enumerate(row.cells) if cell.strip()} for row in rows]
-    candidates = [
+    uses = Counter(at for columns in named for at in columns)
+    in_use = {at for at, count in uses.items() if 2 * count > len(rows)}
+    # Most titles fill only a cell or two. Beside a saved index, a header of one name does too.
+    wide = [
         at
         for at, row in enumerate(rows)
         if 2 * len(named[at] & in_use) > len(in_use) or (len(in_use) == 2 and named[at] == {max(in_use)})
-        if not (_starts_with_hash(row) and len(row.cells) != width and not _starts_with_hash(rows[-1]))
-    ]
-    if not candidates:
-        return 0
-    # Text under a narrower or broken row of text is the header under a title or a row of groups.
-    best = candidates[0]
-    for at in candidates[1:_MOST_TITLES]:
-        if rows[at].has_values():
-            if len(rows[at].cells) < width:
-                continue
-            return best
-        complete = named[best] >= in_use - {0} and width - 1 <= len(rows[best].cells)
-        is_sentence = max(named[best]) >= width and len(rows[at].cells) == width
-        outranked = rows[best].cells[0].startswith("# ") or is_data(rows[best])
-        if complete and not outranked and not (is_sentence and _has_values_below(rows, at)):
-            break
-        if len(named[at]) > len(named[best]) or outranked or is_sentence:
-            best = at
-    has_values = any(row.has_values() for row in rows)
-    return best if has_values or len(rows[candidates[0]].cells) < width else candidates[0]
+        if len(row.cells) == width or not row.cells[0].startswith("#")
+    ][: _MOST_TITLES + _FEWEST_ROWS]
+
+    def is_set_apart(at: int) -> bool:
+        return at + 1 < len(rows) and rows[at + 1].line > rows[at].last_line + 1
+
+    def merit(at: int) -> tuple[int, ...]:
+        cells = rows[at].cells
+        fits = len(cells) >= width - 1 and max(named[at]) < width  # R's header is one cell short.
+        could_be = not cells[0].startswith("# "), not is_data(rows[at]), fits
+        if spaced:  # A title has any width, so the lowest row is the header.
+            return *could_be, not _is_below_header(cells), at
+        is_sentence = any(cell.startswith(" ") for cell in cells[1:])
+        return *could_be, len(named[at] & in_use | {0}), not is_set_apart(at), not is_sentence, -at
+
+    has_numbers = {at: len(rows[at].cells) >= width and rows[at].has_values() for at in wide}
+    for n_above in range(1, len(wide)):
+        if all(has_numbers[at] for at in wide[n_above : n_above + _FEWEST_ROWS]):
+            in_words = (at for at in wide[1:n_above] if not rows[at].has_values() and not rows[at].is_rule())
+            return max([wide[0], *in_words], key=merit)
+    # In a table of words, only its width or its place can show that a row is a title.
+    if spaced:
+        return next((at for at in wide if len(rows[at].cells) == width and not is_set_apart(at)), 0)
+    return next((at for at in wide if len(rows[at].cells) >= width), 0)
 
 
-def spaced_header(rows: Sequence[Row]) -> int | None:
-    """Where spaces separate the cells, a title has any width. The header is the last row of words above the values."""
-    width = usual_width(rows)
-    fits = [len(row.cells) in (width, width - 1) and len(row.cells) > 1 for row in rows]  # R's is one short.
-    for at, row in enumerate(rows[:_MOST_TITLES]):
-        if fits[at] and not row.has_values() and _has_values_below(rows, at):
-            is_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.cells) > len(row.cells)
-            lacks_values = all(map(spellings.is_missing_number, row.cells[1:]))
-            return at - 1 if at and fits[at - 1] and (is_units or lacks_values) else at
-    return None
+def is_spaced(lines: Sequence[str]) -> bool:
+    """Whether lines without any other separator are a table whose cells are set apart by spaces, or one column."""
+    rows = [Row(at, cells) for at, line in enumerate(lines) if (cells := line.split())]
+    if len(rows) < 2:
+        return False
+    width, at = usual_width(rows), header_position(rows, spaced=True)
+    full = [row for row in rows[at + 1 :] if len(row.cells) == width]
+    if not full or len(rows[at].cells) not in {width - 1, width} - {1}:
+        return False
+    over_numbers = not rows[at].has_values() and 2 * sum(map(Row.has_values, full)) > len(rows[at + 1 :])
+    return over_numbers or (len(rows[0].cells) > 1 and len(full) >= _FULL_SHARE * len(rows[at + 1 :]))
 
 
 def has_row_names(header: Row, below: Sequence[Row], separator: str, quoted: bool) -> bool:
@@ -77,7 +82,7 @@ def has_row_names(header: Row, below: Sequence[Row], separator: str, quoted: boo
 
 def starts_with_units(rows: Sequence[Row], missing: Collection[str]) -> bool:
     """The first row has words or dashes over columns of numbers, and nothing that the rows below have."""
-    if len(rows) < _FEWEST_UNDER_UNITS + 1 or len(rows[0].cells) < 2 or rows[0].has_values():
+    if len(rows) <= _FEWEST_ROWS or len(rows[0].cells) < 2 or rows[0].has_values():
         return False
     over_numbers, over_others = list[str](), list[str]()
     for at, cell in enumerate(map(spellings.tidy, rows[0].cells)):
@@ -104,11 +109,7 @@ def is_data(row: Row) -> bool:
     return len(whole) < max(len(values), 2) or whole != sorted(set(whole))
 
 
-def _starts_with_hash(row: Row) -> bool:
-    return row.cells[0].startswith("#")
-
-
-def _has_values_below(rows: Sequence[Row], at: int) -> bool:
-    """In the next two rows, as one could be a title such as "Trial 7 results"."""
-    below, width = rows[at + 1 : at + 3], usual_width(rows)
-    return bool(below) and all(len(row.cells) == width and row.has_values() for row in below)
+def _is_below_header(cells: Sequence[str]) -> bool:
+    """Units, or a row of data that misses every number."""
+    is_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    return is_units or all(map(spellings.is_missing_number, cells[1:]))

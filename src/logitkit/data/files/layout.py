@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from logitkit.data.cells import spellings
+from logitkit.data.cells.spellings import is_missing_number, tidy
 from logitkit.data.files import headings
 from logitkit.data.files.rows import Row, SampleColumn, is_value, usual_width
 from logitkit.data.files.totals import Word, word_of
@@ -16,9 +16,9 @@ from logitkit.runtime.errors import InputError
 
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 _LONGEST_EXCERPT = 60
-FOOTER_ROWS = 20
+_MOST_REMARKS = 20
 _MOST_GAPS = 3  # One empty row sets a footer apart. Many are only how the file is spaced.
-_OPENS_REMARK = re.compile(r"#+\s|[*†©(]|[^:]{1,30}:(\s|$)")  # As "Source: the clinic" and "* Provisional" do.
+_OPENS_REMARK = re.compile(r"#+\s|[*†©(]|[^:]{1,30}:(\s|//|$)")  # As "Source: the clinic" and "* Provisional" do.
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,11 @@ class SheetLayout:
     separator: str
     options: ReadOptions
     header_row: Row
+    last_heading: Row  # The header, or the units or the rule under it.
     header: tuple[str | None, ...]  # None for a column without a name.
-    units: Row | None  # A second row of the header, which is skipped.
     sample: Sequence[Row]  # The first rows under the header.
     notes: tuple[str, ...]
     _columns: dict[int, SampleColumn] = field(default_factory=dict, compare=False)
-
-    @property
-    def last_heading(self) -> Row:
-        return self.units or self.header_row
 
     def column(self, at: int) -> SampleColumn:
         if at not in self._columns:
@@ -90,14 +86,7 @@ class SheetLayout:
         """For a file's last row, without the rows above it. It errs towards yes."""
         if self.options.footer_rows is not None or row.is_empty():
             return bool(self.options.footer_rows) or row.is_empty()
-        sample = [other for other in self.sample if other.cells != row.cells]
-        return is_remark(row, sample, len(self.header), self.separator == " ", set_apart=True)
-
-    @property
-    def has_named_rows(self) -> bool:
-        """The first column has a word in every row, but perhaps for a total's."""
-        first = self.column(0)
-        return not first.holds_values and len(first.present) >= max(len(first.cells) - 1, 1)
+        return self._is_remark(row, [other for other in self.sample if other.cells != row.cells], set_apart=True)
 
     @cached_property
     def _full_width(self) -> int:
@@ -118,19 +107,20 @@ class SheetLayout:
         """A row that lost a cell further left would end in a cell of a later column, so its last cell can clear it."""
         if self.options.fill:
             return
-        width, last = len(row.cells), spellings.tidy(row.cells[-1])
+        width, last = len(row.cells), tidy(row.cells[-1])
         named = [self.column(at) for at in range(width, len(self.header)) if self.header[at]]
         later = [self.column(at) for at in range(width, self._full_width)]
         if named:
-            is_clear = not spellings.is_missing_number(last) and all(column.cells for column in named)
+            is_clear = not is_missing_number(last) and all(column.cells for column in named)
             # A file that was cut short ends in a short row too, and its last number may have lost digits.
             is_clear &= not ends_file or any(len(other.cells) == width and other != row for other in self.sample)
         else:
             is_clear = bool(last) or not any(column.cells for column in later)
         if not is_clear or any(column.has_any_like(last) for column in later):
+            footer = f" To leave it out, use {setting('footer_rows', (self.options.footer_rows or 0) + 1)}."
             raise InputError(
                 f"{self._ragged(row)}, so its values may be cut short or in the wrong columns. Complete the row or, if "
-                f"it only leaves off its last cells, use {setting('fill', True)}.{self._if_remark(ends_file)}"
+                f"it only leaves off its last cells, use {setting('fill', True)}.{footer if ends_file else ''}"
             )
 
     def _check_long(self, row: Row) -> None:
@@ -151,13 +141,10 @@ class SheetLayout:
         cells = "1 cell" if len(row.cells) == 1 else f"{len(row.cells)} cells"
         return f"{self.place(row.line).capitalize()} of {self.label} has {cells}, but {expected}"
 
-    def _if_remark(self, ends_file: bool) -> str:
-        return f" To leave it out, use {setting('footer_rows', (self.options.footer_rows or 0) + 1)}." * ends_file
-
     def _without_footer(self, rows: Sequence[Row], notes: list[str]) -> Sequence[Row]:
         count, width = self.options.footer_rows, len(self.header)
         if count is None and width > 1:
-            end = table_end(rows, self.sample, width, self.separator == " ")
+            end = self._table_end(rows)
         else:
             # In one column, programs write a missing value as "" so that it is not an empty line.
             held = [at for at, row in enumerate(rows) if not row.is_empty() or (width == 1 and row.cells == [""])]
@@ -168,6 +155,58 @@ class SheetLayout:
         if footer := [row for row in rows[end:] if not row.is_empty()]:
             notes.append(f"Skipped the footer, from {self.place(footer[0].line)}.")
         return rows[:end]
+
+    def _table_end(self, rows: Sequence[Row]) -> int:
+        """How many of a file's last rows are left without the remarks and empty rows below them."""
+        end = len(rows)
+        while end and rows[end - 1].is_empty():
+            end -= 1
+        tail = range(max(end - _MOST_REMARKS, 1), end)
+        gaps = [at for at in tail if rows[at - 1].is_empty() and not rows[at].is_empty()]
+        gap = gaps[0] if 0 < len(gaps) <= _MOST_GAPS else end
+        while end and self._is_remark(rows[end - 1], self.sample, set_apart=end > gap):
+            end -= 1
+        return end
+
+    def _is_remark(self, row: Row, sample: Sequence[Row], set_apart: bool) -> bool:
+        """Text that no row of this table could be. A row that merely lacks all but its first value is data."""
+        filled = {at: text for at, text in enumerate(map(tidy, row.cells)) if text}
+        if not filled or (len(row.cells) == 1 and not any(map(str.isalnum, row.cells[0]))):
+            return True
+        (at, first), *rest = filled.items()
+        if is_value(first) or is_missing_number(first):
+            return False
+        above = [other for other in sample if other.line < row.line]
+        column = SampleColumn(above, at)
+        if first in column.cells:
+            return False
+        ragged = len(row.cells) not in (len(self.header), usual_width(above))
+        out_of_place = set_apart or column.holds_values
+        announced = bool(_OPENS_REMARK.match(first)) and not any(map(_OPENS_REMARK.match, column.cells[:1]))
+
+        if (word := word_of(first)) in (Word.TOTAL, Word.STATISTIC):  # In their place, their numbers decide.
+            return out_of_place or ragged or (word is Word.TOTAL and not rest)
+        if word in (Word.AVERAGE, Word.NAME) and all(is_value(text) for _, text in rest):
+            return out_of_place
+        if announced and (first.endswith(":") or ragged):
+            return True
+        if rest:
+            # A sentence that the separator has cut has a space after each cut, and words where numbers belong.
+            is_cut = self.separator == " " or all(row.cells[other].startswith(" ") for other, _ in rest)
+            words = (other for other, text in filled.items() if not (is_value(text) or is_missing_number(text)))
+            misplaced = any(SampleColumn(above, other).holds_values for other in words)
+            if row.has_values():
+                padded = self.separator == " " or any(other.cells[-1].startswith(" ") for other in above[:1])
+                return announced and is_cut and (misplaced or not padded)
+            if not (is_cut and (ragged or misplaced)):
+                return announced or (set_apart and ragged)
+        elif not set_apart and any(SampleColumn(above, earlier).present for earlier in range(at)):
+            return False
+
+        # The more that its place speaks against a row, the less wordy it has to be.
+        n_words = len(" ".join(filled.values()).split())
+        most = max((len(cell.split()) for cell in column.present), default=n_words)
+        return announced or (out_of_place and (ragged or n_words > 1)) or n_words > most + (not ragged)
 
 
 def find_layout(
@@ -192,83 +231,22 @@ def find_layout(
         )
     if headings.has_row_names(heading, sample, separator, quoted):
         heading = Row(heading.line, ["", *heading.cells])
-    header = tuple(spellings.tidy(cell) or None for cell in heading.cells)
+    header = tuple(tidy(cell) or None for cell in heading.cells)
     notes = []
     if at and header_row is None:
         notes.append(f"Took the column names from {row_word} {heading.line}, and skipped the text above it.")
     missing = {code.casefold() for name in filter(None, header) for code in options.missing_codes(name)}
-    units = sample[0] if header_row is None and headings.starts_with_units(sample, missing) else None
-    if units:
-        sample = sample[1:]
+    last_heading = heading
+    if sample and sample[0].is_rule():  # As databases and Markdown print tables.
+        last_heading, *sample = sample
+        notes.append(f"Skipped {row_word} {last_heading.line}, which is a rule under the header.")
+    elif header_row is None and headings.starts_with_units(sample, missing):
+        last_heading, *sample = sample
         notes.append(
-            f"Skipped {row_word} {units.line}, which looks like units. "
+            f"Skipped {row_word} {last_heading.line}, which looks like units. "
             f"If it is data, use {setting('header_row', heading.line)}."
         )
     for position in (position for position, name in enumerate(header) if name is None):
         if any("".join(row.cells[position : position + 1]).strip() for row in sample):
             notes.append(f"Column {position + 1} has no name, so it was left out.")
-    return SheetLayout(label, row_word, separator, options, heading, header, units, sample, tuple(notes))
-
-
-# Tell the remarks below a table from its last rows.
-
-
-def table_end(rows: Sequence[Row], sample: Sequence[Row], width: int, spaced: bool) -> int:
-    """How many of a file's last rows are left without the remarks and empty rows below them."""
-    end = len(rows)
-    while end and rows[end - 1].is_empty():
-        end -= 1
-    tail = [at for at in range(max(end - FOOTER_ROWS, 0), end) if not rows[at].is_empty()]
-    gaps = [at for at in tail if at > 0 and rows[at - 1].is_empty()]
-    gap = gaps[0] if 0 < len(gaps) <= _MOST_GAPS else end
-    while end and (rows[end - 1].is_empty() or is_remark(rows[end - 1], sample, width, spaced, set_apart=end > gap)):
-        end -= 1
-    return end
-
-
-def is_remark(row: Row, sample: Sequence[Row], width: int, spaced: bool, set_apart: bool) -> bool:
-    """Text that no row of this table could be. A row that merely lacks all but its first value is data."""
-    filled = {at: text for at, text in enumerate(map(spellings.tidy, row.cells)) if text}
-    if not filled or (len(row.cells) == 1 and not any(map(str.isalnum, row.cells[0]))):  # A rule, such as =====.
-        return True
-    at, first = next(iter(filled.items()))
-    if is_value(first) or spellings.is_missing_number(first):
-        return False
-    above = [other for other in sample if other.line < row.line]
-    column = SampleColumn(above, at)
-    if first in column.cells:
-        return False
-    ragged = len(row.cells) != width and all(len(other.cells) != len(row.cells) for other in above[:1])
-    if (word := word_of(first)) not in (Word.NONE, Word.QUALIFIED):  # Other totals are told by their sums.
-        return set_apart or ragged or column.holds_values or (word is Word.BARE and len(filled) == 1)
-
-    announced = bool(_OPENS_REMARK.match(first)) and not any(map(_OPENS_REMARK.match, column.cells[:1]))
-    has_values = any(map(is_value, filled.values()))
-    if announced and (first.endswith(":") or ragged):
-        return True
-    if len(filled) > 1:
-        if has_values and not announced:
-            return False
-        # A sentence that the separator has cut has a space after each cut.
-        is_sentence = spaced or all(row.cells[other].startswith(" ") for other in filled if other > at)
-        if not is_sentence or not (ragged or announced or _has_words_under_values(filled, above)):
-            return not has_values and (announced or (set_apart and ragged))
-    elif any(SampleColumn(above, earlier).present for earlier in range(at)) and not set_apart:
-        return False
-    return announced or _is_prose(" ".join(filled.values()), column, ragged, set_apart)
-
-
-def _has_words_under_values(filled: dict[int, str], above: Sequence[Row]) -> bool:
-    words = (at for at, text in filled.items() if not spellings.is_missing_number(text))
-    return any(SampleColumn(above, at).holds_values for at in words)
-
-
-def _is_prose(text: str, column: SampleColumn, ragged: bool, set_apart: bool) -> bool:
-    """The more that its place speaks against a row, the less wordy it has to be."""
-    if ragged and (set_apart or column.holds_values):
-        return True
-    n_words = len(text.split())
-    if n_words > 1 and (set_apart or column.holds_values):
-        return True
-    most = max((len(cell.split()) for cell in column.present), default=n_words)
-    return n_words > most if ragged else n_words > most + 1
+    return SheetLayout(label, row_word, separator, options, heading, last_heading, header, sample, tuple(notes))

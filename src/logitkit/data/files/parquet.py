@@ -14,11 +14,11 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from logitkit.data.cells.cells import Cells, Raw, covering_order
-from logitkit.data.cells.series import raw_column
-from logitkit.data.files.piped import PipedFile
-from logitkit.data.frames import index_columns, is_unordered_in_polars, pandas_categoricals
+from logitkit.data.cells.series import raw_cells
+from logitkit.data.frames import index_columns, stored_categoricals
 from logitkit.data.lazy import LazySource, explained
 from logitkit.data.options import ReadOptions
+from logitkit.data.rereading import PipedFile
 from logitkit.data.source import Kinds, Partition
 from logitkit.data.table import Kind, Ranking
 from logitkit.runtime.errors import Caution, InputError
@@ -38,14 +38,8 @@ class ParquetSource(LazySource):
             super().__init__(_stacked(paths, _folder_keys(paths, root) if root else pl.DataFrame()), options, files)
             self._arrow = parquet.read_schema(paths[0])
         self.index_names = index_columns(self._arrow)
-        # Those that were written as categories, and whether each is ordered. polars knows its own.
-        self._categoricals = pandas_categoricals(self._arrow)
-        self._categoricals |= {
-            field.name: field.type.ordered
-            for field in self._arrow
-            if pa.types.is_dictionary(field.type) and not is_unordered_in_polars(field)
-            if not isinstance(self._schema[field.name], pl.Enum)
-        }
+        written = stored_categoricals(self._arrow).items()  # polars knows the order of its own.
+        self._categoricals = {name: ordered for name, ordered in written if self._schema.get(name) != pl.Enum}
 
     def needs_glossary(self, name: str) -> bool:
         return name in self._categoricals or super().needs_glossary(name)
@@ -67,8 +61,7 @@ class ParquetSource(LazySource):
         if name not in self._orders:
             with explained(self.files, pa.ArrowException):
                 self._orders[name] = self._order(name)
-        cells, order = raw_column(name, series, "categories"), self._orders[name]
-        assert isinstance(cells, Cells)
+        cells, order = raw_cells(name, series), self._orders[name]
         if not order:
             return replace(cells, categorical=True, ranking=Ranking.LOST if self._had_order(name) else Ranking.NONE)
         ranking = Ranking.of(self._categoricals[name])

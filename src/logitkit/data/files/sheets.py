@@ -14,24 +14,22 @@ import numpy as np
 
 from logitkit.data.cells import spellings
 from logitkit.data.cells.cells import Cells, Raw
-from logitkit.data.cells.columns import ColumnReader
+from logitkit.data.cells.columns import ColumnReader, are_dotted_codes
 from logitkit.data.cells.numerals import mark_of_file
 from logitkit.data.files.blocks import Parsed, Plain, Plans
 from logitkit.data.files.layout import SheetLayout
-from logitkit.data.files.totals import find_totals
+from logitkit.data.files.totals import COLUMNS_SUMMED, find_totals
 from logitkit.data.options import Conventions, ReadOptions, setting
 from logitkit.data.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.data.table import Numbers, Table, distinct_names, in_other_case, positions
 from logitkit.runtime.errors import InputError
 
 _CELLS_SAMPLED = 5_000
-_COLUMNS_SUMMED = 40  # A total shows in the first of them.
 _MOST_ROWS_EXPECTED = 2**23  # Room set aside for a column at first, whatever the first lines suggest.
 
 
 class Sheet(Protocol):
     layout: SheetLayout
-    separator: str
 
     def estimated_rows(self) -> int: ...
 
@@ -92,12 +90,11 @@ class SheetSource(TableSource):
         self._first = sheets[0].layout
         self.names = distinct_names(self._first.header)
         sample = [cell for row in self._first.sample for cell in row.cells][:_CELLS_SAMPLED]
-        mark = mark_of_file(sample, sheets[0].separator)
         self.conventions = Conventions(
             options,
-            True,
-            mark,
-            doubt_points=sheets[0].separator == ";",
+            untyped=True,
+            file_mark=mark_of_file(sample, self._first.separator),
+            doubt_points=self._first.separator == ";",
             quotes=lambda text: any(sheet.quotes(text) for sheet in sheets),
         )
 
@@ -165,7 +162,7 @@ class SheetSource(TableSource):
     def _plan(self, name: str, texts: list[str]) -> Plain | None:
         """How to parse a column directly as numbers. Where that succeeds, reading its cells would give the same."""
         conventions = self.conventions
-        if not all(spellings.is_plain(text.replace(",", ".")) for text in texts):
+        if not all(spellings.is_plain(text.replace(",", ".")) for text in texts) or are_dotted_codes(texts):
             return None
         marks = {mark for mark in ".," if any(mark in text for text in texts)}
         proven = next(filter(None, map(spellings.proven_mark, texts)), None)
@@ -203,7 +200,7 @@ class SheetSource(TableSource):
         """Their lines. They are found from the same columns whichever are wanted, so that all passes agree."""
         layout, conventions = sheet.layout, self.conventions
         mark = conventions.options.decimal or conventions.file_mark or "."
-        used = [at for at in range(len(layout.header)) if layout.column(at).present][:_COLUMNS_SUMMED] or [0]
+        used = [at for at in range(len(layout.header)) if layout.column(at).present][:COLUMNS_SUMMED] or [0]
         numeric = [at for at in used if layout.column(at).holds_values]
         plans = {at: Plain(mark, whole=False) if at in numeric else None for at in used}
         lines, doubt = find_totals(sheet.parsed(plans, False, []), numeric, mark)

@@ -39,17 +39,14 @@ _READERS = {
 _ICONV_NAMES = {"mac-roman": "macintosh", "utf-8-sig": "utf-8"}  # Where they are not Python's.
 
 # The formats of dates that pyreadstat leaves as numbers: a pattern, the day that is 0, and the time that is 1.
-_DateFormats = list[tuple[str, str, Any]]
-_SAS_DATES: _DateFormats = [
-    (r"(WORDDAT[EX]|NLDATE|JULIAN|MONYY|YYMON|YYMM|MMYY|YYQ)[\d.]*", "1960-01-01", np.timedelta64(1, "D"))
-]
-_SPSS_DATES: _DateFormats = [(r"(MOYR|QYR|WKYR)[\d.]*", "1582-10-14", np.timedelta64(1, "s"))]
-_STATA_DATES: _DateFormats = [
-    (r"%-?t?d.*", "1960-01-01", np.timedelta64(1, "D")),
+_DATE_FORMATS: list[tuple[str, str, Any]] = [
+    (r"(WORDDAT[EX]|NLDATE|JULIAN|MONYY|YYMON|YYMM|MMYY|YYQ)[\d.]*", "1960-01-01", np.timedelta64(1, "D")),  # SAS
+    (r"(MOYR|QYR|WKYR)[\d.]*", "1582-10-14", np.timedelta64(1, "s")),  # SPSS
+    (r"%-?t?d.*", "1960-01-01", np.timedelta64(1, "D")),  # Stata
     (r"%-?t[cC].*", "1960-01-01", np.timedelta64(1, "ms")),
 ]
-# These count months, quarters and so on, which serves as a trend. Inside days(), each stands for its first day.
-_STATA_PERIODS: _DateFormats = [
+# Stata counts months, quarters and so on, which serves as a trend. Inside days(), each stands for its first day.
+_PERIOD_FORMATS: list[tuple[str, str, Any]] = [
     (r"%-?tm.*", "1960-01", np.timedelta64(1, "M")),
     (r"%-?tq.*", "1960-01", np.timedelta64(3, "M")),
     (r"%-?th.*", "1960-01", np.timedelta64(6, "M")),
@@ -121,7 +118,8 @@ class StatisticalSource(TableSource):
         return io.BytesIO(members[name])
 
     def _read_catalogue(self, path: Path) -> None:
-        wanted, catalogue = own_formats(self._formats), catalogue_beside(path)
+        beside = path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")
+        wanted, catalogue = own_formats(self._formats), next(filter(Path.is_file, beside), None)
         if not wanted or catalogue is None:
             return
         try:
@@ -197,10 +195,7 @@ class StatisticalSource(TableSource):
 
     def _dates(self, name: str, series: Any, kind: Kind | None) -> Cells | None:
         """The dates that these numbers stand for, if the column's format says that they are dates."""
-        known = _SAS_DATES if self._program.startswith("SAS") else _SPSS_DATES
-        if self._program == "Stata":
-            known = _STATA_DATES + _STATA_PERIODS if kind == "dates" else _STATA_DATES
-        for pattern, zero, step in known:
+        for pattern, zero, step in _DATE_FORMATS + (_PERIOD_FORMATS if kind == "dates" else []):
             if re.fullmatch(pattern, self._formats[name] or ""):
                 codes, counts = series.factorize(sort=True)
                 if not all(isinstance(count, int | float) for count in counts.tolist()):
@@ -223,9 +218,6 @@ def _levels(cells: Cells, labels: ValueLabels) -> Cells:
     ranked = numbered and not any(map(is_no_answer, names.values()))
     ranking = Ranking.IMPLIED if ranked else Ranking.NONE
     return Cells(codes, list(names.values()), categorical=True, declared_order=True, ranking=ranking)
-
-
-# What pyreadstat leaves to its caller in SAS's files: the data sets of a transport file, and the catalogue.
 
 
 def transport_members(data: bytes, label: str) -> dict[str, bytes]:
@@ -254,7 +246,3 @@ def own_formats(formats: Mapping[str, str | None]) -> dict[str, str]:
     """By column, the formats that a catalogue would define."""
     names = {column: format_name(text) for column, text in formats.items()}
     return {column: name for column, name in names.items() if not _BUILT_IN.fullmatch(name)}
-
-
-def catalogue_beside(path: Path) -> Path | None:
-    return next(filter(Path.is_file, (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))), None)

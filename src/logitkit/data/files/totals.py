@@ -1,4 +1,4 @@
-"""Find the rows that total or average the others. A word such as "Total" names a suspect, and its numbers decide."""
+"""Find the rows that total or average the others. A word or a place names a suspect, and its numbers decide."""
 
 from __future__ import annotations
 
@@ -13,37 +13,44 @@ import numpy as np
 from logitkit.data.cells import spellings
 from logitkit.data.cells.cells import Raw
 from logitkit.data.files.blocks import Parsed
+from logitkit.data.files.rows import Row
 from logitkit.data.table import Numbers
 
-_STEMS = re.compile(r"tota|sum|gesamt|all\b|合计|总计|合計|小计|小計")
-_TOTAL = r"(?:grand |overall |sub-? ?)?tota(?:ls?|al|le|ux)|sum|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|[合总小][计計]"
-_BARE = re.compile(rf"(?:{_TOTAL})(?: ?\(.*\)| all\b.*)?[:.]?", re.IGNORECASE)
-_QUALIFIED = re.compile(r"(?:sub-?)?totals?\b.{1,40}|.{1,40} (?:sub-?)?totals?:?|(?:over)?all", re.IGNORECASE)
-_MEAN = re.compile(r"(?:mean|average|avg)[:.]?", re.IGNORECASE)
-_STATISTIC = re.compile(r"(?:median|sd|std\.?(?: dev)?|min(?:imum)?|max(?:imum)?|count)[:.]?", re.IGNORECASE)
-
-_LAST_LINES = 10  # Room for several statistics and a source.
+COLUMNS_SUMMED = 40  # A total shows in the first of them.
+CLOSING_ROWS = 10  # Room for several statistics and a source.
 _MOST_LEVELS = 3  # Subtotals, their totals and a grand total count every row three times.
 _FEWEST_PARTS = 1.5  # Rows in a total, on average. With fewer, two ordinary labels could balance by design.
+_FEWEST_ROWS = 5  # Among fewer, an ordinary row may equal the sum or the mean of the others by chance.
 _EXACT = 1e-9
 _ROUNDED = 0.01  # How far a total or a mean of rounded numbers can be from the exact one.
 _STALE = 0.2  # How far one total can be from the sum, after rows were added or taken away, and still be suspect.
-_FEWEST_AVERAGED = 5  # Among fewer rows, one called "average" may equal their mean by chance.
 
 
 class Word(IntEnum):
     NONE = 0
-    STATISTIC = 1  # "Median"
-    MEAN = 2
-    BLANK = 3  # No label at all, in the column that names the rows.
-    QUALIFIED = 4  # "All" and "North Total", but also "Total Energies".
-    BARE = 5  # "Total"
+    BLANK = 1  # No label at all, in the column that names the rows.
+    NAME = 2  # "Max" may be a statistic, and may be somebody's name.
+    AVERAGE = 3  # It may also be a rating.
+    STATISTIC = 4
+    QUALIFIED = 5  # "All" and "North Total", but also "Total Energies".
+    TOTAL = 6
+
+
+_PATTERNS = {
+    Word.TOTAL: r"(?:(?:grand |overall |sub-? ?)?tota(?:ls?|al|le|ux)|sum|(?:zwischen|gesamt)?summe|(?:ins)?gesamt"
+    r"|[合总小][计計])(?: ?\(.*\)| all\b.*)?",
+    Word.QUALIFIED: r"(?:sub-?)?totals?\b.{1,40}|.{1,40} (?:sub-?)?totals?|(?:over)?all",
+    Word.STATISTIC: r"mean|median|sd|std\.?(?: dev)?",
+    Word.AVERAGE: r"average|avg",
+    Word.NAME: r"min(?:imum)?|max(?:imum)?|count",
+}
+_WORDS = re.compile("(?:" + "|".join(f"(?P<{w.name}>{p})" for w, p in _PATTERNS.items()) + ")[:.]?", re.IGNORECASE)
+_STEMS = re.compile(r"tota|sum|gesamt|all\b|合计|总计|合計|小计|小計")  # Every word for a total has one.
 
 
 def word_of(cell: str) -> Word:
-    text = spellings.tidy(cell)
-    patterns = (_BARE, Word.BARE), (_QUALIFIED, Word.QUALIFIED), (_MEAN, Word.MEAN), (_STATISTIC, Word.STATISTIC)
-    return next((word for pattern, word in patterns if pattern.fullmatch(text)), Word.NONE)
+    found = _WORDS.fullmatch(spellings.tidy(cell))
+    return Word[str(found.lastgroup)] if found else Word.NONE
 
 
 def mentions_total(text: str, separator: str) -> bool:
@@ -57,10 +64,25 @@ def mentions_total(text: str, separator: str) -> bool:
     return False
 
 
-def mentions_summary(text: str, separator: str, named_rows: bool) -> bool:
-    """Whether one of the last lines starts with a word for the mean or, where rows have names, with none."""
-    start = rf"\W*{_MEAN.pattern}\W" + (rf"|{re.escape(separator)}.*\d" if named_rows else "")
-    return any(re.match(start, line, re.IGNORECASE) for line in text.split("\n")[-_LAST_LINES:])
+def ends_in_summary(closing: Sequence[Row], sample: Sequence[Row]) -> bool:
+    """Whether one of a file's last rows names a statistic or, whatever it is called, has numbers as large as sums."""
+    closing = [row for row in closing if row.has_values()]
+    if not closing or any(word_of(row.filled()[0]) >= Word.AVERAGE for row in closing):
+        return bool(closing)
+    label, cells = closing[-1].cells[0], closing[-1].cells[:COLUMNS_SUMMED]
+    if not (others := [row.cells for row in sample if row.cells[0] != label]):
+        return False
+    unlabelled = not label.strip() and len(others) >= _FEWEST_PARTS * (len(sample) - len(others))
+    n_largest = 0
+    for at, cell in enumerate(cells):
+        if (total := spellings.any_number(cell)) is not None:
+            parts = (spellings.any_number(row[at]) or 0 for row in others if at < len(row))
+            # A sum is larger than each of its parts. A column with a negative part says nothing.
+            exception = next((part for part in parts if not 0 <= part < total), None)
+            if exception is not None and exception >= 0 and not unlabelled:
+                return False
+            n_largest += exception is None
+    return n_largest >= (1 if unlabelled else 2)
 
 
 class Verdict(NamedTuple):
@@ -102,7 +124,7 @@ class _Sums:
 
 @dataclass(frozen=True)
 class _Suspects:
-    """The rows that have one of the words, and the sums of all others."""
+    """The rows that have one of the words or end a block, and the sums of all others."""
 
     lines: np.ndarray
     words: np.ndarray
@@ -110,7 +132,6 @@ class _Suspects:
     leads: np.ndarray  # No number stands before the word.
     values: np.ndarray
     others: _Sums
-    last_other: int  # Its line.
 
     def split(self, chosen: np.ndarray, ignored: np.ndarray) -> tuple[_Sums, _Sums]:
         return _Sums.of(self.values[chosen]), self.others + _Sums.of(self.values[~chosen & ~ignored])
@@ -124,29 +145,49 @@ def find_totals(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> 
 
 def _verdict(suspects: _Suspects) -> Verdict:
     lines, words, labels = suspects.lines, suspects.words, suspects.labels
-    below = (lines > suspects.last_other) & suspects.leads
-    statistics = below & (words <= Word.MEAN) & ~np.isin(labels, labels[~below])
-    named, bare = words >= Word.QUALIFIED, words == Word.BARE
-    last = named & below & (lines == lines[named].max(initial=0))
+    last_ordinary = lines[words == Word.NONE].max(initial=0)
+    closing = (lines > last_ordinary) & suspects.leads
+    closing_only = closing & ~np.isin(labels, labels[~closing])
+    statistics = closing_only & (words >= Word.NAME) & (words <= Word.STATISTIC)
+    named, bare = words >= Word.QUALIFIED, words == Word.TOTAL
+    last = lines == lines[~statistics].max(initial=0)
+
     # Some of the named rows may be data: a firm, or a kind of operation.
-    groups = [group for group in (named, bare, last, words == Word.BLANK) if group.any()]
+    groups = [group for group in (named, bare, last & closing & named, words == Word.BLANK) if group.any()]
     # A group is plain if its word is a bare "Total" that no other row has.
     plainly = [bare[group].all() and not np.isin(labels[~group], labels[group]).any() for group in groups]
     for group, is_plain in zip(groups, plainly, strict=True):
         if _are_totals(*suspects.split(group, statistics), is_plain):
             return Verdict(lines[group | statistics])
+    if last.any() and _is_unnamed_total(*suspects.split(last, statistics)):
+        return Verdict(lines[last | statistics])
+    for line in lines[closing_only & (words >= Word.AVERAGE)]:
+        if _is_mean(*suspects.split(lines == line, statistics)):
+            return Verdict(lines[(lines == line) | statistics])
+
+    doubtful = statistics & (words == Word.STATISTIC)
     for group, is_plain in zip(groups, plainly, strict=True):
-        if _may_be_totals(*suspects.split(group, statistics), is_plain) or (is_plain and group is last):
-            return Verdict(lines[:0], (int(lines[group][0]), labels[group][0]))
-    means = statistics & (words == Word.MEAN)
-    return Verdict(lines[statistics] if means.any() and _is_mean(*suspects.split(means, statistics)) else lines[:0])
+        if _may_be_totals(*suspects.split(group, statistics), is_plain) or (is_plain and (closing & last)[group].all()):
+            doubtful = group
+            break
+    return Verdict(lines[:0], (int(lines[doubtful][0]), labels[doubtful][0]) if doubtful.any() else None)
+
+
+def _evidence(totals: _Sums, rest: _Sums) -> int:
+    """The columns that add up. Small counts can agree by chance, so each needs fractions or a total that tops all."""
+    telling = (totals.largest > rest.largest) | (rest.total != np.round(rest.total))
+    return int(np.count_nonzero(totals.add_up(rest, _EXACT) & telling))
 
 
 def _are_totals(totals: _Sums, rest: _Sums, is_plain: bool) -> bool:
-    """Small counts can agree by chance, so a column is evidence only if it has fractions or a total tops every part."""
-    evidence = totals.add_up(rest, _EXACT) & ((totals.largest > rest.largest) | (rest.total != np.round(rest.total)))
-    needed = 1 if is_plain and totals.n_rows == 1 else min(int(np.count_nonzero(totals.count)), 2)
-    return int(np.count_nonzero(evidence)) >= max(needed, 1)
+    one_will_do = (is_plain and totals.n_rows == 1) or np.count_nonzero(totals.count) <= 1
+    return _evidence(totals, rest) >= (1 if one_will_do else 2)
+
+
+def _is_unnamed_total(row: _Sums, rest: _Sums) -> bool:
+    """Without a word that says so, every number of the row must be a sum."""
+    every = row.add_up(rest, _EXACT)[(row.count > 0) & (rest.total != 0)].all()
+    return rest.n_rows >= _FEWEST_ROWS and bool(every) and _evidence(row, rest) >= 2
 
 
 def _may_be_totals(totals: _Sums, rest: _Sums, is_plain: bool) -> bool:
@@ -157,11 +198,11 @@ def _may_be_totals(totals: _Sums, rest: _Sums, is_plain: bool) -> bool:
 
 def _is_mean(row: _Sums, rest: _Sums) -> bool:
     close = np.abs(row.mean - rest.mean) <= _ROUNDED * rest.largest
-    return rest.n_rows >= _FEWEST_AVERAGED and bool(row.count.any() and close[row.count > 0].all())
+    return rest.n_rows >= _FEWEST_ROWS and bool(row.count.any() and close[row.count > 0].all())
 
 
 def _gathered(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> _Suspects:
-    others, last_other, pieces = _Sums.of(np.empty((0, len(numeric)))), 0, []
+    others, pieces = _Sums.of(np.empty((0, len(numeric)))), []
     for block_lines, columns, _ in blocks:
         lines = np.asarray(block_lines, np.int64)
         values = np.empty((len(lines), len(numeric)), order="F")
@@ -178,11 +219,11 @@ def _gathered(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> _S
                 values[:, numeric.index(at)] = numbers = _numbers(column, mark)
                 has_number |= ~np.isnan(numbers)
         suspect = words > Word.NONE
+        suspect[np.flatnonzero(~suspect & has_number)[-1:]] = True
         pieces.append([each[suspect] for each in (lines, words, labels, leads, values)])
         others += _Sums.of(values[~suspect])
-        last_other = int(lines[~suspect & has_number].max(initial=last_other))
     lines, words, labels, leads, values = map(np.concatenate, zip(*pieces, strict=True))
-    return _Suspects(lines, words, labels.astype(str), leads, values, others, last_other)
+    return _Suspects(lines, words, labels.astype(str), leads, values, others)
 
 
 def _numbers(column: Raw, mark: str) -> np.ndarray:

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from logitkit.data.cells import spellings
@@ -16,7 +17,7 @@ from logitkit.runtime.wording import listed
 
 ValueLabels = Mapping[Any, str]  # By code.
 
-_LONGEST_SCALE = 10  # Steps of a rating scale, unless it runs from 0 to 100.
+_LONGEST_SCALE = 10  # Steps of a rating scale, unless it runs up to a round number, such as 20 or 100.
 _NO_ANSWER = re.compile(
     r"refus|declin|missing|unknown|skip|illegible|invalid|\bdk\b|\bn/?a\b|\bniu\b|\bk\. ?a\b|\biap\b|inapplicable"
     r"|\b(do(es)? ?n.?t|do(es)? not|can.?t|cannot) (know|say|choose|apply|remember|recall)|prefer not|rather not"
@@ -25,7 +26,9 @@ _NO_ANSWER = re.compile(
     re.IGNORECASE,
 )
 _NOTHING = re.compile(r"\b(no|none|never|not at all|nothing|zero)\b", re.IGNORECASE)
-_CODE_IN_FRONT = re.compile(r"-?\d+[.:] ")  # Stata's numlabel turns "white" into "1. white".
+_CODE_IN_FRONT = re.compile(r"[(\[]?-?\d+ ?[.:)\]=-] ?(?=[^\W\d])")  # As in "1. white" and "[8] unsure".
+_USUAL_MISSING_CODE = re.compile(r"-.*|9+[7-9]")
+_OPEN_ENDED = re.compile(r"\+|\b(or|and)\b", re.IGNORECASE)
 
 
 def codes_of(name: str) -> str:
@@ -93,14 +96,19 @@ def _is_rating_scale(values: Collection[float], labels: ValueLabels) -> bool:
     anchors = [code for code in sorted(labels) if not is_no_answer(labels[code])]
     first = max((code for code in anchors if code <= low), default=None)
     last = min((code for code in anchors if code >= high), default=None)
-    if first is None or last is None or not (last - first <= _LONGEST_SCALE or (first, last) == (0, 100)):
+    if first is None or last is None or first == last:
         return False
-    inside = {code for code in anchors if first <= code <= last}
-    return inside == {first + last - code for code in inside}
+    if last in (8, 9) and last == high and last - 1 not in values:  # Apart from the rest, these often mean no answer.
+        return False
+    steps = [later - earlier for earlier, later in pairwise(anchors) if first <= earlier < last]
+    is_even = max(steps) - min(steps) <= 1 < min(steps) or len(steps) == 1
+    return is_even and (last - first <= _LONGEST_SCALE or (first in (0, 1) and last in range(10, 101, 10)))
 
 
 def _states_amount(code: float, label: str) -> bool:
-    """As 90 "90 or older", 0 "Under 1 year" and 0 "None" do."""
+    """As 90 "90 or older", 0 "Under 1 year" and 0 "None" do. Some surveys only repeat the code in front of a label."""
+    if _USUAL_MISSING_CODE.fullmatch(str(as_label(code))) and not _OPEN_ENDED.search(label):
+        return False
     if prefix := _CODE_IN_FRONT.match(label):
         label = label[prefix.end() :]
     numbers = [float(text.replace(",", "")) for text in re.findall(r"\d[\d,]*(?:\.\d+)?", label)]

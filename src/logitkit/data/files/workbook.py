@@ -10,17 +10,15 @@ import polars as pl
 
 from logitkit.data.files.blocks import Parsed, Plans, from_rows
 from logitkit.data.files.layout import SAMPLE_ROWS, find_layout
-from logitkit.data.files.piped import PipedFile
 from logitkit.data.files.rows import Row
-from logitkit.data.files.totals import mentions_summary, mentions_total
+from logitkit.data.files.totals import CLOSING_ROWS, ends_in_summary, mentions_total
 from logitkit.data.options import ReadOptions, setting
+from logitkit.data.rereading import PipedFile
 from logitkit.data.table import chosen_part
 from logitkit.runtime.errors import InputError, import_extra
 
 
 class Worksheet:
-    separator = ","
-
     def __init__(self, path: Path | PipedFile, label: str, options: ReadOptions) -> None:
         fastexcel = import_extra("fastexcel", "excel")
         try:
@@ -32,7 +30,7 @@ class Worksheet:
             reason = str(error).strip().splitlines()[0]
             raise InputError(f"Could not read {label} as a workbook: {reason}") from error
         sample = rows[: SAMPLE_ROWS + (options.header_row or 0)]
-        self.layout = find_layout(sample, options, f'sheet "{name}" of {label}', "row", self.separator)
+        self.layout = find_layout(sample, options, f'sheet "{name}" of {label}', "row", ",")
         self._rows = rows[self.layout.last_heading.line :]
         self._notes = []
         if options.sheet is None and len(book.sheet_names) > 1:
@@ -49,7 +47,7 @@ class Worksheet:
         notes += self._notes
         rows = self.layout.body(self._rows, True, keep_empty, notes)
         text = "".join("\t".join(row.cells) + "\n" for row in rows)
-        suspect = mentions_total(text, "\t") or mentions_summary(text, "\t", self.layout.has_named_rows)
+        suspect = mentions_total(text, "\t") or ends_in_summary(rows[-CLOSING_ROWS:], self.layout.sample)
         yield from_rows(rows, plans)._replace(may_have_totals=suspect)
 
 
