@@ -1,5 +1,6 @@
-"""What its groups do to a row's logit.
+"""What its groups do to a row's logit: their effects, a matched set's other rows, and the average for a new group.
 
+A new group's risk is the mean of σ(η + s·Z) over a standard normal Z, where s is the sd that its effects add.
 The integrand is a bell of width 1, cut by a step of width 1/s. Gauss-Hermite points miss that step once s is large.
 So the integral is taken by the trapezoid rule after the substitution z = peak + scale·sinh(x), which crowds the nodes
 at the step and still spans the bell (Trefethen and Weideman 2014). The same 61 nodes serve every row. The error
@@ -155,7 +156,7 @@ def _refuse_new(group: GroupFactor, table: Table, row: int) -> None:
     )
 
 
-# The risk in a new group: the mean of σ(η + s·Z) over a standard normal Z, where s is the sd that its effects add.
+# The risk in a new group.
 
 
 def averaged_at(cuts: np.ndarray, logits: np.ndarray, variances: np.ndarray) -> np.ndarray:
