@@ -135,3 +135,9 @@ def test_periods_whose_order_is_in_doubt_are_refused_until_it_is_declared(period
     with pytest.raises(lk.InputError, match=r'periods in "when" do not show their order.*ordered categorical'):
         order_of(periods)
     assert order_of(periods, pd.CategoricalDtype(periods, ordered=True)) == periods
+
+
+def test_a_whole_year_whose_rows_begin_in_the_middle_is_refused():
+    assert order_of(["Q1", "Q2", "Q3", "Q4"]) == order_of(["Q4", "Q3", "Q2", "Q1"]) == ["Q1", "Q2", "Q3", "Q4"]
+    with pytest.raises(lk.InputError, match="do not show their order"):
+        order_of(["Q2", "Q1", "Q4", "Q3"])  # Its rows run from Q3 to Q2.

@@ -36,7 +36,7 @@ def evaluate_by(
     check_by(by, source.names_as_written([str(by)]))
     labels = source.read([by], {by: "categories"})  # All at once, so that every batch has the same levels.
     levels = subgroups(labels, by, np.ones(labels.n_rows))
-    levels = [levels[at] for at in _period_order(labels.columns[by], [label for label, _ in levels], by)]
+    levels = [levels[at] for at in _period_order(labels.columns[by], levels, by)]
     if not levels:
         raise InputError(f'There are no rows to evaluate: none has a value of "{by}".')
     sums: list[Any] = [None] * len(levels)
@@ -56,11 +56,12 @@ def evaluate_by(
     return pd.DataFrame(found, pd.Index([label for label, _ in levels], name=by))
 
 
-def _period_order(column: Column, labels: list[Label], by: str) -> Sequence[int]:
+def _period_order(column: Column, levels: Sequence[tuple[Label, np.ndarray]], by: str) -> Sequence[int]:
     """A declared order stands, unless it is only that of the alphabet. The first level is the baseline of the PSI."""
+    labels = [label for label, _ in levels]
     if not isinstance(column, Categories) or (column.declared_order and labels != sorted_levels(labels)):
         return range(len(labels))
-    if (order := in_time_order(labels)) is not None:
+    if (order := in_time_order(labels, [rows for _, rows in levels])) is not None:
         return order
     if column.ranking is Ranking.STATED:
         return range(len(labels))
