@@ -20,7 +20,7 @@ _TIME = re.compile(r"\d\d?:\d\d.*")
 _MONTH_NAME = re.compile("|".join(MONTHS), re.IGNORECASE)
 _AS_ISO = "Write dates as 2024-03-31."
 
-Readings = dict[bool, int]  # The day that a cell stands for if days come first, and if they do not.
+_Days = dict[bool, int]  # The day that a cell stands for if days come first, and if they do not.
 
 
 def day_number(day: date) -> int:
@@ -29,7 +29,7 @@ def day_number(day: date) -> int:
 
 def plain_day(text: str) -> int | None:
     """Of a date that can be read in only one way."""
-    found = _readings(text)
+    found = _possible_days(text)
     return found[True] if len(found) == 2 and found[True] == found[False] else None
 
 
@@ -39,7 +39,7 @@ def all_iso(column: TextColumn) -> bool:
 
 def read_dates(column: TextColumn, day_first: bool | None) -> tuple[Numbers, bool | None]:
     """With whether days come before months, if that mattered here or in the earlier cells that `day_first` is from."""
-    readings = {at: _readings(text) for at, text in column.texts.items()}
+    readings = {at: _possible_days(text) for at, text in column.texts.items()}
     if bad := [at for at, found in readings.items() if not found]:
         column.refuse(bad, f"which is not a date with a year of four digits. {_AS_ISO}")
     proofs = [at for at, found in readings.items() if len(found) == 1]
@@ -61,7 +61,7 @@ def _as_fitted(column: TextColumn, doubtful: list[int]) -> bool:
     return day_first
 
 
-def _readings(text: str) -> Readings:
+def _possible_days(text: str) -> _Days:
     found = {}
     for day_first, (year, month, day) in zip((True, False), date_parts(text), strict=False):
         with suppress(ValueError):
