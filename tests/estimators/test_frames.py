@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -152,3 +154,22 @@ def test_one_row_of_a_category_is_predicted_as_among_many():
 def test_a_category_with_one_level_leaves_the_intercept_alone():
     fit = lk.LogisticRegression(alpha=0).fit(pd.DataFrame({"town": ["Ely"] * 200}), y)
     assert fit.predict_proba(pd.DataFrame({"town": ["Ely"]}))[0, 1] == pytest.approx(np.mean(y == "well"))
+
+
+def test_a_new_label_is_matched_as_the_model_matches_it():
+    fit = lk.LogisticRegression(handle_unknown="ignore").fit(FRAME, y)
+    new = FRAME[:3].assign(town=["York", " York", "york"])
+    with pytest.warns(UserWarning, match="several ways"):
+        np.testing.assert_allclose(fit.predict_proba(new), fit.model_.predict_proba(new))
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_many_floats_keep_their_places_among_other_columns(named):
+    floats = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 60))).add_prefix("f")
+    frame = pd.concat([floats.iloc[:, :30], FRAME, floats.iloc[:, 30:]], axis=1)
+    written = np.hstack([floats.iloc[:, :30], one_hot(FRAME), floats.iloc[:, 30:]])
+    frame = frame if named else frame.set_axis(range(64), axis=1)
+    fit, expected = pickle.loads(pickle.dumps(lk.LogisticRegression().fit(frame, y))), reference().fit(written, y)
+    assert_same_fit(fit, expected)
+    np.testing.assert_allclose(fit.predict_proba(frame), expected.predict_proba(written), atol=1e-6)
+    np.testing.assert_allclose(fit.to_sklearn().predict_proba(frame), fit.predict_proba(frame))

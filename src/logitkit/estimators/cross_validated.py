@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import paired, within_device_memory
-from logitkit.estimators import settings, validation
+from logitkit.estimators import model_selection, settings
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
 from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Data, Task
@@ -131,8 +131,8 @@ class LogisticRegressionCV(ExactClassifier):
         data = Data(X, y, sample_weight, offset)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
         for_splitter, for_scorer = self._route_fit(task, paired(X, groups=groups)[1], params)
-        folds = validation.split(self.cv, X, task, for_splitter)
-        scorer = validation.fold_scorer(self._scoring(validation.LOG_LOSS), X, task, for_scorer)
+        folds = model_selection.split(self.cv, X, task, for_splitter)
+        scorer = model_selection.fold_scorer(self._scoring(model_selection.LOG_LOSS), X, task, for_scorer)
         n_paths = len(folds) * len(ratios)
         with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
@@ -172,14 +172,14 @@ class LogisticRegressionCV(ExactClassifier):
             self.C_, self.Cs_ = float(np.reciprocal(alpha)), 1 / alphas
         self.scores_, self.n_iter_ = scores, iterations
         self.coefs_paths_ = np.roll(thetas, -1, axis=-1) if self.fit_intercept else thetas[..., 1:]
-        scoring = self._scoring(validation.LOG_LOSS)
+        scoring = self._scoring(model_selection.LOG_LOSS)
         self._scores = scoring if isinstance(scoring, str) else "score", scores[scored]  # For plots.
         if not settings.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
             self._use_legacy_shapes()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> float:
         """By `scoring` if that was given, otherwise accuracy."""
-        scorer = validation.sklearn_scorer(self._scoring("accuracy"))
+        scorer = model_selection.sklearn_scorer(self._scoring("accuracy"))
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routes(params):
             given = process_routing(self, "score", **given, **params).scorer.score
@@ -189,8 +189,8 @@ class LogisticRegressionCV(ExactClassifier):
             return float(scorer(self, X, y, **given))
         logits, given = on_host(self.decision_function(X, offset)), {name: on_host(own) for name, own in given.items()}
         if (shares := self._shares_to_score(on_host(y), len(logits))) is not None:
-            return validation.score_shares(scorer, logits, shares, given)
-        return validation.score_logits(scorer, logits, self.classes_, on_host(y), given)
+            return model_selection.score_shares(scorer, logits, shares, given)
+        return model_selection.score_logits(scorer, logits, self.classes_, on_host(y), given)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """What the splitter, the scorer and any callbacks ask for, when scikit-learn's metadata routing is on."""
@@ -199,16 +199,16 @@ class LogisticRegressionCV(ExactClassifier):
             MetadataRouter(owner=type(self).__name__)
             .add_self_request(self)
             .add(
-                splitter=validation.splitter(self.cv, grouped=True),
+                splitter=model_selection.splitter(self.cv, grouped=True),
                 method_mapping=MethodMapping().add(caller="fit", callee="split"),
             )
-            .add(scorer=validation.sklearn_scorer(self._scoring("accuracy")), method_mapping=to_scorer)
+            .add(scorer=model_selection.sklearn_scorer(self._scoring("accuracy")), method_mapping=to_scorer)
         )
         return self._add_callback_routing(router) if CALLBACKS_ARE_ROUTED else router
 
     def _route_fit(self, task: Task, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
         """The splitter's arguments and the scorer's. As in scikit-learn, class weights count in the score."""
-        weight = validation.outcome_on_host(task).weight
+        weight = model_selection.outcome_on_host(task).weight
         grouping = {} if groups is None else {"groups": groups}
         weighting = {"sample_weight": weight} if weight.size else {}
         if not _routes(params):
@@ -275,7 +275,7 @@ def _refined(
         return np.concatenate([first, second])[order]
 
     return merged(alphas, more), [
-        tuning.Trial(old.fits._make(map(merged, old.fits, new.fits)), merged(old.scores, new.scores))
+        tuning.Trial(tuning.PathFits(*map(merged, old.fits, new.fits)), merged(old.scores, new.scores))
         for old, new in zip(trials, further, strict=True)
     ]
 

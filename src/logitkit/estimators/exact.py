@@ -16,11 +16,11 @@ from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.inputs.labels import read_shares
-from logitkit.fitting.inputs.reading import SOFT, naming_bad_values, read_offset, remember
+from logitkit.fitting.inputs.reading import naming_bad_values, read_offset, remember
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
-from logitkit.formula.design import Design, PlainDesign, with_intercept
+from logitkit.formula.design import Design, PlainDesign, for_model
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import ABSENT
 from logitkit.responses.response import Classes
@@ -71,7 +71,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         if self._result is None:
             raise AttributeError(f"model_ needs an estimate from all rows. {' '.join(self.diagnosis_.notes)}")
         target, intercept, options, classes, estimate, n_rows, means = self._result
-        design = with_intercept(self._design, intercept)  # Naming many columns is slow, so it waits until here.
+        design = for_model(self._design, intercept)  # Naming many columns is slow, so it waits until here.
         names = getattr(self, "feature_names_in_", np.empty(0)).tolist()
         while target in names or (not names and re.fullmatch(r"x\d+", target)):
             target += "_"
@@ -108,7 +108,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
 
         That takes no offset. So a fit with one needs an `offset` for all rows, which is added to the intercept.
         """
-        from logitkit.estimators.converting import to_sklearn
+        from logitkit.estimators.conversion import to_sklearn
 
         self._require_fitted()
         if self._family is not None:
@@ -124,17 +124,8 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
     def _setup(self, allows_one_class: bool = False) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
         settings.choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
-        stopping = settings.stopping(self.tol, self.max_iter)
-        return Setup(
-            self.fit_intercept,
-            self.class_weight,
-            self.penalty_factor,
-            self.standardize,
-            stopping,
-            SOFT if settings.flag("soft_labels", self.soft_labels) else None,
-            self.bounds,
-            allows_one_class,
-        )
+        shared = self.fit_intercept, self.class_weight, self.penalty_factor, self.standardize, self.bounds
+        return Setup(*shared, self.soft_labels, self.tol, self.max_iter, allows_one_class=allows_one_class)
 
     def _shares_to_score(self, y: Any, n_rows: int) -> np.ndarray | None:
         """None for hard labels. With three or more classes, a vector can only be those."""

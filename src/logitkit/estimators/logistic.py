@@ -17,7 +17,7 @@ from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 
-CERTAIN = 36.0  # The logit of a probability that is 1 to rounding.
+CERTAIN_LOGIT = 36.0  # The logit of a probability that is 1 to rounding.
 LARGEST_START = 1e10  # From further out, rounding hides the way back to the optimum.
 
 
@@ -139,7 +139,7 @@ class LogisticRegression(ExactClassifier):
     def _keep_one_class(self, task: Task) -> int:
         """As in a resample of rare events. The objective falls to 0 as the intercepts part, whatever the columns."""
         (_, width), present, bounds = task.problem.source.shape, task.target.totals > 0, task.problem.bounds
-        logits = CERTAIN * (present - 0.5 if len(present) > 2 else 2 * present[1:] - 1.0)
+        logits = CERTAIN_LOGIT * (present - 0.5 if len(present) > 2 else 2 * present[1:] - 1.0)
         theta = np.column_stack([logits, np.zeros((len(logits), width))])
         note = f"{weightless(task.target)} Every row is predicted to be of class {task.target.classes[present][0]}."
         self._keep(task, theta.clip(*bounds) if bounds else theta, Diagnosis(notes=[note]))

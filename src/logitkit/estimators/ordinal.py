@@ -66,10 +66,8 @@ class OrdinalLogisticRegression(ExactClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to x·coef."""
         settings.choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
-        setup = Setup(True, None, None, self.standardize, settings.DEFAULT_STOPPING, self._family)
-        task = setup.task(
-            data := Data(X, y, sample_weight, offset), settings.number("alpha", self.alpha), 0.0, anywhere=True
-        )
+        data, setup = Data(X, y, sample_weight, offset), Setup(standardize=self.standardize, family=self._family)
+        task = setup.task(data, settings.number("alpha", self.alpha), 0.0, anywhere=True)
         task, ranks = _in_order(task, _stated_order(y), None if self.order is None else label_list("order", self.order))
         with fit_task(self, data, params):
             estimate = self._solve(task)
@@ -138,10 +136,8 @@ def _in_order(task: Task, stated: Stated, order: Any) -> tuple[Task, np.ndarray]
     arranged = tuple(OrdinalResponse.arranged(labels, stated, order, task.target_name))
     place = {label: position for position, label in enumerate(arranged)}
     ranks = np.array([place[label] for label in labels])
-    source, classes = (
-        task.problem.source.map(partial(_ranked, ranks)),
-        Classes(arranged, 0, tuple(totals[ranks.argsort()].tolist())),
-    )
+    source = task.problem.source.map(partial(_ranked, ranks))
+    classes = Classes(arranged, 0, tuple(totals[ranks.argsort()].tolist()))
     return task._replace(problem=replace(task.problem, source=source, classes=classes)), ranks
 
 

@@ -11,7 +11,7 @@ from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.problem import ConvergenceWarning, Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.reading import SOFT, naming_bad_values
+from logitkit.fitting.inputs.reading import naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
 from logitkit.formula.design import Design
 from logitkit.runtime.pickling import PlainState
@@ -75,8 +75,7 @@ def path(
         [[False], [True]]
     """
     grid, ratio = settings.grid("alphas", alphas), settings.number("l1_ratio", l1_ratio, most=1)
-    family, stopping = SOFT if settings.flag("soft_labels", soft_labels) else None, settings.stopping(tol, max_iter)
-    setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, stopping, family, bounds)
+    setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, bounds, soft_labels, tol, max_iter)
     data = Data(X, y, sample_weight, offset)
     problem, features, target, _ = setup.task(data, float(np.max(grid)), ratio, anywhere=is_on_device(X))
     with thread_pool(), naming_bad_values(features):

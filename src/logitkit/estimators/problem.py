@@ -18,7 +18,7 @@ from logitkit.fitting.inputs.arrays import is_elsewhere, is_remote
 from logitkit.fitting.inputs.reading import SOFT, Features, Target, read_features, read_target, rows_of
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Grouping, Problem
-from logitkit.formula.design import with_intercept
+from logitkit.formula.design import for_model
 from logitkit.formula.terms import plain
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import Outcome
@@ -53,44 +53,47 @@ class Task(NamedTuple):
 class Setup:
     """The settings that one fit, a path and a cross-validation share, not yet checked."""
 
-    fit_intercept: Any
-    class_weight: Any
-    penalty_factor: Any
-    standardize: Any
-    stopping: Stopping
-    family: FamilyName | None = None
+    fit_intercept: Any = True
+    class_weight: Any = None
+    penalty_factor: Any = None
+    standardize: Any = False
     bounds: Any = None
+    soft_labels: Any = False
+    tol: Any = settings.DEFAULT_STOPPING.tol
+    max_iter: Any = settings.DEFAULT_STOPPING.max_iter
+    family: FamilyName | None = None
     allows_one_class: bool = False  # If it has a penalty.
 
     def task(self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False) -> Task:
         """With `anywhere`, rows that are on a Dask cluster or a device stay there."""
         intercept = settings.flag("fit_intercept", self.fit_intercept)
         standardize = settings.flag("standardize", self.standardize)
-        factors = self.penalty_factor
-        if factors is not None:
-            factors = settings.number_list("penalty_factor", factors)
-        if self.family == SOFT and is_remote(data.X):
+        stopping = Stopping(settings.number("tol", self.tol), settings.count("max_iter", self.max_iter, 0))
+        factors = None if self.penalty_factor is None else settings.number_list("penalty_factor", self.penalty_factor)
+        soft = settings.flag("soft_labels", self.soft_labels)
+        family = SOFT if soft else self.family
+        if soft and is_remote(data.X):
             raise InputError("soft_labels=True is not available on Dask or on a device. Give X as a NumPy array.")
         data = Data(*paired(**data._asdict()))
-        if anywhere and self.family != SOFT and is_elsewhere(data.X):
-            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, self.family)
+        if anywhere and not soft and is_elsewhere(data.X):
+            features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, family)
         else:
             features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
-            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight, self.family)
+            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight, family)
             source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
         problem = kind(
             source,
             Classes(labels_of(target.classes), int(np.argmax(target.totals > 0)), tuple(target.totals.tolist())),
             intercept,
-            partial(with_intercept, features.design, intercept),
-            FitOptions(self.family, weight_kind="frequency", alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
+            partial(for_model, features.design, intercept),
+            FitOptions(family, weight_kind="frequency", alpha=alpha, l1_ratio=l1_ratio, standardize=standardize),
             penalty_factor=None
             if factors is None
             else settings.by_coefficient("penalty_factor", factors, features.design),
             class_weighted=self.class_weight is not None,
             has_offset=data.offset is not None,
-            stopping=self.stopping,
-            grouping=_grouping(target) if self.family == SOFT else None,
+            stopping=stopping,
+            grouping=_grouping(target) if soft else None,
         )
         if self.bounds is not None:
             require(problem.family, "bounds")

@@ -71,10 +71,6 @@ def choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise InputError(f"{name} must be one of {listed}, not {value!r}.")
 
 
-def stopping(tol: Any, max_iter: Any) -> Stopping:
-    return Stopping(number("tol", tol), count("max_iter", max_iter, 0))
-
-
 def alpha_from_C(name: str, C: Any) -> float:
     if not isinstance(C, numbers.Real) or not float(C) > 0:
         raise InputError(f"{name} must be a number above 0, not {C!r}.")

@@ -1,29 +1,21 @@
-"""Multiplying out the operators between factors (Wilkinson and Rogers, 1973), in formulaic's order.
-
-This is patsy's algorithm, with formulaic's order. A term spans one subspace for each subset of its
-categories, all reduced. Those that earlier terms span are dropped, and the rest are joined by the rule
-X + X:reduced(a) = X:full(a).
-"""
+"""Multiplying out the operators between factors (Wilkinson and Rogers, 1973), in formulaic's order."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import product
 from typing import NamedTuple
 
-from logitkit.formula.nodes import MAX_COLUMNS, MAX_ORDER, MAX_TERMS, MAX_WORK
-from logitkit.formula.terms import CategoricalFactor, Coded, Factor, Term
+from logitkit.formula.nodes import MAX_ORDER, MAX_TERMS, MAX_WORK
 from logitkit.formula.tokens import FormulaText
 from logitkit.runtime.errors import InputError
 
-Product = tuple[int, ...]  # A term as the numbers of its factors, in the order written. () is the intercept.
-Terms = dict[frozenset[int], Product]
+Monomial = tuple[int, ...]  # A term as the numbers of its factors, in the order written. () is the intercept.
+Terms = dict[frozenset[int], Monomial]
 
-DOT, COLUMN, CALL = ".", "column", "call"  # The texts of operands.
-Subspace = tuple[tuple[int, bool], ...]  # Pairs of a factor's position and whether it is reduced.
+DOT, COLUMN, FUNCTION = ".", "column", "call"  # The texts of operands.
 
 
-class Item(NamedTuple):
+class Symbol(NamedTuple):
     """An operator or number, or else the factors that an operand stands for: one, or many for "."."""
 
     text: str
@@ -31,7 +23,7 @@ class Item(NamedTuple):
     factors: Sequence[int] | None = None
 
 
-def expand(items: Sequence[Item], names: Sequence[str], source: FormulaText) -> list[Product]:
+def expand(items: Sequence[Symbol], names: Sequence[str], source: FormulaText) -> list[Monomial]:
     """The terms of a right-hand side, those of fewest factors first. `names` are the factors as written."""
     terms = _Expander(items, names, source).sum({frozenset(): ()})
     if sum(2 ** len(term) for term in terms) > MAX_WORK:
@@ -49,13 +41,13 @@ def _too_many() -> InputError:
 class _Expander:
     """Recursive descent, one method for each level of precedence. It counts its work against the limits."""
 
-    def __init__(self, items: Sequence[Item], names: Sequence[str], source: FormulaText) -> None:
+    def __init__(self, items: Sequence[Symbol], names: Sequence[str], source: FormulaText) -> None:
         self.ahead, self.names, self.source, self.work = list(reversed(items)), names, source, 0
         # A dot leaves out the columns that options use, and it does no harm to take one of those out again.
         has_dot = any(item.text == DOT for item in items)
         self.removable = {(), *(tuple(item.factors or ()) for item in items if has_dot and item.text == COLUMN)}
 
-    def _take(self, *texts: str) -> Item | None:
+    def _take(self, *texts: str) -> Symbol | None:
         return self.ahead.pop() if self.ahead and self.ahead[-1].text in texts else None
 
     def sum(self, terms: Terms) -> Terms:
@@ -89,7 +81,7 @@ class _Expander:
                 raise self.source.error(f"{problem} For arithmetic, write I({left}-{' ' * bool(left)}{absent}).", start)
             terms.pop(key, None)
 
-    def _as_product(self, term: Product) -> str:
+    def _as_product(self, term: Monomial) -> str:
         return " * ".join(self.names[factor] for factor in term)
 
     def _product(self) -> Terms:
@@ -146,10 +138,10 @@ class _Expander:
             problem = f"Between terms, {name} crossed with itself is just {name}."
             raise self.source.error(f"{problem} For a power, write I({name}^{power}).", start)
 
-    def _cross(self, left: Iterable[Product], right: Iterable[Product]) -> Terms:
+    def _cross(self, left: Iterable[Monomial], right: Iterable[Monomial]) -> Terms:
         return self._add({}, (first + second for first in left for second in right))
 
-    def _add(self, terms: Terms, more: Iterable[Product]) -> Terms:
+    def _add(self, terms: Terms, more: Iterable[Monomial]) -> Terms:
         for term in more:
             key = frozenset(term)
             if key not in terms:
@@ -160,41 +152,3 @@ class _Expander:
             if self.work > MAX_WORK or len(terms) > MAX_TERMS:
                 raise _too_many()
         return terms
-
-
-# Choosing where a category keeps its reference column, so that the design has full rank.
-
-
-def code_terms(factors: Sequence[Factor], products: Iterable[Sequence[int]], intercept: bool) -> tuple[Term, ...]:
-    """The terms, each given as positions in `factors`, with their coding and place in the design."""
-    spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
-    terms, start = [], 0
-    for positions in products:
-        choices = [[(i, True), None] if isinstance(factors[i], CategoricalFactor) else [(i, False)] for i in positions]
-        subspaces = (tuple(filter(None, chosen)) for chosen in product(*choices))
-        new = [subspace for subspace in subspaces if frozenset(subspace) not in spanned]
-        spanned.update(map(frozenset, new))
-        blocks = tuple(tuple(Coded(factors[i], reduced) for i, reduced in joined) for joined in _join(new))
-        term = Term(tuple(factors[i] for i in positions), blocks, start)
-        terms.append(term)
-        start = term.columns.stop
-        if start > MAX_COLUMNS:
-            raise InputError(
-                f"With {term.name} the design reaches {start:,} columns, and the limit is {MAX_COLUMNS:,}. "
-                "Use fewer interactions, or merge rare levels."
-            )
-    return tuple(terms)
-
-
-def _join(subspaces: list[Subspace]) -> list[Subspace]:
-    joined: list[Subspace] = []
-    for subspace in sorted(subspaces, key=len):
-        # Each subspace that lacks just one of this one's reduced factors, with that factor.
-        partners = {subspace[:k] + subspace[k + 1 :]: i for k, (i, reduced) in enumerate(subspace) if reduced}
-        partner = next((earlier for earlier in joined if earlier in partners), None)
-        if partner is None:
-            joined.append(subspace)
-        else:
-            joined.remove(partner)
-            joined = _join([*joined, tuple((i, reduced and i != partners[partner]) for i, reduced in subspace)])
-    return joined

@@ -1,4 +1,4 @@
-"""The condition that selects a subset of the rows. It is written as inside I()."""
+"""Conditions on rows, written as inside I(), and what a number in them means beside a file's value labels."""
 
 from __future__ import annotations
 

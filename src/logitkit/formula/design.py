@@ -20,7 +20,7 @@ from logitkit.runtime.errors import InputError, suggestion
 from logitkit.runtime.pickling import stored_as_call
 
 INTERCEPT = "Intercept"
-FAR = 0.5  # A value is far outside the training range when it misses it by more than this share of its width.
+FAR_SHARE = 0.5  # A value is far outside the training range when it misses it by more than this share of it.
 FAR_DAYS = 3653  # Dates are expected to move on, but not by ten years.
 WIDE = 1000  # A model with more plain numeric columns keeps them as a `WideDesign`.
 _UNSEEN = get_args(Unseen)
@@ -116,7 +116,7 @@ class Design:
         variable = self.variables.get(name)
         if not isinstance(variable, NumberVariable) or variable.min is None or variable.max is None:
             return -np.inf, np.inf
-        margin = max(FAR * (variable.max - variable.min), FAR_DAYS * (name in self.dates))
+        margin = max(FAR_SHARE * (variable.max - variable.min), FAR_DAYS * (name in self.dates))
         return variable.min - margin, variable.max + margin
 
     def lone_gaps(self, table: Table) -> dict[tuple[str, str], np.ndarray]:
@@ -301,7 +301,7 @@ class WideDesign(Design):
         return Encoded(list(map(Calculator(table).numbers, self.names)), np.ones(table.n_rows, bool))
 
 
-def with_intercept(design: Design, intercept: bool) -> Design:
+def for_model(design: Design, intercept: bool) -> Design:
     """A plain design as a model holds it, with its terms written out unless they are very many."""
     if isinstance(design, WideDesign) and design.width > WIDE:
         return WideDesign(intercept, design.width, design.given)

@@ -1,8 +1,4 @@
-"""Computing the columns of each block of a design from a table.
-
-A category has a level for it. Anything computed from such a column is a constant, or its reference level, beside an
-indicator.
-"""
+"""Computing a design's columns from a table, and what stands in for a missing value in them."""
 
 from __future__ import annotations
 
@@ -163,7 +159,8 @@ class SlopeEncoder(Encoder):
         return total
 
 
-# What stands in for a missing value in the columns that may lack one.
+# Where a column may lack a value, a category has a level for that. Anything computed from such a column is a
+# constant, or its reference level, beside an indicator.
 
 
 def with_indicators(

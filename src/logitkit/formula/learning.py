@@ -12,7 +12,6 @@ import numpy as np
 
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Label, Table
-from logitkit.formula.algebra import code_terms
 from logitkit.formula.bases import orthogonal_basis, spline_basis
 from logitkit.formula.computing import settle
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
@@ -22,10 +21,10 @@ from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
 from logitkit.formula.scan import Findings, Scan
 from logitkit.formula.summaries import LevelCounts, Moments
-from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, offer
+from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, code_terms, offer
 from logitkit.runtime.errors import InputError, suggestion
 
-ROUNDING = 1e-12  # Of a sum of weights, relative.
+WEIGHT_ROUNDING = 1e-12  # Of a sum of weights, relative.
 
 
 class Learning:
@@ -63,7 +62,7 @@ class Learning:
             raise InputError("There are no rows to fit: each has a missing value or no weight, or the data is empty.")
         self._first = first = self._first or findings
         for name, weight in first.inputs.missing.items():
-            if weight >= first.weight * (1 - ROUNDING):
+            if weight >= first.weight * (1 - WEIGHT_ROUNDING):
                 raise InputError(f'Column "{name}" has no value in any of the rows used. Leave it out.')
         for question, answer in zip(scan.questions, findings.answers, strict=True):
             if answer is None and not isinstance(question.expansion, Spline):

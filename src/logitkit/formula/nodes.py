@@ -9,13 +9,14 @@ from logitkit.data.table import Label
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGICAL = (*COMPARISONS, "and", "or", "not")
+
+# How large a formula and its design may be. Each limit is above real use, and is checked early.
 MAX_LENGTH = 200_000  # Characters: room to name some 20,000 columns one by one.
 MAX_NESTING = 40  # Brackets or operations inside one another; well within Python's recursion limit.
 MAX_TERMS = 50_000  # All pairs of 300 columns.
 MAX_ORDER = 8  # Factors in one interaction. Coding it looks at every subset of them.
 MAX_WORK = 300_000  # Terms formed while multiplying out, repeats included: a fraction of a second.
 MAX_COLUMNS = 100_000
-
 MAX_DEGREE = 15  # Beyond this, powers of a float64 cancel to too few digits.
 MAX_KNOTS = 100
 MAX_PRODUCTS = 5_000  # Columns from one poly() of several columns.
@@ -118,6 +119,3 @@ def rewrite(node: Node, rule: Callable[[Node], Node | None]) -> Node:
     if isinstance(node, Piecewise):
         return replace(node, argument=rewrite(node.argument, rule))
     return node
-
-
-# How large a formula and its design may be. Each limit is above real use, and is checked early.

@@ -10,14 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.data.table import Categories, Column, Table
-from logitkit.formula.algebra import CALL, COLUMN, DOT, Item, Product, expand
+from logitkit.formula.algebra import COLUMN, DOT, FUNCTION, Monomial, Symbol, expand
 from logitkit.formula.computing import Calculator, settle
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
 from logitkit.formula.tokens import BRACKETS, KEYWORDS, FormulaText, Token, quote
 from logitkit.runtime.errors import InputError
-
-__all__ = ["Formula", "as_written", "mentions", "parse", "parse_target", "quote"]
 
 TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
 Pieces = list[list[Token]]
@@ -230,10 +228,10 @@ def _outcome(pieces: list[list[Token]], source: FormulaText) -> Recipe:
 
 def _right_side(
     pieces: list[list[Token]], source: FormulaText, unused: Sequence[str]
-) -> tuple[list[Recipe], list[Product], frozenset[str]]:
+) -> tuple[list[Recipe], list[Monomial], frozenset[str]]:
     """The distinct factors, the terms as positions among them, and the columns that only a dot stands for."""
     numbers: dict[Recipe, int] = {}
-    items: list[Item] = []
+    items: list[Symbol] = []
     dot: list[int] = []
     after_term = False
     for piece in pieces:
@@ -245,13 +243,13 @@ def _right_side(
             raise source.error('An operator such as "+" is missing before this.', first.start)
         after_term = not is_operator or first.text == ")"
         if is_operator or first.kind == "number":
-            items.append(Item(first.text, first.start))
+            items.append(Symbol(first.text, first.start))
         elif first.text == "." and len(piece) == 1:
             dot = dot or [numbers.setdefault(Recipe(name, (Input(name),)), len(numbers)) for name in unused]
-            items.append(Item(DOT, first.start, dot))
+            items.append(Symbol(DOT, first.start, dot))
         else:
             factor = numbers.setdefault(_recipe(piece, source), len(numbers))
-            items.append(Item(COLUMN if len(piece) == 1 else CALL, first.start, [factor]))
+            items.append(Symbol(COLUMN if len(piece) == 1 else FUNCTION, first.start, [factor]))
     if not after_term:
         raise source.error("A term is missing after this.", pieces[-1][0].start)
     recipes, named = list(numbers), {item.factors[0] for item in items if item.factors and item.text != DOT}

@@ -1,4 +1,4 @@
-"""One scan of the data: what it is asked to summarise, and its work on each table."""
+"""One scan of the data: the summaries that a design is learnt from, for one table at a time."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from logitkit.formula.summaries import LevelCounts, Moments, Quadrature, Quantil
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import in_order
 
-CHUNK = 65_536  # Values reduced three times while they are in the processor's cache.
-WIDTH = 1_024  # NumPy reduces down the rows quickly only when they are about this long.
+CACHED_CHUNK = 65_536  # Values reduced three times while they are in the processor's cache.
+FOLDED_WIDTH = 1_024  # NumPy reduces down the rows quickly only when they are about this long.
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputSummary:
     """The table's own columns: the extents of the numeric ones, and the levels of the others."""
 
     numeric: tuple[str, ...]
@@ -37,7 +37,7 @@ class Inputs:
         firsts: dict[int, str] = {}
         return {name: firsts.setdefault(self.gaps[name], name) for name in names if name in self.gaps}
 
-    def __add__(self, other: Inputs) -> Inputs:
+    def __add__(self, other: InputSummary) -> InputSummary:
         if differing := set(self.numeric) ^ set(other.numeric):
             raise InputError(
                 f'Column "{min(differing)}" holds numbers in one part of the data and categories in another. '
@@ -45,13 +45,13 @@ class Inputs:
             )
         categories = {name: counts + other.categories[name] for name, counts in self.categories.items()}
         gaps = {name: hash((self.gaps.get(name, 0), other.gaps.get(name, 0))) for name in self.gaps | other.gaps}
-        return Inputs(self.numeric, self.extents + other.extents, categories, self.missing + other.missing, gaps)
+        return InputSummary(self.numeric, self.extents + other.extents, categories, self.missing + other.missing, gaps)
 
 
 class Findings(NamedTuple):
     n_rows: int
     weight: float
-    inputs: Inputs
+    inputs: InputSummary
     answers: tuple[Any, ...]  # A summary for each question.
 
 
@@ -86,7 +86,7 @@ class Scan:
                 answers.append(_answer(question, node, *rows) if rows[0].table.n_rows else None)
         return Findings(table.n_rows, table.n_rows if weights is None else weights.sum(), found, tuple(answers))
 
-    def _inputs(self, calculator: Calculator, weights: np.ndarray | None) -> Inputs:
+    def _inputs(self, calculator: Calculator, weights: np.ndarray | None) -> InputSummary:
         columns, categories, missing, checksums = calculator.table.columns, {}, Counter[str](), {}
         for name in self.columns:
             if name in self.optional and (gaps := columns[name].missing()).any():
@@ -98,12 +98,12 @@ class Scan:
                     own.finite(Input(name), name)
                 categories[name] = LevelCounts.of(name, own.table.columns[name], own_weights)
         numeric = tuple(name for name in self.columns if name not in categories)
-        extents = extents_of([cast(Numbers, columns[name]) for name in numeric], weights)
+        extents = _extents_of([cast(Numbers, columns[name]) for name in numeric], weights)
         for position in np.flatnonzero(~(np.isfinite(extents.low) & np.isfinite(extents.high))).tolist():
             name = numeric[position]
             own, own_weights = self._having([name], calculator, weights)
             extents.put(position, measure([own.finite(Input(name), name)], own_weights))
-        return Inputs(numeric, extents, categories, missing, checksums)
+        return InputSummary(numeric, extents, categories, missing, checksums)
 
     def _having(
         self, names: list[str], calculator: Calculator, weights: np.ndarray | None
@@ -160,7 +160,7 @@ def measured(table: Table) -> Table:
     return replace(table, columns={**table.columns, **columns})
 
 
-def extents_of(columns: Sequence[Numbers], weights: np.ndarray | None) -> Extents:
+def _extents_of(columns: Sequence[Numbers], weights: np.ndarray | None) -> Extents:
     """Without reading the columns again, if they are `measured`."""
     if weights is None and all(column.extent for column in columns):
         return Extents(*np.array([column.extent for column in columns]).reshape(-1, 3).T)
@@ -196,8 +196,8 @@ def _blocks(columns: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarr
 @np.errstate(all="ignore")  # The caller sees an infinity in the result.
 def _reduce(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     n_rows, n_columns = block.shape
-    fold = max(1, WIDTH // n_columns) if n_columns > 1 else 1  # Rows laid end to end to make a long one.
-    step = fold * max(1, CHUNK // (fold * n_columns))
+    fold = max(1, FOLDED_WIDTH // n_columns) if n_columns > 1 else 1  # Rows laid end to end to make a long one.
+    step = fold * max(1, CACHED_CHUNK // (fold * n_columns))
     low, high, total = (np.full(fold * n_columns, start) for start in (np.inf, -np.inf, 0.0))
     for start in range(0, n_rows, step):
         chunk = np.ascontiguousarray(block[start : start + step])

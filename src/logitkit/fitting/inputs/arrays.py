@@ -1,4 +1,4 @@
-"""Arrays, lists and sparse matrices as floats of the right shape.
+"""Arrays, lists and sparse matrices as floats of the right shape, and telling them from arrays that live elsewhere.
 
 Some messages hold a phrase that scikit-learn's estimator checks look for.
 """

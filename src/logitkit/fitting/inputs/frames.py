@@ -19,8 +19,8 @@ from logitkit.formula.design import Design, numbered
 from logitkit.matrices.building import SMALL_DESIGN
 from logitkit.runtime.errors import InputError, InputTypeError
 
-MANY_COLUMNS = 50
-CHEAP_COPY = 2**20  # Values.
+FEW_SERIES = 50  # Making fewer takes pandas less time than picking out the floats.
+CHEAP_COPY = 2**20  # So many floats take 8 MB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,8 @@ class Frame:
     @classmethod
     def of(cls, X: Any) -> Frame | None:
         library = "" if type(X) is np.ndarray else library_of(X)
-        if not library or len(shape := getattr(X, "shape", [])) != 2:
+        shape: Any = getattr(X, "shape", ()) if library else ()
+        if len(shape) != 2:
             return None
         header = X.column_names if library == "pyarrow" else X.columns
         names = tuple(header.tolist() if library == "pandas" else header)
@@ -44,7 +45,7 @@ class Frame:
                 "of X's do. Use X.columns = X.columns.astype(str)."
             )
         require_table_shape(shape)
-        return cls(X, library, (shape[0], shape[1]), names if True in is_text else None)
+        return cls(X, library, shape, names if True in is_text else None)
 
     def require_distinct_names(self) -> None:
         if self.names and len(set(self.names)) < len(self.names):
@@ -84,7 +85,7 @@ class Frame:
         """The columns. pandas takes longer to make a Series than to copy a short one, so many floats come as arrays."""
         if self.library != "pandas":
             return self.data.get_columns() if self.library == "polars" else self.data.columns
-        if self.shape[1] < MANY_COLUMNS or self.shape[0] * self.shape[1] > CHEAP_COPY:
+        if self.shape[1] < FEW_SERIES or self.shape[0] * self.shape[1] > CHEAP_COPY:
             return [column for _, column in self.data.items()]
         is_float = (self.data.dtypes == np.float64).to_numpy()
         floats, others = iter(self.data.loc[:, is_float].to_numpy().T), self.data.loc[:, ~is_float].items()

@@ -21,7 +21,7 @@ from logitkit.runtime.threads import in_runs
 
 MANY_CLASSES = 20  # Past this, labels of which most occur once are probably amounts.
 FIRST_LABELS = 20  # So many usually show a third class, if there is one.
-SUM_ROUNDING = 1e-5  # How far from 1 a row of probabilities may add up. A float32 softmax is well within it.
+ROW_SUM_ERROR = 1e-5  # How far from 1 a row of probabilities may add up. A float32 softmax is well within it.
 
 
 class Labels(NamedTuple):
@@ -57,8 +57,8 @@ def read_shares(y: Any, n_rows: int) -> np.ndarray:
     given = given if given.ndim == 2 and given.shape[1] > 1 else _as_column(given, n_rows)
     require_length(len(given), "y", n_rows)
     shares = np.require(as_floats(given, "y"), np.float64, ["C", "A", "W"])
-    if not (shares.min() >= 0 and shares.max() <= 1 + SUM_ROUNDING):
-        at = tuple(np.argwhere(~((shares >= 0) & (shares <= 1 + SUM_ROUNDING)))[0])
+    if not (shares.min() >= 0 and shares.max() <= 1 + ROW_SUM_ERROR):
+        at = tuple(np.argwhere(~((shares >= 0) & (shares <= 1 + ROW_SUM_ERROR)))[0])
         raise InputError(
             f"y has {shares[at]:g} in row {at[0]}, but with soft_labels=True it must hold probabilities from 0 to 1: "
             "a vector for two classes, or else rows by classes."
@@ -67,8 +67,8 @@ def read_shares(y: Any, n_rows: int) -> np.ndarray:
         shares = np.minimum(shares, 1)
         return np.column_stack([1 - shares, shares])
     sums = shares @ np.ones(shares.shape[1])
-    if (errors := np.abs(sums - 1)).max() > SUM_ROUNDING:
-        row = np.argmax(errors > SUM_ROUNDING)
+    if (errors := np.abs(sums - 1)).max() > ROW_SUM_ERROR:
+        row = np.argmax(errors > ROW_SUM_ERROR)
         raise InputError(
             f"Row {row} of y adds up to {sums[row]:.7g}, not to 1. If y holds counts or rounded probabilities, "
             "divide each row by its sum, and give any counts as sample_weight."
