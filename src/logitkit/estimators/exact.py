@@ -49,7 +49,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
     class_weight: Any
     penalty_factor: Any
     standardize: bool
-    bounds: Any
+    bounds: Any = None  # The ordinal estimator takes none.
     handle_unknown: str
     soft_labels: bool
     tol: float
