@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from logitkit.data.reading import TableSource
 from logitkit.data.table import Label, Table
 from logitkit.deploy import scoring
-from logitkit.deploy.group_effects import for_typical_group, new_groups, new_variances
+from logitkit.deploy.group_effects import for_typical_group, new_groups
 from logitkit.deploy.predictions import new_rows
 from logitkit.fitting.family import require, require_few_classes
 from logitkit.fitting.record import FitRecord
@@ -76,13 +76,14 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
     """For the event or, with three or more classes, under each class's label."""
     require(record.family, "proba_interval")
     table = new_rows(record, source)
-    variances = new_variances(record, table, unseen).sum(axis=0) if record.averages else None
-    limits = probability_limits(for_typical_group(record), table, level, unseen, variances)
-    if record.groups and (known := ~np.all(list(new_groups(record, table).values()), axis=0)).any():
+    new = new_groups(record, table)
+    random = [to_array(group.encode(table, unseen).parts, table.n_rows) for group in record.groups if record.averages]
+    limits = probability_limits(record, table, level, unseen, random)
+    if record.groups and (known := ~np.all(list(new.values()), axis=0)).any():
         limits[known] = np.nan
         warn(
             f"In {counted(int(known.sum()), 'row')} the limits are NaN, because the group is known or missing. "
-            "They allow only for the coefficients, and so hold for a new group. A new label gives those."
+            "They leave out the error of a group's own effect, and so hold for a new group. A new label gives those."
         )
     if record.classes.event is not None:
         return pd.DataFrame(limits[:, 1 - record.classes.baseline], source.index, ["lower", "upper"])
@@ -91,17 +92,17 @@ def probability_intervals(record: FitRecord, source: TableSource, level: float, 
 
 
 def probability_limits(
-    record: FitRecord, table: Table, level: float, unseen: Unseen = "error", variances: np.ndarray | None = None
+    record: FitRecord, table: Table, level: float, unseen: Unseen = "error", random: Sequence[np.ndarray] = ()
 ) -> np.ndarray:
     """Rows by classes by lower and upper, for the classes reported. NaN where a row is incomplete or not estimable.
 
-    With `variances`, they are of the probabilities averaged over effects that add those to the logits.
+    With the `random` columns of each factor they are for a new group, and otherwise for a typical one.
     """
     require_few_classes(record.classes, "proba_interval")
     require_covariance(record)
     check_level(level)
-    logits = scoring.logits(record, table, unseen)
+    logits = scoring.logits(for_typical_group(record), table, unseen)
     if not table.n_rows:
         return np.empty((0, len(record.classes.labels), 2))
     with np.errstate(all="ignore"):  # Rows that miss an input may hold anything.
-        return Estimands(record).of_rows(record.design.encode(table, unseen).parts, logits, variances).limits(level).T
+        return Estimands(record).of_rows(record.design.encode(table, unseen).parts, logits, random).limits(level).T

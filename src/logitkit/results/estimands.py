@@ -6,8 +6,8 @@ ancillary parameters may be left off. One that the data does not determine is Na
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,31 +21,36 @@ from logitkit.matrices import parts
 from logitkit.matrices.building import from_parts
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Part
-from logitkit.responses.link import Link, Slopes
+from logitkit.responses.link import Slopes
 from logitkit.results.degrees import aliased, degrees, divergence, joint_test
 from logitkit.results.variances import Variances
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import warn
 
-STEP = 1e-4  # In log odds, for the slope of an averaged logit. Its errors from length and from rounding are alike.
-
-LogOdds = tuple[np.ndarray, Callable[[int], Slopes]]  # Classes by rows, and the slopes of the class at a position.
+STEP = 1e-4  # For the slopes of an averaged logit. Their errors from length and from rounding are then alike.
 
 
-def _log_odds(link: Link, logits: np.ndarray) -> LogOdds:
-    return link.log_odds(logits), partial(link.log_odds_slopes, logits)
+class NewGroups:
+    """Rows whose probabilities are averaged over random effects, which add a variance Σ zᵀ·T·z to each logit."""
 
+    def __init__(self, record: FitRecord, columns: Sequence[np.ndarray], logit: np.ndarray) -> None:
+        """`columns` has each factor's z, as rows by terms."""
+        self._record, cuts = record, record.link.cuts
+        self._products = np.vstack([(z.T[:, None] * z.T).reshape(-1, len(z)) for z in columns])
+        variances = (
+            np.concatenate([(own.root @ own.root.T).ravel() for own in record.estimate.effects]) @ self._products
+        )
+        self.logits = averaged_at(cuts, logit, variances)
+        lower, higher = (averaged_at(cuts, logit + step, variances) for step in (-STEP, STEP))
+        self._by_logit = (higher - lower) / (2 * STEP)
+        lower, higher = (averaged_at(cuts, logit, variances * (1 + step)) for step in (-STEP, STEP))
+        self._by_variance = (higher - lower) / np.where(variances > 0, 2 * STEP * variances, 1)
 
-def _averaged(link: Link, logit: np.ndarray, variances: np.ndarray) -> LogOdds:
-    lower, averaged, higher = (averaged_at(link.cuts, logit + step, variances) for step in (-STEP, 0, STEP))
-    stretch, (value, slopes_of) = (higher - lower) / (2 * STEP), _log_odds(link.by_cut, averaged)
-
-    def chained(own: int) -> Slopes:
-        by_cut, thresholds, _ = slopes_of(own)
-        by_cut = by_cut * stretch
-        return Slopes(by_cut.sum(axis=0, keepdims=True), thresholds, tuple(-by_cut[list(thresholds)]))
-
-    return value, chained
+    def slopes(self, own: int) -> tuple[Slopes, np.ndarray]:
+        """Of the log odds of the class at this position: by the parameters, and by each entry of each T."""
+        by_cut, thresholds, _ = self._record.link.by_cut.log_odds_slopes(self.logits, own)
+        by_entry, by_cut = np.sum(by_cut * self._by_variance, axis=0) * self._products, by_cut * self._by_logit
+        return Slopes(by_cut.sum(axis=0, keepdims=True), thresholds, tuple(-by_cut[list(thresholds)])), by_entry
 
 
 class Estimands:
@@ -105,22 +110,26 @@ class Estimands:
         first, both = (combinations_clear_of(null, own) for own in (given, np.append(given, tested)))
         return self.test(_completed(first, both), given=len(first))
 
-    def of_rows(self, design: Sequence[Part], logits: np.ndarray, of_effects: np.ndarray | None = None) -> Estimates:
+    def of_rows(self, design: Sequence[Part], logits: np.ndarray, random: Sequence[np.ndarray] = ()) -> Estimates:
         """The probabilities of rows with these columns and logits, as classes by rows.
 
-        With the variances `of_effects`, which count as known, they are averaged over those effects.
+        With the `random` columns of `NewGroups`, they are averaged over the effects.
         A row's gradient is never written out unless its degrees of freedom need it, so a wide design costs no more.
         """
         variances, link, (k, n) = self.variances, self.record.link, logits.shape
         X = from_parts(variances.centred(design, slice(int(variances.intercept), None), n), n)
         found = np.full((4, len(self.record.classes.labels), n), np.nan)
-        for tile in tiles(n, found.shape[1] + k * (k + variances.root.shape[1])):
+        for tile in tiles(n, found.shape[1] + k * (k + variances.root.shape[1]) + sum(z.shape[1] ** 2 for z in random)):
             rows, z = X.rows(tile), logits[:, tile]
             covariances, (value, error, *distribution) = variances.of_logits(rows), found[..., tile]
-            value[:], slopes_of = _log_odds(link, z) if of_effects is None else _averaged(link, z[0], of_effects[tile])
+            new = NewGroups(self.record, [each[tile] for each in random], z[0]) if random else None
+            value[:] = link.log_odds(z) if new is None else link.by_cut.log_odds(new.logits)
             for own in self.record.classes.reported:
-                slopes = slopes_of(own)
-                error[own] = np.sqrt(np.maximum(variances.of_slopes(rows, covariances, slopes), 0))
+                slopes, by_entry = (link.log_odds_slopes(z, own), None) if new is None else new.slopes(own)
+                variance = variances.of_slopes(rows, covariances, slopes)
+                if by_entry is not None:
+                    variance += variances.through_effects(rows, slopes, by_entry)
+                error[own] = np.sqrt(np.maximum(variance, 0))
                 distribution[0][own], distribution[1][own] = self._row_degrees(rows, slopes)
         found[:2, np.isneginf(found[0])] = np.nan  # Between curves that have crossed.
         for direction in self.flat.every:

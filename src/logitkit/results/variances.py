@@ -18,6 +18,7 @@ from scipy.linalg import solve_triangular
 
 from logitkit.fitting.record import CovarianceRoot, FitRecord
 from logitkit.inference.estimates import SINGULAR, square_root, triangular
+from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.forms import row_covariances
 from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Codes, Part, spans, to_array
@@ -44,6 +45,8 @@ class Variances:
         # Such as one whose sandwich error collapsed. Whatever rests on these has no error.
         self.unknown = missing & ~self._held & ~np.pad(aliased(record).ravel(), (0, n_ancillary))
         self.diagonal = np.where(missing, 0.0, covariance.diagonal())
+        few = record.estimate.small_sample
+        self._of_variances = few.of_variances if isinstance(few, FewGroups) else None
         self.has_root, self.lost_digits = root is not None, False
         root = root or CovarianceRoot.empty(len(covariance))
         self.root, self.centre, in_root = root.factor, np.zeros(self.shape[1]), np.zeros(self.shape, bool)
@@ -118,6 +121,17 @@ class Variances:
             across = self._times(X, rows[:, : self.size]).reshape(len(own), self.shape[0], -1)
             found += np.einsum("ti,ti->i", by_own, 2 * np.sum(across * slopes.by_logit, axis=1) + rows[:, own] @ by_own)
         return found
+
+    def through_effects(self, X: Matrix, slopes: Slopes, by_entry: np.ndarray) -> np.ndarray | float:
+        """What is added to `of_slopes` by the slopes by each entry of the random effects' covariances."""
+        if (joint := self._of_variances) is None:
+            return 0.0
+        with_parameters, among = np.split(joint, [len(self.diagonal)], axis=1)
+        by_coef, by_ancillary = np.split(with_parameters, [self.size], axis=1)
+        across = (self._times(X, by_coef) + by_coef @ self.centre[:, None]) * slopes.by_logit
+        for position, by_row in zip(slopes.ancillary, slopes.by_ancillary, strict=True):
+            across += by_ancillary[:, position, None] * by_row
+        return np.sum(by_entry * (2 * across + among @ by_entry), axis=0)
 
     def cholesky(self, gradients: np.ndarray) -> np.ndarray | None:
         """The lower factor of their covariance, up to signs. None if it is singular or unknown."""

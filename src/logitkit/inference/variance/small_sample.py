@@ -142,6 +142,9 @@ class FewGroups:
     axes: np.ndarray  # Coefficients by coordinates.
     # How that covariance moves, for one standard error along each independent direction of the effects' variances.
     moves: np.ndarray
+    # A row for each entry of each factor's covariance matrix: its estimate's covariance with the flat parameters, and
+    # then with those entries. With None they count as known.
+    of_variances: np.ndarray | None = None
 
     def by_parameter(self) -> Degrees:
         return self._of(self.axes)
