@@ -36,8 +36,8 @@ class IntegratedAverager:
         self.centred = variances.centred(self.X, slice(None), self.n)
         self.Z = [to_array(group.encode(rows.table, "reference").parts, self.n) for group in self.record.groups]
         logits = self._times(self.X) + rows.offset
-        variances = self._forms(self.Z)
-        self.F = np.stack([_smoothed(logits - cut, variances) for cut in self.record.link.cuts], axis=1)
+        of_effects = self._forms(self.Z)
+        self.F = np.stack([_smoothed(logits - cut, of_effects) for cut in self.record.link.cuts], axis=1)
         if self.record.estimate.diagnosis.separated:
             decided = self.F[1] < DECIDED
             self.F[0, decided], self.F[1:, decided] = self.F[0, decided].round(), 0
