@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import block_diag
-from scipy.special import expit, logit, logsumexp, roots_hermitenorm
+from scipy.special import expit, logsumexp, roots_hermitenorm
 from scipy.stats import chi2
 
 import logitkit as lk
@@ -144,13 +144,7 @@ def test_a_prediction_says_whether_its_group_is_known():
         found = model.predict_proba(rows, effects="typical")[1]
     np.testing.assert_allclose(found, expit(model.coef.sum() + np.array([model.random_effects("g").Intercept[3], 0])))
     assert list(model.new_groups(rows).g) == [False, True]
-    typical, (nodes, weights) = model.contrast("Intercept + x = 0"), roots_hermitenorm(80)
-    risks, weights = expit(typical.estimate + model.random_sd.iloc[0] * nodes), weights / weights.sum()
-    risk = risks @ weights
-    stretch = (
-        (risks * (1 - risks)) @ weights / (risk * (1 - risk))
-    )  # Of the mean risk's log odds, by the typical one's.
-    limits = expit(logit(risk) + stretch * (typical[["lower", "upper"]].to_numpy(float) - typical.estimate))
+    limits = model.margins("x", at={"x": 1.0})[["lower", "upper"]].iloc[0]
     np.testing.assert_allclose(quiet(model.proba_interval, rows), [[np.nan, np.nan], limits])
 
 

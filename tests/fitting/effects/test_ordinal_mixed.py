@@ -110,17 +110,17 @@ def test_a_new_group_gets_the_mean_of_each_class_and_a_known_one_its_mode():
     )
 
 
-def test_a_new_groups_limits_take_the_variance_as_known():
+def test_a_new_groups_limits_allow_for_the_estimated_variance():
     model = fit("(1 | g)", quadrature=21)
 
-    def log_odds(fixed):
-        means = mean_probabilities(np.append(fixed, model.random_sd), 1.0)
+    def log_odds(parameters):
+        means = mean_probabilities(parameters, 1.0)
         return np.log(means / (1 - means))
 
-    gradient, limits = derivative(log_odds, estimate(model)[:4]), quiet(model.proba_interval, {"x": [1.0], "g": [99]})
-    errors = np.sqrt(np.diag(gradient @ covariance(model)[:4, :4] @ gradient.T))
+    gradient, limits = derivative(log_odds, estimate(model)), quiet(model.proba_interval, {"x": [1.0], "g": [99]})
+    errors = np.sqrt(np.diag(gradient @ covariance(model) @ gradient.T))
     lower, upper = np.log(limits / (1 - limits)).to_numpy().reshape(4, 2).T
-    np.testing.assert_allclose((lower + upper) / 2, log_odds(estimate(model)[:4]), 1e-8)
+    np.testing.assert_allclose((lower + upper) / 2, log_odds(estimate(model)), 1e-8)
     assert (1.95 * errors < (upper - lower) / 2).all()  # Forty groups widen the normal limits by a few percent.
     assert (2.1 * errors > (upper - lower) / 2).all()
 

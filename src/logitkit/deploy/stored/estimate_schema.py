@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from logitkit.deploy.stored.forms import (
 from logitkit.deploy.stored.strict_json import Field
 from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, Pooling
 from logitkit.formula.design import INTERCEPT, Design, WideDesign
+from logitkit.formula.groups import GroupFactor
 from logitkit.inference.estimability import FlatDirections
 from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, Moments, Satterthwaite
 from logitkit.responses.response import MANY_CLASSES, Response
@@ -48,8 +50,9 @@ _STATISTICS = keyed(
 class EstimateSchema:
     """The design and the response settle the names and sizes of all that was estimated."""
 
-    def __init__(self, design: Design, response: Response) -> None:
+    def __init__(self, design: Design, response: Response, groups: Sequence[GroupFactor]) -> None:
         self._design, self._response = design, response
+        self._n_entries = sum(len(group.terms) ** 2 for group in groups if group.random)
         self._shape = len(response.logits), design.intercept + design.width
         self._n_coefficients = self._shape[0] * self._shape[1]
         self._n_parameters = self._n_coefficients + len(response.ancillary)
@@ -152,7 +155,7 @@ class EstimateSchema:
             pooled=("pooling", pooling.or_null()),
             covariance_kind=_COVARIANCE_KIND.or_null(),
             df=FINITE.or_null(meaning=np.inf),
-            small_sample=_small_sample(size).or_null(),
+            small_sample=_small_sample(size, self._n_entries).or_null(),
             why_none=("why_no_inference", TEXT.or_null()),
             covariance=triangle(size, finite=False).or_null(),
             flat=self._flat_directions().or_null(),
@@ -206,13 +209,17 @@ def _sparse_vector(length: int) -> Form:
     return Form(read, lambda vector: {"positions": np.flatnonzero(vector).tolist(), "values": vector[vector != 0]})
 
 
-def _small_sample(size: int) -> Form:
+def _small_sample(size: int, n_entries: int) -> Form:
+    """For a covariance of this size, and so many entries in the random effects' covariance matrices."""
+
     def few_groups(count: int) -> Form:
-        return keyed(FewGroups, axes=matrix(0, size, size).transposed(), moves=triangle(count).listed(1, into=np.array))
+        axes, moves = matrix(0, size, size).transposed(), triangle(count).listed(1, into=np.array)
+        of_variances = matrix(n_entries, n_entries, size + n_entries).or_null()
+        return keyed(FewGroups, axes=axes, moves=moves, of_variances=of_variances)
 
     def moments(count: int) -> Form:
-        axes, n_entries = matrix(1, MOST_WITH_MOMENTS, size).transposed(), count * (count + 1) // 2
-        return keyed(Moments, axes=axes, mean=triangle(count), covariance=triangle(n_entries))
+        axes = matrix(1, MOST_WITH_MOMENTS, size).transposed()
+        return keyed(Moments, axes=axes, mean=triangle(count), covariance=triangle(count * (count + 1) // 2))
 
     def with_moments(df: np.ndarray, moments: Moments | None) -> Satterthwaite:
         return Satterthwaite(df, partial(Moments, *moments) if moments else None)

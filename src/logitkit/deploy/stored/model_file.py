@@ -117,7 +117,7 @@ def _parse(path: Path) -> Any:
 
 
 def _write_record(record: FitRecord) -> dict[str, Any]:
-    numbers = EstimateSchema(record.design, record.response).write(record.estimate)
+    numbers = EstimateSchema(record.design, record.response, record.groups).write(record.estimate)
     numbers["fit"] = _ROWS.write(record) | numbers["fit"]
     last = {key: numbers.pop(key) for key in _LAST_KEYS}
     return {
@@ -140,8 +140,8 @@ def _read_record(document: Field) -> FitRecord:
         document["options"].refuse("those of a model that can have its groups, with a group only if it is conditional")
     if family.has_intercept and not design.intercept + design.width:
         document["coefficients"].refuse("those of a design with at least one column")
-    estimate = EstimateSchema(design, family.response(classes)).read(document)
     groups, effects = _read_groups(document["groups"], family)
+    estimate = EstimateSchema(design, family.response(classes), groups).read(document)
     record = FitRecord(
         **_RECORD.read(document),
         **_ROWS.read(document["fit"]),

@@ -83,13 +83,16 @@ class MixedFitter:
         working = WorkingModel(search.likelihood, found.point, search.moving)
         small_sample = few_groups(working, random.blocks, axes.to_flat(np.eye(len(axes.moving))))
         effects = random.described(found.point, search.likelihood.sparsity)
+        if information := _information(fit) if found.converged else None:
+            joint = information.moves
+            small_sample = replace(small_sample, of_variances=joint[len(small_sample.axes) :] @ joint.T)
         maximum = replace(
             plain,
             theta=found.point.coef,
             loss=found.point.value,
             converged=found.converged,
             iterations=found.iterations,
-            information=_information(fit) if found.converged else None,
+            information=information,
             small_sample=small_sample if found.converged else None,
             notes=tuple(self._notes(found, effects)),
         )
