@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linprog
+from scipy.special import expit
 
 import logitkit as lk
 
@@ -45,6 +46,8 @@ KINDS = {
     "two absorbed": ("y", "", {"absorb": ["unit", "day"]}),
     "short panels": ("y", "", {"absorb": ["visit"]}),
     "conditional clusters": ("y", "", {"family": "conditional", "group": "visit", "cluster": "block"}),
+    "ordinal mixed": ("k", " + (1 | unit)", {"family": "ordinal"}),
+    "fractional": ("share", "", {"family": "fractional"}),
 }
 
 
@@ -58,6 +61,7 @@ def trial(seed, n=900):
     rows = CELLS.iloc[cell].assign(x=x, unit=unit, w=rng.uniform(1, 3, n), y=latent > 0, k=np.digitize(latent, [-1, 1]))
     order = np.arange(n)
     rows = rows.assign(day=rng.integers(25, size=n), visit=order // 4, block=order // 20, n=3, y3=3 * rows.y)
+    rows = rows.assign(share=expit(latent).round(2))
     rows = rows.assign(**{f"r{at}": rows.w * rng.uniform(0.5, 1.5, n) for at in range(20)})
     return rows[~np.isin(cell, empty)].reset_index(drop=True)
 
@@ -191,7 +195,7 @@ def edited(model, path, change):
 def test_a_file_without_the_directions_gives_the_right_band_or_none(formula, tmp_path):
     rows = trial(0).assign(z=lambda rows: rows.y)
     model, new = lk.fit(formula.replace("and y", "and z"), rows), CELLS.assign(w=1, z=True)
-    old = edited(model, tmp_path / "model.json", lambda inference: inference.pop("flat"))
+    old = edited(model, tmp_path / "model.json", lambda inference: inference.update(flat=None))
     with pytest.warns(UserWarning, match="Fit the model again"):
         bands = old.proba_interval(new)
     np.testing.assert_allclose(bands, model.proba_interval(new).where(bands.notna()))
@@ -200,7 +204,7 @@ def test_a_file_without_the_directions_gives_the_right_band_or_none(formula, tmp
 
 def test_a_file_without_the_directions_keeps_what_no_separated_coefficient_enters(tmp_path):
     model = lk.fit("y ~ x + arm", trial(0).assign(y=lambda rows: rows.y & (rows.arm != "sham")))
-    old = edited(model, tmp_path / "model.json", lambda inference: inference.pop("flat"))
+    old = edited(model, tmp_path / "model.json", lambda inference: inference.update(flat=None))
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose(old.proba_interval(CELLS), model.proba_interval(CELLS))
 
@@ -210,7 +214,7 @@ def test_a_file_without_the_directions_keeps_what_no_separated_coefficient_enter
     [
         (lambda flat: flat["aliased"][0].update(positions=[99], values=[1.0]), "less than 13"),
         (lambda flat: flat["aliased"][0].update(positions=[2, 1], values=[1.0, 1.0]), "rising order"),
-        (lambda flat: flat["covariance"].pop(), "flat.covariance should be a list of length"),
+        (lambda flat: flat["covariance"].pop(), "a row for each position that diverges"),
     ],
 )
 def test_damaged_directions_are_refused(change, said, tmp_path):
