@@ -258,7 +258,7 @@ def test_more_columns_than_rows_agree(classes, penalty, put):
 def test_a_lasso_that_leaves_most_columns_out_agrees(classes, put):
     settings = {"alpha": 18.0, "l1_ratio": 1.0, "penalty_factor": np.sign(np.arange(140))}
     found = assert_agrees(put, settings, *small(classes, 300, 140))
-    assert 0 < found.coef_.any(axis=0).mean() < certificate.MOSTLY_IDLE
+    assert 0 < found.coef_.any(axis=0).mean() < duality.MOSTLY_IDLE
 
 
 @by_classes

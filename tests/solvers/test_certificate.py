@@ -84,6 +84,15 @@ def test_a_coefficient_that_one_huge_value_holds_back_does_not_pass(effort, alph
     assert not examine(Case(x[:, None], 1 * y, alpha), np.array([[0.0, 4e-29]]), effort).holds
 
 
+@pytest.mark.parametrize("effort", Effort)
+@pytest.mark.parametrize("intercept", [1e12, 1e20, -1e50])
+def test_a_vast_intercept_does_not_pass_though_its_slope_is_tiny_beside_the_loss(effort, intercept):
+    case = problem(alpha=1.0)
+    best_coef = case.X.T @ (case.y - (intercept > 0))  # Every probability is 0 or 1, so the other slopes vanish here.
+    with np.errstate(all="ignore"):
+        assert not examine(case, np.append(intercept, best_coef)[None], effort).holds
+
+
 def test_the_gap_is_saved_and_firths_is_nan(tmp_path):
     case = problem()
     table = {"y": case.y, "x": case.X[:, 0]}

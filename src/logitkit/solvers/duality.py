@@ -158,7 +158,9 @@ def gap_without_step(objective: Objective, point: Point) -> float:
     total, (l1, l2) = objective.total(point), objective.penalty.strengths
     if np.abs(point.gradient[:, 0]).max() > SUM_ROUNDING * point.loss or not (l1 + l2)[1:].all():
         return total
-    return _gap(objective, point, point.gradient, 0.0)
+    # A vast intercept makes a vast loss, beside which any slope looks like rounding. So its term θ·u still counts.
+    of_intercepts = float(np.abs(point.theta[:, 0]) @ np.abs(point.gradient[:, 0]))
+    return min(_gap(objective, point, point.gradient, 0.0) + of_intercepts, total)
 
 
 def screened_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray, squares: np.ndarray) -> float:
