@@ -19,7 +19,7 @@ from logitkit.backends.device import products
 from logitkit.backends.device import source as sources
 from logitkit.backends.device.arrays import Device, Resident, to_host
 from logitkit.fitting.softmax import maximum
-from logitkit.solvers import certificate
+from logitkit.solvers import duality
 from logitkit.solvers.lasso import working_set
 from logitkit.solvers.smooth import choice
 
@@ -270,7 +270,7 @@ def test_columns_that_differ_only_in_light_rows_agree(classes, put):
 
 @pytest.fixture
 def too_wide(monkeypatch):
-    for module in (certificate, choice, maximum, working_set):
+    for module in (duality, choice, maximum, working_set):
         monkeypatch.setattr(module, "MOST_UNKNOWNS", 3)
     monkeypatch.setattr(working_set, "NEWTON_UNKNOWNS", 3)
 
