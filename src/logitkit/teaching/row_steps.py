@@ -16,7 +16,7 @@ from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.row_major import RowMajor, by_rows, row
 from logitkit.matrices.sparse import Sparse, add_row, row_dot
-from logitkit.responses.binary import binary_residuals
+from logitkit.responses.binary import binary_residuals, loss_and_residual
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import exp_negative
@@ -89,8 +89,12 @@ def _run(
     X: SingleRows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
     losses, n_logits = np.zeros(len(orders)), starts.shape[1]
-    scratch = (*np.empty((2, pace.batch)), *np.empty((2, pace.batch * n_logits)))
-    _passes(X.storage, outcome, orders, pace, starts, ends, scratch, n_logits if n_logits > 1 else None, losses)
+    if n_logits == 1 and pace.batch == 1 < len(outcome.y):
+        _passes_row_by_row(X.storage, outcome, orders, pace, starts, ends)
+    else:
+        scratch = (*np.empty((2, pace.batch)), *np.empty((2, pace.batch * n_logits)))
+        n_classes = n_logits if n_logits > 1 else None
+        _passes_in_batches(X.storage, outcome, orders, pace, starts, ends, scratch, n_classes, losses)
     return losses
 
 
@@ -120,7 +124,7 @@ def _add_row(dense: Any, width: int, sparse: Any, values: Any, i: int, factor: f
 
 @helper
 def _softmax_residuals(size: int, n_classes: int, scratch: tuple[np.ndarray, ...]) -> float:
-    """Fill in w·(p − [k = y]) for a batch, and return its loss. scratch is as in `_passes`."""
+    """Fill in w·(p − [k = y]) for a batch, and return its loss. scratch is as in `_passes_in_batches`."""
     (y, weight, z, residual), loss = scratch, 0.0
     for r in range(size):
         first, label = r * n_classes, r * n_classes + int(y[r])
@@ -172,8 +176,16 @@ def _look_ahead(dense: Any, width: int, sparse: Any, values: Any, outcome: Outco
         prefetch_entries(outcome.weight, i, i + 1)
 
 
+@helper
+def _begin(starts: np.ndarray, ends: np.ndarray, t: int) -> None:
+    """Pass t goes from starts[t] to ends[t], which may be starts[t + 1]."""
+    for k in range(ends.shape[1]):
+        for j in range(ends.shape[2]):
+            ends[t, k, j] = starts[t, k, j]
+
+
 @kernel
-def _passes(
+def _passes_in_batches(
     rows: Rows,
     outcome: Outcome,
     orders: np.ndarray,
@@ -186,7 +198,6 @@ def _passes(
 ) -> None:
     """orders (passes, n); starts, ends (passes, k, p + 1); losses (passes,).
 
-    Pass t goes from starts[t] to ends[t], which may be starts[t + 1].
     scratch is y and weight (batch,), then z and residual (batch·k,). `n_classes` is None for two classes, so that
     the softmax is not compiled for them.
     """
@@ -194,10 +205,8 @@ def _passes(
     batch_y, batch_weight, z, residual = scratch
     n, n_logits = y.size, 1 if n_classes is None else n_classes
     for t in range(len(orders)):
+        _begin(starts, ends, t)
         theta, order, scale = ends[t], orders[t], 1.0
-        for k in range(n_logits):
-            for j in range(theta.shape[1]):
-                theta[k, j] = starts[t, k, j]
         for first in range(0, n, pace.batch):
             size = min(pace.batch, n - first)
             for r in range(size):
@@ -221,4 +230,30 @@ def _passes(
                     total += own
                     _add_row(dense, width, sparse, values, order[first + r], -step / scale * own, coef)
                 theta[k, 0] -= step * total if pace.intercept else 0.0
+        _rescale(theta, scale)
+
+
+@kernel
+def _passes_row_by_row(
+    rows: Rows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
+) -> None:
+    """orders (passes, n); starts, ends (passes, 1, p + 1).
+
+    For two classes and batches of one. Each step depends on the last, so every instruction saved shows:
+    with `_passes_in_batches` instead, a fit to a few columns takes a quarter longer.
+    """
+    (dense, width, sparse, values), y, weight = rows, outcome.y, outcome.weight
+    for t in range(len(orders)):
+        _begin(starts, ends, t)
+        theta, order, scale = ends[t], orders[t], 1.0
+        coef = theta[0][1:]
+        for at in range(y.size):
+            i = order[at]
+            z = theta[0, 0] + scale * _times_row(dense, width, sparse, values, i, coef)
+            _look_ahead(dense, width, sparse, values, outcome, order, at)
+            residual = loss_and_residual(z, y[i])[1] * (weight[i] if weight.size else 1.0)
+            step = pace.rate / (1 + pace.decay * (pace.made + t + at / y.size))
+            scale = _shrink(theta, scale, step * pace.l2)
+            _add_row(dense, width, sparse, values, i, -step / scale * residual, coef)
+            theta[0, 0] -= step * residual if pace.intercept else 0.0
         _rescale(theta, scale)
