@@ -109,8 +109,7 @@ def in_lockstep(equations: Refittable, weights: Sequence[np.ndarray]) -> tuple[n
     replicate's own, so L-BFGS needs few steps from it. All replicates advance in the same pass, and a block of rows is
     read from memory once for them all. One stops when its step is a negligible part of the way that it has come.
     """
-    factor = Cholesky(equations.inverse)
-    root = np.tril(factor.lower) / factor.scale[:, None]
+    root = Cholesky(equations.inverse).root
 
     def gradients(replicates: np.ndarray, moves: np.ndarray) -> np.ndarray:
         functions = [equations.gradient_at(move) for move in moves @ root.T]

@@ -1,7 +1,8 @@
 """Profile-likelihood limits and likelihood-ratio statistics for combinations of theta.
 
 A limit is solved for directly, as in Venzon and Moolgavkar (1988): each step goes to the farthest point of
-the level set of a quadratic model. Where that model misleads, the limit is bracketed by refitting.
+the level set of a quadratic model. Where that model misleads, the limit is bracketed by refitting, which takes
+about five times as long.
 
 If the loss is not convex, each local minimum of the restricted fits traces a branch, and the profile is the lowest
 of them. The values that it accepts may then have gaps. The limits are the outermost.

@@ -71,8 +71,7 @@ def _of_totals(equations: EstimatingEquations, sums: np.ndarray) -> Covariance:
 def _without_negative_variances(found: Covariance, model: np.ndarray) -> Covariance:
     """Eigenvalues are taken against the `model`'s covariance, so that the result does not depend on units or coding."""
     assert found.matrix is not None
-    factor = Cholesky(model)
-    root = np.tril(factor.lower) / factor.scale[:, None]
+    root = Cholesky(model).root
     values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, found.matrix).T))
     if values.min(initial=0) >= -NEGATIVE_EIGENVALUE * values.max(initial=0):
         return found

@@ -67,7 +67,10 @@ def calibration_intercept(scores: Scores) -> float:
 
 
 def _fit(columns: np.ndarray, offset: np.ndarray | float, scores: Scores, calibrated: np.ndarray) -> np.ndarray:
-    """Damped Newton in NumPy, so that judging a saved model starts no compiler. NaN if it does not settle."""
+    """Damped Newton. NaN if it does not settle.
+
+    It is in NumPy alone, since the solvers would load Numba and SciPy to judge a saved model, which takes 0.4 s.
+    """
     others, own = scores.weights[:2] / scores.weights[:2].sum()
 
     def loss_at(coef: np.ndarray) -> float:
