@@ -152,7 +152,10 @@ def test_a_wide_model_keeps_only_its_coefficients_degrees_of_freedom(tmp_path):
 
 def test_past_its_limit_cr2_gives_way_unless_it_was_asked_for(monkeypatch):
     monkeypatch.setattr(clusters, "MOST_BY_DEFAULT", 7 * 4)
-    monkeypatch.setattr(clusters, "MOST_ON_REQUEST", 7 * 4)
+    monkeypatch.setattr(clusters, "MOST_IF_NEEDED", 7 * 4)
+    with pytest.raises(lk.InputError, match=r'at most 2 parameters, .* cov="CR1"'):
+        lk.fit("y ~ x + z", table(), cluster="site")
+    monkeypatch.setattr(clusters, "FEW_CLUSTERS", 5)
     with pytest.warns(lk.DataWarning, match="these are CR1"):
         model = lk.fit("y ~ x + z", table(), cluster="site")
     assert_same_errors(model, lk.fit("y ~ x + z", table(), cluster="site", cov="CR1"))

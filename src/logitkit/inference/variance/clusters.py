@@ -15,10 +15,11 @@ from logitkit.inference.variance.totals import added_up, by_cluster
 from logitkit.runtime.errors import Caution, InputError
 from logitkit.solvers.curvature.cholesky import Cholesky
 
+FEW_CLUSTERS = 50  # With fewer, CR1 rejects too often to stand in for CR2.
 MANY_CLUSTERS = 500  # With more, CR1 is the default: it is cheaper, and differs little.
 # CR2 holds a matrix of the parameters for each cluster, twice over. These are the most entries in one such stack.
 MOST_BY_DEFAULT = 2**25  # 270 MB, and some seconds.
-MOST_ON_REQUEST = 2**27
+MOST_IF_NEEDED = 2**27
 NEGATIVE_EIGENVALUE = 1e-10  # An eigenvalue further below 0 than this share of the largest is not rounding.
 
 
@@ -31,10 +32,11 @@ class Clustered:
         wanted = self.correction or ("CR2" if self.count <= MANY_CLUSTERS else "CR1")
         if wanted == "CR1" or self.count < 2 or not len(equations.inverse) or equations.cluster_sums is None:
             return _first_order(equations)
-        most = math.isqrt((MOST_ON_REQUEST if self.correction else MOST_BY_DEFAULT) // self.count)
+        needed = self.correction is not None or self.count < FEW_CLUSTERS
+        most = math.isqrt((MOST_IF_NEEDED if needed else MOST_BY_DEFAULT) // self.count)
         if (sums := equations.cluster_sums(most)) is None:
             limit = f"With {self.count:,} clusters, CR2 errors are for at most {most:,} parameters"
-            if self.correction:
+            if needed:
                 raise InputError(f'{limit}, and this model has more. Use cov="CR1", or fewer terms.')
             return _first_order(equations)._replace(notes=(Caution(f"{limit} by default, so these are CR1."),))
         if len(sums.clusters) < 2:
