@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from logitkit.data.reading import ReadOptions, TableSource
 from logitkit.data.table import Label
-from logitkit.deploy.group_effects import Effects, with_effects
+from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
 from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions, ReplicateMethod
@@ -433,13 +433,13 @@ class Model:
 
     def goodness_of_fit(self) -> pd.Series:
         """Pseudo-R², Hosmer and Lemeshow's test and, with trials, the dispersion."""
-        from logitkit.results.evaluation.goodness import goodness_of_fit
+        from logitkit.results.diagnostics import goodness_of_fit
 
         return goodness_of_fit(self._record, self._rows("goodness_of_fit"))
 
     def term_tests(self) -> pd.DataFrame:
         """Type II tests of each formula term: `statistic`, `df`, `p_value`."""
-        from logitkit.results.term_tests import term_tests
+        from logitkit.results.hypotheses import term_tests
 
         return term_tests(self._record, self._training)
 
@@ -494,7 +494,7 @@ class Model:
 
     def contrast(self, text: str, level: float = 0.95) -> pd.Series:
         """A Wald test of a linear hypothesis, such as "age = 0" or "race[T.b] - race[T.c] = 0"."""
-        from logitkit.results.contrasts import contrast
+        from logitkit.results.hypotheses import contrast
 
         return contrast(self._record, text, level)
 
@@ -518,7 +518,7 @@ class Model:
         data: Any,
         *,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         offset: Any = None,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -540,7 +540,7 @@ class Model:
         threshold: float | None = None,
         *,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         offset: Any = None,
         **reading: Any,
     ) -> pd.Series:
@@ -552,7 +552,7 @@ class Model:
         return self._scorer.labels(data, threshold, unseen, effects, offset, options)
 
     def contributions(
-        self, data: Any, *, unseen: Unseen | None = None, effects: Effects = "average", **reading: Any
+        self, data: Any, *, unseen: Unseen | None = None, effects: NewGroupEffects = "average", **reading: Any
     ) -> pd.DataFrame:
         """Each term's part of each row's logit, against its training mean. With the column `base` they add up to it."""
         from logitkit.results.contributions import contributions
@@ -574,7 +574,7 @@ class Model:
         level: float = 0.95,
         *,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         **reading: Any,
     ) -> pd.DataFrame:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
@@ -597,7 +597,7 @@ class Model:
         threshold: float = 0.5,
         costs: Sequence[float] | None = None,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         **reading: Any,
     ) -> Any:
         """Accuracy, AUC, calibration and more over the complete rows.
@@ -620,11 +620,11 @@ class Model:
         thresholds: Sequence[float] | None = None,
         *,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         **reading: Any,
     ) -> pd.DataFrame:
         """The `net_benefit` of treating from each threshold of risk up, beside `treat_all` and `treat_none`."""
-        from logitkit.results.evaluation.decisions import decision_curve
+        from logitkit.results.evaluation.metrics import decision_curve
 
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
         return decision_curve(record, self._open(data, reading), thresholds, unseen)
@@ -643,7 +643,7 @@ class Model:
         table: str = "data",
         *,
         unseen: Unseen | None = None,
-        effects: Effects = "average",
+        effects: NewGroupEffects = "average",
         output: Literal["probability", "logit"] = "probability",
     ) -> str:
         """One SELECT: the table's columns, then the probabilities or logits.
@@ -654,7 +654,9 @@ class Model:
 
         return to_sql(with_effects(self._record, effects), dialect, table, unseen, output)
 
-    def to_onnx(self, *, matrix: bool | None = None, unseen: Unseen | None = None, effects: Effects = "average") -> Any:
+    def to_onnx(
+        self, *, matrix: bool | None = None, unseen: Unseen | None = None, effects: NewGroupEffects = "average"
+    ) -> Any:
         """An `onnx.ModelProto` with an input for each column.
 
         With `matrix`, a model of plain numbers has one input of rows by columns. That is the default above 1,000.

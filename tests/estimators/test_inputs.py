@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 import logitkit as lk
+from logitkit.fitting.inputs.features import read_features
 from logitkit.fitting.inputs.labels import read_labels
-from logitkit.fitting.inputs.reading import read_features
 from tests.estimators.problems import assert_same_fit, numbers, reference
 
 X, y = numbers()

@@ -13,7 +13,7 @@ from scipy.stats import chi2
 import logitkit as lk
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.partitioned import PartitionedSource, Stream
-from logitkit.responses.link import ARRAYS
+from logitkit.responses.response import ARRAYS
 from logitkit.solvers.columns import Columns, Penalty
 from tests.deploy.models import quiet, rows
 

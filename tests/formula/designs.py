@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from logitkit.data.table import Categories, Numbers, Table
-from logitkit.formula.learning import Learning
+from logitkit.formula.builder import Learning
 from logitkit.formula.parsing import parse
 from logitkit.matrices.parts import to_array
 from logitkit.runtime.blocks import add

@@ -8,7 +8,7 @@ from scipy.optimize import minimize, root
 from scipy.special import chdtrc, chdtri, expit
 
 import logitkit as lk
-from logitkit.fitting.firth import estimate
+from logitkit.fitting.softmax import firth
 from logitkit.inference import profiles
 from logitkit.solvers.smooth.flat import Descent
 
@@ -147,13 +147,13 @@ def test_a_column_that_repeats_another_to_single_precision_is_fitted_as_their_di
 
 def claiming(monkeypatch, move):
     """Put a solver in place that ends at `move(surface, theta)` from the true minimum, and claims to have arrived."""
-    honest = estimate.descend
+    honest = firth.descend
 
     def lying(surface, *arguments):
         return Descent(surface(move(surface, honest(surface, *arguments).point.theta)), True, 1)
 
-    monkeypatch.setattr(estimate, "descend", lying)
-    monkeypatch.setattr(estimate.Multistart, "__call__", lambda _, point, held: [point])
+    monkeypatch.setattr(firth, "descend", lying)
+    monkeypatch.setattr(firth.Multistart, "__call__", lambda _, point, held: [point])
 
 
 @pytest.mark.parametrize("rows", [12, 2000], ids=["by the exact Hessian", "by the bound on it"])

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import chdtri, expit
 
 import logitkit as lk
-from logitkit.fitting.firth.multistart import Surrogate
+from logitkit.fitting.softmax.multistart import Surrogate
 
 
 def penalised_loss(coef, Z, y, trials):

@@ -9,7 +9,7 @@ from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.objective import Objective
-from logitkit.solvers.smooth.polishing import polish
+from logitkit.solvers.smooth.flat import polish
 from logitkit.solvers.solution import Stopping
 
 

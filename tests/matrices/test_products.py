@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 
 from logitkit.matrices.building import from_array, from_parts, from_scipy
 from logitkit.matrices.dense_loops import TILE_ROWS
-from logitkit.matrices.matrix import bordered_gram
 from logitkit.matrices.parts import Codes, logits, to_array
+from logitkit.matrices.source import bordered_gram
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.responses.multinomial import Multinomial

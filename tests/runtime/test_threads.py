@@ -17,7 +17,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import logitkit as lk
-from logitkit.runtime import blas, threads
+from logitkit.runtime import threads
 from logitkit.runtime.threads import in_order, thread_pool
 
 rng = np.random.default_rng(0)
@@ -128,8 +128,8 @@ def test_a_count_that_each_thread_has_for_itself_is_limited_and_restored_in_each
     mkl = SimpleNamespace(
         user_api="blas", internal_api="mkl", dynlib=functions, get_num_threads=get, set_num_threads=None
     )
-    monkeypatch.setattr(blas, "ThreadpoolController", lambda: SimpleNamespace(lib_controllers=[mkl]))
-    monkeypatch.setattr(threads, "blas_limit", blas._BlasLimit())
+    monkeypatch.setattr(threads, "ThreadpoolController", lambda: SimpleNamespace(lib_controllers=[mkl]))
+    monkeypatch.setattr(threads, "blas_limit", threads._BlasLimit())
     with fit_in_progress() as first:
         with thread_pool():
             assert set(in_order(lambda _: get(), iter(range(9)))) == {get()} == {first.run(get)} == {1}

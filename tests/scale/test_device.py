@@ -15,7 +15,7 @@ from logitkit.backends.device import arrays as devices
 from logitkit.backends.device import estimators as door
 from logitkit.backends.device import likelihood as likelihoods
 from logitkit.backends.device import matrix as matrices
-from logitkit.backends.device import products
+from logitkit.backends.device import source
 from logitkit.backends.device import source as sources
 from logitkit.backends.device.arrays import Device, Resident, to_host
 from logitkit.fitting.softmax import maximum
@@ -47,7 +47,7 @@ def put(request, monkeypatch):
 def moved(monkeypatch):
     """The size of each array that comes to the host."""
     sizes = []
-    for module in (devices, matrices, likelihoods, products, door):
+    for module in (devices, matrices, likelihoods, source, door):
         monkeypatch.setattr(module, "to_host", lambda array: sizes.append(prod(array.shape)) or to_host(array))
     return sizes
 
@@ -358,8 +358,8 @@ def test_bad_values_are_named(put):
 def test_many_classes_are_solved_with_vectors_that_stay_on_the_device(put, monkeypatch):
     X, y = load_digits(return_X_y=True)
     monkeypatch.setattr(choice, "MANY_COLUMNS", 0)
-    counted, times = [], products.DeviceProducts.times
-    monkeypatch.setattr(products.DeviceProducts, "times", lambda *both: counted.append(1) or times(*both))
+    counted, times = [], source.DeviceProducts.times
+    monkeypatch.setattr(source.DeviceProducts, "times", lambda *both: counted.append(1) or times(*both))
     found, again = (lk.LogisticRegression().fit(put(X), put(y), put(np.arange(len(y)) % 3)) for _ in range(2))
     assert 0 < len(counted) / 2 < 250
     assert found.diagnosis_.converged

@@ -11,9 +11,8 @@ from logitkit.matrices.source import Block
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.multinomial import Multinomial
-from logitkit.teaching import descent_history
-from logitkit.teaching.descent import Landscape, Schedule, descend
-from logitkit.teaching.descent_history import Trail
+from logitkit.teaching import descent
+from logitkit.teaching.descent import Landscape, Schedule, Trail, descend
 from logitkit.teaching.descent_review import greatest_curvature, loss_on_grid, newton_way
 
 
@@ -121,7 +120,7 @@ def test_a_long_history_is_bounded_and_keeps_its_early_steps_and_its_end():
         passes = np.arange(first, first + 999.0)
         trail.extend(np.tile(passes[:, None, None], 2), passes)
     history = trail.history()
-    assert len(history.loss) <= descent_history.MOST_ENTRIES
+    assert len(history.loss) <= descent.MOST_ENTRIES
     np.testing.assert_array_equal(history.iterations[:1000], np.arange(1000))
     np.testing.assert_array_equal(history.loss, history.iterations)
     np.testing.assert_array_equal(history.coef[:, 0, 0], history.coef_iterations)
@@ -135,7 +134,7 @@ def test_a_wide_model_keeps_every_loss_but_few_coefficients():
         trail.extend(trail.theta[None], np.zeros(1))
     history = trail.history()
     assert len(history.loss) == 22
-    assert len(history.coef) <= descent_history.FEWEST_ENTRIES
+    assert len(history.coef) <= descent.FEWEST_ENTRIES
     assert history.coef_iterations[[0, -1]].tolist() == [0, 21]
 
 

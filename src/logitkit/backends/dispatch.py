@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from logitkit.data.cells.series import is_dask
+from logitkit.data.cells.cells import is_dask
 from logitkit.fitting.family import Family, require, response_of
 from logitkit.fitting.inputs.arrays import is_elsewhere
 from logitkit.fitting.problem import Problem
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from logitkit.fitting.inputs.reading import Features, Target
+    from logitkit.fitting.inputs.features import Features, Target
     from logitkit.matrices.source import Source
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -10,20 +10,19 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from logitkit.data.cells.series import is_dask
+from logitkit.data.cells.cells import is_dask
 from logitkit.data.frames import FrameSource
 from logitkit.data.options import setting
 from logitkit.data.reading import ReadOptions, TableSource, open_table
-from logitkit.fitting.checking import checked
+from logitkit.fitting.checks import checked
 from logitkit.fitting.family import family_of
 from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.preparation import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.parsing import Formula
-from logitkit.runtime.errors import InputError, InputTypeError
-from logitkit.runtime.wording import significant
+from logitkit.runtime.errors import InputError, InputTypeError, significant
 
 DEFAULT_MEMORY_LIMIT = 4 * 10**9
 PEAK_OVER_DATA = 2  # A fit in memory holds the columns, and for a while a copy of their complete rows.

@@ -16,9 +16,8 @@ from typing import BinaryIO, NoReturn
 import click
 
 from logitkit.report.formats import visible, wrap
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, in_flags
 from logitkit.runtime.files import atomic_write
-from logitkit.runtime.wording import in_flags
 
 _IN_ASCII = {"─": "-", "−": "-", "–": "-", "∞": "inf", "±": "+/-", "…": "...", "×": "x", "²": "2"}
 _SHOWN = "logitkit.shown"

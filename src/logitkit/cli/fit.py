@@ -64,7 +64,7 @@ def fit(data: str, formula: str | None, target: str | None, style: str, **given:
     check_outputs({"--save": save, "--report": report}, [data])
 
     from logitkit.cli.printing import print_fit
-    from logitkit.formula.tokens import quote
+    from logitkit.formula.syntax import quote
     from logitkit.model import fit as fit_model
 
     if report:  # Imported before the work, which a missing extra would waste.

@@ -13,11 +13,9 @@ import click
 
 from logitkit import __version__
 from logitkit.cli import console
-from logitkit.cli.evaluate import evaluate
-from logitkit.cli.export import export
 from logitkit.cli.fit import fit, pool
 from logitkit.cli.options import Command, examples
-from logitkit.cli.predict import predict
+from logitkit.cli.saved_models import evaluate, export, predict
 from logitkit.cli.table import table
 from logitkit.runtime.errors import InputError
 

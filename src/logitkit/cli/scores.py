@@ -16,15 +16,13 @@ from logitkit.cli.console import opened
 from logitkit.data.source import TableSource
 from logitkit.data.table import Column, Label, Numbers, Table
 from logitkit.deploy import scoring
-from logitkit.deploy.cautions import Cautions, by_column
 from logitkit.deploy.group_effects import new_groups
-from logitkit.deploy.scoring import from_logits
+from logitkit.deploy.scoring import Cautions, by_column, from_logits
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.report.formats import FORMULA_START, PLAIN_NUMBER, csv_text
 from logitkit.runtime.blocks import add, progress
-from logitkit.runtime.errors import InputError, warn
-from logitkit.runtime.wording import counted
+from logitkit.runtime.errors import InputError, counted, warn
 
 PREDICTION, NEW = "prediction", "new_"
 BATCH_PROBABILITIES = 2**24  # Rows times classes at a time: 128 MB.

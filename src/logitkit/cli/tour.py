@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from logitkit.runtime.errors import ConvergenceWarning, SeparationWarning, import_extra
-from logitkit.teaching import iris
+from logitkit.teaching import lessons
 
 DOTS_PER_INCH = 110
 WIDTH = 88
@@ -35,7 +35,7 @@ def run(folder: Path) -> None:
 
 
 def _first_result() -> str:
-    runs = {"old UCI copy": iris.setosa_by_sepals(old_copy=True), "corrected copy": iris.setosa_by_sepals()}
+    runs = {"old UCI copy": lessons.setosa_by_sepals(old_copy=True), "corrected copy": lessons.setosa_by_sepals()}
     model, X, y = runs["corrected copy"]
     return _paragraphs(
         "Result 1: setosa against versicolor, by sepal length and width",
@@ -49,13 +49,13 @@ def _first_result() -> str:
 
 
 def _second_result() -> str:
-    (model, X, y), right = iris.virginica_by_unit_rows()
+    (model, X, y), right = lessons.virginica_by_unit_rows()
     history = model.history_
     last_rise = history.iterations[1:][history.loss[1:] > history.loss[:-1]].max(initial=0)
     return _paragraphs(
         "Result 2: virginica against versicolor, by four columns with rows scaled to length 1",
         "Summed gradient from a random start, at a rate of 0.1, for 4,000 iterations.",
-        f"{right} of {iris.HELD_OUT} held-out rows are right.",
+        f"{right} of {lessons.HELD_OUT} held-out rows are right.",
         f"Rates below {model.stable_rate_:.3f} are stable, so this loss oscillates, until step {last_rise}.",
         str(model.distance_from_optimum(X, y)),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from logitkit.data.cells.series import is_column, library_of, raw_cells, raw_column
+from logitkit.data.cells.cells import is_column, library_of, raw_cells, raw_column
 from logitkit.data.options import Conventions, ReadOptions
 from logitkit.data.source import Kinds, Partition, TableSource
 from logitkit.data.table import Ranking, Table, distinct_names, positions

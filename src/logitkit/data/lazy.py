@@ -10,8 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from logitkit.data.cells.cells import Raw
-from logitkit.data.cells.series import raw_column
+from logitkit.data.cells.cells import Raw, raw_column
 from logitkit.data.options import Conventions, ReadOptions
 from logitkit.data.polars_unstable import collect_in_batches
 from logitkit.data.source import BYTES_PER_CELL, Kinds, Partition, TableSource

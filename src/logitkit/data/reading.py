@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from logitkit.data.cells.series import is_dask, library_of
+from logitkit.data.cells.cells import is_dask, library_of
 from logitkit.data.cells.vocabulary import Vocabulary
 from logitkit.data.frames import DaskFrameSource, open_frame
 from logitkit.data.options import ReadOptions

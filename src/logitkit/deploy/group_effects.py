@@ -27,7 +27,7 @@ from logitkit.matrices.parts import to_array
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import InputError
 
-Effects = Literal["average", "typical"]  # A new group's risk is averaged over its effects, or has effects of 0.
+NewGroupEffects = Literal["average", "typical"]  # A new group's risk is averaged over its effects, or has effects of 0.
 STEP, NODES_ON_EACH_SIDE = 0.18, 30
 _GRID = STEP * np.arange(-NODES_ON_EACH_SIDE, NODES_ON_EACH_SIDE + 1)
 NODES, WEIGHTS = np.sinh(_GRID), STEP * np.cosh(_GRID) / np.sqrt(2 * np.pi)
@@ -68,7 +68,7 @@ def new_variances(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray
     return np.array([term.variance for term in group_terms(record, table, unseen)])
 
 
-def with_effects(record: FitRecord, effects: Effects) -> FitRecord:
+def with_effects(record: FitRecord, effects: NewGroupEffects) -> FitRecord:
     """The record to score with. With no variance to average over, a new group is scored as a typical one."""
     if effects not in ("average", "typical"):
         raise InputError(f'effects must be "average" or "typical", not {effects!r}.')

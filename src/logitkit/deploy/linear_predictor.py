@@ -21,7 +21,7 @@ from logitkit.formula.encoding import Unseen, filled, filled_source
 from logitkit.formula.groups import GroupFactor, Varying
 from logitkit.formula.nodes import Input, Missing, Node, apply
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Product
-from logitkit.responses.link import V
+from logitkit.responses.response import V
 from logitkit.runtime.errors import InputError
 
 

@@ -21,13 +21,13 @@ from logitkit.data.cells.dates import day_number, plain_day
 from logitkit.data.cells.missing import MissingCodes
 from logitkit.deploy.linear_predictor import Category, Summand, summands
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import OPERATIONS
+from logitkit.formula.calculator import OPERATIONS
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.nodes import LOGICAL, Apply, Constant, Input, Is, Missing, Node, Piecewise
-from logitkit.responses.link import ARRAYS
+from logitkit.responses.response import ARRAYS
 
-Row = Mapping[str, Any]  # Floats and levels, with None for a missing value.
-Function = Callable[[Row], Any]
+Values = Mapping[str, Any]  # Floats and levels, with None for a missing value.
+Function = Callable[[Values], Any]
 
 ORDINARY = 1e300  # A larger logit could overflow.
 _NUMBERS = (float, int, np.float64, np.int64)
@@ -76,7 +76,7 @@ class OneRow:
         self._readers = [(name, self._reader(name)) for name in record.inputs] if self._usable else []
         self._summands = list(map(self._summand, summands(record))) if self._usable else []
 
-    def probabilities(self, given: Row) -> list[float] | None:
+    def probabilities(self, given: Values) -> list[float] | None:
         if not self._usable:
             return None
         try:
@@ -116,7 +116,7 @@ class OneRow:
         numbers, table = list(map(self._function, summand.numbers)), summand.coefficients.T.tolist()
         categories = [(category.size, self._position(category)) for category in summand.categories]
 
-        def of(row: Row) -> tuple[list[float], float]:
+        def of(row: Values) -> tuple[list[float], float]:
             index, product = 0, 1.0
             for size, position in categories:
                 index = index * size + position(row)
@@ -155,7 +155,7 @@ def _applying(node: Apply, arguments: list[Function]) -> Function:
     operation = _QUICK.get(node.operation) or _on_floats(OPERATIONS[node.operation])
     is_test = node.operation in LOGICAL
 
-    def of(row: Row) -> float:
+    def of(row: Values) -> float:
         values = [argument(row) for argument in arguments]
         if is_test and not math.isfinite(sum(values)):  # It would hide what is undefined.
             raise _UnusualError
@@ -170,7 +170,7 @@ def _on_floats(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _piecewise(node: Piecewise, argument: Function) -> Function:
-    def of(row: Row) -> float:
+    def of(row: Values) -> float:
         piece, total = bisect_right(node.breaks, x := argument(row)), 0.0
         for coefficient in reversed(node.coefficients[piece]):
             total = total * (x - node.origins[piece]) + coefficient

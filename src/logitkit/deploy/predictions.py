@@ -8,15 +8,22 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from logitkit.data.cells.series import is_column
+from logitkit.data.cells.cells import is_column
 from logitkit.data.options import ReadOptions
 from logitkit.data.reading import TableSource
 from logitkit.data.table import Table
 from logitkit.deploy import scoring
-from logitkit.deploy.cautions import warn_about
-from logitkit.deploy.group_effects import Effects, new_groups, with_effects
+from logitkit.deploy.group_effects import NewGroupEffects, new_groups, with_effects
 from logitkit.deploy.one_row import OneRow
-from logitkit.deploy.scoring import array_logits, from_logits, is_array, offsets, open_rows, without_offset_column
+from logitkit.deploy.scoring import (
+    array_logits,
+    from_logits,
+    is_array,
+    offsets,
+    open_rows,
+    warn_about,
+    without_offset_column,
+)
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 
@@ -38,7 +45,7 @@ class Scorer:
         self._record, self._heading = record, pd.Index(list(record.classes.labels))
 
     def probabilities(
-        self, data: Any, unseen: Unseen | None, effects: Effects, offset: Any, options: ReadOptions | None
+        self, data: Any, unseen: Unseen | None, effects: NewGroupEffects, offset: Any, options: ReadOptions | None
     ) -> pd.DataFrame:
         record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
         if offset is None and (found := self._of_dicts(data, unseen, options)) is not None:
@@ -51,7 +58,7 @@ class Scorer:
         data: Any,
         threshold: float | None,
         unseen: Unseen | None,
-        effects: Effects,
+        effects: NewGroupEffects,
         offset: Any,
         options: ReadOptions | None,
     ) -> pd.Series:

@@ -1,12 +1,13 @@
-"""From the record of a fit and new rows to logits, probabilities and labels, with NumPy alone."""
+"""From a fit and new rows to logits, probabilities, labels and cautions, with NumPy alone."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,25 +15,25 @@ from logitkit.data.cells.missing import check_named_columns
 from logitkit.data.frames import as_table
 from logitkit.data.reading import ReadOptions, TableSource, open_table
 from logitkit.data.table import Column, Kind, Table
-from logitkit.deploy.group_effects import averaged_at, group_terms, within_sets
+from logitkit.deploy.group_effects import averaged_at, group_cautions, group_terms, within_sets
 from logitkit.fitting.family import require
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import as_categories
 from logitkit.matrices import parts
-from logitkit.responses.link import ARRAYS
-from logitkit.responses.response import MANY_CLASSES
+from logitkit.responses.response import ARRAYS, MANY_CLASSES
 from logitkit.runtime.blocks import tiles
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, counted, warn
 
 LARGEST = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
 MOST_PROBABILITIES = 500_000_000  # Rows times classes: 4 GB.
 VALUES_AT_ONCE = 2**20  # A link makes several arrays of this size on the way.
 DEFAULT_THRESHOLD = 0.5
 UNSCORED = -1  # In place of a class's position.
+_COLUMNS_SHOWN = 12
 
 
 def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
@@ -239,3 +240,55 @@ def _likeliest_in_set(logits: np.ndarray, sets: Column) -> np.ndarray:
     chosen = np.zeros(len(logits), bool)
     chosen[rows[is_top][first]] = True
     return chosen
+
+
+# What to tell the user about new rows, once, however many tables they came in.
+
+
+class Cautions(NamedTuple):
+    """They add up over tables with `runtime.sums.add`."""
+
+    notes: list[str]  # The reader's.
+    far_out: Counter[str]  # Values far outside the training range, by column.
+    missing: Counter[str]
+    clauses: Counter[str]  # The rows that each holds for.
+
+    @staticmethod
+    def of(record: FitRecord, table: Table) -> Cautions:
+        needed = (name for name in table.columns if name not in record.design.optional)
+        missing = Counter({name: int(table.columns[name].missing().sum()) for name in needed})
+        far_out = Counter(record.design.count_far_outside(table))
+        clauses = group_cautions(record, table)
+        if record.options.missing == "level":
+            for name in filter(missing.get, record.design.variables):
+                clauses[f'there is no prediction, because "{name}" is missing, as it was in no fitted row'] = missing[
+                    name
+                ]
+            for (first, second), rows in record.design.lone_gaps(table).items():
+                cause = f'only one of "{first}" and "{second}" is missing, as in no fitted row'
+                clauses += Counter({f"there is no prediction, because {cause}": int(rows.sum())})
+        return Cautions(list(table.notes), far_out, +missing, clauses)
+
+    @staticmethod
+    def only(notes: list[str]) -> Cautions:
+        return Cautions(notes, Counter(), Counter(), Counter())
+
+    def sentences(self) -> list[str]:
+        said = list(dict.fromkeys(self.notes))
+        if total := self.far_out.total():
+            said.append(
+                f"Far outside the training range: {total:,} value{'s' * (total > 1)} "
+                f"({by_column(self.far_out)}). Check the units; predictions there are extrapolations."
+            )
+        return said + [f"In {counted(count, 'row')} {clause}." for clause, count in self.clauses.items()]
+
+
+def warn_about(record: FitRecord, table: Table) -> None:
+    for sentence in Cautions.of(record, table).sentences():
+        warn(sentence)
+
+
+def by_column(counts: Counter[str]) -> str:
+    """Such as "age 12, income 3"."""
+    shown = ", ".join(f"{name} {count:,}" for name, count in counts.most_common(_COLUMNS_SHOWN))
+    return shown + (f" and {len(counts) - _COLUMNS_SHOWN:,} more" if len(counts) > _COLUMNS_SHOWN else "")

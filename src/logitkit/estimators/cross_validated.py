@@ -13,12 +13,12 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import paired, within_device_memory
 from logitkit.estimators import model_selection, settings
+from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
-from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.problem import ConvergenceWarning, Data, Task
+from logitkit.estimators.settings import ConvergenceWarning, Data, Task
 from logitkit.fitting import tuning
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.reading import naming_bad_values, require_finite
+from logitkit.fitting.inputs.features import naming_bad_values, require_finite
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import public
@@ -137,7 +137,7 @@ class LogisticRegressionCV(ExactClassifier):
         with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
                 require_finite(task.features)  # Some rows may be in no fold's training set.
-                search = tuning.Search(task.problem, ratios, folds, scorer)
+                search = tuning.GridSearch(task.problem, ratios, folds, scorer)
                 alphas, trials = search.run(grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
                 if isinstance(grid, int) and grid >= DEFAULT_ALPHAS:
                     alphas, trials = _refined(search, alphas, trials)
@@ -258,7 +258,7 @@ class LogisticRegressionCV(ExactClassifier):
 
 
 def _refined(
-    search: tuning.Search, alphas: np.ndarray, trials: list[tuning.Trial]
+    search: tuning.GridSearch, alphas: np.ndarray, trials: list[tuning.Trial]
 ) -> tuple[np.ndarray, list[tuning.Trial]]:
     """With more alphas around the best, if columns in very different units have stretched the grid."""
     ratio, at = tuning.best(search.scores(trials), alphas)

@@ -9,9 +9,9 @@ import numpy as np
 
 from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
+from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
-from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.problem import Data, Task, weightless
+from logitkit.estimators.settings import Data, Task, weightless
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public

@@ -14,14 +14,14 @@ from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from logitkit.backends.device.arrays import Resident
 from logitkit.estimators import settings
+from logitkit.estimators.base import LinearClassifier, from_logits
 from logitkit.estimators.callbacks import routing_enabled
-from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.estimators.problem import Task, shares_of
+from logitkit.estimators.settings import Task, shares_of
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.reading import SOFT, remember
+from logitkit.fitting.inputs.features import SOFT, remember
 from logitkit.fitting.refits import Fold
-from logitkit.fitting.tuning import FOLDS, Scorer, log_loss_scorer
+from logitkit.fitting.tuning import FOLDS, FoldScorer, log_loss_scorer
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError, suggestion
@@ -81,7 +81,7 @@ def sklearn_scorer(scoring: Any) -> Any:
     return scorer.set_score_request(sample_weight=True) if routing_enabled() else scorer
 
 
-def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> Scorer:
+def fold_scorer(scoring: Any, X: Any, task: Task, params: Mapping[str, Any]) -> FoldScorer:
     if scoring == LOG_LOSS:
         return log_loss_scorer(task.problem)
     outcome, classes = outcome_on_host(task), _classes_for(scoring, task.target.classes)

@@ -10,18 +10,16 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from logitkit.backends.dispatch import anywhere
-from logitkit.data.cells.cells import Cells
-from logitkit.data.cells.series import is_dask, library_of, raw_column
+from logitkit.data.cells.cells import Cells, is_dask, library_of, raw_column
 from logitkit.estimators import settings
+from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
-from logitkit.estimators.exact import ExactClassifier
-from logitkit.estimators.problem import Data, Setup, Task, labels_of
-from logitkit.fitting.checking import label_list
+from logitkit.estimators.settings import Data, Setup, Task, labels_of
+from logitkit.fitting.checks import label_list
 from logitkit.matrices.source import Block
 from logitkit.responses.cumulative import Cumulative
-from logitkit.responses.link import ARRAYS
 from logitkit.responses.ordinal import OrdinalResponse
-from logitkit.responses.response import Classes, Stated
+from logitkit.responses.response import ARRAYS, Classes, Stated
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import public
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
-from logitkit.estimators.problem import ConvergenceWarning, Data, Setup
+from logitkit.estimators.settings import ConvergenceWarning, Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.reading import naming_bad_values
+from logitkit.fitting.inputs.features import naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
 from logitkit.formula.design import Design
 from logitkit.runtime.pickling import PlainState

@@ -17,8 +17,7 @@ from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import Information
 from logitkit.inference.variance.small_sample import SmallSample
 from logitkit.responses.response import threshold_owners
-from logitkit.runtime.errors import Caution
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import Caution, listed
 from logitkit.solvers.solution import MOST_UNKNOWNS
 
 COLLAPSED = 1e-10  # A sandwich variance this far below the model's is the rounding of a zero.

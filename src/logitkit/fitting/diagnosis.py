@@ -15,8 +15,15 @@ from logitkit.formula.terms import CategoricalFactor, Term
 from logitkit.inference.rank import TRACE, Aliases
 from logitkit.inference.separation import Separation
 from logitkit.matrices.source import Block, for_host
-from logitkit.runtime.errors import AliasWarning, ConvergenceWarning, SeparationWarning
-from logitkit.runtime.wording import INFINITIES, MOST_LISTED, counted, listed
+from logitkit.runtime.errors import (
+    INFINITIES,
+    MOST_LISTED,
+    AliasWarning,
+    ConvergenceWarning,
+    SeparationWarning,
+    counted,
+    listed,
+)
 
 EVENTS_PER_TERM = 10  # The usual rule, from Peduzzi and others (1996).
 

@@ -14,13 +14,13 @@ from logitkit.fitting.estimation import solve
 from logitkit.fitting.grouping import Groups, count_sets, fixed_groups, random_groups
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.preparing import Census, Dropped, Preparation
+from logitkit.fitting.preparation import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem, Training, column_means
 from logitkit.fitting.record import Estimate, FitRecord, with_notes
 from logitkit.fitting.sampling_frame import sampling_of
+from logitkit.formula.builder import checked_levels, learn
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.groups import GroupFactor
-from logitkit.formula.learning import checked_levels, learn
 from logitkit.formula.parsing import Formula
 from logitkit.matrices.memory import MemorySource
 from logitkit.runtime.errors import DataWarning, InputError, warn

@@ -11,9 +11,9 @@ import numpy as np
 
 from logitkit.data.table import Table
 from logitkit.fitting.options import FitOptions
+from logitkit.formula.builder import learn
 from logitkit.formula.design import Design
 from logitkit.formula.groups import GroupFactor, Varying
-from logitkit.formula.learning import learn
 from logitkit.formula.nodes import MAX_RANDOM_COLUMNS
 from logitkit.formula.parsing import Formula
 from logitkit.matrices.parts import to_array

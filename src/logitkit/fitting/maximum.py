@@ -15,8 +15,7 @@ from logitkit.inference.rank import Aliases
 from logitkit.inference.separation import Separation
 from logitkit.inference.variance.information import Information
 from logitkit.inference.variance.small_sample import SmallSample
-from logitkit.solvers.smooth.flat import Smooth
-from logitkit.solvers.smooth.polishing import Optimum, polish
+from logitkit.solvers.smooth.flat import Optimum, Smooth, polish
 from logitkit.solvers.solution import Stopping
 
 

@@ -17,12 +17,11 @@ from logitkit.data.table import Label, Numbers, Table
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.parsing import Formula
+from logitkit.formula.syntax import quote
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, NumericFactor
-from logitkit.formula.tokens import quote
 from logitkit.responses.ordinal import SCALES
 from logitkit.responses.response import Classes
-from logitkit.runtime.errors import Caution, InputError
-from logitkit.runtime.wording import counted, listed
+from logitkit.runtime.errors import Caution, InputError, counted, listed
 
 LARGEST_CODE = 12  # Codes seldom go past the months.
 ROWS_PER_CODE = 5  # With fewer, the values are more likely to be doses or ranks.

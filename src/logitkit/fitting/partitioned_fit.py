@@ -23,11 +23,11 @@ from logitkit.data.source import BATCH_ROWS, BYTES_PER_CELL, Kinds, TableSource
 from logitkit.data.table import Categories, Column, Label, Numbers, Spellings, Table
 from logitkit.fitting.formula_fit import estimate, record_of
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.preparing import Census, Dropped, Preparation
+from logitkit.fitting.preparation import Census, Dropped, Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.builder import Learning
 from logitkit.formula.design import Design
-from logitkit.formula.learning import Learning
 from logitkit.formula.scan import Scan
 from logitkit.formula.terms import as_categories, plain
 from logitkit.inference.variance.clusters import Clustered, TwoWay

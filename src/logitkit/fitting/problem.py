@@ -31,7 +31,7 @@ from logitkit.solvers.columns import Bounds, Columns, Penalty
 from logitkit.solvers.solution import Stopping
 
 
-class Grouping(NamedTuple):
+class TrialSums(NamedTuple):
     """Weighted sums over rows that count events among trials, or hold shares."""
 
     failures: float
@@ -58,7 +58,7 @@ class Problem:
     stopping: Stopping = Stopping()  # noqa: RUF009
     start: np.ndarray | None = None  # Theta for the columns as given.
     n_observations: float | None = None  # For BIC and the sandwiches. By default the classes' total weight.
-    grouping: Grouping | None = None
+    grouping: TrialSums | None = None
     mean_weight: float = 1.0  # Of the observations, without trials. It is 1 unless they are sampling weights.
     groups: Sequence[Membership] = ()
     sampling: Variance | None = None  # What the clusters or a survey's design call for.

@@ -23,8 +23,7 @@ from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import Term
 from logitkit.inference.estimability import FlatDirections
 from logitkit.inference.variance.small_sample import SmallSample
-from logitkit.responses.link import Link
-from logitkit.responses.response import Classes, Response
+from logitkit.responses.response import Classes, Link, Response
 from logitkit.runtime.errors import Caution
 from logitkit.runtime.pickling import PlainState, stored_as
 

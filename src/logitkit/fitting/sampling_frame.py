@@ -14,7 +14,7 @@ from logitkit.data.options import setting
 from logitkit.data.table import Categories, Table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.refits import in_lockstep
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.nodes import Input
 from logitkit.formula.terms import as_categories
 from logitkit.inference.variance.clusters import Clustered, TwoWay
@@ -22,8 +22,7 @@ from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.survey import Replicated, Surveyed
 from logitkit.inference.variance.totals import distinct
 from logitkit.responses.likelihood import Outcome
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import listed, significant
+from logitkit.runtime.errors import InputError, listed, significant
 
 SAME_TOTAL = 1.5  # Replicates that add up to this many times the weights, or this part of them, are on another scale.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Categories, Label, Numbers, Ranking, Table
-from logitkit.fitting.checking import check_support
+from logitkit.fitting.checks import check_support
 from logitkit.fitting.family import family_of, response_of
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.parsing import Formula, as_written

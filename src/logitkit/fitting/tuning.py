@@ -45,17 +45,17 @@ class Trial(NamedTuple):
     scores: np.ndarray
 
 
-Scorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores. Higher is better.
+FoldScorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores. Higher is better.
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class GridSearch:
     """Cross-validation. Its trials come for each fold, and within that for each ratio."""
 
     problem: Problem
     l1_ratios: Sequence[float]
     folds: Sequence[Fold]
-    scorer: Scorer
+    scorer: FoldScorer
 
     def run(
         self, grid: int | np.ndarray, watch: Callable[[Iterator[Trial]], Iterable[Trial]] = iter
@@ -130,7 +130,7 @@ def tune_alpha(problem: Problem) -> float:
     """The alpha with the least log loss on rows left out. The folds are seeded, and keep clusters whole."""
     with thread_pool():
         folds = stratified_folds(problem.source, FOLDS)
-        search = Search(problem, [problem.options.l1_ratio], folds, log_loss_scorer(problem))
+        search = GridSearch(problem, [problem.options.l1_ratio], folds, log_loss_scorer(problem))
         alphas, trials = search.run(ALPHAS, lambda trials: map(_with_only_its_ends, trials))
     warn_unconverged(np.array([trial.fits.converged for trial in trials]), alphas, ConvergenceWarning)
     return float(alphas[best(search.scores(trials), alphas)[1]])
@@ -176,7 +176,7 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> P
     return fits
 
 
-def log_loss_scorer(problem: Problem) -> Scorer:
+def log_loss_scorer(problem: Problem) -> FoldScorer:
     """Minus the weighted mean of the log loss.
 
     Rows of a class that the fold did not train on are left out, as their loss is infinite at every alpha.

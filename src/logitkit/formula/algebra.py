@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from logitkit.formula.nodes import MAX_ORDER, MAX_TERMS, MAX_WORK
-from logitkit.formula.tokens import FormulaText
+from logitkit.formula.syntax import FormulaText
 from logitkit.runtime.errors import InputError
 
 Monomial = tuple[int, ...]  # A term as the numbers of its factors, in the order written. () is the intercept.
-Terms = dict[frozenset[int], Monomial]
+TermSet = dict[frozenset[int], Monomial]
 
 DOT, COLUMN, FUNCTION = ".", "column", "call"  # The texts of operands.
 
@@ -50,15 +50,15 @@ class _Expander:
     def _take(self, *texts: str) -> Symbol | None:
         return self.ahead.pop() if self.ahead and self.ahead[-1].text in texts else None
 
-    def sum(self, terms: Terms) -> Terms:
-        added: Terms = {}
+    def sum(self, terms: TermSet) -> TermSet:
+        added: TermSet = {}
         while True:
             remove, start = False, self.ahead[-1].start
             while sign := self._take("+", "-"):
                 remove ^= sign.text == "-"
             if self._take("0"):  # It means -1.
                 remove = not remove
-                right: Terms = {frozenset(): ()}
+                right: TermSet = {frozenset(): ()}
             else:
                 right = self._product()
             if remove:
@@ -71,7 +71,7 @@ class _Expander:
             if self.ahead[-1].text not in ("+", "-"):
                 raise self.source.error("This operator is misplaced.", self.ahead[-1].start)
 
-    def _remove(self, terms: Terms, unwanted: Terms, before: Terms, start: int) -> None:
+    def _remove(self, terms: TermSet, unwanted: TermSet, before: TermSet, start: int) -> None:
         """Taking out what is not there was probably meant as arithmetic."""
         for key, term in unwanted.items():
             if key not in terms and term not in self.removable:
@@ -84,7 +84,7 @@ class _Expander:
     def _as_product(self, term: Monomial) -> str:
         return " * ".join(self.names[factor] for factor in term)
 
-    def _product(self) -> Terms:
+    def _product(self) -> TermSet:
         terms = self._interaction()
         while operator := self._take("*", "/", "%in%"):
             right = self._interaction()
@@ -99,7 +99,7 @@ class _Expander:
             self._add(terms, crossed.values())
         return terms
 
-    def _interaction(self) -> Terms:
+    def _interaction(self) -> TermSet:
         terms = self._power()
         while operator := self._take(":"):
             right = self._power()
@@ -107,7 +107,7 @@ class _Expander:
             terms = self._cross(terms.values(), right.values())
         return terms
 
-    def _power(self) -> Terms:
+    def _power(self) -> TermSet:
         terms = base = self._operand()
         if self._take("**", "^"):
             digits, start, _ = self.ahead.pop()
@@ -119,7 +119,7 @@ class _Expander:
                 terms = self._cross(terms.values(), base.values())
         return terms
 
-    def _operand(self) -> Terms:
+    def _operand(self) -> TermSet:
         text, start, factors = self.ahead.pop()
         if factors is not None:
             return self._add({}, ((factor,) for factor in factors))
@@ -131,17 +131,17 @@ class _Expander:
             raise self.source.error("A number is not a term. Put arithmetic inside I().", start)
         raise self.source.error("A term is missing before this.", start)
 
-    def _refuse_power(self, left: Terms, right: Terms, power: str, start: int) -> None:
+    def _refuse_power(self, left: TermSet, right: TermSet, power: str, start: int) -> None:
         """Between terms, x^2 and x*x would be x."""
         if len(left) == 1 and left.keys() == right.keys() and len(term := next(iter(left.values()))) == 1:
             name = self.names[term[0]]
             problem = f"Between terms, {name} crossed with itself is just {name}."
             raise self.source.error(f"{problem} For a power, write I({name}^{power}).", start)
 
-    def _cross(self, left: Iterable[Monomial], right: Iterable[Monomial]) -> Terms:
+    def _cross(self, left: Iterable[Monomial], right: Iterable[Monomial]) -> TermSet:
         return self._add({}, (first + second for first in left for second in right))
 
-    def _add(self, terms: Terms, more: Iterable[Monomial]) -> Terms:
+    def _add(self, terms: TermSet, more: Iterable[Monomial]) -> TermSet:
         for term in more:
             key = frozenset(term)
             if key not in terms:

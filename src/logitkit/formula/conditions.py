@@ -10,16 +10,15 @@ import numpy as np
 
 from logitkit.data.cells.cells import as_label
 from logitkit.data.cells.vocabulary import LevelFinder
-from logitkit.data.files.value_labels import ValueLabels, check_amounts, codes_of, level_names, other_code_labelled
+from logitkit.data.files.statistical import ValueLabels, check_amounts, codes_of, level_names, other_code_labelled
 from logitkit.data.source import TableSource
 from logitkit.data.table import Categories, Numbers, Table
-from logitkit.formula.computing import Calculator, settle
+from logitkit.formula.calculator import Calculator, resolve_levels
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, rewrite, walk
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import Recipe, read_recipe
-from logitkit.formula.tokens import FormulaText
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import listed
+from logitkit.formula.syntax import FormulaText
+from logitkit.runtime.errors import InputError, listed
 
 
 def parse_condition(text: str, names: Iterable[str], option: str = "subset") -> Recipe:
@@ -47,7 +46,7 @@ def truth(condition: Recipe, table: Table) -> np.ndarray:
         values = calculator.values(node)
         return np.where(np.isnan(values), 0.5, values != 0)
 
-    return np.where((found := of(settle(root, levels))) == 0.5, np.nan, found)
+    return np.where((found := of(resolve_levels(root, levels))) == 0.5, np.nan, found)
 
 
 # Formulas and conditions on the labelled columns of a statistical file. A number in them is always a code.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from logitkit.data.table import Label, Numbers, Table
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.encoding import Encoder, SlopeEncoder, Unseen, is_indicator
 from logitkit.formula.nodes import Input, dates, inputs
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Coded, Factor, NumericFactor, Term, plain

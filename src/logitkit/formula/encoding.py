@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.nodes import Input, Missing, Node, apply, inputs
 from logitkit.formula.terms import (
     MISSING_LEVEL,

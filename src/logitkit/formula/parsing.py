@@ -11,10 +11,10 @@ import numpy as np
 
 from logitkit.data.table import Categories, Column, Table
 from logitkit.formula.algebra import COLUMN, DOT, FUNCTION, Monomial, Symbol, expand
-from logitkit.formula.computing import Calculator, settle
+from logitkit.formula.calculator import Calculator, resolve_levels
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
 from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
-from logitkit.formula.tokens import BRACKETS, KEYWORDS, FormulaText, Token, quote
+from logitkit.formula.syntax import BRACKETS, KEYWORDS, FormulaText, Token, quote
 from logitkit.runtime.errors import InputError
 
 TERM_OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")")
@@ -99,7 +99,7 @@ def response(outcome: Recipe, table: Table) -> Column:
     columns = {name: table.columns[name] for name in inputs(node)}
     valid = ~np.any([column.missing() for column in columns.values()], axis=0)
     levels = {name: column.levels for name, column in columns.items() if isinstance(column, Categories)}
-    return Calculator(table).column(settle(node, levels), outcome.name, valid)
+    return Calculator(table).column(resolve_levels(node, levels), outcome.name, valid)
 
 
 def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Formula:

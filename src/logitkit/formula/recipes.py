@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
 
 from logitkit.data.table import Label
-from logitkit.formula.expressions import Expression
 from logitkit.formula.nodes import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS, Node, apply, inputs, walk
-from logitkit.formula.tokens import FormulaText, Token
+from logitkit.formula.syntax import Expression, FormulaText, Token
 
 CUBIC = 3
 

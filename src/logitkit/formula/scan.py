@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from logitkit.data.table import Categories, Numbers, Table
-from logitkit.formula.computing import Calculator, settle
+from logitkit.formula.calculator import Calculator, resolve_levels
 from logitkit.formula.nodes import Input, Node, inputs
 from logitkit.formula.recipes import AsCategory, Orthogonal, Recipe, Spline
 from logitkit.formula.summaries import LevelCounts, Moments, Quadrature, Quantiles
@@ -80,7 +80,7 @@ class Scan:
         for question in self.questions:
             (node,) = question.arguments
             if not (isinstance(question.expansion, AsCategory) and isinstance(node, Input)):
-                node = settle(node, levels)
+                node = resolve_levels(node, levels)
             with np.errstate(all="ignore"):  # An overflow here is refused when the summary is used.
                 rows = self._having(inputs(node), calculator, weights)
                 answers.append(_answer(question, node, *rows) if rows[0].table.n_rows else None)

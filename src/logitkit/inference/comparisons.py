@@ -14,8 +14,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit
 
-from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, bordered_gram, bordered_sums, logits
 from logitkit.runtime.blocks import tiles
 
 TILE = 2**20  # Margins held at a time.

@@ -24,7 +24,7 @@ from logitkit.solvers.smooth.flat import LocalModel, Smooth, Surface, descend, l
 from logitkit.solvers.smooth.lbfgs import Lbfgs
 
 T = TypeVar("T")
-Search = Callable[
+BranchSearch = Callable[
     [LocalModel, np.ndarray], list[LocalModel]
 ]  # From a minimum with theta·held fixed to all such, lowest first.
 
@@ -61,7 +61,7 @@ class Profile:
     axes: Any  # Takes a point's theta to the objective's, in whose terms all questions are put.
     # If the loss is not convex: its other local minima, and how to find those of a restricted fit.
     rivals: Sequence[LocalModel] = ()
-    search: Search = _only_minimum
+    search: BranchSearch = _only_minimum
 
     def rise(self, point: LocalModel) -> float:
         """The likelihood-ratio statistic of a restricted fit."""

@@ -18,11 +18,12 @@ from scipy.linalg.lapack import dtrtri
 
 from logitkit.inference.comparisons import Comparisons, TwoSides, in_tiles
 from logitkit.matrices.building import from_array
-from logitkit.matrices.source import Block, Source, for_host
+from logitkit.matrices.source import Block, Source, bordered_gram, for_host
+from logitkit.responses.binary import Binary
 from logitkit.runtime.blocks import tiles
-from logitkit.solvers.columns import AnyColumns
+from logitkit.solvers.columns import AnyColumns, Columns
 from logitkit.solvers.curvature.cholesky import Cholesky
-from logitkit.solvers.curvature.hessian import evaluate_with_hessian
+from logitkit.solvers.curvature.hessian import Hessian, evaluate_with_hessian, gram_in_basis
 from logitkit.solvers.objective import Objective
 
 ILL_CONDITIONED = 1e6  # Past this variance inflation, a Gram matrix's inverse has under eight right digits.
@@ -33,6 +34,7 @@ MOST_ROUNDS = 20  # Each resolves one more link of a chain such as x, x², x³.
 MOST_WHITENED = 100  # Whitening adds digits, but mixes every column into all later ones and so makes dummies dense.
 
 Weigh = Callable[[Block], np.ndarray]  # A weight for each comparison.
+IN_SPAN = 1e-7  # The most of a column's length that may lie outside a span that holds it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,3 +177,46 @@ def _combined(axes: np.ndarray, block: Block) -> Block:
     for rows in tiles(*values.shape):
         values[rows] = axes[0, 1:] + block.X.rows(rows).to_array() @ axes[1:, 1:]
     return block._replace(X=from_array(values))
+
+
+# Models inside models: the restrictions that make one model of another.
+
+
+class Span:
+    """Weighted least squares on the free columns."""
+
+    def __init__(self, columns: Columns) -> None:
+        source, basis = columns.source, columns.basis
+        self.source = source
+        self.gram = source.sum(lambda block: bordered_gram(block.X, block.outcome.weights()))
+        in_basis = self.gram
+        if basis is not None:
+            in_basis = source.sum(lambda block: gram_in_basis(block.X, block.outcome.weights(), basis))
+        self.solver = Hessian(Objective(source, columns.penalty, columns.free, Binary(), basis=basis), in_basis)
+
+    def of_own(self, columns: np.ndarray) -> np.ndarray:
+        """A theta, in each row, for each of the source's columns at these positions in theta."""
+        return np.reshape([self.solver.solve(self.gram[j, None]) for j in columns], (-1, len(self.gram)))
+
+    def fit(self, values: np.ndarray) -> np.ndarray | None:
+        """The theta, of one row, that gives each of the source's rows its value; None if there is none."""
+        theta = np.zeros((1, len(self.gram)))
+
+        def on_block(block: Block) -> tuple[float, np.ndarray]:
+            rest = values[block.start : block.start + block.X.shape[0]] - theta[0, 0] - block.X.times(theta[:, 1:])
+            weighted = rest * block.outcome.weights()
+            return np.vdot(weighted, rest), np.append(weighted.sum(), block.X.transposed_times(weighted))
+
+        squares = []
+        for _ in range(3):  # Solve, correct for rounding, and measure what is left.
+            left, products = self.source.sum(on_block)
+            theta = theta + self.solver.solve(products[None])
+            squares.append(left)
+        return theta if squares[-1] <= IN_SPAN**2 * squares[0] else None
+
+    def restrictions(self, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Columns that span the combinations of theta[own] that are 0 for every theta among the rows of `others`."""
+        held = np.zeros((len(self.gram), len(own) - len(others)))
+        scale = np.sqrt(self.gram.diagonal()[own, None])
+        held[own] = scale * np.linalg.qr(scale * others[:, own].T, mode="complete").Q[:, len(others) :]
+        return held

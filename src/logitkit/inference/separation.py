@@ -21,7 +21,7 @@ from logitkit.inference.cones import MOST_ROUNDS, ZERO, WorkingSet, unit
 from logitkit.inference.rank import reveal
 from logitkit.matrices.source import Block, Source, for_host
 from logitkit.responses.likelihood import Outcome
-from logitkit.solvers.smooth.polishing import OVERLAP
+from logitkit.solvers.smooth.flat import OVERLAP
 from logitkit.solvers.solution import Stopping
 
 SIGN_WORK = 1e10  # Operations allowed for finding which signs are certain: some seconds.

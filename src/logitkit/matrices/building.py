@@ -11,10 +11,10 @@ from scipy import sparse
 
 from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.parts import Codes, Part, spans, to_array
 from logitkit.matrices.row_major import RowMajor
+from logitkit.matrices.source import Matrix
 from logitkit.matrices.sparse import Sparse, repeats_a_column
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.blocks import WRITTEN_VALUES, tiles

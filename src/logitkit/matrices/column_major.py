@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.matrices.dense import Dense, Kernels
 from logitkit.matrices.dense_loops import (
     Lines,
-    Span,
+    LineSpan,
     Storage,
     add_dots,
     add_dots_by_logit,
@@ -105,7 +105,7 @@ def _any(coef: np.ndarray, j: int) -> bool:
 
 
 @helper
-def _tile(start: int, n: int) -> Span:
+def _tile(start: int, n: int) -> LineSpan:
     return start, min(start + TILE_ROWS, n)
 
 

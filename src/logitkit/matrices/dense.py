@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from logitkit.matrices.dense_loops import MOST_COLUMNS, narrow_gram
-from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, bordered_sums, sweep_in_steps
+from logitkit.matrices.source import Cost, Sweep, bordered_gram, bordered_sums, sweep_in_steps
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import FEWEST_ROWS, WRITTEN_VALUES, tiles

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from logitkit.runtime.compiling import helper, kernel, pointer
-from logitkit.runtime.lanes import aligned_zeros
 from logitkit.runtime.prefetching import prefetch_lines
 from logitkit.runtime.simd import (
     HAS_WIDE_REGISTERS,
@@ -23,6 +22,7 @@ from logitkit.runtime.simd import (
     SIDE,
     across,
     add_by_position,
+    aligned_zeros,
     along,
     dot_block,
     line_sums,
@@ -35,7 +35,7 @@ ENTRIES_AHEAD = 384  # Entries to prefetch ahead, which keeps memory busy while 
 Places = tuple[tuple[int, int, int, int], int]  # Four lines' positions, and how many of them exist.
 # Four pointers; the centre, as a vector along them (for rows) or a patch across them; and their places.
 Lines = tuple[Any, Any, Places]
-Span = tuple[int, int]  # The start and stop of a range along the lines.
+LineSpan = tuple[int, int]  # The start and stop of a range along the lines.
 # With more columns BLAS is as quick: for a Gram matrix, which gains far more from wide registers, and for a form.
 MOST_COLUMNS = 256 if HAS_WIDE_REGISTERS else 12
 MOST_FOR_FORMS = 120
@@ -79,7 +79,7 @@ def _centred(lines: Lines, squared: bool, at: int, count: int) -> Any:
 
 
 @helper
-def _in_fours(span: Span) -> tuple[int, int, int]:
+def _in_fours(span: LineSpan) -> tuple[int, int, int]:
     """Where the whole patches start and end, and how many positions are left."""
     start, stop = span
     rest = (stop - start) % SIDE
@@ -87,7 +87,7 @@ def _in_fours(span: Span) -> tuple[int, int, int]:
 
 
 @helper
-def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.ndarray) -> None:
+def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: LineSpan, out: np.ndarray) -> None:
     """out[l] += line l · u, for each of the four lines l. u (length,), out (count,)."""
     (start, whole, rest), a = _in_fours(span), zeros()
     for j in range(start, whole, SIDE):
@@ -99,7 +99,7 @@ def add_dots(lines: Lines, squared: bool, u: np.ndarray, span: Span, out: np.nda
 
 
 @helper
-def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
+def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: LineSpan, out: np.ndarray) -> None:
     """out += Σₗ factors[l] · line l, over the four lines. factors (count,), out (length,)."""
     (start, whole, rest), a = _in_fours(span), _by_line(factors, lines[2])
     for j in range(start, whole, SIDE):
@@ -109,7 +109,7 @@ def add_multiples(lines: Lines, squared: bool, factors: np.ndarray, span: Span, 
 
 
 @helper
-def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Span, out: np.ndarray) -> None:
+def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: LineSpan, out: np.ndarray) -> None:
     """`add_dots` for each logit: vectors (k, length), out (k, count)."""
     (start, whole, rest), paired = _in_fours(span), 0 if squared else len(vectors) // 2 * 2
     for k in range(0, paired, 2):
@@ -127,7 +127,7 @@ def add_dots_by_logit(lines: Lines, squared: bool, vectors: np.ndarray, span: Sp
 
 
 @helper
-def add_multiples_by_logit(lines: Lines, squared: bool, factors: np.ndarray, span: Span, out: np.ndarray) -> None:
+def add_multiples_by_logit(lines: Lines, squared: bool, factors: np.ndarray, span: LineSpan, out: np.ndarray) -> None:
     """`add_multiples` for each logit: factors (k, count), out (k, length)."""
     (start, whole, rest), paired = _in_fours(span), 0 if squared else len(factors) // 2 * 2
     for k in range(0, paired, 2):

@@ -9,14 +9,14 @@ import numpy as np
 
 from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.dense_loops import MOST_FOR_FORMS, quadratic_form
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.source import Matrix
 from logitkit.matrices.sparse import Sparse, Storage, row_dot, value_at
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 
 
-class Form(NamedTuple):
+class QuadraticForm(NamedTuple):
     """u·matrix·uᵀ, where u is [1, row] or, if there is a basis, [1, row]·basis. The matrix is symmetric."""
 
     matrix: np.ndarray
@@ -40,7 +40,7 @@ class Form(NamedTuple):
 
     def _of_mixed(self, X: Mixed) -> np.ndarray:
         head, tail = np.flatnonzero(np.append(True, X.is_dense)), 1 + np.flatnonzero(~X.is_dense)
-        within, across = Form(self.matrix[np.ix_(head, head)]), self.matrix[np.ix_(tail, head)].T
+        within, across = QuadraticForm(self.matrix[np.ix_(head, head)]), self.matrix[np.ix_(tail, head)].T
         total = _pairs(X.sparse, self.matrix[np.ix_(tail, tail)])
         for tile in tiles(*X.dense.shape):
             rows, crossed = X.dense.rows(tile).to_array(), X.sparse.rows(tile).times(across)
@@ -54,7 +54,7 @@ def row_covariances(X: Matrix, blocks: np.ndarray, basis: np.ndarray | None = No
     found = np.empty((X.shape[0], k, k))
     for a, b in combinations_with_replacement(range(k), 2):
         block = blocks[a, :, b]
-        found[:, a, b] = found[:, b, a] = Form(block if a == b else (block + block.T) / 2, basis).by_row(X)
+        found[:, a, b] = found[:, b, a] = QuadraticForm(block if a == b else (block + block.T) / 2, basis).by_row(X)
     return found
 
 

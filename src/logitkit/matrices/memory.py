@@ -10,8 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from logitkit.matrices.dense import MOST_VALUES, Dense, SmallDense
-from logitkit.matrices.matrix import Cost
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Cost, Source
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.threads import in_runs, shared_sum, thread_pool

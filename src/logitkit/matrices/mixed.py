@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import Cost, Matrix, Sweep, sweep_in_steps
+from logitkit.matrices.source import Cost, Matrix, Sweep, sweep_in_steps
 from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import tiles

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from logitkit.matrices.matrix import Cost
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, Cost
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.blocks import add, progress
 from logitkit.runtime.threads import in_order, thread_pool

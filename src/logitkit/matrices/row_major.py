@@ -16,7 +16,7 @@ from logitkit.matrices.dense_loops import (
     add_multiples_by_logit,
     four_places,
 )
-from logitkit.matrices.matrix import Matrix
+from logitkit.matrices.source import Matrix
 from logitkit.responses.binary import binary_residuals
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel, pointer

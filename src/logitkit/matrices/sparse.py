@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from logitkit.matrices.matrix import Cost, Sweep, logits
+from logitkit.matrices.source import Cost, Sweep, logits
 from logitkit.responses.binary import Binary, binary_residuals
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import formula, helper, kernel
-from logitkit.runtime.lanes import add_multiple
 from logitkit.runtime.prefetching import prefetch, prefetch_entry
+from logitkit.runtime.simd import add_multiple
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
 AHEAD, STREAM_AHEAD = 6, 256  # Entries to prefetch ahead: of what they point to, and of the entries themselves.

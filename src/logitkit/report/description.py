@@ -12,14 +12,14 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Label, Table
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.nodes import Apply
 from logitkit.formula.summaries import Moments, Quantiles
 from logitkit.formula.terms import MISSING_LEVEL, as_categories
 from logitkit.report import facts, formats
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
-from logitkit.results.rows import observations, unchanged_rows
+from logitkit.results.training_rows import observations, unchanged_rows
 
 MOST_OUTCOMES = 10  # With more there is only the column for all rows.
 STATISTICS = ("n", "percent", "mean", "sd", "median", "q1", "q3")

@@ -6,7 +6,7 @@ import math
 
 from logitkit.fitting.record import FitRecord
 from logitkit.report.formats import count, fixed
-from logitkit.runtime.wording import abridged, listed
+from logitkit.runtime.errors import abridged, listed
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
 

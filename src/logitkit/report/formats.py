@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import FIXED_RANGE, significant
+from logitkit.runtime.errors import FIXED_RANGE, InputError, significant
 
 LINE_WIDTH = 100  # Sentences are wrapped to this in plain text.
 GAP = "  "

@@ -17,14 +17,14 @@ from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.labels import DisplayNames
-from logitkit.results.margins import effects, risks
+from logitkit.results.margins import effects
 from logitkit.results.margins.delta_method import MOST_HELD, MOST_JOINT, Margins
 from logitkit.runtime.errors import InputAttributeError
 
 DIGITS = 3  # Significant.
 MEASURES = {
     "difference_of_differences": "Difference of risk differences",
-    risks.RATIO_OF_RATIOS: "Ratio of risk ratios",
+    effects.RATIO_OF_RATIOS: "Ratio of risk ratios",
     "reri": "Relative excess risk (RERI)",
 }
 
@@ -69,7 +69,7 @@ def risk_table(
     among: str | None,
 ) -> MarginTable:
     check_level(level)
-    found, names = risks.margins(record, fits, column, at, by, among), DisplayNames(record)
+    found, names = effects.margins(record, fits, column, at, by, among), DisplayNames(record)
     lower, upper = found.estimates.as_probabilities().limits(level)
     columns = {"estimate": found.estimates.value.clip(0, 1), "std_err": found.estimates.error}
     numbers = pd.DataFrame(columns | {"lower": lower, "upper": upper}, found.index)
@@ -98,11 +98,11 @@ def effect_table(
 
 def interaction_table(record: FitRecord, fits: Fits, a: str, b: str, level: float, among: str | None) -> MarginTable:
     check_level(level)
-    found, names = risks.interaction(record, fits, a, b, among), DisplayNames(record)
+    found, names = effects.interaction(record, fits, a, b, among), DisplayNames(record)
     measures = [key[-1] for key in _keys(found.index)]
-    columns, covariance = _with_ratios(found, np.array(measures) == risks.RATIO_OF_RATIOS, level)
+    columns, covariance = _with_ratios(found, np.array(measures) == effects.RATIO_OF_RATIOS, level)
     notes = [f"Of {names.of(a)} and {names.of(b)}, against the adjusted risk with both at their reference or 0."]
-    rows = [_Row(MEASURES[measure], is_ratio=measure == risks.RATIO_OF_RATIOS) for measure in measures]
+    rows = [_Row(MEASURES[measure], is_ratio=measure == effects.RATIO_OF_RATIOS) for measure in measures]
     numbers = pd.DataFrame(columns, found.index, ["estimate", "lower", "upper", "p_value"])
     return _table(record, numbers, covariance, rows, ("Interaction", "Estimate"), level, among, notes)
 

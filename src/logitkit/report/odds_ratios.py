@@ -28,9 +28,8 @@ from logitkit.results.ratios import (
     ratio_rows_within,
     steps_by_factor,
 )
-from logitkit.results.subgroups import within_levels
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import CURVE_CALL, listed
+from logitkit.results.reference_grid import within_levels
+from logitkit.runtime.errors import CURVE_CALL, InputError, listed
 
 INFINITE = {"+": "∞", "-": "0", "±": "0 or ∞"}
 NUMBERS = ("odds_ratio", "lower", "upper", "p_value")

@@ -19,9 +19,8 @@ from logitkit.report.odds_ratios import odds_ratio_table
 from logitkit.report.performance import confusion_table, figures_table, goodness_table, levels_table
 from logitkit.report.summary import MOST_COEFFICIENTS, readable_table, term_rows
 from logitkit.responses.response import MANY_CLASSES
-from logitkit.runtime.errors import InputError, import_extra
+from logitkit.runtime.errors import InputError, import_extra, in_flags
 from logitkit.runtime.files import atomic_write
-from logitkit.runtime.wording import in_flags
 
 if TYPE_CHECKING:
     import pandas as pd

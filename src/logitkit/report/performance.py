@@ -56,7 +56,7 @@ def exact_levels(found: pd.DataFrame) -> TextTable:
 
 
 def goodness_table(record: FitRecord, training: Training) -> TextTable:
-    from logitkit.results.evaluation.goodness import goodness_of_fit
+    from logitkit.results.diagnostics import goodness_of_fit
 
     found = goodness_of_fit(record, training).dropna()
     rows: list[list[Cell]] = [

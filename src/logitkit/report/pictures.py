@@ -21,8 +21,7 @@ from logitkit.formula.design import NumberVariable
 from logitkit.report.formats import TextTable, may_wrap, typeset
 from logitkit.report.plots import performance, ratios, style
 from logitkit.report.plots.effects import MARGINS, caterpillar, effect, rows_beside
-from logitkit.report.plots.style import FittedModel
-from logitkit.report.plots.text import POINTS_IN_INCH, width
+from logitkit.report.plots.style import POINTS_IN_INCH, FittedModel, width
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import ratio_rows
 from logitkit.runtime.errors import InputError

@@ -28,8 +28,8 @@ from logitkit.results.coefficients import (
 )
 from logitkit.results.group_effects import as_plain_values, variance_components
 from logitkit.results.ratios import ALIASED
+from logitkit.runtime.errors import INFINITIES
 from logitkit.runtime.pickling import PlainState
-from logitkit.runtime.wording import INFINITIES
 
 MOST_COEFFICIENTS = 200  # On a screen. The other formats hold every coefficient.
 _NAMES_WIDTH = len("Diagnosis  ")

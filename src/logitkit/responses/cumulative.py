@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.responses.link import ARRAYS, Operations, Slopes, V
+from logitkit.responses.response import ARRAYS, Operations, Slopes, V
 
 BEYOND = 1e300  # The margin against a threshold that a class lacks. Infinity would turn 0·margin into NaN.
 FEW_CLASSES = 16  # Up to here, trying every class is quicker than sorting the rows.

@@ -13,10 +13,8 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import MAX_LEVELS, Label, Ranking
 from logitkit.responses.cumulative import ByThreshold, Cumulative
 from logitkit.responses.likelihood import Outcome
-from logitkit.responses.link import Link
-from logitkit.responses.response import OF_CLASSES, Gaps, LogisticTerms, Response, ResponseFeature, Stated
-from logitkit.runtime.errors import InputError, suggestion
-from logitkit.runtime.wording import abridged, listed
+from logitkit.responses.response import OF_CLASSES, Gaps, Link, LogisticTerms, Response, ResponseFeature, Stated
+from logitkit.runtime.errors import InputError, abridged, listed, suggestion
 
 SCALES = (  # Each from low to high.
     "none minimal slight mild some moderate marked severe",

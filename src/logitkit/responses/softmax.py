@@ -9,9 +9,17 @@ from typing import ClassVar
 import numpy as np
 
 from logitkit.data.table import Label
-from logitkit.responses.link import ARRAYS, Operations, Slopes, V
-from logitkit.responses.response import MANY_CLASSES, OF_CLASSES, Response, ResponseFeature
-from logitkit.runtime.wording import abridged, listed, significant
+from logitkit.responses.response import (
+    ARRAYS,
+    MANY_CLASSES,
+    OF_CLASSES,
+    Operations,
+    Response,
+    ResponseFeature,
+    Slopes,
+    V,
+)
+from logitkit.runtime.errors import abridged, listed, significant
 
 _OF_SOFTMAX: frozenset[ResponseFeature] = frozenset({"lasso", "tuning", "HC3", "device", "influence"})
 _OF_ONE_LOGIT: frozenset[ResponseFeature] = _OF_SOFTMAX | {"offset", "bounds", "one_logit"}

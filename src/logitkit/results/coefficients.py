@@ -20,8 +20,7 @@ from logitkit.results.degrees import (
     parameter_degrees,
     require_covariance,
 )
-from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import ConvergenceWarning, InputError, listed, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -187,7 +186,7 @@ def table_limits(record: FitRecord, training: Training | None, level: float, met
 
 def _profile_limits(record: FitRecord, training: Training | None, level: float, chosen: np.ndarray) -> np.ndarray:
     from logitkit.inference.profiles import side_by_side
-    from logitkit.results.rows import fitted
+    from logitkit.results.training_rows import fitted
     from logitkit.runtime.threads import thread_pool
 
     signs, wanted = divergence(record).ravel(), np.flatnonzero(chosen)

@@ -14,12 +14,12 @@ from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.problem import Fits, Training, column_spreads
 from logitkit.fitting.record import FitRecord
 from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
-from logitkit.inference.nesting import IN_SPAN, Span
+from logitkit.inference.rank import IN_SPAN, Span
 from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.source import Block, Membership
 from logitkit.results.degrees import aliased, has_likelihood, is_firth
 from logitkit.results.estimands import Estimands
-from logitkit.results.rows import Fitted, fitted, in_memory
+from logitkit.results.training_rows import Fitted, fitted, in_memory
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
 

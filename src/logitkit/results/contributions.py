@@ -10,7 +10,7 @@ from logitkit.deploy import scoring
 from logitkit.deploy.predictions import new_rows
 from logitkit.deploy.scoring import group_contributions
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.encoding import Unseen, indicators_of
 from logitkit.matrices import parts
 from logitkit.runtime.errors import InputError

@@ -22,9 +22,8 @@ from logitkit.inference.estimates import LOG, check_level
 from logitkit.matrices.parts import to_array
 from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
-from logitkit.results.typical import checked_values, typical_rows
-from logitkit.runtime.errors import InputError, warn
-from logitkit.runtime.wording import counted, listed
+from logitkit.results.reference_grid import checked_values, typical_rows
+from logitkit.runtime.errors import InputError, counted, listed, warn
 
 CURVE_POINTS = 101
 

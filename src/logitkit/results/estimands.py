@@ -19,9 +19,9 @@ from logitkit.inference.estimability import FlatDirections, combinations_clear_o
 from logitkit.inference.estimates import IDENTITY, LOGIT, Estimates, Scale, Test
 from logitkit.matrices import parts
 from logitkit.matrices.building import from_parts
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Part
-from logitkit.responses.link import Slopes
+from logitkit.matrices.source import Matrix
+from logitkit.responses.response import Slopes
 from logitkit.results.degrees import aliased, degrees, divergence, joint_test
 from logitkit.results.variances import Variances
 from logitkit.runtime.blocks import tiles

@@ -12,8 +12,7 @@ from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT
 from logitkit.formula.groups import GroupFactor
-from logitkit.runtime.errors import InputError, suggestion
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import InputError, listed, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,8 +13,7 @@ from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, wit
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
-from logitkit.runtime.errors import Caution, DataWarning, InputError, warn
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import Caution, DataWarning, InputError, listed, warn
 
 
 def pooled_record(records: Sequence[FitRecord]) -> FitRecord:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from logitkit.fitting.effects.random.fitter import MixedFitter
-from logitkit.fitting.effects.random.profiles import Function, Profiles
+from logitkit.fitting.effects.random.profiles import OfCovariance, Profiles
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT
 from logitkit.inference.estimates import check_level
 from logitkit.results.group_effects import LOGISTIC_VARIANCE, variance_components
-from logitkit.results.rows import fitted
+from logitkit.results.training_rows import fitted
 from logitkit.runtime.errors import ConvergenceWarning, warn
 from logitkit.runtime.threads import thread_pool
 
@@ -44,7 +44,7 @@ def random_limits(record: FitRecord, training: Training | None, level: float, re
 def _all_limits(record: FitRecord, profiles: Profiles, level: float) -> list[np.ndarray]:
     """In the order of `variance_components`."""
 
-    def between(function: Function, least: float, most: float) -> np.ndarray:
+    def between(function: OfCovariance, least: float, most: float) -> np.ndarray:
         return np.array([profiles.limit(function, end, level) for end in (least, most)])
 
     found, intercepts, first = [], [], 0

@@ -22,13 +22,12 @@ from logitkit.responses.ordinal import EVERY_THRESHOLD
 from logitkit.results.coefficients import p_values, table_limits
 from logitkit.results.degrees import aliased, divergence, require_covariance
 from logitkit.results.labels import DisplayNames, column_of
-from logitkit.runtime.errors import InputError, InputTypeError, RowsGoneError, suggestion
-from logitkit.runtime.wording import CURVE_CALL, listed
+from logitkit.runtime.errors import CURVE_CALL, InputError, InputTypeError, RowsGoneError, listed, suggestion
 
 if TYPE_CHECKING:
     from logitkit.fitting.problem import Training
     from logitkit.matrices.source import Block
-    from logitkit.results.subgroups import WithinLevel
+    from logitkit.results.reference_grid import WithinLevel
 
 REFERENCE, ALIASED, CURVE, NOT_ESTIMABLE = "reference", "aliased", "curve", "not estimable"
 
@@ -197,7 +196,7 @@ def _joint_tests(record: FitRecord, training: Training | None, terms: list[Term]
     curves = [term for term in terms if term.has_curve]
     if not curves:
         return [None] * len(terms)
-    from logitkit.results.term_tests import joint_p_values
+    from logitkit.results.hypotheses import joint_p_values
 
     found = dict(zip((term.name for term in curves), joint_p_values(record, training, curves), strict=True))
     return [[Ratio(np.nan, p_value=p, mark=CURVE) for p in found[t.name]] if t.has_curve else None for t in terms]
@@ -256,7 +255,7 @@ def _crude(record: FitRecord, training: Training | None, term: Term, level: floa
     from logitkit.fitting.estimation import solve
     from logitkit.fitting.problem import require_rows
     from logitkit.fitting.refits import Change, changed
-    from logitkit.results.rows import require_unchanged
+    from logitkit.results.training_rows import require_unchanged
 
     training = require_rows(training, "odds_ratios(crude=True)")
     require_unchanged(record, training.problem, "odds_ratios(crude=True)")
@@ -298,7 +297,7 @@ def _column_counts(record: FitRecord, training: Training | None) -> np.ndarray:
     unknown = np.full((count + 1, len(record.design.names) + 1), np.nan)
     if training is None or "counts" not in record.family.supports:
         return unknown
-    from logitkit.results.rows import observations, require_unchanged
+    from logitkit.results.training_rows import observations, require_unchanged
 
     try:
         require_unchanged(record, training.problem, "odds_ratios")

@@ -20,10 +20,9 @@ from logitkit.fitting.record import CovarianceRoot, FitRecord
 from logitkit.inference.estimates import SINGULAR, square_root, triangular
 from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.forms import row_covariances
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.parts import Codes, Part, spans, to_array
-from logitkit.responses.link import Slopes
-from logitkit.responses.response import threshold_owners
+from logitkit.matrices.source import Matrix
+from logitkit.responses.response import Slopes, threshold_owners
 from logitkit.results.degrees import aliased, at_bound, require_covariance
 from logitkit.runtime.errors import warn
 

@@ -1,4 +1,4 @@
-"""Patches of numbers held in vector registers, for kernels.
+"""Vector registers for kernels: patches of four lines, and loops over short vectors.
 
 A patch is four positions along each of four lines, a line being a row or a column of a matrix. LLVM's
 own vectoriser does poorly on loops as short as a row; written with patches they run at the speed of
@@ -6,6 +6,8 @@ memory on any processor, and sum in an order that we choose. `count` says how ma
 the rest read as 0 and are not written.
 
 Each load then serves several multiplications, so arithmetic sets the pace and not the cache.
+
+LLVM's own vectoriser surrounds each loop with checks and remainders, which cost more than a row of logits does.
 """
 
 from __future__ import annotations
@@ -16,15 +18,29 @@ from itertools import product
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding, ir
 from numba.extending import intrinsic, models, register_model
 
-from logitkit.runtime.numba_internals import array_data, for_range, has_feature, llvm_type, make_tuple, stack_variable
+from logitkit.runtime.compiling import helper
+from logitkit.runtime.numba_internals import (
+    array_data,
+    array_length,
+    for_range,
+    has_feature,
+    llvm_type,
+    make_tuple,
+    stack_variable,
+)
 
 SIDE = 4
 LEFT, RIGHT = 4, 3  # Their twelve sums and four operands fill the sixteen registers of AVX2.
 MOST_LANES = 8
 HAS_WIDE_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
+LANES = 8
+DOT_LANES = 32  # Four registers of float32, so that no addition waits for the previous one.
+ALIGNMENT = 64  # A load that straddles two cache lines costs as much as two.
+
 
 _INT32 = ir.IntType(32)
 _LINE = ir.VectorType(ir.DoubleType(), SIDE)
@@ -222,3 +238,75 @@ def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
         vectors = [builder.fadd(*(builder.shuffle_vector(*pair, mask) for mask in masks)) for pair in pairs]
     return [builder.extract_element(vectors[k // lanes], _INT32(k % lanes)) for k in range(count)]
+
+
+# Loops over short contiguous vectors, a fixed number of SIMD lanes at a time.
+
+
+def padded(size: int, lanes: int = LANES) -> int:
+    return -(-size // lanes) * lanes
+
+
+def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    size = np.dtype(dtype).itemsize * int(np.prod(shape))
+    buffer = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % ALIGNMENT
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+@helper
+def dot(a: np.ndarray, b: np.ndarray) -> Any:
+    """Over the length of a, and in its type. It is for lengths that are not padded."""
+    total = a.dtype.type(0)
+    for j in range(a.size):
+        total += a[j] * b[j]
+    return total
+
+
+def _elements(builder: Any, starts: list[Any], element_type: Any, index: Any) -> list[Any]:
+    """Pointers to element `index` of arrays that are read as this LLVM type, a scalar or a vector."""
+    return [builder.gep(builder.bitcast(start, element_type.as_pointer()), [index]) for start in starts]
+
+
+@intrinsic
+def add_multiple(_: Any, target: Any, factor: Any, source: Any) -> Any:
+    """`add_multiple(target, factor, source)`: target += factor·source, for two vectors of one type and length."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        starts = [array_data(context, builder, kind, arguments[at]) for kind, at in ((target, 0), (source, 2))]
+        scalar, size = arguments[1].type, array_length(context, builder, target, arguments[0])
+        vector = ir.VectorType(scalar, LANES)
+        first = builder.insert_element(vector(None), arguments[1], _INT32(0))
+        broadcast = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+        def add(times: Any, index: Any) -> None:
+            to, of = _elements(builder, starts, times.type, index)
+            product = builder.fmul(times, builder.load(of, align=1), flags=_CONTRACT)
+            builder.store(builder.fadd(builder.load(to, align=1), product, flags=_CONTRACT), to, align=1)
+
+        with for_range(builder, builder.udiv(size, size.type(LANES))) as loop:
+            add(broadcast, loop.index)
+        with for_range(builder, size, start=builder.and_(size, size.type(-LANES))) as loop:
+            add(arguments[1], loop.index)
+
+    return numba.void(target, target.dtype, source), generate
+
+
+@intrinsic
+def padded_dot(_: Any, a: Any, b: Any) -> Any:
+    """`padded_dot(a, b)`: of two vectors of float32 whose length is a multiple of `DOT_LANES`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        starts = [array_data(context, builder, kind, value) for kind, value in zip((a, b), arguments, strict=True)]
+        vector, size = ir.VectorType(ir.FloatType(), DOT_LANES), array_length(context, builder, a, arguments[0])
+        sums = stack_variable(builder, vector(None))
+        with for_range(builder, builder.udiv(size, size.type(DOT_LANES))) as loop:
+            x, y = (builder.load(at, align=1) for at in _elements(builder, starts, vector, loop.index))
+            builder.store(builder.fadd(builder.load(sums), builder.fmul(x, y, flags=_CONTRACT), flags=_CONTRACT), sums)
+        total = builder.load(sums)
+        while half := total.type.count // 2:
+            masks = (ir.VectorType(_INT32, half)([_INT32(at + k) for k in range(half)]) for at in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, mask) for mask in masks))
+        return builder.extract_element(total, _INT32(0))
+
+    return numba.float32(a, b), generate

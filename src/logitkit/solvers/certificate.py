@@ -17,10 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitkit.matrices.matrix import bordered_sums, logits
-from logitkit.matrices.source import Block, Source, for_host
+from logitkit.matrices.source import Block, Source, bordered_sums, for_host, logits
 from logitkit.solvers.curvature.preconditioner import DISTINCT
-from logitkit.solvers.duality import HESSIAN_PASSES, Effort, Gaps, active_entries, divergence_bound, hessian_fits
+from logitkit.solvers.duality import HESSIAN_PASSES, DualityGaps, Effort, active_entries, divergence_bound, hessian_fits
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import Stopping
 
@@ -55,7 +54,7 @@ class Certificate:
     ) -> None:
         """If the classes may be separated there may be no minimum, and the conditions alone may judge."""
         self._source, self._stopping, self._tol = source, stopping, max(stopping.tol, FINEST_TOL)
-        self._gaps, self._has_minimum = Gaps(source, hessian_passes), has_minimum
+        self._gaps, self._has_minimum = DualityGaps(source, hessian_passes), has_minimum
 
     def allowed_gap(self, total: float) -> float:
         """For an objective of this value. It follows from the problem alone, and not from where its rows are."""

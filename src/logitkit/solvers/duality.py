@@ -19,9 +19,8 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.matrices.memory import shared_out
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Source, bordered_sums, logits
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
 from logitkit.solvers.objective import Objective, Point
@@ -58,7 +57,7 @@ class _Subset:
         return self.rows.sum(lambda block: bordered_sums(block.X, block.outcome.weights()[None], squared=True))[0]
 
 
-class Gaps:
+class DualityGaps:
     """Chooses the coefficients and the rows of each step by what they cost. Every choice gives a true bound."""
 
     def __init__(self, source: Source, hessian_passes: float) -> None:

@@ -14,9 +14,8 @@ import numpy as np
 
 from logitkit.matrices.building import compressed, is_mostly_centre
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import bordered_sums, logits
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, bordered_sums, logits
 from logitkit.responses.likelihood import Likelihood
 from logitkit.solvers.columns import Columns, Penalty
 

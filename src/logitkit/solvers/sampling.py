@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.matrices.matrix import logits
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Source, logits
 from logitkit.solvers.columns import AnyColumns
 from logitkit.solvers.objective import NotFiniteError, Objective, Point, require_finite
 

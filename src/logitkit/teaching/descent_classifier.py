@@ -9,11 +9,19 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from logitkit.estimators import settings
-from logitkit.estimators.linear import LinearClassifier
-from logitkit.fitting.inputs import reading
+from logitkit.estimators.base import LinearClassifier
 from logitkit.fitting.inputs.arrays import as_array, as_floats
+from logitkit.fitting.inputs.features import (
+    Features,
+    bad_value,
+    naming_bad_values,
+    read_features,
+    read_like_training,
+    read_target,
+    remember,
+    rows_of,
+)
 from logitkit.fitting.inputs.labels import read_labels, read_weights, require_two_classes
-from logitkit.fitting.inputs.reading import Features
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
@@ -21,8 +29,7 @@ from logitkit.responses.multinomial import Multinomial
 from logitkit.runtime.errors import ConvergenceWarning, InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.solvers.objective import Point
-from logitkit.teaching.descent import LARGEST, Landscape, Schedule, descend
-from logitkit.teaching.descent_history import History, Trail
+from logitkit.teaching.descent import LARGEST, History, Landscape, Schedule, Trail, descend
 from logitkit.teaching.descent_review import SEPARATED, Distance, Review, distance_from_optimum
 
 
@@ -94,7 +101,7 @@ class GradientDescentClassifier(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from the start. Weights are repeat counts."""
         passes, features = settings.count("n_iterations", self.n_iterations, 0), self._read(X)
-        target = reading.read_target(y, features.matrix.shape[0], sample_weight)
+        target = read_target(y, features.matrix.shape[0], sample_weight)
         review, end = self._descend(features, target.outcome, target.classes, passes, fresh=True)
         self.stable_rate_ = review.stable_rate
         if complaint := review.complaint(end):
@@ -107,7 +114,7 @@ class GradientDescentClassifier(LinearClassifier):
         The first call needs `classes`, unless its rows hold every one.
         """
         fresh = not hasattr(self, "coef_")
-        features = self._read(X) if fresh else reading.read_like_training(self, X)
+        features = self._read(X) if fresh else read_like_training(self, X)
         known = None if classes is None else _given_classes(classes)
         if not fresh:
             if known is not None and not np.array_equal(known, self.classes_):
@@ -142,11 +149,11 @@ class GradientDescentClassifier(LinearClassifier):
         """The estimator changes only once the rows have been accepted."""
         schedule, landscape = self._schedule(), self._landscape(features, outcome, classes)
         trail, shuffler = self._start(landscape) if fresh else (self._trail, self._shuffler)
-        with reading.naming_bad_values(features):
+        with naming_bad_values(features):
             end = descend(
                 landscape, schedule, trail, passes, shuffler if settings.flag("shuffle", self.shuffle) else None
             )
-        reading.remember(self, features)
+        remember(self, features)
         self._trail, self._shuffler, self.classes_, self.n_iter_ = trail, shuffler, classes, trail.passes
         self.coef_, self.intercept_ = trail.theta[:, 1:].copy(), trail.theta[:, 0].copy()
         return Review(landscape, schedule, trail, features.design), end
@@ -154,19 +161,19 @@ class GradientDescentClassifier(LinearClassifier):
     def _landscape_of(self, X: Any, y: Any, sample_weight: Any = None) -> Landscape:
         """This model's objective on some rows. The plots draw it."""
         self._require_fitted()
-        features = reading.read_like_training(self, X)
+        features = read_like_training(self, X)
         n = features.matrix.shape[0]
         outcome = Outcome(read_labels(y, n, self.classes_).codes, read_weights(sample_weight, n))
         landscape = self._landscape(features, outcome, self.classes_)
         if not np.isfinite(landscape.objective.evaluate(self._trail.theta).gradient).all():
-            raise reading.bad_value(features)
+            raise bad_value(features)
         return landscape
 
     def _parameter_names(self) -> list[str]:
         return [INTERCEPT, *self._design.names]
 
     def _read(self, X: Any) -> Features:
-        return reading.read_features(X, settings.number("alpha", self.alpha) > 0, self._has_intercept())
+        return read_features(X, settings.number("alpha", self.alpha) > 0, self._has_intercept())
 
     def _has_intercept(self) -> bool:
         return settings.flag("fit_intercept", self.fit_intercept)
@@ -174,7 +181,7 @@ class GradientDescentClassifier(LinearClassifier):
     def _landscape(self, features: Features, outcome: Outcome, classes: np.ndarray) -> Landscape:
         likelihood = Binary() if len(classes) == 2 else Multinomial(len(classes))
         alpha = settings.number("alpha", self.alpha)
-        return Landscape(reading.rows_of(features, outcome), likelihood, alpha, self._has_intercept())
+        return Landscape(rows_of(features, outcome), likelihood, alpha, self._has_intercept())
 
     def _schedule(self) -> Schedule:
         settings.choice("reduction", self.reduction, ("mean", "sum"))

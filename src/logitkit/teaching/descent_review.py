@@ -11,20 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from logitkit.fitting.inputs.reading import place
+from logitkit.fitting.inputs.features import place
 from logitkit.fitting.softmax.maximum import is_separated
 from logitkit.formula.design import Design
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, logits
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.objective import NotFiniteError, Point, require_finite
 from logitkit.solvers.smooth.choice import approximate
 from logitkit.solvers.smooth.newton import newton
 from logitkit.solvers.solution import MOST_UNKNOWNS, Approximation, Stopping, pass_cost
-from logitkit.teaching.descent import Landscape, Schedule
-from logitkit.teaching.descent_history import Trail
+from logitkit.teaching.descent import Landscape, Schedule, Trail
 
 FAR_SHARE = 0.02  # A descent is far off if it leaves this share of the loss of a model without columns.
 REVIEW = Stopping(tol=0.03, max_iter=20)  # An exact solver needs no more to tell near from far.

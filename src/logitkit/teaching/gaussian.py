@@ -14,8 +14,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from logitkit.estimators import settings
-from logitkit.fitting.inputs import reading
-from logitkit.fitting.inputs.reading import Features
+from logitkit.fitting.inputs.features import (
+    Features,
+    bad_value,
+    read_features,
+    read_like_training,
+    read_target,
+    remember,
+)
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import InputError, InputTypeError
 from logitkit.runtime.pickling import PlainState, public, stored_as
@@ -57,10 +63,10 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Estimate the priors, means and covariances. Weights are repeat counts."""
         settings.choice("covariance", self.covariance, ("shared", "separate", "diagonal"))
-        features = reading.read_features(_dense(X))
+        features = read_features(_dense(X))
         if categories := list(features.design.levels):
             raise InputError(f'Column "{categories[0]}" holds categories, not numbers. Encode or drop it.')
-        target = reading.read_target(y, features.matrix.shape[0], sample_weight)
+        target = read_target(y, features.matrix.shape[0], sample_weight)
         priors = self._priors(target.totals)
         rows, label, weight = _values(features), target.outcome.y.astype(np.intp), target.outcome.weights()
         if not weight.all():
@@ -70,7 +76,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         with np.errstate(over="ignore"):
             low, width = rows.min(axis=0), np.ptp(rows, axis=0)
         if not np.isfinite(width).all():
-            raise reading.bad_value(features)
+            raise bad_value(features)
         varies = width > 0  # A constant column says nothing of the class.
         rows = (rows[:, varies] - low[varies]) / width[varies]
         share = sparse.csr_array(
@@ -89,7 +95,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         self.means_[:, varies] += means * width[varies]
         shrinkages = np.array([spread.rest for spread in self._spreads])
         self.shrinkage_ = shrinkages[0] if self.covariance == "shared" else shrinkages
-        reading.remember(self, features)
+        remember(self, features)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -147,12 +153,12 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
     def _logits(self, X: Any) -> np.ndarray:
         """log P(class) + log p(x | class), up to what is the same for every class."""
         check_is_fitted(self)
-        features = reading.read_like_training(self, _dense(X))
+        features = read_like_training(self, _dense(X))
         with np.errstate(over="ignore", invalid="ignore"):
             pieces = (_values(features, rows) for rows in tiles(*features.matrix.shape, SCORED_VALUES, fewest_rows=1))
             logits = np.concatenate([self._logits_of(self._standardised(piece)) for piece in pieces])
         if not np.isfinite(logits.max(axis=1)).all():
-            raise reading.bad_value(features)
+            raise bad_value(features)
         return logits
 
     def _logits_of(self, rows: np.ndarray) -> np.ndarray:
@@ -206,7 +212,7 @@ def _dense(X: Any) -> Any:
 def _values(features: Features, rows: slice = slice(None)) -> np.ndarray:
     values = features.matrix.rows(rows).to_array()
     if not np.isfinite(values).all():
-        raise reading.bad_value(features)
+        raise bad_value(features)
     return values
 
 

@@ -12,11 +12,11 @@ from scipy.special import stdtrit
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
-from logitkit.data.cells.series import library_of
+from logitkit.data.cells.cells import library_of
 from logitkit.estimators import settings
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.fitting.inputs import reading
 from logitkit.fitting.inputs.arrays import as_array
+from logitkit.fitting.inputs.features import read_features, read_target, require_finite
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
@@ -90,11 +90,11 @@ def learning_curves(
         level: Of the intervals.
         random_state: Seeds the samples.
     """
-    features = reading.read_features(X)
-    reading.require_finite(features)  # Here, a bad value's row is counted in X and not in a sample.
+    features = read_features(X)
+    require_finite(features)  # Here, a bad value's row is counted in X and not in a sample.
     n = features.matrix.shape[0]
     X = X.tocsr() if sparse.issparse(X) else X if library_of(X) else as_array(X, "X")
-    target = reading.read_target(y, n)
+    target = read_target(y, n)
     codes, labels = target.outcome.y, target.classes[target.outcome.y.astype(np.intp)]
     if target.totals.min() < ROWS_PER_CLASS:
         raise InputError(f"Class {target.classes[target.totals.argmin()]} has one row, and each needs two.")

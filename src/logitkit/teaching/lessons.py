@@ -1,18 +1,21 @@
-"""The tutorial's pictures, in its order. Each function fills a figure, and its docstring is the caption."""
+"""The tutorial's pictures in order, and the irises that they use.
+
+Each function that fills a figure has its caption as its docstring.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_breast_cancer, make_moons
+from sklearn.datasets import load_breast_cancer, load_iris, make_moons
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler, normalize
 
 from logitkit.estimators.logistic import LogisticRegression
 from logitkit.report.plots import probabilities, style
-from logitkit.teaching import iris, plots
+from logitkit.teaching import plots
 from logitkit.teaching.descent_classifier import GradientDescentClassifier
 from logitkit.teaching.gaussian import GaussianClassifier
 from logitkit.teaching.learning_curves import learning_curves
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OVERLAPPING = ("versicolor", "virginica")
+SEPALS, PETALS = ["sepal length (cm)", "sepal width (cm)"], ["petal length (cm)", "petal width (cm)"]
+HELD_OUT = 33
 
 
 def bayes(figure: Figure) -> None:
@@ -56,8 +61,8 @@ def bayes(figure: Figure) -> None:
 def sigmoid(figure: Figure) -> None:
     """A fitted sigmoid, and the cross-entropy that it minimises"""
     left, right = _panels(figure, 2)
-    X, y = iris.irises(*OVERLAPPING)
-    X = X[iris.SEPALS[:1]]
+    X, y = irises(*OVERLAPPING)
+    X = X[SEPALS[:1]]
     probabilities.sigmoid(LogisticRegression(alpha=0).fit(X, y), X, y, ax=left)
     style.heading(left, "The model")
     z = np.linspace(-5, 5, 200)
@@ -77,8 +82,8 @@ def sigmoid(figure: Figure) -> None:
 
 def descent_path(figure: Figure) -> None:
     """The way down, on a column as measured and on the same column standardised"""
-    X, y = iris.irises(*OVERLAPPING)
-    X = X[iris.SEPALS[:1]]
+    X, y = irises(*OVERLAPPING)
+    X = X[SEPALS[:1]]
     scaled = ((X - X.mean()) / X.std()).set_axis(["sepal length, standardised"], axis=1)
     cases = {
         "As measured: 2,000 steps, and still in the ravine": (X, 0.18, 2000, 0),
@@ -92,8 +97,8 @@ def descent_path(figure: Figure) -> None:
 
 def loss_curves(figure: Figure) -> None:
     """Gradient descent, stochastic descent and Newton's method against the optimum"""
-    X, y = iris.irises(*OVERLAPPING)
-    X = StandardScaler().fit_transform(X[iris.PETALS])
+    X, y = irises(*OVERLAPPING)
+    X = StandardScaler().fit_transform(X[PETALS])
     descents = {
         "full batch": GradientDescentClassifier(2.0, 3000, random_state=0),
         "stochastic": GradientDescentClassifier(0.2, 3000, batch_size=1, random_state=0),
@@ -109,7 +114,7 @@ def loss_curves(figure: Figure) -> None:
 def iris_contours(figure: Figure) -> None:
     """Result 1: setosa against versicolor after 10,000 steps"""
     (ax,) = _panels(figure, 1)
-    probabilities.contours(*iris.setosa_by_sepals(), ax=ax)
+    probabilities.contours(*setosa_by_sepals(), ax=ax)
     for points, name in zip(ax.get_legend_handles_labels()[0], ("versicolor", "setosa"), strict=True):
         points.set_label(name)
     style.legend_below(ax)
@@ -119,15 +124,15 @@ def iris_contours(figure: Figure) -> None:
 def oscillation(figure: Figure) -> None:
     """Result 2: a rate above the stable bound oscillates before it settles"""
     (ax,) = _panels(figure, 1)
-    run, _ = iris.virginica_by_unit_rows()
+    run, _ = virginica_by_unit_rows()
     plots.loss_curves(*run, newton=False, ax=ax)
     style.heading(ax, f"A rate of {run.model.learning_rate:g}, where {run.model.stable_rate_:.2g} is stable")
 
 
 def boundaries(figure: Figure) -> None:
     """Straight and curved boundaries"""
-    X, y = iris.irises()
-    X = X[iris.SEPALS]
+    X, y = irises()
+    X = X[SEPALS]
     panels = _panels(figure, 3)
     for ax, covariance in zip(panels, ("shared", "separate"), strict=False):
         probabilities.contours(GaussianClassifier(covariance).fit(X, y), X, y, ax=ax)
@@ -159,3 +164,39 @@ def _panels(figure: Figure, count: int) -> list[Axes]:
 
 
 LESSONS = (bayes, sigmoid, descent_path, loss_curves, iris_contours, oscillation, boundaries, little_data)
+
+
+# Anderson's irises (Fisher 1936), as scikit-learn ships them, and two well-known descents on them.
+
+
+class Run(NamedTuple):
+    model: GradientDescentClassifier
+    X: pd.DataFrame | np.ndarray
+    y: np.ndarray
+
+
+def irises(*species: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = load_iris(as_frame=True)
+    names = data.target_names[data.target]
+    rows = np.isin(names, species or data.target_names)
+    return data.data[rows], names[rows]
+
+
+def setosa_by_sepals(old_copy: bool = False) -> Run:
+    """Setosa, as 1, against versicolor. The old copy of the data, at UCI, has an error in its 38th row."""
+    X, species = irises("setosa", "versicolor")
+    X, y = X[SEPALS].copy(), (species == "setosa").astype(int)
+    if old_copy:
+        X.iloc[37, 1] = 3.1
+    return Run(GradientDescentClassifier(0.001, 10_000, coef_init=[1, 1], intercept_init=4).fit(X, y), X, y)
+
+
+def virginica_by_unit_rows() -> tuple[Run, int]:
+    """Virginica against versicolor by a summed gradient, and how many of the held-out rows it gets right."""
+    X, species = irises("versicolor", "virginica")
+    order = np.arange(len(X))
+    np.random.RandomState(1).shuffle(order)
+    rows, y = normalize(X)[order], species[order]
+    train, test = slice(-HELD_OUT), slice(-HELD_OUT, None)
+    model = GradientDescentClassifier(0.1, 4000, reduction="sum", random_state=0).fit(rows[train], y[train])
+    return Run(model, rows[train], y[train]), int((model.predict(rows[test]) == y[test]).sum())

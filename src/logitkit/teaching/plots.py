@@ -9,15 +9,14 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
 from logitkit.report.plots import style
-from logitkit.report.plots.text import label_contours
+from logitkit.report.plots.style import label_contours
 from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from logitkit.teaching.descent import Landscape
-    from logitkit.teaching.descent_history import History
+    from logitkit.teaching.descent import History, Landscape
 
 CLOSEST = 1e-12  # An excess loss below this is mostly rounding.
 DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))

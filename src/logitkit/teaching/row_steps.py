@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.row_major import RowMajor, by_rows, row
+from logitkit.matrices.source import Matrix
 from logitkit.matrices.sparse import Sparse, add_row, row_dot
 from logitkit.responses.binary import binary_residuals, loss_and_residual
 from logitkit.responses.likelihood import Outcome
@@ -26,7 +26,7 @@ from logitkit.runtime.prefetching import prefetch, prefetch_entries
 # Without that, a stochastic fit to 500,000 rows of 100 columns takes 1.6 times as long.
 ROWS_AHEAD = 8
 SMALLEST_SCALE = 1e-100  # Below this, v = coef / scale would approach overflow.
-Rows = tuple[Any, int, Any, Any]  # The dense storage and its width, the sparse storage and its values.
+DescentRows = tuple[Any, int, Any, Any]  # The dense storage and its width, the sparse storage and its values.
 
 
 class Pace(NamedTuple):
@@ -56,7 +56,7 @@ class SingleRows(NamedTuple):
         return cls(None, X) if isinstance(X, Sparse) else cls(by_rows(X, float), None)
 
     @property
-    def storage(self) -> Rows:
+    def storage(self) -> DescentRows:
         dense = (None, 0) if self.dense is None else (self.dense.storage, self.dense.shape[1])
         sparse = (None, None) if self.sparse is None else (self.sparse.storage, self.sparse.values)
         return (*dense, *sparse)
@@ -186,7 +186,7 @@ def _begin(starts: np.ndarray, ends: np.ndarray, t: int) -> None:
 
 @kernel
 def _passes_in_batches(
-    rows: Rows,
+    rows: DescentRows,
     outcome: Outcome,
     orders: np.ndarray,
     pace: Pace,
@@ -235,7 +235,7 @@ def _passes_in_batches(
 
 @kernel
 def _passes_row_by_row(
-    rows: Rows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
+    rows: DescentRows, outcome: Outcome, orders: np.ndarray, pace: Pace, starts: np.ndarray, ends: np.ndarray
 ) -> None:
     """orders (passes, n); starts, ends (passes, 1, p + 1).
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import logitkit as lk
-from logitkit.cli.evaluate import evaluate
+from logitkit.cli.saved_models import evaluate
 
 # The risks are 0.1 in 60 people and 0.6 in 40.
 CELLS = pd.DataFrame({"x": [0, 1], "events": [6, 24], "n": [60, 40]})

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import logitkit as lk
-from logitkit.results.evaluation.ranking import concordance
+from logitkit.results.evaluation.scores import concordance
 from logitkit.results.evaluation.validation import _Bootstrap
 from tests.deploy.models import quiet, rows
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.backends.dask.parts import DaskParts, dask
-from logitkit.data.cells.series import is_dask
+from logitkit.data.cells.cells import is_dask
 from logitkit.fitting.inputs.arrays import (
     as_array,
     as_floats,
@@ -20,8 +20,7 @@ from logitkit.fitting.inputs.arrays import (
     require_table_shape,
     require_width,
 )
-from logitkit.fitting.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
-from logitkit.fitting.inputs.reading import (
+from logitkit.fitting.inputs.features import (
     Features,
     Target,
     bad_value,
@@ -30,6 +29,7 @@ from logitkit.fitting.inputs.reading import (
     require_offset_allowed,
     with_class_weights,
 )
+from logitkit.fitting.inputs.labels import class_totals, read_labels, read_weights, require_given, weigh_classes
 from logitkit.matrices.building import from_array
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.partitioned import Drawn, PartitionedSource, draw_by_class, sampling_rate

@@ -19,7 +19,7 @@ from logitkit.data.rereading import Watch
 from logitkit.data.source import BYTES_PER_CELL, Kinds, Partition, TableSource
 from logitkit.data.table import Table
 from logitkit.fitting.partitioned_fit import Extent, agree, fit_parts
-from logitkit.fitting.preparing import Preparation
+from logitkit.fitting.preparation import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.data.cells.series import is_dask
+from logitkit.data.cells.cells import is_dask
 from logitkit.runtime.errors import InputError, import_extra
 
 dask = import_extra("dask", "dask")

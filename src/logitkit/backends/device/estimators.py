@@ -12,8 +12,7 @@ from logitkit.backends.device.likelihood import DeviceLikelihood, log_probabilit
 from logitkit.backends.device.matrix import DeviceMatrix
 from logitkit.backends.device.source import BLOCK_VALUES, DeviceBlock, DeviceSource
 from logitkit.fitting.inputs.arrays import is_on_device, require_table_shape, require_width
-from logitkit.fitting.inputs.labels import MANY_CLASSES, weigh_classes
-from logitkit.fitting.inputs.reading import (
+from logitkit.fitting.inputs.features import (
     Features,
     Target,
     bad_value,
@@ -22,6 +21,7 @@ from logitkit.fitting.inputs.reading import (
     read_target,
     require_offset_allowed,
 )
+from logitkit.fitting.inputs.labels import PLAUSIBLE_CLASSES, weigh_classes
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.responses.likelihood import ABSENT, Outcome
@@ -121,7 +121,7 @@ def _target_in_place(
         return None
     distinct = device.put(np.array([low, high])) if high == low + 1 else xp.sort(xp.unique_values(values))
     count = distinct.shape[0]
-    if count > max(MANY_CLASSES, n / 2):
+    if count > max(PLAUSIBLE_CLASSES, n / 2):
         return None
     classes, codes = (
         to_host(xp.astype(distinct, y.dtype) if xp.isdtype(y.dtype, ("bool", "integral", xp.float32)) else distinct),

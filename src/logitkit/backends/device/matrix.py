@@ -16,7 +16,7 @@ import numpy as np
 
 from logitkit.backends.device.arrays import Device, Resident, to_host
 from logitkit.backends.device.likelihood import DeviceLikelihood
-from logitkit.matrices.matrix import Cost, Sweep, bordered_gram, bordered_sums
+from logitkit.matrices.source import Cost, Sweep, bordered_gram, bordered_sums
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import warn

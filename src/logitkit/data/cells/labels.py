@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 
 from logitkit.data.cells import spellings
 from logitkit.data.cells.cells import TextColumn, as_label
+from logitkit.data.cells.dates import dated_order
 from logitkit.data.cells.missing import present_in_file
-from logitkit.data.cells.periods import dated_order
 from logitkit.data.cells.vocabulary import ColumnCase, Twins, Vocabulary
 from logitkit.data.options import setting
 from logitkit.data.table import Label, Spellings

@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from logitkit.data.cells import spellings
-from logitkit.data.cells.cells import Raw
-from logitkit.data.cells.series import polars_cells
+from logitkit.data.cells.cells import Raw, polars_cells
 from logitkit.data.files.rows import Row
 from logitkit.data.table import Numbers
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from logitkit.data.cells import spellings
 from logitkit.data.files.rows import Row, is_value, usual_width
-from logitkit.data.files.value_labels import is_no_answer
+from logitkit.data.files.statistical import is_no_answer
 
 _MOST_TITLES = 20
 _FEWEST_ROWS = 3  # Fewer cannot show what is usual in a column, and could be titles such as "Trial 7 results".

@@ -13,8 +13,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from logitkit.data.cells.cells import Cells, Raw, covering_order
-from logitkit.data.cells.series import raw_cells
+from logitkit.data.cells.cells import Cells, Raw, covering_order, raw_cells
 from logitkit.data.frames import index_columns, stored_categoricals
 from logitkit.data.lazy import LazySource, explained
 from logitkit.data.options import ReadOptions

@@ -85,7 +85,7 @@ def ends_in_summary(closing: Sequence[Row], sample: Sequence[Row]) -> bool:
     return n_largest >= (1 if unlabelled else 2)
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     lines: np.ndarray  # Of the totals.
     doubt: tuple[int, str] | None = None  # The line and label of a row that may be a total, or data.
 
@@ -137,13 +137,13 @@ class _Suspects:
         return _Sums.of(self.values[chosen]), self.others + _Sums.of(self.values[~chosen & ~ignored])
 
 
-def find_totals(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> Verdict:
+def find_totals(blocks: Iterable[Parsed], numeric: Sequence[int], mark: str) -> Finding:
     """`numeric` has the positions of the blocks' columns that hold numbers."""
     with np.errstate(over="ignore", invalid="ignore"):
         return _verdict(_gathered(blocks, numeric, mark))
 
 
-def _verdict(suspects: _Suspects) -> Verdict:
+def _verdict(suspects: _Suspects) -> Finding:
     lines, words, labels = suspects.lines, suspects.words, suspects.labels
     last_ordinary = lines[words == Word.NONE].max(initial=0)
     closing = (lines > last_ordinary) & suspects.leads
@@ -158,19 +158,19 @@ def _verdict(suspects: _Suspects) -> Verdict:
     plainly = [bare[group].all() and not np.isin(labels[~group], labels[group]).any() for group in groups]
     for group, is_plain in zip(groups, plainly, strict=True):
         if _are_totals(*suspects.split(group, statistics), is_plain):
-            return Verdict(lines[group | statistics])
+            return Finding(lines[group | statistics])
     if last.any() and _is_unnamed_total(*suspects.split(last, statistics)):
-        return Verdict(lines[last | statistics])
+        return Finding(lines[last | statistics])
     for line in lines[closing_only & (words >= Word.AVERAGE)]:
         if _is_mean(*suspects.split(lines == line, statistics)):
-            return Verdict(lines[(lines == line) | statistics])
+            return Finding(lines[(lines == line) | statistics])
 
     doubtful = statistics & (words == Word.STATISTIC)
     for group, is_plain in zip(groups, plainly, strict=True):
         if _may_be_totals(*suspects.split(group, statistics), is_plain) or (is_plain and (closing & last)[group].all()):
             doubtful = group
             break
-    return Verdict(lines[:0], (int(lines[doubtful][0]), labels[doubtful][0]) if doubtful.any() else None)
+    return Finding(lines[:0], (int(lines[doubtful][0]), labels[doubtful][0]) if doubtful.any() else None)
 
 
 def _evidence(totals: _Sums, rest: _Sums) -> int:

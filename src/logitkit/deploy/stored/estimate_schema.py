@@ -28,7 +28,7 @@ from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, Pooling
 from logitkit.formula.design import INTERCEPT, Design, WideDesign
 from logitkit.formula.groups import GroupFactor
 from logitkit.inference.estimability import FlatDirections
-from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, Moments, Satterthwaite
+from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, SandwichMoments, Satterthwaite
 from logitkit.responses.response import MANY_CLASSES, Response
 from logitkit.runtime.errors import InputError
 
@@ -219,10 +219,10 @@ def _small_sample(size: int, n_entries: int) -> Form:
 
     def moments(count: int) -> Form:
         axes = matrix(1, MOST_WITH_MOMENTS, size).transposed()
-        return keyed(Moments, axes=axes, mean=triangle(count), covariance=triangle(count * (count + 1) // 2))
+        return keyed(SandwichMoments, axes=axes, mean=triangle(count), covariance=triangle(count * (count + 1) // 2))
 
-    def with_moments(df: np.ndarray, moments: Moments | None) -> Satterthwaite:
-        return Satterthwaite(df, partial(Moments, *moments) if moments else None)
+    def with_moments(df: np.ndarray, moments: SandwichMoments | None) -> Satterthwaite:
+        return Satterthwaite(df, partial(SandwichMoments, *moments) if moments else None)
 
     df = forms.vector(size, finite=False).where(lambda df: not (df < 0).any(), "numbers that are not negative")
     satterthwaite = keyed(with_moments, df=df, moments=sized_by("axes", moments).or_null())

@@ -141,20 +141,19 @@ def _classes_of_results() -> State:
     from logitkit.report.odds_ratios import OddsRatios
     from logitkit.report.paper import Line, PaperLayout, PaperTable
     from logitkit.report.summary import Summary
-    from logitkit.results.evaluation.calibration import Calibration
-    from logitkit.results.evaluation.ranking import Roc
     from logitkit.results.evaluation.result import ClassFigures, Evaluation
+    from logitkit.results.evaluation.scores import Calibration, Roc
 
     return locals()
 
 
 def _classes_of_estimators() -> State:
+    from logitkit.estimators.base import _Result
     from logitkit.estimators.cross_validated import LogisticRegressionCV
-    from logitkit.estimators.exact import _Result
     from logitkit.estimators.logistic import LogisticRegression
     from logitkit.estimators.penalty_path import PenaltyPath
+    from logitkit.teaching.descent import History, Trail, _Log
     from logitkit.teaching.descent_classifier import GradientDescentClassifier
-    from logitkit.teaching.descent_history import History, Trail, _Log
     from logitkit.teaching.descent_review import Distance
     from logitkit.teaching.gaussian import GaussianClassifier, Spread
     from logitkit.teaching.learning_curves import LearningCurves

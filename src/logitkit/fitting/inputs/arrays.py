@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from logitkit.data.cells.series import is_dask
+from logitkit.data.cells.cells import is_dask
 from logitkit.runtime.errors import InputError, InputTypeError
 
 DLPACK_CPU = 1

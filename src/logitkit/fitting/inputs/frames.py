@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from logitkit.data.cells.cells import Cells
+from logitkit.data.cells.cells import Cells, library_of, raw_column
 from logitkit.data.cells.columns import ColumnReader
-from logitkit.data.cells.series import library_of, raw_column
 from logitkit.data.options import LITERAL
 from logitkit.data.table import Column, Kind, Numbers, Table
 from logitkit.fitting.inputs.arrays import require_real, require_table_shape

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from logitkit.data.cells.cells import Cells, is_absent
-from logitkit.data.cells.series import library_of, raw_column
+from logitkit.data.cells.cells import Cells, is_absent, library_of, raw_column
 from logitkit.fitting.family import response_of
 from logitkit.fitting.inputs.arrays import as_array, as_floats, per_row, require_length, require_real, spelled
 from logitkit.formula.terms import SMALL_RANGE
@@ -19,7 +18,7 @@ from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import InputError, warn
 from logitkit.runtime.threads import in_runs
 
-MANY_CLASSES = 20  # Past this, labels of which most occur once are probably amounts.
+PLAUSIBLE_CLASSES = 20  # Past this, labels of which most occur once are probably amounts.
 FIRST_LABELS = 20  # So many usually show a third class, if there is one.
 ROW_SUM_ERROR = 1e-5  # How far from 1 a row of probabilities may add up. A float32 softmax is well within it.
 
@@ -45,7 +44,7 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None, family: 
         _require_whole(labels, or_fractions=measured)
     if classes is not None:
         return _among(labels, classes)
-    if len(labels.classes) > max(MANY_CLASSES, n_rows / 2) and not measured:
+    if len(labels.classes) > max(PLAUSIBLE_CLASSES, n_rows / 2) and not measured:
         warn(f"y has {len(labels.classes):,} classes in {n_rows:,} rows. Does it hold amounts, not labels?")
     return labels
 

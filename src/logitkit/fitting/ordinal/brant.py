@@ -20,8 +20,7 @@ from logitkit.inference.separation import most_moved
 from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import ClusterSums, Scores
 from logitkit.inference.variance.totals import Members, Totals, cluster_sums
-from logitkit.matrices.matrix import bordered_gram, logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, bordered_gram, logits
 from logitkit.responses.binary import Binary
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.curvature.cholesky import Cholesky

@@ -15,8 +15,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from logitkit.fitting.ordinal.hessian import Curvatures, OrdinalHessian
-from logitkit.matrices.matrix import Matrix
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Matrix, Source
 from logitkit.responses.binary import loss_and_residual, variance_at
 from logitkit.responses.cumulative import BEYOND
 from logitkit.responses.response import Gaps
@@ -25,7 +24,7 @@ from logitkit.runtime.compiling import kernel
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Point
-from logitkit.solvers.smooth.polishing import SETTLED
+from logitkit.solvers.smooth.flat import NEGLIGIBLE_MOVE
 
 SLOTS, SIGNS = np.array([[0], [1]]), np.array([[1.0], [-1.0]])  # Of the threshold below a class, and the one above.
 MEAN_ROWS = 2000  # Enough for a start's mean offset.
@@ -222,7 +221,7 @@ def _largest_move(theta: np.ndarray, step: np.ndarray, block: Block) -> list[flo
     """A side that stays ruled out does not count: an extreme value can move it far, to no effect."""
     width = block.X.shape[1]
     shifts, of_intercepts = block.X.times(step[None, :width])[0], np.pad(step[width:], 1)
-    if (bound := np.abs(shifts).max() + np.abs(of_intercepts).max()) <= SETTLED:
+    if (bound := np.abs(shifts).max() + np.abs(of_intercepts).max()) <= NEGLIGIBLE_MOVE:
         return [bound]
     _, classes, margins, _ = row_terms(block, theta)
     moves = np.array([shifts + of_intercepts[classes], -shifts - of_intercepts[classes + 1]])

@@ -29,13 +29,11 @@ from logitkit.inference.variance.information import TILE, ClusterSums, LinearInf
 from logitkit.inference.variance.totals import Members, Totals, by_cluster, cluster_sums
 from logitkit.matrices.source import Block, Source
 from logitkit.responses.cumulative import ByThreshold
-from logitkit.responses.link import ARRAYS
+from logitkit.responses.response import ARRAYS
 from logitkit.runtime.blocks import tiles
-from logitkit.runtime.errors import Caution, InputError
-from logitkit.runtime.wording import counted, listed
+from logitkit.runtime.errors import Caution, InputError, counted, listed
 from logitkit.solvers.columns import Columns
-from logitkit.solvers.smooth.flat import approach
-from logitkit.solvers.smooth.polishing import Optimum
+from logitkit.solvers.smooth.flat import Optimum, approach
 from logitkit.solvers.solution import MOST_UNKNOWNS, REFIT, Stopping
 
 CROSSED_FOR_GOOD = 20.0  # Curves that lie so far the wrong way round, in log odds, are on their way to infinity.
@@ -106,7 +104,7 @@ class PartialFitter:
         for column, null in zip(aliases.columns, aliases.null, strict=True):
             if self.nominal[column] and (shared := np.flatnonzero(null * ~self.nominal)).size:
                 raise InputError(
-                    f"{self.names[column]} is nominal, and repeats {listed([self.names[j] for j in shared])}, which is "
+                    f"{self.names[column]} is nominal, and repeats {listed([self.names[j] for j in shared.tolist()])}, which is "
                     "not. Leave one of them out, or name both in nominal."
                 )
         if sound.basis is None:
@@ -139,7 +137,7 @@ class PartialFitter:
 
     def unbounded(self, involved: np.ndarray) -> InputError:
         """`involved` is a mask of the columns, without the intercept's."""
-        names = [self.names[1 + j] for j in np.flatnonzero(involved & self.nominal[1:])]
+        names = [self.names[1 + j] for j in np.flatnonzero(involved & self.nominal[1:]).tolist()]
         return InputError(
             f"There is no slope for each threshold of {listed(names or ['the nominal terms'])}: some class never "
             "occurs at one of its levels, or at one end of its range, so the thresholds around it are not determined. "

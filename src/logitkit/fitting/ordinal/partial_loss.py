@@ -15,8 +15,7 @@ from scipy.special import expit
 
 from logitkit.fitting.ordinal.loss import SIGNS, SLOTS, Neighbours, classes_of
 from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
-from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Matrix, Source, bordered_gram, bordered_sums
 from logitkit.responses.cumulative import BEYOND
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.solvers.curvature.cholesky import Cholesky

@@ -12,10 +12,9 @@ from scipy.special import softmax
 
 from logitkit.inference.comparisons import TwoSides, linear_forms
 from logitkit.inference.separation import DOUBTFUL, Separation
-from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.source import Block, for_host
+from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums, for_host
 from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.blocks import tiles

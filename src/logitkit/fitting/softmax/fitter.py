@@ -12,8 +12,7 @@ from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum, ProfileTests
 from logitkit.fitting.softmax.information import SoftmaxInformation
 from logitkit.fitting.softmax.loss import Exact
-from logitkit.fitting.softmax.maximum import is_too_wide, maximise_plain
-from logitkit.fitting.softmax.penalised import maximise_bounded, maximise_penalised
+from logitkit.fitting.softmax.maximum import is_too_wide, maximise_bounded, maximise_penalised, maximise_plain
 from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.rank import in_basis, without_aliases
 from logitkit.responses.likelihood import Likelihood
@@ -95,7 +94,7 @@ class SoftmaxFitter:
 
 class FirthFitter(SoftmaxFitter):
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
-        from logitkit.fitting.firth.estimate import firth
+        from logitkit.fitting.softmax.firth import firth
 
         if is_too_wide(objective := self.objective(columns)):
             raise InputError(
@@ -112,14 +111,14 @@ class FirthFitter(SoftmaxFitter):
         return self._parameters(columns, fit.theta), maximum
 
     def profile(self, columns: Columns, parameters: Parameters) -> tuple[Profile, np.ndarray]:
-        from logitkit.fitting.firth.estimate import penalised_profile
+        from logitkit.fitting.softmax.firth import penalised_profile
 
         profile, _ = penalised_profile(self.objective(columns), self.theta(columns, parameters))
         return profile, self._combinations(columns)
 
     def statistic(self, larger: Columns, held: np.ndarray) -> float:
         """The penalised likelihood ratio for theta·held = 0, both fits under the larger model's penalty."""
-        from logitkit.fitting.firth.estimate import penalised_profile
+        from logitkit.fitting.softmax.firth import penalised_profile
 
         profile, descent = penalised_profile(self.objective(larger))
         return profile.rise(profile.restricted(held)) if descent.converged else nan

@@ -10,8 +10,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.special import entr, log_expit, log_softmax
 
 from logitkit.matrices.forms import row_covariances
-from logitkit.matrices.matrix import logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, logits
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.solvers.curvature.cholesky import Cholesky

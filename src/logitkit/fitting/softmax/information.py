@@ -15,9 +15,8 @@ from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
 from logitkit.inference.separation import most_moved
 from logitkit.inference.variance.information import TILE, ClusterSums
 from logitkit.inference.variance.totals import Members, Totals, cluster_sums
-from logitkit.matrices.forms import Form
-from logitkit.matrices.matrix import Matrix, logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.forms import QuadraticForm
+from logitkit.matrices.source import Block, Matrix, logits
 from logitkit.responses.likelihood import Likelihood
 from logitkit.runtime.blocks import tiles
 from logitkit.solvers.curvature.cholesky import Cholesky
@@ -206,7 +205,7 @@ class SoftmaxScores:
         blocks = inverse.reshape(k, len(inverse) // k, k, -1)
         spread, bend = np.empty((2, len(copies), k, k))
         for a, b in combinations_with_replacement(range(k), 2):
-            form = Form((blocks[a, :, b] + blocks[b, :, a]) / 2, self.basis)
+            form = QuadraticForm((blocks[a, :, b] + blocks[b, :, a]) / 2, self.basis)
             spread[:, a, b] = spread[:, b, a] = form.by_row(block.X)
             bend[:, a, b] = bend[:, b, a] = curvature.entry(a, b) / copies
         rest = np.eye(k) - bend @ spread

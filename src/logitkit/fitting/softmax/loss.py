@@ -9,12 +9,11 @@ import numpy as np
 from logitkit.fitting.softmax.comparisons import comparisons_of
 from logitkit.fitting.softmax.information import SoftmaxInformation
 from logitkit.inference.rank import whitened
-from logitkit.matrices.matrix import logits
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Source, logits
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
 from logitkit.solvers.objective import Objective, Point
-from logitkit.solvers.smooth.polishing import OVERLAP, SETTLED, Optimum, polish
+from logitkit.solvers.smooth.flat import NEGLIGIBLE_MOVE, OVERLAP, Optimum, polish
 from logitkit.solvers.solution import Approximation, Stopping
 
 MOST_BASES = 2
@@ -72,8 +71,8 @@ class Exact:
 
     def largest_move(self, point: Point, step: np.ndarray) -> float:
         # No row's curvature times its squared move exceeds the step's promise, which often spares a pass.
-        if self.flat is None and max(-np.vdot(point.gradient, step), 0) < SETTLED**2 * min(point.extra[1]):
-            return SETTLED
+        if self.flat is None and max(-np.vdot(point.gradient, step), 0) < NEGLIGIBLE_MOVE**2 * min(point.extra[1]):
+            return NEGLIGIBLE_MOVE
         comparisons, theta, known_finite = comparisons_of(self.objective), point.theta, self.known_finite
         symmetric = self.objective.likelihood.symmetric
 
@@ -82,7 +81,7 @@ class Exact:
 
         def on_block(block: Block) -> list[float]:
             shifts = shifts_of(block)
-            if (bound := _spread(shifts)) <= SETTLED or (bound < OVERLAP and not known_finite):
+            if (bound := _spread(shifts)) <= NEGLIGIBLE_MOVE or (bound < OVERLAP and not known_finite):
                 return [bound]
             if (copied := block.for_host()) is not block:  # Only now, since the bound is enough for a sound fit.
                 block, shifts = copied, shifts_of(copied)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from logitkit.inference.variance.information import ClusterSums
-from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, Moments, Satterthwaite, satterthwaite_df
+from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, SandwichMoments, Satterthwaite, satterthwaite_df
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.cholesky import Cholesky
@@ -84,7 +84,7 @@ class Leverages:
         between = np.array([np.vdot(each, each) for each in products]) - np.sum(with_itself**2, axis=1)
         return satterthwaite_df(own.sum(axis=1), 2 * (np.sum(own**2, axis=1) + between))
 
-    def _moments(self, whitened: np.ndarray) -> Moments:
+    def _moments(self, whitened: np.ndarray) -> SandwichMoments:
         """By Isserlis's theorem: Cov(Vᵢⱼ, Vₖₗ) sums Cᵢₖ·Cⱼₗ + Cᵢₗ·Cⱼₖ over the covariances C of all pairs of scores."""
         count, size = len(self.scores), len(self.axes)
         basis = np.linalg.qr(self.axes.T)[0]
@@ -99,7 +99,7 @@ class Leverages:
         sums = across.T @ across + paired(own) - paired(coupled.transpose(0, 2, 1) @ coupled)
         sums, (i, j) = sums.reshape(4 * [size]), np.tril_indices(size)
         covariance = sums[i, j][:, i, j] + sums[i, j][:, j, i]
-        return Moments(whitened @ basis, _symmetric(own.sum(axis=0)), _symmetric(covariance))
+        return SandwichMoments(whitened @ basis, _symmetric(own.sum(axis=0)), _symmetric(covariance))
 
 
 def _by_series(scores: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

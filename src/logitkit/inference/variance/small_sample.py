@@ -17,7 +17,7 @@ from logitkit.runtime.blocks import tiles
 # A cluster that alone decides a combination is fitted exactly, and shows nothing of its error. With more than this
 # share of its variance hidden so, a combination has no test.
 HIDDEN = 0.1
-MOST_WITH_MOMENTS = 32  # Parameters. The `Moments` of so many are 140,000 numbers.
+MOST_WITH_MOMENTS = 32  # Parameters. The `SandwichMoments` of so many are 140,000 numbers.
 LEAST_DF = 1.0  # A variance that can be estimated at all rests on a difference of two groups.
 
 
@@ -45,7 +45,7 @@ class SmallSample(Protocol):
     def jointly(self, gradients: np.ndarray, variances: np.ndarray) -> JointDegrees: ...
 
 
-class Moments(NamedTuple):
+class SandwichMoments(NamedTuple):
     """Of an estimated covariance V, were the model true. They are sums over all clusters, and describe no single one.
 
     In their coordinates the true covariance is the identity.
@@ -75,10 +75,10 @@ class Satterthwaite:
     """
 
     df: np.ndarray  # NaN for a parameter that was not estimated.
-    find_moments: Callable[[], Moments] | None = None  # The table of coefficients does not need them.
+    find_moments: Callable[[], SandwichMoments] | None = None  # The table of coefficients does not need them.
 
     @cached_property
-    def moments(self) -> Moments | None:
+    def moments(self) -> SandwichMoments | None:
         return None if self.find_moments is None else self.find_moments()
 
     def by_parameter(self) -> Degrees:

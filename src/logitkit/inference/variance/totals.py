@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from logitkit.inference.variance.information import ClusterSums, Scores
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Block, Matrix, Source
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.hessian import gram_in_basis

@@ -9,11 +9,20 @@ import numpy as np
 
 from logitkit.report import facts
 from logitkit.report.plots import style
-from logitkit.report.plots.style import MOST_ROWS, FittedModel, record_of
-from logitkit.report.plots.text import GAP, LINE_HEIGHT, NamedRows, size_of, space_ticks, width, wrapped
+from logitkit.report.plots.style import (
+    GAP,
+    LINE_HEIGHT,
+    MOST_ROWS,
+    FittedModel,
+    NamedRows,
+    record_of,
+    size_of,
+    space_ticks,
+    width,
+    wrapped,
+)
 from logitkit.results.labels import DisplayNames
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import InputError, listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +56,7 @@ def effect(
     from logitkit.deploy.scoring import probabilities
     from logitkit.fitting.family import require_few_classes
     from logitkit.results.curves import probability_limits
-    from logitkit.results.typical import typical_rows
+    from logitkit.results.reference_grid import typical_rows
 
     record = for_typical_group(record_of(model))
     require_few_classes(record.classes, "The effect plot")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from logitkit.report.plots import style
-from logitkit.report.plots.text import space_ticks, wrapped
+from logitkit.report.plots.style import space_ticks, wrapped
 from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import to_rgb
 
 from logitkit.report.plots import style
-from logitkit.report.plots.text import label_contours
+from logitkit.report.plots.style import label_contours
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:

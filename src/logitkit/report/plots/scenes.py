@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from logitkit.data.cells.series import library_of
+from logitkit.data.cells.cells import library_of
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.reading import open_table
 from logitkit.data.table import Categories, Numbers, Table
 from logitkit.deploy.group_effects import for_typical_group
 from logitkit.deploy.scoring import columns_needed, open_rows, probabilities
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.nodes import inputs
 from logitkit.formula.parsing import parse_target, response

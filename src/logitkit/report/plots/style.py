@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.contour import ContourSet
 
     from logitkit.fitting.problem import Training
     from logitkit.fitting.record import FitRecord
@@ -27,6 +39,11 @@ MARKERS = ("o", "^", "s", "D", "v", "P", "X", "*")  # Shape repeats what colour 
 BAND_OPACITY = 0.18
 SIZE = (6.4, 4.4)  # Inches.
 MOST_ROWS = 200  # Of a forest or of levels: beyond it, no label can be read.
+TICK_POINTS, POINTS_IN_INCH = 9, 72
+GAP = 0.12  # Inches between two labels.
+MOST_LINES = 4
+LINE_HEIGHT, PADDING = 0.155, 0.11  # Inches.
+MOST_AVOIDED = 1000  # Points. So many show where the rest are.
 
 
 def axes(ax: Axes | None = None, size: tuple[float, float] = SIZE) -> Axes:
@@ -96,3 +113,125 @@ def record_of(model: FittedModel) -> FitRecord:
             f"This plot takes the result of logitkit.fit or an estimator's model_, not {type(model).__name__}."
         )
     return model._record
+
+
+# Laying text out by its measured width, so that names wrap and ticks never touch.
+
+
+def width(text: str, points: float = TICK_POINTS, bold: bool = False) -> float:
+    """In inches, in matplotlib's own font, which is wider than most."""
+    return sum(_advance(character, bold) for character in text) * points / POINTS_IN_INCH
+
+
+@lru_cache(4096)
+def _advance(character: str, bold: bool) -> float:
+    """As a share of the font's size. A wide character, which the font may lack, takes all of it."""
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1.0
+    font = FontProperties(size=100, weight="bold" if bold else "normal")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        beside, alone = (text_to_path.get_text_width_height_descent(f"|{c}|", font, False)[0] for c in (character, ""))
+    return (beside - alone) / 100
+
+
+def wrapped(name: object, inches: float, points: float = TICK_POINTS, bold: bool = False) -> str:
+    """As `style.literal`, in lines that fit. It breaks after a space or a mark if it can, and else anywhere."""
+    lines = [""]
+    for word in re.findall(r"[^\s_/.:-]*[\s_/.:-]?", str(name)[:1000]):
+        for piece in [word] if width(word.rstrip(), points, bold) <= inches else word:
+            if lines[-1] and width(lines[-1] + piece.rstrip(), points, bold) > inches:
+                lines.append("")
+            lines[-1] += piece
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES - 1 :] = [lines[MOST_LINES - 1][:-1] + "…"]
+    return literal("\n".join(line.rstrip() for line in lines))
+
+
+def size_of(ax: Axes) -> tuple[float, float]:
+    """In inches."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def space_ticks(ax: Axes, vertical: bool = False) -> None:
+    """Give an axis of numbers, linear or logarithmic, as many ticks as have room."""
+    axis = ax.yaxis if vertical else ax.xaxis
+    axis.set_major_locator(_Spaced(ax, vertical))
+    axis.set_major_formatter(lambda value, _: _figure(value))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _figure(value: float) -> str:
+    return f"{value:.10g}".replace("-", "−")
+
+
+class _Spaced(ticker.Locator):
+    def __init__(self, ax: Axes, vertical: bool) -> None:
+        self._ax, self._vertical = ax, vertical
+
+    def __call__(self) -> list[float]:
+        ax, vertical = self._ax, self._vertical
+        axis = ax.yaxis if vertical else ax.xaxis
+        (low, high), scale = sorted(axis.get_view_interval()), axis.get_transform().transform
+        for ticks in _ratio_ticks(low, high) if axis.get_scale() == "log" else _even_ticks(low, high, range(7, 0, -1)):
+            ticks = ticks[(low <= ticks) & (ticks <= high)]
+            places = scale(ticks).ravel() / np.ptp(scale([low, high])) * size_of(ax)[vertical]
+            sizes = np.array([GAP if vertical else width(_figure(tick)) for tick in ticks])
+            if (np.diff(places) >= (sizes[1:] + sizes[:-1]) / 2 + GAP).all():
+                break
+        return ticks.tolist()
+
+
+def _even_ticks(low: float, high: float, counts: range) -> Iterator[np.ndarray]:
+    return (np.asarray(ticker.MaxNLocator(n, steps=[1, 2, 5], min_n_ticks=1).tick_values(low, high)) for n in counts)
+
+
+def _ratio_ticks(low: float, high: float) -> Iterator[np.ndarray]:
+    """Ever fewer. Over a wide range they always have 1 among them."""
+    if high < 10 * low:
+        yield from _even_ticks(low, high, range(6, 1, -1))
+    powers = np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
+    yield from (np.outer(10**powers, steps).ravel() for steps in ([1, 2, 5], [1, 3]))
+    yield from (10 ** powers[powers % stride == 0] for stride in count(1))
+
+
+class NamedRows(NamedTuple):
+    """A vertical axis with a name on each row. Long names wrap, and their rows are taller."""
+
+    names: list[str]
+    bold: Sequence[bool]
+    middles: np.ndarray  # In inches from the top.
+    height: float
+
+    @classmethod
+    def of(
+        cls, names: Sequence[object], inches: float, bold: Sequence[bool] = (), padding: float = PADDING
+    ) -> NamedRows:
+        bold = bold or [False] * len(names)
+        texts = [wrapped(name, inches, bold=own) for name, own in zip(names, bold, strict=True)]
+        heights = np.array([padding + LINE_HEIGHT * (1 + text.count("\n")) for text in texts])
+        return cls(texts, bold, heights.cumsum() - heights / 2, float(heights.sum()))
+
+    def label(self, ax: Axes) -> None:
+        ax.set_yticks(self.middles, self.names)
+        for tick, bold in zip(ax.get_yticklabels(), self.bold, strict=True):
+            tick.set_fontweight("bold" if bold else "normal")
+        ax.set_ylim(self.height, 0)
+        ax.tick_params(axis="y", length=0)
+        ax.spines["left"].set_visible(False)
+
+
+def label_contours(ax: Axes, lines: ContourSet, levels: Iterable[float], avoid: np.ndarray, **text: Any) -> None:
+    """Label each level once, where its line is farthest from the data, the frame and the other labels."""
+    corner, size = ax.dataLim.min, ax.dataLim.size
+    taken = (avoid[:: -(-len(avoid) // MOST_AVOIDED)] - corner) / size
+    paths = dict(zip(lines.levels, lines.get_paths(), strict=True))
+    places = []
+    for vertices in (np.asarray(paths[level].vertices) for level in levels):
+        if len(vertices):
+            spots = (vertices - corner) / size
+            from_taken = np.fmin.reduce(np.linalg.norm(spots[:, None] - taken, axis=2), axis=1)
+            best = np.fmin(from_taken, np.minimum(spots, 1 - spots).min(axis=1)).argmax()
+            places.append(tuple(vertices[best]))
+            taken = np.vstack([taken, spots[best]])
+    if places:
+        ax.clabel(lines, manual=places, **text)

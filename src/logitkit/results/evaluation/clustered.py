@@ -16,12 +16,10 @@ import numpy as np
 from logitkit.data.table import Kind, Table
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.record import FitRecord
-from logitkit.results.evaluation.calibration import calibration_limits, score_groups
-from logitkit.results.evaluation.ranking import Scores, placements
 from logitkit.results.evaluation.result import ClassFigures, Evaluation
+from logitkit.results.evaluation.scores import ClassScores, calibration_limits, placements, score_groups
 from logitkit.results.evaluation.tally import Judge, class_log_odds
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import InputError, listed
 
 if TYPE_CHECKING:
     from logitkit.results.evaluation.half_widths import HalfWidths
@@ -70,7 +68,7 @@ def as_independent(found: Evaluation, record: FitRecord) -> Evaluation:
 
 
 def with_design(
-    found: Evaluation, scores: Sequence[Scores], record: FitRecord, design: Table, batches: Iterable[ScoredRows]
+    found: Evaluation, scores: Sequence[ClassScores], record: FitRecord, design: Table, batches: Iterable[ScoredRows]
 ) -> Evaluation:
     """With the intervals of the AUC and of the calibration curve for the design, whose columns that table has."""
     if not (names := list(design_columns(record))):
@@ -104,7 +102,7 @@ def _joined(batches: Iterable[ScoredRows], n_cells: int) -> ScoredRows:
 
 
 def _with_intervals(
-    figures: ClassFigures, scores: Scores, log_odds: np.ndarray, sides: np.ndarray, half_widths: HalfWidths
+    figures: ClassFigures, scores: ClassScores, log_odds: np.ndarray, sides: np.ndarray, half_widths: HalfWidths
 ) -> ClassFigures:
     """`sides` has each row's weight of the other classes, and of this one."""
     places, curve = scores.places(log_odds), figures.calibration

@@ -1,4 +1,4 @@
-"""Judging a fitted model on rows whose outcome is known."""
+"""Judging a fitted model on rows whose outcome is known: its figures, and its decision curve."""
 
 from __future__ import annotations
 
@@ -8,35 +8,36 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 
 from logitkit.data.source import BATCH_ROWS, TableSource
 from logitkit.data.table import Table, in_other_case
-from logitkit.deploy.cautions import by_column
+from logitkit.deploy.scoring import by_column
 from logitkit.fitting.family import require_few_classes
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.results.evaluation.calibration import (
+from logitkit.results.evaluation.clustered import ScoredRows, as_independent, design_columns, with_design
+from logitkit.results.evaluation.result import ClassFigures, Evaluation
+from logitkit.results.evaluation.scores import (
+    ClassScores,
+    auc_with_interval,
+    average_precision,
     calibration_curve,
     calibration_intercept,
     calibration_limits,
     calibration_slope,
-)
-from logitkit.results.evaluation.clustered import ScoredRows, as_independent, design_columns, with_design
-from logitkit.results.evaluation.ranking import (
-    Scores,
-    auc_with_interval,
-    average_precision,
     cheapest_threshold,
+    expit,
     kolmogorov_smirnov,
     roc_curve,
 )
-from logitkit.results.evaluation.result import ClassFigures, Evaluation
 from logitkit.results.evaluation.tally import Judge, Tally
 from logitkit.runtime.blocks import add
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, warn
 
 BATCH_CELLS = 2**21  # Rows times classes at a time: 16 MB an array.
 SAME_FIT = 1e-6  # Relative. Wide enough for a fit in float32, or for rows that went through a text file.
+USUAL_THRESHOLDS = np.arange(1, 100) / 100
 
 
 def evaluate(
@@ -159,7 +160,7 @@ def _why_none(tally: Tally) -> str:
     return f"all {tally.n_dropped:,} have unseen levels" if tally.n_dropped else "the data has none"
 
 
-def _class_figures(scores: Scores, confusion: np.ndarray, position: int) -> ClassFigures:
+def _class_figures(scores: ClassScores, confusion: np.ndarray, position: int) -> ClassFigures:
     hits, others = confusion[position, position], np.delete(confusion, position, axis=0).sum(axis=0)
     return ClassFigures(
         _share(hits, confusion[position].sum()),
@@ -214,3 +215,39 @@ def _notes(judge: Judge, tally: Tally, training: bool) -> list[str]:
             f"calibration and the best threshold use logits in bins of {width:.2g}. The rest are exact."
         )
     return notes
+
+
+# Vickers and Elkin's (2006) decision curve: what acting on a model's risks gains, beside treating all and none.
+
+
+def decision_curve(
+    record: FitRecord, source: TableSource, thresholds: Sequence[float] | None, unseen: Unseen
+) -> pd.DataFrame:
+    """Net benefit is the true positives per row, less the false ones per row times the threshold's odds."""
+    if record.classes.event is None:
+        raise InputError(
+            f"A decision curve needs two classes, and this model has {len(record.classes.labels):,}. "
+            'Fit the event that would be treated, as in "I(stage >= 3) ~ ...".'
+        )
+    cuts, judge = _checked(thresholds), judge_for(record, source, 0.5, unseen)
+    tally = tally_of(judge, source.batches(*judge.columns()))
+    require_weight(tally)
+    for sentence in *tally.cautions.sentences(), *weightless_notes(judge):
+        warn(sentence)
+    (scores,) = tally.scores
+    shares = scores.weights[:2] / scores.weights[:2].sum()
+    from_here_up = np.pad(shares[:, ::-1].cumsum(axis=1)[:, ::-1], [(0, 0), (0, 1)])
+    false, true = from_here_up[:, np.searchsorted(expit(scores.logits), cuts)]
+    (others, events), odds = from_here_up[:, 0], cuts / (1 - cuts)
+    columns = {"net_benefit": true - odds * false, "treat_all": events - odds * others, "treat_none": 0.0}
+    return pd.DataFrame(columns, pd.Index(cuts, name="threshold"))
+
+
+def _checked(thresholds: Sequence[float] | None) -> np.ndarray:
+    try:
+        cuts = np.array(USUAL_THRESHOLDS if thresholds is None else thresholds, float, ndmin=1)
+    except (TypeError, ValueError):
+        cuts = np.empty(0)
+    if cuts.ndim > 1 or not cuts.size or not ((cuts >= 0) & (cuts < 1)).all():
+        raise InputError(f"thresholds must be risks from 0 to below 1, such as [0.05, 0.1], not {thresholds!r}.")
+    return cuts

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.data.cells.periods import in_time_order
+from logitkit.data.cells.dates import in_time_order
 from logitkit.data.source import TableSource
 from logitkit.data.table import Categories, Column, Label, Ranking, sorted_levels
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.results.evaluation.metrics import checked_costs, conclude, judge_for, tally_of
-from logitkit.results.evaluation.ranking import Scores, expit
+from logitkit.results.evaluation.scores import ClassScores, expit
 from logitkit.results.evaluation.tally import Judge, Tally
-from logitkit.results.subgroups import check_by, subgroups
+from logitkit.results.reference_grid import check_by, subgroups
 from logitkit.runtime.blocks import add
-from logitkit.runtime.errors import InputError, warn
-from logitkit.runtime.wording import abridged, counted
+from logitkit.runtime.errors import InputError, abridged, counted, warn
 
 BINS = 10  # Of the population stability index.
 LEAST_SHARE = 1e-4  # It stands for an empty bin's, whose logarithm is infinite.
@@ -72,7 +71,7 @@ def _period_order(column: Column, levels: Sequence[tuple[Label, np.ndarray]], by
     )
 
 
-def stability_index(first: Scores, later: Scores) -> float:
+def stability_index(first: ClassScores, later: ClassScores) -> float:
     """Σ (a − b)·ln(a/b) over the shares of each in the deciles of the first, which are closed on the right.
 
     A score that over a tenth of the first share has a bin to itself, or it would swallow the lower ones.
@@ -89,7 +88,11 @@ def stability_index(first: Scores, later: Scores) -> float:
 
 
 def _figures(
-    judge: Judge, tally: Tally, scores: Sequence[Scores], first: Sequence[Scores], costs: tuple[float, float] | None
+    judge: Judge,
+    tally: Tally,
+    scores: Sequence[ClassScores],
+    first: Sequence[ClassScores],
+    costs: tuple[float, float] | None,
 ) -> dict[str, float]:
     """A level whose outcomes are not yet known still has its scores."""
     classes, total = judge.record.classes, tally.confusion.sum()

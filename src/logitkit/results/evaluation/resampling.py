@@ -13,7 +13,7 @@ import numpy as np
 
 from logitkit.data.table import Numbers, Table
 from logitkit.deploy import scoring
-from logitkit.deploy.cautions import Cautions
+from logitkit.deploy.scoring import Cautions
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.family import require
 from logitkit.fitting.formula_fit import fit_table
@@ -21,8 +21,8 @@ from logitkit.fitting.options import FitOptions
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.fitting.refits import Change, changed
-from logitkit.formula.computing import Calculator
-from logitkit.formula.learning import learn
+from logitkit.formula.builder import learn
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.parsing import Formula
 from logitkit.formula.terms import as_categories
 from logitkit.matrices.memory import whole_block
@@ -30,7 +30,7 @@ from logitkit.results.evaluation.clustered import ScoredRows, design_columns, wi
 from logitkit.results.evaluation.metrics import checked_costs, conclude, tally_of
 from logitkit.results.evaluation.result import Evaluation
 from logitkit.results.evaluation.tally import Judge, Tally
-from logitkit.results.rows import unchanged_rows
+from logitkit.results.training_rows import unchanged_rows
 from logitkit.runtime.blocks import add, progress
 from logitkit.runtime.errors import InputError
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.data.table import Label
-from logitkit.results.evaluation.calibration import Calibration
-from logitkit.results.evaluation.ranking import Roc
+from logitkit.results.evaluation.scores import Calibration, Roc
 
 CLASSES_SHOWN = 12  # A wider confusion table would wrap.
 

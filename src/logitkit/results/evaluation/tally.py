@@ -11,17 +11,17 @@ import numpy as np
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Kind, Table
 from logitkit.deploy import scoring
-from logitkit.deploy.cautions import Cautions
+from logitkit.deploy.scoring import Cautions
 from logitkit.fitting.family import require
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.nodes import Input, dates, inputs
 from logitkit.formula.parsing import parse_target, response
 from logitkit.formula.recipes import Recipe
 from logitkit.formula.terms import as_categories, offer
-from logitkit.responses.link import ARRAYS
-from logitkit.results.evaluation.ranking import EXACT_SCORES, Scores
+from logitkit.responses.response import ARRAYS
+from logitkit.results.evaluation.scores import EXACT_SCORES, ClassScores
 from logitkit.runtime.errors import InputError, suggestion
 
 LARGEST_LOGIT = 1e15  # Far past certainty, and safe to square and to divide into bins.
@@ -34,7 +34,7 @@ class Tally(NamedTuple):
     loss: float
     least_loss: float  # With trials, that of predicting each row's own share.
     squared_error: float
-    scores: tuple[Scores, ...]  # The event's or, with three or more classes, each one's.
+    scores: tuple[ClassScores, ...]  # The event's or, with three or more classes, each one's.
     cautions: Cautions
 
 
@@ -110,7 +110,7 @@ class Judge:
             squared_error += sides[0] @ probabilities[position] ** 2 + sides[1] @ (1 - probabilities[position]) ** 2
             if record.options.weight_kind == "sampling":
                 sides = np.vstack([sides, sides * weight])
-            scores.append(Scores.of(against_rest[position], sides, EXACT_SCORES // len(judged)))
+            scores.append(ClassScores.of(against_rest[position], sides, EXACT_SCORES // len(judged)))
         return Tally(
             n_used,
             table.n_rows - n_used,
@@ -122,7 +122,7 @@ class Judge:
             Cautions.of(record, table),
         )
 
-    def scores(self, table: Table) -> tuple[Scores, ...]:
+    def scores(self, table: Table) -> tuple[ClassScores, ...]:
         """Of every row that has one, whether or not its outcome is known."""
         record, weight = self.record, np.ones(table.n_rows)
         for name in filter(None, [self.weights, record.options.trials]):
@@ -131,7 +131,9 @@ class Judge:
         logits = scoring.logits(record, table.take(rows), self.unseen).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         scored, judged = ~np.isnan(logits[0]), record.classes.reported
         against_rest = class_log_odds(record, logits[:, scored])[judged]
-        return tuple(Scores.of(own, weight[None, rows[scored]], EXACT_SCORES // len(judged)) for own in against_rest)
+        return tuple(
+            ClassScores.of(own, weight[None, rows[scored]], EXACT_SCORES // len(judged)) for own in against_rest
+        )
 
     def outcomes(self, table: Table) -> np.ndarray:
         """How often each class occurs in each complete row: classes by rows."""

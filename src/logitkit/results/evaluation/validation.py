@@ -26,8 +26,6 @@ from logitkit.formula.parsing import parse
 from logitkit.formula.recipes import Recipe
 from logitkit.matrices.memory import whole_block
 from logitkit.responses.response import MANY_CLASSES
-from logitkit.results.evaluation.calibration import calibration_slope
-from logitkit.results.evaluation.ranking import Scores, auc_with_interval, concordance, expit
 from logitkit.results.evaluation.resampling import (
     NEW_GAP,
     Refits,
@@ -37,6 +35,7 @@ from logitkit.results.evaluation.resampling import (
     spare_name,
     troubles_of,
 )
+from logitkit.results.evaluation.scores import ClassScores, auc_with_interval, calibration_slope, concordance, expit
 from logitkit.results.evaluation.tally import LARGEST_LOGIT, Judge
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import InputError, warn
@@ -212,15 +211,15 @@ def _positions(original: FitRecord, fit: FitRecord) -> np.ndarray:
 
 def _against_rest(
     original: FitRecord, classes: np.ndarray, fit: FitRecord, logits: np.ndarray, weights: np.ndarray
-) -> list[Scores]:
+) -> list[ClassScores]:
     """As an `Evaluation` has them."""
     log_odds, positions = fit.link.log_odds(logits), _positions(original, fit)
     judged = range(len(positions)) if original.classes.event is None else fit.classes.reported
     sides = (np.array([classes != positions[at], classes == positions[at]]) * weights for at in judged)
-    return [Scores.of(log_odds[at], own, len(weights)) for at, own in zip(judged, sides, strict=True)]
+    return [ClassScores.of(log_odds[at], own, len(weights)) for at, own in zip(judged, sides, strict=True)]
 
 
-def _brier(scores: Scores) -> float:
+def _brier(scores: ClassScores) -> float:
     p, (others, events) = expit(scores.logits), scores.weights
     return float((others @ p**2 + events @ (1 - p) ** 2) / scores.weights.sum())
 

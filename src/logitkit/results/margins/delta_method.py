@@ -18,8 +18,8 @@ from logitkit.inference.estimates import Estimates
 from logitkit.results.degrees import require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.determinacy import Determinacy
-from logitkit.results.margins.means import Averager, Mean, Population
 from logitkit.results.margins.methods import method_of
+from logitkit.results.margins.populations import Averager, Mean, Population
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
 

@@ -20,8 +20,8 @@ from logitkit.fitting.softmax.influence import DECIDED
 from logitkit.formula.nodes import inputs
 from logitkit.inference.estimability import CANCELS, FlatDirections, moves, without_rounding
 from logitkit.matrices import parts
-from logitkit.responses.link import ARRAYS
-from logitkit.results.margins.means import Population
+from logitkit.responses.response import ARRAYS
+from logitkit.results.margins.populations import Population
 from logitkit.runtime.blocks import tiles
 
 IN_CONE = 1e-6  # The distance within which a unit vector lies in a cone.

@@ -22,9 +22,9 @@ from logitkit.formula.nodes import Input
 from logitkit.formula.terms import CategoricalFactor
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Codes, Part, mean_sizes, transposed_times
-from logitkit.responses.link import ARRAYS, Slopes
+from logitkit.responses.response import ARRAYS, Slopes
 from logitkit.results.degrees import is_separated
-from logitkit.results.margins.means import Mean, Population
+from logitkit.results.margins.populations import Mean, Population
 from logitkit.results.variances import Variances
 
 POINTS = 14  # In each interval: exact to rounding.

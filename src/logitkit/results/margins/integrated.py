@@ -17,7 +17,7 @@ from logitkit.fitting.softmax.influence import DECIDED
 from logitkit.formula.design import Design
 from logitkit.matrices import parts
 from logitkit.matrices.parts import Part, mean_sizes, to_array, transposed_times
-from logitkit.results.margins.means import Mean, Population
+from logitkit.results.margins.populations import Mean, Population
 from logitkit.results.variances import Variances
 
 # The trapezoid rule on a normal converges geometrically: these give about 12 digits (Trefethen and Weideman 2014).

@@ -17,11 +17,10 @@ from logitkit.fitting.record import FitRecord
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.given import GivenAverager
 from logitkit.results.margins.integrated import IntegratedAverager
-from logitkit.results.margins.means import Averager, Population
-from logitkit.results.margins.populations import Sample
+from logitkit.results.margins.populations import Averager, Population, Sample
 from logitkit.results.margins.short_groups import ShortGroups, has_short_groups
 from logitkit.results.margins.surveys import design_covariance, survey_covariance
-from logitkit.results.rows import fitted
+from logitkit.results.training_rows import fitted
 
 
 class Method(NamedTuple):

@@ -18,8 +18,8 @@ from scipy.special import expit, logit
 
 from logitkit.matrices import parts
 from logitkit.results.degrees import is_separated
-from logitkit.results.margins.means import CERTAIN, Population
-from logitkit.results.rows import observations
+from logitkit.results.margins.populations import CERTAIN, Population
+from logitkit.results.training_rows import observations
 
 SHORT = 5  # With at least this many observations in a group on average, the plain maximum's margins are as good.
 LONGEST = 16  # A longer group keeps its fitted effect.

@@ -19,8 +19,7 @@ from logitkit.matrices import parts
 from logitkit.matrices.building import from_array
 from logitkit.matrices.memory import MemorySource, whole_block
 from logitkit.matrices.source import Block
-from logitkit.results.margins.means import Population
-from logitkit.results.margins.populations import Sample
+from logitkit.results.margins.populations import Population, Sample
 from logitkit.results.variances import Variances
 
 Influences = Callable[[np.ndarray], np.ndarray]  # From gradients by the parameters: rows by estimates.

@@ -13,14 +13,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.memory import GOLDEN
 from logitkit.matrices.row_major import Storage, by_rows, row
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, Matrix
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
-from logitkit.runtime.lanes import DOT_LANES, add_multiple, aligned_zeros, dot, padded, padded_dot
 from logitkit.runtime.prefetching import prefetch
+from logitkit.runtime.simd import DOT_LANES, add_multiple, aligned_zeros, dot, padded, padded_dot
 from logitkit.runtime.threads import in_order, shared_sum
 from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses
 from logitkit.solvers.objective import Objective

@@ -9,8 +9,7 @@ import numpy as np
 
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import Dense, SmallDense
-from logitkit.matrices.matrix import Matrix, bordered_gram, bordered_sums, logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums, logits
 from logitkit.responses.likelihood import Curvature, Likelihood
 from logitkit.responses.multinomial import SoftmaxCurvature
 from logitkit.runtime.blocks import tiles

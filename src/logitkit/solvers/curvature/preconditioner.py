@@ -13,9 +13,8 @@ from scipy.linalg import solve_triangular
 
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import MOST_VALUES, SmallDense
-from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
 from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, bordered_gram, bordered_sums, logits
 from logitkit.responses.likelihood import Likelihood
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.cholesky import SMALLEST_SHIFT, Cholesky

@@ -18,7 +18,7 @@ from logitkit.matrices.source import Block
 from logitkit.matrices.sparse import Sparse, Storage, add_paired, fetch_ahead, paired_dot, stored_at
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
+from logitkit.runtime.simd import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import in_order, shared_sum
 from logitkit.solvers.curvature.preconditioner import principal_axes
 from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses

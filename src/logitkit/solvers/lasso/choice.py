@@ -12,8 +12,8 @@ from itertools import chain
 
 import numpy as np
 
-from logitkit.matrices.matrix import is_filled
 from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import is_filled
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.duality import PATH_HESSIAN_PASSES

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.dense import Dense
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.mixed import as_sparse
+from logitkit.matrices.source import Matrix
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.threads import in_order

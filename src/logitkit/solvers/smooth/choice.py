@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.matrices.matrix import is_filled
 from logitkit.matrices.memory import MemorySource, shared_out
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.partitioned import PartitionedSource
+from logitkit.matrices.source import is_filled
 from logitkit.matrices.sparse import Sparse
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import Certificate

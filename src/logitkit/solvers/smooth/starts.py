@@ -10,7 +10,7 @@ from logitkit.matrices.memory import MemorySource
 from logitkit.responses.binary import Binary, binary_residuals, variance_at
 from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.lanes import dot
+from logitkit.runtime.simd import dot
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.cholesky import Cholesky

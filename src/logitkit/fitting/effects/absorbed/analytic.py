@@ -30,8 +30,7 @@ from logitkit.inference.variance.information import LinearInformation
 from logitkit.matrices.source import Source
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Point
-from logitkit.solvers.smooth.flat import FactoredHessian, Smooth
-from logitkit.solvers.smooth.polishing import polish
+from logitkit.solvers.smooth.flat import FactoredHessian, Smooth, polish
 from logitkit.solvers.solution import REFIT, Stopping
 
 

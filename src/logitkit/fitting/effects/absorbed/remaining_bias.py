@@ -6,8 +6,7 @@ import numpy as np
 
 from logitkit.data.options import setting
 from logitkit.fitting.effects.within.transformation import Within
-from logitkit.runtime.errors import InputError
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import InputError, listed
 
 # In simulated panels of 2 to 20 rows, a step of relative size s left a bias of up to about s²/2 or, past s = 1/6, 3·s³.
 SECOND_ORDER, THIRD_ORDER = 0.5, 3.0

@@ -16,7 +16,7 @@ import numpy as np
 
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import exp_negative, log1p, log1p_unit
-from logitkit.runtime.lanes import add_multiple
+from logitkit.runtime.simd import add_multiple
 
 VANISHED = 1e-200  # Smaller chances are taken as 0, which keeps clear of slow subnormal numbers.
 MOST_SHIFTS = 200

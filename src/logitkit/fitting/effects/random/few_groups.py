@@ -12,8 +12,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from logitkit.fitting.effects.random.linearisation import WorkingModel
-from logitkit.fitting.effects.random.parameterisation import Correlated
+from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.source import Membership
 from logitkit.runtime.errors import InputError

@@ -14,9 +14,8 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from logitkit.fitting.effects.random.few_groups import few_groups
-from logitkit.fitting.effects.random.linearisation import WorkingModel
+from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
-from logitkit.fitting.effects.random.parameterisation import Correlated
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
 from logitkit.fitting.effects.random.sparsity import Sparsity
@@ -27,12 +26,10 @@ from logitkit.inference.profiles import Profile
 from logitkit.inference.rank import NEGLIGIBLE, in_basis
 from logitkit.inference.separation import most_moved
 from logitkit.inference.variance.information import LinearInformation
-from logitkit.matrices.matrix import bordered_sums
 from logitkit.matrices.memory import whole_block
-from logitkit.matrices.source import Membership
+from logitkit.matrices.source import Membership, bordered_sums
 from logitkit.responses.response import Response
-from logitkit.runtime.errors import Caution, InputError
-from logitkit.runtime.wording import listed
+from logitkit.runtime.errors import Caution, InputError, listed
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.solution import REFIT, Stopping
 

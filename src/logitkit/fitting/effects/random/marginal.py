@@ -16,15 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.fitting.effects.random.loadings import Loadings
-from logitkit.fitting.effects.random.quadrature import Expansion, Nest, nests_of
-from logitkit.fitting.effects.random.sparsity import Factor, Sparsity
+from logitkit.fitting.effects.random.quadrature import Nest, RowExpansion, nests_of
+from logitkit.fitting.effects.random.sparsity import BlockCholesky, Loadings, Sparsity
 from logitkit.fitting.effects.terms import Terms
-from logitkit.matrices.matrix import bordered_sums, logits
+from logitkit.matrices.source import bordered_sums, logits
 from logitkit.responses.binary import Binary, variance_slopes
 from logitkit.runtime.compiling import kernel
 
-SETTLED = 1e-11  # The most that a further Newton step may move a mode.
+MODE_ERROR = 1e-11  # The most that a further Newton step may move a mode.
 NOISE = 1e-11  # Of the loss, relative, from modes that are that far off.
 MOST_STEPS = 200
 
@@ -34,8 +33,8 @@ Points = tuple[int, ...]  # Of the quadrature, along each of u's columns. All 1 
 class Modes(NamedTuple):
     u: np.ndarray
     value: float  # Of h.
-    rows: Expansion
-    factor: Factor
+    rows: RowExpansion
+    factor: BlockCholesky
     solved: np.ndarray  # H⁻¹a, by loadings.
 
 
@@ -63,9 +62,9 @@ class MarginalLikelihood:
 
     def at(self, coef: np.ndarray, root: np.ndarray, points: Points) -> Marginal | None:
         """None where it cannot be computed."""
-        return self._at(coef, root, points, None, SETTLED)
+        return self._at(coef, root, points, None, MODE_ERROR)
 
-    def near(self, point: Marginal, coef: np.ndarray, root: np.ndarray, settled: float = SETTLED) -> Marginal | None:
+    def near(self, point: Marginal, coef: np.ndarray, root: np.ndarray, settled: float = MODE_ERROR) -> Marginal | None:
         """With that point's quadrature, and starting from its modes."""
         return self._at(coef, root, point.points, point.modes, settled)
 
@@ -108,12 +107,12 @@ class MarginalLikelihood:
                 break
             step = -factor.solve(gradient)
             move = np.abs(step).max()
-            if move <= settled or last_move <= move < np.sqrt(SETTLED):  # Or only rounding is left.
+            if move <= settled or last_move <= move < np.sqrt(MODE_ERROR):  # Or only rounding is left.
                 skew = variance_slopes(z)
                 if outcome.weight.size:
                     skew *= outcome.weight
                 solved = loadings.times_symmetric(factor.selected_inverse())
-                return Modes(u, value, Expansion(z, residual, variance, skew), factor, solved)
+                return Modes(u, value, RowExpansion(z, residual, variance, skew), factor, solved)
             last_move = move
         return None
 

@@ -20,7 +20,7 @@ from scipy.special import roots_hermitenorm
 
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import SMALLEST_EXPONENT, exp_negative, log1p
-from logitkit.runtime.lanes import padded
+from logitkit.runtime.simd import padded
 
 FEWEST_FAST = 16  # Nodes. A shorter loop costs more to start than to run.
 LARGEST_LOG = 700.0  # Of a product, which soon after would overflow.
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
         return values.reshape(len(values), self.shape[0], -1)[:, :, : self.shape[1]]
 
 
-class Rows(NamedTuple):
+class NodeRows(NamedTuple):
     """Those of some groups, in order. Each is turned so that its odds are at most 1, which leaves R as it is."""
 
     starts: np.ndarray  # Of each group, and their end.
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
     growths: np.ndarray  # Rows by the grid's parts: exp(b·x).
 
     @classmethod
-    def on(cls, grid: Grid, starts: np.ndarray, weight: np.ndarray, odds: np.ndarray, b: np.ndarray) -> Rows:
+    def on(cls, grid: Grid, starts: np.ndarray, weight: np.ndarray, odds: np.ndarray, b: np.ndarray) -> NodeRows:
         growths = np.dot(b, grid.parts)
         _exponentiate(growths.reshape(-1))
         return cls(starts, weight, odds, b, growths)
@@ -76,7 +76,7 @@ def grid_of(points: tuple[int, ...], widths: tuple[int, ...]) -> Grid:
     return Grid(np.hstack([fast, slow]), np.vstack([x, (x[:, None] * x).reshape(m * m, -1)]), shape, log_weights)
 
 
-def remainders(rows: Rows, grid: Grid) -> np.ndarray:
+def remainders(rows: NodeRows, grid: Grid) -> np.ndarray:
     """Groups by nodes: the sum of R over each group's rows."""
     n_groups, (n_monomials, n_nodes) = len(rows.starts) - 1, grid.monomials.shape
     logs, polynomials = np.zeros((n_groups, n_nodes)), np.zeros((n_groups, n_monomials))
@@ -86,7 +86,7 @@ def remainders(rows: Rows, grid: Grid) -> np.ndarray:
     return grid.unpadded(logs).reshape(n_groups, -1)
 
 
-def mean_slopes(rows: Rows, grid: Grid, shares: np.ndarray, out: np.ndarray) -> None:
+def mean_slopes(rows: NodeRows, grid: Grid, shares: np.ndarray, out: np.ndarray) -> None:
     """out = each row's slopes of R by its log odds and then by b, averaged with its group's shares of the nodes."""
     laid_out = np.zeros((len(shares), grid.monomials.shape[1]))
     grid.unpadded(laid_out)[:] = shares.reshape(-1, *grid.shape)

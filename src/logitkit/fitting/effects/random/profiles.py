@@ -25,12 +25,12 @@ from logitkit.solvers.smooth.flat import LocalModel, descend
 STIFFNESS = 10.0  # Of the spring, beside the loss's own curvature. It outweighs any part of a profile that is concave.
 NUDGE = 0.3  # In standard errors. At a variance of exactly 0 every slope is 0, and no search would leave it.
 NEAR = 1e-5  # In standard errors: of a limit, and of a value that is at the end of its range.
-SETTLED = NEAR**2  # A promised decrease that leaves the value about so near.
+LEAST_PROMISE = NEAR**2  # A promised decrease that leaves the value about so near.
 FURTHEST = 1e6  # In standard errors of a variance, which is about a thousand of its root.
 MOST_STEPS = 200
 
 # Of the effects' covariance, for the random columns as given: a value, and its slope by that matrix.
-Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
+OfCovariance = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class _NotConvergedError(Exception):
@@ -38,7 +38,7 @@ class _NotConvergedError(Exception):
 
 
 class _Spring(NamedTuple):
-    function: Function
+    function: OfCovariance
     target: float
     stiffness: float
 
@@ -54,7 +54,7 @@ class Profiles:
         self._nudge = NUDGE * ~found.chart.inner
         self._centres: dict[Points, tuple[np.ndarray, float]] = {}  # The least loss, by each quadrature.
 
-    def limit(self, function: Function, end: float, level: float) -> float:
+    def limit(self, function: OfCovariance, end: float, level: float) -> float:
         """On the side of this end of the function's range. NaN if it was not found."""
         self._latest, likelihood = self._maximum, self._search.likelihood
         try:
@@ -69,7 +69,7 @@ class Profiles:
         except _NotConvergedError:
             return np.nan
 
-    def _trace(self, function: Function, end: float, radius: float) -> tuple[np.ndarray, float]:
+    def _trace(self, function: OfCovariance, end: float, radius: float) -> tuple[np.ndarray, float]:
         """The point and value at which the root of twice the loss's rise is the radius, or else at the end."""
         if (rule := self._latest.points) not in self._centres:
             self._centres[rule] = self._balance(_Spring(function, 0.0, 0.0), np.zeros(len(self._nudge)))
@@ -110,7 +110,7 @@ class Profiles:
             return LocalModel(theta, total, gradient + force * slope, inverse, NOISE * abs(total))
 
         if np.isfinite((first := surface(start + self._nudge)).value):
-            descent = descend(surface, first, np.empty((len(start), 0)), SETTLED, MOST_STEPS)
+            descent = descend(surface, first, np.empty((len(start), 0)), LEAST_PROMISE, MOST_STEPS)
             if descent.converged:
                 stretch = self._value(spring.function, descent.point.theta)[0] - spring.target
                 return descent.point.theta, descent.point.value - spring.stiffness * stretch**2 / 2
@@ -126,7 +126,7 @@ class Profiles:
         value, slope = self._working.restriction(point.root)
         return point.value + value, self._chart.gradient(point._replace(by_root=point.by_root + slope))
 
-    def _value(self, function: Function, theta: np.ndarray) -> tuple[float, np.ndarray]:
+    def _value(self, function: OfCovariance, theta: np.ndarray) -> tuple[float, np.ndarray]:
         root = self._axes @ self._chart.parameters(theta)[1]
         value, slope = function(root @ root.T)
         by_root = np.tensordot(self._chart.root_axes, self._axes.T @ (slope + slope.T) @ root)

@@ -19,9 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.fitting.effects.random.loadings import Loadings
-from logitkit.fitting.effects.random.nodes import Grid, Rows, grid_of, mean_slopes, remainders
-from logitkit.fitting.effects.random.sparsity import Sparsity, nested_chains
+from logitkit.fitting.effects.random.nodes import Grid, NodeRows, grid_of, mean_slopes, remainders
+from logitkit.fitting.effects.random.sparsity import Loadings, Sparsity, nested_chains
 from logitkit.matrices.source import Membership
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.runtime.threads import in_order
@@ -31,7 +30,7 @@ MOST_OF_A_FACTOR, MOST_OF_A_NEST = 3, 4
 TILE = 2**16  # Values for groups by nodes, and rows by their parts. They stay in the cache.
 
 
-class Expansion(NamedTuple):
+class RowExpansion(NamedTuple):
     """Each row's logit at the modes, and the first three derivatives of its weighted loss there."""
 
     logits: np.ndarray
@@ -59,7 +58,7 @@ class Nest:
         self._starts = [np.flatnonzero(np.diff(group.codes[self._order], prepend=-1, append=-1)) for group in groups]
         self._tiles = cache(self._cut)
 
-    def correction(self, weight: np.ndarray, rows: Expansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
+    def correction(self, weight: np.ndarray, rows: RowExpansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
         """`a` holds the loadings of its columns."""
         factor = Loadings(self.sparsity, a).factor(rows.variance)
         b, grid = factor.solve_rows(a), grid_of(points, self._widths)
@@ -68,7 +67,7 @@ class Nest:
         weight, slopes = weight.take(order) if weight.size else weight, np.empty((len(order), 1 + len(b)))
 
         def integrate(tile: _Tile) -> float:
-            own = Rows.on(grid, tile.starts, weight[tile.rows], odds[tile.rows], turned[tile.rows])
+            own = NodeRows.on(grid, tile.starts, weight[tile.rows], odds[tile.rows], turned[tile.rows])
             log_mean, shares = _log_mean(-remainders(own, grid), grid, tile.children)
             mean_slopes(own, grid, shares, slopes[tile.rows])
             return log_mean

@@ -14,14 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.fitting.effects.random.linearisation import Chart, Correlated, chart_at, coef_axes_at, on_principal_axes
 from logitkit.fitting.effects.random.marginal import NOISE, Marginal, MarginalLikelihood
-from logitkit.fitting.effects.random.parameterisation import (
-    Chart,
-    Correlated,
-    chart_at,
-    coef_axes_at,
-    on_principal_axes,
-)
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.objective import NotFiniteError
 from logitkit.solvers.smooth.flat import LocalModel, descend

@@ -17,7 +17,7 @@ import numpy as np
 from logitkit.matrices.source import Membership
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.lanes import add_multiple, aligned_zeros, padded
+from logitkit.runtime.simd import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import shared_sum
 
 T = TypeVar("T")

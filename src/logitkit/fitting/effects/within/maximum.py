@@ -22,11 +22,9 @@ from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.separation import Separation
 from logitkit.inference.variance.information import ClusterSums, LinearInformation
 from logitkit.matrices.source import Membership, Source
-from logitkit.runtime.errors import Caution, InputError
-from logitkit.runtime.wording import counted
+from logitkit.runtime.errors import Caution, InputError, counted
 from logitkit.solvers.columns import Columns, Penalty
-from logitkit.solvers.smooth.flat import Descent, Smooth
-from logitkit.solvers.smooth.polishing import Optimum, polish
+from logitkit.solvers.smooth.flat import Descent, Optimum, Smooth, polish
 from logitkit.solvers.solution import MOST_UNKNOWNS, REFIT, Stopping
 
 MOST_VALUES = 2**30  # Rows times columns, which are written out once their means are gone: 8.6 GB.

@@ -1,34 +1,188 @@
-"""What the estimators that solve to the optimum share: their settings, last fit, diagnosis and `model_`."""
+"""What the estimators share: prediction, the last fit and `model_`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
+from logitkit.backends.device.arrays import on_host
+from logitkit.backends.dispatch import anywhere, paired
 from logitkit.data.options import LITERAL
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import CallbackSupport
-from logitkit.estimators.linear import LinearClassifier
-from logitkit.estimators.problem import ConvergenceWarning, Setup, Task
+from logitkit.estimators.settings import ConvergenceWarning, Setup, Task
 from logitkit.fitting.estimation import solve
+from logitkit.fitting.inputs.features import (
+    bad_value,
+    naming_bad_values,
+    not_finite,
+    read_like_training,
+    read_offset,
+    remember,
+)
 from logitkit.fitting.inputs.labels import read_shares
-from logitkit.fitting.inputs.reading import naming_bad_values, read_offset, remember
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
 from logitkit.formula.design import Design, PlainDesign, for_model
+from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.memory import MemorySource
-from logitkit.responses.likelihood import ABSENT
-from logitkit.responses.response import Classes
+from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.response import ARRAYS, Classes
 from logitkit.runtime import errors
-from logitkit.runtime.pickling import stored_as
+from logitkit.runtime.errors import InputError
+from logitkit.runtime.pickling import PlainState, stored_as
+from logitkit.solvers.objective import NotFiniteError
 
 if TYPE_CHECKING:
     from logitkit.model import Model
+
+LARGEST_LOGIT = 709.0  # Its exponential is still finite.
+WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting them takes.
+
+Finish = Callable[[np.ndarray], np.ndarray]  # From logits by rows to a result for each row.
+
+
+class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
+    """An `offset` is added to each row's logit. If the fit had one, it must be given."""
+
+    classes_: np.ndarray
+    coef_: Any
+    intercept_: Any
+    _family: FamilyName | None = None
+    _has_offset = False
+
+    @anywhere
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Each row's log odds of `classes_[1]` or, with more classes, its logit for each."""
+        return self._for_each_row(_decisions, X, offset)
+
+    @anywhere
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self._for_each_row(_likeliest, X, offset)
+        return np.take(self.classes_, likeliest)
+
+    @anywhere
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Probabilities, rows by `classes_`."""
+        return self._for_each_row(probabilities, X, offset)
+
+    @anywhere
+    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Their logarithms, which stay finite where a probability rounds to 0."""
+        return self._for_each_row(_log_probabilities, X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        X, y, sample_weight, offset = paired(X, y=y, sample_weight=sample_weight, offset=offset)
+        return float(self._accuracy(on_host(y), on_host(self.predict(X, offset)), on_host(sample_weight)))
+
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which is smaller when most of it is 0."""
+        self._require_fitted()
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Undo `sparsify`."""
+        self._require_fitted()
+        self.coef_ = self._dense_coef()
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
+
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and self._has_offset:
+            raise InputError(
+                "The fit had an offset, so this needs one too: pass offset=, or offset=0 to leave it out. "
+                "scikit-learn's scorers pass on no offset, so tune such a model with LogisticRegressionCV."
+            )
+
+    def _dense_coef(self) -> np.ndarray:
+        coef = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_
+        return np.array(coef, np.float64, copy=None, ndmin=2)
+
+    def _for_each_row(self, finish: Finish, X: Any, offset: Any) -> np.ndarray:
+        self._require_fitted()
+        features, coef = read_like_training(self, X), self._dense_coef()
+        n, width = features.matrix.shape
+        if coef.shape[1] != width:  # The kernels trust their shapes, and anyone can assign to coef_.
+            raise InputError(f"coef_ has {coef.shape[1]} columns, but X gives {width}.")
+        rows = Block(features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, len(coef))))
+        try:
+            return from_logits(finish, rows, coef, np.asarray(self.intercept_))
+        except NotFiniteError:
+            raise bad_value(features) from None
+
+
+def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """Block by block, while the logits are in cache, and on threads if there is enough to share."""
+    # A product with separate columns skips those whose coefficients are 0, and so would miss a NaN there.
+    skips = type(rows.X) in (ColumnMajor, Mixed) and not coef.all()
+    unread = np.count_nonzero(coef, axis=0) == 0 if skips else None
+
+    def on_block(block: Block) -> list[np.ndarray]:
+        logits = block.X.times(coef)
+        if not np.isfinite(logits).all() or (unread is not None and not_finite(block.X, unread).any()):
+            raise NotFiniteError
+        logits += intercept.reshape(-1, 1)
+        if block.outcome.offset.size:
+            logits += block.outcome.offset
+        return [finish(logits)]
+
+    if rows.X.cost.product * len(coef) < WORTH_THREADS:
+        return np.ascontiguousarray(on_block(rows)[0])
+    pieces = MemorySource.of(rows, centred=False).sum(on_block)
+    return np.concatenate(pieces, out=np.empty((rows.X.shape[0], *pieces[0].shape[1:]), pieces[0].dtype))
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    """Rows by classes, each to full relative accuracy."""
+    if len(logits) > 1:
+        return ARRAYS.softmax(logits).T
+    odds = np.minimum(logits[0], LARGEST_LOGIT)
+    total, both = np.exp(odds, out=odds) + 1, np.empty((len(odds), 2))
+    np.divide(1.0, total, out=both[:, 0])
+    np.divide(odds, total, out=both[:, 1])
+    return both
+
+
+def _decisions(logits: np.ndarray) -> np.ndarray:
+    return logits[0] if len(logits) == 1 else logits.T
+
+
+def _likeliest(logits: np.ndarray) -> np.ndarray:
+    return (logits[0] > 0).view(np.int8) if len(logits) == 1 else logits.argmax(axis=0)
+
+
+def _log_probabilities(logits: np.ndarray) -> np.ndarray:
+    if len(logits) == 1:
+        return special.log_expit(logits.T * [-1.0, 1.0])
+    return special.log_softmax(logits, axis=0).T
+
+
+# What the estimators that solve to the optimum share: their settings, last fit, diagnosis and `model_`.
 
 
 @stored_as("result")

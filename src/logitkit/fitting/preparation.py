@@ -18,14 +18,14 @@ from logitkit.data.options import setting
 from logitkit.data.source import TableSource
 from logitkit.data.table import Kind, Numbers, Table
 from logitkit.fitting import notes
-from logitkit.fitting.bounding import bounds_by_name
+from logitkit.fitting.bounds import bounds_by_name
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.notes import check_levels
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.problem import Grouping, Problem
+from logitkit.fitting.problem import Problem, TrialSums
 from logitkit.fitting.record import terms_named
 from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
-from logitkit.formula.computing import Calculator
+from logitkit.formula.calculator import Calculator
 from logitkit.formula.conditions import check_codes, truth
 from logitkit.formula.design import Design
 from logitkit.formula.nodes import Input, inputs
@@ -35,9 +35,8 @@ from logitkit.matrices.building import from_parts
 from logitkit.matrices.source import Block, Source
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
-from logitkit.runtime.errors import InputError, suggestion
+from logitkit.runtime.errors import InputError, counted, significant, suggestion
 from logitkit.runtime.threads import in_order
-from logitkit.runtime.wording import counted, significant
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
 # A table of counts is short, or has small counts. A survey has many rows that each stand for many people.
@@ -64,7 +63,7 @@ class Census(NamedTuple):
     fractional: int  # Weights that are not whole.
     measurements: Counter[str]  # Numeric columns that cannot be codes.
     labels: LabelCounts | None  # None with trials or shares.
-    grouping: Grouping | None  # None without.
+    grouping: TrialSums | None  # None without.
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ class Preparation:
             repeats, share = repeats * (trials > 0), events / np.maximum(trials, 1)
             ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1) if self.options.trials else 0 * trials
             entropy = trials * (entr(share) + entr(1 - share))
-            grouping = Grouping(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
+            grouping = TrialSums(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
         n, measurements = table.n_rows, notes.count_measurements(table)
         if weights is None and grouping is None:
             return Census(n, n, n, 0, measurements, labels, None)

@@ -33,11 +33,10 @@ from logitkit.fitting.options import FamilyName
 from logitkit.formula.design import Design, WideDesign, learn_plain
 from logitkit.formula.terms import CategoricalFactor, offer
 from logitkit.matrices.building import from_array, from_codes, from_parts, from_scipy
-from logitkit.matrices.matrix import Matrix
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.parts import Codes, Part
 from logitkit.matrices.row_major import RowMajor
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, Matrix
 from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.runtime.errors import Caution, InputError, warn

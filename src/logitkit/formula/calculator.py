@@ -75,7 +75,7 @@ PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def settle(node: Node, levels: Mapping[str, Sequence[Label]]) -> Node:
+def resolve_levels(node: Node, levels: Mapping[str, Sequence[Label]]) -> Node:
     """Make each use of a categorical column, those in `levels`, a test for one level; and make cuts exact."""
 
     def rule(part: Node) -> Node | None:

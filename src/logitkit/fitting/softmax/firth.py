@@ -16,13 +16,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
-from logitkit.fitting.firth.multistart import LOOSE, Multistart, row_variances
+from logitkit.fitting.softmax.multistart import LOOSE, Multistart, row_variances
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.rank import in_basis, whitened
-from logitkit.matrices.forms import Form
-from logitkit.matrices.matrix import bordered_gram, bordered_sums, logits
+from logitkit.matrices.forms import QuadraticForm
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.source import Block
+from logitkit.matrices.source import Block, bordered_gram, bordered_sums, logits
 from logitkit.responses.binary import variance_slopes
 from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
@@ -76,7 +75,7 @@ class PenalisedLoss:
             return LocalModel.out_of_reach(theta)
         inverse = np.zeros(point.extra.shape)
         inverse[self.among_free] = factor.solve(np.eye(len(factor.scale)))
-        form = Form(inverse)
+        form = QuadraticForm(inverse)
 
         def on_block(block: Block) -> tuple[np.ndarray, list[float]]:
             """Σ h·(p − ½)·[1, x], where h is the row's leverage, and the largest variance of a logit."""
@@ -109,7 +108,7 @@ class PenalisedLoss:
 
         Gₐ = Σ v′·uₐ·u·uᵀ is the information's derivative along axis a, and B = Σ v″·(u·u)·u·uᵀ.
         """
-        source, form = self.objective.source, Form(axes @ axes.T)
+        source, form = self.objective.source, QuadraticForm(axes @ axes.T)
 
         def gram(weight_of: Callable[[Block, np.ndarray], np.ndarray]) -> np.ndarray:
             def on_block(block: Block) -> np.ndarray:

@@ -18,9 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.inference.cones import null_space
-from logitkit.matrices.forms import Form
-from logitkit.matrices.matrix import bordered_gram, logits
-from logitkit.matrices.source import Block
+from logitkit.matrices.forms import QuadraticForm
+from logitkit.matrices.source import Block, bordered_gram, logits
 from logitkit.solvers.smooth.flat import LocalModel, Surface, descend
 
 LOOSE = 1.0  # Half the variance of a logit up to which the loss is surely convex.
@@ -50,7 +49,7 @@ class _Standing(NamedTuple):
     @classmethod
     def at(cls, point: LocalModel, block: Block, z: np.ndarray, damping: float) -> _Standing:
         weight = block.outcome.weights()
-        variance = np.maximum(Form(point.inverse).by_row(block.X) / damping, np.finfo(float).eps)
+        variance = np.maximum(QuadraticForm(point.inverse).by_row(block.X) / damping, np.finfo(float).eps)
         leverage = weight * row_variances(z) * variance
         cost = (z**2 / variance - np.log1p(np.maximum(weight * variance / 4 - leverage, 0))) / 2
         return cls(variance, leverage, np.where(weight > 0, cost, np.inf))

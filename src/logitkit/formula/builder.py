@@ -13,7 +13,7 @@ import numpy as np
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Label, Table
 from logitkit.formula.bases import orthogonal_basis, spline_basis
-from logitkit.formula.computing import settle
+from logitkit.formula.calculator import resolve_levels
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import with_indicators
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, is_logical, rewrite, walk
@@ -183,7 +183,7 @@ def checked_levels(node: Node, levels: Mapping[str, Sequence[Label]], name: str)
             return part
         return Is(part.name, _find(part.level, levels[part.name], part.name))
 
-    return node if isinstance(node, Input) and node.name not in levels else rewrite(settle(node, levels), known)
+    return node if isinstance(node, Input) and node.name not in levels else rewrite(resolve_levels(node, levels), known)
 
 
 def _find(label: Label, levels: Sequence[Label], name: str) -> Label:
