@@ -23,7 +23,7 @@ DATA = {
         ("y ~ doze", {}, 'Did you mean "dose"'),
         ("y ~ dose +", {}, "dose +"),
         ("same ~ dose", {}, 'only one class, "yes"'),
-        ("share ~ dose", {}, "give the totals as trials"),
+        ("share ~ dose", {}, "fractional.*give trials"),
         ("y ~ huge", {}, "row 4"),
         ("y ~ gaps", {"missing": "error"}, '"gaps" has no value at row 3'),
         ("y ~ dose", {"weights": "signed"}, '"signed" has -2 at row 2'),

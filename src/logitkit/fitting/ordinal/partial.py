@@ -103,9 +103,10 @@ class PartialFitter:
         sound, aliases = without_aliases(columns)
         for column, null in zip(aliases.columns, aliases.null, strict=True):
             if self.nominal[column] and (shared := np.flatnonzero(null * ~self.nominal)).size:
+                repeated = listed([self.names[j] for j in shared.tolist()])
                 raise InputError(
-                    f"{self.names[column]} is nominal, and repeats {listed([self.names[j] for j in shared.tolist()])}, which is "
-                    "not. Leave one of them out, or name both in nominal."
+                    f"{self.names[column]} is nominal, and repeats {repeated}, which is not. "
+                    "Leave one of them out, or name both in nominal."
                 )
         if sound.basis is None:
             return sound, aliases
