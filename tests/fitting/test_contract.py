@@ -69,7 +69,7 @@ LACKS = {
 }
 MODELS = [
     *product(RESPONSES, ["plain"]),
-    *product(["binary"], ["absorbed"]),
+    *product(["binary", "ordinal", "fractional"], ["absorbed"]),
     *product(["binary", "ordinal"], ["mixed"]),
     ("binary", "conditional"),
 ]

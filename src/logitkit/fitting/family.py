@@ -42,7 +42,7 @@ CONDITIONAL = Effects(
     "conditional", "conditional", 'family="conditional"', ("sufficient_events",), _OF_WITHIN | {"group"}, within=True
 )
 ABSORBED = Effects(
-    "absorbed", "fixed-effects", "absorb", ("sufficient_events",), _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True
+    "absorbed", "fixed-effects", "absorb", ("one_logit",), _OF_WITHIN | _OF_RISKS | {"absorb"}, within=True
 )
 RANDOM = Effects(
     "mixed",

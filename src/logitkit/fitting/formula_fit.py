@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from logitkit.data.cells.labels import merge_notes
-from logitkit.data.table import Categories, Ranking, Spellings, Table
+from logitkit.data.table import Categories, Label, Ranking, Spellings, Table
 from logitkit.fitting import notes
 from logitkit.fitting.estimation import solve
+from logitkit.fitting.fitter import NeedsClustersError
 from logitkit.fitting.grouping import Groups, count_sets, fixed_groups, random_groups
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
@@ -23,13 +24,20 @@ from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.groups import GroupFactor
 from logitkit.formula.parsing import Formula
 from logitkit.matrices.memory import MemorySource
-from logitkit.runtime.errors import DataWarning, InputError, warn
+from logitkit.runtime.errors import Caution, DataWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.objective import NotFiniteError
 
 
 def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
     """The formula and options have been through `checking.checked`, and the table has the columns they use."""
+    try:
+        return _fit_table(formula, table, options)
+    except NeedsClustersError as needed:
+        return _fit_table(formula, table, replace(options, cluster=needed.column, cov=None))
+
+
+def _fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
     preparation = Preparation(formula, options)
     if formula.subset is not None:
         levels = {name: column.levels for name, column in table.columns.items() if isinstance(column, Categories)}
@@ -41,14 +49,18 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
         assert census is not None
         preparation = preparation.settled(census)
         options = preparation.options
-        if preparation.family(classes).effects.within:
-            groups, kept = fixed_groups(options, used, preparation.outcome(used, classes))
+        while preparation.family(classes).effects.within:
+            learnt, kept = fixed_groups(options, used, preparation.outcome(used, classes), len(classes.labels))
+            groups, labels = groups if groups.members else learnt, classes.labels
             if not kept.all():
                 rows_used[rows_used], rows = kept, np.flatnonzero(kept)
                 used, groups = used.take(rows), groups.take(rows)
-                dropped = dropped._replace(n_unvarying=len(kept) - len(rows))
+                dropped = dropped._replace(n_unvarying=dropped.n_unvarying + len(kept) - len(rows))
                 census = preparation.census(used)
                 classes = preparation.classes(census, dropped)
+            if classes.labels == labels:  # If not, the class that is now at one end may have groups to itself.
+                break
+            dropped = dropped._replace(notes=[*dropped.notes, *_lost_classes(labels, classes.labels)])
         assert census is not None
         design = learn(formula, used, options.weights, options.reference)
         block = preparation.block(used, design, classes)
@@ -65,6 +77,15 @@ def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitR
             preparation, problem, found, census, dropped, table.spellings, groups.factors, groups.counts(block.outcome)
         )
     return record, Training(problem, used, rows_used, formula, before_dropping=table if dropped.n_unvarying else None)
+
+
+def _lost_classes(before: Sequence[Label], after: Sequence[Label]) -> Iterator[str]:
+    for label in before:
+        if label not in after:
+            yield Caution(
+                f'Class "{label}" occurs only in groups that have no other, which were dropped. So the model has no '
+                "such class."
+            )
 
 
 def estimate(problem: Problem) -> Estimate:
@@ -143,7 +164,7 @@ def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: 
     yield from notes.filled_gaps(design, preparation.formula.fills_means)
     yield from notes.undecided_rows(dropped.n_undecided)
     yield from notes.unvarying_rows(
-        dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups], bool(options.weights)
+        dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups], bool(options.weights), classes
     )
     yield from notes.likely_codes(design, census.measurements, problem.observations)
     yield from identifier_cautions(design, census.n_rows, sum(classes.totals) / problem.mean_weight)

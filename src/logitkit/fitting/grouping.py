@@ -37,17 +37,19 @@ class Groups(NamedTuple):
         return {each.name: int(np.count_nonzero(_totals(each, outcome))) for each in self.members}
 
 
-def fixed_groups(options: FitOptions, table: Table, outcome: Outcome) -> tuple[Groups, np.ndarray]:
-    """The sets or absorbed factors, and a mask of the rows whose outcome varies within them."""
-    from logitkit.fitting.effects.within.varying import varying_rows
+def fixed_groups(options: FitOptions, table: Table, outcome: Outcome, n_classes: int) -> tuple[Groups, np.ndarray]:
+    """The sets or absorbed factors, and a mask of the rows that are in no group at one end of the outcome."""
+    from logitkit.fitting.effects.within.identifying import varying_rows
 
     learnt = [GroupFactor.learnt([name], table) for name in options.absorb or [str(options.group)]]
     members = tuple(Membership(factor.name, codes, len(factor.keys)) for factor, codes in learnt)
-    if not (kept := varying_rows(outcome, members)).any():
+    kept = varying_rows(outcome, members, n_classes - 1)
+    if not kept.any() or (n_classes > 2 and any(_never_varies(each, outcome) for each in members)):
         names = " or ".join(f'"{each.name}"' for each in members)
         alone = next((each.name for each in members if each.n_levels == table.n_rows), None)
         cause = f'each row has a level of "{alone}" to itself' if alone else f"the outcome never varies within {names}"
-        raise InputError(f"There are no rows to fit: {cause}. Only a group with both outcomes says anything.")
+        wanted = "both outcomes" if n_classes == 2 else "more than one class"
+        raise InputError(f"There are no rows to fit: {cause}. Only a group with {wanted} says anything.")
     return Groups(tuple(factor for factor, _ in learnt if options.absorb), members), kept
 
 
@@ -100,6 +102,14 @@ def count_sets(sets: Membership, block: Block, options: FitOptions, table: Table
     return float(of_set.sum())
 
 
+def _never_varies(group: Membership, outcome: Outcome) -> bool:
+    """Within any level."""
+    y, codes = outcome.y[outcome.weights() > 0], group.codes[outcome.weights() > 0]
+    any_of_group = np.empty(group.n_levels)
+    any_of_group[codes] = np.floor(y)  # A share of its trials has both outcomes.
+    return bool((y == any_of_group[codes]).all())
+
+
 def _totals(group: Membership, outcome: Outcome) -> np.ndarray:
     return np.bincount(group.codes, outcome.weight if outcome.weight.size else None)
 
@@ -133,10 +143,7 @@ def _check_random(group: Membership, outcome: Outcome) -> None:
             f'Each group of "{name}" has a single observation, so its variance cannot be told from chance. '
             "Check that it is the column of groups, and not of rows."
         )
-    y, codes = outcome.y[outcome.weights() > 0], group.codes[outcome.weights() > 0]
-    any_of_group = np.empty(group.n_levels)
-    any_of_group[codes] = np.floor(y)  # A share of its trials has both outcomes.
-    if (y == any_of_group[codes]).all():
+    if _never_varies(group, outcome):
         raise InputError(
             f'The outcome never varies within a group of "{name}", so their variance has no finite estimate. '
             "Keep one row for each group, and leave out its random effect."

@@ -24,16 +24,21 @@ class Terms(NamedTuple):
     groups: Sequence[Membership]
     rows: np.ndarray | slice  # The row that each term comes from.
     gaps: Gaps
+    thresholds: np.ndarray  # As `LogisticTerms.thresholds`.
+
+    @property
+    def n_thresholds(self) -> int:
+        return len(self.gaps.totals) + 1 if self.thresholds.size else 0
 
 
 def terms_of(response: Response, block: Block, groups: Sequence[Membership]) -> Terms:
     rows, y, thresholds, gaps = response.logistic_terms(block.outcome)
     if not thresholds.size:
-        return Terms(block, groups, rows, gaps)
+        return Terms(block, groups, rows, gaps, thresholds)
     taken = block.take(rows)
     X = with_category(taken.X, Codes(thresholds, len(response.ancillary)))
     members = [group.take(rows) for group in groups]
-    return Terms(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps)
+    return Terms(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps, thresholds)
 
 
 def theta_axes(columns: Columns, axes: np.ndarray, n_thresholds: int) -> ThetaAxes:

@@ -1,9 +1,4 @@
-"""Means of the probabilities that the model gives each row, with any absorbed effects as they were fitted.
-
-Between whole numbers, f is replaced by its polynomial through Chebyshev points. A row then spreads its weight
-over the points of its interval, and every sum is over those points. The logistic function's poles lie π from the
-real line, so each further point gains a factor of 4π in accuracy.
-"""
+"""Means of the probabilities that the model gives each row, with any absorbed effects as they were fitted."""
 
 from __future__ import annotations
 
@@ -162,7 +157,12 @@ class GivenAverager:
 
 
 def condensed(logits: np.ndarray, weights: np.ndarray, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
-    """Points z and a matrix W, with Σᵢ wᵢ·f(logitᵢ)·xᵢⱼ = Σₖ f(zₖ)·Wₖⱼ for each column j of the parts."""
+    """Points z and a matrix W, with Σᵢ wᵢ·f(logitᵢ)·xᵢⱼ = Σₖ f(zₖ)·Wₖⱼ for each column j of the parts.
+
+    Between whole numbers, f is replaced by its polynomial through Chebyshev points, so a row spreads its weight over
+    the points of its interval. The logistic function's poles lie π from the real line, so each further point gains a
+    factor of 4π in accuracy.
+    """
     floors = np.floor(logits)
     starts, interval = np.unique(floors, return_inverse=True)
     nodes = chebyshev.chebpts1(POINTS)

@@ -1,26 +1,29 @@
-"""For each kind of model: how its rows are averaged, and the covariance that follows from the means' gradients."""
+"""For each kind of effects: how its rows are averaged, and the covariance that follows from the means' gradients."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
 from logitkit.fitting.effects.random.fitter import MixedFitter
 from logitkit.fitting.estimation import solve
+from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.terms import as_categories
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.given import GivenAverager
 from logitkit.results.margins.integrated import IntegratedAverager
 from logitkit.results.margins.populations import Averager, Population, Sample
-from logitkit.results.margins.short_groups import ShortGroups, has_short_groups
+from logitkit.results.margins.short_groups import ShortGroups, has_short_groups, require_long_groups
 from logitkit.results.margins.surveys import design_covariance, survey_covariance
 from logitkit.results.training_rows import fitted
+from logitkit.runtime.errors import InputError
 
 
 class Method(NamedTuple):
@@ -33,35 +36,69 @@ class Method(NamedTuple):
 
 
 def method_of(record: FitRecord, training: Training, what: str) -> Method:
-    sample, options = Sample(record, training, what), record.options
-    corrected = bool(options.absorb) and options.bias_correction
-    if corrected:
-        if has_short_groups(sample.rows):
+    return _METHODS[record.family.effects](Sample(record, training, what), training, what)
+
+
+def _without_effects(sample: Sample, training: Training, what: str) -> Method:
+    if sample.rows.record.options.weight_kind == "sampling":
+        return _of_sampled_rows(sample, training)
+    estimands = Estimands(sample.rows.record)
+    return Method(sample, estimands, partial(GivenAverager, estimands.variances), estimands.variances.covariance)
+
+
+def _with_random_effects(sample: Sample, training: Training, what: str) -> Method:
+    record, fitter = sample.rows.record, cast(MixedFitter, training.problem.fitter)
+    estimands = Estimands(record)
+    moves = fitter.information(fitted(record, training, what).columns, record.estimate.parameters).moves
+
+    def covariance(gradients: np.ndarray) -> np.ndarray:
+        projected = estimands.variances.for_given(gradients) @ moves
+        return projected @ projected.T
+
+    return Method(sample, estimands, partial(IntegratedAverager, estimands.variances), covariance)
+
+
+def _with_absorbed_effects(sample: Sample, training: Training, what: str) -> Method:
+    record, options = sample.rows.record, sample.rows.record.options
+    _require_every_class(sample.rows, training, what)
+    if options.bias_correction:
+        if "sufficient_events" not in record.family.supports:
+            require_long_groups(sample.rows, what)
+        elif has_short_groups(sample.rows):
             return _of_short_groups(sample, training)
         record, training = _joint_maximum(record, training, what)
         sample = Sample(record, training, what)
-    estimands, fitter, n = Estimands(record), training.problem.fitter, sample.rows.table.n_rows
-    variances, method = estimands.variances, partial(Method, sample, estimands)
     # The scores of an absorbed group add up to 0, so only its rows' own terms can show how a cluster varies.
-    if options.weight_kind == "sampling" or (corrected and options.clusters):
-        return method(partial(GivenAverager, variances, n_sampled=n), survey_covariance(sample, training, variances), n)
-    if isinstance(fitter, MixedFitter):
-        moves = fitter.information(fitted(record, training, what).columns, record.estimate.parameters).moves
+    if options.weight_kind == "sampling" or (options.bias_correction and options.clusters):
+        return _of_sampled_rows(sample, training)
+    estimands, fitter = Estimands(record), cast(AbsorbedFitter, training.problem.fitter)
+    equations, _ = fitter.delta_method(fitted(record, training, what).columns)
+    inflation = _for_effects(sample.rows) if options.bias_correction and options.cov != "HC1" else 1.0
 
-        def of_mixed(gradients: np.ndarray) -> np.ndarray:
-            projected = variances.for_given(gradients) @ moves
-            return projected @ projected.T
+    def covariance(gradients: np.ndarray) -> np.ndarray:
+        return inflation * np.asarray(training.problem.variance(equations(gradients)).matrix)
 
-        return method(partial(IntegratedAverager, variances), of_mixed)
-    if isinstance(fitter, AbsorbedFitter):
-        equations, _ = fitter.delta_method(fitted(record, training, what).columns)
-        inflation = _for_effects(sample.rows) if corrected and options.cov != "HC1" else 1.0
+    return Method(sample, estimands, partial(GivenAverager, estimands.variances), covariance)
 
-        def of_absorbed(gradients: np.ndarray) -> np.ndarray:
-            return inflation * np.asarray(training.problem.variance(equations(gradients)).matrix)
 
-        return method(partial(GivenAverager, variances), of_absorbed)
-    return method(partial(GivenAverager, variances), variances.covariance)
+_METHODS = {NO_EFFECTS: _without_effects, RANDOM: _with_random_effects, ABSORBED: _with_absorbed_effects}
+
+
+def _of_sampled_rows(sample: Sample, training: Training) -> Method:
+    """The errors count the sampling of the rows that are averaged."""
+    estimands, n = Estimands(sample.rows.record), sample.rows.table.n_rows
+    averager = partial(GivenAverager, estimands.variances, n_sampled=n)
+    return Method(sample, estimands, averager, survey_covariance(sample, training, estimands.variances), n)
+
+
+def _require_every_class(rows: Population, training: Training, what: str) -> None:
+    if rows.record.n_unvarying and rows.record.estimate.ancillary:
+        codes = as_categories(training.formula.response(rows.table)).codes
+        if len(np.unique(codes)) > len(rows.record.classes.labels):
+            raise InputError(
+                f"{what} averages over all rows, and some have a class that occurs only in dropped groups, so that "
+                "the model lacks it. Merge that class with its neighbour, and fit again."
+            )
 
 
 def _joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[FitRecord, Training]:

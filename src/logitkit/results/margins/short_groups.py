@@ -16,10 +16,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
+from logitkit.fitting.effects.absorbed import remaining_bias
 from logitkit.matrices import parts
 from logitkit.results.degrees import is_separated
 from logitkit.results.margins.populations import CERTAIN, Population
 from logitkit.results.training_rows import observations
+from logitkit.runtime.errors import InputError
 
 SHORT = 5  # With at least this many observations in a group on average, the plain maximum's margins are as good.
 LONGEST = 16  # A longer group keeps its fitted effect.
@@ -42,6 +44,29 @@ def has_short_groups(rows: Population) -> bool:
     counts, codes = _counts(rows), rows.absorbed[_largest(rows)].codes
     short = counts.sum() < SHORT * np.count_nonzero(np.bincount(codes, counts))
     return bool(short and (counts == np.rint(counts)).all() and not is_separated(rows.record))
+
+
+def require_long_groups(rows: Population, what: str) -> None:
+    """For an outcome without a number of events. The plain maximum's means are off by about what a step leaves."""
+    record, sampling = rows.record, rows.record.options.weight_kind == "sampling"
+    sizes = [
+        remaining_bias.observations(each.codes, len(each.of_levels), rows.outcome, sampling) for each in rows.absorbed
+    ]
+    largest = _largest(rows)
+    n, n_groups = float(sizes[largest].sum()), np.count_nonzero(sizes[largest])
+    shortness, too_short = remaining_bias.shortness(np.concatenate(sizes), n, record.estimate.n_effects), False
+    advice = "Or, in place of absorb, add each column's mean within the groups as a term, with cluster."
+    if record.estimate.ancillary:
+        too_short = bool(n < SHORT * n_groups)
+        advice = f"Split the outcome at a threshold: the margins of two classes allow for short groups. {advice}"
+    else:
+        shortness *= remaining_bias.dispersion(rows.absorbed[largest].codes, rows.outcome)
+        advice = f"Use odds_ratios. {advice}"
+    if too_short or remaining_bias.after_step(shortness) > remaining_bias.unnoticed(n):
+        raise InputError(
+            f'{what} needs the effect of each group of "{record.groups[largest].name}". With so few rows in each, '
+            f"their errors would bias the means by more than the intervals allow for. {advice}"
+        )
 
 
 class ShortGroups:

@@ -13,7 +13,7 @@ import numpy as np
 
 from logitkit.fitting.effects.absorbed.analytic import TiltedLoss
 from logitkit.fitting.effects.absorbed.conditioned import ConditionedFitter, ConditionedLoss
-from logitkit.fitting.effects.absorbed.remaining_bias import after_step, require_small, shrinkage
+from logitkit.fitting.effects.absorbed.remaining_bias import after_step, shrinkage
 from logitkit.fitting.effects.within.maximum import Fit
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.fitting.fitter import Parameters
@@ -32,7 +32,7 @@ class AdjustedFitter(ConditionedFitter):
         step, own = self._step(fit), slice(fit.within.width)
         coef, covariance = fit.optimum.theta[own], fit.optimum.hessian.covariance[own, own]
         left = after_step(self.shortness, shrinkage(coef, step[own], covariance))
-        require_small(left, fit.within, coef, covariance, self.sampling)
+        self.require_small(left, fit.within, coef, covariance)
         return _moved(fit, step)._replace(
             notes=("The bias from the other absorbed effects is removed to first order.",)
         )

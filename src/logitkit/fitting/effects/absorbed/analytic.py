@@ -4,11 +4,13 @@ A level's effect is estimated with an error, of variance 1/W where W sums its ro
 so those errors do not average out of the coefficients' score. Their share of it is known to first order, and one Newton
 step takes it out. That step climbs the profile likelihood plus ½·Σ log W, which is the saddlepoint approximation to
 the conditional likelihood, and which gives the likelihood ratios.
+
+With thresholds a row's curvature depends on its class, and so goes with the error of its effect. That adds a second
+term (Hahn and Newey 2004).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from math import nan
@@ -18,8 +20,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
-from logitkit.fitting.effects.absorbed.remaining_bias import BiasRemainsError, after_step, require_small, shrinkage
+from logitkit.fitting.effects.absorbed.fitter import LONG_GROUP, AbsorbedFitter, CorrectedFitter
+from logitkit.fitting.effects.absorbed.remaining_bias import BiasRemainsError, after_step, shrinkage
 from logitkit.fitting.effects.within.identifying import overlaps
 from logitkit.fitting.effects.within.loss import AbsorbedHessian, AbsorbedLoss
 from logitkit.fitting.effects.within.maximum import Fit
@@ -27,6 +29,7 @@ from logitkit.fitting.effects.within.transformation import Within
 from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum
 from logitkit.inference.variance.information import LinearInformation
+from logitkit.inference.variance.leverages import FITTED_EXACTLY
 from logitkit.matrices.source import Source
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Point
@@ -35,9 +38,9 @@ from logitkit.solvers.solution import REFIT, Stopping
 
 
 @dataclass(frozen=True, eq=False)
-class AnalyticFitter(AbsorbedFitter):
-    sampling: bool  # The weights do not count observations.
+class AnalyticFitter(CorrectedFitter):
     shortness: float  # As `remaining_bias.shortness`.
+    effects_share: float  # Free effects for each observation.
     # For coefficients so large that few rows stay in doubt, and the groups are short after all. It is slower.
     reserve: AbsorbedFitter | None
 
@@ -61,8 +64,9 @@ class AnalyticFitter(AbsorbedFitter):
         coef, covariance = plain.theta[: within.width], plain.hessian.covariance
         step = self._step(fit)
         left = after_step(self.shortness, shrinkage(coef, step, covariance))
-        require_small(left, within, coef, covariance, self.sampling)
-        note = "The coefficients have Fernández-Val and Weidner's correction for the incidental-parameter bias."
+        self.require_small(left, within, coef, covariance)
+        what = "coefficients and thresholds" if within.thresholds.finite.any() else "coefficients"
+        note = f"The {what} have Fernández-Val and Weidner's correction for the incidental-parameter bias."
         return _moved(fit, step)._replace(notes=(note,))
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
@@ -72,11 +76,16 @@ class AnalyticFitter(AbsorbedFitter):
             return 0.0
         if fit.optimum.reached and fit.within.width:
             fit = _moved(fit, self._step(fit))
-        totals = fit.optimum.hessian.rows.totals
-        sums, signs = _free_levels(fit.within, totals)
+        if not fit.optimum.reached:
+            return nan
+        within, totals = fit.within, fit.optimum.hessian.rows.totals
+        sums, signs = _free_levels(within, totals)
         # The chance of a level's own count of events is about 1/√(2πW), and cannot pass 1.
-        adjustment = signs @ np.log(np.maximum(2 * np.pi * (sums @ totals), 1)) / 2
-        return fit.optimum.loss - float(adjustment) if fit.optimum.reached else nan
+        loss = fit.optimum.loss - float(signs @ np.log(np.maximum(2 * np.pi * (sums @ totals), 1))) / 2
+        if within.terms.n_thresholds < 2:
+            return loss
+        # The gaps act as a scale that is estimated. As in a linear model, ratios are then too large by n/(n − effects).
+        return loss * (1 - self.effects_share)
 
     def profiled(self, within: Within, theta: np.ndarray) -> tuple[Smooth, np.ndarray]:
         return TiltedLoss.at(AbsorbedLoss(within), theta), theta
@@ -87,26 +96,61 @@ class AnalyticFitter(AbsorbedFitter):
         hessian.rows = hessian.rows._replace(residual=hessian.rows.residual - self._residual_bias(fit))
         return super().informed(fit._replace(optimum=fit.optimum._replace(hessian=hessian)), n_effects)
 
-    def bias_notes(self, within: Within, n_effects: int) -> Iterator[str]:
-        return iter(())
-
     def _step(self, fit: Fit) -> np.ndarray:
         """From the plain coefficients to the corrected ones."""
         hessian = fit.optimum.hessian
         return hessian.covariance @ hessian.centred_sum(self._residual_bias(fit))
 
     def _residual_bias(self, fit: Fit) -> np.ndarray:
-        """For each row: half the second derivative of its probability, times the variance of its effects' sum."""
+        """For each row: half the second derivative of its probability, times the variance of its effects' sum.
+
+        With thresholds, less the covariance of that sum with the row's curvature.
+        """
         within, hessian = fit.within, fit.optimum.hessian
-        outcome, variance, totals = within.outcome, hessian.rows.variance, hessian.rows.totals
-        p = expit(within.logits(fit.optimum.theta) + (outcome.offset if outcome.offset.size else 0))
-        sums, signs = _free_levels(within, totals)
-        information = score_variance = sums @ totals
-        if self.sampling:
-            score_variance = sums @ within.factors.sums(within.given_weights * variance)
-        effect_variance = np.divide(score_variance, information**2, out=np.zeros(len(signs)), where=information > 0)
-        by_row = within.logits(np.append(np.zeros(within.width), (signs * effect_variance) @ sums))
-        return variance * (1 - 2 * p) * by_row / 2
+        variance, z = hessian.rows.variance, within.fitted_logits(fit.optimum.theta)
+        sums, signs = _free_levels(within, hessian.rows.totals)
+        information, score_variance = sums @ hessian.rows.totals, sums @ self._score_variances(fit)
+
+        def by_row(of_levels: np.ndarray) -> np.ndarray:
+            return within.logits(np.append(np.zeros(within.width), (signs * of_levels) @ sums))
+
+        bias = variance * (1 - 2 * expit(z)) * by_row(_ratio(score_variance, information**2)) / 2
+        if within.thresholds.finite.any():
+            gaps, own = within.thresholds.gaps(fit.optimum.theta[: within.width]), within.thresholds.of_terms
+            # The chances of lying beyond the two classes that have this term: below them, less above them.
+            skew = expit(-z - gaps[own]) - expit(z - gaps[own + 1])
+            bias += variance * skew * by_row(_ratio(1, information)) * (within.given_weights if self.sampling else 1)
+        return bias
+
+    def _score_variances(self, fit: Fit) -> np.ndarray:
+        """Of each level's effect."""
+        within, rows = fit.within, fit.optimum.hessian.rows
+        return within.factors.sums(within.given_weights * rows.variance) if self.sampling else rows.totals
+
+
+@dataclass(frozen=True, eq=False)
+class QuasiFitter(AnalyticFitter):
+    """For a loss that is right only in its mean. The scores' variances are then estimated from the residuals.
+
+    Its `shortness` has been multiplied by `remaining_bias.dispersion`.
+    """
+
+    def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
+        # A short group's effect takes up so much of each row's residual that HC0 errors would be too small.
+        if self.effects_share > 1 / LONG_GROUP:
+            self.require_clusters(columns)
+        return super().maximise(columns, stopping, start)
+
+    def _score_variances(self, fit: Fit) -> np.ndarray:
+        within, rows = fit.within, fit.optimum.hessian.rows
+        copies = 1 if self.sampling else within.outcome.weights()
+        leverage = _ratio(rows.variance, rows.totals[within.factors.first]) / np.maximum(copies, 1)
+        return within.factors.sums(rows.residual**2 / copies / np.maximum(1 - leverage, FITTED_EXACTLY))
+
+
+def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
+    """0 for a level without rows."""
+    return np.divide(above, below, out=np.zeros(len(below)), where=below > 0)
 
 
 def _free_levels(within: Within, totals: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
@@ -128,6 +172,8 @@ def _free_levels(within: Within, totals: np.ndarray) -> tuple[sparse.csr_array, 
 def _moved(fit: Fit, step: np.ndarray) -> Fit:
     """With the coefficients moved, and the effects and the Hessian found again beside them."""
     within, plain = fit.within, fit.optimum
+    if not np.isfinite(within.thresholds.at(plain.theta[: within.width] + step)[0]):  # Two thresholds would cross.
+        return fit._replace(optimum=plain._replace(reached=False))
     coef, start = np.split(plain.theta + plain.hessian.moving(step), [within.width])
     of_effects = AbsorbedLoss(within.holding(coef))
     found = polish(of_effects, of_effects.approach(start).point.theta, REFIT, known_finite=True)

@@ -9,10 +9,12 @@ import numpy as np
 
 from logitkit.fitting.effects.absorbed import remaining_bias
 from logitkit.fitting.effects.absorbed.adjusted import AdjustedFitter
-from logitkit.fitting.effects.absorbed.analytic import AnalyticFitter
+from logitkit.fitting.effects.absorbed.analytic import AnalyticFitter, QuasiFitter
 from logitkit.fitting.effects.absorbed.conditioned import ConditionedFitter
 from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
+from logitkit.fitting.effects.absorbed.pairwise import PairwiseFitter
 from logitkit.fitting.effects.conditional.fitter import MOST_STATES
+from logitkit.fitting.effects.within.factors import joint_codes, level_ends
 from logitkit.fitting.effects.within.identifying import overlaps
 from logitkit.fitting.fitter import Fitter, FitterSetup
 from logitkit.matrices.memory import whole_block
@@ -23,10 +25,9 @@ from logitkit.responses.likelihood import Outcome
 USUAL_WIDTH = 8
 CHEAP_PER_ROW, CHEAP_IN_ALL = 7, 200_000  # Work that takes about as long as the plain fit.
 MOST_WORK = 2**30  # About a minute.
-MOST_INDICATORS, MOST_VALUES = 500, 2**27  # Observations times columns are written out: 1 GB.
-# A fitted probability's p·(1 − p) is about 0.16, so a slope of 1 per sd is 0.4·√n standard errors from 0.
-USUAL_SPREAD = 0.4
-UNNOTICED = 0.2  # In standard errors: a 95% interval then covers 94.5% of the time.
+MOST_INDICATORS = 500  # Of the later factors' levels.
+MOST_WRITTEN_OUT = 2**27  # Observations times columns: 1 GB.
+FEWEST_FOR_STEP = 7  # Rows in a group, on average. With fewer and thresholds, its intervals covered 91% of the time.
 
 
 def fitter_for(setup: FitterSetup) -> Fitter:
@@ -34,40 +35,39 @@ def fitter_for(setup: FitterSetup) -> Fitter:
     places = sorted(range(len(setup.groups)), key=lambda place: -setup.groups[place].n_levels)
     groups = [setup.groups[place] for place in places]
     if not setup.bias_correction:
-        return AbsorbedFitter(groups, places)
+        return AbsorbedFitter(setup.response, groups, places)
     assert setup.source is not None
-    outcome = whole_block(setup.source).outcome
-    sizes = [_observations(group, outcome, setup.sampling) for group in groups]
+    outcome, n_thresholds = whole_block(setup.source).outcome, len(setup.response.ancillary)
+    shared = setup.response, groups, places, setup.sampling, setup.design
+    sizes = [remaining_bias.observations(group.codes, group.n_levels, outcome, setup.sampling) for group in groups]
     n, n_joined = float(sizes[0].sum()), _count_later_effects(groups, sizes)
-    shortness = remaining_bias.shortness(np.concatenate(sizes), n, int(np.count_nonzero(sizes[0])) + n_joined)
-    work = _conditional_work(groups[0], outcome, setup.sampling, n_joined)
+    n_effects = int(np.count_nonzero(sizes[0])) + n_joined
+    shortness = remaining_bias.shortness(np.concatenate(sizes), n, n_effects)
+    if "likelihood" not in setup.response.supports:
+        dispersion = remaining_bias.dispersion(groups[0].codes, outcome)
+        return QuasiFitter(*shared, shortness * dispersion, n_effects / n, None)
 
-    # Biases are shares of the coefficients.
-    unnoticed = max(UNNOTICED / (USUAL_SPREAD * np.sqrt(n)), remaining_bias.NEGLIGIBLE / 2)
-    step_serves = remaining_bias.after_step(shortness) <= unnoticed
-    conditioned: AbsorbedFitter = ConditionedFitter(groups, places, setup.sampling, setup.design)
-    if n_joined / n > unnoticed:
-        of_later = remaining_bias.shortness(np.concatenate(sizes[1:]), n, n_joined)
-        conditioned = AdjustedFitter(groups, places, setup.sampling, setup.design, of_later)
-    if work <= (CHEAP_PER_ROW * len(outcome.y) + CHEAP_IN_ALL if step_serves else MOST_WORK):
+    conditioned: AbsorbedFitter
+    if n_thresholds > 1:  # A composite likelihood has no likelihood ratios, so it is only for short groups.
+        conditioned = PairwiseFitter(*shared)
+        work = _pairwise_work(groups[0], outcome, n_thresholds, n_joined)
+        cheap = MOST_WORK if n < FEWEST_FOR_STEP * np.count_nonzero(sizes[0]) else 0
+    else:
+        conditioned = ConditionedFitter(*shared)
+        if n_joined / n > remaining_bias.unnoticed(n):
+            conditioned = AdjustedFitter(*shared, remaining_bias.shortness(np.concatenate(sizes[1:]), n, n_joined))
+        work = _conditional_work(groups[0], outcome, setup.sampling, n_joined)
+        cheap = CHEAP_PER_ROW * len(outcome.y) + CHEAP_IN_ALL
+    step_serves = remaining_bias.after_step(shortness) <= remaining_bias.unnoticed(n)
+    if work <= (cheap if step_serves else MOST_WORK):
         return conditioned
-    return AnalyticFitter(groups, places, setup.sampling, shortness, conditioned if work <= MOST_WORK else None)
-
-
-def _observations(group: Membership, outcome: Outcome, sampling: bool) -> np.ndarray:
-    """Of each level. With sampling weights it is their effective number (Kish 1965)."""
-    totals = np.bincount(group.codes, outcome.weight if outcome.weight.size else None, group.n_levels).astype(float)
-    if not sampling:
-        return totals
-    squares = outcome.weight**2 / (outcome.trials.clip(1) if outcome.trials.size else 1)
-    return np.divide(totals**2, np.bincount(group.codes, squares, group.n_levels), out=totals, where=totals > 0)
+    return AnalyticFitter(*shared, shortness, n_effects / n, conditioned if work <= MOST_WORK else None)
 
 
 def _count_later_effects(groups: list[Membership], sizes: list[np.ndarray]) -> int:
     """Those that the first factor's leave free."""
-    ends = np.cumsum([0, *(group.n_levels for group in groups)])
-    codes = [group.codes + first for group, first in zip(groups, ends.tolist(), strict=False)]
-    return sum(len(each.levels) - each.n_sets for each in overlaps(codes, ends, np.concatenate(sizes) > 0))
+    found = overlaps(joint_codes(groups), level_ends(groups), np.concatenate(sizes) > 0)
+    return sum(len(each.levels) - each.n_sets for each in found)
 
 
 def _conditional_work(first: Membership, outcome: Outcome, sampling: bool, n_joined: int) -> float:
@@ -76,9 +76,18 @@ def _conditional_work(first: Membership, outcome: Outcome, sampling: bool, n_joi
         return np.inf
     sizes, events = np.bincount(first.codes, counts), np.bincount(first.codes, counts * outcome.y)
     states, width = sizes * np.minimum(events, sizes - events), USUAL_WIDTH + n_joined
-    if states.max() > MOST_STATES or sizes.sum() * width > MOST_VALUES:
+    if states.max() > MOST_STATES or sizes.sum() * width > MOST_WRITTEN_OUT:
         return np.inf
     return float(states.sum() + sizes.sum()) * width / USUAL_WIDTH
+
+
+def _pairwise_work(first: Membership, outcome: Outcome, n_thresholds: int, n_joined: int) -> float:
+    """One comparison takes about as long as a state. Infinite where they are out of reach."""
+    width = USUAL_WIDTH + n_thresholds + n_joined
+    if n_joined > MOST_INDICATORS or 2 * len(outcome.y) * width > MOST_WRITTEN_OUT:
+        return np.inf
+    above, below = (np.bincount(first.codes, thresholds) for thresholds in (outcome.y, n_thresholds - outcome.y))
+    return float(above @ below + np.sum(np.bincount(first.codes) ** 2.0) * width / USUAL_WIDTH)
 
 
 def _whole_counts(first: Membership, outcome: Outcome, sampling: bool) -> np.ndarray | None:

@@ -9,19 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
-from logitkit.fitting.effects.absorbed.remaining_bias import require_small
+from logitkit.fitting.effects.absorbed.fitter import CorrectedFitter
 from logitkit.fitting.effects.absorbed.sandwiches import RowScores
 from logitkit.fitting.effects.conditional.fitter import ConditionalLoss
 from logitkit.fitting.effects.within.factors import Factors, LevelSpan, sorting_order
 from logitkit.fitting.effects.within.identifying import independent, indicators, overlaps
 from logitkit.fitting.effects.within.maximum import Fit
 from logitkit.fitting.effects.within.transformation import Within
-from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import LinearInformation
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import ABSENT, Outcome
@@ -30,7 +27,7 @@ from logitkit.runtime.elementary import exp_negative
 from logitkit.runtime.errors import Caution
 from logitkit.solvers.smooth.flat import Smooth
 
-SETTLED_STEP = 1e-6  # Newton's next step for an effect would be its square.
+LAST_STEP = 1e-6  # Newton's next step for an effect would be its square.
 MOST_STEPS = 200
 
 
@@ -42,26 +39,25 @@ class ConditionedLoss(ConditionalLoss):
     table: Within  # The same columns, before trials and counts were written out,
     origins: np.ndarray  # and the row there that each observation came from.
 
+    @property
+    def n_observations(self) -> float:
+        return len(self.origins)
+
 
 @dataclass(frozen=True, eq=False)
-class ConditionedFitter(AbsorbedFitter):
-    sampling: bool  # A weight belongs to a whole group, and does not repeat its row.
-    design: Variance | None
+class ConditionedFitter(CorrectedFitter):
+    """A sampling weight belongs to a whole group."""
 
     def minimised(self, within: Within) -> ConditionedLoss:
-        factors = Factors(within.groups[:1], within.order) if within.groups[1:] else within.factors
-        joined = _indicators(within, factors)
-        X = np.hstack([within.X, joined.X]) if len(joined.levels) else within.X
-        axes = np.pad(within.axes, [(0, 0), (0, len(joined.levels))])
-        sets = replace(within, groups=within.groups[:1], factors=factors, X=X, axes=axes)
+        sets, levels = sets_of_first_factor(within)
         observations, origins = _row_for_each_observation(sets, self.sampling)
-        return ConditionedLoss(observations, ConditionalLoss.of(observations).batches, joined.levels, sets, origins)
+        return ConditionedLoss(observations, ConditionalLoss.of(observations).batches, levels, sets, origins)
 
     def without_later_bias(self, fit: Fit) -> Fit:
         """The later factors' effects bring a bias of their own. Here they are too few for it to show."""
         found, own = fit.optimum, slice(fit.within.width)
-        share = len(found.hessian.loss.levels) / len(found.hessian.loss.origins)
-        require_small(share, fit.within, found.theta[own], found.hessian.covariance[own, own], self.sampling)
+        share = len(found.hessian.loss.levels) / found.hessian.loss.n_observations
+        self.require_small(share, fit.within, found.theta[own], found.hessian.covariance[own, own])
         return fit
 
     def concluded(self, fit: Fit) -> Fit:
@@ -89,9 +85,6 @@ class ConditionedFitter(AbsorbedFitter):
         scores = RowScores(hessian, hessian.loss.table, hessian.loss.origins, self.sampling, self.design)
         return fit.information(len(hessian.theta), partial(scores.influences, fit.within.width), scores.cluster_sums)
 
-    def bias_notes(self, within: Within, n_effects: int) -> Iterator[str]:
-        return iter(())
-
     def _notes(self, within: Within) -> Iterator[str]:
         name, outcome, factors = within.groups[0].name, within.outcome, within.factors
         if within.width:
@@ -108,13 +101,20 @@ class ConditionedFitter(AbsorbedFitter):
                 )
 
 
-class _Indicators(NamedTuple):
-    levels: np.ndarray
-    X: np.ndarray  # Rows by those levels, less their means within the first factor's levels.
+def sets_of_first_factor(within: Within) -> tuple[Within, np.ndarray]:
+    """With that factor alone, and the indicators of some of the later factors' levels as more columns."""
+    factors = Factors(within.groups[:1], within.order) if within.groups[1:] else within.factors
+    levels, joined = _indicators(within, factors)
+    X = np.hstack([within.X, joined]) if len(levels) else within.X
+    axes, thresholds = np.pad(within.axes, [(0, 0), (0, len(levels))]), within.thresholds.widened(len(levels))
+    return replace(within, groups=within.groups[:1], factors=factors, X=X, axes=axes, thresholds=thresholds), levels
 
 
-def _indicators(within: Within, first: Factors) -> _Indicators:
-    """Of the later factors' levels, leaving out those that the others and the first factor's add up to."""
+def _indicators(within: Within, first: Factors) -> tuple[np.ndarray, np.ndarray]:
+    """The later factors' levels, and their indicators less their means within the first factor's levels.
+
+    It leaves out those that the others and the first factor's add up to.
+    """
     factors, levels = within.factors, [np.empty(0, np.intp)]
     sizes = factors.sums(np.ones(factors.n_rows))
     for overlap in overlaps(factors.codes, factors.ends, sizes > 0):
@@ -126,7 +126,7 @@ def _indicators(within: Within, first: Factors) -> _Indicators:
     if len(within.groups) > 2 and len(kept):  # Three factors can repeat each other in ways that no two of them show.
         own = independent(X, sizes[kept])
         kept, X = kept[own], X.take(own, axis=1)
-    return _Indicators(kept, X)
+    return kept, X
 
 
 def _row_for_each_observation(sets: Within, sampling: bool) -> tuple[Within, np.ndarray]:
@@ -149,14 +149,14 @@ def _row_for_each_observation(sets: Within, sampling: bool) -> tuple[Within, np.
 def _first_effects(within: Within, theta: np.ndarray) -> tuple[np.ndarray, float]:
     """The first factor's best effects, beside a theta in which they are 0, and the loss with them."""
     outcome, factors = within.outcome, within.factors
-    z = within.logits(theta) + (outcome.offset if outcome.offset.size else 0)
+    z = within.fitted_logits(theta)
     effects, weight = np.zeros(factors.n_first), outcome.weights()
 
     def on_span(span: LevelSpan) -> float:
         _match_events(span.starts, outcome.y[span.rows], weight[span.rows], z[span.rows], effects[span.levels])
         return Binary().residuals(z[None, span.rows], outcome.take(span.rows))[0]
 
-    return effects, factors.sum(on_span)
+    return effects, factors.sum(on_span) + within.thresholds.at(theta[: within.width])[0]
 
 
 @kernel
@@ -182,7 +182,7 @@ def _match_events(starts: np.ndarray, y: np.ndarray, weight: np.ndarray, z: np.n
                 rarer = e / (1 + e)  # Taken apart from y, so that a row that is fitted well keeps its digits.
                 excess += weight[i] * ((1 - y[i]) - rarer if z[i] + effect > 0 else rarer - y[i])
                 variance += weight[i] * rarer * (1 - rarer)
-            if abs(excess) <= SETTLED_STEP * variance:
+            if abs(excess) <= LAST_STEP * variance:
                 effect -= excess / variance if variance > 0 else 0.0
                 break
             low, high = (low, effect) if excess > 0 else (effect, high)

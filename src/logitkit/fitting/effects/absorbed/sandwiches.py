@@ -18,28 +18,31 @@ import numpy as np
 from logitkit.fitting.effects.conditional.fitter import ConditionalHessian
 from logitkit.fitting.effects.within.factors import Factors, Projection, sorting_order
 from logitkit.fitting.effects.within.identifying import independent, indicators
-from logitkit.fitting.effects.within.loss import AbsorbedHessian, units
+from logitkit.fitting.effects.within.loss import AbsorbedHessian
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.variance.clusters import TwoWay
 from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import ClusterSums
 from logitkit.inference.variance.leverages import FITTED_EXACTLY
 from logitkit.inference.variance.survey import Surveyed
-from logitkit.inference.variance.totals import Members, sums_of_rows
+from logitkit.inference.variance.totals import Members, added_up, sums_of_rows
 from logitkit.matrices.source import Membership, Source
 from logitkit.responses.likelihood import ABSENT
 
-MOST_JOINED, MOST_VALUES = 100, 2**24  # Indicators, and rows times indicators. More would cost more than the fit.
+MOST_JOINED, MOST_JOINED_VALUES = (
+    100,
+    2**24,
+)  # Indicators, and rows times indicators. More would cost more than the fit.
 LEAST_CHANCE = 1e-12  # It keeps a group whose outcomes are all but certain from dividing 0 by 0.
 
 
 def cluster_sums(within: Within, hessian: AbsorbedHessian, most_coordinates: int) -> ClusterSums | None:
     if within.width > most_coordinates:
         return None
-    factors, clusters, (residual, variance, totals, *_) = within.factors, within.clusters, hessian.rows
+    factors, clusters, (_, variance, totals, *_) = within.factors, within.clusters, hessian.rows
     assert clusters is not None
-    room = min(most_coordinates - within.width, MOST_JOINED, MOST_VALUES // factors.n_rows)
-    nested, joined, leverage = list[int](), [np.empty(0, np.intp)], np.zeros(factors.n_rows)
+    room = min(most_coordinates - within.width, MOST_JOINED, MOST_JOINED_VALUES // factors.n_rows)
+    nested, joined, leverage = list[Membership](), [np.empty(0, np.intp)], np.zeros(factors.n_rows)
     for group, codes in reversed(list(zip(within.groups, factors.codes, strict=True))):  # The narrowest first.
         levels = np.flatnonzero(np.bincount(codes, variance))
         if not is_cut(codes, clusters).any():
@@ -51,12 +54,44 @@ def cluster_sums(within: Within, hessian: AbsorbedHessian, most_coordinates: int
             leverage += np.divide(variance, totals[codes], out=np.zeros(len(codes)), where=variance > 0)
     columns = hessian.centred(ABSENT)
     if len(levels := np.concatenate(joined)):
-        crossing = _without(nested, within, indicators(factors.codes, levels, factors.n_levels), variance)
+        crossing = _without(nested, within.order, indicators(factors.codes, levels, factors.n_levels), variance)
         kept = independent(crossing * np.sqrt(variance)[:, None], totals[levels])
         columns = np.hstack([columns, crossing[:, kept]])
-    residual = residual / np.sqrt(np.maximum(1 - leverage, FITTED_EXACTLY))
-    root = columns * np.sqrt(variance)[:, None]
-    return sums_of_rows(root, root, columns * residual[:, None], Members(clusters, within.outcome.weights()))
+    residual = hessian.residuals() / np.sqrt(np.maximum(1 - within.with_other_term(leverage), FITTED_EXACTLY))
+    root, members = columns * np.sqrt(variance)[:, None], Members(clusters, within.outcome.weights())
+    sums = sums_of_rows(root, root, columns * residual[:, None], members)
+    if not within.thresholds.finite.any():
+        return sums
+    observed = root.T @ root
+    observed[: within.width, : within.width] += hessian.of_gaps
+    expected = _expected_information(within, hessian.theta, columns, nested)
+    # That gives only the leverages. Its inverse takes these scores to the observed influences.
+    return ClusterSums(sums.clusters, np.linalg.solve(observed, sums.scores.T).T @ expected.sum(axis=0), expected)
+
+
+def _expected_information(
+    within: Within, theta: np.ndarray, columns: np.ndarray, nested: Sequence[Membership]
+) -> np.ndarray:
+    """For each cluster, beside the `nested` factors' effects, in a model with thresholds.
+
+    The observed information would give all of a rare class's curvature to the cluster that happens to hold it.
+    """
+    assert within.clusters is not None
+    places, thresholds = within.table_places, within.thresholds.widened(columns.shape[1] - within.width)
+    own, axes, gaps = thresholds.of_terms[places], thresholds.axes, within.thresholds.gaps(theta[: within.width])
+    chances, curvatures = within.expected(theta)
+
+    # A row's curvature is that at the mean of its thresholds, plus that of their spread about it.
+    variance = np.maximum(curvatures.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    at_mean = columns[places] - axes[own] + curvatures / variance @ axes
+    root = _without(nested, within.order[places], at_mean, variance[:, 0]) * np.sqrt(variance)
+    members, shared = Members(within.clusters[places], within.outcome.weights()[places]), curvatures / np.sqrt(variance)
+    of_rows, spread = sums_of_rows(root, root, root, members), sums_of_rows(shared, -shared, curvatures, members)
+    with np.errstate(over="ignore"):
+        of_gaps = added_up(chances, within.clusters[places])[1] / (2 * np.sinh(gaps / 2)) ** 2
+    steps = np.diff(axes, axis=0)
+    of_thresholds = axes.T @ (spread.information @ axes + spread.scores[:, :, None] * axes)
+    return of_rows.information + of_thresholds + steps.T @ (of_gaps[:, 1:-1, None] * steps)
 
 
 def is_cut(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -66,11 +101,11 @@ def is_cut(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return np.bincount(codes, of_level[codes] != clusters)[codes] > 0
 
 
-def _without(groups: Sequence[Membership], within: Within, X: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """X less its weighted fit on these factors' indicators, in place."""
+def _without(groups: Sequence[Membership], rows: np.ndarray, X: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """X, which has these rows, less its weighted fit on the factors' indicators, in place."""
     if groups:
-        order = sorting_order(groups[0].codes[within.order], groups[0].n_levels)
-        factors, own, weight = Factors(groups, within.order[order]), X[order], weight[order]
+        order = sorting_order(groups[0].codes[rows], groups[0].n_levels)
+        factors, own, weight = Factors(groups, rows[order]), X[order], weight[order]
         means = Projection(factors, weight).solve(factors.sums(own, weight), weight @ own**2).effects
         factors.sum(lambda span: factors.residuals(span, own[span.rows], means, ABSENT, own[span.rows]))
         X[order] = own
@@ -91,16 +126,24 @@ class RowScores:
     def influences(self, width: int) -> Source:
         """On the first `width` coefficients."""
         scores, _ = self._shares()
-        return units(self.table, scores @ self.hessian.covariance[:, :width], self.table.outcome, self.table.order)
+        return self.table.units(scores @ self.hessian.covariance[:, :width])
 
     def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
-        if self.table.width > most_coordinates or not self._cut.any():
-            if (sums := self.hessian.cluster_sums(most_coordinates)) is None:
-                return None
-            return sums._replace(scores=sums.scores - sums.information @ self._step_back(sums.scores))
+        if self.table.width > most_coordinates:
+            return None
+        return self._of_shares() if self._cut.any() else self._of_whole_groups()
+
+    def _of_whole_groups(self) -> ClusterSums:
+        sums = self.hessian.cluster_sums(self.table.width)
+        assert sums is not None
+        return sums._replace(scores=sums.scores - sums.information @ self._step_back(sums.scores))
+
+    def _of_shares(self) -> ClusterSums:
+        """A group's information can be shared out only roughly, which serves for the leverages.
+
+        The scores are turned so that the exact inverse still multiplies them.
+        """
         scores, root = self._shares()
-        # A cut group's information can be shared out only roughly. That serves for the leverages, and the scores
-        # are turned so that the exact inverse still multiplies them.
         scores = scores @ (self.hessian.covariance @ (root.T @ root))
         return sums_of_rows(root, root, scores, Members(self.table.clusters, self.table.outcome.weights()))
 

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import gammaln
 
 from logitkit.fitting.effects.conditional.recursion import choose_one, sweep, switch_chances
-from logitkit.fitting.effects.within.loss import units
 from logitkit.fitting.effects.within.maximum import Fit, WithinFitter
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
@@ -28,12 +27,12 @@ from logitkit.solvers.smooth.flat import Descent, approach
 
 BATCH_VALUES = 2**17  # Rows times columns at a time, so that the Hessian's two factors stay in the cache.
 MOST_STATES = 2**25  # Rows times the fewer of events and others, in one set: 270 MB.
-SAMPLED = 8  # One batch in this many makes the pilot fit.
-ROUNDING = 1e-16  # Of a Hessian, as a share of its columns' sums of squares.
+BATCHES_PER_SAMPLED = 8  # One batch in this many makes the pilot fit.
+LEAST_CURVATURE = 1e-16  # As a share of a column's sum of squares. Less is rounding.
 
 
 def fitter_for(setup: FitterSetup) -> Fitter:
-    return ConditionalFitter(setup.groups)
+    return ConditionalFitter(setup.response, setup.groups)
 
 
 class ConditionalFitter(WithinFitter):
@@ -87,6 +86,19 @@ class BatchTerms(NamedTuple):
     right: np.ndarray
 
 
+def batches_of(within: Within, weight: np.ndarray | None = None) -> list[SetBatch]:
+    """Of the first factor's levels that have rows. By default a set has the `weight` of its rows."""
+    starts = within.factors.starts[np.append(True, np.diff(within.factors.starts) > 0)]
+    events = np.add.reduceat(within.outcome.y, starts[:-1]).astype(np.intp)
+    weight = within.outcome.weights()[starts[:-1]] if weight is None else weight
+    step = max(BATCH_VALUES // max(within.width, 8), 1)
+    cuts = np.unique([*np.searchsorted(starts, np.arange(0, starts[-1], step)), len(events)])
+    return [
+        SetBatch(slice(starts[a], starts[b]), starts[a : b + 1] - starts[a], events[a:b], weight[a:b])
+        for a, b in pairwise(cuts)
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class ConditionalLoss:
     within: Within
@@ -94,22 +106,15 @@ class ConditionalLoss:
 
     @classmethod
     def of(cls, within: Within) -> ConditionalLoss:
-        starts = within.factors.starts[np.append(True, np.diff(within.factors.starts) > 0)]
-        events = np.add.reduceat(within.outcome.y, starts[:-1]).astype(np.intp)
-        every = SetBatch(slice(None), starts, events, within.outcome.weights()[starts[:-1]])
-        if (states := np.diff(starts) * every.most_switches).max() > MOST_STATES:
-            largest = states.argmax()
-            raise InputError(
-                f'A set of "{within.groups[0].name}" has {np.diff(starts)[largest]:,} rows and {events[largest]:,} '
-                f"events. The exact likelihood allows {MOST_STATES:,} for the rows times the rarer outcome's count. "
-                f'Sets so large need no conditioning: use absorb=["{within.groups[0].name}"].'
-            )
-        step = max(BATCH_VALUES // max(within.width, 8), 1)
-        cuts = np.unique([*np.searchsorted(starts, np.arange(0, starts[-1], step)), len(events)])
-        batches = [
-            SetBatch(slice(starts[a], starts[b]), starts[a : b + 1] - starts[a], events[a:b], every.weight[a:b])
-            for a, b in pairwise(cuts)
-        ]
+        batches = batches_of(within)
+        for batch in batches:
+            if (states := np.diff(batch.starts) * batch.most_switches).max() > MOST_STATES:
+                name, largest = within.groups[0].name, states.argmax()
+                raise InputError(
+                    f'A set of "{name}" has {np.diff(batch.starts)[largest]:,} rows and {batch.events[largest]:,} '
+                    f"events. The exact likelihood allows {MOST_STATES:,} for the rows times the rarer outcome's "
+                    f'count. Sets so large need no conditioning: use absorb=["{name}"].'
+                )
         return cls(within, batches)
 
     @property
@@ -121,8 +126,8 @@ class ConditionalLoss:
 
     def approach(self) -> Descent:
         sample = None
-        if len(self.batches) >= SAMPLED and self.within.width:
-            chosen = self.batches[SAMPLED // 2 :: SAMPLED]
+        if len(self.batches) >= BATCHES_PER_SAMPLED and self.within.width:
+            chosen = self.batches[BATCHES_PER_SAMPLED // 2 :: BATCHES_PER_SAMPLED]
             scale = sum(b.weight.sum() for b in self.batches) / sum(b.weight.sum() for b in chosen)
             sample = replace(self, batches=[batch._replace(weight=batch.weight * scale) for batch in chosen])
         return approach(self, self.null_theta(), sample)
@@ -138,7 +143,7 @@ class ConditionalLoss:
 
     def inverse(self, point: Point) -> np.ndarray:
         """Far out along a separating direction the curvature is lost in rounding, and is taken to be that much."""
-        floored = point.extra + np.diag(ROUNDING * self.within.squares)
+        floored = point.extra + np.diag(LEAST_CURVATURE * self.within.squares)
         return Cholesky(floored).solve(np.eye(len(floored)))
 
     def largest_move(self, point: Point, step: np.ndarray) -> float:
@@ -165,13 +170,18 @@ class ConditionalLoss:
         loss = sweep(*batch[1:], rows, before, after, residual, X, vectors, centred, partners)
         return BatchTerms(loss, residual, centred, partners)
 
-    def _point(self, theta: np.ndarray, with_hessian: bool) -> Point:
+    def sums(self, theta: np.ndarray, with_hessian: bool) -> tuple[float, np.ndarray, np.ndarray]:
+        """The loss, its gradient, and a matrix whose symmetric part is its Hessian."""
+
         def on_batch(batch: SetBatch) -> tuple[float, np.ndarray, np.ndarray]:
             with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
                 loss, residual, left, right = self.of_batch(batch, theta, with_hessian)
                 return loss, residual @ self.within.X[batch.rows], left.T @ right
 
-        (loss, gradient, hessian), ridge = shared_sum(on_batch, self.batches), self.within.ridge
+        return shared_sum(on_batch, self.batches)
+
+    def _point(self, theta: np.ndarray, with_hessian: bool) -> Point:
+        (loss, gradient, hessian), ridge = self.sums(theta, with_hessian), self.within.ridge
         pull = ridge @ theta
         return Point(theta, loss + pull @ theta / 2, gradient + pull, loss, gradient, (hessian + hessian.T) / 2 + ridge)
 
@@ -211,7 +221,7 @@ class ConditionalHessian:
 
         firsts = np.concatenate([batch.rows.start + batch.starts[:-1] for batch in loss.batches])
         outcome = Outcome(np.ones(len(firsts)), within.outcome.weight[firsts] if within.outcome.weight.size else ABSENT)
-        return units(within, np.concatenate(list(in_order(on_batch, loss.batches))), outcome, within.order[firsts])
+        return within.units_at(firsts, np.concatenate(list(in_order(on_batch, loss.batches))), outcome)
 
     def cluster_sums(self, most_coordinates: int) -> ClusterSums | None:
         """Each set lies in one cluster."""

@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 SPAN_ROWS = 2**15  # With fewer, handing a span to a thread costs more than it saves.
 ROWS_PER_LEVEL = 4  # A span's result has a row for every later level, and must be small beside the span.
-ROUNDING = 1e-14  # Of a column's length. DᵀWD is singular, so steps taken below this would diverge.
-LEAST_STEPS = 1000  # Allowed beyond one for each unknown, which would be enough without rounding.
+LEAST_RESIDUAL = 1e-14  # Of a column's length. DᵀWD is singular, so steps taken below this would diverge.
+SPARE_STEPS = 1000  # Allowed beyond one for each unknown, which would be enough without rounding.
 
 
 class LevelSpan(NamedTuple):
@@ -40,7 +40,7 @@ class LevelSpan(NamedTuple):
 class Factors:
     def __init__(self, groups: Sequence[Membership], order: np.ndarray) -> None:
         """`order` picks the rows, sorted by the first of the groups."""
-        self.ends = np.cumsum([0, *(group.n_levels for group in groups)])
+        self.ends = level_ends(groups)
         self.n_first, self.n_levels, self.n_rows = int(self.ends[1]), int(self.ends[-1]), len(order)
         self.first = groups[0].codes.take(order)
         self.starts = np.searchsorted(self.first, np.arange(self.n_first + 1, dtype=np.int32))
@@ -89,6 +89,16 @@ class Factors:
     def _span(self, first: int, last: int) -> LevelSpan:
         rows = slice(self.starts[first], self.starts[last])
         return LevelSpan(slice(first, last), rows, self.starts[first : last + 1] - rows.start, self.later[rows])
+
+
+def level_ends(groups: Sequence[Membership]) -> np.ndarray:
+    """Where each factor's levels start among all the factors' levels, and their end."""
+    return np.cumsum([0, *(group.n_levels for group in groups)])
+
+
+def joint_codes(groups: Sequence[Membership]) -> list[np.ndarray]:
+    """As `Factors.codes`, for the rows in their own order."""
+    return [group.codes + start for group, start in zip(groups, level_ends(groups).tolist(), strict=False)]
 
 
 def sorting_order(keys: np.ndarray, n_keys: int) -> np.ndarray:
@@ -194,11 +204,11 @@ class Projection:
         cut, width, inverse = self._factors.n_first, right.shape[1], self._inverse[:, None]
         if cut == len(right) or not width:
             return Solved(right * inverse, True)
-        wanted = np.maximum(tolerance**2 * _dots(right, right * inverse), ROUNDING**2 * squares)
+        wanted = np.maximum(tolerance**2 * _dots(right, right * inverse), LEAST_RESIDUAL**2 * squares)
         effects, direction, move = (aligned_zeros(len(right), padded(width), dtype=float) for _ in range(3))
         effects[:cut, :width] = right[:cut] * inverse[:cut]
         residual, before = right[cut:] - self._eliminated(effects)[:, :width], np.ones(width)
-        for _ in range(LEAST_STEPS + len(right) - cut):
+        for _ in range(SPARE_STEPS + len(right) - cut):
             size = _dots(residual, residual * inverse[cut:])
             if not (going := size > wanted).any():
                 break

@@ -1,5 +1,10 @@
-"""Which effects the data identifies. Between two factors, a constant can move from one to the other in each
-connected set of levels (Abowd, Creecy and Kramarz 2002).
+"""Which effects the data identifies.
+
+A level whose rows all lie at one end of the outcome has an infinite effect, and says nothing about the coefficients.
+One with only a middle class has a finite effect, and tells how far apart the thresholds are.
+
+Between two factors, a constant can move from one to the other in each connected set of levels (Abowd, Creecy and
+Kramarz 2002).
 """
 
 from __future__ import annotations
@@ -10,7 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from logitkit.fitting.effects.within.factors import Factors
+from logitkit.fitting.effects.within.factors import Factors, joint_codes, level_ends
+from logitkit.matrices.source import Membership
+from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.compiling import helper, kernel
 
 DEPENDENT = 1e-9  # Of an indicator's squared length. What independent ones keep is a ratio of small counts.
@@ -29,6 +36,19 @@ class Overlap(NamedTuple):
     earlier: slice  # The other factor's levels.
     sets: np.ndarray  # For every level of either: the first level of its set.
     n_sets: int
+
+
+def varying_rows(outcome: Outcome, groups: Sequence[Membership], highest: int) -> np.ndarray:
+    """A mask. Dropping one factor's level can leave another's at one end, so it goes on until none is left."""
+    levels, kept = np.array(joint_codes(groups)), np.ones(len(outcome.y), bool)
+    _peel(
+        levels,
+        outcome.y / highest if highest > 1 else outcome.y,
+        outcome.weight,
+        np.zeros((level_ends(groups)[-1], 2), np.int32),
+        kept,
+    )
+    return kept
 
 
 def identified(factors: Factors, effects: np.ndarray) -> Identified:
@@ -76,6 +96,26 @@ def _connected_sets(a: np.ndarray, b: np.ndarray, n_levels: int) -> np.ndarray:
     roots = np.arange(n_levels, dtype=np.int32)
     _join(a, b, roots)
     return roots
+
+
+@kernel
+def _peel(levels: np.ndarray, y: np.ndarray, weight: np.ndarray, counts: np.ndarray, kept: np.ndarray) -> None:
+    """Clear kept (n,) for the rows to drop. levels (factors, n); weight (n,) or empty; counts (levels, 2), zeros."""
+    for own in levels:
+        for i in range(y.size):
+            if not weight.size or weight[i] > 0:
+                counts[own[i], 0] += y[i] < 1
+                counts[own[i], 1] += y[i] > 0
+    changed = True
+    while changed:
+        changed = False
+        for own in levels:
+            for i in range(y.size):
+                if kept[i] and not (counts[own[i], 0] and counts[own[i], 1]):
+                    kept[i], changed = False, len(levels) > 1
+                    for factor in range(len(levels) if not weight.size or weight[i] > 0 else 0):
+                        counts[levels[factor, i], 0] -= y[i] < 1
+                        counts[levels[factor, i], 1] -= y[i] > 0
 
 
 @helper

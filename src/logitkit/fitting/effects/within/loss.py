@@ -16,11 +16,9 @@ from scipy.special import logit
 from logitkit.fitting.effects.within.factors import LevelSpan, Projection
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL
-from logitkit.matrices.building import from_array
-from logitkit.matrices.memory import MemorySource, whole_block
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.source import Source
 from logitkit.responses.binary import Binary
-from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.responses.likelihood import ABSENT
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Point
 from logitkit.solvers.smooth.flat import Descent, approach
@@ -58,7 +56,7 @@ class AbsorbedLoss:
         own = logit((events + unit / 2) / (totals + unit))
         if offset.size:
             own -= within.factors.sums(weight * offset)[:cut] / np.maximum(totals, unit)
-        theta[within.width :][:cut] = own
+        theta[: within.width], theta[within.width :][:cut] = within.thresholds.start(weight.sum()), own
         return theta
 
     def approach(self, start: np.ndarray | None = None) -> Descent:
@@ -93,25 +91,29 @@ class AbsorbedLoss:
 
         cut = factors.n_first
         loss, of_columns, extremes, (slopes[cut:], totals[cut:], sums[cut:]) = factors.sum(on_span)
+        of_gaps, by_gaps = within.thresholds.at(coef)
+        loss, of_columns = loss + of_gaps, of_columns + by_gaps
         pull, of_loss = within.ridge @ coef, np.append(of_columns, slopes)
         rows = Rows(residual, variance, totals, np.column_stack([sums, slopes]), max(extremes))
         return Point(theta, loss + pull @ coef / 2, np.append(of_columns + pull, slopes), loss, of_loss, rows)
 
     def curvature(self, point: Point) -> AbsorbedHessian:
-        return AbsorbedHessian(self.within, point.extra, self.tolerance)
+        return AbsorbedHessian(self.within, point.theta, point.extra, self.tolerance)
 
     def inverse(self, point: Point) -> AbsorbedHessian:
         return self.curvature(point)
 
     def largest_move(self, point: Point, step: np.ndarray) -> float:
-        return float(np.abs(self.within.logits(step)).max(where=point.extra.variance > 0, initial=0))
+        within = self.within
+        of_rows = float(np.abs(within.logits(step)).max(where=point.extra.variance > 0, initial=0))
+        return max(of_rows, within.thresholds.largest_move(point.theta[: within.width], step[: within.width]))
 
 
 class AbsorbedHessian:
     """`@` multiplies by its inverse."""
 
-    def __init__(self, within: Within, rows: Rows, tolerance: float) -> None:
-        self._within, self.rows, self._tolerance = within, rows, tolerance
+    def __init__(self, within: Within, theta: np.ndarray, rows: Rows, tolerance: float) -> None:
+        self._within, self.theta, self.rows, self._tolerance = within, theta, rows, tolerance
         self._projection = Projection(within.factors, rows.variance, rows.totals)
         found, self.solved = self._projection.solve(rows.sums, np.append(within.squares, rows.totals.sum()), tolerance)
         self._means, self._of_gradient = np.ascontiguousarray(found[:, :-1]), found[:, -1:]
@@ -120,7 +122,8 @@ class AbsorbedHessian:
             scaled = self._residuals(span, np.sqrt(rows.variance[span.rows]))
             return scaled.T @ scaled
 
-        self._schur = Cholesky(within.factors.sum(gram) + within.ridge)
+        self.of_gaps = within.thresholds.hessian(theta[: within.width])
+        self._schur = Cholesky(within.factors.sum(gram) + self.of_gaps + within.ridge)
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
         of_columns, of_levels = np.split(right.reshape(len(right), -1), [self._within.width])
@@ -144,6 +147,13 @@ class AbsorbedHessian:
         """Of the coefficients."""
         return self._schur.solve(np.eye(self._within.width))
 
+    def residuals(self) -> np.ndarray:
+        """The slope of the whole loss by each row's logit, with its part in any gap."""
+        outcome, thresholds = self._within.outcome, self._within.thresholds
+        if not thresholds.finite.any():
+            return self.rows.residual
+        return self.rows.residual + outcome.weights() * thresholds.pushes(self.theta[: self._within.width], outcome.y)
+
     def centred(self, scale: np.ndarray) -> np.ndarray:
         """X̃, with each row times its `scale`."""
         within, found = self._within, np.empty(self._within.X.shape)
@@ -164,7 +174,7 @@ class AbsorbedHessian:
 
     def influences(self, solved: np.ndarray | None = None) -> Source:
         """Each row's score times the inverse: for the coefficients, or for functions whose gradients are `solved`."""
-        within, residual = self._within, self.rows.residual
+        within, residual = self._within, self.residuals()
         if solved is None:
             found = np.empty(within.X.shape)
 
@@ -174,16 +184,9 @@ class AbsorbedHessian:
             within.factors.sum(on_span)
         else:
             found = np.column_stack([within.logits(np.ascontiguousarray(theta)) * residual for theta in solved.T])
-        return units(within, found, within.outcome, within.order)
+        return within.units(found)
 
     def _residuals(self, span: LevelSpan, scale: np.ndarray) -> np.ndarray:
         out = np.empty((len(scale), self._within.width))
         self._within.factors.residuals(span, self._within.X[span.rows], self._means, scale, out)
         return out
-
-
-def units(within: Within, influences: np.ndarray, outcome: Outcome, rows: np.ndarray) -> Source:
-    """For a sandwich. Each unit has the cluster of one of the source's `rows`."""
-    clusters = whole_block(within.columns.source).clusters
-    block = Block(from_array(influences), outcome, 0, None if clusters is None else clusters[rows])
-    return MemorySource(block, np.zeros(influences.shape[1]))

@@ -3,6 +3,8 @@
 Newton's method drives separated rows far out. Taking from its theta the least-squares fit to the other rows' logits
 leaves a direction that moves none of those. If it favours every row that is far out, that proves them separated. Rows
 that it does not favour rejoin the others. That no more are separated is for the last Newton step on the rest to prove.
+
+Thresholds need no test of their own. A direction that harms neither term of a row does not narrow the gap between them.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.fitting.effects.within.loss import AbsorbedLoss
+from logitkit.fitting.effects.within.thresholds import Thresholds
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL, FAR, pattern
 
@@ -21,7 +24,7 @@ SIGN_WORK = 1e8  # Nanoseconds for one Newton step in each test of a sign: some 
 
 
 class Witness(NamedTuple):
-    """A direction that favours some rows, and moves none of those that were left when they had gone."""
+    """A direction that favours these rows. Of the rows that no earlier witness has, it moves no others."""
 
     theta: np.ndarray
     rows: np.ndarray
@@ -34,37 +37,38 @@ class Split:
     witnesses: list[Witness]
 
     @property
-    def n_separated(self) -> int:
-        return sum(len(witness.rows) for witness in self.witnesses)
+    def separated(self) -> np.ndarray:
+        """Their places in the whole."""
+        return np.concatenate([witness.rows for witness in self.witnesses])
 
     def far_out(self, theta: np.ndarray) -> np.ndarray:
         """From the rest's optimum, as a theta of the whole, to where the separated rows count for nothing."""
-        whole, sides, offset = self.whole, _sides(self.whole), self.whole.outcome.offset
+        whole, sides = self.whole, _sides(self.whole)
         others = np.ones(len(sides), bool)
-        others[np.concatenate([witness.rows for witness in self.witnesses])] = False
+        others[self.separated] = False
         for direction, rows in reversed(self.witnesses):
-            z = whole.logits(theta) + (offset if offset.size else 0)
+            z = whole.fitted_logits(theta)
             # The conditional likelihood sets a separated row against the others of its set, and not against 0.
             wanted = FAR + np.abs(z[others]).max(initial=0)
             lengths = (wanted - sides * z)[rows] / (sides * whole.logits(direction))[rows]
             theta = theta + max(lengths.max(), 1.0) * direction
         return theta
 
-    def signs(self, direction: np.ndarray) -> tuple[np.ndarray, bool]:
+    def signs(self, along: np.ndarray) -> tuple[np.ndarray, bool]:
         """For each of the source's columns, which way it diverges; and whether each was tried both ways.
 
+        `along` is their part in one separating direction.
         The separating directions are an open cone, so a coefficient has both signs in it if it is 0 somewhere in it.
         """
         whole, infinite = self.whole, self.whole.columns.free[1:]
         if self.rest is not None:
-            infinite = self.rest.aliases.null[:, 1:].any(axis=0)
-        along = whole.to_given(direction)[0]
+            infinite = np.count_nonzero(self.rest.aliases.null[:, 1:], axis=0) > 0
         signs = np.where(infinite, np.select([along > 0, along < 0], ["+", "-"], "±"), "")
         affordable = int(SIGN_WORK / (len(whole.order) * (30 + whole.width**2 / 10) + 5e5))
         for column in np.flatnonzero(infinite)[:affordable]:
             fewer = replace(whole.columns, free=whole.columns.free & (np.arange(-1, len(infinite)) != column))
-            split = split_rows(Within.of(fewer, whole.groups, whole.order))
-            if split is not None and split.n_separated == self.n_separated:
+            split = split_rows(Within.of(fewer, whole.terms, whole.order))
+            if split is not None and len(split.separated) == len(self.separated):
                 signs[column] = "±"
         return signs, int(infinite.sum()) <= affordable
 
@@ -77,13 +81,14 @@ def split_rows(whole: Within) -> Split | None:
         witnesses.append(Witness(whole.from_given(*rest.to_given(direction)), places[apart]))
         rest, places = fewer, places[~apart]
     if rest is not None and len(witnesses) > 1:  # A round knows only the aliases that it added to the earlier ones'.
-        rest = Within.of(whole.columns, whole.groups, rest.order)
+        rest = Within.of(whole.columns, whole.terms, rest.order)
     return Split(whole, rest, witnesses) if witnesses else None
 
 
 def _separate(within: Within) -> tuple[np.ndarray, np.ndarray, Within | None] | None:
     """A direction, a mask of the rows that it favours, and the others."""
-    theta = AbsorbedLoss(replace(within, outcome=pattern(within.outcome))).approach().point.theta
+    bare = replace(within, outcome=pattern(within.outcome), thresholds=Thresholds.none(within.width))
+    theta = AbsorbedLoss(bare).approach().point.theta
     z, sides = within.logits(theta), _sides(within)
     apart = sides * z > -np.log(DOUBTFUL)
     if apart.all():

@@ -2,6 +2,8 @@
 
 The effects absorb what is taken out, so the model is the same. But what is left is well conditioned, and shows
 which columns the effects alias. A theta holds a coefficient for each working column, and then the effects.
+
+Here and in the fitters, a "row" is a logistic term. With thresholds, a row of the table may have two.
 """
 
 from __future__ import annotations
@@ -12,12 +14,16 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import expit
 
+from logitkit.fitting.effects.terms import Terms
 from logitkit.fitting.effects.within.factors import Factors, LevelSpan, Projection, sorting_order
+from logitkit.fitting.effects.within.thresholds import Thresholds
 from logitkit.inference.rank import NEGLIGIBLE, Aliases, without_aliases
+from logitkit.inference.variance.totals import added_up
 from logitkit.matrices.building import from_array
-from logitkit.matrices.memory import MemorySource, whole_block
-from logitkit.matrices.source import Block, Membership
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block, Membership, Source
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
@@ -27,7 +33,8 @@ from logitkit.solvers.objective import NotFiniteError
 
 @dataclass(frozen=True, eq=False)
 class Within:
-    columns: Columns  # The source's own. Those that are aliased are not free.
+    columns: Columns  # The terms' own. Those that are aliased are not free.
+    terms: Terms
     groups: Sequence[Membership]
     order: np.ndarray  # The source's rows that these are: sorted by the first factor, and events first.
     factors: Factors
@@ -36,11 +43,12 @@ class Within:
     axes: np.ndarray  # The source's columns by working columns.
     means: np.ndarray  # Levels by working columns: what was taken out.
     aliases: Aliases
+    thresholds: Thresholds
 
     @classmethod
-    def of(cls, columns: Columns, groups: Sequence[Membership], order: np.ndarray | None = None) -> Within:
+    def of(cls, columns: Columns, terms: Terms, order: np.ndarray | None = None) -> Within:
         """By default, of all rows that have weight. Under a penalty no column counts as aliased."""
-        whole = whole_block(columns.source)
+        whole, groups = terms.block, terms.groups
         order = _sorted_rows(whole.outcome, groups[0]) if order is None else order
         factors, free = Factors(groups, order), np.flatnonzero(columns.free[1:])
         X, raw = _gathered(columns, free, order)
@@ -60,17 +68,19 @@ class Within:
                 X, means, axes = X @ turn, means @ turn, axes @ turn
         kept = columns.free & ~np.isin(np.arange(len(columns.free)), aliases.columns)
         columns, outcome = replace(columns, free=kept, basis=None), whole.outcome.take(order)
-        return cls(columns, groups, order, factors, outcome, X, axes, means, aliases)
+        thresholds = Thresholds.of(terms, order, axes)
+        return cls(columns, terms, groups, order, factors, outcome, X, axes, means, aliases, thresholds)
 
     def take(self, rows: np.ndarray) -> Within:
         """With only the rows of this mask, among which more columns may be aliased."""
-        return Within.of(self.columns, self.groups, self.order[rows])
+        return Within.of(self.columns, self.terms, self.order[rows])
 
     def holding(self, coef: np.ndarray) -> Within:
         """Without columns: their logits at these coefficients join the offset, so that a theta is the effects alone."""
         offset = self.X @ coef + (self.outcome.offset if self.outcome.offset.size else 0)
         X, axes, means = (np.empty((len(each), 0)) for each in (self.X, self.axes, self.means))
-        return replace(self, outcome=self.outcome._replace(offset=offset), X=X, axes=axes, means=means)
+        outcome = self.outcome._replace(offset=offset)
+        return replace(self, outcome=outcome, X=X, axes=axes, means=means, thresholds=Thresholds.none(0))
 
     @property
     def width(self) -> int:
@@ -89,8 +99,35 @@ class Within:
     @property
     def clusters(self) -> np.ndarray | None:
         """Of its rows."""
-        clusters = whole_block(self.columns.source).clusters
+        clusters = self.terms.block.clusters
         return None if clusters is None else clusters[self.order]
+
+    @cached_property
+    def table_rows(self) -> np.ndarray:
+        """The row of the table that each of its own comes from."""
+        return self.order if isinstance(self.terms.rows, slice) else self.terms.rows[self.order]
+
+    @cached_property
+    def table_places(self) -> np.ndarray | slice:
+        """One of its own rows for each of the table's."""
+        return slice(None) if isinstance(self.terms.rows, slice) else np.unique(self.table_rows, return_index=True)[1]
+
+    def by_table_row(self, values: np.ndarray) -> np.ndarray:
+        """The sums of some values, in the order of `table_places`."""
+        return values if isinstance(self.terms.rows, slice) else added_up(values, self.table_rows)[1]
+
+    def with_other_term(self, values: np.ndarray) -> np.ndarray:
+        """Each row's value, plus that of any other from the same row of the table."""
+        return values if isinstance(self.terms.rows, slice) else np.bincount(self.table_rows, values)[self.table_rows]
+
+    def units(self, influences: np.ndarray) -> Source:
+        """For a sandwich whose units are the table's rows."""
+        return self.units_at(self.table_places, self.by_table_row(influences), self.outcome.take(self.table_places))
+
+    def units_at(self, places: np.ndarray | slice, influences: np.ndarray, outcome: Outcome) -> Source:
+        """For a sandwich. Each unit has the cluster of the row at its place."""
+        clusters = None if self.clusters is None else self.clusters[places]
+        return MemorySource(Block(from_array(influences), outcome, 0, clusters), np.zeros(influences.shape[1]))
 
     @cached_property
     def source(self) -> MemorySource:
@@ -110,6 +147,19 @@ class Within:
         z = self.X @ theta[: self.width]
         self.factors.sum(lambda span: self.factors.add_effects(span, theta[self.width :], z[span.rows]))
         return z
+
+    def fitted_logits(self, theta: np.ndarray) -> np.ndarray:
+        return self.logits(theta) + (self.outcome.offset if self.outcome.offset.size else 0)
+
+    def expected(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the rows at `table_places`, weighted: each class's chance, and each threshold's expected curvature."""
+        places, thresholds = self.table_places, self.thresholds
+        own, intercepts = thresholds.of_terms[places], thresholds.axes @ theta[: self.width]
+        z = (self.fitted_logits(theta)[places] - intercepts[own])[:, None] + intercepts
+        infinite_gaps = thresholds.runs - thresholds.runs[own, None]
+        above = np.where(infinite_gaps, infinite_gaps < 0, expit(z))
+        chances = -np.diff(above, prepend=1, append=0) * self.outcome.weights()[places, None]
+        return chances, above * (1 - above) * (chances[:, :-1] + chances[:, 1:])
 
     def least_squares(self, values: np.ndarray) -> np.ndarray:
         """The theta whose logits are nearest these values."""
