@@ -63,16 +63,17 @@ def by_estimator(
         return Uncertainty(why_not=found.why_not)
     covariance = model = information.reported(information.inverse)
     withheld, separated, notes = withheld[: len(model)], separated[: len(model)], found.notes
+    fixed = model.diagonal() == 0  # As the first threshold is, beside absorbed effects.
     if found.matrix is not information.inverse:
         covariance = information.reported(found.matrix)
         # The model's variance takes sampling weights for counts, so their scale is taken out of it.
         collapsed = covariance.diagonal() <= COLLAPSED * problem.mean_weight * model.diagonal()
-        collapsed &= ~withheld & ~separated
+        collapsed &= ~withheld & ~separated & ~fixed
         withheld, notes = withheld | collapsed, (*notes, *_collapse(problem, collapsed))
     root = _root(problem, information, found.matrix, model.diagonal(), withheld)
     covariance[withheld] = covariance[:, withheld] = np.nan
-    df, small_sample = found.degrees(information, withheld | separated)
-    notes += tuple(_untested(problem, df, small_sample, withheld | separated))
+    df, small_sample = found.degrees(information, withheld | separated | fixed)
+    notes += tuple(_untested(problem, df, small_sample, withheld | separated | fixed))
     return Uncertainty(covariance, found.kind, None, notes, root, df, small_sample)
 
 

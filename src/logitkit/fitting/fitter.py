@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from logitkit.responses.response import Response, recentred
+from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from logitkit.fitting.maximum import Maximum
@@ -78,6 +79,14 @@ class ThetaAxes(NamedTuple):
 
     def _recentred(self, flat: np.ndarray, sign: int) -> np.ndarray:
         return flat if self.centre is None else recentred(flat, sign * self.centre, self.n_thresholds, self.n_logits)
+
+
+class NeedsClustersError(InputError):
+    """A fitter has no valid errors unless this column's groups are clusters. A formula's fit then makes them so."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__(f'This fit has valid errors only with clusters. Give "{column}" as cluster.')
+        self.column = column
 
 
 class Fitter(Protocol):

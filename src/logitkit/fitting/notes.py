@@ -81,12 +81,15 @@ def undecided_rows(count: int) -> Iterator[str]:
         yield f"In {counted(count, 'row')} a missing value leaves the subset's condition open. They are outside it."
 
 
-def unvarying_rows(n_dropped: int, n_used: int, groups: Sequence[str], weighted: bool) -> Iterator[str]:
+def unvarying_rows(
+    n_dropped: int, n_used: int, groups: Sequence[str], weighted: bool, classes: Classes
+) -> Iterator[str]:
     if n_dropped:
         names = " or ".join(f'"{name}"' for name in groups)
+        what = "never varies" if classes.event is not None else "is always the lowest or always the highest class"
         yield (
             f"{n_dropped:,} of {counted(n_dropped + n_used, 'complete row')} {'was' if n_dropped == 1 else 'were'} "
-            f"dropped, in the groups of {names} whose outcome never varies{' or that have no weight' * weighted}. "
+            f"dropped, in the groups of {names} whose outcome {what}{' or that have no weight' * weighted}. "
             "Those say nothing about the coefficients."
         )
 

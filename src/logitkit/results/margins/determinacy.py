@@ -132,11 +132,14 @@ class Determinacy:
         return np.unique(falls[rows.is_fitted[places] & ~np.isnan(falls).any(axis=1)], axis=0)
 
     def _with_effects(self, directions: np.ndarray, still: Population) -> np.ndarray:
-        """With the moves of the absorbed effects that keep these rows `still`."""
+        """With the moves of the absorbed effects that keep these rows `still`, each beside its nearest threshold."""
         indicators = _indicators(still)
         effects = np.zeros((len(directions), indicators.shape[1]))
         for own, direction in zip(effects, directions[:, None], strict=True):
             shifts, sizes = (self._logits(still, direction, absolute)[0, 0] for absolute in (False, True))
+            if still.record.estimate.ancillary:
+                of_cuts = direction[0, still.record.estimate.coef.size + self._from_cuts(still).argmin(axis=0)]
+                shifts, sizes = shifts - of_cuts, sizes + np.abs(of_cuts)
             own[:] = without_rounding(-_least_squares(indicators, shifts), sizes.max())
         return np.hstack([directions, effects])
 
@@ -169,7 +172,11 @@ class Determinacy:
     @cached_property
     def _overlap(self) -> Population:
         """The fitted rows that are not separated."""
-        return self._fitted.take(np.flatnonzero(np.abs(self._fitted_logits(self._fitted)[0]) < -np.log(DECIDED)))
+        return self._fitted.take(np.flatnonzero(self._from_cuts(self._fitted).min(axis=0) < -np.log(DECIDED)))
+
+    def _from_cuts(self, rows: Population) -> np.ndarray:
+        """Cuts by rows: how far each logit is from each of the link's cuts."""
+        return np.abs(self._fitted_logits(rows)[0] - rows.record.link.cuts[:, None])
 
 
 def _indicators(rows: Population) -> sparse.csr_array:

@@ -42,7 +42,7 @@ class Sample:
             outcome = self._preparation.outcome(table, record.classes)
         self.fitted = np.flatnonzero(training.rows_used[self.mask])  # Their places among the complete rows.
         absorbed = [
-            _absorbed(group.codes(table), effects.values[:, 0], outcome)
+            _absorbed(group.codes(table), effects.values[:, 0], outcome, len(record.classes.labels) - 1)
             for group, effects in zip(record.groups, record.estimate.effects, strict=True)
             if not group.random
         ]
@@ -99,10 +99,12 @@ class Sample:
         return replace(table, columns={**table.columns, **source.read(wanted).take(rows).columns})
 
 
-def _absorbed(codes: np.ndarray, effects: np.ndarray, outcome: Outcome) -> Absorbed:
+def _absorbed(codes: np.ndarray, effects: np.ndarray, outcome: Outcome, highest: int) -> Absorbed:
     """A level that was dropped only after some of its rows had gone may have both outcomes, and then has no effect."""
     weights = outcome.weights()
-    events, others = (np.bincount(codes, weights * share, len(effects)) > 0 for share in (outcome.y, 1 - outcome.y))
+    events, others = (
+        np.bincount(codes, weights * share, len(effects)) > 0 for share in (outcome.y, highest - outcome.y)
+    )
     limits = np.select([events & ~others, others & ~events], [np.inf, -np.inf], np.nan)
     dropped = np.isnan(effects)
     of_rows = np.where(dropped[codes], np.where(outcome.y > 0, np.inf, -np.inf), effects[codes])

@@ -53,7 +53,7 @@ class Marginal(NamedTuple):
 class MarginalLikelihood:
     def __init__(self, terms: Terms, Z: np.ndarray) -> None:
         """Its rows are the logistic terms. Z is random columns by rows."""
-        self.block, self.groups, _, self.gaps = terms
+        self.block, self.groups, self.gaps = terms.block, terms.groups, terms.gaps
         self.Z, self.sparsity = Z, Sparsity(self.groups)
 
     @cached_property
