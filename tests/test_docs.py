@@ -31,3 +31,11 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
         for block in BLOCK.finditer(text):
             lines_before = "\n" * text.count("\n", 0, block.start(1))  # A traceback then gives the page's line.
             exec(compile(lines_before + block[1], str(page), "exec"), namespace)
+
+
+def test_every_source_file_that_is_named_exists():
+    """In the manual or in a comment, by any end of its path."""
+    sources = [file for folder in ("src", "tests", "benchmarks", "examples") for file in (ROOT / folder).rglob("*.py")]
+    texts = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *(ROOT / "src").rglob("*.py")]
+    named = {name for file in texts for name in re.findall(r"`([\w/]+\.py)`", file.read_text(encoding="utf-8"))}
+    assert {name for name in named if not any(file.as_posix().endswith(f"/{name}") for file in sources)} == set()

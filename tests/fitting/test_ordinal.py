@@ -293,7 +293,7 @@ def test_margins_of_many_levels_are_differences_of_mean_predictions(monkeypatch)
     means = [model.predict_proba(frame.assign(year=year)).mean() for year in (1995, 2003)]
     found = model.marginal_effects().xs("C(year)[T.2003]", level="term")
     np.testing.assert_allclose(found.estimate, means[1] - means[0], 1e-9)
-    monkeypatch.setattr("logitkit.results.margins.given.POINTS", 100)  # So few levels are then averaged row by row.
+    monkeypatch.setattr("logitkit.results.margins.fitted.POINTS", 100)  # So few levels are then averaged row by row.
     np.testing.assert_allclose(model.marginal_effects().xs("C(year)[T.2003]", level="term"), found, 1e-9)
 
 

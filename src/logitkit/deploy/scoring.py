@@ -246,7 +246,7 @@ def _likeliest_in_set(logits: np.ndarray, sets: Column) -> np.ndarray:
 
 
 class Cautions(NamedTuple):
-    """They add up over tables with `runtime.sums.add`."""
+    """They add up over tables with `runtime.blocks.add`."""
 
     notes: list[str]  # The reader's.
     far_out: Counter[str]  # Values far outside the training range, by column.

@@ -10,9 +10,9 @@ import numpy as np
 from logitkit.data.cells.labels import merge_notes
 from logitkit.data.table import Categories, Label, Ranking, Spellings, Table
 from logitkit.fitting import notes
+from logitkit.fitting.effects.groups import Groups, count_sets, fixed_groups, random_groups
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.fitter import NeedsClustersError
-from logitkit.fitting.grouping import Groups, count_sets, fixed_groups, random_groups
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.preparation import Census, Dropped, Preparation
@@ -30,7 +30,7 @@ from logitkit.solvers.objective import NotFiniteError
 
 
 def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
-    """The formula and options have been through `checking.checked`, and the table has the columns they use."""
+    """The formula and options have been through `checks.checked`, and the table has the columns they use."""
     try:
         return _fit_table(formula, table, options)
     except NeedsClustersError as needed:

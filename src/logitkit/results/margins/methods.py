@@ -17,7 +17,7 @@ from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import as_categories
 from logitkit.results.estimands import Estimands
-from logitkit.results.margins.given import GivenAverager
+from logitkit.results.margins.fitted import FittedAverager
 from logitkit.results.margins.integrated import IntegratedAverager
 from logitkit.results.margins.populations import Averager, Population, Sample
 from logitkit.results.margins.short_groups import ShortGroups, has_short_groups, require_long_groups
@@ -43,7 +43,7 @@ def _without_effects(sample: Sample, training: Training, what: str) -> Method:
     if sample.rows.record.options.weight_kind == "sampling":
         return _of_sampled_rows(sample, training)
     estimands = Estimands(sample.rows.record)
-    return Method(sample, estimands, partial(GivenAverager, estimands.variances), estimands.variances.covariance)
+    return Method(sample, estimands, partial(FittedAverager, estimands.variances), estimands.variances.covariance)
 
 
 def _with_random_effects(sample: Sample, training: Training, what: str) -> Method:
@@ -78,7 +78,7 @@ def _with_absorbed_effects(sample: Sample, training: Training, what: str) -> Met
     def covariance(gradients: np.ndarray) -> np.ndarray:
         return inflation * np.asarray(training.problem.variance(equations(gradients)).matrix)
 
-    return Method(sample, estimands, partial(GivenAverager, estimands.variances), covariance)
+    return Method(sample, estimands, partial(FittedAverager, estimands.variances), covariance)
 
 
 _METHODS = {NO_EFFECTS: _without_effects, RANDOM: _with_random_effects, ABSORBED: _with_absorbed_effects}
@@ -87,7 +87,7 @@ _METHODS = {NO_EFFECTS: _without_effects, RANDOM: _with_random_effects, ABSORBED
 def _of_sampled_rows(sample: Sample, training: Training) -> Method:
     """The errors count the sampling of the rows that are averaged."""
     estimands, n = Estimands(sample.rows.record), sample.rows.table.n_rows
-    averager = partial(GivenAverager, estimands.variances, n_sampled=n)
+    averager = partial(FittedAverager, estimands.variances, n_sampled=n)
     return Method(sample, estimands, averager, survey_covariance(sample, training, estimands.variances), n)
 
 
@@ -126,7 +126,7 @@ def _of_short_groups(sample: Sample, training: Training) -> Method:
     of_totals = None if training.problem.sampling is None else design_covariance(sample, training)
 
     def averager(rows: Population) -> Averager:
-        return GivenAverager(estimands.variances, groups.at_nodes(rows), groups.n_entries)
+        return FittedAverager(estimands.variances, groups.at_nodes(rows), groups.n_entries)
 
     def covariance(gradients: np.ndarray) -> np.ndarray:
         by_coef, by_row = groups.total_gradients(gradients)

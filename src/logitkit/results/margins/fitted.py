@@ -1,4 +1,4 @@
-"""Means of the probabilities that the model gives each row, with any absorbed effects as they were fitted."""
+"""Means of each row's fitted probabilities, with any absorbed effects."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from logitkit.results.variances import Variances
 POINTS = 14  # In each interval: exact to rounding.
 
 
-class GivenAverager:
+class FittedAverager:
     """Only the terms that a column enters are computed again, so memory stays that of a few columns.
 
     In a survey of `n_sampled` rows, its gradients end with the slopes by the logarithms of those rows' weights.
