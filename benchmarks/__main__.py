@@ -54,7 +54,7 @@ def prepare(names: list[str]) -> None:
 
 
 def run(names: list[str], options: Options) -> bool:
-    """Whether every row ran. A missed target is a finding, not a failure."""
+    """Whether every row ran, and gave a right answer. A missed target is a finding, not a failure."""
     print(f"{results.machine()}\n\n{METHOD}\n\n{results.HEADER}", flush=True)
     done, complete = [], True
     for name in names:
@@ -69,7 +69,7 @@ def run(names: list[str], options: Options) -> bool:
                 results.save(line)
         done += lines
     print(f"\n{results.versions(done)}")
-    return complete
+    return complete and all(line.verdict != results.WRONG for line in done)
 
 
 if __name__ == "__main__":

@@ -140,4 +140,6 @@ def rows(name: str, options: Options) -> Iterator[Result]:
             trials = [study(rng) for _ in range(REPEATS)]
         share = np.mean([limits["lower"] <= truth <= limits["upper"] for limits, truth in trials])
         target, met = f"{LEVEL:.0%} ± {MARGIN:.1%}", abs(share - LEVEL) <= MARGIN
-        yield Result(f"{name}-{kind}", f"{share:.1%} of {REPEATS} cover", target=target, verdict=verdict(met))
+        yield Result(
+            f"{name}-{kind}", f"{share:.1%} of {REPEATS} cover", target=target, verdict=verdict(True, right=met)
+        )

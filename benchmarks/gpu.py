@@ -37,11 +37,12 @@ class OnDevice:
             theirs, found = _timed(lambda steps=steps: lbfgs(X, y, len(fit.coef_), steps), torch.cuda.synchronize)
             if (gap := objective(X, y, *found) / ours - 1) <= ROUGH_GAP:
                 break
-        met = theirs / seconds >= self.speedup and above <= MOST_BYTES and fit.diagnosis_.converged and gap > -OUR_GAP
+        met = theirs / seconds >= self.speedup and above <= MOST_BYTES
+        right = fit.diagnosis_.converged and gap > -OUR_GAP
         peer = f"PyTorch L-BFGS, {steps} steps", f"{duration(theirs)} at {gap:.0e}", f"{theirs / seconds:.3g}×"
         notes = f"{megabytes(above)} above the input; {torch.cuda.get_device_name()}"
         accuracy = f"{fit.diagnosis_.gap / ours:.0e}"
-        yield Result(name, duration(seconds), accuracy, *peer, f"≥ {self.speedup}×", verdict(met), notes)
+        yield Result(name, duration(seconds), accuracy, *peer, f"≥ {self.speedup}×", verdict(met, right), notes)
 
     def data(self, device: str) -> tuple[Any, Any]:
         """As `workloads.multi`."""

@@ -16,7 +16,7 @@ from scipy import sparse
 from benchmarks.contenders.commands import LOGITKIT
 from benchmarks.data import Coded
 from benchmarks.measure import Entry, Timing, measure, optimum
-from benchmarks.results import Result, duration, megabytes, verdict
+from benchmarks.results import WRONG, Result, duration, megabytes, verdict
 from benchmarks.studies import Study
 
 OUR_GAP, PEER_GAP = 1e-9, 1e-8  # above the best objective found, relative to it
@@ -71,7 +71,7 @@ class Race:
         target = f"≥ {self.speedup:.3g}×"
         line = {"ours": duration(ours.seconds), "accuracy": accuracy, "target": target, "notes": "; ".join(notes)}
         if not peers:
-            yield Result(name, **line, verdict="no peer run", timings=(ours,))
+            yield Result(name, **line, verdict="no peer run" if accurate else WRONG, timings=(ours,))
             return
         peers.sort(key=lambda timing: timing.seconds)
         peer, ratio = peers[0], peers[0].seconds / ours.seconds
@@ -81,7 +81,7 @@ class Race:
             peer=str(peer.entry),
             peer_figure=duration(peer.seconds) + ("" if best is None else f" at {_gap(peer, best):.0e}"),
             ratio=f"{ratio:.3g}×",
-            verdict=verdict(accurate and ratio >= self.speedup),
+            verdict=verdict(ratio >= self.speedup, accurate),
             speedup=None if peer.entry.label == "logitkit" else ratio,
             wanted=self.speedup,
             timings=(ours, *peers),

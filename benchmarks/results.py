@@ -13,6 +13,7 @@ from benchmarks.data import ROOT
 from benchmarks.measure import Timing
 
 FILE = ROOT / "build" / "benchmarks.json"
+WRONG = "wrong"
 HEADER = "| Row | Ours | Accuracy | Best peer | Its figure | Ratio | Target | Result | Notes |\n" + "|---" * 9 + "|"
 
 
@@ -36,8 +37,9 @@ class Result:
         return f"| {' | '.join(cell.replace('|', '/') for cell in [*cells, self.verdict, self.notes])} |"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
+def verdict(met: bool, right: bool = True) -> str:
+    """A result that is not right fails the run, however fast it is."""
+    return WRONG if not right else "met" if met else "missed"
 
 
 def duration(seconds: float) -> str:

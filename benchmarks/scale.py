@@ -75,7 +75,7 @@ def streamed(name: str, options: Options) -> Iterator[Result]:
         duration(whole.passes * read),
         f"{ratio:.3g}× as long",
         f"≤ {MOST_READS}×",
-        verdict(ratio <= MOST_READS and gap <= OUR_GAP),
+        verdict(ratio <= MOST_READS, gap <= OUR_GAP),
         f"{N_FILES * FILE_ROWS:,} × {FILE_COLUMNS}; standard errors within {error:.0e} of NumPy's",
     )
     yield Result(
@@ -132,7 +132,7 @@ class OnCluster:
                 peer=str(peer.entry),
                 peer_figure=f"{duration(peer.seconds)} at {peer.objective[0] / best - 1:.0e}",
                 ratio=f"{ratio:.3g}×",
-                verdict=verdict(gap <= OUR_GAP and ratio >= self.speedup),
+                verdict=verdict(ratio >= self.speedup, gap <= OUR_GAP),
                 speedup=ratio,
                 wanted=self.speedup,
                 timings=(ours, peer),

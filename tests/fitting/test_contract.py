@@ -151,6 +151,13 @@ def test_units_references_and_an_alias_change_no_answer(kind):
     np.testing.assert_allclose(other.term_tests().p_value["k"], model.term_tests().p_value["k"], 1e-4)
 
 
+@each([kind for kind in MODELS if kind[0] != "multinomial"])
+def test_an_offset_takes_its_share_of_a_slope(kind):
+    shifted = fit(kind, data=rows().assign(half=rows().x / 2), offset="half")
+    assert shifted.coef["x"] + 0.5 == pytest.approx(fitted(kind).coef["x"], abs=1e-5)
+    assert shifted.deviance == pytest.approx(fitted(kind).deviance, abs=1e-5)
+
+
 @each(MODELS)
 def test_a_flag_that_marks_only_the_highest_outcome_is_separated(kind):
     outcome = rows()[RESPONSES[kind[0]][0]]

@@ -15,6 +15,10 @@ def test_the_estimate_is_that_of_counts_with_equal_trials():
     assert np.isnan(model.aic)
 
 
+def test_df_applies_to_the_default_sandwich():
+    assert lk.fit("share ~ x", rows(), family="fractional", df=10).df == 10
+
+
 def test_a_streamed_file_gives_the_same_fit(tmp_path):
     (many := rows().loc[rows().index.repeat(40)]).to_csv(tmp_path / "rows.csv")
     streamed = lk.fit("share ~ x + k", tmp_path / "rows.csv", family="fractional", memory_limit="1MB")

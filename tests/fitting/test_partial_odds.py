@@ -7,6 +7,8 @@ from scipy.special import expit
 from scipy.stats import chi2
 
 import logitkit as lk
+from logitkit.fitting.estimation import solve
+from logitkit.fitting.refits import Change, changed
 from logitkit.responses.cumulative import ByThreshold
 from tests.deploy.models import quiet
 from tests.fitting.test_contract import rows
@@ -152,6 +154,13 @@ def test_a_streamed_fit_is_the_same(tmp_path):
 def test_a_mistake_is_named(terms, kept, nominal, message):
     with pytest.raises(lk.InputError, match=message):
         fit(terms, rows().query(kept), nominal)
+
+
+@pytest.mark.parametrize("nominal", [None, "x"])
+def test_a_refit_to_some_rows_is_the_fit_of_those_rows(nominal):
+    kept = np.arange(len(rows())) % 2
+    found, _ = solve(changed(fit(nominal=nominal)._training.problem, Change(kept)))
+    np.testing.assert_allclose(found.ancillary, fit(data=rows()[kept == 1], nominal=nominal).thresholds, 1e-7)
 
 
 def test_nominal_needs_an_ordinal_model():

@@ -1,11 +1,4 @@
-"""What its groups do to a row's logit: their effects, a matched set's other rows, and the average for a new group.
-
-A new group's risk is the mean of σ(η + s·Z) over a standard normal Z, where s is the sd that its effects add.
-The integrand is a bell of width 1, cut by a step of width 1/s. Gauss-Hermite points miss that step once s is large.
-So the integral is taken by the trapezoid rule after the substitution z = peak + scale·sinh(x), which crowds the nodes
-at the step and still spans the bell (Trefethen and Weideman 2014). The same 61 nodes serve every row. The error
-of the risk is below 1e-11 up to an sd of 50, and about 2e-6 at 1,000.
-"""
+"""What its groups do to a row's logit: their effects, a matched set's other rows, and the average for a new group."""
 
 from __future__ import annotations
 
@@ -156,7 +149,11 @@ def _refuse_new(group: GroupFactor, table: Table, row: int) -> None:
     )
 
 
-# The risk in a new group.
+# A new group's risk is the mean of σ(η + s·Z) over a standard normal Z, where s is the sd that its effects add. The
+# integrand is a bell of width 1, cut by a step of width 1/s. Gauss-Hermite points miss that step once s is large. So
+# the integral is taken by the trapezoid rule after the substitution z = peak + scale·sinh(x), which crowds the nodes
+# at the step and still spans the bell (Trefethen and Weideman 2014). The same 61 nodes serve every row. The error of
+# the risk is below 1e-11 up to an sd of 50, and about 2e-6 at 1,000.
 
 
 def averaged_at(cuts: np.ndarray, logits: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A model's logits as a sum of products, which is the form that SQL and ONNX both want."""
+"""What SQL and ONNX are both written from: a model's logits as a sum of products, and traced NumPy functions."""
 
 from __future__ import annotations
 

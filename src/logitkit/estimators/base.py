@@ -182,7 +182,7 @@ def _log_probabilities(logits: np.ndarray) -> np.ndarray:
     return special.log_softmax(logits, axis=0).T
 
 
-# What the estimators that solve to the optimum share: their settings, last fit, diagnosis and `model_`.
+# The estimators that solve to the optimum.
 
 
 @stored_as("result")

@@ -219,7 +219,7 @@ class Setup:
             class_weighted=self.class_weight is not None,
             has_offset=data.offset is not None,
             stopping=stopping,
-            grouping=_grouping(target) if soft else None,
+            trial_sums=_trial_sums(target) if soft else None,
         )
         if self.bounds is not None:
             require(problem.family, "bounds")
@@ -230,7 +230,7 @@ class Setup:
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
 
 
-def _grouping(target: Target) -> TrialSums:
+def _trial_sums(target: Target) -> TrialSums:
     """The least loss of soft labels is their entropy, and the deviance is measured from that."""
     shares, weight = shares_of(target.outcome), target.outcome.weights()
     entropy = sum(weight[rows] @ entr(shares[rows]).sum(axis=1) for rows in tiles(*shares.shape))

@@ -96,7 +96,13 @@ def check_support(family: Family, options: FitOptions, formula: Formula | None =
         )
         require(family, "event", advice)
     for feature in filter((asked := _asked(options)).get, asked):
-        require(family, feature, "Leave it out." if feature == "firth" and "ridge" not in family.supports else None)
+        require(family, feature, "Leave it out." if feature in _without_substitute(family) else None)
+
+
+def _without_substitute(family: Family) -> set[Feature]:
+    """The features whose usual advice this family cannot follow."""
+    needs: dict[Feature, Feature] = {"firth": "ridge", "trials": "likelihood"}
+    return {feature for feature, needed in needs.items() if needed not in family.supports}
 
 
 def _asked(options: FitOptions) -> dict[Feature, bool]:
@@ -285,6 +291,7 @@ def design_clashes(options: FitOptions) -> dict[str, bool]:
     """Each refusal, and whether these options call for it."""
     sampling, cov, n_clusters = options.weight_kind == "sampling", options.cov, len(options.clusters)
     for_clusters, replicated = cov in ("CR1", "CR2"), options.replicates is not None
+    own_errors = cov == "model" or (cov is None and options.family != "fractional")
     of_surveys = [name for name in ("strata", "fpc", "replicates") if getattr(options, name) is not None]
     return {
         'weight_kind="sampling" needs weights. Name their column.': sampling and options.weights is None,
@@ -323,5 +330,5 @@ def design_clashes(options: FitOptions) -> dict[str, bool]:
             options.alpha != 0 and (options.df, options.fpc, options.replicates) != (None, None, None)
         ),
         "df is for sandwich errors, since the model's own tests use the likelihood. Leave it out, or give cluster, "
-        "cov or sampling weights.": options.df is not None and not (sampling or n_clusters) and cov in (None, "model"),
+        "cov or sampling weights.": options.df is not None and not (sampling or n_clusters) and own_errors,
     }

@@ -38,8 +38,8 @@ def _report(
     diagnosis, alarms = diagnose(problem, maximum, penalised)
     diagnosis = with_notes(diagnosis, (*maximum.notes, *errors.notes))
 
-    grouping = problem.grouping
-    ways, saturated = (grouping.log_ways, grouping.saturated_loss) if grouping else (0.0, 0.0)
+    trial_sums = problem.trial_sums
+    ways, saturated = (trial_sums.log_ways, trial_sums.saturated_loss) if trial_sums else (0.0, 0.0)
     log_likelihood = float(ways - maximum.loss)
     null_loss = _null_loss(problem) if maximum.null_loss is None else maximum.null_loss
     found = Estimate(
@@ -81,7 +81,8 @@ def _null_loss(problem: Problem) -> float:
     total = sum(totals)
     if problem.has_offset:
         source = problem.source.columns(np.empty(0, np.intp))
-        return float(problem.plain_fitter.least_loss(Columns(source, Penalty.none(0), np.array([problem.intercept]))))
+        fitter = replace(problem, options=replace(problem.options, nominal=None)).plain_fitter
+        return float(fitter.least_loss(Columns(source, Penalty.none(0), np.array([problem.intercept]))))
     if not problem.intercept:
         return total * log(len(totals))
     return -sum(part * log(part / total) for part in totals if part > 0)

@@ -1,4 +1,4 @@
-"""A model is a response and its effects. It can do what both parts can, and here alone the rest is refused."""
+"""A model is a response and its effects. It can do what both parts can, and the rest is refused."""
 
 from __future__ import annotations
 

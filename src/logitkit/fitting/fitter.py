@@ -28,9 +28,9 @@ class FitterSetup(NamedTuple):
     quadrature: int | None = None
     groups: Sequence[Membership] = ()
     bias_correction: bool = False
-    sampling: bool = False  # The weights do not count observations.
+    sampling_weights: bool = False  # They do not count observations.
     source: Source | None = None  # For its outcomes and weights, which decide how a bias is corrected.
-    design: Variance | None = None  # The clusters or the survey, which decide what the independent units are.
+    variance: Variance | None = None  # Of the clusters or the survey, which decide what the independent units are.
 
 
 class GroupEffects(NamedTuple):

@@ -96,7 +96,7 @@ def estimate(problem: Problem) -> Estimate:
         raise _overflow(problem.describe()) from None
     for message, category in alarms:
         warn(message, category)
-    known = None if problem.grouping else problem.describe().plain_means  # They spare a pass.
+    known = None if problem.trial_sums else problem.describe().plain_means  # They spare a pass.
     return replace(found, means=column_means(problem.source) if known is None else known)
 
 

@@ -1,7 +1,7 @@
 """From a table to a block of rows. Each step takes one table, so the same steps serve data read in parts.
 
 First `Preparation.complete` and `.census`, whose results add up over tables; then `.classes`, `.settled` and
-`formula.learning.Learning`; then `.block` for each table, and `.problem` once.
+`formula.builder.Learning`; then `.block` for each table, and `.problem` once.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ class Census(NamedTuple):
     fractional: int  # Weights that are not whole.
     measurements: Counter[str]  # Numeric columns that cannot be codes.
     labels: LabelCounts | None  # None with trials or shares.
-    grouping: TrialSums | None  # None without.
+    trial_sums: TrialSums | None  # None without.
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Preparation:
             return None
         weights = _non_negative(table, self.options.weights, "weight")
         repeats = np.ones(table.n_rows) if weights is None else weights
-        labels, grouping = None, None
+        labels, trial_sums = None, None
         if self.options.has_labels:
             labels = count_labels(self.formula, table, weights, self.options)
         else:
@@ -151,12 +151,12 @@ class Preparation:
             repeats, share = repeats * (trials > 0), events / np.maximum(trials, 1)
             ways = -np.log1p(trials) - betaln(events + 1, trials - events + 1) if self.options.trials else 0 * trials
             entropy = trials * (entr(share) + entr(1 - share))
-            grouping = TrialSums(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
+            trial_sums = TrialSums(*(float(repeats @ x) for x in (trials - events, events, ways, entropy)))
         n, measurements = table.n_rows, notes.count_measurements(table)
-        if weights is None and grouping is None:
+        if weights is None and trial_sums is None:
             return Census(n, n, n, 0, measurements, labels, None)
         weighted, fractional = int(np.count_nonzero(repeats)), int(np.count_nonzero(~_is_whole(repeats)))
-        return Census(n, weighted, float(repeats.sum()), fractional, measurements, labels, grouping)
+        return Census(n, weighted, float(repeats.sum()), fractional, measurements, labels, trial_sums)
 
     def classes(self, census: Census | None, dropped: Dropped) -> Classes:
         """From the sums over all tables. It refuses data that cannot be fitted."""
@@ -175,8 +175,8 @@ class Preparation:
             raise InputError(f"There are no rows to fit: {names} is 0 in every row.")
         if census.labels is not None:
             return choose_classes(self.formula, census.labels, self.options)
-        assert census.grouping is not None
-        totals = census.grouping.failures, census.grouping.events
+        assert census.trial_sums is not None
+        totals = census.trial_sums.failures, census.trial_sums.events
         if not all(totals):
             each = ("trial is a failure", "trial is a success") if self.options.trials else ("share is 0", "share is 1")
             raise InputError(
@@ -243,7 +243,7 @@ class Preparation:
             self.options,
             has_offset=self.options.offset is not None,
             n_observations=census.repeats if frequency else census.n_weighted,
-            grouping=census.grouping,
+            trial_sums=census.trial_sums,
             mean_weight=mean_weight,
             bounds=bounds_by_name(self.options.bounds, design) if self.options.bounds else None,
         )

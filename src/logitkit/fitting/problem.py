@@ -58,7 +58,7 @@ class Problem:
     stopping: Stopping = Stopping()  # noqa: RUF009
     start: np.ndarray | None = None  # Theta for the columns as given.
     n_observations: float | None = None  # For BIC and the sandwiches. By default the classes' total weight.
-    grouping: TrialSums | None = None
+    trial_sums: TrialSums | None = None
     mean_weight: float = 1.0  # Of the observations, without trials. It is 1 unless they are sampling weights.
     groups: Sequence[Membership] = ()
     sampling: Variance | None = None  # What the clusters or a survey's design call for.
@@ -114,9 +114,9 @@ class Problem:
             options.quadrature,
             self.groups,
             bias_correction=options.bias_correction,
-            sampling=options.weight_kind == "sampling",
+            sampling_weights=options.weight_kind == "sampling",
             source=self.source,
-            design=self.sampling,
+            variance=self.sampling,
         )
         return fitter_for(setup)
 

@@ -194,6 +194,11 @@ class FitRecord(PlainState):
         return len(self.response.logits) > 1
 
     @property
+    def coef_by_class(self) -> bool:
+        """Whether the coefficients form a table of terms by classes, and not one list."""
+        return self.by_class and not self.response.shares_slopes
+
+    @property
     def designs(self) -> list[Design]:
         """That of the coefficients, and those of any random effects."""
         return [self.design, *(varying.design for group in self.groups for varying in group.random)]

@@ -34,10 +34,15 @@ class Change(NamedTuple):
 
 
 def changed(problem: Problem, change: Change) -> Problem:
-    """The problem of a refit. The classes keep their totals, as counting them again would take a pass."""
+    """The problem of a refit. Counting the classes again takes a pass, so it is done only if the loss needs it."""
     problem = replace(problem, start=change.start)
     if change.counts is not None:
         problem = replace(problem, source=problem.source.map(_Counted(change.counts)))
+        if count := len(problem.response.ancillary):
+            totals = problem.source.sum(
+                lambda block: np.bincount(block.outcome.y.astype(np.intp), block.outcome.weights(), count + 1)
+            )
+            problem = replace(problem, classes=replace(problem.classes, totals=tuple(totals.tolist())))
     return problem if change.terms is None else _with_terms(problem, change.terms)
 
 

@@ -1,4 +1,4 @@
-"""Estimates with their errors, and the Wald limits and p-values that follow from those."""
+"""Wald inference: estimates with their limits and p-values, joint tests, and the roots of their covariances."""
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
-"""Which columns are combinations of earlier ones, to the accuracy of a QR factorisation, from sums alone.
+"""The span of a model's columns: which repeat earlier ones, a basis for the rest, and whether others lie within it.
+
+Rank is found from sums alone, to the accuracy of a QR factorisation.
 
 A Gram matrix squares the condition number, so it cannot tell a dependent column from a nearly dependent one. It
 only names the suspects. Each is replaced by its residual on the sound columns before it, and that is measured

@@ -123,6 +123,11 @@ def find_separation(
     return None
 
 
+def negated(signs: np.ndarray) -> list[str]:
+    """Those of minus the parameters, as a threshold is minus an intercept."""
+    return [{"+": "-", "-": "+"}.get(sign, sign) for sign in signs]
+
+
 def most_moved(flat: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
     """A mask of coordinates, one for each flat direction, that no combination of those leaves all unchanged.
 

@@ -239,7 +239,7 @@ def _csv_cell(cell: Cell) -> str:
     return "" if math.isnan(cell.value) else str(cell.value)
 
 
-# Numbers as people read them. Each keeps its exact value for CSV.
+# Figures. Each keeps its exact value for CSV.
 
 
 def number(value: float, digits: int = 4) -> Figure:

@@ -148,7 +148,7 @@ class Summary(PlainState):
         return found | ({"fmi": self._by_term(lambda row: _finite(row.fmi))} if estimate.pooling else {})
 
     def _by_term(self, value: Callable[[CoefficientRow], Any]) -> Mapping[str, Any]:
-        if not self._record.by_class or self._record.options.nominal:
+        if not self._record.coef_by_class:
             return {name: value(row) for name, row in zip(listing(self._record)[1], self._rows, strict=False)}
         by_class: dict[str, dict[str, Any]] = {}
         for row in self._rows:

@@ -99,7 +99,7 @@ class PartialResponse(OrdinalResponse):
     """Some terms have a slope for each threshold (Peterson and Harrell 1990). Each logit repeats the others' slopes."""
 
     name, title, chosen_by = "partial proportional odds", "partial proportional odds regression", "nominal"
-    supports, most_classes = _OF_ORDER - {"validation"}, 100
+    supports, most_classes, shares_slopes = _OF_ORDER - {"validation"}, 100, True
     instead = "It has no single logit to rank rows by. Use evaluate on other rows, or logitkit fit --cv."
 
     @property

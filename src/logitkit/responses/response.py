@@ -93,8 +93,7 @@ class Gaps:
 
     def curvatures(self, theta: np.ndarray) -> np.ndarray:
         """By each gap."""
-        with np.errstate(over="ignore"):
-            return self.totals / (2 * np.sinh(self._of(theta) / 2)) ** 2
+        return gap_curvatures(self.totals, self._of(theta))
 
     def hessian(self, theta: np.ndarray) -> np.ndarray:
         steps = self._of(np.eye(len(theta)))
@@ -125,6 +124,7 @@ class Response(Protocol):
     chosen_by: ClassVar[str]  # What gives a user this response, to end "An offset needs …".
     supports: ClassVar[frozenset[ResponseFeature]]
     most_classes: ClassVar[int]
+    shares_slopes: ClassVar[bool] = False  # Its logits have some coefficients in common.
     instead: ClassVar[str] = ""  # What to do without those `OF_CLASSES` that it lacks.
     has_intercept: ClassVar[bool] = True  # If not, its ancillary parameters stand in for one.
 
@@ -287,3 +287,9 @@ class _Arrays:
 
 
 ARRAYS: Operations[np.ndarray] = _Arrays()
+
+
+def gap_curvatures(weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Of −weight·log(1 − e^(−gap)). A gap that has closed has none."""
+    with np.errstate(over="ignore"):
+        return np.divide(weights, (2 * np.sinh(gaps / 2)) ** 2, out=np.zeros(np.shape(weights)), where=gaps > 0)

@@ -88,7 +88,7 @@ def by_term(record: FitRecord, values: np.ndarray) -> pd.Series | pd.DataFrame:
     """Values shaped as the coefficients: a Series or, with a logit for each class, terms by classes."""
     import pandas as pd
 
-    if record.by_class and not record.options.nominal:
+    if record.coef_by_class:
         return pd.DataFrame(values.T, list(record.terms), list(record.response.logits), copy=True)
     places, names = listing(record)
     return pd.Series(values.ravel()[places], names)
@@ -110,7 +110,7 @@ def coefficient_index(record: FitRecord) -> tuple[np.ndarray, pd.Index]:
     import pandas as pd
 
     places, names = listing(record)
-    if record.by_class and not record.options.nominal:
+    if record.coef_by_class:
         return places, pd.MultiIndex.from_product([record.response.logits, record.terms], names=["class", "term"])
     return places, pd.Index(names)
 

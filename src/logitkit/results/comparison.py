@@ -163,7 +163,7 @@ def _errors(record: FitRecord) -> tuple[Any, ...]:
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:
     formulas = f'"{small.fit.record.formula}" and "{large.fit.record.formula}"'
     nested = _lies_in(small, span) and effects_within(small.random, large.random)
-    if nested and small.fit.record.options.nominal:
+    if nested and small.fit.record.response.shares_slopes:
         nested = _lies_in(small.unshared, Span(large.unshared.fit.columns))
     if not nested:
         raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
@@ -196,7 +196,9 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
 def _wald(record: FitRecord, small: _Side, large: _Side, span: Span) -> Test:
     (k, width), held = record.estimate.coef.shape, _restrictions(small, large, span)
     weights = np.kron(np.eye(k), held[-width:].T)
-    if record.options.nominal:  # The first logit's restrictions, and then those on how the others differ from it.
+    if (
+        record.response.shares_slopes
+    ):  # The first logit's restrictions, and then those on how the others differ from it.
         differing = _restrictions(small.unshared, large.unshared, Span(large.unshared.fit.columns))[-width:].T
         weights = np.vstack([weights[: held.shape[1]], np.kron(np.diff(np.eye(k), axis=0), differing)])
     return Estimands(record).test_without_aliased(weights)

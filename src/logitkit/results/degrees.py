@@ -100,7 +100,7 @@ def _quadratic_forms(gradients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.sum(gradients @ np.nan_to_num(matrix) * gradients, axis=1)
 
 
-# Which inference a fit allows, and which of its coefficients can take part.
+# The coefficients that can take part.
 
 
 def has_likelihood(record: FitRecord) -> bool:

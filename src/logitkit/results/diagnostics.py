@@ -129,7 +129,7 @@ def goodness_of_fit(record: FitRecord, training: Training) -> pd.Series:
 def _pseudo_r2(record: FitRecord, training: Training) -> dict[str, float]:
     """Of the single trials, so that they do not depend on how those are put into rows."""
     estimate, problem = record.estimate, training.problem
-    null = estimate.null_deviance + 2 * (problem.grouping.saturated_loss if problem.grouping else 0)
+    null = estimate.null_deviance + 2 * (problem.trial_sums.saturated_loss if problem.trial_sums else 0)
     n = problem.observations * problem.mean_weight if record.options.group else sum(record.classes.totals)
     cox_snell = -expm1((estimate.deviance - estimate.null_deviance) / n)
     gain = (estimate.null_deviance - estimate.deviance) / null

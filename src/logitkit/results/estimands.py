@@ -176,8 +176,8 @@ def _supposed_directions(record: FitRecord) -> FlatDirections:
     repeated = np.append(before, np.full(len(ancillary), before.any()))
     if before.any() and record.estimate.covariance is not None:
         warn(
-            "Some results are NaN: this model has aliased columns, and was saved by a release that did not keep what "
-            "they repeat. Fit the model again."
+            "Some results are NaN: this model has aliased columns, and its file does not say what they repeat. "
+            "Fit the model again."
         )
     size = coef.size + len(ancillary)
     null, diverging = ((np.flatnonzero(mask)[:, None] == np.arange(size)) * 1.0 for mask in (repeated, separated))

@@ -160,7 +160,9 @@ def _laid_out(
 def _sections(record: FitRecord, terms: Sequence[_TermRatios]) -> list[tuple[Label, int, list[bool]]]:
     """Each one's label and logit, and which terms it lists. Those that the logits share come first, and only once."""
     values = (np.array([[ratio[0] for ratio in of_logit] for of_logit in term.by_class]) for term in terms)
-    own = [not (record.options.nominal and np.allclose(each, each[0], SAME, 0, equal_nan=True)) for each in values]
+    own = [
+        not (record.response.shares_slopes and np.allclose(each, each[0], SAME, 0, equal_nan=True)) for each in values
+    ]
     shared = EVERY_THRESHOLD, 0, [not each for each in own]
     return [shared, *((label, slot, own) for slot, label in enumerate(record.response.logits))]
 

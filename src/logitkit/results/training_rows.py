@@ -101,7 +101,7 @@ def observations(outcome: Outcome, sampled: bool) -> np.ndarray:
 
 def _check_loss(record: FitRecord, problem: Problem, loss: float, what: str) -> None:
     estimate, first = record.estimate, int(record.design.intercept)
-    expected = estimate.deviance / 2 + (problem.grouping.saturated_loss if problem.grouping else 0)
+    expected = estimate.deviance / 2 + (problem.trial_sums.saturated_loss if problem.trial_sums else 0)
     gap = abs(loss - expected) - UNCHANGED_LOSS * expected
     if gap <= 0:
         return

@@ -162,8 +162,8 @@ class Variances:
             self.lost_digits = False
             warn(
                 "Some results are NaN: the coefficients behind them are nearly dependent, as those of year, year² and "
-                "year³ are, and this model is pooled, or was saved by a release that kept too few digits of their "
-                "covariance. Fit the model again, with such columns centred if it is to be pooled."
+                "year³ are, and this model is pooled, or its file has too few digits of their covariance. "
+                "Fit the model again, with such columns centred if it is to be pooled."
             )
 
     def _terms(self, gradients: np.ndarray) -> np.ndarray:

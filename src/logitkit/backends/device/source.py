@@ -1,7 +1,4 @@
-"""Rows that live on a device, summed block by block on the caller's thread, which holds the device's stream.
-
-The vectors of conjugate gradients stay there too. They are shaped as theta.
-"""
+"""Rows that live on a device, summed block by block on the caller's thread, which holds the device's stream."""
 
 from __future__ import annotations
 
@@ -94,6 +91,7 @@ class DeviceSource:
 
 
 # Products with the many-class Hessian on a device, in float32, preconditioned class by class as on the host.
+# The vectors of conjugate gradients stay there too. They are shaped as theta.
 
 
 class DeviceProducts:

@@ -1,4 +1,4 @@
-"""The maximum of the ordinal likelihood, and its test of separation."""
+"""The maximum of the ordinal likelihood, its test of separation, and its loss for wide ridge fits."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from logitkit.fitting.ordinal.information import Coordinates, OrdinalInformation
 from logitkit.fitting.ordinal.loss import Neighbours, OrdinalLoss, by_threshold, row_terms, row_variances
 from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.rank import Aliases, in_basis, without_aliases
-from logitkit.inference.separation import DOUBTFUL, Separation, find_separation, most_moved
+from logitkit.inference.separation import DOUBTFUL, Separation, find_separation, most_moved, negated
 from logitkit.matrices.source import Block, Source
 from logitkit.runtime.errors import InputError
 from logitkit.solvers.columns import Columns
@@ -26,9 +26,11 @@ from logitkit.solvers.sampling import on_sample
 from logitkit.solvers.smooth.flat import Descent, Optimum, approach, polish
 from logitkit.solvers.solution import FEWEST_ROWS_PER_COLUMN, MOST_UNKNOWNS, REFIT, Stopping, sample_rows
 
-SIGN_WORK = 2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
+THRESHOLD_SIGN_WORK = (
+    2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
+)
 WIDE = 1000  # With more columns and a ridge, no Hessian is formed.
-_MIRRORED = {"+": "-", "-": "+"}  # A threshold is minus an intercept.
+
 # The share of the gradient that a step leaves: on the way, and for a last step, which must stand for Newton's own.
 LEFT_ON_THE_WAY, LEFT_AT_THE_END = 1e-2, 1e-6
 MOST_ORDINAL_PRODUCTS = 5000
@@ -66,6 +68,7 @@ class OrdinalFitter:
         return loss.evaluate(theta).loss
 
     def least_loss(self, columns: Columns, start: Parameters | None = None) -> float:
+        """Unlike `maximise`, it need not know which directions diverge, and only follows them."""
         loss = _posed(columns, self.totals)[0]
         near = _approach(loss) if start is None else approach(loss, self._at(columns, start)[2])
         if (optimum := polish(loss, near.point.theta, REFIT)).reached:
@@ -144,11 +147,11 @@ def _separation(loss: OrdinalLoss, theta: np.ndarray) -> Separation | None:
     def refit(rows: Source) -> np.ndarray:
         return _approach(loss.on(replace(loss.columns, source=rows)) or loss).point.theta[loss.moving]
 
-    found = find_separation(loss.source, comparisons, theta[loss.moving], refit, SIGN_WORK)
+    found = find_separation(loss.source, comparisons, theta[loss.moving], refit, THRESHOLD_SIGN_WORK)
     if found is None or found.flat is None:
         return None
     signs, far, flat = map(comparisons.to_theta, (found.signs, found.theta, found.flat))
-    signs[-comparisons.n_thresholds :] = [_MIRRORED.get(sign, sign) for sign in signs[-comparisons.n_thresholds :]]
+    signs[-comparisons.n_thresholds :] = negated(signs[-comparisons.n_thresholds :])
     return replace(found, signs=signs, theta=far, flat=flat)
 
 

@@ -15,7 +15,7 @@ from logitkit.fitting.ordinal.loss import RowTerms, by_threshold, row_terms
 from logitkit.inference.variance.information import TILE, ClusterSums, Scores
 from logitkit.inference.variance.totals import Members, Totals, by_cluster, cluster_sums
 from logitkit.matrices.source import Block, Source
-from logitkit.responses.response import MANY_CLASSES
+from logitkit.responses.response import MANY_CLASSES, gap_curvatures
 from logitkit.runtime.blocks import tiles
 
 HELD_CURVATURES = 2**21  # Rows times thresholds at a time.
@@ -160,8 +160,7 @@ def _by_cluster(influences: Scores, theta: np.ndarray, moving: np.ndarray, block
     information[:, :width, :width] = members.products(block.X, None, by_row[None], [by_row])[1][:, 0, 1:, 1:]
     information[:, width:, :width] = across[..., 1:]
     information[:, :width, width:] = across[..., 1:].transpose(0, 2, 1)
-    with np.errstate(over="ignore"):
-        gaps = classes[:, :-1, 0] / (2 * np.sinh(np.diff(theta[width:]) / 2)) ** 2
+    gaps = gap_curvatures(classes[:, :-1, 0], -np.diff(theta[width:]))
     information[:, diagonal, diagonal] = (
         across[..., 0] + np.pad(gaps, [(0, 0), (1, 0)]) + np.pad(gaps, [(0, 0), (0, 1)])
     )

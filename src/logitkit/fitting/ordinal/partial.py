@@ -18,7 +18,6 @@ from logitkit.fitting.ordinal.partial_loss import (
     PartialLoss,
     PartialRows,
     Sides,
-    gap_curvatures,
     gradient_on,
 )
 from logitkit.inference.estimability import without_rounding
@@ -29,7 +28,7 @@ from logitkit.inference.variance.information import TILE, ClusterSums, LinearInf
 from logitkit.inference.variance.totals import Members, Totals, by_cluster, cluster_sums
 from logitkit.matrices.source import Block, Source
 from logitkit.responses.cumulative import ByThreshold
-from logitkit.responses.response import ARRAYS
+from logitkit.responses.response import ARRAYS, gap_curvatures
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import Caution, InputError, counted, listed
 from logitkit.solvers.columns import Columns

@@ -17,6 +17,7 @@ from logitkit.fitting.ordinal.loss import SIGNS, SLOTS, Neighbours, classes_of
 from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
 from logitkit.matrices.source import Block, Matrix, Source, bordered_gram, bordered_sums
 from logitkit.responses.cumulative import BEYOND
+from logitkit.responses.response import gap_curvatures
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Point
@@ -100,11 +101,6 @@ class PartialRows(NamedTuple):
     def slopes(self) -> np.ndarray:
         """Of the weighted loss, by each margin."""
         return -self.weights * (expit(-self.margins) + 1 / np.expm1(self.gaps))
-
-
-def gap_curvatures(weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return np.divide(weights, (2 * np.sinh(gaps / 2)) ** 2, out=np.zeros(gaps.shape), where=gaps > 0)
 
 
 class PartialHessian:

@@ -123,7 +123,9 @@ def ratio_label(record: FitRecord, level: float) -> str:
 def forest_lines(record: FitRecord, rows: list[RatioRow], labels: DisplayNames) -> list[ForestLine]:
     def section(label: Label) -> str:
         return (
-            record.response.logit_heading(label) if record.options.nominal else f"{labels.of(record.target)} = {label}"
+            record.response.logit_heading(label)
+            if record.response.shares_slopes
+            else f"{labels.of(record.target)} = {label}"
         )
 
     lines: list[ForestLine] = []

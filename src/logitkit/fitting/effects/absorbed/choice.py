@@ -38,8 +38,10 @@ def fitter_for(setup: FitterSetup) -> Fitter:
         return AbsorbedFitter(setup.response, groups, places)
     assert setup.source is not None
     outcome, n_thresholds = whole_block(setup.source).outcome, len(setup.response.ancillary)
-    shared = setup.response, groups, places, setup.sampling, setup.design
-    sizes = [remaining_bias.observations(group.codes, group.n_levels, outcome, setup.sampling) for group in groups]
+    shared = setup.response, groups, places, setup.sampling_weights, setup.variance
+    sizes = [
+        remaining_bias.observations(group.codes, group.n_levels, outcome, setup.sampling_weights) for group in groups
+    ]
     n, n_joined = float(sizes[0].sum()), _count_later_effects(groups, sizes)
     n_effects = int(np.count_nonzero(sizes[0])) + n_joined
     shortness = remaining_bias.shortness(np.concatenate(sizes), n, n_effects)
@@ -56,7 +58,7 @@ def fitter_for(setup: FitterSetup) -> Fitter:
         conditioned = ConditionedFitter(*shared)
         if n_joined / n > remaining_bias.unnoticed(n):
             conditioned = AdjustedFitter(*shared, remaining_bias.shortness(np.concatenate(sizes[1:]), n, n_joined))
-        work = _conditional_work(groups[0], outcome, setup.sampling, n_joined)
+        work = _conditional_work(groups[0], outcome, setup.sampling_weights, n_joined)
         cheap = CHEAP_PER_ROW * len(outcome.y) + CHEAP_IN_ALL
     step_serves = remaining_bias.after_step(shortness) <= remaining_bias.unnoticed(n)
     if work <= (cheap if step_serves else MOST_WORK):

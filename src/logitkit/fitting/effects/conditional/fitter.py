@@ -61,9 +61,6 @@ class ConditionalFitter(WithinFitter):
         return float(weight @ (log_factorials[sizes] - log_factorials[events] - log_factorials[sizes - events]))
 
 
-# Minus the conditional log-likelihood, summed over the sets.
-
-
 class SetBatch(NamedTuple):
     """Some whole sets."""
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
+from logitkit.fitting.effects.logistic_terms import terms_of, theta_axes
 from logitkit.fitting.effects.random.few_groups import few_groups
 from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
 from logitkit.fitting.effects.random.sparsity import Sparsity
-from logitkit.fitting.effects.terms import terms_of, theta_axes
 from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes
 from logitkit.fitting.maximum import Maximum
 from logitkit.inference.profiles import Profile

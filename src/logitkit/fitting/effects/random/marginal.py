@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.fitting.effects.logistic_terms import TermRows
 from logitkit.fitting.effects.random.quadrature import Nest, RowExpansion, nests_of
 from logitkit.fitting.effects.random.sparsity import BlockCholesky, Loadings, Sparsity
-from logitkit.fitting.effects.terms import Terms
 from logitkit.matrices.source import bordered_sums, logits
 from logitkit.responses.binary import Binary, variance_slopes
 from logitkit.runtime.compiling import kernel
@@ -51,7 +51,7 @@ class Marginal(NamedTuple):
 
 
 class MarginalLikelihood:
-    def __init__(self, terms: Terms, Z: np.ndarray) -> None:
+    def __init__(self, terms: TermRows, Z: np.ndarray) -> None:
         """Its rows are the logistic terms. Z is random columns by rows."""
         self.block, self.groups, self.gaps = terms.block, terms.groups, terms.gaps
         self.Z, self.sparsity = Z, Sparsity(self.groups)

@@ -1,8 +1,8 @@
 """The search for the maximum of the marginal likelihood, and the check of it.
 
-L-BFGS goes down in a chart. The Hessian is then taken by differences of the exact gradient. It gives the
-standard errors, and it is the check: the point is a minimum if no direction curves down, which covers every way off a
-boundary, and if Newton's step promises nothing.
+L-BFGS descends in a `Chart`: coordinates of unit curvature. The Hessian is then taken by differences of the exact
+gradient. It gives the standard errors, and it is the check: the point is a minimum if no direction curves down, which
+covers every way off a boundary, and if Newton's step promises nothing.
 """
 
 from __future__ import annotations

@@ -184,7 +184,7 @@ def _sum_matrix(
 # Weighted least squares on the indicators: solving DᵀWD·a = b.
 
 
-class Solved(NamedTuple):
+class ProjectedEffects(NamedTuple):
     effects: np.ndarray  # Levels by right-hand sides. 0 for a level without weight.
     converged: bool
 
@@ -196,14 +196,14 @@ class Projection:
         self._totals = factors.sums(weight) if totals is None else totals
         self._inverse = np.divide(1, self._totals, out=np.zeros(factors.n_levels), where=self._totals > 0)
 
-    def solve(self, right: np.ndarray, squares: np.ndarray | float, tolerance: float = 0.0) -> Solved:
+    def solve(self, right: np.ndarray, squares: np.ndarray | float, tolerance: float = 0.0) -> ProjectedEffects:
         """For right = DᵀW·X, where X's columns have about these weighted sums of `squares`.
 
-        All columns share each pass. Solved one at a time, a fit of eight columns takes three times as long.
+        All columns share each pass. ProjectedEffects one at a time, a fit of eight columns takes three times as long.
         """
         cut, width, inverse = self._factors.n_first, right.shape[1], self._inverse[:, None]
         if cut == len(right) or not width:
-            return Solved(right * inverse, True)
+            return ProjectedEffects(right * inverse, True)
         wanted = np.maximum(tolerance**2 * _dots(right, right * inverse), LEAST_RESIDUAL**2 * squares)
         effects, direction, move = (aligned_zeros(len(right), padded(width), dtype=float) for _ in range(3))
         effects[:cut, :width] = right[:cut] * inverse[:cut]
@@ -220,7 +220,7 @@ class Projection:
             length = np.divide(size, curvature, out=np.zeros(width), where=curvature > 0)
             effects += np.multiply(direction, np.pad(length, (0, effects.shape[1] - width)), out=move)
             residual, before = residual - length * product, np.where(going, size, 1)
-        return Solved(np.ascontiguousarray(effects[:, :width]), not going.any())
+        return ProjectedEffects(np.ascontiguousarray(effects[:, :width]), not going.any())
 
     def _eliminated(self, effects: np.ndarray) -> np.ndarray:
         """Let the first factor's effects make up for the later ones, in place. Give the later rows of DᵀWD·effects."""

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from logitkit.fitting.effects.terms import terms_of
+from logitkit.fitting.effects.logistic_terms import terms_of
 from logitkit.fitting.effects.within.separation import Split, split_rows
 from logitkit.fitting.effects.within.thresholds import with_thresholds
 from logitkit.fitting.effects.within.transformation import Within
@@ -23,7 +23,7 @@ from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum, maximise
 from logitkit.inference.profiles import Profile, likelihood_profile
 from logitkit.inference.rank import Aliases
-from logitkit.inference.separation import Separation
+from logitkit.inference.separation import Separation, negated
 from logitkit.inference.variance.information import ClusterSums, LinearInformation
 from logitkit.matrices.memory import whole_block
 from logitkit.matrices.source import Membership, Source
@@ -35,7 +35,6 @@ from logitkit.solvers.solution import MOST_UNKNOWNS, REFIT, Stopping
 
 MOST_VALUES = 2**30  # Rows times columns, which are written out once their means are gone: 8.6 GB.
 MOST_CLASSES = 200  # Each threshold is written out as one more column.
-_MIRRORED = {"+": "-", "-": "+"}  # A threshold is minus an intercept.
 
 
 class WithinLoss(Smooth, Protocol):
@@ -228,7 +227,7 @@ class WithinFitter(ABC):
         if not (signs != "").any():
             return theta, None
         of_thresholds = signs[len(signs) - whole.terms.n_thresholds :]
-        of_thresholds[:] = [_MIRRORED.get(sign, sign) for sign in of_thresholds]
+        of_thresholds[:] = negated(of_thresholds)
         flat = None if split.rest is None else as_flat(whole, split.rest.aliases.null[:, 1:].T).T
         n_rows, n_separated = _count_rows(whole, slice(None)), _count_rows(whole, split.separated)
         return theta, Separation(signs, n_rows, n_separated, fit is None, certain, theta, flat)

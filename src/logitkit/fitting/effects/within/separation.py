@@ -20,7 +20,7 @@ from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL, FAR, pattern
 
 FAVOURED = 1e-6  # Of the largest logit. A smaller margin may be the rounding of a zero.
-SIGN_WORK = 1e8  # Nanoseconds for one Newton step in each test of a sign: some seconds in all.
+SIGN_NANOSECONDS = 1e8  # Nanoseconds for one Newton step in each test of a sign: some seconds in all.
 
 
 class Witness(NamedTuple):
@@ -64,7 +64,7 @@ class Split:
         if self.rest is not None:
             infinite = np.count_nonzero(self.rest.aliases.null[:, 1:], axis=0) > 0
         signs = np.where(infinite, np.select([along > 0, along < 0], ["+", "-"], "±"), "")
-        affordable = int(SIGN_WORK / (len(whole.order) * (30 + whole.width**2 / 10) + 5e5))
+        affordable = int(SIGN_NANOSECONDS / (len(whole.order) * (30 + whole.width**2 / 10) + 5e5))
         for column in np.flatnonzero(infinite)[:affordable]:
             fewer = replace(whole.columns, free=whole.columns.free & (np.arange(-1, len(infinite)) != column))
             split = split_rows(Within.of(fewer, whole.terms, whole.order))

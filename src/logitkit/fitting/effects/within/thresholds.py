@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.fitting.effects.terms import Terms
+from logitkit.fitting.effects.logistic_terms import TermRows
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.response import Gaps
 from logitkit.solvers.columns import Columns, Penalty
@@ -19,7 +19,7 @@ from logitkit.solvers.columns import Columns, Penalty
 MEAN_DENSITY = 1 / 6  # Of the logistic distribution. A class's share of the rows is about this times its gap.
 
 
-def with_thresholds(columns: Columns, terms: Terms) -> Columns:
+def with_thresholds(columns: Columns, terms: TermRows) -> Columns:
     """The columns of the terms. No penalty holds a threshold."""
     if not (count := terms.n_thresholds):
         return columns
@@ -44,7 +44,7 @@ class Thresholds:
         return cls(np.zeros((1, width)))
 
     @classmethod
-    def of(cls, terms: Terms, order: np.ndarray, axes: np.ndarray) -> Thresholds:
+    def of(cls, terms: TermRows, order: np.ndarray, axes: np.ndarray) -> Thresholds:
         """`order` picks the terms, and `axes` are their columns by the working columns."""
         if not (count := terms.n_thresholds):
             return cls.none(axes.shape[1])

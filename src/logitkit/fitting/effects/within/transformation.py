@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import expit
 
-from logitkit.fitting.effects.terms import Terms
+from logitkit.fitting.effects.logistic_terms import TermRows
 from logitkit.fitting.effects.within.factors import Factors, LevelSpan, Projection, sorting_order
 from logitkit.fitting.effects.within.thresholds import Thresholds
 from logitkit.inference.rank import NEGLIGIBLE, Aliases, without_aliases
@@ -34,7 +34,7 @@ from logitkit.solvers.objective import NotFiniteError
 @dataclass(frozen=True, eq=False)
 class Within:
     columns: Columns  # The terms' own. Those that are aliased are not free.
-    terms: Terms
+    terms: TermRows
     groups: Sequence[Membership]
     order: np.ndarray  # The source's rows that these are: sorted by the first factor, and events first.
     factors: Factors
@@ -46,7 +46,7 @@ class Within:
     thresholds: Thresholds
 
     @classmethod
-    def of(cls, columns: Columns, terms: Terms, order: np.ndarray | None = None) -> Within:
+    def of(cls, columns: Columns, terms: TermRows, order: np.ndarray | None = None) -> Within:
         """By default, of all rows that have weight. Under a penalty no column counts as aliased."""
         whole, groups = terms.block, terms.groups
         order = _sorted_rows(whole.outcome, groups[0]) if order is None else order

@@ -19,7 +19,7 @@ from logitkit.responses.response import Gaps, Response
 from logitkit.solvers.columns import Columns
 
 
-class Terms(NamedTuple):
+class TermRows(NamedTuple):
     block: Block  # Its `clusters` are those of the terms' rows.
     groups: Sequence[Membership]
     rows: np.ndarray | slice  # The row that each term comes from.
@@ -31,14 +31,14 @@ class Terms(NamedTuple):
         return len(self.gaps.totals) + 1 if self.thresholds.size else 0
 
 
-def terms_of(response: Response, block: Block, groups: Sequence[Membership]) -> Terms:
+def terms_of(response: Response, block: Block, groups: Sequence[Membership]) -> TermRows:
     rows, y, thresholds, gaps = response.logistic_terms(block.outcome)
     if not thresholds.size:
-        return Terms(block, groups, rows, gaps, thresholds)
+        return TermRows(block, groups, rows, gaps, thresholds)
     taken = block.take(rows)
     X = with_category(taken.X, Codes(thresholds, len(response.ancillary)))
     members = [group.take(rows) for group in groups]
-    return Terms(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps, thresholds)
+    return TermRows(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps, thresholds)
 
 
 def theta_axes(columns: Columns, axes: np.ndarray, n_thresholds: int) -> ThetaAxes:
