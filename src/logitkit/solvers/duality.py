@@ -162,6 +162,24 @@ def gap_without_step(objective: Objective, point: Point) -> float:
     return min(_gap(objective, point, point.gradient, 0.0) + of_intercepts, total)
 
 
+def gaps_without_step(
+    unit: Penalty, alphas: np.ndarray, thetas: np.ndarray, losses: np.ndarray, loss_gradients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The objective and `gap_without_step` at many multiples of a penalty. Each has one logit, and there are no bounds.
+
+    A column may be left out if it is zero and within its L1 penalty at every alpha, as it adds nothing.
+    """
+    l1, l2 = (np.outer(alphas, strength) for strength in unit.strengths)
+    totals, gradients = losses + (l1 * np.abs(thetas) + l2 / 2 * thetas**2).sum(axis=1), loss_gradients + l2 * thetas
+    slopes, lasso = Penalty(l1, l2).steepest_slope(thetas, gradients), (l2 == 0) & (l1 > 0)
+    with np.errstate(all="ignore"):
+        excess = (slopes**2 / (2 * l2)).sum(axis=1, where=l2 > 0) + (thetas * slopes).sum(axis=1, where=lasso)
+        feasible = 1 / (np.abs(gradients) / l1).max(axis=1, where=lasso, initial=1)
+        gaps = np.maximum(feasible * excess + (1 - feasible) * totals, 0) + np.abs(thetas[:, 0] * gradients[:, 0])
+    is_shown = (np.abs(gradients[:, 0]) <= SUM_ROUNDING * losses) & (l1 + l2)[:, 1:].all(axis=1) & (gaps < totals)
+    return totals, np.where(is_shown, gaps, totals)
+
+
 def screened_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray, squares: np.ndarray) -> float:
     """`duality_gap` without the zero columns that a short step cannot bring to their L1 penalty (Ndiaye et al. 2017).
 

@@ -19,6 +19,7 @@ from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.compiled_path import CompiledStretches
 from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.lasso.working_set import WorkingSets, pressure
 from logitkit.solvers.objective import Objective, Point, require_finite
@@ -75,11 +76,13 @@ def _lasso_path(
 ) -> Iterator[Solution]:
     with thread_pool():  # Not across a yield: the caller's own work must have its threads.
         unit = unit.compressed()
-        lasso = _Lasso(unit, stopping, Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH))
+        certificate = Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH)
+        lasso = _Lasso(unit, stopping, certificate)
         trail = [unit.at(unit.penalty.confined(unit.null_theta() if start is None else start))]
+    compiled = CompiledStretches(unit, certificate, stopping.max_iter, lasso.solve)
     while alphas:
         with thread_pool():
-            solutions = lasso.stretch(unit, alphas[:STRETCH], trail)
+            solutions = compiled.stretch(alphas, trail[-1]) or lasso.stretch(unit, alphas[:STRETCH], trail)
         alphas, trail = alphas[len(solutions) :], [*trail, *(solution.point for solution in solutions)][-2:]
         yield from solutions
 
@@ -168,7 +171,11 @@ def largest_alpha(unit: Objective) -> float:
 
 
 def losses(objective: Objective, thetas: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    """The loss at each theta, without the penalty, in one read of X."""
+    """The loss at each theta, without the penalty, in one read of the columns that any of them uses."""
+    used = np.any(thetas, axis=(0, 1))
+    used[0] = True
+    if used.mean() <= LONGEST_SHORTLIST:
+        objective, thetas = objective.restricted(used), [theta.compress(used, axis=1) for theta in thetas]
     return objective.evaluate_many(list(thetas), gradients=False)[0]
 
 

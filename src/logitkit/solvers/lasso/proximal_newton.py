@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from logitkit.runtime.compiling import kernel
+from logitkit.runtime.compiling import helper, kernel
 from logitkit.solvers.columns import Bounds
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows, penalised_hessian
@@ -245,15 +245,21 @@ class SupportFactor:
 
 @kernel
 def _empty_slots(upper: np.ndarray, size: int, slots: np.ndarray) -> None:
-    """Remove slots (m,) from the factor upper[:size, :size]. Givens rotations fold each one's row into those below."""
+    """Remove slots (m,) from the factor upper[:size, :size]."""
     for slot in slots:
-        for k in range(slot + 1, size):
-            length = np.hypot(upper[k, k], upper[slot, k])
-            cos, sin = upper[k, k] / length, upper[slot, k] / length
-            below, folded = upper[k][k:size], upper[slot][k:size]
-            for j in range(below.size):
-                below[j], folded[j] = cos * below[j] + sin * folded[j], cos * folded[j] - sin * below[j]
-            folded[0] = 0.0
-        for k in range(slot):
-            upper[k, slot] = 0.0
-        upper[slot, slot] = 1.0
+        empty_slot(upper, size, slot)
+
+
+@helper
+def empty_slot(upper: np.ndarray, size: int, slot: int) -> None:
+    """Givens rotations fold its row into those below."""
+    for k in range(slot + 1, size):
+        length = np.hypot(upper[k, k], upper[slot, k])
+        cos, sin = upper[k, k] / length, upper[slot, k] / length
+        below, folded = upper[k][k:size], upper[slot][k:size]
+        for j in range(below.size):
+            below[j], folded[j] = cos * below[j] + sin * folded[j], cos * folded[j] - sin * below[j]
+        folded[0] = 0.0
+    for k in range(slot):
+        upper[k, slot] = 0.0
+    upper[slot, slot] = 1.0

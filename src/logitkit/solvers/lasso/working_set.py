@@ -70,11 +70,11 @@ class WorkingSets:
             limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH_TOL), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
             if len(kept) >= max(SHORTLIST_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
-                with self.among(needed | _strongest(shares, int(SHORTLIST * len(kept)))) as kept:
+                with self.among(needed | strongest(shares, int(SHORTLIST * len(kept)))) as kept:
                     solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
-                kept = needed | _strongest(shares * (shares > ENTERING), room)
+                kept = needed | strongest(shares * (shares > ENTERING), room)
                 solution, kept = self._solve_on(objective, kept, point.theta, limit)
             theta, spent, converged = np.zeros(objective.shape), spent + solution.iterations, solution.arrived
             theta[:, kept] = solution.theta
@@ -131,7 +131,7 @@ def _turns_without_hessian(objective: Objective) -> list[Turn]:
     return [first, Turn(partial(proximal_newton, LassoModel()))]
 
 
-def _strongest(shares: np.ndarray, count: int) -> np.ndarray:
+def strongest(shares: np.ndarray, count: int) -> np.ndarray:
     chosen = shares > 0
     if np.count_nonzero(chosen) > count:
         chosen[np.argpartition(shares, -count)[:-count]] = False
