@@ -300,8 +300,9 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         theta = np.pad(estimate.coef, [(0, 0), (1, 0)]) if estimate.theta is None else estimate.theta
         self._keep(task, theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
-        source, used = problem.source, np.flatnonzero(self.coef_.any(axis=0))
-        means = (used, column_means(source)[used]) if isinstance(source, MemorySource) else None
+        source, used, means = problem.source, np.flatnonzero(theta[:, 1:].any(axis=0)), None
+        if isinstance(source, MemorySource):
+            means = used if task.columns is None else task.columns[used], column_means(source)[used]
         self._result = _Result(
             task.target_name, not problem.first_term, problem.options, problem.classes, rest, source.shape[0], means
         )
@@ -313,7 +314,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         """Nothing is set before this, so bad input leaves the estimator as it was."""
         remember(self, task.features)
         self.classes_ = task.target.classes
-        self.coef_, self.intercept_ = theta[:, 1:].copy(), theta[:, 0].copy()
+        self.coef_, self.intercept_ = task.coefficients(theta), theta[:, 0].copy()
         self.diagnosis_, self.solver_ = diagnosis, "auto"
         self._result, self._has_offset = None, task.problem.has_offset
 

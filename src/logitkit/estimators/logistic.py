@@ -120,9 +120,10 @@ class LogisticRegression(ExactClassifier):
         """
         data, setup = Data(X, y, sample_weight, offset), self._setup(allows_one_class=True)
         with fit_task(self, data, params), thread_pool():
-            task = setup.task(data, self._alpha(), self._l1_ratio(), anywhere=True)
+            task = setup.task(data, alpha := self._alpha(), self._l1_ratio(), anywhere=True)
             if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
                 task = self._warm_started(task)
+            task = task.without_empty_columns(alpha)
             alone = np.count_nonzero(task.target.totals) < 2
             if alone and not task.problem.intercept:
                 warn(f"{weightless(task.target)} Only the penalty keeps the coefficients finite.", SeparationWarning)

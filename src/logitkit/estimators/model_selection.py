@@ -163,11 +163,11 @@ def _rows_of(value: Any, rows: np.ndarray, n_rows: int) -> Any:
 
 def _decisions(theta: np.ndarray, task: Task, outcome: Outcome, fold: Fold) -> np.ndarray:
     rows = Block(task.features.matrix, outcome)
-    return from_logits(np.transpose, rows, theta[:, 1:], theta[:, 0])[fold.test]
+    return from_logits(np.transpose, rows, task.coefficients(theta), theta[:, 0])[fold.test]
 
 
 def _fitted(theta: np.ndarray, classes: np.ndarray, task: Task) -> LogisticRegression:
     model = LogisticRegression()
-    model.classes_, model.coef_, model.intercept_ = classes, theta[:, 1:], theta[:, 0]
+    model.classes_, model.coef_, model.intercept_ = classes, task.coefficients(theta), theta[:, 0]
     remember(model, task.features)
     return model

@@ -20,9 +20,12 @@ from logitkit.fitting.inputs.arrays import as_array, as_floats, is_elsewhere, is
 from logitkit.fitting.inputs.features import SOFT, Features, Target, place, read_features, read_target, rows_of, widths
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem, TrialSums
-from logitkit.formula.design import Design, for_model
+from logitkit.formula.design import Design, WideDesign, for_model
 from logitkit.formula.terms import plain
+from logitkit.matrices.building import occupied_columns, renumbered
 from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import Outcome
 from logitkit.responses.response import Classes
 from logitkit.runtime import errors
@@ -36,6 +39,8 @@ SOLVERS = (
     *("auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram"),
     *("newton-cg", "newton-cholesky", "sag", "saga"),
 )
+# Empty columns are looked for up to this many entries for each column, and left out if at most this share is occupied.
+ENTRIES_PER_COLUMN, MOST_OCCUPIED = 50, 0.8
 _UNSET = ("auto", "deprecated", "warn")  # What scikit-learn's get_params gives for one that was not set.
 
 
@@ -175,6 +180,42 @@ class Task(NamedTuple):
     features: Features
     target: Target
     target_name: str
+    columns: np.ndarray | None = None  # The positions in X of the problem's columns, if it lacks some.
+
+    def without_empty_columns(self, least_alpha: float) -> Task:
+        """A penalty holds their coefficients at 0. Hashing leaves so many that they would be most of a fit's work."""
+        problem, design = self.problem, self.features.design
+        if not (least_alpha and isinstance(source := problem.source, MemorySource) and isinstance(design, WideDesign)):
+            return self
+        if not isinstance(X := source.whole.X, Sparse | Mixed) or X.cost.values > ENTRIES_PER_COLUMN * design.width:
+            return self
+        kept, factors, limits = occupied_columns(X), problem.penalty_factor, problem.bounds
+        if factors is not None:
+            kept |= factors == 0
+        if limits:
+            kept |= limits.reached(np.zeros(1))[1:]
+        columns = np.flatnonzero(kept)
+        factors, of_theta = None if factors is None else factors[columns], np.append(0, 1 + columns)
+        if not 0 < len(columns) <= MOST_OCCUPIED * design.width or (factors is not None and not factors.any()):
+            return self
+        narrow = replace(
+            problem,
+            source=MemorySource(source.whole._replace(X=renumbered(X, kept)), source.centre[columns]),
+            describe=lambda: WideDesign(problem.intercept, len(columns), tuple(design.names[j] for j in columns)),
+            penalty_factor=factors,
+            start=None if problem.start is None else problem.start[:, of_theta],
+            bounds=limits and Bounds(limits.lower[of_theta], limits.upper[of_theta]),
+        )
+        return self._replace(problem=narrow, columns=columns)
+
+    def coefficients(self, thetas: np.ndarray, then_intercept: bool = False) -> np.ndarray:
+        """From thetas of the problem, along the last axis: a new array with one for each column of X."""
+        width = self.features.matrix.shape[1]
+        found = np.zeros((*thetas.shape[:-1], width + then_intercept))
+        found[..., slice(width) if self.columns is None else self.columns] = thetas[..., 1:]
+        if then_intercept:
+            found[..., -1] = thetas[..., 0]
+        return found
 
 
 @dataclass(frozen=True)

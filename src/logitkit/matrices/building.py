@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -86,6 +87,26 @@ def with_category(X: Matrix, category: Codes) -> Matrix:
     return _from_csr(sparse.hstack([X.to_scipy(), added.to_scipy()], format="csr"))
 
 
+def occupied_columns(X: Sparse | Mixed) -> np.ndarray:
+    """A mask of those with a stored entry."""
+    if isinstance(X, Mixed):
+        occupied = X.is_dense.copy()
+        occupied[~X.is_dense] = occupied_columns(X.sparse)
+        return occupied
+    occupied = np.zeros(X.n_columns, bool)
+    occupied[X.indices] = True
+    return occupied
+
+
+def renumbered(X: Sparse | Mixed, kept: np.ndarray) -> Matrix:
+    """Only the columns marked, which include all the occupied ones. No value is copied."""
+    if isinstance(X, Mixed):
+        return replace(X, sparse=cast(Sparse, renumbered(X.sparse, kept[~X.is_dense])), is_dense=X.is_dense[kept])
+    places, width = np.empty(X.n_columns, X.indices.dtype), int(np.count_nonzero(kept))
+    places[kept] = np.arange(width)
+    return Sparse(X.starts, places[X.indices], X.values, width, places[X.exclusive[kept[X.exclusive]]].astype(np.intp))
+
+
 def _float_type(values: Any) -> type:
     return np.float32 if values.dtype == np.float32 else np.float64
 
@@ -101,7 +122,7 @@ def _dense_columns(rows: Any) -> np.ndarray:
     They need centring, and are often nearly dependent.
     """
     probe = sparse.csr_array(rows[:: -(-rows.shape[0] // PROBE_ROWS)])
-    is_full = 2 * np.bincount(probe.indices, minlength=rows.shape[1]) > probe.shape[0]
+    is_full = np.bincount(probe.indices, minlength=rows.shape[1]) > probe.shape[0] // 2
     if not is_full.any():
         return is_full
     sizes, usual = np.abs(probe[:, is_full].toarray()), np.median(np.abs(probe.data))
