@@ -40,7 +40,7 @@ SOLVERS = (
     *("newton-cg", "newton-cholesky", "sag", "saga"),
 )
 # Empty columns are looked for up to this many entries for each column, and left out if at most this share is occupied.
-ENTRIES_PER_COLUMN, MOST_OCCUPIED = 50, 0.8
+ENTRIES_PER_COLUMN, MOST_OCCUPIED = 20, 0.8
 _UNSET = ("auto", "deprecated", "warn")  # What scikit-learn's get_params gives for one that was not set.
 
 

@@ -94,8 +94,15 @@ def occupied_columns(X: Sparse | Mixed) -> np.ndarray:
         occupied[~X.is_dense] = occupied_columns(X.sparse)
         return occupied
     occupied = np.zeros(X.n_columns, bool)
-    occupied[X.indices] = True
+    _mark(X.storage[1], occupied)
     return occupied
+
+
+@kernel
+def _mark(places: np.ndarray, marked: np.ndarray) -> None:
+    """marked (p,) becomes true at places (nnz,). NumPy takes four times as long."""
+    for entry in range(places.size):
+        marked[places[entry]] = True
 
 
 def renumbered(X: Sparse | Mixed, kept: np.ndarray) -> Matrix:

@@ -222,6 +222,30 @@ def add_paired(storage: Storage, values: np.ndarray | None, i: int, factor: floa
 
 
 @helper
+def add_scaled(
+    storage: Storage, values: np.ndarray | None, i: int, factor: float, paired: np.ndarray, following: int
+) -> None:
+    """Add factor · row i to the even places of paired (2p,), each times its neighbour. It prefetches another row."""
+    (starts, indices), scales = storage, paired[1:]
+    at, end, ahead = np.uint64(starts[i]), np.uint64(starts[i + 1]), np.intp(starts[following])
+    while at + _FOUR <= end:
+        prefetch_entry(indices, ahead)
+        if values is not None:
+            prefetch_entry(values, ahead)
+        b, c, d = at + _ONE, at + _TWO, at + _TWO + _ONE
+        ja, jb, jc, jd = _TWO * indices[at], _TWO * indices[b], _TWO * indices[c], _TWO * indices[d]
+        paired[ja], paired[jb], paired[jc], paired[jd] = (
+            paired[ja] + factor * stored_at(values, at) * scales[ja],
+            paired[jb] + factor * stored_at(values, b) * scales[jb],
+            paired[jc] + factor * stored_at(values, c) * scales[jc],
+            paired[jd] + factor * stored_at(values, d) * scales[jd],
+        )
+        at, ahead = at + _FOUR, ahead + 4
+    for entry in range(at, end):
+        paired[_TWO * indices[entry]] += factor * stored_at(values, entry) * scales[_TWO * indices[entry]]
+
+
+@helper
 def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
     """Prefetch the row of by_column (p, k) that a later entry will need."""
     j = np.intp(indices[np.minimum(np.intp(entry) + AHEAD, indices.size - 1)])

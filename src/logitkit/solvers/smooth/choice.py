@@ -27,6 +27,7 @@ from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Aim, Solver, Turn, in_turn, until_certified, until_near
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.sampling import if_better_than_null, importance_sample, on_sample
+from logitkit.solvers.smooth.dual import dual_ascent, suits_dual_ascent
 from logitkit.solvers.smooth.lbfgs import quasi_newton
 from logitkit.solvers.smooth.newton import newton, newton_cg
 from logitkit.solvers.smooth.starts import RowSpace, small_start
@@ -193,6 +194,8 @@ def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[_R
     if width > objective.source.shape[0] and _suits_dense_products(objective):  # Many classes on few, wide rows.
         factors = k * FLOP * width**3 / 3 / pass_cost(objective)  # Its preconditioner has one for each class.
         return [diagonal, fast._replace(price=fast.price + factors), strongest]
+    if suits_dual_ascent(objective):  # Two classes on long sparse rows, with more columns than rows.
+        return [_Rung(partial(dual_ascent, aim), 0), fast, strongest]
     return [fast, strongest]  # Sparse rows, or many classes on many dense columns.
 
 
