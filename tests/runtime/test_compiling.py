@@ -110,3 +110,14 @@ def output(code, **variables):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | variables)
     assert not done.stderr
     return done.stdout
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_terminal_is_told_once_that_loops_are_being_compiled(terminal, tmp_path):
+    code = (
+        "import io, sys, numpy as np; from logitkit.matrices.memory import _pick\n"
+        f"sys.stderr = type('Stream', (io.StringIO,), dict(isatty=lambda _: {terminal}))()\n"
+        "for kind in 'df': _pick(np.ones(3, kind), 1.0, 0, np.empty(3, np.intp))\n"
+        "print(sys.stderr.getvalue().count('compiling'))"
+    )
+    assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == [f"{terminal:d}\n", "0\n"]

@@ -112,9 +112,13 @@ def _tile(start: int, n: int) -> LineSpan:
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """out (k, n) += coef (k, p)·Xᵀ, where X (n, p) is the stored values minus centre (p,)."""
-    n = out.shape[1]
+    n = out.shape[-1]
     for start in range(0, n, TILE_ROWS):
         for j in range(0, centre.size, SIDE):
+            if coef.ndim == 1:
+                if _any(coef, j):
+                    add_multiples(_four_columns(storage, centre, j), squared, coef, _tile(start, n), out)
+                continue
             for k in range(len(coef)):
                 if _any(coef[k], j):
                     add_multiples_by_logit(_four_columns(storage, centre, j), squared, coef, _tile(start, n), out)
@@ -124,10 +128,13 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
 @kernel
 def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """out (k, p) += values (k, n)·X, where X (n, p) is the stored values minus centre (p,)."""
-    n = values.shape[1]
+    n = values.shape[-1]
     for start in range(0, n, TILE_ROWS):
         for j in range(0, centre.size, SIDE):
-            add_dots_by_logit(_four_columns(storage, centre, j), squared, values, _tile(start, n), out)
+            if values.ndim == 1:
+                add_dots(_four_columns(storage, centre, j), squared, values, _tile(start, n), out)
+            else:
+                add_dots_by_logit(_four_columns(storage, centre, j), squared, values, _tile(start, n), out)
 
 
 @kernel

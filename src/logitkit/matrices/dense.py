@@ -27,7 +27,7 @@ _as_kernels_do = np.errstate(over="ignore", invalid="ignore")  # The fit's first
 
 
 class Kernels(NamedTuple):
-    """A layout's loops. Each takes the layout's `storage` and the centre first."""
+    """A layout's loops. Each takes the layout's `storage` and the centre first. With k = 1, they drop that axis."""
 
     times: Any
     transposed_times: Any
@@ -82,14 +82,14 @@ class Dense(ABC):
             for rows, tile in self._tiles(len(coef), squared):
                 out[:, rows] = coef @ tile.T
             return out
-        self.kernels.times(self.storage, self.centre, np.ascontiguousarray(coef), squared, out)
+        self.kernels.times(self.storage, self.centre, _for_kernel(coef), squared, _for_kernel(out))
         return out
 
     def transposed_times(self, values: np.ndarray, squared: bool = False) -> np.ndarray:
         if len(values) >= MANY_LOGITS:
             return reduce(iadd, (values[:, rows] @ tile for rows, tile in self._tiles(len(values), squared)))
         out = np.zeros((len(values), self.shape[1]))
-        self.kernels.transposed_times(self.storage, self.centre, np.ascontiguousarray(values), squared, out)
+        self.kernels.transposed_times(self.storage, self.centre, _for_kernel(values), squared, _for_kernel(out))
         return out
 
     def gram(self, weight: np.ndarray, head: np.ndarray | None = None) -> np.ndarray:
@@ -145,6 +145,11 @@ class Dense(ABC):
             gradient[:, 0] += residual.sum(axis=1)
             gradient[:, 1:] += residual @ tile
         return Sweep(loss, gradient, z)
+
+
+def _for_kernel(by_logit: np.ndarray) -> np.ndarray:
+    """One logit goes as a vector. Numba then leaves out the loops for several, which take it three times as long."""
+    return np.ascontiguousarray(by_logit[0] if len(by_logit) == 1 else by_logit)
 
 
 @bordered_gram.register

@@ -103,9 +103,12 @@ def _fetch_ahead(storage: Storage, lines: Lines, k: int, n_logits: int) -> None:
 @kernel
 def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """out (k, n) += coef (k, p)·Xᵀ, where X (n, p) is the stored values minus centre (p,)."""
-    n = out.shape[1]
+    n = out.shape[-1]
     for i in range(_quarter(n)):
         lines = _four_rows(storage, centre, i, n)
+        if coef.ndim == 1:
+            add_dots(lines, squared, coef, (0, centre.size), out)
+            continue
         for k in range(0, len(coef), 2):
             _fetch_ahead(storage, lines, k, len(coef))
             add_dots_by_logit(lines, squared, coef[k : k + 2], (0, centre.size), out[k : k + 2])
@@ -114,9 +117,12 @@ def _times(storage: Storage, centre: np.ndarray, coef: np.ndarray, squared: bool
 @kernel
 def _transposed_times(storage: Storage, centre: np.ndarray, values: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """out (k, p) += values (k, n)·X, where X (n, p) is the stored values minus centre (p,)."""
-    n = values.shape[1]
+    n = values.shape[-1]
     for i in range(_quarter(n)):
         lines = _four_rows(storage, centre, i, n)
+        if values.ndim == 1:
+            add_multiples(lines, squared, values, (0, centre.size), out)
+            continue
         for k in range(0, len(values), 2):
             _fetch_ahead(storage, lines, k, len(values))
             add_multiples_by_logit(lines, squared, values[k : k + 2], (0, centre.size), out[k : k + 2])

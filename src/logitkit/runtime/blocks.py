@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -27,6 +30,14 @@ def add(left: T, right: T) -> T:
         build: Any = getattr(left, "_make", tuple)
         return build(map(add, left, right))  # type: ignore[call-overload]
     return left + right  # type: ignore[operator]
+
+
+@cache
+def say_once(message: str) -> None:
+    """On standard error, if that is a terminal."""
+    with suppress(AttributeError, OSError, ValueError):  # It may be None, or closed.
+        if sys.stderr.isatty():
+            print(message, file=sys.stderr, flush=True)
 
 
 def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:

@@ -14,6 +14,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
 
+from logitkit.runtime.blocks import say_once
+
+COMPILING = "logitkit is compiling its loops for this kind of fit, which takes a few seconds the first time."
 # Kernels allocate nothing, so Numba's reference counting (`_nrt`), on which threads would contend, is off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -21,6 +24,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 def jit_cached(function: Callable[..., Any], fastmath: set[str], checksum: Callable[[Any], str]) -> Any:
     """A function for Python to call. Its machine code is cached on disk, under its `checksum`, where possible."""
     compiled = _jit(function, fastmath=fastmath)
+    compiled._compiler.compile = partial(_announced, compiled._compiler.compile)
     with suppress(RuntimeError):  # Neither the install nor home is writable: each process compiles anew.
         compiled._cache = _KernelCache(function, checksum)
     return compiled
@@ -33,6 +37,12 @@ def jit_inlined(function: Callable[..., Any], fastmath: set[str]) -> Any:
 
 def is_intrinsic(value: Any) -> bool:
     return isinstance(value, _Intrinsic)
+
+
+def _announced(compile: Callable[..., Any], *types: Any) -> Any:
+    """Numba comes here only for what its cache lacks."""
+    say_once(COMPILING)
+    return compile(*types)
 
 
 class _KernelCache(FunctionCache):
