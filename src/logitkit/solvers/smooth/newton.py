@@ -24,6 +24,7 @@ STEADY_DECREMENT = 1e-2  # A step with a smaller decrement, relative, hardly cha
 FAST_FALL = 0.05  # if it also left at most this share of the decrement before it.
 UNSEEN_DECREMENT = 1e-16  # The value cannot show a smaller decrease, but the step still adds digits to theta,
 LAST_DECREMENT = 1e-26  # down to here.
+TAIL_FALL, TAIL_STRIDE = (0.33, 0.41), 4  # A decrement that falls by a share between these has its step so lengthened.
 # The forcing term: the share of its squared residual that a solve leaves. It falls as the quadratic model improves.
 ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
@@ -42,7 +43,7 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
     point = require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
     thrifty = objective.penalty.l2.any() and price > KEPT_HESSIAN
-    previous, letdowns, passes = np.inf, 0, 1
+    previous, gained, letdowns, passes = np.inf, np.inf, 0, 1
     while letdowns <= MOST_LETDOWNS:
         if fresh := point.extra is not None:
             hessian = Hessian(objective, point.extra)
@@ -53,13 +54,15 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
         yield Iterate(point._replace(extra=None), distance, passes + fresh * price, step, gain)
 
         kept = decrement < min(STEADY_DECREMENT if thrifty else ROUNDING, FAST_FALL * previous)
-        if not (found := search(objective, point, step, None if kept else measure)):
+        # In a flat tail each step gains one unit of logit, and the next promises 1/e as much.
+        in_tail = decrement < STEADY_DECREMENT and TAIL_FALL[0] < gain / gained < TAIL_FALL[1]
+        if not (found := search(objective, point, step * TAIL_STRIDE if in_tail else step, None if kept else measure)):
             return
         lower, passes = found.point_by(measure), found.passes
         # Below what the value can show, only a falling decrement tells of progress.
         idle = decrement > previous / 2 if decrement < ROUNDING else 1 - lower.value / point.value < decrement / 10
         letdowns += decrement < NOISY_DECREMENT and idle
-        point, previous = lower, decrement
+        point, previous, gained = lower, decrement, gain * np.exp((1 - TAIL_STRIDE) * in_tail) or np.inf
 
 
 def newton_cg(
