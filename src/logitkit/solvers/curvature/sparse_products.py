@@ -11,6 +11,7 @@ from operator import iadd
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from logitkit.matrices.building import from_array
 from logitkit.matrices.mixed import Mixed, as_sparse
@@ -30,6 +31,8 @@ DIAGONAL_SHARE = 0.2
 DIAGONAL_LASTS = 1e-2, 6  # It is measured again after this relative decrease and this many products.
 NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
 COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
+# After a solve of so many products the Hessian itself is worth making, if the usual row has at most so many entries.
+WORTH_ASSEMBLING, SHORT_ROWS = 60, 32
 MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
 
 
@@ -47,6 +50,7 @@ class SparseProducts(HostVectors):
         self._shape = X.shape[1] + 1, 1 if n_logits == 1 else padded(n_logits)
         self._values = None if X.values is None else _converted(X.values, dtype)
         self._staleness = Staleness(*DIAGONAL_LASTS)
+        self._X, self._may_assemble = X, n_logits == 1
 
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         assert isinstance(block.X, Sparse)
@@ -60,6 +64,10 @@ class SparseProducts(HostVectors):
 
     def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
         self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(self._dtype)
+        self._gram = None
+        if self._may_assemble and (products >= WORTH_ASSEMBLING or self._dtype is np.float64):  # Float32 gave way.
+            self._gram = self._assembled()
+            self._may_assemble = self._gram is not None
         if self._staleness.is_due(drift, products):
             self._mean, self._inverse = shared_sum(self._moments, parts, iadd)
             _invert_diagonal(self._mean, self._inverse, self._ridge, self._free, self._k)
@@ -87,7 +95,7 @@ class SparseProducts(HostVectors):
             return out
 
         out = self._ridge[:, None] * vector
-        out += shared_sum(on_part, self._parts, iadd)
+        out += shared_sum(on_part, self._parts, iadd) if self._gram is None else self._gram @ vector
         return out
 
     def precondition(self, vector: np.ndarray) -> np.ndarray:
@@ -99,6 +107,24 @@ class SparseProducts(HostVectors):
         out = self._zeros()
         _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], self._dtype), out)
         return out
+
+    def _assembled(self) -> sparse.csr_array | None:
+        """The loss's Hessian, if it has far fewer entries than X, as it has for many rows of a few categories."""
+        X, entries = replace(self._X, values=self._values), self._X.cost.values
+        if np.square(np.diff(X.starts), dtype=float).sum() > SHORT_ROWS * entries:
+            return None
+
+        def of_part(part: _Part) -> sparse.csr_array:
+            rows = replace(X, starts=part.storage[0].view(X.starts.dtype)).to_scipy()
+            rows = sparse.hstack([sparse.csr_array(np.ones(part.mass.shape)), rows], "csr", float)
+            rows.data *= np.repeat(np.sqrt(part.mass[:, 0], dtype=float), np.diff(rows.indptr))
+            return rows.T.tocsr() @ rows
+
+        gram = sparse.csr_array((self._shape[0],) * 2)
+        for own in in_order(of_part, iter(self._parts)):  # From an iterator, only a few are made ahead.
+            if (gram := gram + own).nnz > entries / 2:
+                return None
+        return gram
 
     def _zeros(self) -> np.ndarray:
         return aligned_zeros(*self._shape, dtype=self._dtype)
@@ -115,8 +141,7 @@ class TurnedProducts(SparseProducts):
 
     def __init__(self, objective: Objective, X: Mixed, dtype: type[np.floating] = np.float32) -> None:
         self._places, self._basis, values = principal_axes(objective, X)
-        self._X = as_sparse(replace(X, dense=from_array(values)), dtype)
-        super().__init__(self._X, objective.shape[0], dtype)
+        super().__init__(as_sparse(replace(X, dense=from_array(values)), dtype), objective.shape[0], dtype)
 
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[_Part]:
         own = self._X.rows(slice(block.start, block.start + z.shape[1]))
