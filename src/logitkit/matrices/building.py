@@ -26,7 +26,7 @@ SMALL_DESIGN = 2**16  # Up to this many values, writing categories out beats kee
 # A Gram matrix loses four digits to a column that is this many times its range from 0, or this many times larger
 # than the median entry.
 FAR_OFF = 100
-PROBE_ROWS = 128
+PROBE_ROWS, FEWEST_PROBE_ROWS = 128, 8
 DENSEST = 0.1  # A sparse entry costs three times a dense value, and making the copy takes time too.
 FEWEST_COMPRESSED_VALUES = 2**18
 FEWEST_COMPRESSED_COLUMNS = 50
@@ -196,7 +196,8 @@ def is_mostly_centre(X: Dense) -> bool:
         return False
     if np.count_nonzero(X.rows(slice(n // 2, n // 2 + 1)).to_array()) > 5 * DENSEST * p:  # One row usually tells.
         return False
-    probe = X.rows(slice(0, n, max(n // PROBE_ROWS, 1))).to_array()
+    probed = min(max(WRITTEN_VALUES // p, FEWEST_PROBE_ROWS), PROBE_ROWS)  # Of wide rows, so many could be all.
+    probe = X.rows(slice(0, n, max(n // probed, 1))).to_array()
     return bool(np.count_nonzero(probe) <= DENSEST * probe.size)
 
 
