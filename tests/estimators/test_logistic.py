@@ -235,3 +235,13 @@ def test_weights_and_offsets_are_routed():
         routed = pipeline.fit(X, y, sample_weight=WEIGHT, base=OFFSET).predict_proba(X, base=OFFSET)
     direct = lk.LogisticRegression().fit(X, y, WEIGHT, OFFSET).predict_proba(X, OFFSET)
     np.testing.assert_array_equal(routed, direct)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_fit_keeps_the_means_that_its_rows_had(order):
+    rng = np.random.default_rng(0)
+    X, weight = np.array(rng.normal(3, 1, (40_003, 61)), order=order), rng.random(40_003)
+    fit = lk.LogisticRegression().fit(X, X[:, 0] + rng.logistic(size=len(X)) > 3, weight)
+    row, means = X[:1].copy(), np.average(X, axis=0, weights=weight)
+    X[:] = 0
+    np.testing.assert_allclose(fit.model_.contributions(row).iloc[:, :-1], (row - means) * fit.coef_, atol=1e-12)

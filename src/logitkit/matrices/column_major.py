@@ -147,9 +147,12 @@ def _binary_sweep(
     z: np.ndarray,
     residual: np.ndarray,
     gradient: np.ndarray,
+    counts: np.ndarray,
+    sums: np.ndarray,
 ) -> float:
     """centre, coef, gradient (p,); y, z, residual (n,); weight (n,) or empty. z starts as intercept plus offset.
 
+    Unless they are empty, sums (p,) += counts (n,)·X.
     Both products are done on a tile while it is in cache.
     """
     loss = 0.0
@@ -161,6 +164,8 @@ def _binary_sweep(
         loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])
         for j in range(0, centre.size, SIDE):
             add_dots(_four_columns(storage, centre, j), False, residual, span, gradient)
+            if sums.size:
+                add_dots(_four_columns(storage, centre, j), False, counts, span, sums)
     return loss
 
 

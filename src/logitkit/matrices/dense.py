@@ -109,7 +109,7 @@ class Dense(ABC):
 
     def sweep(self, likelihood: Likelihood, theta: np.ndarray, outcome: Outcome) -> Sweep:
         if isinstance(likelihood, Binary):
-            return self._binary_sweep(theta[0], outcome)
+            return self.binary_sweep(theta[0], outcome)
         if len(theta) >= MANY_LOGITS:
             return self._sweep_by_blas(likelihood, theta, outcome)
         return sweep_in_steps(self, likelihood, theta, outcome)
@@ -117,11 +117,13 @@ class Dense(ABC):
     def to_array(self) -> np.ndarray:
         return self._scaled_rows(0, np.ones(self.shape[0]), np.empty(prod(self.shape)))
 
-    def _binary_sweep(self, theta: np.ndarray, outcome: Outcome) -> Sweep:
+    def binary_sweep(self, theta: np.ndarray, outcome: Outcome, sums: np.ndarray | None = None) -> Sweep:
+        """For theta (1 + p,). The same read adds Σ w·x to any sums (p,)."""
         (z, residual), gradient = np.empty((2, self.shape[0])), np.zeros(theta.shape)
+        summed = (np.empty(0), np.empty(0)) if sums is None else (np.array(outcome.weights()), sums)
         np.add(outcome.offset if outcome.offset.size else 0.0, theta[0], out=z)
         loss = self.kernels.binary_sweep(
-            self.storage, self.centre, theta[1:], outcome.y, outcome.weight, z, residual, gradient[1:]
+            self.storage, self.centre, theta[1:], outcome.y, outcome.weight, z, residual, gradient[1:], *summed
         )
         gradient[0] = residual.sum()
         return Sweep(loss, gradient[None], z[None])

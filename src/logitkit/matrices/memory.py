@@ -35,6 +35,7 @@ class MemorySource:
         self.whole = whole._replace(start=0)
         self.centre = centre
         self.shape = whole.X.shape
+        self.known_sums: np.ndarray | None = None  # Σ w·x of the centred columns, once a pass has come by them.
         self._block_cost = block_cost
 
     @classmethod

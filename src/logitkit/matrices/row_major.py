@@ -138,9 +138,12 @@ def _binary_sweep(
     z: np.ndarray,
     residual: np.ndarray,
     gradient: np.ndarray,
+    counts: np.ndarray,
+    sums: np.ndarray,
 ) -> float:
     """centre, coef, gradient (p,); y, z, residual (n,); weight (n,) or empty. z starts as intercept plus offset.
 
+    Unless they are empty, sums (p,) += counts (n,)·X.
     The gradient runs one tile behind the logits: its rows are still in cache, and memory never idles.
     """
     loss, n, p, quarter = 0.0, y.size, centre.size, _quarter(y.size)
@@ -149,7 +152,10 @@ def _binary_sweep(
             if i < quarter:
                 add_dots(_four_rows(storage, centre, i, n), False, coef, (0, p), z)
             if 0 <= i - QUARTER_ROWS < quarter:
-                add_multiples(_four_rows(storage, centre, i - QUARTER_ROWS, n), False, residual, (0, p), gradient)
+                behind = _four_rows(storage, centre, i - QUARTER_ROWS, n)
+                add_multiples(behind, False, residual, (0, p), gradient)
+                if sums.size:
+                    add_multiples(behind, False, counts, (0, p), sums)
         for first in range(0, n, max(quarter, 1)):
             tile = slice(first + start, first + min(start + QUARTER_ROWS, quarter))
             loss += binary_residuals(z[tile], y[tile], weight[tile], residual[tile])

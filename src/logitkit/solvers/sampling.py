@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from logitkit.matrices.column_major import ColumnMajor
+from logitkit.matrices.dense import Dense
 from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.source import Block, Source, logits
+from logitkit.responses.binary import Binary
 from logitkit.solvers.columns import AnyColumns
 from logitkit.solvers.objective import NotFiniteError, Objective, Point, require_finite
 
@@ -35,8 +40,26 @@ def on_sample(columns: AnyColumns, sample: Source) -> AnyColumns:
 
 def if_better_than_null(objective: Objective, sample: Objective, theta: np.ndarray) -> Point | None:
     """A sample's fit, evaluated on all rows. One worse than no model has missed something, such as extreme values."""
-    point = require_finite(objective.evaluate(theta))
+    point = require_finite(_first_pass(objective, theta))
     return point if point.loss <= NULL_MARGIN * sample.evaluate(sample.null_theta()).loss else None
+
+
+def _first_pass(objective: Objective, theta: np.ndarray) -> Point:
+    """`Objective.evaluate`. Where a kernel can, it also sums the columns, whose means a fitted model keeps."""
+    source = objective.source
+    if not (isinstance(source, MemorySource) and isinstance(objective.likelihood, Binary)):
+        return objective.evaluate(theta)
+    if not isinstance(source.whole.X, RowMajor | ColumnMajor):
+        return objective.evaluate(theta)
+
+    def on_block(block: Block) -> tuple[float, np.ndarray, np.ndarray]:
+        sums = np.zeros(source.shape[1])
+        loss, gradient, _ = cast(Dense, block.X).binary_sweep(theta[0], block.outcome, sums)
+        return loss, gradient, sums
+
+    with np.errstate(over="ignore", invalid="ignore"):  # The caller tests the result.
+        loss, gradient, source.known_sums = source.sum(on_block)
+        return objective.point(theta, loss, gradient)
 
 
 def _column_squares(sample: Source) -> np.ndarray:
