@@ -32,7 +32,7 @@ DIAGONAL_LASTS = 1e-2, 6  # It is measured again after this relative decrease an
 NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would only make slow, subnormal numbers.
 COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
 # After a solve of so many products the Hessian itself is worth making, if the usual row has at most so many entries.
-WORTH_ASSEMBLING, SHORT_ROWS = 60, 32
+WORTH_ASSEMBLING, SHORT_ROWS = 100, 32
 MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
 
 
