@@ -302,7 +302,8 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         rest = replace(estimate, coef=ABSENT, theta=None)
         source, used, means = problem.source, np.flatnonzero(theta[:, 1:].any(axis=0)), None
         if isinstance(source, MemorySource):
-            means = used if task.columns is None else task.columns[used], column_means(source)[used]
+            kept = task.features.kept
+            means = used if kept is None else kept[used], column_means(source)[used]
         self._result = _Result(
             task.target_name, not problem.first_term, problem.options, problem.classes, rest, source.shape[0], means
         )

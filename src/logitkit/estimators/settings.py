@@ -180,7 +180,6 @@ class Task(NamedTuple):
     features: Features
     target: Target
     target_name: str
-    columns: np.ndarray | None = None  # The positions in X of the problem's columns, if it lacks some.
 
     def without_empty_columns(self, least_alpha: float) -> Task:
         """A penalty holds their coefficients at 0. Hashing leaves so many that they would be most of a fit's work."""
@@ -206,13 +205,13 @@ class Task(NamedTuple):
             start=None if problem.start is None else problem.start[:, of_theta],
             bounds=limits and Bounds(limits.lower[of_theta], limits.upper[of_theta]),
         )
-        return self._replace(problem=narrow, columns=columns)
+        return self._replace(problem=narrow, features=self.features._replace(kept=columns))
 
     def coefficients(self, thetas: np.ndarray, then_intercept: bool = False) -> np.ndarray:
         """From thetas of the problem, along the last axis: a new array with one for each column of X."""
-        width = self.features.matrix.shape[1]
+        width, kept = self.features.matrix.shape[1], self.features.kept
         found = np.zeros((*thetas.shape[:-1], width + then_intercept))
-        found[..., slice(width) if self.columns is None else self.columns] = thetas[..., 1:]
+        found[..., slice(width) if kept is None else kept] = thetas[..., 1:]
         if then_intercept:
             found[..., -1] = thetas[..., 0]
         return found

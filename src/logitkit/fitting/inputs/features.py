@@ -53,6 +53,7 @@ class Features(NamedTuple):
     design: Design  # A term for each column of X, and no intercept.
     names: tuple[str, ...] | None = None  # A frame's, if they are all text.
     cautions: tuple[Caution, ...] = ()  # On how the columns were read. Each has been warned of.
+    kept: np.ndarray | None = None  # The positions of the columns that are fitted, if empty ones are left out.
 
 
 @dataclass(frozen=True, eq=False)
