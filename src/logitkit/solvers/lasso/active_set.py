@@ -16,7 +16,7 @@ from logitkit.matrices.memory import whole_block
 from logitkit.responses.binary import binary_residuals, variance_at
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.simd import add_multiple, dot
-from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.column_loops import TIE
 from logitkit.solvers.lasso.proximal_newton import SMALLEST_PIVOT, empty_slot
 from logitkit.solvers.line_search import MOST_TRIALS, ROUNDING
 from logitkit.solvers.objective import Objective

@@ -18,7 +18,7 @@ from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
-from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.column_loops import TIE
 from logitkit.solvers.lasso.compiled_path import CompiledStretches
 from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.lasso.working_set import WorkingSets, pressure

@@ -17,7 +17,7 @@ from logitkit.runtime.compiling import helper, kernel
 from logitkit.solvers.columns import Bounds
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows, penalised_hessian
-from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.column_loops import TIE
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.smooth.lbfgs import SLOW_FALL, remainder

@@ -22,9 +22,9 @@ from logitkit.solvers.solution import Iterate, hessian_cost, pass_cost
 HESSIANS_WORTH = 4  # A solver hands over to proximal Newton after the cost of this many Hessians,
 FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
 ACTIVE_PRESSURE = 0.95  # A zero coefficient is active if its gradient is at least this share of its L1 penalty.
-FADING = 0.3  # No probability in the model falls below this share of its last value, or a rare column would overshoot.
+FADING = 0.1  # No probability in the model falls below this share of its last value, or a rare column would overshoot.
 ROUGH_ABOVE = 1e-3  # A step that gains more than this share of the objective is solved roughly:
-ROUGH_ROUND, FINE_ROUND = 0.1, 0.01  # a solve ends with a round that adds less than this share to its gain.
+ROUGH_ROUND, FINE_ROUND = 0.3, 0.01  # a solve ends with a round that adds less than this share to its gain.
 MOST_SWEEPS = 100
 ROUND_PASSES = 2  # About what a round costs.
 REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.

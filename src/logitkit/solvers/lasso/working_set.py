@@ -14,7 +14,7 @@ import numpy as np
 
 from logitkit.matrices.memory import MemorySource
 from logitkit.solvers.iteration import Turn, in_turn, until_near
-from logitkit.solvers.lasso.column_model import TIE
+from logitkit.solvers.lasso.column_loops import TIE
 from logitkit.solvers.lasso.proximal_newton import LassoModel, proximal_newton
 from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
