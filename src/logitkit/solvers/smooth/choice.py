@@ -187,7 +187,9 @@ def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[_R
         return [cheap_model, exact] if cheap_model else [diagonal, modelled, exact]
 
     fast, precise = products[0], products[1] if products[1:] else None
-    fast = fast._replace(needs=CG_PASSES if exact else CG_PASSES_BEFORE_FLOAT64 if precise else CG_PASSES_ALONE)
+    # Without a ridge, slow progress suggests separation, which Newton's own steps get through sooner.
+    if objective.penalty.l2.any() or not exact:
+        fast = fast._replace(needs=CG_PASSES if exact else CG_PASSES_BEFORE_FLOAT64 if precise else CG_PASSES_ALONE)
     strongest = exact or modelled or precise or diagonal
     if cheap_model and (sample or width < MANY_COLUMNS):  # Many classes, and a Gram matrix that is cheap.
         return [cheap_model, fast, strongest]
