@@ -43,3 +43,20 @@ def test_an_empty_column_without_a_penalty_is_reported_by_its_own_name():
     X, y = problem()
     with pytest.warns(lk.AliasWarning, match="x120 is 0 in every row"):
         lk.LogisticRegression(penalty_factor=np.arange(WIDTH) != 120).fit(sparse.csr_array(X), y)
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc", lambda fit, X, y: fit.score(X, y)])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_cross_validation_is_that_of_the_dense_array(l1_ratio, scoring):
+    X, y = problem()
+    search = lk.LogisticRegressionCV(alphas=4, l1_ratios=[l1_ratio], scoring=scoring, cv=3)
+    dense, fit = (vars(search.fit(form, y)).copy() for form in (X, sparse.csr_array(X)))
+    for name in ("alphas_", "scores_", "coefs_paths_", "coef_"):
+        np.testing.assert_allclose(fit[name], dense[name], atol=1e-4)
+
+
+def test_a_path_is_that_of_the_dense_array():
+    X, y = problem(3)
+    np.testing.assert_allclose(
+        lk.path(sparse.csr_array(X), y, alphas=5).coefs, lk.path(X, y, alphas=5).coefs, atol=1e-6
+    )

@@ -130,6 +130,7 @@ class LogisticRegressionCV(ExactClassifier):
             raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
         data = Data(X, y, sample_weight, offset)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
+        task = task.without_empty_columns(float(np.min(grid)))
         for_splitter, for_scorer = self._route_fit(task, paired(X, groups=groups)[1], params)
         folds = model_selection.split(self.cv, X, task, for_splitter)
         scorer = model_selection.fold_scorer(self._scoring(model_selection.LOG_LOSS), X, task, for_scorer)
@@ -171,7 +172,7 @@ class LogisticRegressionCV(ExactClassifier):
         with np.errstate(divide="ignore"):
             self.C_, self.Cs_ = float(np.reciprocal(alpha)), 1 / alphas
         self.scores_, self.n_iter_ = scores, iterations
-        self.coefs_paths_ = np.roll(thetas, -1, axis=-1) if self.fit_intercept else thetas[..., 1:]
+        self.coefs_paths_ = task.coefficients(thetas, then_intercept=task.problem.intercept)
         scoring = self._scoring(model_selection.LOG_LOSS)
         self._scores = scoring if isinstance(scoring, str) else "score", scores[scored]  # For plots.
         if not settings.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:

@@ -77,10 +77,12 @@ def path(
     grid, ratio = settings.grid("alphas", alphas), settings.number("l1_ratio", l1_ratio, most=1)
     setup = Setup(fit_intercept, class_weight, penalty_factor, standardize, bounds, soft_labels, tol, max_iter)
     data = Data(X, y, sample_weight, offset)
-    problem, features, target, _ = setup.task(data, float(np.max(grid)), ratio, anywhere=is_on_device(X))
+    task = setup.task(data, float(np.max(grid)), ratio, anywhere=is_on_device(X))
+    task = task.without_empty_columns(float(np.min(grid)))
+    problem, features, target = task.problem, task.features, task.target
     with thread_pool(), naming_bad_values(features):
         grid = alpha_grid(problem, grid, [ratio]) if isinstance(grid, int) else grid
         fits = fit_path(problem, grid, "Fitting the path")
     warn_unconverged(fits.converged, grid, ConvergenceWarning)
     thetas = fits.thetas[:, 0] if len(target.classes) == 2 else fits.thetas
-    return PenaltyPath(grid, thetas[..., 1:], thetas[..., 0], target.classes, fits.converged, features.design)
+    return PenaltyPath(grid, task.coefficients(thetas), thetas[..., 0], target.classes, fits.converged, features.design)
