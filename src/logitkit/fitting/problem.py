@@ -22,6 +22,7 @@ from logitkit.formula.parsing import Formula
 from logitkit.formula.terms import CategoricalFactor, Coded
 from logitkit.inference.variance.estimators import GivenDegrees, ModelBased, Robust, Variance
 from logitkit.inference.variance.survey import Surveyed
+from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.source import Block, Membership, Source
 from logitkit.responses.binary import Binary
 from logitkit.responses.multinomial import Multinomial
@@ -186,6 +187,9 @@ def require_rows(training: Training | None, what: str) -> Training:
 
 
 def column_means(source: Source) -> np.ndarray:
+    if isinstance(source, MemorySource) and source.known_sums is not None:
+        return source.known_sums / source.whole.outcome.weights().sum() + source.centre
+
     def on_block(block: Block) -> tuple[float, np.ndarray]:
         weight = block.outcome.weights()[None]
         return weight.sum(), block.X.transposed_times(weight)[0]
