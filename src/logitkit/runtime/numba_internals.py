@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
@@ -32,7 +36,13 @@ def jit_cached(function: Callable[..., Any], fastmath: set[str], checksum: Calla
 
 def jit_inlined(function: Callable[..., Any], fastmath: set[str]) -> Any:
     """A function that only compiled code can call."""
-    return _jit(function, fastmath=fastmath, no_cpython_wrapper=True, forceinline=True)
+    compiled = _jit(
+        function, fastmath=fastmath, no_cpython_wrapper=True, forceinline=True, pipeline_class=_HelperCompiler
+    )
+    # Numba would compile it again for each constant argument, though LLVM folds those anyway.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda types, named: template(tuple(map(numba.types.unliteral, types)), named)
+    return compiled
 
 
 def is_intrinsic(value: Any) -> bool:
@@ -42,7 +52,36 @@ def is_intrinsic(value: Any) -> bool:
 def _announced(compile: Callable[..., Any], *types: Any) -> Any:
     """Numba comes here only for what its cache lacks."""
     say_once(COMPILING)
-    return compile(*types)
+    with _garbage_left():
+        return compile(*types)
+
+
+@contextmanager
+def _garbage_left() -> Iterator[None]:
+    """The compiler makes so many objects that searching them for cycles would add a tenth to its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's LLVM code. Each kernel takes a copy, so the original needs no machine code."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = binding.Linkage.available_externally
+
+
+class _HelperCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 class _KernelCache(FunctionCache):

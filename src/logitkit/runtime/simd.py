@@ -77,30 +77,29 @@ def _pick(builder: Any, a: Any, b: Any, positions: Sequence[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_INT32, SIDE)([_INT32(k) for k in positions]))
 
 
-def _each(builder: Any, count: Any, action: Callable[[Any], None], whole: Callable[[], None]) -> None:
-    """`whole()` for all four, else `action(k)` for each that exists. A constant count needs no test."""
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(SIDE)), likely=True) as (full, partial):
-        with full:
-            whole()
-        with partial:
+def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any:
+    """Four numbers from the pointer `start`, as float64. A constant count needs no mask."""
+    stored, counts = ir.VectorType(llvm_type(context, dtype), SIDE), ir.VectorType(count.type, SIDE)
+    first = builder.insert_element(counts(None), count, _INT32(0))
+    exist = builder.icmp_signed(
+        "<", counts(list(map(count.type, range(SIDE)))), _pick(builder, first, first, [0] * SIDE)
+    )
+    arguments = builder.bitcast(start, stored.as_pointer()), _INT32(1), exist, stored(None)
+    signature = ir.FunctionType(stored, [argument.type for argument in arguments])
+    load = builder.module.declare_intrinsic(f"llvm.masked.load.v{SIDE}f{dtype.bitwidth}.p0", fnty=signature)
+    values = builder.call(load, arguments)
+    return values if stored == _LINE else builder.fpext(values, _LINE)
+
+
+def _store(builder: Any, line: Any, start: Any, count: Any) -> None:
+    """The first `count` numbers. Some processors are slow to store under a mask."""
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(SIDE)), likely=True) as (whole, part):
+        with whole:
+            builder.store(line, builder.bitcast(start, _LINE.as_pointer()), align=1)
+        with part:
             for k in range(SIDE - 1):
                 with builder.if_then(builder.icmp_signed(">", count, count.type(k))):
-                    action(_INT32(k))
-
-
-def _load(context: Any, builder: Any, dtype: Any, start: Any, count: Any) -> Any:
-    """Four numbers from the pointer `start`, as float64."""
-    stored = ir.VectorType(llvm_type(context, dtype), SIDE)
-    slot = stack_variable(builder, stored(None))
-
-    def one(k: Any) -> None:
-        builder.store(builder.insert_element(builder.load(slot), builder.load(builder.gep(start, [k])), k), slot)
-
-    def whole() -> None:
-        builder.store(builder.load(builder.bitcast(start, stored.as_pointer()), align=1), slot)
-
-    _each(builder, count, one, whole)
-    return builder.load(slot) if stored == _LINE else builder.fpext(builder.load(slot), _LINE)
+                    builder.store(builder.extract_element(line, _INT32(k)), builder.gep(start, [_INT32(k)]))
 
 
 def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -159,12 +158,7 @@ def add_by_position(_: Any, vector: Any, at: Any, count: Any, patch: Any, factor
         multiply_add = builder.module.declare_intrinsic(f"llvm.fmuladd.v{SIDE}f64", fnty=signature)
         for pair in zip(_lines(builder, arguments[3]), _lines(builder, arguments[4]), strict=True):
             total = builder.call(multiply_add, [*pair, total])
-        _each(
-            builder,
-            count,
-            lambda k: builder.store(builder.extract_element(total, k), builder.gep(start, [k])),
-            lambda: builder.store(total, builder.bitcast(start, _LINE.as_pointer()), align=1),
-        )
+        _store(builder, total, start, count)
 
     return numba.void(vector, numba.intp, numba.intp, patch, factor), generate
 
