@@ -1,0 +1,1 @@
+"""Generalised estimating equations: population-averaged coefficients, with a working correlation within clusters."""

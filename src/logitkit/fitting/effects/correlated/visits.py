@@ -1,0 +1,188 @@
+"""The rows of each cluster in order of time, and the checks on them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.data.options import setting
+from logitkit.data.table import Categories, Label, Ranking, Table, sorted_levels
+from logitkit.fitting.options import FitOptions
+from logitkit.formula.terms import as_categories
+from logitkit.inference.variance.totals import distinct
+from logitkit.matrices.source import Block
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.errors import InputError
+
+MOST_UNSTRUCTURED = 50  # Visits. They have 1,225 correlations, and each cluster costs the cube of its size.
+EVEN = 1e-6  # Steps between times that differ by less than this share are equal but for rounding.
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+(?:Z|\+00:00)?)?")  # Such text sorts by time.
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """Rows sorted by cluster and then by time. Each array has an entry for each."""
+
+    rows: np.ndarray  # Their positions in the source.
+    clusters: np.ndarray
+    times: np.ndarray  # Positions among the `Schedule.labels`, or 0 if there are none.
+    copies: np.ndarray  # The observations that a row stands for within its cluster.
+    weights: np.ndarray  # The sampling weight of its cluster.
+
+    def take(self, chosen: np.ndarray | slice) -> Visits:
+        return Visits(*(each[chosen] for each in (self.rows, self.clusters, self.times, self.copies, self.weights)))
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Of each cluster, and the end of the last."""
+        return np.flatnonzero(np.diff(self.clusters, prepend=-1, append=-1))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each cluster's observations."""
+        return np.add.reduceat(self.copies, self.starts[:-1])
+
+    @cached_property
+    def gaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct steps in time from the visit before, and which is each visit's. A cluster's first has 0."""
+        steps = np.diff(self.times, prepend=0)
+        steps[self.starts[:-1]] = 0
+        return distinct(steps)
+
+    def parts(self, n_rows: int) -> list[Visits]:
+        """Runs of whole clusters, with about so many rows in each."""
+        firsts = self.starts[:-1]
+        cuts = [*firsts[np.diff(firsts // n_rows, prepend=-1) > 0], len(self.rows)]
+        return [self.take(slice(*ends)) for ends in pairwise(cuts)]
+
+
+class Schedule(NamedTuple):
+    """Which cluster each row is in, and when. It outlasts a refit's change of weights."""
+
+    structure: str  # The option `correlation`.
+    sampled: bool  # The weights are of whole clusters. Otherwise they repeat rows.
+    planned: Visits  # Those that had weight in the fit.
+    labels: tuple[Label, ...]  # The times, in order.
+    notes: tuple[str, ...] = ()
+
+    def visits(self, outcome: Outcome, informative: np.ndarray | bool = True) -> Visits:
+        """The informative rows that have weight in this outcome."""
+        weights = outcome.weights()
+        found = self.planned.take(((weights > 0) & informative)[self.planned.rows])
+        weights = weights[found.rows]
+        if not self.sampled:
+            return replace(found, copies=weights)
+        copies = outcome.trials[found.rows] if outcome.trials.size else found.copies
+        return replace(found, copies=copies, weights=weights / copies)
+
+
+def schedule_of(options: FitOptions, table: Table, block: Block) -> Schedule:
+    """For the rows used. It refuses those that cannot have the working correlation."""
+    assert options.correlation is not None
+    assert block.clusters is not None
+    rows = np.flatnonzero(block.outcome.weights())
+    times, labels = np.zeros(len(rows), np.intp), tuple[Label, ...]()
+    if options.time is not None:
+        times, labels = _ranked(options, as_categories(table.columns[options.time]).take(rows))
+    clusters = block.clusters[rows].astype(np.intp)
+    order = np.argsort(clusters * max(len(labels), 1) + times, kind="stable")
+    planned = Visits(rows[order], clusters[order], times[order], *np.ones((2, len(rows))))
+    schedule = Schedule(options.correlation, options.weight_kind == "sampling", planned, labels)
+    visits = schedule.visits(block.outcome)
+    _check_times(options, table, visits, labels)
+    _check_weights(options, table, visits)
+    if options.correlation == "ar1" and _are_numbers(labels) and not _are_even(np.array(labels, float)):
+        note = (
+            f'The values of "{options.time}" are not evenly spaced. The AR(1) correlation counts each as one step '
+            "from the last. The estimates and their errors are valid either way."
+        )
+        return schedule._replace(notes=(note,))
+    return schedule
+
+
+def _ranked(options: FitOptions, column: Categories) -> tuple[np.ndarray, tuple[Label, ...]]:
+    """Each row's position among the times, and those times. For AR(1), a declared time counts even without rows."""
+    is_lagged, levels = options.correlation == "ar1", column.levels
+    is_kept = (np.bincount(column.codes, minlength=len(levels)) > 0) | (is_lagged and column.declared_order)
+    kept = np.flatnonzero(is_kept)
+    labels = [levels[code] for code in kept.tolist()]
+    if _are_numbers(labels):
+        order = np.argsort(labels)
+        kept, labels = kept[order], [labels[at] for at in order.tolist()]
+    elif is_lagged and not _has_order(column, labels):
+        raise InputError(
+            f'The time column "{options.time}" holds text, such as "{labels[0]}", which does not say which visit came '
+            "first. Give numbers, dates such as 2024-03-31, or an ordered category."
+        )
+    ranks = np.zeros(len(levels), np.intp)
+    ranks[kept] = np.arange(len(kept))
+    return ranks[column.codes], tuple(labels)
+
+
+def _are_numbers(labels: list[Label] | tuple[Label, ...]) -> bool:
+    return not any(isinstance(label, str) for label in labels)
+
+
+def _are_even(times: np.ndarray) -> bool:
+    steps = np.diff(times)
+    return np.allclose(steps, steps[:1], rtol=EVEN, atol=0)
+
+
+def _has_order(column: Categories, labels: list[Label]) -> bool:
+    """A categorical type whose levels are merely alphabetical does not have one, unless it says so."""
+    if column.ranking in (Ranking.STATED, Ranking.IMPLIED):
+        return True
+    if labels != sorted_levels(labels):
+        return column.ranking is not Ranking.LOST
+    return all(_ISO_DATE.fullmatch(str(label)) for label in labels)
+
+
+def _check_times(options: FitOptions, table: Table, visits: Visits, labels: tuple[Label, ...]) -> None:
+    if visits.sizes.max() <= 1:
+        raise InputError(
+            f'Each cluster of "{options.cluster}" has a single observation, so there is no correlation to estimate. '
+            "Check that it is the column of clusters, and not of rows."
+        )
+    if options.correlation == "unstructured" and len(labels) > MOST_UNSTRUCTURED:
+        raise InputError(
+            f'"{options.time}" has {len(labels):,} different values, and an unstructured correlation is for at most '
+            f"{MOST_UNSTRUCTURED}. Number the visits, or use {setting('correlation', 'ar1')}."
+        )
+    repeated = (np.diff(visits.clusters) == 0) & (np.diff(visits.times) == 0)
+    if labels and repeated.any():
+        at = int(repeated.argmax())
+        first, second = visits.rows[at : at + 2].tolist()
+        raise InputError(
+            f'The time "{options.time}" is {labels[visits.times[at]]} twice in the cluster '
+            f"{_cluster_of(options, table, first)}: at {table.place(first)} and {table.place(second)}. "
+            "Keep one row for each visit, and check that no two subjects share an id."
+        )
+
+
+def _check_weights(options: FitOptions, table: Table, visits: Visits) -> None:
+    differs = (np.diff(visits.clusters) == 0) & ~np.isclose(visits.weights[1:], visits.weights[:-1], EVEN, 0)
+    if differs.any():
+        row = int(visits.rows[differs.argmax() + 1])
+        raise InputError(
+            f'"{options.weights}" differs within the cluster {_cluster_of(options, table, row)}, at '
+            f"{table.place(row)}. With correlation, a sampling weight belongs to a whole cluster. For weights that "
+            "change between visits, leave out correlation: the cluster errors are still valid."
+        )
+    if options.correlation != "exchangeable" and (repeats := visits.copies != 1).any():
+        at = int(repeats.argmax())
+        raise InputError(
+            f"With {setting('correlation', options.correlation)} each row is one visit, but the weights or trials "
+            f"count {visits.copies[at]:g} at {table.place(int(visits.rows[at]))}. Give each visit its own row, or use "
+            f"{setting('correlation', 'exchangeable')}. For weights of whole clusters, use "
+            f"{setting('weight_kind', 'sampling')}."
+        )
+
+
+def _cluster_of(options: FitOptions, table: Table, row: int) -> str:
+    column = as_categories(table.columns[options.clusters[0]])
+    return f'"{column.levels[column.codes[row]]}" of "{options.cluster}"'
