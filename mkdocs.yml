@@ -17,6 +17,7 @@ nav:
       - study.md
       - ordinal.md
       - grouped.md
+      - repeated.md
       - diagnoses.md
       - estimators.md
       - evaluation.md

@@ -15,8 +15,8 @@ from logitkit.data.table import Label
 from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
-from logitkit.fitting.options import OPTIONS, CovarianceName, FamilyName, FitOptions, ReplicateMethod
-from logitkit.fitting.record import Diagnosis, FitRecord
+from logitkit.fitting.options import OPTIONS, CorrelationName, CovarianceName, FamilyName, FitOptions, ReplicateMethod
+from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.errors import InputAttributeError, InputError, InputTypeError, suggestion
 from logitkit.runtime.pickling import public
@@ -57,6 +57,8 @@ def fit(
     quadrature: int | None = None,
     cov: CovarianceName | None = None,
     cluster: str | Sequence[str] | None = None,
+    correlation: CorrelationName | None = None,
+    time: str | None = None,
     strata: str | None = None,
     fpc: str | None = None,
     lonely: Literal["centre"] | None = None,
@@ -101,6 +103,9 @@ def fit(
         cov: "model", "HC0", "HC1" or "HC3"; with clusters, "CR1" or "CR2". By default what the weights and clusters
             call for: CR2 with Satterthwaite's degrees of freedom up to 500 clusters, and CR1 above.
         cluster: A column of cluster ids, for cluster-robust errors, or two that cross. In a survey, its primary units.
+        correlation: "exchangeable", "ar1" or "unstructured": the working correlation within each `cluster`, for
+            generalised estimating equations. For two classes.
+        time: The column that says which visit each row is. "ar1" and "unstructured" need it.
         strata: A survey's strata, inside which `cluster` names the units. It needs sampling weights.
         fpc: A column of each stratum's units in the population or, if none is above 1, of its sampling fraction.
         lonely: "centre" centres a stratum's only unit at the mean of all. Without it such a stratum is refused.
@@ -300,27 +305,35 @@ class Model:
     @property
     def log_likelihood(self) -> float:
         """At the estimate, without any penalty."""
-        return self._record.estimate.log_likelihood
+        return self._of_likelihood.log_likelihood
 
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's distance from that of a parameter for each row."""
-        return self._record.estimate.deviance
+        return self._of_likelihood.deviance
 
     @property
     def null_deviance(self) -> float:
         """Of the model with the intercept and any offset alone."""
-        return self._record.estimate.null_deviance
+        return self._of_likelihood.null_deviance
 
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return self._record.estimate.aic
+        return self._of_likelihood.aic
 
     @property
     def bic(self) -> float:
         """Schwarz's information criterion."""
-        return self._record.estimate.bic
+        return self._of_likelihood.bic
+
+    @property
+    def working_correlation(self) -> float | pd.DataFrame:
+        """Of estimating equations: one number or, if it is unstructured, a frame of times by times."""
+        from logitkit.results.group_effects import working_correlation
+
+        require(self._record.family, "correlation", error=InputAttributeError)
+        return working_correlation(self._record)
 
     def absorbed_effects(self, column: str) -> pd.Series:
         """By level, in log odds. Those of every factor but the largest have a mean of 0."""
@@ -433,6 +446,7 @@ class Model:
 
     def goodness_of_fit(self) -> pd.Series:
         """Pseudo-R², Hosmer and Lemeshow's test and, with trials, the dispersion."""
+        require(self._record.family, "deviance")
         from logitkit.results.diagnostics import goodness_of_fit
 
         return goodness_of_fit(self._record, self._rows("goodness_of_fit"))
@@ -677,6 +691,11 @@ class Model:
         evaluation = None if data is None else self.evaluate(data, **judging)
         by_level = None if by is None else self.evaluate(data, by=by, **judging)
         write_report(self._record, self._training, path, evaluation, by_level)
+
+    @property
+    def _of_likelihood(self) -> Estimate:
+        require(self._record.family, "deviance", error=InputAttributeError)
+        return self._record.estimate
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -30,6 +30,7 @@ EFFECTS = {
     "absorbed": ("", {"absorb": ["g"]}),
     "mixed": (" + (1 | g)", {}),
     "conditional": ("", {"family": "conditional", "group": "g"}),
+    "correlated": ("", {"cluster": "g", "correlation": "exchangeable"}),
 }
 TERMS = "x + flag + k"
 
@@ -64,6 +65,7 @@ LACKS = {
     "plain": OF_GROUPS,
     "absorbed": {"random_conf_int", "proba_interval", "validate", "influence", "proportional_odds"},
     "mixed": {"absorbed_effects", "profile", "validate", "influence", "proportional_odds"},
+    "correlated": OF_GROUPS | {"profile", "goodness_of_fit", "validate", "influence"},
     "conditional": set(CALLS)
     - {"conf_int", "profile", "odds_ratios", "curve", "term_tests", "vif", "goodness_of_fit", "contributions"},
 }
@@ -72,6 +74,7 @@ MODELS = [
     *product(["binary", "ordinal", "fractional"], ["absorbed"]),
     *product(["binary", "ordinal"], ["mixed"]),
     ("binary", "conditional"),
+    ("binary", "correlated"),
 ]
 WITH_RISKS = [kind for kind in MODELS if kind[1] != "conditional"]
 
@@ -155,7 +158,8 @@ def test_units_references_and_an_alias_change_no_answer(kind):
 def test_an_offset_takes_its_share_of_a_slope(kind):
     shifted = fit(kind, data=rows().assign(half=rows().x / 2), offset="half")
     assert shifted.coef["x"] + 0.5 == pytest.approx(fitted(kind).coef["x"], abs=1e-5)
-    assert shifted.deviance == pytest.approx(fitted(kind).deviance, abs=1e-5)
+    if kind[1] != "correlated":
+        assert shifted.deviance == pytest.approx(fitted(kind).deviance, abs=1e-5)
 
 
 @each(MODELS)

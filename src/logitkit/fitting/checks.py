@@ -73,6 +73,7 @@ def _check_effects(formula: Formula, options: FitOptions) -> None:
         'family="conditional"': options.family == "conditional",
         "absorb": options.absorb,
         "A random effect": formula.random,
+        "correlation": options.correlation,
     }
     if len(chosen := [words for words, is_asked in asked.items() if is_asked]) > 1:
         raise InputError(f"{chosen[1]} cannot be used with {chosen[0]}: they are different models. {_ONE_MODEL}")
@@ -213,6 +214,15 @@ def _check_combinations(options: FitOptions) -> None:
     clashes = {
         'family="conditional" needs group, the column that says which rows form a set.': (
             options.family == "conditional" and options.group is None
+        ),
+        "correlation is within clusters, so it needs cluster, as one column of their ids.": (
+            options.correlation is not None and len(options.clusters) != 1
+        ),
+        f'correlation="{options.correlation}" needs time, the column that says which visit each row is.': (
+            options.correlation in ("ar1", "unstructured") and options.time is None
+        ),
+        'time orders the visits for a working correlation. Give correlation too, such as "ar1", or leave out time.': (
+            options.time is not None and options.correlation is None
         ),
         **design_clashes(options),
         "With trials the target counts events, so event and baseline cannot apply. Leave them out.": (

@@ -141,6 +141,11 @@ def _separation(problem: Problem, separation: Separation, separated: dict[str, s
 
 def _stopped_short(problem: Problem, maximum: Maximum) -> str:
     opening = f"The fit did not converge in {counted(maximum.iterations, 'iteration')}"
+    if maximum.correlation is not None:
+        return (
+            f"{opening}: the estimating equations do not hold, and may have no root. Use a simpler correlation, or "
+            "leave it out."
+        )
     if maximum.separation:
         return f"{opening}, because the classes are separated and there is no optimum to reach."
     if maximum.iterations >= problem.stopping.max_iter:

@@ -66,10 +66,11 @@ def _report(
         effects=effects,
         n_effects=int(maximum.n_effects),
         n_repeated=maximum.n_repeated,
+        correlation=maximum.correlation,
     )
     # The criteria need a true likelihood, and a count of parameters that no penalty has shrunk.
     reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"
-    if "likelihood" in problem.family.supports and not (penalised or reweighted):
+    if problem.family.supports >= {"likelihood", "deviance"} and not (penalised or reweighted):
         aic, bic = (price * found.n_parameters - 2 * log_likelihood for price in (2, log(problem.observations)))
         found = replace(found, aic=aic, bic=bic)
     return found, alarms

@@ -14,7 +14,8 @@ from logitkit.runtime.errors import InputError
 
 # What some effects allow and others do not.
 EffectsFeature = Literal[
-    "group", "absorb", "random", "quadrature",
+    "group", "absorb", "random", "quadrature", "correlation",
+    "deviance",  # The estimate minimises a loss, so that the loss says how well it fits.
     "trials", "firth", "ridge", "lasso", "tuning", "bounds", "sandwich", "HC3", "replicates", "device", "streaming",
     "influence", "proportional_odds", "hosmer_lemeshow", "profile", "proba_interval", "margins", "curves", "export",
     "evaluation", "resampling", "validation",
@@ -32,12 +33,14 @@ class Effects:
     needs: tuple[ResponseFeature, ...]
     supports: frozenset[EffectsFeature]
     within: bool = False  # They stand in for the intercept, so that only what varies within groups is seen.
+    instead: str = ""  # What to do without a feature of the plain model, where the usual advice would not do.
 
 
 _OF_RISKS: frozenset[EffectsFeature] = frozenset({"trials", "margins", "curves", "export", "evaluation"})
-_OF_WITHIN: frozenset[EffectsFeature] = frozenset({"ridge", "sandwich", "profile"})
+_OF_WITHIN: frozenset[EffectsFeature] = frozenset({"deviance", "ridge", "sandwich", "profile"})
+_OF_GROUPS: frozenset[EffectsFeature] = frozenset({"group", "absorb", "random", "quadrature", "correlation"})
 
-NO_EFFECTS = Effects("", "", "", (), frozenset(get_args(EffectsFeature)) - {"group", "absorb", "random", "quadrature"})
+NO_EFFECTS = Effects("", "", "", (), frozenset(get_args(EffectsFeature)) - _OF_GROUPS)
 CONDITIONAL = Effects(
     "conditional", "conditional", 'family="conditional"', ("sufficient_events",), _OF_WITHIN | {"group"}, within=True
 )
@@ -49,10 +52,18 @@ RANDOM = Effects(
     "mixed-effects",
     'a random effect such as "(1 | group)"',
     ("one_logit", "likelihood"),
-    _OF_RISKS | {"random", "quadrature", "proba_interval", "resampling"},
+    _OF_RISKS | {"random", "quadrature", "deviance", "proba_interval", "resampling"},
+)
+CORRELATED = Effects(
+    "population-averaged",
+    "population-averaged",
+    "correlation",
+    ("event",),
+    _OF_RISKS | {"correlation", "sandwich", "proba_interval", "resampling"},
+    instead="Estimating equations have no likelihood, and no row counts alone. For this, leave out correlation.",
 )
 
-EFFECTS = NO_EFFECTS, CONDITIONAL, ABSORBED, RANDOM
+EFFECTS = NO_EFFECTS, CONDITIONAL, ABSORBED, RANDOM, CORRELATED
 RESPONSES: dict[str, type[Response]] = {
     each.name: each for each in (BinaryResponse, MultinomialResponse, OrdinalResponse, FractionalResponse)
 }
@@ -103,6 +114,8 @@ def family_of(options: FitOptions, n_classes: int, random: bool) -> Family:
         effects = CONDITIONAL
     elif options.absorb or random:
         effects = RANDOM if random else ABSORBED
+    elif options.correlation:
+        effects = CORRELATED
     response = response_of(options.family, n_classes)
     return Family(PartialResponse if options.nominal and response is OrdinalResponse else response, effects)
 
@@ -126,6 +139,8 @@ _REFUSALS: dict[Feature, tuple[str, str]] = {
     "group": ("group", "For errors that allow for groups use cluster; for an effect of each group, absorb."),
     "absorb": ("absorbed_effects", "Its terms are all among coef."),
     "random": ("That result", "Its terms are all among coef."),
+    "correlation": ("working_correlation", "Give correlation and cluster."),
+    "deviance": ("A likelihood, or a figure that needs one,", "Compare models by evaluate."),
     "quadrature": ("quadrature", "Leave it out."),
     "ridge": ("A penalty", "Leave out alpha."),
     "sandwich": ("A sandwich, for cov, cluster or sampling weights,", "Give each kind of cluster a random effect."),
@@ -157,6 +172,7 @@ def require(family: Family, feature: Feature, advice: str | None = None, error: 
     if feature not in family.supports:
         what, usual = _REFUSALS[feature]
         if feature in Family(family.response).supports:
+            advice = family.effects.instead or advice
             raise error(f"{what} is not available when the model is {family.effects.name}. {advice or usual}")
         if feature in OF_CLASSES:
             raise error(f"{what} is not available when the model is {family.response.name}. {family.response.instead}")

@@ -11,6 +11,7 @@ from logitkit.responses.response import Response, recentred
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
+    from logitkit.data.table import Label
     from logitkit.fitting.maximum import Maximum
     from logitkit.inference.profiles import Profile
     from logitkit.inference.variance.estimators import Variance
@@ -40,6 +41,13 @@ class GroupEffects(NamedTuple):
     root: np.ndarray = np.empty((0, 0))  # The random effects' covariance is root·rootᵀ.
     spreads: np.ndarray = np.empty((0, 0))  # Of the modes, given the parameters.
     points: tuple[int, ...] = ()  # Of the quadrature, along each of the root's columns. Empty if unknown.
+
+
+class WorkingCorrelation(NamedTuple):
+    """Of estimating equations."""
+
+    values: np.ndarray  # Times by times if it is unstructured, with NaN for two that no cluster has. Otherwise 1 by 1.
+    times: tuple[Label, ...] = ()
 
 
 class Parameters(NamedTuple):

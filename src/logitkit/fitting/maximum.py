@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from logitkit.fitting.fitter import WorkingCorrelation
 from logitkit.inference.rank import Aliases
 from logitkit.inference.separation import Separation
 from logitkit.inference.variance.information import Information
@@ -44,6 +45,7 @@ class Maximum:
     small_sample: SmallSample | None = None  # If the likelihood itself calls for t, as that of few groups does.
     null_loss: float | None = None  # With no columns, if that is not the loss of an intercept alone.
     at_bound: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Columns of theta.
+    correlation: WorkingCorrelation | None = None
 
 
 class Attempt(Protocol):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 CovarianceName = Literal["model", "HC0", "HC1", "HC3", "CR1", "CR2"]
 ReplicateMethod = Literal["jackknife", "brr", "sdr", "bootstrap"]
 FamilyName = Literal["ordinal", "fractional", "conditional"]
+CorrelationName = Literal["exchangeable", "ar1", "unstructured"]
 OptionKind = Literal[
     "choice",
     "column",
@@ -87,6 +88,10 @@ class FitOptions:
     cluster: str | Sequence[str] | None = _option(
         None, "column or columns", ESTIMATION, "Cluster ids, for robust errors. Repeat for two-way."
     )
+    correlation: CorrelationName | None = _option(
+        None, get_args(CorrelationName), ESTIMATION, "Within clusters, for estimating equations."
+    )
+    time: str | None = _option(None, "column", ESTIMATION, "Each row's visit, for ar1 and unstructured.")
     strata: str | None = _option(None, "column", ESTIMATION, "A survey's strata, with sampling weights.")
     fpc: str | None = _option(None, "column", ESTIMATION, "A stratum's population of units, or its fraction.")
     lonely: Literal["centre"] | None = _option(None, ("centre",), ESTIMATION, "Allow a stratum with one unit.")

@@ -88,7 +88,7 @@ class Preparation:
         subset = self.formula.subset
         tested = inputs(*subset.arguments) if subset else []  # Such as "year > 1997", which needs numbers.
         kinds: dict[str, Kind] = {name: "categories" for name in self.formula.categorical if name not in tested}
-        for name in (*options.clusters, options.strata, options.group, *(options.absorb or ())):
+        for name in (*options.clusters, options.time, options.strata, options.group, *(options.absorb or ())):
             if name is not None and name not in (*self.formula.columns, *tested):
                 kinds[name] = "categories"
         successes = self.formula.target if not options.has_labels and self.formula.target in self.columns else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from logitkit.data.source import TableSource
 from logitkit.data.table import Table
+from logitkit.fitting.effects.correlated.visits import Schedule
 from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
 from logitkit.fitting.options import CovarianceName, FitOptions
@@ -64,6 +65,7 @@ class Problem:
     groups: Sequence[Membership] = ()
     sampling: Variance | None = None  # What the clusters or a survey's design call for.
     bounds: Bounds | None = None
+    schedule: Schedule | None = None  # The clusters' visits, for a working correlation.
 
     @property
     def observations(self) -> float:
@@ -103,6 +105,10 @@ class Problem:
         options, effects = self.options, self.family.effects
         if effects is NO_EFFECTS:
             return self.plain_fitter
+        if self.schedule is not None:
+            from logitkit.fitting.effects.correlated.fitter import CorrelatedFitter
+
+            return CorrelatedFitter(Binary(), self.classes.baseline, self.schedule)
         if effects is RANDOM:
             from logitkit.fitting.effects.random.fitter import fitter_for
         elif effects is ABSORBED:

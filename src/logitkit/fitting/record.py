@@ -14,7 +14,7 @@ from logitkit.data.cells.vocabulary import Vocabulary
 from logitkit.data.options import ReadOptions
 from logitkit.data.table import Label, Spellings
 from logitkit.fitting.family import Family, family_of
-from logitkit.fitting.fitter import GroupEffects, Parameters
+from logitkit.fitting.fitter import GroupEffects, Parameters, WorkingCorrelation
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import Unseen
@@ -126,6 +126,7 @@ class Estimate:
     small_sample: SmallSample | None = None  # Where the degrees of freedom depend on what is estimated.
     # None without aliases and separation, and without a covariance. A loaded model may lack it even with them.
     flat: FlatDirections | None = None
+    correlation: WorkingCorrelation | None = None  # Of estimating equations, unless separation is complete.
 
     @property
     def parameters(self) -> Parameters:

@@ -11,7 +11,7 @@ import numpy as np
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Categories, Label, Numbers, Ranking, Table
 from logitkit.fitting.checks import check_support
-from logitkit.fitting.family import family_of, response_of
+from logitkit.fitting.family import Family, family_of, response_of
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
@@ -50,10 +50,11 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
     kind = family.response
     _check_count(target, len(levels), kind)
     if not family.exists:
+        takes_order = Family(response_of("ordinal", len(levels)), family.effects).exists
+        advice = ', unless they are ordered: for that, give family="ordinal". Or model' if takes_order else ". Model"
         raise InputError(
-            f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two, '
-            'unless they are ordered: for that, give family="ordinal". '
-            f'Or model one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
+            f'The target "{target}" has {len(levels):,} labels, and a model with {family.effects.chosen_by} takes two'
+            f'{advice} one against the rest, as in "I({as_written(formula.outcome)} == {levels[-1]!r}) ~ ...".'
         )
     if len(levels) < 2:
         raise InputError(

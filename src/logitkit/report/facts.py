@@ -58,6 +58,8 @@ def event(record: FitRecord, target: str) -> str:
 
 
 def fit_statistics(record: FitRecord) -> str:
+    if "deviance" not in record.family.supports:
+        return ""
     estimate = record.estimate
     statistics = {
         f"{_quasi(record)}log-likelihood": estimate.log_likelihood,
@@ -143,6 +145,9 @@ def _integration(record: FitRecord) -> str:
 def _method(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     method = f"Maximum {_quasi(record)}likelihood" if options.group is None else "Exact conditional likelihood"
+    if options.correlation:
+        structure = "AR(1)" if options.correlation == "ar1" else options.correlation
+        method = f"Estimating equations with an {structure} correlation" + f" over {options.time}" * bool(options.time)
     if options.absorb and options.bias_correction:
         method += ", corrected for bias"
     if "random" in record.family.supports:

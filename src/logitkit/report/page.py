@@ -93,7 +93,7 @@ def _page(
         differences=at_hand and _risk_differences(record, at_hand),
         evaluation=evaluation,
         judged=evaluation and [figures_table(evaluation), *[confusion_table(evaluation)] * few_classes],
-        goodness=at_hand and goodness_table(record, at_hand),
+        goodness=at_hand and "deviance" in record.family.supports and goodness_table(record, at_hand),
         curves=evaluation and pictures.judging_curves(evaluation),
         by_level=None if by_level is None else levels_table(by_level),
         effects=effects,

@@ -96,7 +96,8 @@ class Summary(PlainState):
         """
         record, estimate, classes = self._record, self._record.estimate, self._record.classes
         diagnosis = estimate.diagnosis
-        statistics = "alpha", "log_likelihood", "deviance", "null_deviance", "aic", "bic"
+        statistics = "log_likelihood", "deviance", "null_deviance", "aic", "bic"
+        has_loss = "deviance" in record.family.supports
         return {
             "formula": record.formula,
             "family": record.family.name,
@@ -114,7 +115,8 @@ class Summary(PlainState):
             **self._ancillary(),
             "cov": estimate.covariance_kind,
             **self._degrees(),
-            **{name: _finite(getattr(estimate, name)) for name in statistics},
+            "alpha": _finite(estimate.alpha),
+            **{name: _finite(getattr(estimate, name)) if has_loss else None for name in statistics},
             "diagnosis": dataclasses.asdict(diagnosis)
             | {"gap": _finite(diagnosis.gap), "cautions": list(diagnosis.cautions)},
         }
@@ -137,8 +139,8 @@ class Summary(PlainState):
     def _ancillary(self) -> dict[str, Any]:
         record = self._record
         thresholds = dict(zip(record.response.ancillary, record.estimate.ancillary, strict=True))
-        groups = {"n_groups": dict(record.n_groups), **as_plain_values(record)} if record.n_groups else {}
-        return ({"thresholds": thresholds} if thresholds else {}) | groups
+        groups = {"n_groups": dict(record.n_groups)} if record.n_groups else {}
+        return ({"thresholds": thresholds} if thresholds else {}) | groups | as_plain_values(record)
 
     def _degrees(self) -> dict[str, Any]:
         estimate = self._record.estimate
@@ -232,6 +234,8 @@ def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int 
     body, thresholds = list[list[Cell]](), set(record.response.ancillary)
 
     def heading(row: CoefficientRow) -> str:
+        if row.is_ancillary and record.options.correlation:
+            return "Working correlation"
         if row.is_ancillary:
             return "Thresholds" if row.term in thresholds else "Random effects"
         return record.response.logit_heading(row.label)

@@ -130,6 +130,7 @@ def _require_alike(a: _Side, b: _Side, a_used: Any, b_used: Any) -> None:
         "quadratures": first.options.quadrature == second.options.quadrature or not (a.random and b.random),
         "weights or trials": np.array_equal(ours.weights(), theirs.weights()),
         "offsets": np.array_equal(ours.offset, theirs.offset),
+        "working correlations": first.options.correlation == second.options.correlation,
         "methods": first.options.method == second.options.method,
         "corrections of bias": _correction(first) == _correction(second),
         "kinds of errors": _errors(first) == _errors(second),

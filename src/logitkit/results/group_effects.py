@@ -1,4 +1,4 @@
-"""Absorbed effects, and the variances and modes of random ones."""
+"""Absorbed effects, the variances and modes of random ones, and working correlations."""
 
 from __future__ import annotations
 
@@ -80,10 +80,31 @@ def variance_components(record: FitRecord) -> Iterator[tuple[str, float]]:
         for a, b in (pair for block in group.blocks for pair in combinations(range(block.start, block.stop), 2)):
             yield f"corr({group.terms[a]}, {group.terms[b]} | {name})", float(correlations(effects)[a, b])
     yield from ((f"ICC({name})", share) for name, share in intraclass(record).items())
+    if (working := record.estimate.correlation) is not None:
+        if not working.times:
+            yield "corr(lag 1)" if record.options.correlation == "ar1" else "corr(any two)", float(working.values[0, 0])
+        for (a, first), (b, second) in combinations(enumerate(working.times), 2):
+            yield f"corr({first}, {second})", float(working.values[a, b])
+
+
+def working_correlation(record: FitRecord) -> float | pd.DataFrame:
+    """NaN if no row was left to estimate it from."""
+    import pandas as pd
+
+    if (working := record.estimate.correlation) is None:
+        return np.nan
+    if not working.times:
+        return float(working.values[0, 0])
+    times = pd.Index(working.times, name=record.options.time)
+    return pd.DataFrame(working.values, times, times, copy=True)
 
 
 def as_plain_values(record: FitRecord) -> dict[str, Any]:
     """For a summary's dict. A correlation that does not exist is None."""
+    if (working := record.estimate.correlation) is not None:
+        values = np.where(np.isnan(working.values), None, working.values).tolist()  # type: ignore[call-overload]
+        matrix = {"times": list(working.times), "values": values}
+        return {"working_correlation": matrix if working.times else values[0][0]}
     if not (found := deviations(record)):
         return {}
     matrices = {name: correlations(effects_of(record, name)[1]) for name in found}

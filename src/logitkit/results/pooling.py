@@ -8,7 +8,7 @@ from math import nan
 
 import numpy as np
 
-from logitkit.fitting.fitter import GroupEffects
+from logitkit.fitting.fitter import GroupEffects, WorkingCorrelation
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
@@ -40,6 +40,7 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         covariance=within + (1 + 1 / m) * between,
         covariance_kind="pooled",
         means=_mean_of_means(estimates),
+        correlation=_mean_correlation([each.correlation for each in estimates if each.correlation]),
         pooling=Pooling(m, min(map(_complete_df, records)), between),
         diagnosis=with_notes(_joined([each.diagnosis for each in estimates]), _unequal_rows(records)),
         **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
@@ -81,6 +82,7 @@ def _require_alike(first: FitRecord, other: FitRecord, number: int) -> None:
         "aliased terms": first.estimate.diagnosis.aliased == other.estimate.diagnosis.aliased,
         "groups": [(g.name, g.terms, g.levels) for g in first.groups]
         == [(g.name, g.terms, g.levels) for g in other.groups],
+        "times": len({each.estimate.correlation and each.estimate.correlation.times for each in (first, other)}) == 1,
         "random effects": _random_parts(first) == _random_parts(other),
     }
     for what, alike in same.items():
@@ -122,6 +124,10 @@ def _complete_df(record: FitRecord) -> float:
 def _mean_of_means(estimates: Sequence[Estimate]) -> np.ndarray | None:
     known = [each.means for each in estimates if each.means is not None]
     return np.mean(known, axis=0) if len(known) == len(estimates) else None
+
+
+def _mean_correlation(each: Sequence[WorkingCorrelation]) -> WorkingCorrelation | None:
+    return each[0]._replace(values=np.mean([own.values for own in each], axis=0)) if each else None
 
 
 def _mean_effects(each: Sequence[GroupEffects]) -> GroupEffects:

@@ -24,6 +24,7 @@ from logitkit.deploy.stored.forms import (
     triangle,
 )
 from logitkit.deploy.stored.strict_json import Field
+from logitkit.fitting.fitter import WorkingCorrelation
 from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, Pooling
 from logitkit.formula.design import INTERCEPT, Design, WideDesign
 from logitkit.formula.groups import GroupFactor
@@ -37,8 +38,13 @@ _COVARIANCE_KIND = choice(
 )
 _SIGN = choice(("+", "-", "±"))
 _FIRTH_KEYS = "p_value", "lower", "upper"
+_CORRELATION = sized_by(
+    "times",
+    lambda count: keyed(WorkingCorrelation, times=forms.labels(0), values=triangle(max(count, 1), finite=False)),
+)
 _STATISTICS = keyed(
     dict,
+    correlation=_CORRELATION.or_null(),
     n_effects=COUNT,
     n_repeated=COUNT,
     alpha=FINITE,

@@ -25,7 +25,7 @@ from logitkit.runtime.pickling import PlainState, State, unpacked_state
 _ADDED_KEYS: dict[str, State] = {
     "": {"ancillary": [], "groups": [], "labels": {}, "means": None, "unseen": "error"},
     "diagnosis": {"at_bound": [], "cautions": [], "gap": "NaN"},
-    "fit": {"groups": {}, "n_effects": 0, "n_repeated": 0, "rows_outside": 0, "rows_unvarying": 0},
+    "fit": {"correlation": None, "groups": {}, "n_effects": 0, "n_repeated": 0, "rows_outside": 0, "rows_unvarying": 0},
     "groups *": {"points": []},
     "inference": dict.fromkeys(("covariance_root", "df", "flat", "pooled", "small_sample")),
     "reading": {"amounts": [], "missing_ranges": [], "na_values_by_column": [], "spellings": {}},

@@ -193,7 +193,7 @@ def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptio
     # The whole table has passed the checks on small levels, which a part of it might fail.
     formula = replace(formula, subset=None, from_dot=frozenset())
     design: dict[str, Any] = dict.fromkeys(OF_ERRORS)
-    cluster = options.cluster if options.alpha == "cv" else None  # Folds keep clusters whole.
+    cluster = options.cluster if options.alpha == "cv" or options.correlation else None  # Those two shape the estimate.
     return formula, replace(options, subset=None, cluster=cluster, bias_correction=False, **design)
 
 

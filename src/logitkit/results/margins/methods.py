@@ -12,7 +12,7 @@ import numpy as np
 from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
 from logitkit.fitting.effects.random.fitter import MixedFitter
 from logitkit.fitting.estimation import solve
-from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM
+from logitkit.fitting.family import ABSORBED, CORRELATED, NO_EFFECTS, RANDOM
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.terms import as_categories
@@ -81,7 +81,12 @@ def _with_absorbed_effects(sample: Sample, training: Training, what: str) -> Met
     return Method(sample, estimands, partial(FittedAverager, estimands.variances), covariance)
 
 
-_METHODS = {NO_EFFECTS: _without_effects, RANDOM: _with_random_effects, ABSORBED: _with_absorbed_effects}
+_METHODS = {
+    NO_EFFECTS: _without_effects,
+    CORRELATED: _without_effects,
+    RANDOM: _with_random_effects,
+    ABSORBED: _with_absorbed_effects,
+}
 
 
 def _of_sampled_rows(sample: Sample, training: Training) -> Method:

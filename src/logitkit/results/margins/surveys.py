@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
+from logitkit.fitting.effects.correlated.equations import CorrelatedInformation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.sampling_frame import sampling_of
 from logitkit.inference.variance.information import WrittenScores
@@ -59,6 +60,8 @@ def _through_parameters(rows: Population, training: Training, variances: Varianc
     assert information is not None  # The fit had one.
     root = information.reported_root(np.linalg.cholesky(information.inverse), variances.centre[first:])
     by_logit, by_ancillary = _scores(rows)
+    if isinstance(information, CorrelatedInformation):  # Its equations are not the likelihood's.
+        by_logit = information.state.residuals[None]
     design = variances.centred(rows.design, slice(first, None), n)
 
     def influences(gradients: np.ndarray) -> np.ndarray:
