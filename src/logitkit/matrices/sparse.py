@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from logitkit.matrices.source import Cost, Sweep, logits
+from logitkit.matrices.sparse_loops import gather, scatter
 from logitkit.responses.binary import Binary, binary_residuals
 from logitkit.responses.likelihood import Likelihood, Outcome
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import formula, helper, kernel
-from logitkit.runtime.prefetching import prefetch, prefetch_entry
-from logitkit.runtime.simd import add_multiple
+from logitkit.runtime.prefetching import prefetch_entry
 
 TILE_ROWS = 32  # Enough for the likelihood to vectorise, few enough for their entries to stay in cache.
-AHEAD, STREAM_AHEAD = 6, 256  # Entries to prefetch ahead: of what they point to, and of the entries themselves.
+STREAM_AHEAD = 256  # Entries to prefetch ahead.
 GRAM_TILE = 2**18  # Values made dense at a time.
 DENSIFY_COST = 1e5  # The fixed cost of making rows dense, in the units of `Cost`.
 _ONE, _TWO, _FOUR = np.uint64(1), np.uint64(2), np.uint64(4)  # Numba makes a float of signed plus unsigned.
@@ -245,13 +245,6 @@ def add_scaled(
         paired[_TWO * indices[entry]] += factor * stored_at(values, entry) * scales[_TWO * indices[entry]]
 
 
-@helper
-def fetch_ahead(indices: np.ndarray, entry: int, by_column: np.ndarray) -> None:
-    """Prefetch the row of by_column (p, k) that a later entry will need."""
-    j = np.intp(indices[np.minimum(np.intp(entry) + AHEAD, indices.size - 1)])
-    prefetch(np.intp(by_column.ctypes.data) + j * by_column.strides[0], by_column.strides[0])
-
-
 @kernel
 def _times(
     storage: Storage, values: np.ndarray | None, coef: np.ndarray, squared: bool, sums: np.ndarray, out: np.ndarray
@@ -264,9 +257,7 @@ def _times(
             continue
         for k in range(sums.size):
             sums[k] = 0.0
-        for entry in range(starts[i], starts[i + 1]):
-            fetch_ahead(indices, entry, coef)
-            add_multiple(sums, value_at(values, entry, squared), coef[indices[entry]])
+        gather(sums, coef, indices, values, starts[i], starts[i + 1], squared)
         for k in range(sums.size):
             out[k, i] = sums[k]
 
@@ -283,9 +274,7 @@ def _transposed_times(
             continue
         for k in range(own.size):
             own[k] = factors[k, i]
-        for entry in range(starts[i], starts[i + 1]):
-            fetch_ahead(indices, entry, out)
-            add_multiple(out[indices[entry]], value_at(values, entry, squared), own)
+        scatter(own, out, indices, values, starts[i], starts[i + 1], squared)
 
 
 @kernel

@@ -18,7 +18,8 @@ _BYTE_POINTER = ir.IntType(8).as_pointer()
 _HINTS = (_INT32(0), _INT32(3), _INT32(1))  # For reading, into every level of the cache, as data.
 
 
-def _emit(builder: Any, pointer: Any) -> None:
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """For an intrinsic."""
     signature = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, _INT32, _INT32, _INT32])
     function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
     builder.call(function, [builder.bitcast(pointer, _BYTE_POINTER), *_HINTS])
@@ -27,7 +28,7 @@ def _emit(builder: Any, pointer: Any) -> None:
 @intrinsic
 def _prefetch_line(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        _emit(builder, builder.inttoptr(arguments[0], _BYTE_POINTER))
+        emit_prefetch(builder, builder.inttoptr(arguments[0], _BYTE_POINTER))
 
     return numba.void(numba.intp), generate
 
@@ -45,7 +46,7 @@ def prefetch_lines(_: Any, lines: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         for k in range(len(lines)):
-            _emit(builder, builder.gep(builder.extract_value(arguments[0], k), [arguments[1]]))
+            emit_prefetch(builder, builder.gep(builder.extract_value(arguments[0], k), [arguments[1]]))
 
     return numba.void(lines, numba.intp), generate
 

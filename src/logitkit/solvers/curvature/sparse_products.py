@@ -16,7 +16,8 @@ from scipy import sparse
 from logitkit.matrices.building import from_array
 from logitkit.matrices.mixed import Mixed, as_sparse
 from logitkit.matrices.source import Block
-from logitkit.matrices.sparse import Sparse, Storage, add_paired, fetch_ahead, paired_dot, stored_at
+from logitkit.matrices.sparse import Sparse, Storage, add_paired, paired_dot, stored_at
+from logitkit.matrices.sparse_loops import gather, scatter
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.simd import add_multiple, aligned_zeros, padded
@@ -195,14 +196,11 @@ def _softmax_product(
     storage: Storage, values: np.ndarray | None, mass: np.ndarray, vector: np.ndarray, move: np.ndarray, out: np.ndarray
 ) -> None:
     """out (p + 1, width) += the Hessian times vector (p + 1, width). mass (n, width); scratch move (width,)."""
-    starts, indices = storage
+    (starts, indices), by_column, sums = storage, vector[1:], out[1:]
     for i in range(len(mass)):
         for a in range(move.size):
             move[a] = vector[0, a]
-        for entry in range(starts[i], starts[i + 1]):
-            fetch_ahead(indices, entry, vector[1:])
-            fetch_ahead(indices, entry, out[1:])
-            add_multiple(move, stored_at(values, entry), vector[1 + np.intp(indices[entry])])
+        gather(move, by_column, indices, values, starts[i], starts[i + 1], False)
         weight, moved = np.float32(1e-35), np.float32(0)
         for a in range(move.size):
             weight += mass[i, a]
@@ -210,8 +208,7 @@ def _softmax_product(
         for a in range(move.size):
             move[a] = mass[i, a] * (move[a] - moved / weight)
         add_multiple(out[0], np.float32(1), move)
-        for entry in range(starts[i], starts[i + 1]):
-            add_multiple(out[1 + np.intp(indices[entry])], stored_at(values, entry), move)
+        scatter(move, sums, indices, values, starts[i], starts[i + 1], False)
 
 
 @kernel
@@ -234,10 +231,8 @@ def _add_moments(
         for a in range(v.size):
             v[a] = mass[i, a] * (weight - mass[i, a]) / weight
         add_multiple(sums[0], np.float32(1), v)
-        for entry in range(starts[i], starts[i + 1]):
-            j, x = 1 + np.intp(indices[entry]), stored_at(values, entry)
-            add_multiple(sums[j], x, v)
-            add_multiple(squares[j], x * x, v)
+        scatter(v, sums[1:], indices, values, starts[i], starts[i + 1], False)
+        scatter(v, squares[1:], indices, values, starts[i], starts[i + 1], True)
 
 
 @kernel

@@ -34,7 +34,7 @@ FLATTEST, STIFFEST = 0.2, 8.0
 OVER_RELAXATION, SHORT_STEP = 1.4, 0.3  # A stiff row's step is so much longer, if it moves its logit by less than that.
 ROW_ACCURACY, MOST_ROW_STEPS = 0.05, 60  # A visit leaves this share of the row's disagreement.
 TRIAL_PASSES, LEAST_FALL = 10, 10  # It gives way unless two trials of so many passes divide what is left by this.
-FIRST_CHECK = 0.02  # The first check comes when about this share of the aim is left. The gap is usually larger.
+FIRST_CHECK = 3  # The first check comes when about this many times the aim is left. It shows how far off that is.
 CERTAIN_LOGIT = 30.0
 
 
