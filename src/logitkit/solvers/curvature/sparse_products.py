@@ -34,6 +34,7 @@ NEGLIGIBLE = 1e-12  # Relative to a block's largest. A smaller curvature would o
 COPY_RUN = 2**20  # Values that a thread converts at a time. With the shorter runs of `in_runs` it takes 40% longer.
 # After a solve of so many products the Hessian itself is worth making, if the usual row has at most so many entries.
 WORTH_ASSEMBLING, SHORT_ROWS = 100, 32
+SCALED_RUN = 2**18  # Values that a thread preconditions at a time.
 MOST_TURNED = 512  # Dense columns. Rotating more would cost as much as a fit.
 
 
@@ -85,19 +86,22 @@ class SparseProducts(HostVectors):
         return values
 
     def times(self, vector: np.ndarray) -> np.ndarray:
+        if self._gram is not None:
+            return (self._ridge[:, None] * vector + self._gram @ vector).astype(self._dtype, copy=False)
+
         def on_part(part: _Part) -> np.ndarray:
-            if self._k == 1:
-                paired = np.zeros((len(vector), 2), self._dtype)
-                paired[:, :1] = vector
-                _binary_product(part.storage, self._values, part.mass.ravel(), paired.ravel())
-                return paired[:, 1:]
             out = self._zeros()
-            _softmax_product(part.storage, self._values, part.mass, vector, np.empty(self._shape[1], self._dtype), out)
+            if part is self._parts[0]:
+                np.multiply(self._ridge[:, None], vector, out=out)
+            if self._k == 1:
+                paired = np.empty(2 * len(vector), self._dtype)
+                _binary_product(part.storage, self._values, part.mass.ravel(), vector.ravel(), paired, out.ravel())
+            else:
+                move = np.empty(self._shape[1], self._dtype)
+                _softmax_product(part.storage, self._values, part.mass, vector, move, out)
             return out
 
-        out = self._ridge[:, None] * vector
-        out += shared_sum(on_part, self._parts, iadd) if self._gram is None else self._gram @ vector
-        return out
+        return shared_sum(on_part, self._parts, iadd)
 
     def precondition(self, vector: np.ndarray) -> np.ndarray:
         """The diagonal is that of the centred columns, which decouples them from the intercept."""
@@ -106,7 +110,14 @@ class SparseProducts(HostVectors):
             out[0] -= np.vdot(self._mean, out)
             return out
         out = self._zeros()
-        _softmax_precondition(self._mean, self._inverse, vector, self._k, np.zeros(self._shape[1], self._dtype), out)
+
+        def on_run(run: slice) -> np.ndarray:
+            shift = np.zeros(self._shape[1], self._dtype)
+            _scale_softmax(self._mean[run], self._inverse[run], vector[run], vector[0], self._k, shift, out[run])
+            return shift
+
+        shift = shared_sum(on_run, tiles(*self._shape, SCALED_RUN), iadd)[: self._k]
+        out[0, : self._k] -= shift - shift.mean()
         return out
 
     def _assembled(self) -> sparse.csr_array | None:
@@ -181,14 +192,25 @@ def _transpose(mass: np.ndarray, least: float, out: np.ndarray) -> None:
 
 
 @kernel
-def _binary_product(storage: Storage, values: np.ndarray | None, variance: np.ndarray, paired: np.ndarray) -> None:
-    """The Hessian times a vector. paired (2·(p + 1),) interleaves the vector with the result; variance (n,)."""
+def _binary_product(
+    storage: Storage,
+    values: np.ndarray | None,
+    variance: np.ndarray,
+    vector: np.ndarray,
+    paired: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out (p + 1,) += the Hessian times vector (p + 1,). variance (n,); scratch paired (2·(p + 1),)."""
+    for j in range(vector.size):
+        paired[2 * j], paired[2 * j + 1] = vector[j], out[j]
     columns, total = paired[2:], 0.0
     for i in range(variance.size):
         pull = variance[i] * (paired[0] + paired_dot(storage, values, i, columns))
         add_paired(storage, values, i, pull, columns)
         total += pull
-    paired[1] = total
+    paired[1] += total
+    for j in range(vector.size):
+        out[j] = paired[2 * j + 1]
 
 
 @kernel
@@ -254,23 +276,26 @@ def _invert_diagonal(sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray, f
 
 
 @kernel
-def _softmax_precondition(
-    mean: np.ndarray, inverse: np.ndarray, vector: np.ndarray, k: int, shift: np.ndarray, out: np.ndarray
+def _scale_softmax(
+    mean: np.ndarray,
+    inverse: np.ndarray,
+    vector: np.ndarray,
+    intercept: np.ndarray,
+    k: int,
+    shift: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """out = the preconditioner applied to vector, centred over the k logits as the optimum is.
+    """out = some rows of a vector, scaled by the diagonal, and centred over the k logits as the optimum is.
 
-    mean, inverse, vector, out (p + 1, width); scratch shift (width,), zeros.
+    shift += what the intercept must make up for. mean, inverse, vector, out (m, width); intercept, shift (width,).
     """
-    for j in range(len(out) - 1, -1, -1):  # The intercept comes last, when its `shift` is complete.
+    for j in range(len(out)):
         total = np.float32(0)
         for a in range(shift.size):
-            own = (vector[j, a] - mean[j, a] * vector[0, a]) * inverse[j, a]
+            own = (vector[j, a] - mean[j, a] * intercept[a]) * inverse[j, a]
             shift[a] += mean[j, a] * own
             out[j, a] = own
             total += own
-        for a in range(shift.size if j == 0 else 0):
-            out[0, a] -= shift[a]
-            total -= shift[a]
         total /= np.float32(k)
         for a in range(shift.size):
             out[j, a] -= total if a < k else np.float32(0)
