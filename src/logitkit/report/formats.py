@@ -17,7 +17,6 @@ from logitkit.runtime.errors import FIXED_RANGE, InputError, significant
 
 LINE_WIDTH = 100  # Sentences are wrapped to this in plain text.
 GAP = "  "
-LONGEST_UNBROKEN = 20  # Characters, which most intervals are within.
 
 # What makes a spreadsheet take a cell for a formula. It must suit both Python's `re` and polars.
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
@@ -113,17 +112,12 @@ class TextTable:
         title = [f"**{markdown_text(self.title)}**"] if self.title else []
         return "\n\n".join([*title, table, *map(markdown_text, self.notes)])
 
-    def to_html(self, named_cells: bool = False) -> str:
-        """With `named_cells`, each has its column's name in `data-name`, for a page that may stack them."""
-
+    def to_html(self) -> str:
         def cells(row: Sequence[Cell], tag: str) -> Iterator[str]:
             for column, cell in enumerate(row):
                 style = f"text-align:{'left' if column < self.left else 'right'}"
                 style += ";padding-left:1.5em" if isinstance(cell, Indented) else ""
                 span = f' colspan="{len(self.header)}"' if self._is_heading(row) else ""
-                if named_cells and tag == "td" and column >= self.left:
-                    style += ";white-space:normal;overflow-wrap:normal" * may_wrap(cell)
-                    span = f' data-name="{html.escape(visible(self.header[column]))}"'
                 yield f'<{tag}{span} style="{style}">{html_text(typeset(cell))}</{tag}>'
 
         lines = ["<table>"]
@@ -179,11 +173,6 @@ class TextTable:
                 padding = " " * (widest - width)
                 row[column] = row[column] + padding if column < self.left else padding + row[column]
         return texts
-
-
-def may_wrap(cell: Cell) -> bool:
-    """Whether a page may break a cell of figures at its spaces."""
-    return len(str(cell)) > LONGEST_UNBROKEN
 
 
 def visible(text: str) -> str:

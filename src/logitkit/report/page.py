@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from logitkit import __version__
 from logitkit.fitting.problem import Training
@@ -16,9 +16,12 @@ from logitkit.report import facts, formats
 from logitkit.report.description import description
 from logitkit.report.formats import Cell, TextTable
 from logitkit.report.odds_ratios import odds_ratio_table
-from logitkit.report.performance import confusion_table, figures_table, goodness_table, levels_table
+from logitkit.report.performance import classes_table, confusion_table, figures_table, goodness_table, levels_table
+from logitkit.report.proportional_odds import check_odds
 from logitkit.report.summary import MOST_COEFFICIENTS, readable_table, term_rows
 from logitkit.responses.response import MANY_CLASSES
+from logitkit.results.labels import DisplayNames, column_of
+from logitkit.results.ratios import NOT_ESTIMABLE
 from logitkit.runtime.errors import InputError, import_extra, in_flags
 from logitkit.runtime.files import atomic_write
 
@@ -27,7 +30,10 @@ if TYPE_CHECKING:
 
     from logitkit.results.evaluation.result import Evaluation
 
-MOST_AVERAGED = 60  # Coefficients, for the tables that take a pass over the rows for each.
+MOST_AVERAGED = 60  # Coefficients, for the risk differences, which take a pass over the rows for each.
+_NO_ROWS = "This needs the training rows in memory, and they were not at hand when the page was written."
+
+Section = TextTable | str  # A table, or the reason why there is none.
 
 
 @dataclass
@@ -58,43 +64,39 @@ def write_report(
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):  # The page says it.
         evaluation = evaluation or _on_training_rows(record, training)
-        file.write(_page(_ForPlots(record, training), evaluation, by_level, in_flags if for_command else str).encode())
+        file.write(_page(_ForPlots(record, training), evaluation, by_level, for_command).encode())
 
 
-def _page(
-    model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFrame | None, reword: Callable[[str], str]
-) -> str:
+def _page(model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFrame | None, for_command: bool) -> str:
     import jinja2
 
-    from logitkit.report import pictures
-    from logitkit.report.pictures import least_ems
+    from logitkit.report import pictures, table_widths
 
     record, training = model._record, model._training
-    template = files("logitkit.report").joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    n_ratios, few_classes = (
-        len(record.design.names) * len(record.response.logits),
-        len(record.classes.labels) <= pictures.MOST_CLASSES,
-    )
-    has_ratios, (effects, not_drawn) = 0 < n_ratios <= MOST_COEFFICIENTS, pictures.effects(model)
-    at_hand = training if training and training.table and n_ratios <= MOST_AVERAGED and few_classes else None
-    return environment.from_string(template).render(
+    environment.filters.update(visible=formats.visible, figure=_figure, reword=in_flags if for_command else str)
+    environment.tests["indented"] = lambda cell: isinstance(cell, formats.Indented)
+    template = environment.from_string(files("logitkit.report").joinpath("page.html").read_text("utf-8"))
+
+    in_memory = training if training and training.table else None
+    odds_ratios, (effects, not_drawn) = _odds_ratios(record, training), pictures.effects(model)
+    return template.render(
         record=record,
         facts=facts,
-        reword=reword,
-        least_ems=least_ems,
-        as_html=lambda table: replace(table, notes=list(map(reword, table.notes))).to_html(named_cells=True),
-        described=at_hand and description(record, at_hand, None, None, 0)._table(),
-        n_ratios=n_ratios,
-        most_ratios=MOST_COEFFICIENTS,
-        odds_ratios=has_ratios and odds_ratio_table(record, training)._table(),
-        forest=has_ratios and pictures.forest_parts(model),
+        for_command=for_command,
+        table_widths=table_widths,
+        described=_described(record, in_memory),
+        odds_ratios=odds_ratios,
+        forest=isinstance(odds_ratios, TextTable) and pictures.forest_parts(model),
         ratio_curves=pictures.ratio_curves(model),
-        differences=at_hand and _risk_differences(record, at_hand),
+        odds_check=check_odds(record, training, for_command),
+        differences=_risk_differences(record, in_memory),
         evaluation=evaluation,
-        judged=evaluation and [figures_table(evaluation), *[confusion_table(evaluation)] * few_classes],
-        goodness=at_hand and "deviance" in record.family.supports and goodness_table(record, at_hand),
-        curves=evaluation and pictures.judging_curves(evaluation),
+        judged=evaluation and _judged(record, evaluation),
+        goodness=in_memory
+        and evaluation
+        and "deviance" in record.family.supports
+        and goodness_table(record, in_memory),
         by_level=None if by_level is None else levels_table(by_level),
         effects=effects,
         not_drawn=not_drawn,
@@ -105,6 +107,43 @@ def _page(
     )
 
 
+def _figure(cell: Cell) -> str:
+    """With true minus signs. The line break before a bracket is shown only where figures must wrap."""
+    return re.sub(r"-(?=\d)", "−", formats.visible(formats.typeset(cell))).replace(" (", "\n(")
+
+
+def _too_many(count: int, most: int, instead: str) -> str:
+    return f"This is left out above {most} coefficients, and the model has {count:,}. {instead}"
+
+
+def _described(record: FitRecord, training: Training | None) -> Section:
+    if training is None:
+        return _NO_ROWS
+    if (count := len(record.design.names)) > MOST_COEFFICIENTS:
+        return _too_many(count, MOST_COEFFICIENTS, "describe (logitkit table describe) gives the table.")
+    return description(record, training, None, None, 0)._table()
+
+
+def _odds_ratios(record: FitRecord, training: Training | None) -> Section | None:
+    if (count := len(record.design.names) * len(record.response.logits)) > MOST_COEFFICIENTS:
+        return _too_many(count, MOST_COEFFICIENTS, "The summary as CSV has all their ratios.")
+    return odds_ratio_table(record, training)._table() if count else None
+
+
+def _judged(record: FitRecord, evaluation: Evaluation) -> dict[str, Any]:
+    from logitkit.report.pictures import MOST_CLASSES, judging_curves
+
+    confusion: Section = f"The table of actual by predicted classes is left out above {MOST_CLASSES} classes."
+    if len(evaluation.classes) <= MOST_CLASSES:
+        confusion = confusion_table(evaluation, "Trials" if record.options.trials else "Rows")
+    return {
+        "figures": figures_table(evaluation),
+        "by_class": evaluation.event is None and classes_table(evaluation),
+        "confusion": confusion,
+        "curves": judging_curves(evaluation),
+    }
+
+
 def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluation | None:
     from logitkit.results.evaluation.metrics import evaluate_table
 
@@ -113,18 +152,34 @@ def _on_training_rows(record: FitRecord, training: Training | None) -> Evaluatio
     return evaluate_table(record, training.table) if "evaluation" in record.family.supports else None
 
 
-def _risk_differences(record: FitRecord, training: Training) -> TextTable | None:
+def _risk_differences(record: FitRecord, training: Training | None) -> Section | None:
+    """None for a model without one event whose risk a column could change."""
     from logitkit.report.margins import effect_table
 
-    if record.classes.event is None or not record.design.terms:
+    if record.classes.event is None or not record.design.terms or "margins" not in record.family.supports:
         return None
+    if training is None:
+        return _NO_ROWS
+    if (count := len(record.design.names)) > MOST_AVERAGED:
+        return _too_many(count, MOST_AVERAGED, "marginal_effects (logitkit table effects) gives the differences.")
     try:
         table = effect_table(record, [(record, training)], 0.95, "difference", None, None)
-    except InputError:  # The fit has no errors or no risks, or a slope is infinite somewhere.
-        return None
+    except InputError as refusal:  # The fit has no errors, or a slope is infinite somewhere.
+        return str(refusal)
     points = (100 * table[["estimate", "lower", "upper"]]).map(lambda value: formats.number(value, 3))
+    names = DisplayNames(record)
+    of_levels = {
+        f"{factor.name}[T.{level}]": f"{names.of(column)} = {level}"
+        for factor in record.design.factors
+        if (column := column_of(factor))
+        for level in record.design.levels.get(column, ())
+    }
     rows: list[list[Cell]] = [
-        [record.labels.get(name, name), estimate, f"{lower} to {upper}".replace("-", "−") if lower.text else ""]
+        [
+            of_levels.get(name) or names.of(name),
+            estimate.text or NOT_ESTIMABLE,
+            f"{lower} to {upper}" * bool(lower.text),
+        ]
         for name, estimate, lower, upper in points.itertuples()
     ]
     return TextTable(("", "Percentage points", "95% interval"), rows)

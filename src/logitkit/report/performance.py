@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from logitkit.fitting.record import FitRecord
     from logitkit.results.evaluation.result import Evaluation
 
+WHOLE_TOTALS = 10_000  # With more weight than this, a total's decimals are only clutter.
 _CURVES = "roc", "calibration", "calibration_conf"  # Too long for a table of figures. JSON has them.
 _BY_LEVEL = {
     "event_rate": "Event rate",
@@ -35,7 +36,8 @@ _GOODNESS = {
 
 
 def figures_table(evaluation: Evaluation) -> TextTable:
-    return TextTable(("", ""), evaluation.figures(), f"Measured on {evaluation.measured_on}", evaluation.notes)
+    title = f"Measured on {evaluation.measured_on}{evaluation.weighting}"
+    return TextTable(("", ""), evaluation.figures(), title, evaluation.notes)
 
 
 def levels_table(found: pd.DataFrame) -> TextTable:
@@ -67,12 +69,33 @@ def goodness_table(record: FitRecord, training: Training) -> TextTable:
     return TextTable(("", ""), rows, "Fit to the training rows")
 
 
-def confusion_table(evaluation: Evaluation) -> TextTable:
-    labels = list(map(str, evaluation.classes))
-    rows: list[list[Cell]] = [
-        [f"Actually {label}", *map(count, counts)] for label, counts in zip(labels, evaluation.confusion, strict=True)
-    ]
-    return TextTable(["", *(f"Predicted {label}" for label in labels)], rows)
+def classes_table(evaluation: Evaluation) -> TextTable:
+    """The figures of each class, for a model with more than two."""
+    rows: list[list[Cell]] = []
+    for label, own in evaluation.by_class.items():
+        interval = "" if math.isnan(own.auc_conf[0]) else " to ".join(str(fixed(limit, 3)) for limit in own.auc_conf)
+        others = (fixed(figure, 3) for figure in (own.sensitivity, own.precision, own.calibration_slope))
+        rows.append([str(label), fixed(own.auc, 3), interval, *others])
+    header = "Class", "AUC", "95% interval", "Sensitivity", "Precision", "Calibration slope"
+    is_partial = any(not str(cell) for row in rows for cell in row[1:])
+    notes = ["A figure is blank where the rows do not define it, as for a class that is never predicted."] * is_partial
+    return TextTable(header, rows, "Each class against the rest", notes)
+
+
+def confusion_table(evaluation: Evaluation, unit: str) -> TextTable:
+    """`unit` is what it counts without weights, such as "Rows"."""
+    labels, totals, notes = list(map(str, evaluation.classes)), evaluation.confusion, []
+    if evaluation.weights:
+        unit, notes = "Weighted totals", [f"Each is a sum of the weights in {evaluation.weights}, and not a count."]
+        totals = totals.round() if evaluation.total_weight > WHOLE_TOTALS else totals
+    if evaluation.event is None:
+        header, names = ["", *labels], labels
+        title = f"{unit} by actual class, down the side, and predicted class, across the top"
+    else:
+        header, names = ["", *(f"Predicted {label}" for label in labels)], [f"Actually {label}" for label in labels]
+        title = f"{unit} at a threshold of {evaluation.threshold:g}"
+    rows: list[list[Cell]] = [[name, *map(count, own)] for name, own in zip(names, totals, strict=True)]
+    return TextTable(header, rows, title, notes)
 
 
 def exact_figures(evaluation: Evaluation) -> TextTable:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,12 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from logitkit.formula.design import NumberVariable
-from logitkit.report.formats import TextTable, may_wrap, typeset
 from logitkit.report.plots import performance, ratios, style
 from logitkit.report.plots.effects import MARGINS, caterpillar, effect, rows_beside
-from logitkit.report.plots.style import POINTS_IN_INCH, FittedModel, width
+from logitkit.report.plots.style import FittedModel
 from logitkit.results.labels import DisplayNames
-from logitkit.results.ratios import ratio_rows
+from logitkit.results.ratios import CURVE, ratio_rows
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,18 +33,18 @@ MOST_CLASSES = 10  # In one plot, or one table of confusion counts.
 WIDTH, HEIGHT, FOREST_WIDTH, FOREST_NAMES = 3.7, 2.9, 4.2, 1.6  # Inches.
 FOREST_HEIGHT = 5.5  # Of one part. On paper it is then under a page, and no row is cut.
 AXES_SHARE = 0.775  # Of a figure's width, until it is laid out.
-LEGEND_ROW = 0.25
 # Text stays text, so the reader's own fonts draw any script. The salt makes the same fit give the same bytes.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-NAMES, INDENT, CELL_PADDING = 8, 1.5, 0.9  # In ems: for a column of names, a level's indent, and a cell's margins.
 
 
 def forest_parts(model: FittedModel) -> list[Picture]:
-    """On one scale. A part that starts among a term's levels repeats the term's name."""
+    """On one scale. A curve has no single ratio to draw, so it is left out."""
     record, names = model._record, DisplayNames(model._record)
     found = ratio_rows(record, model._training, 0.95, None, False, {}, names).readable
+    if not (found := [row for row in found if row.adjusted.mark != CURVE]):
+        return []
     logs = np.log([1, *(x for row in found if not row.adjusted.mark for x in row.adjusted[:3] if 0 < x < np.inf)])
     logs = logs.clip(-np.log(ratios.WIDEST), np.log(ratios.WIDEST))
     limits = np.exp([logs.min() - (margin := 0.05 * np.ptp(logs) or 1), logs.max() + margin])
@@ -64,15 +62,23 @@ def forest_parts(model: FittedModel) -> list[Picture]:
 
 
 def _parts(lines: list[ratios.ForestLine]) -> Iterator[list[ratios.ForestLine]]:
+    """Of about equal height. Each begins with the headings that its first row stands under."""
     rows, start = ratios.named_rows(lines, FOREST_NAMES), 0
     height = rows.height / np.ceil(rows.height / FOREST_HEIGHT)
     for stop in [*np.searchsorted(rows.middles, np.arange(height, rows.height - height / 2, height)), len(lines)]:
-        while stop < len(lines) and lines[stop - 1].row is None:  # A heading stays with its first row.
+        while stop > start and lines[stop - 1].row is None:  # A heading stays with its first row.
             stop -= 1
-        first = lines[start]
-        again = [ratios.ForestLine(f"{first.row.heading}, continued", None)] if first.row and first.is_level else []
-        yield again + lines[start:stop]
-        start = stop
+        if stop > start:
+            yield [*_headings_again(lines, start), *lines[start:stop]]
+            start = stop
+
+
+def _headings_again(lines: list[ratios.ForestLine], start: int) -> Iterator[ratios.ForestLine]:
+    first = lines[start]
+    if first.section and not first.is_section:
+        yield ratios.ForestLine(again := f"{first.section}, continued", None, again)
+    if first.row and first.is_level:
+        yield ratios.ForestLine(f"{first.row.heading}, continued", None, first.section)
 
 
 def ratio_curves(model: FittedModel) -> list[Picture]:
@@ -87,8 +93,8 @@ def ratio_curves(model: FittedModel) -> list[Picture]:
     def plot(name: str, reference: float, ax: Axes) -> None:
         ratios.odds_ratio(model, name, reference, ax=ax)
 
-    size, most = (WIDTH, HEIGHT + _legend_height(model)), _most_plots(model)
-    return [draw(partial(plot, *own), f"Odds ratio by {own[0]}", size) for own in found[:most]]
+    drawn = found[: _most_plots(model)]
+    return [draw(partial(plot, *own), f"Odds ratio by {own[0]}", (WIDTH, HEIGHT)) for own in drawn]
 
 
 def judging_curves(evaluation: Evaluation) -> list[Picture]:
@@ -111,7 +117,7 @@ def effects(model: FittedModel) -> tuple[list[Picture], list[str]]:
             not_drawn.append(name)
             continue
         rows = rows_beside(levels, AXES_SHARE * WIDTH)
-        height = max(HEIGHT, rows.height + MARGINS + 0.5 if rows else 0) + _legend_height(model)
+        height = max(HEIGHT, rows.height + MARGINS + 0.5 if rows else 0)
         try:
             pictures.append(draw(partial(plot, name), f"Predicted probability by {name}", (WIDTH, height)))
         except InputError:  # An estimator's model knows no ranges, and a transform may fail at a typical row.
@@ -134,11 +140,6 @@ def _most_plots(model: FittedModel) -> int:
     return MOST_PLOTS if len(model._record.classes.labels) <= MOST_CLASSES else 0
 
 
-def _legend_height(model: FittedModel) -> float:
-    classes = model._record.classes
-    return LEGEND_ROW * np.ceil(len(classes.labels) / 2) if classes.event is None else 0
-
-
 @dataclass(frozen=True)
 class Picture:
     """A plot as an image that lives inside a page."""
@@ -148,26 +149,13 @@ class Picture:
 
 
 def draw(plot: Callable[[Axes], object], description: str, size: tuple[float, float]) -> Picture:
-    """`size` is in inches, and holds the labels too, so that their text is as large in every picture."""
+    """`size` is in inches. Its width holds the labels too, so that their text is as large in every picture."""
     svg = io.StringIO()
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
         figure = Figure(figsize=size, layout="constrained")  # Not pyplot's, which would open a window.
-        plot(figure.add_subplot())
+        plot(ax := figure.add_subplot())
+        style.make_room(ax)
         figure.savefig(svg, format="svg", metadata=_NO_METADATA)
     content = base64.b64encode(_NOT_IN_XML.sub("\ufffd", svg.getvalue()).encode()).decode()
     return Picture(description, f"data:image/svg+xml;base64,{content}")
-
-
-def least_ems(table: TextTable) -> int:
-    """The least width that a table needs, from its text. Names and long cells wrap at their spaces."""
-    rows, total = [row for row in table.rows if len(row) == len(table.header)], 0.0
-    for at, name in enumerate(table.header):
-        texts = (typeset(row[at]) for row in rows)
-        pieces = (
-            piece for text in texts for piece in (text.split() if at >= table.left and may_wrap(text) else [text])
-        )
-        cells = [width(piece, POINTS_IN_INCH) for piece in pieces]
-        widest = max([0, *cells, *(width(word, POINTS_IN_INCH, bold=True) for word in name.split())])
-        total += CELL_PADDING + (min(widest + INDENT, NAMES) if at < table.left else widest)
-    return math.ceil(total)

@@ -53,6 +53,12 @@ def test_levels_are_points_with_other_numbers_at_their_mean(data, ax):
     np.testing.assert_allclose(lk.plot.effect(model, "g", ax=ax).lines[0].get_ydata(), expected)
 
 
+def test_a_column_of_0_and_1_is_two_points(data, ax):
+    model = lk.fit("y ~ flag", data.assign(flag=1 * (data.g == "b")))
+    (points,) = lk.plot.effect(model, "flag", ax=ax).lines
+    np.testing.assert_allclose(points.get_ydata(), data.y.groupby(data.g == "b").mean(), rtol=1e-6)
+
+
 def test_many_classes_get_a_curve_each(data, ax):
     lk.plot.effect(lk.fit("g ~ x", data), "x", ax=ax)
     np.testing.assert_allclose(sum(line.get_ydata() for line in ax.lines), 1)

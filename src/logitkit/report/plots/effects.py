@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from logitkit.report import facts
+from logitkit.formula.calculator import Calculator
+from logitkit.formula.design import NumberVariable
 from logitkit.report.plots import style
 from logitkit.report.plots.style import (
     GAP,
@@ -18,9 +19,8 @@ from logitkit.report.plots.style import (
     record_of,
     size_of,
     space_ticks,
-    width,
-    wrapped,
 )
+from logitkit.report.plots.text import LABEL_POINTS, POINTS_IN_INCH, shortened, width, wrapped
 from logitkit.results.labels import DisplayNames
 from logitkit.runtime.errors import InputError, listed
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from logitkit.data.table import Label
+    from logitkit.fitting.record import FitRecord
 
 RARE = 0.25  # Where no probability or limit is higher, the axis stops short of 1.
 GRID_POINTS = 200
@@ -60,7 +61,9 @@ def effect(
 
     record = for_typical_group(record_of(model))
     require_few_classes(record.classes, "The effect plot")
-    (grid, table), names = typical_rows(record, column, at or {}, GRID_POINTS), DisplayNames(record, labels)
+    is_flag, names = _is_flag(model, column), DisplayNames(record, labels)
+    grid, table = typical_rows(record, column, at or {}, (0, 1) if is_flag else GRID_POINTS)
+    grid = (0, 1) if is_flag else grid
     if len(grid) > MOST_ROWS:
         raise InputError(f'"{column}" has {len(grid):,} levels, and the plot shows at most {MOST_ROWS}.')
     classes, predicted = record.classes, probabilities(record, table)
@@ -75,9 +78,9 @@ def effect(
     for k in classes.reported:
         drawn, count = len(ax.lines), len(classes.reported)
         name = ", ".join(filter(None, [label, str(classes.labels[k]) if classes.event is None else None]))
-        look: dict[str, Any] = {"color": style.colour(drawn), "label": wrapped(name, size_of(ax)[0] / 3)}
+        look: dict[str, Any] = {"color": style.colour(drawn), "label": style.legend_entry(ax, name)}
         if not levels:
-            ax.plot(grid, predicted[:, k], **look)
+            ax.plot(grid, predicted[:, k], linestyle=style.dashes(drawn), **look)
             ax.fill_between(grid, *limits[:, k].T, color=look["color"], alpha=style.BAND_OPACITY, linewidth=0)
             continue
         shift = (drawn - (count - 1) / 2) * 0.5 / max(count, 4)
@@ -86,9 +89,28 @@ def effect(
         ax.plot(*points, linestyle="", marker=style.marker(drawn), clip_on=False, **look)
         (ax.hlines if rows else ax.vlines)(places, *limits[:, k].T, color=look["color"])
     if label or classes.event is None:
-        style.legend_above(ax, 2)
-    _label_axes(ax, names.of(column), f"Probability of {facts.event(record, names.of(record.target))}", levels, rows)
+        style.legend_outside(ax, above=True)
+    _label_axes(ax, names.of(column), _predicted(record, names), levels, rows)
+    if is_own:
+        style.make_room(ax)
     return ax
+
+
+def _is_flag(model: FittedModel, column: str) -> bool:
+    """Whether the training rows are known to hold only 0 and 1 in it, so that no curve runs between the two."""
+    variable, table = model._record.design.variables.get(column), model._training and model._training.table
+    if not table or not isinstance(variable, NumberVariable) or (variable.min, variable.max) != (0, 1):
+        return False
+    numbers = Calculator(table).numbers(column)
+    return not ((numbers > 0) & (numbers < 1)).any()
+
+
+def _predicted(record: FitRecord, names: DisplayNames) -> tuple[str, str]:
+    """What the axis of probabilities shows, and its event if it has one."""
+    target, event = shortened(names.of(record.target), style.LONGEST_TARGET), record.classes.event
+    if record.options.family == "fractional":
+        return f"Mean of {target}", ""
+    return f"Probability of {target}", f"= {event}" if event is not None and record.options.has_labels else ""
 
 
 def rows_beside(levels: list[str], inches: float) -> NamedRows | None:
@@ -97,27 +119,25 @@ def rows_beside(levels: list[str], inches: float) -> NamedRows | None:
     return None if fits else NamedRows.of(levels, NAMES_SHARE * inches)
 
 
-def _label_axes(ax: Axes, column: str, probability: str, levels: list[str], rows: NamedRows | None) -> None:
+def _label_axes(ax: Axes, column: str, predicted: tuple[str, str], levels: list[str], rows: NamedRows | None) -> None:
     (wide, high), largest = size_of(ax), ax.dataLim.xmax if rows else ax.dataLim.ymax
     scale = (0, 1.1 * largest if 0 < largest < RARE else 1)
+    length = (1 - NAMES_SHARE) * wide if rows else 0.9 * high
+    probability = wrapped(predicted[0], length, LABEL_POINTS, ending=predicted[1])
     if rows:
         rows.label(ax)
-        ax.set(xlabel=wrapped(probability, (1 - NAMES_SHARE) * wide, 10), xlim=scale)
-        ax.set_title(wrapped(column, (1 - NAMES_SHARE) * wide, 10), loc="left", fontsize=10, pad=_above_legend(ax))
+        ax.set(xlabel=probability, xlim=scale)
+        above_legend = 6 + POINTS_IN_INCH * style.legend_height(ax)
+        ax.set_title(wrapped(column, length, LABEL_POINTS), loc="left", fontsize=LABEL_POINTS, pad=above_legend)
     else:
-        ax.set(xlabel=wrapped(column, wide, 10), ylabel=wrapped(probability, 0.9 * high, 10), ylim=scale)
+        further_lines = LINE_HEIGHT * probability.count("\n")  # They narrow the axes.
+        ax.set(xlabel=wrapped(column, wide - further_lines, LABEL_POINTS), ylabel=probability, ylim=scale)
     if levels and not rows:
         ax.set_xticks(range(len(levels)), list(map(style.literal, levels)))
         ax.set_xlim(-0.5, len(levels) - 0.5)
     else:
         space_ticks(ax)
     ax.grid(axis="x" if rows else "y", color=style.FAINT)
-
-
-def _above_legend(ax: Axes) -> float:
-    """In points."""
-    legend = ax.get_legend()
-    return 6 + (legend.get_window_extent().height / ax.figure.dpi * 72 if legend else 0)
 
 
 def caterpillar(
@@ -153,7 +173,7 @@ def caterpillar(
     if named:
         levels = factor.levels
         ax.set_yticks(ranks + 1, [style.literal(levels[at]) for at in shown])
-    ax.set_xlabel(wrapped(f"Effect on {term}, with {100 * level:g}% interval", 0.8 * wide, 10))
-    ax.set_ylabel(wrapped(factor.name if named else f"Rank of {factor.name}", high, 10))
+    ax.set_xlabel(wrapped(f"Effect on {term}, with {100 * level:g}% interval", 0.8 * wide, LABEL_POINTS))
+    ax.set_ylabel(wrapped(factor.name if named else f"Rank of {factor.name}", high, LABEL_POINTS))
     space_ticks(ax)
     return ax

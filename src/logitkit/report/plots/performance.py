@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from logitkit.report.plots import style
-from logitkit.report.plots.style import space_ticks, wrapped
+from logitkit.report.plots.style import legend_entry, space_ticks
 from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:
@@ -14,35 +14,36 @@ if TYPE_CHECKING:
     from logitkit.results.evaluation.result import Evaluation
 
 SQUARE = (4.4, 4.4)  # Inches.
-LEGEND_WIDTH = 1.6  # Inches.
-MOST_IN_LEGEND = 10  # A longer one would cover the curves.
+MOST_IN_LEGEND = 10  # With more, no curve can be found by its colour.
 BELOW_NONE = 0.2  # How far a decision curve is shown below 0, as a share of its height.
 _EDGE = 0.01  # So that a line along an edge is drawn whole.
 
 
 def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The ROC curve of `model.evaluate(data)`. With more classes, that of each against the rest."""
-    ax = _square(evaluation, ax, "ROC curve", "False positive rate", "True positive rate")
+    is_own, ax = ax is None, _square(evaluation, ax, "ROC curve", "False positive rate", "True positive rate")
     for index, (label, judged) in enumerate(evaluation.by_class.items()):
         if (curve := judged.roc) is not None:
-            name = wrapped(f"{label}: AUC {judged.auc:.3f}", LEGEND_WIDTH)
-            ax.plot(curve.false_positive_rate, curve.true_positive_rate, color=style.colour(index), label=name)
-    return _finished(ax, 1.0, "lower right")
+            name = legend_entry(ax, f"{_class_name(evaluation, label)}:", f"AUC {judged.auc:.3f}")
+            look: dict[str, Any] = {"color": style.colour(index), "linestyle": style.dashes(index)}
+            ax.plot(curve.false_positive_rate, curve.true_positive_rate, label=name, **look)
+    return _finished(ax, 1.0, is_own)
 
 
 def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Observed shares against predicted probabilities, in groups of rows, with 95% intervals."""
-    ax = _square(evaluation, ax, "Calibration", "Predicted probability", "Observed share")
+    is_own, ax = ax is None, _square(evaluation, ax, "Calibration", "Predicted probability", "Observed share")
     highest = 0.0
     for index, (label, judged) in enumerate(evaluation.by_class.items()):
         if (curve := judged.calibration) is not None:
-            look = {"color": style.colour(index), "marker": style.marker(index), "markersize": 4.5}
-            ax.plot(curve.predicted, curve.observed, label=wrapped(label, LEGEND_WIDTH), clip_on=False, **look)  # type: ignore[arg-type]
+            name = legend_entry(ax, _class_name(evaluation, label))
+            look: dict[str, Any] = {"color": style.colour(index), "marker": style.marker(index), "markersize": 4.5}
+            ax.plot(curve.predicted, curve.observed, label=name, clip_on=False, **look)
             if (limits := judged.calibration_conf) is not None:
                 ax.vlines(curve.predicted, *limits, color=style.colour(index), linewidth=1, alpha=0.6)
             highest = max(highest, *curve.predicted, *curve.observed)
     # A rare event's curve would otherwise shrink into the corner.
-    return _finished(ax, 1.2 * highest if 0 < highest < 0.5 else 1.0, "upper left")
+    return _finished(ax, 1.2 * highest if 0 < highest < 0.5 else 1.0, is_own)
 
 
 def decision_curve(curve: Any, data: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -76,11 +77,17 @@ def _square(evaluation: Evaluation, ax: Axes | None, title: str, x: str, y: str)
     return ax
 
 
-def _finished(ax: Axes, top: float, corner: Any) -> Axes:
+def _class_name(evaluation: Evaluation, label: object) -> str:
+    return str(label) if evaluation.event is None else f"{label} (the event)"
+
+
+def _finished(ax: Axes, top: float, is_own: bool) -> Axes:
     limits = -_EDGE * top, (1 + _EDGE) * top
     ax.set(xlim=limits, ylim=limits)
     space_ticks(ax)
     space_ticks(ax, vertical=True)
     if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
-        ax.legend(frameon=False, fontsize=9, loc=corner)
+        style.legend_outside(ax, above=False)
+    if is_own:
+        style.make_room(ax)
     return ax

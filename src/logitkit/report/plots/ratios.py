@@ -10,16 +10,8 @@ import numpy as np
 
 from logitkit.report.odds_ratios import interval_text, ratio_text, title
 from logitkit.report.plots import style
-from logitkit.report.plots.style import (
-    MOST_ROWS,
-    PADDING,
-    FittedModel,
-    NamedRows,
-    record_of,
-    size_of,
-    space_ticks,
-    wrapped,
-)
+from logitkit.report.plots.style import MOST_ROWS, PADDING, FittedModel, NamedRows, record_of, size_of, space_ticks
+from logitkit.report.plots.text import LABEL_POINTS, shortened, wrapped
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import Ratio, RatioRow, ratio_rows, steps_by_factor
 from logitkit.runtime.errors import InputError
@@ -37,6 +29,11 @@ WIDEST = 1e12  # Ratios and limits beyond it are drawn at it, as an axis cannot 
 class ForestLine(NamedTuple):
     name: str
     row: RatioRow | None  # None for a heading.
+    section: str = ""  # The heading of its class or threshold, if the model has several.
+
+    @property
+    def is_section(self) -> bool:
+        return self.row is None and self.name == self.section
 
     @property
     def is_level(self) -> bool:
@@ -61,9 +58,9 @@ def forest(
     found = ratio_rows(record, model._training, level, method, crude, steps_by_factor(record, per), names)
     lines = forest_lines(record, found.readable, names)
     rows = named_rows(lines, NAMES_WIDTH, PADDING * (1 + crude))
-    ax = style.axes(ax, (WIDTH, MARGINS + rows.height))
+    is_own, ax = ax is None, style.axes(ax, (WIDTH, MARGINS + rows.height))
     draw_forest(ax, lines, rows)
-    for y, (_, row) in zip(rows.middles, lines, strict=True):
+    for y, (_, row, _) in zip(rows.middles, lines, strict=True):
         if row is not None:
             interval, colour = (
                 interval_text(row.adjusted),
@@ -74,9 +71,11 @@ def forest(
                 words, (1, y), (8, 0), ax.get_yaxis_transform(), "offset points", va="center", fontsize=9, color=colour
             )
     if crude:
-        style.legend_above(ax, 2)
+        style.legend_outside(ax, above=True)
     ax.set_xlabel(ratio_label(record, level))
     ax.set_title(wrapped(title(record, names), WIDTH / 2, 11), loc="left", fontsize=11, pad=18 if crude else 6)
+    if is_own:
+        style.make_room(ax)
     return ax
 
 
@@ -97,22 +96,23 @@ def odds_ratio(
     table, name = odds_ratio_curve(record, column, reference, at, level), DisplayNames(record, labels).of(column)
     if column in record.design.levels:
         raise InputError(f'"{column}" holds categories, which make no curve. Use logitkit.plot.forest.')
-    ax = style.axes(ax)
+    is_own, ax = ax is None, style.axes(ax)
     ax.set_yscale("log")
     ax.axhline(1, color=style.GREY, linewidth=0.8)
     for at_class, label in enumerate(record.response.logits):
         own = (table.loc[label] if record.by_class else table).sort_index().clip(1 / WIDEST, WIDEST)
-        ax.plot(own["odds_ratio"], color=style.colour(at_class), label=wrapped(label, 1.2))
-        ax.fill_between(
-            own.index, own["lower"], own["upper"], color=style.colour(at_class), alpha=style.BAND_OPACITY, linewidth=0
-        )
+        colour, name = style.colour(at_class), style.legend_entry(ax, label)
+        ax.plot(own["odds_ratio"], color=colour, linestyle=style.dashes(at_class), label=name)
+        ax.fill_between(own.index, own["lower"], own["upper"], color=colour, alpha=style.BAND_OPACITY, linewidth=0)
     ax.plot(reference, 1, "o", color=style.GREY, markerfacecolor="white", markersize=4.5)
     if record.by_class:
-        style.legend_above(ax, 2)
-    ax.set_xlabel(wrapped(f"{name}, against {reference:g}", size_of(ax)[0], 10))
-    ax.set_ylabel(wrapped(ratio_label(record, level), size_of(ax)[1], 10))
+        style.legend_outside(ax, above=True)
+    ax.set_xlabel(wrapped(f"{name}, against {reference:g}", size_of(ax)[0], LABEL_POINTS))
+    ax.set_ylabel(wrapped(ratio_label(record, level), size_of(ax)[1], LABEL_POINTS))
     space_ticks(ax)
     space_ticks(ax, vertical=True)
+    if is_own:
+        style.make_room(ax)
     return ax
 
 
@@ -121,20 +121,21 @@ def ratio_label(record: FitRecord, level: float) -> str:
 
 
 def forest_lines(record: FitRecord, rows: list[RatioRow], labels: DisplayNames) -> list[ForestLine]:
-    def section(label: Label) -> str:
-        return (
-            record.response.logit_heading(label)
-            if record.response.shares_slopes
-            else f"{labels.of(record.target)} = {label}"
-        )
+    def section_of(label: Label) -> str:
+        if not record.by_class:
+            return ""
+        if record.response.shares_slopes:
+            return record.response.logit_heading(label)
+        return f"{shortened(labels.of(record.target), style.LONGEST_TARGET)} = {label}"
 
     lines: list[ForestLine] = []
-    for label, of_class in groupby(rows, lambda row: row.label):
-        if record.by_class:
-            lines += [ForestLine("", None)] * bool(lines) + [ForestLine(section(label), None)]
-        for heading, (first, *others) in groupby(of_class, lambda row: row.heading):
-            lines += [ForestLine(heading + " (odds)" * first.is_odds, None)] * (first.level is not None)
-            lines += [ForestLine(heading if row.level is None else row.level, row) for row in (first, *others)]
+    for section, of_section in groupby(rows, lambda row: section_of(row.label)):
+        if section:
+            lines.append(ForestLine(section, None, section))
+        for heading, (first, *others) in groupby(of_section, lambda row: row.heading):
+            if first.level is not None:
+                lines.append(ForestLine(heading + " (odds)" * first.is_odds, None, section))
+            lines += [ForestLine(heading if row.level is None else row.level, row, section) for row in (first, *others)]
     return lines
 
 
@@ -147,6 +148,9 @@ def draw_forest(ax: Axes, lines: Sequence[ForestLine], rows: NamedRows) -> None:
     gap = PADDING / 2 * any(row.crude for row in placed.values())
     ax.set_xscale("log")
     ax.axvline(1, color=style.GREY, linewidth=0.8)
+    for y, line in zip(rows.middles, lines, strict=True):
+        if line.is_section:
+            ax.axhspan(y - PADDING, y + PADDING, color=style.FAINT, linewidth=0, zorder=0)
     _draw_ratios(ax, {y - gap: row.adjusted for y, row in placed.items()}, style.BLUE, "s", "Adjusted")
     if gap:
         _draw_ratios(ax, {y + gap: row.crude for y, row in placed.items() if row.crude}, style.VERMILION, "o", "Crude")

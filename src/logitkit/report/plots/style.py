@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
+from matplotlib.transforms import ScaledTranslation, Transform
 
+from logitkit.report.plots.text import literal as literal
+from logitkit.report.plots.text import width, wrapped
 from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:
@@ -36,13 +33,16 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, YELLOW = PALETTE = (
 )
 INK, GREY, FAINT = "#222222", "#777777", "#E6E6E6"  # For text and answers, for references, for the grid.
 MARKERS = ("o", "^", "s", "D", "v", "P", "X", "*")  # Shape repeats what colour says.
+DASHES = ("-", "-.", ":")
 BAND_OPACITY = 0.18
 SIZE = (6.4, 4.4)  # Inches.
 MOST_ROWS = 200  # Of a forest or of levels: beyond it, no label can be read.
-TICK_POINTS, POINTS_IN_INCH = 9, 72
 GAP = 0.12  # Inches between two labels.
-MOST_LINES = 4
 LINE_HEIGHT, PADDING = 0.155, 0.11  # Inches.
+AXIS_LABELS = 0.55  # Inches that an axis's ticks and label take.
+KEY_WIDTH = 0.32  # Inches, for the line or marker before a name in a legend and the space around it.
+MOST_LEGEND_COLUMNS = 4
+LONGEST_TARGET = 44  # Characters of its name before a class. A model has one target, so it may be shortened.
 MOST_AVOIDED = 1000  # Points. So many show where the rest are.
 
 
@@ -68,10 +68,9 @@ def marker(index: int) -> str:
     return MARKERS[index % len(MARKERS)]
 
 
-def literal(text: object) -> str:
-    """A user's name or label, kept from being read as mathematics or, in a legend, as hidden."""
-    escaped = str(text).replace("$", r"\$")
-    return f" {escaped}" if escaped.startswith("_") else escaped
+def dashes(index: int) -> str:
+    """They tell curves apart once the colours repeat."""
+    return DASHES[index // len(PALETTE) % len(DASHES)]
 
 
 def heading(ax: Axes, text: str) -> None:
@@ -79,15 +78,12 @@ def heading(ax: Axes, text: str) -> None:
     ax.set_title(text[:1].upper() + text[1:], x=0, horizontalalignment="left", fontsize=11, color=INK)
 
 
-def legend_below(ax: Axes, columns: int = 4) -> None:
+def legend_below(ax: Axes, columns: int = MOST_LEGEND_COLUMNS) -> None:
     """Under the axis label, where it hides no data."""
-    from matplotlib.transforms import ScaledTranslation
-
-    below = ax.transAxes + ScaledTranslation(0, -0.48, ax.figure.dpi_scale_trans)
     ax.legend(
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
-        bbox_transform=below,
+        bbox_transform=_under_labels(ax),
         ncols=columns,
         frameon=False,
         fontsize=9,
@@ -96,8 +92,49 @@ def legend_below(ax: Axes, columns: int = 4) -> None:
     )
 
 
-def legend_above(ax: Axes, columns: int) -> None:
-    ax.legend(ncols=columns, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, frameon=False, fontsize=9)
+def legend_entry(ax: Axes, name: object, ending: str = "") -> str:
+    """A user's name, in lines that fit `legend_outside`."""
+    return wrapped(name, size_of(ax)[0] - KEY_WIDTH, ending=ending)
+
+
+def legend_outside(ax: Axes, above: bool) -> None:
+    """Above or below the axes and flush with their right edge, in as many columns as its names have room for."""
+    widest = max(width(line) for name in ax.get_legend_handles_labels()[1] for line in name.splitlines())
+    columns = (size_of(ax)[0] + AXIS_LABELS) // (widest + KEY_WIDTH)
+    ax.legend(
+        loc="lower right" if above else "upper right",
+        bbox_to_anchor=(1, above),
+        bbox_transform=ax.transAxes if above else _under_labels(ax),
+        ncols=int(np.clip(columns, 1, MOST_LEGEND_COLUMNS)),
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0,
+        handlelength=1.3,
+        handletextpad=0.4,
+        columnspacing=0.8,
+    )
+
+
+def _under_labels(ax: Axes) -> Transform:
+    return ax.transAxes + ScaledTranslation(0, -0.48, ax.figure.dpi_scale_trans)
+
+
+def legend_height(ax: Axes) -> float:
+    """In inches."""
+    legend = ax.get_legend()
+    return legend.get_window_extent().height / ax.figure.dpi if legend else 0.0
+
+
+def make_room(ax: Axes) -> None:
+    """Heighten a figure of our own by its legend and by the further lines of its labels, to keep its axes' size."""
+    further_lines = (ax.get_xlabel() + ax.get_title("left")).count("\n")
+    figure: Any = ax.figure
+    before = figure.get_figheight()
+    figure.set_figheight(after := before + legend_height(ax) + LINE_HEIGHT * further_lines)
+    # The layout starts from here. Square axes in a taller box would make it misjudge their margins.
+    box = ax.get_position(original=True)
+    ax.set_position((box.x0, box.y0, box.width, box.height * before / after))
+    ax.set_in_layout(True)
 
 
 class FittedModel(Protocol):
@@ -113,38 +150,6 @@ def record_of(model: FittedModel) -> FitRecord:
             f"This plot takes the result of logitkit.fit or an estimator's model_, not {type(model).__name__}."
         )
     return model._record
-
-
-# Laying text out by its measured width, so that names wrap and ticks never touch.
-
-
-def width(text: str, points: float = TICK_POINTS, bold: bool = False) -> float:
-    """In inches, in matplotlib's own font, which is wider than most."""
-    return sum(_advance(character, bold) for character in text) * points / POINTS_IN_INCH
-
-
-@lru_cache(4096)
-def _advance(character: str, bold: bool) -> float:
-    """As a share of the font's size. A wide character, which the font may lack, takes all of it."""
-    if unicodedata.east_asian_width(character) in "WF":
-        return 1.0
-    font = FontProperties(size=100, weight="bold" if bold else "normal")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        beside, alone = (text_to_path.get_text_width_height_descent(f"|{c}|", font, False)[0] for c in (character, ""))
-    return (beside - alone) / 100
-
-
-def wrapped(name: object, inches: float, points: float = TICK_POINTS, bold: bool = False) -> str:
-    """As `style.literal`, in lines that fit. It breaks after a space or a mark if it can, and else anywhere."""
-    lines = [""]
-    for word in re.findall(r"[^\s_/.:-]*[\s_/.:-]?", str(name)[:1000]):
-        for piece in [word] if width(word.rstrip(), points, bold) <= inches else word:
-            if lines[-1] and width(lines[-1] + piece.rstrip(), points, bold) > inches:
-                lines.append("")
-            lines[-1] += piece
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES - 1 :] = [lines[MOST_LINES - 1][:-1] + "…"]
-    return literal("\n".join(line.rstrip() for line in lines))
 
 
 def size_of(ax: Axes) -> tuple[float, float]:

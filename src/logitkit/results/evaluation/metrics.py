@@ -135,6 +135,7 @@ def conclude(
         ks=_mean([figures.ks for figures in by_class.values()]),
         by_class=by_class,
         notes=_notes(judge, tally, training),
+        weights=judge.weights,
     )
     if event is None:
         return found

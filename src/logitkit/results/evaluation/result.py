@@ -69,6 +69,12 @@ class Evaluation:
     best_cost: float | None = None  # Per row.
     calibration_conf: np.ndarray | None = None  # Lower and upper, for each observed share.
     ks: float = math.nan  # Kolmogorov and Smirnov's distance between the scores of the event and the others.
+    weights: str | None = None  # The column that weights every figure and the totals in `confusion`.
+
+    @property
+    def weighting(self) -> str:
+        """A clause that says so, if the rows are weighted."""
+        return f", weighted by {self.weights}" if self.weights else ""
 
     def figures(self) -> list[tuple[str, str]]:
         """The main figures, each with its name, as text."""
@@ -107,7 +113,7 @@ class Evaluation:
         figures = self.figures()
         width = max(len(name) for name, _ in figures)
         paragraphs = [
-            f"Measured on {self.measured_on}: {self.n_used:,} rows{dropped}.{event}",
+            f"Measured on {self.measured_on}: {self.n_used:,} rows{dropped}{self.weighting}.{event}",
             "\n".join(f"{name:<{width}}  {text}" for name, text in figures),
         ]
         if len(self.classes) <= CLASSES_SHOWN:
