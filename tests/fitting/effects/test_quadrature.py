@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import logitkit as lk
-from logitkit.fitting.effects.random import quadrature, search
+from logitkit.fitting.effects.random import one_column, quadrature, search
 from tests.fitting.effects.grouped import panel
 from tests.fitting.test_derivatives import derivative
 
@@ -105,6 +105,21 @@ def test_weights_are_repeated_rows_however_the_groups_are_cut_into_tiles(bars, m
     assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood, rel=1e-7)
 
 
+@pytest.mark.parametrize("points", [1, 4, 7])
+@pytest.mark.parametrize("bar", ["(1 | g)", "(0 + x | g)"])
+def test_one_random_column_has_the_numbers_of_the_general_way(bar, points, monkeypatch):
+    rows = short_groups(1.2, 0, 3).sample(frac=1, random_state=0).assign(w=lambda rows: rows.index % 4)
+
+    def numbers():
+        model = lk.fit(f"y ~ x + {bar}", rows.assign(o=rows.h / 99), offset="o", weights="w", quadrature=points)
+        return np.hstack([model.coef, model.std_err, model.random_sd, model.log_likelihood, model.df])
+
+    monkeypatch.setattr(one_column, "SPAN_ROWS", 40)
+    found = numbers()
+    monkeypatch.setattr(one_column, "MOST_VALUES", 0)
+    np.testing.assert_allclose(found, numbers(), 1e-6)
+
+
 def test_the_summary_and_the_file_keep_the_points(tmp_path):
     model = lk.fit("y ~ x + (1 | g)", panel(), quadrature=7)
     model.save(tmp_path / "model.json")
@@ -126,6 +141,7 @@ def test_a_costly_default_has_the_numbers_of_its_rule_in_full(monkeypatch):
     rows = short_groups(1.2, 0, 1)
     full = lk.fit("y ~ x + (x | g)", rows)
     monkeypatch.setattr(search, "COSTLY", 0)
+    monkeypatch.setattr(search, "VERY_COSTLY", 0)
     thrifty = lk.fit("y ~ x + (x | g)", rows)
     np.testing.assert_allclose(parameters_of(thrifty), parameters_of(full), 1e-5)
     np.testing.assert_allclose(thrifty.std_err, full.std_err, 1e-3)

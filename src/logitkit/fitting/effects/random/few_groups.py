@@ -36,9 +36,9 @@ def _off_boundary(working: WorkingModel, blocks: Sequence[Correlated]) -> np.nda
     At 0 the largest group alone would decide V, which is far from linear there. With like groups nothing changes.
     """
     root = working.point.root.copy()
-    for own, codes in blocks:
+    for own, g in blocks:
         left, deviations, _ = np.linalg.svd(root[own, own])
-        seen = np.bincount(codes, working.w)
+        seen = np.bincount(working.likelihood.groups[g].codes, working.w)
         root[own, own] = left * np.maximum(deviations, 1 / np.sqrt(1 + np.median(seen[seen > 0])))
     return root
 

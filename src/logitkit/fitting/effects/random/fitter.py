@@ -17,9 +17,9 @@ from logitkit.fitting.effects.logistic_terms import terms_of, theta_axes
 from logitkit.fitting.effects.random.few_groups import few_groups
 from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
+from logitkit.fitting.effects.random.one_column import OneColumnLikelihood, suits_one_column
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
-from logitkit.fitting.effects.random.sparsity import Sparsity
 from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes
 from logitkit.fitting.maximum import Maximum
 from logitkit.inference.profiles import Profile
@@ -79,7 +79,7 @@ class MixedFitter:
             )
         working = WorkingModel(search.likelihood, found.point, search.moving)
         small_sample = few_groups(working, random.blocks, axes.to_flat(np.eye(len(axes.moving))))
-        effects = random.described(found.point, search.likelihood.sparsity)
+        effects = random.described(found.point, search.likelihood)
         if information := _information(fit) if found.converged else None:
             joint = information.moves
             small_sample = replace(small_sample, of_variances=joint[len(small_sample.axes) :] @ joint.T)
@@ -141,7 +141,8 @@ class MixedFitter:
         turned, axes = in_basis(columns)
         terms = terms_of(self.response, whole_block(turned.source), self.groups)
         random = RandomColumns(terms.groups, terms.block.outcome.weights())
-        return MarginalLikelihood(terms, random.Z), random, theta_axes(columns, axes, len(self.response.ancillary))
+        likelihood = (OneColumnLikelihood if suits_one_column(terms) else MarginalLikelihood)(terms, random.Z)
+        return likelihood, random, theta_axes(columns, axes, len(self.response.ancillary))
 
     def _refit(self, columns: Columns) -> _Fit:
         fit = self._fit(columns, REFIT)[2]
@@ -219,9 +220,9 @@ class RandomColumns:
         ends, scale = np.cumsum([0, *(len(group.terms) for group in groups)]), np.sqrt(weights / weights.sum())
         self.of_group = [slice(*pair) for pair in pairwise(ends)]
         self.blocks, triangles = [], []
-        for group, first in zip(groups, ends, strict=False):
+        for g, (group, first) in enumerate(zip(groups, ends, strict=False)):
             for own in group.blocks:
-                self.blocks.append(Correlated(slice(first + own.start, first + own.stop), group.codes))
+                self.blocks.append(Correlated(slice(first + own.start, first + own.stop), g))
                 triangles.append(_triangle(group, own, scale))
         self._triangle = block_diag(*triangles)
         # Takes whitened effects to those of the columns as given.
@@ -231,12 +232,13 @@ class RandomColumns:
     def whitened_root(self, effects: Sequence[GroupEffects]) -> np.ndarray:
         return self._triangle @ block_diag(*(each.root for each in effects))
 
-    def described(self, point: Marginal, sparsity: Sparsity) -> tuple[GroupEffects, ...]:
+    def described(self, point: Marginal, likelihood: MarginalLikelihood) -> tuple[GroupEffects, ...]:
         """Each group's modes, the root of their covariance, and each mode's deviation given the parameters."""
-        inverse, given, found = point.modes.factor.selected_inverse(), self.axes @ point.root, []
+        sparsity, inverse = likelihood.sparsity, likelihood.factor(point).selected_inverse()
+        given, found = self.axes @ point.root, []
         for g, columns in enumerate(self.of_group):
             root = given[columns, columns] + 0.0  # Adding 0 turns −0 into 0.
-            modes = point.modes.u[sparsity.of_group[g]].reshape(-1, len(root)) @ root.T + 0.0
+            modes = point.u[sparsity.of_group[g]].reshape(-1, len(root)) @ root.T + 0.0
             spreads = np.sqrt(np.einsum("ta,lab,tb->lt", root, sparsity.level_blocks(g, inverse), root))
             found.append(GroupEffects(modes, root, spreads, point.points[columns]))
         return tuple(found)

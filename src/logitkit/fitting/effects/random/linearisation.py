@@ -11,19 +11,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.linalg.lapack import dpotrf
 
-from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
-from logitkit.fitting.effects.random.sparsity import BlockCholesky
+from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood, each_column
+from logitkit.fitting.effects.random.sparsity import BlockCholesky, Loadings
 from logitkit.inference.rank import inverse_factor
 from logitkit.matrices.source import bordered_gram
-from logitkit.runtime.blocks import tiles
 from logitkit.solvers.curvature.cholesky import Cholesky
 
-TILE = 2**22
 AT_BOUNDARY = 1e-4  # A standard deviation this many standard errors from 0 changes the loss by about 1e-8 or less.
 LEAST_RELIABILITY = 0.1  # Near 0 a deviation's curvature comes from the score, which the model leaves out.
 
@@ -38,24 +39,20 @@ class AtRoot(NamedTuple):
 
 class WorkingModel:
     def __init__(self, likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> None:
-        self.likelihood, self.point, self.moving, self.w = likelihood, point, moving, point.modes.rows.variance
-        X, self._weighted = likelihood.block.X, likelihood.sparsity.matrix(likelihood.Z * self.w)
+        self.likelihood, self.point, self.moving, self.w = likelihood, point, moving, point.variance
+        X, weighted = likelihood.block.X, Loadings(likelihood.sparsity, likelihood.Z * self.w)
         self._gram = bordered_gram(X, self.w) + likelihood.gaps.hessian(point.coef)
-        self._across = np.zeros((self._weighted.shape[0], 1 + X.shape[1]))  # ZᵀWX
-        self._across[:, 0] = self._weighted @ np.ones(len(self.w))
-        for rows in (cuts := tiles(*X.shape, TILE)):
-            own = self._weighted if len(cuts) == 1 else self._weighted[:, rows]
-            self._across[:, 1:] += own @ X.rows(rows).to_array()
+        self._across = np.zeros((likelihood.sparsity.n_unknowns, 1 + X.shape[1]), order="F")  # ZᵀWX
+        for across, column in zip(self._across.T, chain([np.ones(len(self.w))], each_column(X)), strict=True):
+            weighted.sums(column, across)
 
     def at(self, root: np.ndarray) -> AtRoot:
-        known = root is self.point.root
-        factor = self.point.modes.factor if known else self.likelihood.loadings(root).factor(self.w)
-        across = self._by_level(root.T, self._across)
-        effects = np.array([factor.solve(column) for column in across.T]).T
-        information = (self._gram - effects.T @ across)[np.ix_(self.moving, self.moving)]
-        axes = np.zeros((len(self.moving), self.moving.sum()))
-        axes[self.moving] = inverse_factor(Cholesky(information)).T
-        return AtRoot(factor, axes, effects)
+        likelihood = self.likelihood
+        factor = likelihood.factor(self.point) if root is self.point.root else likelihood.loadings(root).factor(self.w)
+        effects = (across := self._by_level(root.T, self._across)).copy("F")
+        for column in effects.T:
+            factor.solve(column)
+        return AtRoot(factor, _unit_axes(self._gram - effects.T @ across, self.moving), effects)
 
     def restriction(self, root: np.ndarray) -> tuple[float, np.ndarray]:
         """½ log det XᵀΣ⁻¹X, which the restricted likelihood adds to the loss, and its slope by the root."""
@@ -77,13 +74,14 @@ class WorkingModel:
 
     @cached_property
     def _random_gram(self) -> sparse.csr_array:
-        return (self._weighted @ self.likelihood.sparsity.matrix(self.likelihood.Z).T).tocsr()
+        matrix, Z = self.likelihood.sparsity.matrix, self.likelihood.Z
+        return (matrix(Z * self.w) @ matrix(Z).T).tocsr()
 
     def _by_level(self, matrix: np.ndarray, by_unknown: np.ndarray) -> np.ndarray:
         """Each level's terms, multiplied by its factor's block of the matrix."""
-        out = np.empty(by_unknown.shape)
+        out = np.empty_like(by_unknown)
         for columns, own, target in zip(self._columns, self.split(by_unknown), self.split(out), strict=True):
-            target[:] = np.tensordot(matrix[columns, columns], own, (1, 1)).transpose(1, 0, 2)
+            np.einsum("ab,lbj->laj", matrix[columns, columns], own, out=target)
         return out
 
 
@@ -95,7 +93,7 @@ class Correlated(NamedTuple):
     """Random columns whose effects may be correlated."""
 
     columns: slice
-    codes: np.ndarray
+    group: int  # The place of their factor.
 
 
 class Chart(NamedTuple):
@@ -112,9 +110,24 @@ class Chart(NamedTuple):
     def gradient(self, point: Marginal) -> np.ndarray:
         return np.concatenate([point.by_coef @ self.coef_axes, np.einsum("kab,ab->k", self.root_axes, point.by_root)])
 
+    def hessian(self, exact: np.ndarray) -> np.ndarray:
+        axes = block_diag(self.coef_axes, self.root_axes.reshape(len(self.root_axes), -1).T)
+        return axes.T @ exact @ axes
 
-def coef_axes_at(likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> np.ndarray:
+
+def coef_axes_at(
+    likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray, hessian: np.ndarray | None
+) -> np.ndarray:
+    """From the point's `laplace_hessian`, if it has one that curves up."""
+    if hessian is not None and not dpotrf((own := hessian[:-1, :-1])[np.ix_(moving, moving)])[1]:
+        return _unit_axes(own, moving)
     return WorkingModel(likelihood, point, moving).at(point.root).axes
+
+
+def _unit_axes(information: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    axes = np.zeros((len(moving), moving.sum()))
+    axes[moving] = inverse_factor(Cholesky(information[np.ix_(moving, moving)])).T
+    return axes
 
 
 def chart_at(
@@ -122,10 +135,11 @@ def chart_at(
 ) -> Chart:
     """With `snap`, a deviation that is all but 0 becomes exactly so."""
     root, axes, inner = point.root.copy(), [], [True] * coef_axes.shape[1]
-    for own, codes in blocks:
+    for own, g in blocks:
+        codes = likelihood.groups[g].codes
         left, deviations, right = np.linalg.svd(root[own, own])
         # Each group's information on each principal component, and the share of it that is left for the deviation.
-        seen = [np.bincount(codes, point.modes.rows.variance * z**2) for z in left.T @ likelihood.Z[own]]
+        seen = [np.bincount(codes, point.variance * z**2) for z in left.T @ likelihood.Z[own]]
         curvatures = np.array([np.sum(w / (1 + sd**2 * w)) for w, sd in zip(seen, deviations, strict=True)])
         if snap and (vanished := deviations * np.sqrt(curvatures) < AT_BOUNDARY).any():
             deviations[vanished] = 0

@@ -11,6 +11,7 @@ joins c, and its slope by the loadings is added at the end.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,13 +20,17 @@ import numpy as np
 from logitkit.fitting.effects.logistic_terms import TermRows
 from logitkit.fitting.effects.random.quadrature import Nest, RowExpansion, nests_of
 from logitkit.fitting.effects.random.sparsity import BlockCholesky, Loadings, Sparsity
-from logitkit.matrices.source import bordered_sums, logits
+from logitkit.matrices.source import Matrix, bordered_sums, logits
 from logitkit.responses.binary import Binary, variance_slopes
+from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 
 MODE_ERROR = 1e-11  # The most that a further Newton step may move a mode.
 NOISE = 1e-11  # Of the loss, relative, from modes that are that far off.
 MOST_STEPS = 200
+TILE = 2**21  # Values of X that are written out at a time.
+DEAR_FACTOR = 200  # Crossed effects. With more, the modes' steps keep an old factor,
+FAST_FALL = 0.3  # while each is at most this share of the last.
 
 Points = tuple[int, ...]  # Of the quadrature, along each of u's columns. All 1 is Laplace's approximation.
 
@@ -47,7 +52,9 @@ class Marginal(NamedTuple):
     value: float
     by_coef: np.ndarray
     by_root: np.ndarray
-    modes: Modes
+    u: np.ndarray  # The modes,
+    variance: np.ndarray  # and each row's there.
+    modes: Modes | None = None  # All that the general way found at them.
 
 
 class MarginalLikelihood:
@@ -62,34 +69,46 @@ class MarginalLikelihood:
 
     def at(self, coef: np.ndarray, root: np.ndarray, points: Points) -> Marginal | None:
         """None where it cannot be computed."""
-        return self._at(coef, root, points, None, MODE_ERROR)
+        return self._at(coef, root, points, None, False)
 
-    def near(self, point: Marginal, coef: np.ndarray, root: np.ndarray, settled: float = MODE_ERROR) -> Marginal | None:
-        """With that point's quadrature, and starting from its modes."""
-        return self._at(coef, root, point.points, point.modes, settled)
+    def near(self, point: Marginal, coef: np.ndarray, root: np.ndarray, adjacent: bool = False) -> Marginal | None:
+        """With that point's quadrature, and starting from its modes. They take only one step if it is `adjacent`."""
+        return self._at(coef, root, point.points, point, adjacent)
 
-    def with_points(self, point: Marginal, points: Points) -> Marginal:
-        with np.errstate(all="ignore"):
-            return self._integrated(point.coef, point.root, points, self.loadings(point.root), point.modes)
+    def with_points(self, point: Marginal, points: Points) -> Marginal | None:
+        return self._at(point.coef, point.root, points, point, True)
+
+    def laplace_hessian(self, point: Marginal) -> np.ndarray | None:
+        """Of Laplace's approximation, by the coefficients and then the root, where a formula gives it."""
+        return None
+
+    def factor(self, point: Marginal) -> BlockCholesky:
+        return point.modes.factor if point.modes else self.loadings(point.root).factor(point.variance)
 
     def loadings(self, root: np.ndarray) -> Loadings:
         return Loadings(self.sparsity, root.T @ self.Z if len(root) > 1 else root * self.Z)
 
     def _at(
-        self, coef: np.ndarray, root: np.ndarray, points: Points, near: Modes | None, settled: float
+        self, coef: np.ndarray, root: np.ndarray, points: Points, near: Marginal | None, adjacent: bool
     ) -> Marginal | None:
-        if self.gaps.at(coef)[0] == np.inf:
-            return None
+        value, gradient = self.gaps.at(coef)
         with np.errstate(all="ignore"):
-            loadings = self.loadings(root)
-            fixed = logits(self.block.X, coef[None], self.block.outcome)[0]
-            modes = self._modes(fixed, loadings, near, settled)
-            return None if modes is None else self._integrated(coef, root, points, loadings, modes)
+            found = self._of_rows(coef, root, points, near, adjacent) if value < np.inf else None
+        return found and found._replace(value=found.value + value, by_coef=found.by_coef + gradient)
 
-    def _modes(self, fixed: np.ndarray, loadings: Loadings, near: Modes | None, settled: float) -> Modes | None:
+    def _of_rows(
+        self, coef: np.ndarray, root: np.ndarray, points: Points, near: Marginal | None, adjacent: bool
+    ) -> Marginal | None:
+        loadings, modes = self.loadings(root), near and near.modes
+        if near is None or near.coef is not coef or near.root is not root:
+            modes = self._modes(logits(self.block.X, coef[None], self.block.outcome)[0], loadings, modes, adjacent)
+        return modes and self._integrated(coef, root, points, loadings, modes)
+
+    def _modes(self, fixed: np.ndarray, loadings: Loadings, near: Modes | None, adjacent: bool) -> Modes | None:
         """Newton's method, whose first step borrows the factor that is at hand."""
         outcome, step = self.block.outcome, np.zeros(self.sparsity.n_unknowns)
-        u = np.zeros(len(step)) if near is None else near.u
+        u, factor = (np.zeros(len(step)), None) if near is None else (near.u, near.factor)
+        thrifty = self.sparsity.pattern.n_tail > DEAR_FACTOR and not adjacent
         lowest, last_move = np.inf, np.inf
         for iteration in range(MOST_STEPS):
             z = loadings.times(u + step, fixed.copy())
@@ -99,18 +118,17 @@ class MarginalLikelihood:
                 continue
             u, lowest = u + step, value
             gradient = loadings.sums(residual, u.copy())
-            if near is not None and not iteration:
-                step = -near.factor.solve(gradient)
-                continue
+            if factor and (thrifty or not iteration):
+                before, step = np.abs(step).max(), factor.solve(-gradient)
+                if not iteration or MODE_ERROR / 2 < np.abs(step).max() <= FAST_FALL * before:
+                    continue
             variance = Binary().curvature(z[None], outcome).variance
             if not np.isfinite((factor := loadings.factor(variance)).log_determinant):
                 break
-            step = -factor.solve(gradient)
+            step = factor.solve(-gradient)
             move = np.abs(step).max()
-            if move <= settled or last_move <= move < np.sqrt(MODE_ERROR):  # Or only rounding is left.
-                skew = variance_slopes(z)
-                if outcome.weight.size:
-                    skew *= outcome.weight
+            if adjacent or move <= MODE_ERROR or last_move <= move < np.sqrt(MODE_ERROR):  # Or only rounding is left.
+                skew = variance_slopes(z) * (outcome.weight if outcome.weight.size else 1)
                 solved = loadings.times_symmetric(factor.selected_inverse())
                 return Modes(u, value, RowExpansion(z, residual, variance, skew), factor, solved)
             last_move = move
@@ -136,9 +154,13 @@ class MarginalLikelihood:
         v = factor.solve(loadings.sums(by_logit, u.copy()))  # At the modes, the terms in r and u cancel.
         by_logit -= rows.variance * loadings.times(v, np.zeros(len(by_logit)))
         _add_modes_part(self.sparsity.unknowns, u, v, by_logit, rows.residual, by_loadings)
-        of_gaps, by_coef = self.gaps.at(coef)
-        by_coef += bordered_sums(self.block.X, by_logit[None])[0]
-        return Marginal(coef, root, points, value + of_gaps, by_coef, self.Z @ by_loadings.T, modes)
+        by_coef = bordered_sums(self.block.X, by_logit[None])[0]
+        return Marginal(coef, root, points, value, by_coef, self.Z @ by_loadings.T, u, rows.variance, modes)
+
+
+def each_column(X: Matrix) -> Iterator[np.ndarray]:
+    for own in tiles(*X.shape[::-1], TILE, 1) if X.shape[1] else ():
+        yield from np.ascontiguousarray(X.columns(np.arange(X.shape[1])[own]).to_array().T)
 
 
 @kernel

@@ -12,7 +12,7 @@ held at their modes, and their corrections are added.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -49,19 +49,20 @@ class Nest:
     """Random columns that are integrated jointly. Their factors are in order from the innermost outwards."""
 
     def __init__(self, groups: Sequence[Membership], columns: Sequence[int]) -> None:
-        self.columns, self.sparsity = np.array(columns), Sparsity(groups)
-        self._widths = tuple(len(group.terms) for group in groups)
-        self._order = np.lexsort([group.codes for group in groups])
-        self._places = np.empty_like(self._order)
-        self._places[self._order] = np.arange(len(self._order))
-        # For each factor, where each of its groups starts among the sorted rows, and where the last ends.
-        self._starts = [np.flatnonzero(np.diff(group.codes[self._order], prepend=-1, append=-1)) for group in groups]
-        self._tiles = cache(self._cut)
+        self.columns, self._groups, self._tiles = np.array(columns), groups, cache(self._cut)
+
+    @cached_property
+    def sparsity(self) -> Sparsity:
+        return Sparsity(self._groups)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.lexsort([group.codes for group in self._groups])
 
     def correction(self, weight: np.ndarray, rows: RowExpansion, a: np.ndarray, points: tuple[int, ...]) -> Correction:
         """`a` holds the loadings of its columns."""
         factor = Loadings(self.sparsity, a).factor(rows.variance)
-        b, grid = factor.solve_rows(a), grid_of(points, self._widths)
+        b, grid = factor.solve_rows(a), grid_of(points, tuple(len(group.terms) for group in self._groups))
         turn, order = np.where(rows.logits > 0, -1.0, 1.0), self._order
         odds, turned = np.exp(turn * rows.logits).take(order), (turn * b).T.take(order, axis=0)
         weight, slopes = weight.take(order) if weight.size else weight, np.empty((len(order), 1 + len(b)))
@@ -74,7 +75,9 @@ class Nest:
 
         tiles = self._tiles(prod(points), grid.parts.shape[1])
         value = -sum(in_order(integrate, tiles, prod(points) * len(order)))
-        by_row = np.multiply(slopes.take(self._places, axis=0).T, turn, order="C")
+        by_row = np.empty(slopes.T.shape)
+        by_row[:, order] = slopes.T
+        by_row *= turn
         by_logit, by_b = by_row[0], by_row[1:]
         # L moves with H. With S the lower triangle of Σ by_b·bᵀ, mirrored, that adds −½·tr(S·L⁻¹·dH·L⁻ᵀ).
         whitened = Loadings(self.sparsity, b)
@@ -84,12 +87,14 @@ class Nest:
 
     def _cut(self, n_nodes: int, n_parts: int) -> list[_Tile]:
         """Runs of whole outermost groups. They follow from the data alone, so the sum does not depend on threads."""
-        innermost, outermost = self._starts[0], self._starts[-1]
+        # For each factor, where each of its groups starts among the sorted rows, and where the last ends.
+        every = [np.flatnonzero(np.diff(group.codes[self._order], prepend=-1, append=-1)) for group in self._groups]
+        innermost, outermost = every[0], every[-1]
         filled = (np.searchsorted(innermost, outermost[:-1]) * n_nodes + outermost[:-1] * n_parts) / TILE
         edges = outermost[np.flatnonzero(np.diff(filled.astype(np.intp), prepend=-1, append=-1))]
         found = []
         for first, end in pairwise(edges):
-            own = [starts[starts.searchsorted(first) : starts.searchsorted(end) + 1] for starts in self._starts]
+            own = [starts[starts.searchsorted(first) : starts.searchsorted(end) + 1] for starts in every]
             children = [inner.searchsorted(outer) for inner, outer in pairwise(own)]
             found.append(_Tile(slice(first, end), own[0] - first, children))
         return found

@@ -26,9 +26,10 @@ ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard er
 MOST_ROUGH_POINTS = 12  # Laplace's maximum can lie far beyond the true one, where no rule would be enough.
 SAME_PLACE = 0.1  # After a descent that gains less, a rule needs no second check.
 UNSETTLED = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
-COSTLY = 100_000  # Rows times nodes.
+COSTLY, VERY_COSTLY = 20_000, 100_000  # Rows times nodes.
 HEAVY = 100  # Rows of such weights round too much for forward differences.
 FLAT = 1e-6  # A curvature in the chart that cannot be told from 0.
+LAST_PROMISE = 1e-18  # A step that promises less would move no estimate by 2e-9 of its error.
 MOST_ROUNDS, STEPS_IN_ROUND = 12, 40
 # Each has far less error than the last, so the difference between two is about the error of the first. The outermost
 # weights of a larger rule would underflow.
@@ -44,9 +45,10 @@ class Precision(NamedTuple):
     central: bool
 
 
-# The standard errors have about seven right digits, or four. Those are still more than the default quadrature's own,
-# and take half the passes.
-FULL, THRIFTY = Precision(1e-14, 1e-12, 1e-4, True), Precision(1e-8, 1e-6, 1e-5, False)
+# The standard errors have about seven right digits, or six with half the passes. With four they still have more than
+# the default quadrature's own.
+FULL, FORWARD = Precision(1e-14, 1e-12, 1e-4, True), Precision(1e-13, 1e-12, 1e-5, False)
+THRIFTY = Precision(1e-8, 1e-6, 1e-5, False)
 
 
 class SearchResult(NamedTuple):
@@ -65,6 +67,7 @@ class Search:
     blocks: Sequence[Correlated]
     points: int | None  # Along each column, or None for as many as are needed.
     iterations: int = 0
+    _known: tuple[Marginal | None, np.ndarray | None] = None, None  # The last `laplace_hessian`, with its point.
 
     def run(self, coef: np.ndarray) -> SearchResult:
         width = len(self.likelihood.Z)
@@ -72,7 +75,7 @@ class Search:
         point = self._settled(self._chart(point), point, NEARBY)
         chart, error = self._chart(point), 0.0
         if self.points == 1:
-            point = self._settled(chart, point, FULL.settled)
+            point = self._settled(chart, point, self._precision(point).settled)
         else:
             chart, point, error = self._by_quadrature(chart, point)
         return self._checked(chart, point, error)
@@ -100,7 +103,7 @@ class Search:
     def _checked(self, chart: Chart, point: Marginal, error: float) -> SearchResult:
         likelihood, precision = self.likelihood, self._precision(point)
         for again in range(MOST_ROUNDS):
-            axes = coef_axes_at(likelihood, point, self.moving) if again else chart.coef_axes
+            axes = self._coef_axes(point) if again else chart.coef_axes
             chart = chart_at(likelihood, point, axes, self.blocks, snap=True)
             point = point if chart.inner.all() else _reached(likelihood.near(point, chart.coef, chart.root))
             hessian, gradient = self._hessian(chart, point, precision), chart.gradient(point)
@@ -110,27 +113,39 @@ class Search:
                 start = self._off_saddle(
                     chart, point, directions[:, 0] * (-1 if gradient @ directions[:, 0] > 0 else 1)
                 )
-            elif np.sum((gradient @ root) ** 2) / 2 > precision.converged:
+            elif (promise := np.sum((gradient @ root) ** 2) / 2) > precision.converged:
                 start = np.zeros(len(gradient))
             else:
-                point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
+                if promise > LAST_PROMISE:
+                    point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
                 return SearchResult(point, True, self.iterations, chart, root, error)
-            model = directions / np.maximum(np.abs(curvatures), np.sqrt(FLAT)) @ directions.T
-            point = self._descend(chart, point, start, model, precision.settled)
+            point = self._descend(chart, point, start, _definite_inverse(hessian), precision.settled)
         return SearchResult(point, False, self.iterations, chart, root, error)
 
     def _precision(self, point: Marginal) -> Precision:
-        if self.points is not None or max(point.points) == 1:
-            return FULL
         weights = self.likelihood.block.outcome.weights()
         nodes = sum(prod(point.points[column] for column in nest.columns) for nest in self.likelihood.nests)
-        return THRIFTY if len(weights) * nodes > COSTLY and weights.mean() < HEAVY else FULL
+        if len(weights) * nodes <= COSTLY or weights.mean() >= HEAVY:
+            return FULL
+        return (
+            THRIFTY if self.points is None and len(weights) * nodes > VERY_COSTLY and max(point.points) > 1 else FORWARD
+        )
 
     def _chart(self, point: Marginal) -> Chart:
-        return chart_at(self.likelihood, point, coef_axes_at(self.likelihood, point, self.moving), self.blocks, False)
+        return chart_at(self.likelihood, point, self._coef_axes(point), self.blocks, False)
+
+    def _coef_axes(self, point: Marginal) -> np.ndarray:
+        return coef_axes_at(self.likelihood, point, self.moving, self._laplace_hessian(point))
+
+    def _laplace_hessian(self, point: Marginal) -> np.ndarray | None:
+        if self._known[0] is not point:
+            self._known = point, self.likelihood.laplace_hessian(point)
+        return self._known[1]
 
     def _settled(self, chart: Chart, point: Marginal, settled: float) -> Marginal:
-        return self._descend(chart, point, np.zeros(len(chart.inner)), np.eye(len(chart.inner)), settled)
+        size, hessian = len(chart.inner), self._known[1]
+        inverse = np.eye(size) if hessian is None else _definite_inverse(chart.hessian(hessian))
+        return self._descend(chart, point, np.zeros(size), inverse, settled)
 
     def _descend(
         self, chart: Chart, point: Marginal, start: np.ndarray, inverse: np.ndarray, settled: float
@@ -151,9 +166,12 @@ class Search:
         return latest
 
     def _hessian(self, chart: Chart, point: Marginal, precision: Precision) -> np.ndarray:
+        if max(point.points) == 1 and (exact := self._laplace_hessian(point)) is not None:
+            return chart.hessian(exact)
+
         def slope(step: np.ndarray) -> np.ndarray:
             """One Newton step leaves the modes an error of the second order, as the difference itself has."""
-            moved = self.likelihood.near(point, *chart.parameters(step), settled=np.inf)
+            moved = self.likelihood.near(point, *chart.parameters(step), adjacent=True)
             return chart.gradient(_reached(moved))
 
         def slopes(steps: np.ndarray) -> np.ndarray:
@@ -163,7 +181,8 @@ class Search:
         if precision.central:
             hessian = (slopes(steps) - slopes(-steps)) / (2 * precision.difference)
         else:
-            hessian = (slopes(steps) - chart.gradient(point)) / precision.difference
+            here, *ahead = slopes(np.pad(steps, [(1, 0), (0, 0)]))  # The point's own has its modes' last error.
+            hessian = (ahead - here) / precision.difference
         return (hessian + hessian.T) / 2
 
     def _off_saddle(self, chart: Chart, point: Marginal, direction: np.ndarray) -> np.ndarray:
@@ -173,6 +192,12 @@ class Search:
             found.value if (found := self.likelihood.near(point, *chart.parameters(step))) else np.inf for step in steps
         ]
         return steps[int(np.argmin(values))]
+
+
+def _definite_inverse(hessian: np.ndarray) -> np.ndarray:
+    """It leads downhill even where the loss is flat or curves down."""
+    curvatures, directions = np.linalg.eigh(hessian)
+    return directions / np.maximum(np.abs(curvatures), np.sqrt(FLAT)) @ directions.T
 
 
 def _inverse_root(hessian: np.ndarray, inner: np.ndarray) -> np.ndarray:
@@ -210,8 +235,8 @@ def refined(
         higher = [each for each in LADDER if count < each <= most and nodes // count * each <= MOST_NODES]
         other = higher[0] if higher else LADDER[max(LADDER.index(count) - 1, 0)]  # The finest is held against the last.
         compared = likelihood.with_points(point, (*point.points[:column], other, *point.points[column + 1 :]))
-        changes[column] = _change(chart, point, compared)
-        if higher and changes[column] > tolerance:
+        changes[column] = _change(chart, point, compared) if compared else np.inf
+        if compared and higher and changes[column] > tolerance:
             point = compared
             unchecked.append(column)
     return Refined(point, changes.max())

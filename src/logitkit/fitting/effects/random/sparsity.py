@@ -100,8 +100,9 @@ class BlockCholesky:
         failed = self._pattern.n_tail and not factor_in_place(self._tail(values))
         self.log_determinant = np.nan if failed else 2 * float(np.log(values[sparsity.diagonal]).sum())
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
-        (starts, rows, n_tail), x = self._pattern, right.copy()
+    def solve(self, x: np.ndarray) -> np.ndarray:
+        """In place."""
+        starts, rows, n_tail = self._pattern
         _solve_forward(starts, rows, self._values, x)
         if n_tail:
             x[-n_tail:] = solve_factored(self._tail(self._values), x[-n_tail:])
