@@ -33,18 +33,39 @@ X, y, w = rng.normal(size=(300, 3)) + [0, 5, 1.7e9], rng.random(300) < 0.4, rng.
 found = lk.LogisticRegression(alpha=0).fit(*map(torch.tensor, (X, y, w)))
 np.testing.assert_allclose(found.coef_, lk.LogisticRegression(alpha=0).fit(X, y, w).coef_, rtol=1e-7)
 assert len(calls) > 2 and found.diagnosis_.converged
+
+calls.clear()  # The kernel does not compile for floats of 8 bits, so they must not reach it.
+small = torch.tensor(X[:, :2]).to(torch.float8_e4m3fn)
+found, expected = (lk.LogisticRegression().fit(rows, y) for rows in (small, small.double().numpy()))
+np.testing.assert_allclose(found.coef_, expected.coef_, rtol=1e-7)
+assert not calls
 """
 
+# A driver that names an architecture lets Triton specialise and compile each call as it would for a launch.
 COMPILED = """
-import triton
+import re, subprocess, tempfile, types, torch, triton
 from triton.backends.compiler import GPUTarget
 from logitkit.backends.device import fused
 
-names, constants = fused.sweep_kernel.arg_names, {"HAS_OFFSET": True, "TILES": fused.TILES, "ROWS": 4, "WIDTH": 128}
-types = dict(zip(names, ["*bf16", *["*fp64"] * 7, *["i32"] * 4, *["constexpr"] * 4], strict=True))
-source = triton.compiler.ASTSource(fused.sweep_kernel, types, constants)
-built = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": fused.WARPS}).asm
-assert built["cubin"] and "atom." not in built["ptx"]
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_device=lambda: architecture,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+))
+built, run = [], fused.sweep_kernel.run
+fused.sweep_kernel.run = lambda *arguments, **options: built.append(run(*arguments, **options | {"warmup": True}))
+
+for architecture, dtype, n, p in [
+    (80, torch.bfloat16, 1, 1), (90, torch.float32, 64, 1), (90, torch.float16, 64, 20), (80, torch.float64, 64, 50),
+    (80, torch.bfloat16, 64, 1000), (90, torch.float32, 64, 2048),
+]:
+    vectors = (torch.zeros(size, dtype=torch.float64) for size in (p, 1 + p, n, n, n))
+    fused.fused_sweep(torch.zeros(n, p, dtype=dtype), *vectors)
+    assert "atom." not in built[-1].asm["ptx"]
+    with tempfile.NamedTemporaryFile(buffering=0) as binary:
+        binary.write(built[-1].asm["cubin"])
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name], text=True)
+    assert re.search("STACK:0 .*LOCAL:0", usage), f"With {p} columns it spills registers: {usage}"
 """
 
 

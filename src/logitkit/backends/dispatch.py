@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -43,12 +45,16 @@ def paired(X: Any, **given: Any) -> list[Any]:
 
 
 def within_device_memory(work: F) -> F:
-    """PyTorch and CuPy each have an `OutOfMemoryError`, whose advice is about their own allocators."""
+    """Does the work on X's device, and says what to do if that runs out of memory.
+
+    PyTorch and CuPy each have an `OutOfMemoryError`, whose advice is about their own allocators.
+    """
 
     @wraps(work)
     def guarded(*arguments: Any, **options: Any) -> Any:
         try:
-            return work(*arguments, **options)
+            with _cupy_device((options.get("X"), *arguments)):
+                return work(*arguments, **options)
         except Exception as error:
             if type(error).__name__ != "OutOfMemoryError":
                 raise
@@ -58,6 +64,12 @@ def within_device_memory(work: F) -> F:
             ) from error
 
     return cast(F, guarded)
+
+
+def _cupy_device(arguments: Iterable[Any]) -> AbstractContextManager:
+    """Makes current the device of the first that is CuPy's. CuPy works only there, and ignores `device=` in `zeros`."""
+    kind = getattr(sys.modules.get("cupy"), "ndarray", ())
+    return next((each.device for each in arguments if isinstance(each, kind)), nullcontext())
 
 
 def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:

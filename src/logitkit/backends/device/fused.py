@@ -8,8 +8,11 @@ import torch
 import triton
 import triton.language as tl
 
-# The best of those tried on an H200. With more warps, each repeats its rows' exponentials.
-VALUES, WARPS, TILES = 512, 1, 64
+# A warp takes so many values at a time, and a program so many such tiles. They were the best of those tried on an H200.
+VALUES, TILES = 512, 64
+# More rows at a time would spill out of the registers. Where a row is as long as a warp, every thread works out every
+# row's exponential; shorter rows are shared out among the threads.
+WARP_THREADS, MOST_LONG_ROWS, MOST_SHORT_ROWS = 32, 4, 128
 
 
 @triton.jit
@@ -55,12 +58,15 @@ def sweep_kernel(  # type: ignore[no-untyped-def]
 def fused_sweep(X: Any, centre: Any, theta: Any, y: Any, weight: Any, offset: Any) -> tuple[Any, Any]:
     """The loss followed by the gradient, and the logits. All but X are float64, and `offset` may be None."""
     (n, p), width = X.shape, triton.next_power_of_2(X.shape[1])
-    rows = max(VALUES // width, 1)
+    most_rows = MOST_LONG_ROWS if width >= WARP_THREADS else MOST_SHORT_ROWS
+    rows, warps = min(triton.cdiv(VALUES, width), most_rows), triton.cdiv(width, VALUES)
     programs = triton.cdiv(n, rows * TILES)
     logits, sums = theta.new_empty(n), theta.new_empty(programs, 2 + p)
     vectors = (each.contiguous() for each in (centre, theta, y, weight, weight if offset is None else offset))
+    constants = offset is not None, TILES, rows, width
     with torch.cuda.device_of(X):
+        # Triton 3.9 warns unless it is told whether to fuse multiplications with additions.
         sweep_kernel[(programs,)](
-            X, *vectors, logits, sums, n, p, *X.stride(), offset is not None, TILES, rows, width, num_warps=WARPS
+            X, *vectors, logits, sums, n, p, *X.stride(), *constants, num_warps=warps, enable_fp_fusion=True
         )
     return sums.sum(0), logits

@@ -24,7 +24,9 @@ from logitkit.runtime.errors import warn
 CENTRE_ROWS = 31  # As for a dense matrix on the host.
 TILE = 2**26  # Values: 512 MB in float64. A product holds two such at a time.
 TILE_ON_CPU = 2**19  # There it should stay in the cache.
-WIDEST_FUSED = 2048  # Columns. A longer row would not fit in the registers.
+WIDEST_FUSED = 2048  # Columns. Each further warp would repeat a row's exponential once more.
+# Triton cannot turn floats of 8 bits into float64, and before sm_89 it cannot read the commonest of them at all.
+FUSED_TYPES = ("torch.float16", "torch.bfloat16", "torch.float32", "torch.float64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +136,14 @@ class DeviceMatrix:
         return sum(values[:, rows] @ (X * X if squared else X) for rows, X in self.in_tiles())
 
     def _fused(self) -> Callable[..., Any] | None:
-        if not self.device.is_torch or self.chosen is not None or not 0 < self.shape[1] <= WIDEST_FUSED:
+        if (
+            str(self.values.dtype) not in FUSED_TYPES
+            or self.chosen is not None
+            or not 0 < self.shape[1] <= WIDEST_FUSED
+        ):
             return None
         runs = self.values.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
-        return _working_kernel(self.device) if runs and self.values.is_floating_point() else None
+        return _working_kernel(self.device, self.values.dtype) if runs else None
 
     def _joined(self, pieces: list[Any]) -> Any:
         return self.device.xp.concat(pieces, axis=1) if pieces[1:] else pieces[0]
@@ -174,15 +180,15 @@ def _bordered_gram(X: DeviceMatrix, weight: Any, head: np.ndarray | None = None)
 
 
 @cache
-def _working_kernel(device: Device) -> Callable[..., Any] | None:
-    """Triton comes with PyTorch's CUDA builds, but needs a C compiler and a GPU that it supports."""
+def _working_kernel(device: Device, dtype: Any) -> Callable[..., Any] | None:
+    """Triton comes with PyTorch's CUDA builds, but needs a C compiler and a GPU that it supports for this type."""
     if find_spec("triton") is None:
         return None
     try:
         from logitkit.backends.device.fused import fused_sweep
 
         one = device.put(np.ones(1))
-        fused_sweep(one[None, :], one, device.put(np.ones(2)), one, one, None)
+        fused_sweep(device.put(one[None, :], dtype), one, device.put(np.ones(2)), one, one, None)
     except Exception as error:  # It has no one class of error for a missing tool.
         warn(f"Triton cannot run here, so each pass reads X several times. The answer is the same. It said: {error}")
         return None

@@ -150,7 +150,7 @@ class DeviceProducts:
 
     def precondition(self, vector: Any) -> Any:
         xp, column = self._device.xp, (vector * self._free)[:, :, None]
-        solved = xp.concat([W.mT @ (W @ column[own, :, :]) for own, W in self._whiteners])[:, :, 0]
+        solved = xp.concat([xp.matrix_transpose(W) @ (W @ column[own, :, :]) for own, W in self._whiteners])[:, :, 0]
         return (solved - xp.mean(solved, axis=0)) * self._free
 
     def _whitener(self, classes: slice) -> Any:
@@ -161,7 +161,8 @@ class DeviceProducts:
         rows = self._X.rows(xp.reshape(draw_rows(device, variance, size), (-1,))).floats()
         rows = xp.concat([xp.ones((rows.shape[0], 1), dtype=xp.float64, device=device.place), rows], axis=1)
         rows, free = xp.reshape(rows, (-1, size, width)), device.put(self._free)
-        gram = rows.mT @ rows * (xp.sum(variance, axis=1) / size)[:, None, None] * (free * free[:, None])
+        row_weight = xp.sum(variance, axis=1) / size
+        gram = xp.matrix_transpose(rows) @ rows * row_weight[:, None, None] * (free * free[:, None])
         diagonal = xp.linalg.diagonal(gram) + device.put(self._ridge)
         added = xp.where(diagonal > 0, device.put(self._ridge) + FLOAT32_SHIFT * diagonal, device.put(1.0))
         identity = xp.eye(width, dtype=xp.float64, device=device.place)
