@@ -84,6 +84,7 @@ def _page(model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFram
         record=record,
         facts=facts,
         for_command=for_command,
+        pictures=pictures,
         table_widths=table_widths,
         described=_described(record, in_memory),
         odds_ratios=odds_ratios,
@@ -93,10 +94,7 @@ def _page(model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFram
         differences=_risk_differences(record, in_memory),
         evaluation=evaluation,
         judged=evaluation and _judged(record, evaluation),
-        goodness=in_memory
-        and evaluation
-        and "deviance" in record.family.supports
-        and goodness_table(record, in_memory),
+        goodness=evaluation and _goodness(record, in_memory),
         by_level=None if by_level is None else levels_table(by_level),
         effects=effects,
         not_drawn=not_drawn,
@@ -128,6 +126,16 @@ def _odds_ratios(record: FitRecord, training: Training | None) -> Section | None
     if (count := len(record.design.names) * len(record.response.logits)) > MOST_COEFFICIENTS:
         return _too_many(count, MOST_COEFFICIENTS, "The summary as CSV has all their ratios.")
     return odds_ratio_table(record, training)._table() if count else None
+
+
+def _goodness(record: FitRecord, training: Training | None) -> Section | None:
+    from logitkit.report.pictures import MOST_CLASSES
+
+    if training is None or "deviance" not in record.family.supports:
+        return None
+    if len(record.classes.labels) > MOST_CLASSES:  # It would hold every row's probability of every class.
+        return f"R² is left out above {MOST_CLASSES} classes. goodness_of_fit (logitkit table goodness) gives it."
+    return goodness_table(record, training)
 
 
 def _judged(record: FitRecord, evaluation: Evaluation) -> dict[str, Any]:

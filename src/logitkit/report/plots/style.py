@@ -33,7 +33,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, YELLOW = PALETTE = (
 )
 INK, GREY, FAINT = "#222222", "#777777", "#E6E6E6"  # For text and answers, for references, for the grid.
 MARKERS = ("o", "^", "s", "D", "v", "P", "X", "*")  # Shape repeats what colour says.
-DASHES = ("-", "-.", ":")
+DASHES = ("-", "--", ":")
 BAND_OPACITY = 0.18
 SIZE = (6.4, 4.4)  # Inches.
 MOST_ROWS = 200  # Of a forest or of levels: beyond it, no label can be read.
@@ -99,7 +99,7 @@ def legend_entry(ax: Axes, name: object, ending: str = "") -> str:
 
 def legend_outside(ax: Axes, above: bool) -> None:
     """Above or below the axes and flush with their right edge, in as many columns as its names have room for."""
-    widest = max(width(line) for name in ax.get_legend_handles_labels()[1] for line in name.splitlines())
+    widest = max(map(width, "\n".join(ax.get_legend_handles_labels()[1]).split("\n")))
     columns = (size_of(ax)[0] + AXIS_LABELS) // (widest + KEY_WIDTH)
     ax.legend(
         loc="lower right" if above else "upper right",
