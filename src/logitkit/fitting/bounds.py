@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -25,18 +25,34 @@ def checked_limits(given: Any) -> Limits:
 
 def bounds_by_name(limits: Limits, design: Design) -> Bounds:
     """A coefficient's name, or a term's for all its coefficients. Where both are given, both hold."""
-    places: dict[str, Any] = {term.name: term.columns for term in design.terms}
-    places |= {name: slice(at, at + 1) for at, name in enumerate(design.names)}
-    unspaced = {_bare(name): columns for name, columns in places.items()}
+    named = columns_named("bounds", limits, design, "The intercept cannot be bounded.")
     lower, upper = np.multiply.outer([-1, 1], np.full(len(design.names), np.inf))
     for name, (low, high) in limits.items():
-        if (columns := places.get(name) or unspaced.get(_bare(name))) is None:
-            raise InputError(f'bounds names "{name}", which is not a term or coefficient.{_hint(name, design, places)}')
+        columns = named[name]
         lower[columns] = lower[columns].clip(-np.inf if low is None else low)
         upper[columns] = upper[columns].clip(None, np.inf if high is None else high)
     if (lower > upper).any():
         raise InputError(f'The bounds on "{design.names[(lower > upper).argmax()]}" and on its term leave it no value.')
     return with_intercept(lower, upper)
+
+
+def columns_named(option: str, names: Iterable[str], design: Design, on_intercept: str) -> dict[str, slice]:
+    """Of each term or coefficient that an option names. `on_intercept` is the sentence that refuses the intercept."""
+    places = {term.name: term.columns for term in design.terms}
+    places |= {name: slice(at, at + 1) for at, name in enumerate(design.names)}
+    unspaced, found = {_bare(name): columns for name, columns in places.items()}, {}
+    for name in names:
+        if (columns := places.get(name) or unspaced.get(_bare(name))) is None:
+            hint = f" {on_intercept}" if name == INTERCEPT else _hint(name, design, places)
+            raise InputError(f'{option} names "{name}", which is not a term or coefficient.{hint}')
+        found[name] = columns
+    return found
+
+
+def known_names(names: Iterable[str], design: Design) -> list[str]:
+    """Those that a design with fewer terms still has."""
+    known = {_bare(name) for term in design.terms for name in (term.name, *term.names)}
+    return [name for name in names if _bare(name) in known or (name == INTERCEPT and design.intercept)]
 
 
 def with_intercept(lower: np.ndarray, upper: np.ndarray) -> Bounds:
@@ -59,8 +75,6 @@ def _pair(name: str, pair: Any) -> tuple[float | None, float | None]:
 
 
 def _hint(name: str, design: Design, known: Mapping[str, Any]) -> str:
-    if name == INTERCEPT:
-        return " The intercept cannot be bounded."
     if terms := design.terms_with(name):
         return f' Name a term that uses that column, such as "{terms[0].name}".'
     return suggestion(name, known)

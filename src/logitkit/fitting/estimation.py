@@ -12,7 +12,7 @@ from logitkit.fitting.diagnosis import Alarm, diagnose
 from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.record import Estimate, with_notes
+from logitkit.fitting.record import POSTERIOR, Estimate, with_notes
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.columns import Columns, Penalty
 
@@ -35,7 +35,7 @@ def _report(
 ) -> tuple[Estimate, list[Alarm]]:
     coef, ancillary, theta, effects = parameters
     errors = uncertainty(problem, maximum, penalised)
-    diagnosis, alarms = diagnose(problem, maximum, penalised)
+    diagnosis, alarms = diagnose(problem, maximum, penalised or maximum.prior is not None)
     diagnosis = with_notes(diagnosis, (*maximum.notes, *errors.notes))
 
     trial_sums = problem.trial_sums
@@ -46,7 +46,7 @@ def _report(
         coef=coef,
         covariance=errors.covariance,
         covariance_root=errors.root,
-        covariance_kind=errors.kind,
+        covariance_kind=errors.kind and (POSTERIOR if maximum.prior else errors.kind),
         why_no_inference=errors.why_not,
         alpha=float(alpha),
         log_likelihood=log_likelihood,
@@ -66,12 +66,14 @@ def _report(
         effects=effects,
         n_effects=int(maximum.n_effects),
         n_repeated=maximum.n_repeated,
+        strengths=None if maximum.prior is None else maximum.prior.strengths[1:],
         correlation=maximum.correlation,
     )
-    # The criteria need a true likelihood, and a count of parameters that no penalty has shrunk.
+    # The criteria need a true likelihood, and a count of parameters. Only a smooth's are counted when shrunk.
+    penalised |= problem.options.prior is not None
     reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"
     if problem.family.supports >= {"likelihood", "deviance"} and not (penalised or reweighted):
-        aic, bic = (price * found.n_parameters - 2 * log_likelihood for price in (2, log(problem.observations)))
+        aic, bic = (price * found.edf - 2 * log_likelihood for price in (2, log(problem.observations)))
         found = replace(found, aic=aic, bic=bic)
     return found, alarms
 
@@ -80,6 +82,8 @@ def _null_loss(problem: Problem) -> float:
     """Of the intercept, if the model has one, and any offset."""
     totals = problem.classes.totals
     total = sum(totals)
+    if problem.has_offset and not all(totals):  # Only after an earlier model may the rows lack a class.
+        return nan
     if problem.has_offset:
         source = problem.source.columns(np.empty(0, np.intp))
         fitter = replace(problem, options=replace(problem.options, nominal=None)).plain_fitter

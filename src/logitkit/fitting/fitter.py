@@ -89,6 +89,19 @@ class ThetaAxes(NamedTuple):
         return flat if self.centre is None else recentred(flat, sign * self.centre, self.n_thresholds, self.n_logits)
 
 
+def theta_axes(columns: Columns, axes: np.ndarray, n_thresholds: int) -> ThetaAxes:
+    """For one logit's theta: the intercept's entry, the columns', and then minus each threshold.
+
+    Beside thresholds the first entry stays 0. `axes` are those of `in_basis`.
+    """
+    free, first = columns.free, int(n_thresholds > 0 or not columns.free[0])
+    of_thresholds = -np.hstack([np.tile(axes[0], (n_thresholds, 1)), np.eye(n_thresholds)])
+    centred = np.vstack([np.pad(axes[first:], [(0, 0), (0, n_thresholds)]), of_thresholds])
+    estimated = np.append(free[first:], np.ones(n_thresholds, bool))
+    centre = columns.source.centre if free[0] else None
+    return ThetaAxes(centred, estimated, np.append(np.zeros(first, bool), estimated), centre, n_thresholds)
+
+
 class NeedsClustersError(InputError):
     """A fitter has no valid errors unless this column's groups are clusters. A formula's fit then makes them so."""
 

@@ -16,6 +16,7 @@ from logitkit.fitting.estimation import solve
 from logitkit.fitting.fitter import NeedsClustersError
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
+from logitkit.fitting.posterior.asked import carried
 from logitkit.fitting.preparation import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem, Training, column_means
 from logitkit.fitting.record import Estimate, FitRecord, with_notes
@@ -135,11 +136,14 @@ def record_of(
     )
     for caution in diagnosis.cautions:
         warn(caution, DataWarning)
+    options = preparation.options
+    if isinstance(earlier := options.prior, FitRecord):
+        options, spellings = replace(options, prior=carried(earlier)), {**spellings, **earlier.spellings}
     record = FitRecord(
         preparation.formula.text,
         preparation.formula.target,
         design,
-        preparation.options,
+        options,
         problem.classes,
         replace(estimate, diagnosis=diagnosis),
         census.n_rows,
@@ -165,6 +169,8 @@ def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: 
     yield from dropped.notes
     yield from notes.dropped_rows(dropped.n_rows, census.n_rows + dropped.n_unvarying, dropped.by_column)
     yield from notes.filled_gaps(design, preparation.formula.fills_means)
+    if isinstance(earlier := options.prior, FitRecord):
+        yield from notes.new_columns(design, earlier.design, carried(earlier).sd)
     yield from notes.undecided_rows(dropped.n_undecided)
     yield from notes.unvarying_rows(
         dropped.n_unvarying, census.n_rows, [group.name for group in problem.groups], bool(options.weights), classes

@@ -7,7 +7,7 @@ columns' rank, and then the classes' overlap, looked into.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from logitkit.inference.variance.information import Information
 from logitkit.inference.variance.small_sample import SmallSample
 from logitkit.solvers.smooth.flat import Optimum, Smooth, polish
 from logitkit.solvers.solution import Stopping
+
+if TYPE_CHECKING:
+    from logitkit.fitting.posterior.prior import Prior
 
 
 class ProfileTests(NamedTuple):
@@ -45,6 +48,7 @@ class Maximum:
     small_sample: SmallSample | None = None  # If the likelihood itself calls for t, as that of few groups does.
     null_loss: float | None = None  # With no columns, if that is not the loss of an intercept alone.
     at_bound: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # Columns of theta.
+    prior: Prior | None = None  # If this is a posterior's mode. It has the strengths that were chosen.
     correlation: WorkingCorrelation | None = None
 
 

@@ -188,6 +188,9 @@ def _source(
     for part, span in spans(parts):
         if isinstance(part, Codes):  # The sample may store dummies densely, but codes cannot be centred.
             centre[span] = 0
+    for term in design.terms:
+        if term.has_smooth:  # Nor can splines, and their mean is 0 already.
+            centre[term.columns] = 0
     ids = [sorted(each.labels, key=str) for each in scanned.clusters]
     encoder = _Encoder(
         preparation,

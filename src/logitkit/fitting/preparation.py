@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import betaln, entr
@@ -22,17 +22,19 @@ from logitkit.fitting.bounds import bounds_by_name
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.notes import check_levels
 from logitkit.fitting.options import FitOptions
+from logitkit.fitting.posterior.checks import check_posterior
 from logitkit.fitting.problem import Problem, TrialSums
-from logitkit.fitting.record import terms_named
-from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels
+from logitkit.fitting.record import FitRecord, terms_named
+from logitkit.fitting.targets import LabelCounts, choose_classes, class_numbers, count_labels, earlier_classes
 from logitkit.formula.calculator import Calculator
 from logitkit.formula.conditions import check_codes, truth
 from logitkit.formula.design import Design
-from logitkit.formula.nodes import Input, inputs
+from logitkit.formula.nodes import Input, Piecewise, inputs
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.scan import measured
-from logitkit.matrices.building import from_parts
-from logitkit.matrices.source import Block, Source
+from logitkit.matrices.building import SMALL_DESIGN, from_parts
+from logitkit.matrices.source import Block, Matrix, Source
+from logitkit.matrices.splines import Spline, WithSplines
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
 from logitkit.runtime.errors import InputError, counted, significant, suggestion
@@ -173,8 +175,13 @@ class Preparation:
         if not census.n_weighted:
             names = " or ".join(f'"{name}"' for name in (self.options.weights, self.options.trials) if name)
             raise InputError(f"There are no rows to fit: {names} is 0 in every row.")
+        if isinstance(earlier := self.options.prior, FitRecord):
+            counts = census.labels.weights.counts if census.labels else dict(enumerate((census.trial_sums or ())[:2]))
+            return earlier_classes(earlier, self.formula, counts, self.options)
         if census.labels is not None:
-            return choose_classes(self.formula, census.labels, self.options)
+            classes = choose_classes(self.formula, census.labels, self.options)
+            check_posterior(self.family(classes), self.formula, self.options)
+            return classes
         assert census.trial_sums is not None
         totals = census.trial_sums.failures, census.trial_sums.events
         if not all(totals):
@@ -225,9 +232,7 @@ class Preparation:
         outcome = self.outcome(table, classes)
         if not outcome.weight.all():  # Learning has checked the values of the other rows.
             design.encode(table.take(np.flatnonzero(outcome.weight == 0)), "reference")
-        # A level that the design lacks is only ever in rows of weight 0, where any coding will do.
-        parts = design.encode(table, "reference", caller_checks=True).parts
-        return Block(from_parts(parts, table.n_rows), outcome)
+        return Block(_matrix(design, table), outcome)
 
     def problem(self, source: Source, design: Design, classes: Classes, census: Census) -> Problem:
         frequency = self.options.weight_kind == "frequency"
@@ -246,6 +251,7 @@ class Preparation:
             trial_sums=census.trial_sums,
             mean_weight=mean_weight,
             bounds=bounds_by_name(self.options.bounds, design) if self.options.bounds else None,
+            has_smooths=bool(self.formula.smooths),
         )
 
     def _shares(self, table: Table) -> np.ndarray:
@@ -274,6 +280,24 @@ class Preparation:
         advice = f'Successes must lie between 0 and the trials in "{self.options.trials}".'
         _require(table, events, (events >= 0) & (events <= trials), target, advice)
         return events, trials
+
+
+def _matrix(design: Design, table: Table) -> Matrix:
+    """A smooth that is a term by itself is not written out, unless the whole design is small."""
+    alone = [term for term in design.terms if term.has_smooth and len(term.factors) == 1]
+    alone = [term for term in alone if design.optional.isdisjoint(inputs(*term.factors[0].nodes))]
+    alone = alone if table.n_rows * design.width > SMALL_DESIGN else []
+    others = replace(design, terms=tuple(term for term in design.terms if term not in alone)) if alone else design
+    # A level that the design lacks is only ever in rows of weight 0, where any coding will do.
+    rest = from_parts(others.encode(table, "reference", caller_checks=True).parts, table.n_rows)
+    if not alone:
+        return rest
+    calculator, splines = Calculator(table, design.levels), []
+    for term in alone:
+        first, *_ = nodes = cast(Sequence[Piecewise], term.factors[0].nodes)
+        x, cubics = calculator.finite(first.argument, term.name), np.array([node.coefficients for node in nodes])
+        splines.append(Spline.of(x, np.array(first.breaks), np.array(first.origins), cubics, term.start))
+    return WithSplines(rest, tuple(splines), others.positions(others.terms) - design.intercept)
 
 
 def _check_nominal(design: Design, names: Sequence[str]) -> None:

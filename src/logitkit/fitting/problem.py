@@ -16,6 +16,7 @@ from logitkit.fitting.effects.correlated.visits import Schedule
 from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
 from logitkit.fitting.options import CovarianceName, FitOptions
+from logitkit.fitting.posterior.prior import Prior
 from logitkit.fitting.record import FitRecord, nominal_columns
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.formula.encoding import is_indicator
@@ -65,6 +66,7 @@ class Problem:
     groups: Sequence[Membership] = ()
     sampling: Variance | None = None  # What the clusters or a survey's design call for.
     bounds: Bounds | None = None
+    has_smooths: bool = False
     schedule: Schedule | None = None  # The clusters' visits, for a working correlation.
 
     @property
@@ -82,6 +84,15 @@ class Problem:
     @cached_property
     def response(self) -> Response:
         return self.family.response(self.classes)
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        """From the option, and from any smooths."""
+        if self.options.prior is None and not self.has_smooths:
+            return None
+        from logitkit.fitting.posterior.asked import prior_of
+
+        return prior_of(self.options, self.describe(), self.response, self._scales)
 
     @property
     def plain_fitter(self) -> Fitter:
@@ -102,9 +113,13 @@ class Problem:
 
     @property
     def fitter(self) -> Fitter:
-        options, effects = self.options, self.family.effects
+        options, effects, plain = self.options, self.family.effects, self.plain_fitter
+        if self.prior is not None:
+            from logitkit.fitting.posterior.fitter import PosteriorFitter
+
+            plain = PosteriorFitter(plain, self.prior)
         if effects is NO_EFFECTS:
-            return self.plain_fitter
+            return plain
         if self.schedule is not None:
             from logitkit.fitting.effects.correlated.fitter import CorrelatedFitter
 
@@ -117,7 +132,7 @@ class Problem:
             from logitkit.fitting.effects.conditional.fitter import fitter_for
         setup = FitterSetup(
             self.response,
-            self.plain_fitter,
+            plain,
             options.quadrature,
             self.groups,
             bias_correction=options.bias_correction,
@@ -155,12 +170,14 @@ class Problem:
     def columns(self, alpha: float) -> Columns:
         width = self.source.shape[1]
         factor = np.append(0.0, np.ones(width) if self.penalty_factor is None else self.penalty_factor) * alpha
-        spread = np.append(1.0, self._scales()) if alpha and self.options.standardize is not False else 1.0
+        spread = np.append(1.0, self._scales()) if alpha else 1.0
         ratio = self.options.l1_ratio
         penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2, self.bounds)
         return Columns(self.source, penalty, np.append(self.intercept, np.ones(width, bool)))
 
     def _scales(self) -> np.ndarray:
+        if self.options.standardize is False:
+            return np.ones(self.source.shape[1])
         if self.options.standardize:
             return column_spreads(self.source)
         return scales_of_numbers(self.describe(), column_spreads(self.source, if_constant=0.0))

@@ -6,12 +6,13 @@ of a penalty, follows the new weights.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.fitting.bounds import known_names
 from logitkit.fitting.problem import Problem
 from logitkit.formula.terms import CategoricalFactor, Term
 from logitkit.inference.variance.information import Refittable
@@ -71,8 +72,18 @@ def _with_terms(problem: Problem, terms: Sequence[Term]) -> Problem:
         for block in term.blocks
     )
     design = replace(problem.describe(), intercept=intercept and problem.family.has_intercept, terms=tuple(kept))
-    source = problem.source.columns(np.array(columns))
-    return replace(problem, source=source, intercept=intercept, describe=lambda: design, bounds=None)
+    options = problem.options
+    if isinstance(options.prior, Mapping):
+        options = replace(options, prior={name: options.prior[name] for name in known_names(options.prior, design)})
+    return replace(
+        problem,
+        source=problem.source.columns(np.array(columns)),
+        intercept=intercept,
+        describe=lambda: design,
+        options=options,
+        bounds=None,
+        has_smooths=any(term.has_smooth for term in terms),
+    )
 
 
 class Fold(NamedTuple):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from logitkit.data.table import Categories, Label, Numbers, Ranking, Table
 from logitkit.fitting.checks import check_support
 from logitkit.fitting.family import Family, family_of, response_of
 from logitkit.fitting.options import FitOptions
+from logitkit.fitting.record import FitRecord
 from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.recipes import AsCategory
 from logitkit.formula.summaries import LevelCounts
@@ -82,6 +83,31 @@ def choose_classes(formula: Formula, labels: LabelCounts, options: FitOptions) -
                 f'Name the event, "{levels[0]}" or "{levels[1]}", in event (--event).'
             )
     return Classes(levels, baseline or 0, tuple(float(labels.weights.counts[level]) for level in levels))
+
+
+def earlier_classes(earlier: FitRecord, formula: Formula, totals: Mapping[Any, float], options: FitOptions) -> Classes:
+    """Those of the model that is the prior, with the totals of these rows. They need not have every class."""
+    labels, baseline, target = earlier.classes.labels, earlier.classes.baseline, formula.target
+    family = family_of(options, len(labels), bool(formula.random))
+    if family != earlier.family:
+        raise InputError(
+            f"The model given as prior is {earlier.family.name}, and this one {family.name}. Give both the same family."
+        )
+    check_support(family, options, formula)
+    if new := [label for label in totals if label not in labels]:
+        raise InputError(
+            f'The target "{target}" has the label "{new[0]}", which the model given as prior lacks.'
+            f"{offer(new[0], labels)} A new class needs a fit to all the rows."
+        )
+    positions = [LevelFinder(labels).find(label) for label in options.order or ()]
+    differs = {
+        "baseline": _position("baseline", options.baseline, labels, target) not in (None, baseline),
+        "event": _position("event", options.event, labels, target) == baseline,
+        "order": options.order is not None and [at for at in positions if at is not None] != [*range(len(labels))],
+    }
+    for option in filter(differs.get, differs):
+        raise InputError(f"{option} differs from that of the model given as prior, which is kept. Leave it out.")
+    return Classes(labels, baseline, tuple(float(totals.get(label, 0)) for label in labels))
 
 
 def _default_baseline(first: Label, last: Label) -> int:

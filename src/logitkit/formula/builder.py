@@ -14,12 +14,14 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Label, Table
 from logitkit.formula.bases import orthogonal_basis, spline_basis
 from logitkit.formula.calculator import resolve_levels
+from logitkit.formula.carrying import as_learnt, joined_counts, joined_twins, joined_variables
 from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import with_indicators
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, is_logical, rewrite, walk
 from logitkit.formula.parsing import Formula
-from logitkit.formula.recipes import AsCategory, Orthogonal, Products, Recipe, Spline, Unit
+from logitkit.formula.recipes import AsCategory, Learnt, Orthogonal, Products, Recipe, Smoothed, Spline, Unit
 from logitkit.formula.scan import Findings, Scan
+from logitkit.formula.smooths import check_curves, smooth_factor
 from logitkit.formula.summaries import LevelCounts, Moments
 from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, code_terms, offer
 from logitkit.runtime.errors import InputError, suggestion
@@ -35,7 +37,7 @@ class Learning:
     """
 
     def __init__(self, formula: Formula, weights: str | None = None) -> None:
-        self._formula, self._weights, self._recipes = formula, weights, list(formula.factors)
+        self._formula, self._weights, self._recipes = formula, weights, as_learnt(formula.factors, formula.earlier)
         self._answers: dict[Recipe, Any] = {}
         self._first: Findings | None = None
 
@@ -46,7 +48,7 @@ class Learning:
         ready = [
             recipe
             for recipe in self._recipes
-            if (isinstance(recipe.expansion, AsCategory | Orthogonal | Spline) or self._needs_mean(recipe))
+            if (isinstance(recipe.expansion, AsCategory | Orthogonal | Spline | Smoothed) or self._needs_mean(recipe))
             and not (recipe in self._answers or _unlearnt(recipe.arguments))
             and not (isinstance(node := recipe.arguments[0], Input) and node.name in categorical)
         ]
@@ -114,13 +116,17 @@ def _design(
 ) -> Design:
     if not isinstance(reference, Mapping | None):
         raise InputError('reference must map columns to levels, as in {"arm": "placebo"}.')
-    chosen = dict(reference or {})
-    counts, missing = findings.inputs.categories, findings.inputs.missing
+    chosen, earlier = dict(reference or {}), formula.earlier
+    counts = {name: joined_counts(found, earlier) for name, found in findings.inputs.categories.items()}
+    missing = {*findings.inputs.missing, *(earlier.optional if earlier else ())}
     levels = {name: found.levels() for name, found in counts.items()}
     factors: list[Factor] = []
     for recipe in recipes:
         first = recipe.arguments[0]
         column = first.name if isinstance(first, Input) else None
+        if isinstance(recipe.expansion, Learnt):
+            factors.append(recipe.expansion.factor)
+            continue
         if column in counts and isinstance(recipe.expansion, AsCategory | None):
             factors.append(_category(recipe, counts[column], chosen, has_gaps=column in missing))
             continue
@@ -132,17 +138,37 @@ def _design(
             factors.append(_numeric(settled, answers.get(recipe)))
     _check_references(chosen, factors)
     columns = inputs(*(argument for recipe in recipes for argument in recipe.arguments))
-    variables = _variables(columns, findings, factors)
+    twins = joined_twins(findings.inputs, columns, earlier)
+    variables = joined_variables(_variables(columns, findings, counts, factors, twins), earlier)
     if formula.fills_means:
-        factors = [_filled_with_mean(f, answers.get(r), variables) for f, r in zip(factors, recipes, strict=True)]
-    factors, products = with_indicators(factors, formula.terms, findings.inputs.twins(columns))
+        factors = [
+            f
+            if earlier and earlier.optional & set(inputs(*f.nodes))
+            else _filled_with_mean(f, answers.get(r), variables)
+            for f, r in zip(factors, recipes, strict=True)
+        ]
+    factors, products = with_indicators(*_with_common_curves(factors, formula), twins)
     terms = code_terms(factors, products, formula.intercept)
+    check_curves(terms)
     design = Design(formula.intercept, terms, variables)
     names = Counter(design.names + (INTERCEPT,) * design.intercept)
     for name, count in (names | Counter(factor.name for factor in factors)).items():
         if count > 1:
             raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')
     return design
+
+
+def _with_common_curves(factors: Sequence[Factor], formula: Formula) -> tuple[list[Factor], list[tuple[int, ...]]]:
+    """A smooth by a number brings the smooth alone, or else x would have no effect wherever that number is 0."""
+    factors, products = list(factors), list(formula.terms)
+    numeric = {factor.name for factor in factors if isinstance(factor, NumericFactor)}
+    for factor, recipe in zip(factors, formula.factors, strict=False):
+        if not (isinstance(factor, NumericFactor) and isinstance(recipe.expansion, Smoothed) and factor.by in numeric):
+            continue
+        if inputs(*factor.nodes) not in (inputs(*factors[first].nodes) for first, *others in products if not others):
+            products.append((len(factors),))
+            factors.append(replace(factor, name=recipe.expansion.alone, by=None))
+    return factors, sorted(products, key=len)
 
 
 def _filled_with_mean(factor: Factor, summary: Any, variables: Mapping[str, Variable]) -> Factor:
@@ -196,8 +222,10 @@ def _find(label: Label, levels: Sequence[Label], name: str) -> Label:
 def _category(
     recipe: Recipe, counts: LevelCounts, chosen: Mapping[str, Label], has_gaps: bool = False
 ) -> CategoricalFactor:
-    (source,), levels = recipe.arguments, counts.levels()
     options = recipe.expansion if isinstance(recipe.expansion, AsCategory) else AsCategory()
+    if unmet := [level for level in options.earlier if level not in counts.counts]:
+        counts += LevelCounts(counts.name, dict.fromkeys(unmet, 0), ())
+    (source,), levels = recipe.arguments, counts.levels()
     name = source.name if isinstance(source, Input) else recipe.name
     if options.order is not None:
         finder = LevelFinder(levels)
@@ -231,6 +259,8 @@ def _numeric(recipe: Recipe, summary: Any) -> NumericFactor:
             squares = apply("+", 0, *(apply("**", argument, 2) for argument in arguments))
             length = apply("sqrt", apply("+", squares, apply("==", squares, 0)))  # A zero row is divided by 1.
             return NumericFactor(name, tuple(apply("/", argument, length) for argument in arguments), labels)
+        case Smoothed(n_knots, _, by):
+            return smooth_factor(name, arguments[0], n_knots, by.name if by else None, summary)
         case Orthogonal() | Spline() as basis:
             with np.errstate(all="ignore"):
                 if isinstance(basis, Spline):
@@ -253,19 +283,25 @@ def _check_references(chosen: Mapping[str, Label], factors: Sequence[Factor]) ->
             raise InputError(f'reference names "{name}", which is not a category in the formula.{advice}')
 
 
-def _variables(columns: Sequence[str], findings: Findings, factors: Sequence[Factor]) -> dict[str, Variable]:
+def _variables(
+    columns: Sequence[str],
+    findings: Findings,
+    categories: Mapping[str, LevelCounts],
+    factors: Sequence[Factor],
+    twins: Mapping[str, str],
+) -> dict[str, Variable]:
     found, extents = findings.inputs, findings.inputs.extents
     missing = np.array([found.missing[name] for name in found.numeric], float)
     means = np.clip(extents.total / (findings.weight - missing), extents.low, extents.high)  # Rounding may stray.
     rows = np.column_stack([extents.low, extents.high, means, missing]).tolist()
     variables: dict[str, Variable] = {n: NumberVariable(*row) for n, row in zip(found.numeric, rows, strict=True)}
     by_source = {f.source: f for f in reversed(factors) if isinstance(f, CategoricalFactor)}
-    for name, counts in found.categories.items():
+    for name, counts in categories.items():
         factor = by_source.get(Input(name))
         levels = tuple(filter(counts.counts.__contains__, factor.levels)) if factor else counts.levels()
         reference = factor.reference if factor and factor.reference in levels else levels[0]
         sizes = tuple(counts.counts[level] for level in levels)
         variables[name] = CategoryVariable(levels, reference, sizes, float(found.missing[name]))
-    for name, first in found.twins(columns).items():
+    for name, first in twins.items():
         variables[name] = replace(variables[name], missing_with=None if first == name else first)
     return {name: variables[name] for name in columns}

@@ -19,6 +19,8 @@ MAX_WORK = 300_000  # Terms formed while multiplying out, repeats included: a fr
 MAX_COLUMNS = 100_000
 MAX_DEGREE = 15  # Beyond this, powers of a float64 cancel to too few digits.
 MAX_KNOTS = 100
+MAX_CURVES = 100  # Of all the smooths, with one for each level of a `by`.
+MAX_BENDS = 2_000  # Their penalised columns. Choosing their smoothness takes the cube of this.
 MAX_PRODUCTS = 5_000  # Columns from one poly() of several columns.
 MAX_RANDOM_COLUMNS = 24  # Each pair of them takes memory for every row, and may have a correlation to find.
 

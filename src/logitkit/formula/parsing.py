@@ -12,8 +12,9 @@ import numpy as np
 from logitkit.data.table import Categories, Column, Table
 from logitkit.formula.algebra import COLUMN, DOT, FUNCTION, Monomial, Symbol, expand
 from logitkit.formula.calculator import Calculator, resolve_levels
-from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
-from logitkit.formula.recipes import AsCategory, Recipe, read_recipe
+from logitkit.formula.design import Design
+from logitkit.formula.nodes import MAX_CURVES, MAX_ORDER, Apply, Constant, Input, Is, Node, dates, inputs, rewrite, walk
+from logitkit.formula.recipes import AsCategory, Recipe, Smoothed, read_recipe
 from logitkit.formula.syntax import BRACKETS, KEYWORDS, FormulaText, Token, quote
 from logitkit.runtime.errors import InputError
 
@@ -40,11 +41,16 @@ class Formula:
     subset: Recipe | None = None  # The condition on the rows, whose columns need not be among `columns`.
     optional: frozenset[str] = frozenset()  # The columns that a row may lack and still be fitted.
     fills_means: bool = False  # Whether a number's mean stands in for its gaps, where otherwise 0 does.
+    earlier: Design | None = None  # Of the model that is the prior. Its levels, means and knots are kept.
 
     @property
     def target(self) -> str:
         """A column's name, or an expression such as "I(delay > 15)"."""
         return self.outcome.name
+
+    @property
+    def smooths(self) -> list[Recipe]:
+        return [recipe for recipe in self.factors if isinstance(recipe.expansion, Smoothed)]
 
     @property
     def amounts(self) -> set[str]:
@@ -119,6 +125,8 @@ def parse(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Form
     used = {*inputs(*outcome.arguments), *reserved, *grouping}
     unused = [name for name in source.names if name not in used]
     fixed, *parts = (_formula(outcome, side, source, unused) for side in (pieces, *(bar.terms for bar in bars)))
+    if varying := [recipe.name for part in parts for recipe in part.smooths]:
+        raise InputError(f"{varying[0]} cannot be a random term. For a curve in each group, write s(x, by=group).")
     if fixed.target in grouping:
         raise InputError(f'"{fixed.target}" is the target, so it cannot also be a group.')
     columns = tuple(dict.fromkeys([*(name for part in (fixed, *parts) for name in part.columns), *grouping]))
@@ -136,6 +144,7 @@ def _formula(outcome: Recipe, pieces: list[list[Token]], source: FormulaText, un
     recipes, products, from_dot = _right_side(pieces, source, unused)
     if not products:
         raise InputError("The formula leaves no terms, not even the intercept. Add a term.")
+    recipes, products = _with_partners(recipes, products)
 
     positions = {old: new for new, old in enumerate(dict.fromkeys(i for term in products for i in term))}
     factors = tuple(recipes[old] for old in positions)
@@ -156,6 +165,31 @@ def _formula(outcome: Recipe, pieces: list[list[Token]], source: FormulaText, un
         categorical=tuple(name for name, direct in columns.items() if direct),
         from_dot=from_dot,
     )
+
+
+def _with_partners(recipes: list[Recipe], products: list[Monomial]) -> tuple[list[Recipe], list[Monomial]]:
+    """s(x, by=g) becomes g + g:s(x). Its curves have a mean of 0, so they need g to set their heights."""
+    smooths = {at: recipe.expansion for at, recipe in enumerate(recipes) if isinstance(recipe.expansion, Smoothed)}
+    if not smooths:
+        return recipes, products
+    numbers, terms = {recipe: at for at, recipe in enumerate(recipes)}, dict[frozenset[int], Monomial]()
+    for term in products:
+        own = [at for at in term if at in smooths]
+        if own[1:]:
+            raise InputError(
+                f"{recipes[own[0]].name} cannot be crossed with {recipes[own[1]].name}. Add them, or cross splines of "
+                "a fixed size, as in ns(a, df=3) * ns(b, df=3)."
+            )
+        if own and (by := smooths[own[0]].by):
+            term = tuple(dict.fromkeys([numbers.setdefault(by, len(numbers)), *term]))
+            heights = tuple(at for at in term if at not in own)
+            terms.setdefault(frozenset(heights), heights)
+        terms.setdefault(frozenset(term), term)
+    if sum(not smooths.keys().isdisjoint(term) for term in terms) > MAX_CURVES:
+        raise InputError(f"The formula has more than {MAX_CURVES} smooths, the limit. Use fewer, or ns() for some.")
+    if max(map(len, terms)) > MAX_ORDER:
+        raise InputError(f"An interaction in the formula has more than {MAX_ORDER} factors, the limit.")
+    return list(numbers), sorted(terms.values(), key=len)
 
 
 def _groups(bar: Bar, source: FormulaText) -> list[tuple[str, ...]]:

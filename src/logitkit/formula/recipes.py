@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, pairwise
 
 from logitkit.data.table import Label
-from logitkit.formula.nodes import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS, Node, apply, inputs, walk
+from logitkit.formula.nodes import MAX_DEGREE, MAX_KNOTS, MAX_PRODUCTS, Input, Node, apply, inputs, walk
 from logitkit.formula.syntax import Expression, FormulaText, Token
+from logitkit.formula.terms import NumericFactor
 
 CUBIC = 3
+USUAL_KNOTS, FEWEST_KNOTS = 10, 3  # Of a smooth, as in mgcv.
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class AsCategory:
     reference: Label | None = None
     order: tuple[Label, ...] | None = None
     bands: tuple[str, ...] = ()  # As `CategoricalFactor.bands`.
+    earlier: tuple[Label, ...] = ()  # Values that are levels even without rows, since an earlier model had them.
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,20 @@ class Spline:
 
 
 @dataclass(frozen=True)
+class Smoothed:
+    n_knots: int
+    alone: str  # Its name without `by`.
+    by: Recipe | None = None
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """By an earlier model, whose columns must keep their meaning."""
+
+    factor: NumericFactor
+
+
+@dataclass(frozen=True)
 class Products:
     labels: tuple[str, ...]
     powers: tuple[tuple[tuple[int, int], ...], ...]  # For each column, pairs of an argument and its power.
@@ -49,7 +66,7 @@ class Unit:
     labels: tuple[str, ...]
 
 
-Expansion = AsCategory | Orthogonal | Spline | Products | Unit
+Expansion = AsCategory | Orthogonal | Spline | Smoothed | Learnt | Products | Unit
 
 
 @dataclass(frozen=True)
@@ -70,16 +87,20 @@ def read_recipe(tokens: Sequence[Token], source: FormulaText) -> Recipe:
     """The recipe for a function call, or for the inside of braces."""
     try:
         expression = Expression(tokens, source)
-        root, function = expression.root, expression.function(expression.root)
-        if isinstance(root, ast.Call) and function in _READERS:
-            arguments, expansion = _READERS[function](expression, root)
-        else:
-            arguments, expansion = [expression.node(root)], None
-        if not all(inputs(argument) for argument in arguments):
-            raise expression.error("This uses no column where one is needed.", root)
-        return Recipe(expression.printed(root), tuple(arguments), expansion)
+        return _read(expression, expression.root)
     except (RecursionError, MemoryError):  # How Python's own parser and printer refuse a very long chain.
         raise source.too_deep(tokens[0].start) from None
+
+
+def _read(expression: Expression, root: ast.expr) -> Recipe:
+    function = expression.function(root)
+    if isinstance(root, ast.Call) and function in _READERS:
+        arguments, expansion = _READERS[function](expression, root)
+    else:
+        arguments, expansion = [expression.node(root)], None
+    if not all(inputs(argument) for argument in arguments):
+        raise expression.error("This uses no column where one is needed.", root)
+    return Recipe(expression.printed(root), tuple(arguments), expansion)
 
 
 def _category(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
@@ -153,6 +174,22 @@ def _spline(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansi
     return [expression.node(given["x"])], Spline(natural, degree, tuple(knots), df - fewest, lower, upper)
 
 
+def _smooth(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
+    if len(call.args) > 1 and not isinstance(call.args[1], ast.Constant):
+        raise expression.error("s() takes one column. For a curve in each group, write s(x, by=g).", call.args[1])
+    given, by = expression.arguments(call, "x", "k", "by"), None
+    x = expression.node(given["x"])
+    n_knots = expression.whole(given["k"], FEWEST_KNOTS, MAX_KNOTS) if "k" in given else USUAL_KNOTS
+    if "by" in given:
+        by = _read(expression, given["by"])
+        if not isinstance(by.expansion, AsCategory | None) or by.arguments == (x,):
+            raise expression.error("by takes a category or one number, other than the smooth's own.", given["by"])
+        if isinstance(given["by"], ast.Name) and isinstance(column := by.arguments[0], Input):
+            by = Recipe(column.name, by.arguments)  # Without its backticks, as a term of its own is named.
+    alone = f"s({expression.printed(given['x'])}{f', k={n_knots}' * ('k' in given)})"
+    return [x], Smoothed(n_knots, alone, by)
+
+
 def _unit(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
     if call.keywords or not call.args:
         raise expression.error("unit() takes only columns: unit(a, b).", call)
@@ -160,4 +197,12 @@ def _unit(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion
     return nodes, Unit(tuple(map(expression.printed, call.args)))
 
 
-_READERS = {"C": _category, "cut": _cut, "poly": _polynomial, "bs": _spline, "ns": _spline, "unit": _unit}
+_READERS = {
+    "C": _category,
+    "cut": _cut,
+    "poly": _polynomial,
+    "bs": _spline,
+    "ns": _spline,
+    "s": _smooth,
+    "unit": _unit,
+}

@@ -13,7 +13,7 @@ import numpy as np
 from logitkit.data.table import Categories, Numbers, Table
 from logitkit.formula.calculator import Calculator, resolve_levels
 from logitkit.formula.nodes import Input, Node, inputs
-from logitkit.formula.recipes import AsCategory, Orthogonal, Recipe, Spline
+from logitkit.formula.recipes import AsCategory, Orthogonal, Recipe, Smoothed, Spline
 from logitkit.formula.summaries import LevelCounts, Moments, Quadrature, Quantiles
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import in_order
@@ -123,6 +123,8 @@ def _answer(question: Recipe, node: Node, calculator: Calculator, weights: np.nd
     values = calculator.finite(node, name).astype(np.float64, copy=False)
     if isinstance(expansion, Orthogonal):
         return Quadrature.of(values, weights, expansion.degree + 1)
+    if isinstance(expansion, Smoothed):
+        return Quantiles.of(values, weights, np.empty(0))
     if not isinstance(expansion, Spline):
         return Moments.of(values, weights)
     for bound, within in ((expansion.lower, np.greater_equal), (expansion.upper, np.less_equal)):

@@ -122,7 +122,7 @@ TESTS: dict[type, str] = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="
 OPERATORS = ARITHMETIC | TESTS | {ast.FloorDiv: "//", ast.And: "and", ast.Or: "or"}
 ELEMENTWISE = ("log", "log1p", "exp", "sqrt", "abs", "floor")
 LOG_BASES = {"log2": 2, "log10": 10}
-WHOLE_FACTORS = ("C", "cut", "poly", "bs", "ns", "unit")
+WHOLE_FACTORS = ("C", "cut", "poly", "bs", "ns", "s", "unit")
 FUNCTIONS = ("I", *ELEMENTWISE, *LOG_BASES, "center", "scale", "clip", "days", *WHOLE_FACTORS)
 INSTEAD = {
     "offset": "Give the column as the offset option.",

@@ -30,6 +30,8 @@ class NumericFactor:
     nodes: tuple[Node, ...]
     labels: tuple[str, ...] = ()  # What follows the name in brackets, for each column of a basis.
     fill: float = 0.0  # Its value in a row that misses one of its inputs.
+    is_smooth: bool = False  # Its first column is a straight line, and the others are penalised.
+    by: str | None = None  # Of a smooth: the factor that its name already says it is multiplied by.
 
     @property
     def is_curve(self) -> bool:
@@ -46,6 +48,9 @@ class CategoricalFactor:
     levels: tuple[Label, ...]
     reference: Label
     bands: tuple[str, ...] = ()  # If the source numbers bands from 0: their labels, which are then the levels.
+
+    is_smooth = False
+    by = None
 
     def label(self, value: Label) -> Label:
         """The level that a value of the source stands for."""
@@ -107,7 +112,12 @@ class Term:
 
     @property
     def name(self) -> str:
-        return ":".join(factor.name for factor in self.factors)
+        return ":".join(factor.name for factor in self.named_factors)
+
+    @property
+    def named_factors(self) -> list[Factor]:
+        """All but one that a smooth names as its `by`."""
+        return [factor for factor in self.factors if all(other.by != factor.name for other in self.factors)]
 
     @property
     def columns(self) -> slice:
@@ -132,6 +142,10 @@ class Term:
         return any(isinstance(factor, NumericFactor) and factor.is_curve for factor in self.factors)
 
     @property
+    def has_smooth(self) -> bool:
+        return any(factor.is_smooth for factor in self.factors)
+
+    @property
     def contrasts(self) -> list[int]:
         """For each column, how many of its factors are contrasts. A category coded with every level is not.
 
@@ -154,13 +168,16 @@ class Term:
 Subspace = tuple[tuple[int, bool], ...]  # Pairs of a factor's position and whether it is reduced.
 
 
-def code_terms(factors: Sequence[Factor], products: Iterable[Sequence[int]], intercept: bool) -> tuple[Term, ...]:
+def code_terms(factors: Sequence[Factor], products: Sequence[Sequence[int]], intercept: bool) -> tuple[Term, ...]:
     """The terms, each given as positions in `factors`, with their coding and place in the design.
 
     This is patsy's algorithm, with formulaic's order. A term spans one subspace for each subset of its categories,
     all reduced. Those that earlier terms span are dropped, and the rest are joined by X + X:reduced(a) = X:full(a).
     """
     spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
+    # Beside s(x), the curves of s(x, by=g) are differences from it, as those of s(x):g would be.
+    common = {smoothed(factors[first]) for first, *others in products if not others}
+    spanned |= {frozenset([(i, False)]) for i, factor in enumerate(factors) if factor.by and smoothed(factor) in common}
     terms, start = [], 0
     for positions in products:
         choices = [[(i, True), None] if isinstance(factors[i], CategoricalFactor) else [(i, False)] for i in positions]
@@ -177,6 +194,12 @@ def code_terms(factors: Sequence[Factor], products: Iterable[Sequence[int]], int
                 "Use fewer interactions, or merge rare levels."
             )
     return tuple(terms)
+
+
+def smoothed(factor: Factor) -> Node | None:
+    """A smooth's argument."""
+    first = factor.nodes[0]
+    return first.argument if factor.is_smooth and isinstance(first, Piecewise) else None
 
 
 def _join(subspaces: list[Subspace]) -> list[Subspace]:

@@ -87,7 +87,7 @@ def half_width(level: float, df: np.ndarray | float = np.inf) -> np.ndarray:
 
 class Test(NamedTuple):
     statistic: float
-    df: int
+    df: float  # Whole, except for a smooth.
     p_value: float
     test: str
 

@@ -18,6 +18,7 @@ from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.coefficients import choose_method
+from logitkit.results.degrees import is_posterior
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import (
     ALIASED,
@@ -145,6 +146,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
         yield record.estimate.why_no_inference
     else:
         intervals = "Profile-likelihood" if choose_method(record, method) == "profile" else "Wald"
+        intervals = "Posterior" if is_posterior(record) else intervals
         tests = "Wald" if record.estimate.firth_p_value is None or not is_own else "penalised likelihood-ratio"
         yield f"{intervals} intervals, and p-values from {tests} tests."
     if any(row.crude for row in rows):
@@ -159,6 +161,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
     marks = {ratio.mark for row in rows for ratio in _ratios(row)}
     if marks & INFINITE.keys():
         remedy = ' method="firth" gives finite ones.' if "firth" in record.family.supports else ""
+        remedy = " prior=2.5 gives finite ones." if is_posterior(record) else remedy
         if any(ratio.mark in ("+", "-") and interval_text(ratio) for row in rows for ratio in _ratios(row)):
             remedy = f" Its one limit is from the profile likelihood.{remedy}"
         yield f"A ratio of 0 or ∞ has no finite estimate, because the classes are separated.{remedy}"

@@ -18,6 +18,7 @@ from logitkit.results.degrees import (
     has_likelihood,
     is_firth,
     parameter_degrees,
+    refuse_posterior,
     require_covariance,
 )
 from logitkit.runtime.errors import ConvergenceWarning, InputError, listed, warn
@@ -145,6 +146,7 @@ def choose_method(record: FitRecord, method: str | None) -> str:
         raise InputError(f'method must be "wald" or "profile", not {method!r}.')
     if method == "profile":
         require(record.family, "profile")
+        refuse_posterior(record, "A profile interval", "Leave out method, for posterior intervals.")
     if method == "profile" and record.estimate.diagnosis.at_bound:
         raise InputError('Profile intervals need every coefficient inside its bounds. Use method="wald".')
     if not has_likelihood(record) and method == "profile":

@@ -17,7 +17,7 @@ from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
 from logitkit.inference.rank import IN_SPAN, Span
 from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.source import Block, Membership
-from logitkit.results.degrees import aliased, has_likelihood, is_firth
+from logitkit.results.degrees import aliased, has_likelihood, is_firth, refuse_posterior
 from logitkit.results.estimands import Estimands
 from logitkit.results.training_rows import Fitted, fitted, in_memory
 from logitkit.runtime.errors import InputError
@@ -35,6 +35,7 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, record: FitRecord, training: Training) -> _Side:
+        refuse_posterior(record, "compare", "Use term_tests, evaluate on other rows or, for smooths, aic.")
         if held := record.estimate.diagnosis.at_bound:
             raise InputError(f'compare needs every coefficient inside its bounds, and "{held[0]}" is not. Use aic.')
         fit = fitted(record, training, "compare")

@@ -112,6 +112,17 @@ def has_likelihood(record: FitRecord) -> bool:
     return record.estimate.covariance_kind == "model" and not record.estimate.diagnosis.at_bound
 
 
+def is_posterior(record: FitRecord) -> bool:
+    """Whether it has a prior or a smooth."""
+    return record.options.prior is not None or record.estimate.strengths is not None
+
+
+def refuse_posterior(record: FitRecord, what: str, advice: str) -> None:
+    """For a question that rests on the likelihood's own maximum."""
+    if is_posterior(record):
+        raise InputError(f"{what} is not available for a model with a prior or a smooth. {advice}")
+
+
 def is_firth(record: FitRecord) -> bool:
     return record.options.method == "firth"
 

@@ -20,7 +20,16 @@ from logitkit.formula.summaries import Quantiles
 from logitkit.inference.estimates import triangular
 from logitkit.responses.likelihood import Outcome
 from logitkit.responses.response import MANY_CLASSES
-from logitkit.results.degrees import aliased, at_bound, divergence, has_likelihood, positions, require_covariance
+from logitkit.results.degrees import (
+    aliased,
+    at_bound,
+    divergence,
+    has_likelihood,
+    is_posterior,
+    positions,
+    refuse_posterior,
+    require_covariance,
+)
 from logitkit.results.evaluation.scores import GROUPS
 from logitkit.results.evaluation.tally import Judge
 from logitkit.results.training_rows import fitted, in_memory, unchanged_rows
@@ -30,10 +39,12 @@ from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.solution import MOST_UNKNOWNS
 
 MOST_FOR_BRANT = 50  # The work grows as their square, and the outer thresholds have too few rows to be fitted alone.
+_PLAIN_FIT = "Ask it of a fit without a prior, and with ns() in place of s()."
 
 
 def influence(record: FitRecord, training: Training) -> pd.DataFrame:
     """Indexed as the rows were in a pandas frame, and otherwise by their position in the data."""
+    refuse_posterior(record, "influence", _PLAIN_FIT)
     in_memory(training, "influence")
     with thread_pool():
         fit = fitted(record, training, "influence")
@@ -51,7 +62,8 @@ def influence(record: FitRecord, training: Training) -> pd.DataFrame:
 def variance_inflation(record: FitRecord, training: Training | None) -> pd.Series:
     """Fox and Monette's (1992). NaN for an aliased or separated term, and the others are measured without those."""
     with thread_pool():
-        if not has_likelihood(record):  # Collinearity is in the columns, and a sandwich would mix in the residuals.
+        # Collinearity is in the columns, and a sandwich would mix in the residuals.
+        if not (has_likelihood(record) or is_posterior(record)):
             record = fitted(record, training, "vif under robust errors").with_model_errors()
         logs = _log_inflation(record)
     with np.errstate(over="ignore"):
@@ -86,6 +98,7 @@ def _log_determinant(root: np.ndarray, dependent: bool) -> float:
 
 def proportional_odds(record: FitRecord, training: Training | None) -> pd.DataFrame:
     """Brant's test of whether an ordinal model's odds ratios hold at every threshold."""
+    refuse_posterior(record, "proportional_odds", _PLAIN_FIT)
     names, terms = record.response.ancillary, record.design.terms
     if len(names) < 2:
         raise InputError("With two classes there is one threshold, so there is nothing for proportional_odds to test.")
@@ -167,6 +180,6 @@ def _dispersion(record: FitRecord, training: Training, table: Table, outcome: Ou
     )
     variance = p * (1 - p)
     pearson = np.divide(weights * (outcome.y - p) ** 2, variance, out=np.zeros(len(p)), where=variance > 0).sum()
-    df = training.problem.observations - record.estimate.n_parameters
+    df = training.problem.observations - record.estimate.edf
     dispersion, p_value = (pearson / df, chdtrc(df, pearson)) if df > 0 else (nan, nan)
     return {"dispersion": dispersion, "dispersion_df": df, "dispersion_p_value": p_value}

@@ -19,6 +19,7 @@ from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test, check_lev
 from logitkit.results.coefficients import listing
 from logitkit.results.degrees import has_likelihood, is_firth, positions, require_covariance
 from logitkit.results.estimands import Estimands
+from logitkit.results.smooths import test_of_columns
 from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence
     estimands = Estimands(record)
 
     def p_value(term: Term, logit: int) -> float:
+        if term.has_smooth:
+            return test_of_columns(estimands, term.columns).p_value
         own = positions(record, term, with_aliased=True)
         return estimands.test_of_coefficients(own[own // coef.shape[1] == logit], own[:0]).p_value
 
@@ -66,7 +69,15 @@ def _by_wald(record: FitRecord) -> Tester:
     from logitkit.results.estimands import Estimands
 
     estimands, of_terms = Estimands(record), partial(positions, record, with_aliased=True)
-    return lambda term, containing: estimands.test_of_coefficients(of_terms(term), of_terms(*containing))
+
+    def test(term: Term, containing: Sequence[Term]) -> Test:
+        """Curves have a mean of 0, so a term within a smooth one is tested beside it."""
+        if term.has_smooth:
+            return test_of_columns(estimands, term.columns)
+        given = (other for other in containing if not other.has_smooth)
+        return estimands.test_of_coefficients(of_terms(term), of_terms(*given))
+
+    return test
 
 
 def _by_refitting(record: FitRecord, training: Training | None) -> Tester:

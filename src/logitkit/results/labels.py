@@ -40,7 +40,7 @@ class DisplayNames:
         return str(level) if position is None else list(texts.values())[position]
 
     def of_term(self, term: Term) -> str:
-        return self.of(term.name, " × ".join(map(self._of_factor, term.factors)))
+        return self.of(term.name, " × ".join(map(self._of_factor, term.named_factors)))
 
     def _of_factor(self, factor: Factor) -> str:
         columns, name = inputs(*factor.nodes), factor.name
@@ -49,7 +49,7 @@ class DisplayNames:
         if isinstance(factor.nodes[0], Missing) and columns[0] in self._names:
             return self.of(name, f"{self.of(columns[0])}, missing")
         if (factor.is_curve if isinstance(factor, NumericFactor) else factor.bands) and columns[0] in self._names:
-            return self.of(name, self.of(columns[0]))
+            return self.of(name, self.of(columns[0]) + (f", by {self.of(factor.by)}" if factor.by else ""))
         return self.of(name, name[2:-1] if name.startswith("I(") and name.endswith(")") else name.strip("`"))
 
 

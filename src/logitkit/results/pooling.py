@@ -13,6 +13,7 @@ from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, wit
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
+from logitkit.results.degrees import refuse_posterior
 from logitkit.runtime.errors import Caution, DataWarning, InputError, listed, warn
 
 
@@ -56,6 +57,7 @@ def _require_sound(record: FitRecord, number: int) -> None:
         raise InputError(f"Fit {number} is already pooled. Give pool the fits to the imputed tables themselves.")
     if estimate.covariance is None:
         raise InputError(f"Fit {number} cannot be pooled. {estimate.why_no_inference}")
+    refuse_posterior(record, "pool", "Fit each table without a prior, and with ns(x, knots=[...]) in place of s().")
     if estimate.diagnosis.at_bound:
         raise InputError(f"Fit {number} cannot be pooled, because {estimate.diagnosis.at_bound[0]} is at its bound.")
     if estimate.diagnosis.separated:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from logitkit.data.table import Label
+from logitkit.fitting.options import Carried
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import Design
 from logitkit.formula.encoding import indicators_of, is_indicator
@@ -111,6 +112,7 @@ def ratio_rows_within(
 ) -> RatioRows:
     """The same within one level of a column, with Wald limits and tests."""
     from logitkit.results.estimands import Estimands
+    from logitkit.results.smooths import smooth_test
 
     require_covariance(record)
     estimands, logits, adjusted = Estimands(record), np.eye(len(record.response.logits)), []
@@ -121,7 +123,8 @@ def ratio_rows_within(
             numbers = np.column_stack([found.value, *found.limits(level), found.p_value]).tolist()
             by_class.append([Ratio._make([*four, NOT_ESTIMABLE * math.isnan(four[0])]) for four in numbers])
             if term.has_curve:
-                joint.append(Ratio(np.nan, p_value=estimands.test(weights).p_value, mark=CURVE))
+                test = smooth_test(estimands, weights) if term.has_smooth else estimands.test(weights)
+                joint.append(Ratio(np.nan, p_value=test.p_value, mark=CURVE))
         adjusted.append(_TermRatios(by_class, joint or None))
     stripped = replace(record, design=within.design)
     return _laid_out(stripped, adjusted, [None] * len(adjusted), _column_counts(stripped, None), steps, labels)
@@ -259,6 +262,8 @@ def _crude(record: FitRecord, training: Training | None, term: Term, level: floa
     from logitkit.fitting.refits import Change, changed
     from logitkit.results.training_rows import require_unchanged
 
+    if isinstance(record.options.prior, Carried):
+        raise InputError("Crude ratios need all the rows, and this model has the earlier ones only as its prior.")
     training = require_rows(training, "odds_ratios(crude=True)")
     require_unchanged(record, training.problem, "odds_ratios(crude=True)")
     flags = indicators_of(term, record.design.indicators)

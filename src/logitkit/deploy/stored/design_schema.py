@@ -107,7 +107,15 @@ def _by_name(field: Field, form: Form) -> dict[str, Any]:
 def _factor(steps: _Steps) -> Form:
     number = Form(steps.read_operand, steps.write_operand)
     source = Form(partial(steps.read_operand, allow_category=True), steps.write_operand)
-    numeric = keyed(NumericFactor, name=TEXT, values=("nodes", number.listed(1)), labels=TEXT.listed(), fill=FINITE)
+    numeric = keyed(
+        NumericFactor,
+        name=TEXT,
+        values=("nodes", number.listed(1)),
+        labels=TEXT.listed(),
+        fill=FINITE,
+        smooth=("is_smooth", FLAG),
+        by=TEXT.or_null(),
+    )
     categorical = keyed(CategoricalFactor, name=TEXT, value=("source", source), **_LEVELS, bands=TEXT.listed())
     return forms.variants("type", number=(NumericFactor, numeric), category=(CategoricalFactor, categorical))
 

@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.fitting.fitter import ThetaAxes
 from logitkit.matrices.building import with_category
 from logitkit.matrices.parts import Codes
 from logitkit.matrices.source import Block, Membership
 from logitkit.responses.response import Gaps, Response
-from logitkit.solvers.columns import Columns
 
 
 class TermRows(NamedTuple):
@@ -39,16 +37,3 @@ def terms_of(response: Response, block: Block, groups: Sequence[Membership]) -> 
     X = with_category(taken.X, Codes(thresholds, len(response.ancillary)))
     members = [group.take(rows) for group in groups]
     return TermRows(taken._replace(X=X, outcome=taken.outcome._replace(y=y)), members, rows, gaps, thresholds)
-
-
-def theta_axes(columns: Columns, axes: np.ndarray, n_thresholds: int) -> ThetaAxes:
-    """For a theta of the terms' columns, with the intercept's entry in front. Beside thresholds that stays 0.
-
-    `axes` are those of `in_basis`.
-    """
-    free, first = columns.free, int(n_thresholds > 0 or not columns.free[0])
-    of_thresholds = -np.hstack([np.tile(axes[0], (n_thresholds, 1)), np.eye(n_thresholds)])
-    centred = np.vstack([np.pad(axes[first:], [(0, 0), (0, n_thresholds)]), of_thresholds])
-    estimated = np.append(free[first:], np.ones(n_thresholds, bool))
-    centre = columns.source.centre if free[0] else None
-    return ThetaAxes(centred, estimated, np.append(np.zeros(first, bool), estimated), centre, n_thresholds)

@@ -48,7 +48,7 @@ class Refits:
         self._record, self._problem = record, training.problem
         self.table = replace(table, notes=())  # The fit to all rows has reported them.
         self.weights = Calculator(table).numbers(name) if (name := record.options.weights) else np.ones(table.n_rows)
-        self._formula, options = for_refits(training.formula, record.options)
+        self._formula, options = for_refits(training.formula, training.problem.options)
         self._column = spare_name(table)
         self._options = replace(options, weights=self._column)
 

@@ -1,0 +1,157 @@
+"""A response's loss plus a prior's penalty, as one `Smooth` objective for the usual descent and proof."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from logitkit.fitting.fitter import Fitter, ThetaAxes, theta_axes
+from logitkit.fitting.ordinal.fitter import OrdinalFitter
+from logitkit.fitting.ordinal.loss import OrdinalLoss
+from logitkit.fitting.posterior.prior import Prior, ThetaPrior
+from logitkit.fitting.softmax.fitter import SoftmaxFitter
+from logitkit.fitting.softmax.loss import Exact
+from logitkit.inference.rank import ILL_CONDITIONED, in_basis, inverse_factor
+from logitkit.inference.variance.information import LinearInformation
+from logitkit.matrices.source import Source
+from logitkit.solvers.columns import Columns
+from logitkit.solvers.curvature.cholesky import Cholesky
+from logitkit.solvers.objective import Point
+from logitkit.solvers.smooth.flat import Smooth
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Its theta is the likelihood's own, laid out flat. A point's `extra` is the likelihood's point."""
+
+    likelihood: Smooth
+    hessian_of: Callable[[Point], np.ndarray]  # The likelihood's, written out.
+    null_theta: Callable[[], np.ndarray]
+    axes: ThetaAxes
+    prior: ThetaPrior
+    moving: np.ndarray  # Those of `axes.moving` that no separation holds still.
+
+    @classmethod
+    def of(cls, plain: Fitter, columns: Columns, prior: Prior) -> Posterior:
+        """The columns have no penalty of their own. Any basis must leave those with a prior as they are."""
+        (turned, basis), width = in_basis(columns), len(columns.free)
+        if isinstance(plain, OrdinalFitter):
+            loss, count = OrdinalLoss.of(turned, plain.totals), len(plain.totals) - 1
+            axes = theta_axes(columns, basis, count)
+            axes = axes._replace(centred=axes.centred[:, 1:], moving=axes.moving[1:])
+            on_theta = prior.on(axes, np.pad(np.arange(1, width), (0, count)))
+            return cls(loss, partial(_ordinal_hessian, loss), loss.null_theta, axes, on_theta, axes.moving)
+        assert isinstance(plain, SoftmaxFitter)
+        objective, one = plain.objective(turned), theta_axes(columns, basis, 0)
+        # With many classes theta has a row for the baseline, which stays at 0.
+        compared = (np.arange(objective.shape[0]) != plain.baseline) | (not plain.likelihood.symmetric)
+        logits, moving = np.eye(len(compared))[compared], np.outer(compared, one.moving).ravel()
+        axes = ThetaAxes(
+            np.kron(logits, one.centred), np.tile(one.estimated, len(logits)), moving, one.centre, 0, len(logits)
+        )
+
+        def null_theta() -> np.ndarray:
+            theta = np.zeros(objective.shape)
+            theta[compared] = plain.against_baseline(objective.null_theta())
+            return theta.ravel()
+
+        on_theta = prior.on(axes, np.outer(compared, np.arange(width)).ravel())
+        return cls(Exact(objective, plain.baseline), lambda point: point.extra[0], null_theta, axes, on_theta, moving)
+
+    @property
+    def source(self) -> Source:
+        return self.likelihood.source
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        return self.revisit(self.likelihood.evaluate(theta))
+
+    def with_hessian(self, theta: np.ndarray) -> Point:
+        return self.revisit(self.likelihood.with_hessian(theta))
+
+    def revisit(self, own: Point) -> Point:
+        """Add the penalty to a point of the likelihood, without a pass."""
+        theta, of_loss = own.theta.ravel(), own.loss_gradient.ravel()
+        penalty, pull = self.prior.at(theta)
+        return Point(theta, own.loss + penalty, (of_loss + pull) * self.moving, own.loss, of_loss, own)
+
+    def curvature(self, point: Point) -> PosteriorHessian:
+        return PosteriorHessian(self.prior.added_to(self.hessian_of(point.extra)), self.moving)
+
+    def inverse(self, point: Point) -> PosteriorHessian:
+        return self.curvature(point)
+
+    def largest_move(self, point: Point, step: np.ndarray) -> float:
+        shape = point.extra.theta.shape
+        return self.likelihood.largest_move(
+            point.extra._replace(gradient=point.gradient.reshape(shape)), step.reshape(shape)
+        )
+
+    def with_finite_optimum(self) -> Posterior:
+        """Once that is known, a class that a row rules out may move freely."""
+        own = self.likelihood
+        return replace(self, likelihood=replace(own, known_finite=True)) if isinstance(own, Exact) else self
+
+    def information(self, hessian: PosteriorHessian) -> PosteriorInformation:
+        axes, estimated = self.axes, self.axes.estimated.copy()
+        estimated[axes.estimated] = self.moving[axes.moving]
+        return PosteriorInformation(
+            hessian.covariance,
+            len(hessian.matrix),
+            None,
+            sparse.csr_array(axes.centred)[:, self.moving],
+            estimated,
+            axes.centre,
+            axes.n_thresholds,
+            axes.n_logits,
+            hessian=hessian.matrix,
+        )
+
+
+def _ordinal_hessian(loss: OrdinalLoss, point: Point) -> np.ndarray:
+    columns, across, intercepts = point.extra
+    return np.block([[columns, across.T], [across, np.diag(intercepts)]]) + loss.gaps.hessian(point.theta)
+
+
+class PosteriorHessian:
+    """Over the entries of theta that move. `@` multiplies by its inverse."""
+
+    def __init__(self, matrix: np.ndarray, moving: np.ndarray) -> None:
+        self.matrix, self._moving = matrix if moving.all() else matrix[np.ix_(moving, moving)], moving
+        self._factor = Cholesky(self.matrix)
+
+    def __matmul__(self, right: np.ndarray) -> np.ndarray:
+        solved = np.zeros(right.shape)
+        solved[self._moving] = self._factor.solve(right[self._moving])
+        return solved
+
+    def step(self, gradient: np.ndarray) -> np.ndarray:
+        return -(self @ gradient)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        whiten = inverse_factor(self._factor)
+        return whiten.T @ whiten
+
+    @property
+    def ill_conditioned(self) -> bool:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return not (self.covariance.diagonal() * self.matrix.diagonal() <= ILL_CONDITIONED).all()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PosteriorInformation(LinearInformation):
+    """Its axes are sparse, so that thousands of levels cost no more products than their covariance does."""
+
+    hessian: np.ndarray
+
+    def diagonal(self) -> np.ndarray:
+        found, identity = np.zeros(self.axes.shape[0]), np.eye(len(self.hessian))
+        forth = sparse.csc_array(self.reported_root(identity, 0.0)[self.estimated])
+        back = sparse.csr_array(splu(forth).solve(identity).T)
+        found[self.estimated] = back.multiply(back @ self.hessian).sum(axis=1)
+        return found[: len(found) - self.n_thresholds].reshape(self.n_logits, -1)
