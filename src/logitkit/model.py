@@ -68,6 +68,7 @@ def fit(
     subset: str | None = None,
     alpha: float | Literal["cv"] = 0.0,
     l1_ratio: float = 0.0,
+    prior: float | Mapping[str, tuple[float, float]] | Model | str | os.PathLike[str] | None = None,
     standardize: bool | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     missing: Literal["drop", "error", "level"] = "drop",
@@ -79,7 +80,7 @@ def fit(
 
     Args:
         formula: Such as "low ~ age + C(race) + smoke". A dot stands for every column that no option uses.
-            Random effects are written as in lme4: "+ (1 + age | clinic)".
+            Random effects are written as in lme4: "+ (1 + age | clinic)". A smooth is "s(age)".
         data: A pandas, polars or Arrow table, a dict of columns, a path or glob, a LazyFrame or a Dask frame.
         family: "ordinal" for classes with an order, "fractional" for shares from 0 to 1, or "conditional" for matched
             sets. By default the number of classes decides: binary or multinomial.
@@ -116,6 +117,9 @@ def fit(
         subset: The rows to fit, as in "age >= 20". In a survey the other rows keep their place in the design.
         alpha: The strength of the penalty, or "cv" to choose it by cross-validation.
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
+        prior: Normal priors, with posterior intervals. A number is the sd of each standardised slope. A dict gives a
+            mean and an sd by coefficient or term, as in {"dose": (0, 0.5)}. An earlier model, or the path of its file,
+            gives its estimates and their covariance.
         standardize: Penalise as if each column had a standard deviation of 1. By default that holds for numbers,
             and not for a category's indicators.
         bounds: Lower and upper limits by coefficient or term, such as {"income": (None, 0)}. For two classes.
@@ -136,6 +140,8 @@ def fit(
     given = locals()
     from logitkit.backends.routing import fit_data
 
+    earlier = load(prior) if isinstance(prior, str | os.PathLike) else prior
+    given["prior"] = earlier._record if isinstance(earlier, Model) else earlier
     options = FitOptions(**{option.name: given[option.name] for option in OPTIONS})
     return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit, scheduler))
 
@@ -292,6 +298,13 @@ class Model:
 
         record = self._record
         return by_term(record, coefficient_df(record)) if df_differs(record) else record.estimate.df
+
+    @property
+    def edf(self) -> pd.Series:
+        """Effective degrees of freedom by term, under a prior or with smooths. A straight line has 1."""
+        from logitkit.results.smooths import effective_df
+
+        return effective_df(self._record)
 
     @property
     def fmi(self) -> pd.Series | pd.DataFrame:

@@ -40,7 +40,10 @@ def fit_data(
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes(memory_limit)
     if scheduler is not None:
         data = _for_workers(data, scheduler)
-    source = open_table(data, read_options)
+    earlier = options.prior if isinstance(options.prior, FitRecord) else None
+    if earlier is not None:  # The rows are read as that model reads new ones.
+        read_options = read_options.with_lasting(earlier.reading)
+    source = open_table(data, read_options, earlier.vocabularies if earlier else None)
     record, training = _fit_source(
         Preparation(*checked(text, source, options)), source, is_dask(data), limit, scheduler
     )

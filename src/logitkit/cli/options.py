@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import math
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -185,6 +187,8 @@ def _flag(option: Option) -> tuple[str, dict[str, Any]]:
             return flag(name, "COLUMN=LEVEL", help, multiple=True, callback=by_column)
         case "limits":
             return flag(name, "TERM=LOW:HIGH", help, multiple=True, callback=_limits)
+        case "prior":
+            return flag(name, "SD|FILE|TERM=M:SD", help, multiple=True, callback=_prior)
         case "strength":
             return flag(name, "NUMBER|cv", help, default=str(default), callback=_strength)
         case "scale":
@@ -224,6 +228,24 @@ def _limits(_context: click.Context, _flag: click.Parameter, given: tuple[str, .
             raise click.BadParameter(f'write such as income=:0, age=0: or rate=-1:1, not "{text}".') from None
         limits[name] = low, high
     return limits or None
+
+
+def _prior(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> Any:
+    """A number, the path of a model file, or a mean and an sd by name."""
+    if len(given) == 1:
+        with suppress(ValueError):
+            return float(given[0])
+        if "=" not in given[0] or os.path.exists(given[0]):
+            return given[0]
+    priors = {}
+    for text in given:
+        name, _, pair = text.rpartition("=")
+        try:
+            mean, sd = map(float, re.split("[:,]", pair))
+        except ValueError:
+            raise click.BadParameter(f'write a term, its mean and its sd, such as dose=0:0.5, not "{text}".') from None
+        priors[name] = mean, sd
+    return priors or None
 
 
 def _strength(_context: click.Context, _flag: click.Parameter, given: str) -> float | str:

@@ -18,6 +18,7 @@ from logitkit.data.table import Label
 from logitkit.fitting.bounds import checked_limits
 from logitkit.fitting.family import Family, Feature, family_of, needed_for, require
 from logitkit.fitting.options import FitOptions, Option, ReplicateMethod
+from logitkit.fitting.posterior.checks import check_posterior, checked_prior, with_earlier
 from logitkit.formula.conditions import on_codes, parse_condition
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula, mentions, parse, quote
@@ -51,9 +52,12 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     source.conventions = replace(source.conventions, computed=formula.amounts)
     if options.missing == "level":
         # A penalty would crush the slope of a column that lies far from a 0 in its gaps.
-        formula = replace(formula, optional=_optional(formula, options), fills_means=options.alpha != 0)
+        shrunk = options.alpha != 0 or not isinstance(options.prior, Mapping | None)
+        formula = replace(formula, optional=_optional(formula, options), fills_means=shrunk)
+    formula = with_earlier(formula, options)
     _check_effects(formula, options)
     family = family_of(options, 2, bool(formula.random))
+    check_posterior(family, formula, options)
     if family != Family(BinaryResponse):  # Or else the number of classes may yet change it.
         check_support(family, options)
     if not family.has_intercept:
@@ -172,6 +176,8 @@ def _plain(option: Option, value: Any) -> Any:
             return label_list(name, value)
         case "labels by column" if hasattr(value, "items"):
             return {column: _label(f"A {name} level", level) for column, level in value.items()}
+        case "prior":
+            return checked_prior(value)
         case "limits":
             return checked_limits(value) or None
         case "strength" if not (isinstance(value, str) and value == "cv"):

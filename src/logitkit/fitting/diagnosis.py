@@ -126,6 +126,8 @@ def _separation(problem: Problem, separation: Separation, separated: dict[str, s
     levels = empty_levels(problem, (problem.split(separation.signs).coef != "").any(axis=0)[1 - problem.first_term :])
     cures = ['use method="firth" in logitkit.fit'] * ("firth" in problem.family.supports)
     cures += ["give every term a penalty, such as alpha=1" if "ridge" in problem.family.supports else "leave out terms"]
+    if problem.prior is not None:  # It allows neither of those.
+        cures = ["give every term a prior, such as prior=2.5"]
     cures += ["merge rare levels"] * bool(levels)
     sentences = [
         opening,

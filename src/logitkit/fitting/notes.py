@@ -76,6 +76,12 @@ def filled_gaps(design: Design, with_means: bool) -> Iterator[str]:
         )
 
 
+def new_columns(design: Design, earlier: Design, sd: float) -> Iterator[str]:
+    known = set(earlier.names)
+    if new := [name for name in design.names if name not in known]:
+        yield f"New since the earlier model, with a normal prior of sd {sd:g}: {listed(new)}."
+
+
 def undecided_rows(count: int) -> Iterator[str]:
     if count:
         yield f"In {counted(count, 'row')} a missing value leaves the subset's condition open. They are outside it."
@@ -152,7 +158,14 @@ def check_levels(design: Design, formula: Formula, options: FitOptions, n_rows: 
                 f'"~ . - {quote(name)}", or keep it with "~ . + {quote(name)}".'
             )
         fewest = MIDDLING_SET if count >= VERY_MANY_LEVELS else SMALL_SET
-        if unguarded and len(design.terms) > 1 and count >= MANY_LEVELS and observations < fewest * count:
+        shrunk = name in options.prior if isinstance(options.prior, Mapping) else options.prior is not None
+        if (
+            unguarded
+            and not shrunk
+            and len(design.terms) > 1
+            and count >= MANY_LEVELS
+            and observations < fewest * count
+        ):
             raise InputError(
                 f'"{name}" has {count:,} levels for {counted(observations, "observation")}. With a coefficient for '
                 "each small set, the other odds ratios would come out too far from 1: for matched pairs, as their "

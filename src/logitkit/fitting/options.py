@@ -12,6 +12,7 @@ from logitkit.runtime.pickling import stored_as
 
 if TYPE_CHECKING:
     from logitkit.data.table import Label
+    from logitkit.fitting.record import FitRecord
 
 CovarianceName = Literal["model", "HC0", "HC1", "HC3", "CR1", "CR2"]
 ReplicateMethod = Literal["jackknife", "brr", "sdr", "bootstrap"]
@@ -29,6 +30,7 @@ OptionKind = Literal[
     "labels by column",
     "limits",
     "positive",
+    "prior",
     "scale",
     "strength",
     "share",
@@ -44,6 +46,14 @@ class Option(NamedTuple):
     section: str  # Of the command's help,
     help: str  # and its line there.
     choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What a record keeps of the earlier model that was its prior."""
+
+    n_rows: int  # Of that model and all those before it.
+    sd: float  # Of the prior that a new level gets.
 
 
 def _option(default: Any, kind: OptionKind | tuple[str, ...], section: str, help: str) -> Any:
@@ -103,6 +113,10 @@ class FitOptions:
     subset: str | None = _option(None, "condition", MODEL, 'The rows to fit, such as "age >= 20".')
     alpha: float | Literal["cv"] = _option(0.0, "strength", ESTIMATION, "A penalty's strength, or cv to tune it.")
     l1_ratio: float = _option(0.0, "share", ESTIMATION, "The penalty's mix, from 0 (ridge) to 1 (lasso).")
+    # A problem's holds an earlier model whole. A record's has only what is `Carried`.
+    prior: float | Mapping[str, tuple[float, float]] | FitRecord | Carried | None = _option(
+        None, "prior", ESTIMATION, "An sd such as 2.5, a model file, or dose=0:0.5 repeated."
+    )
     standardize: bool | None = _option(None, "switch", ESTIMATION, "Penalise every column per sd; by default numbers.")
     bounds: Mapping[str, tuple[float | None, float | None]] | None = _option(
         None, "limits", ESTIMATION, "Limits on a coefficient, such as income=:0. Repeat for more."

@@ -27,6 +27,8 @@ from logitkit.responses.response import Classes, Link, Response
 from logitkit.runtime.errors import Caution
 from logitkit.runtime.pickling import PlainState, stored_as
 
+POSTERIOR = "posterior"  # The kind of covariance under a prior or with a smooth.
+
 
 @stored_as("diagnosis")
 @dataclass(frozen=True)
@@ -127,10 +129,26 @@ class Estimate:
     # None without aliases and separation, and without a covariance. A loaded model may lack it even with them.
     flat: FlatDirections | None = None
     correlation: WorkingCorrelation | None = None  # Of estimating equations, unless separation is complete.
+    # By column of the design: the precision of an independent prior on its coefficients, or a smooth's penalty.
+    strengths: np.ndarray | None = None
 
     @property
     def parameters(self) -> Parameters:
         return Parameters(self.coef, np.array(self.ancillary), effects=self.effects)
+
+    @property
+    def shrinkage(self) -> np.ndarray:
+        """Shaped as the coefficients: the share of a degree of freedom that each has lost to its prior."""
+        if self.strengths is None:
+            return np.zeros(self.coef.shape)
+        strengths = np.pad(self.strengths, (self.coef.shape[1] - len(self.strengths), 0))
+        variances = np.full(self.coef.size, np.nan) if self.covariance is None else self.covariance.diagonal()
+        return np.where(strengths > 0, strengths * variances[: self.coef.size].reshape(self.coef.shape), 0.0)
+
+    @property
+    def edf(self) -> float:
+        """Effective degrees of freedom: the parameters, of which those with a prior count only in part."""
+        return self.n_parameters - float(self.shrinkage.sum())
 
     @property
     def n_parameters(self) -> int:

@@ -17,6 +17,7 @@ from logitkit.matrices.parts import Codes, Part, spans, to_array
 from logitkit.matrices.row_major import RowMajor
 from logitkit.matrices.source import Matrix
 from logitkit.matrices.sparse import Sparse, repeats_a_column
+from logitkit.matrices.splines import WithSplines
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.runtime.compiling import kernel
@@ -76,6 +77,9 @@ def from_parts(parts: Sequence[Part], n_rows: int) -> Matrix:
 
 def with_category(X: Matrix, category: Codes) -> Matrix:
     """Its columns come last."""
+    if isinstance(X, WithSplines):
+        others = np.append(X.others, X.shape[1] + np.arange(category.n_columns))
+        return WithSplines(with_category(X.rest, category), X.splines, others)
     added = from_codes([category], X.shape[0])
     if isinstance(X, Dense):
         return Mixed(X, added, np.arange(X.shape[1] + category.n_columns) < X.shape[1])

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
+from logitkit.fitting.options import Carried
 from logitkit.fitting.record import FitRecord
 from logitkit.report.formats import count, fixed
+from logitkit.results.degrees import is_posterior
 from logitkit.runtime.errors import abridged, listed
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
 
 _ERRORS = {
+    "posterior": "posterior intervals, by Laplace's approximation",
     "model": "model-based standard errors",
     "HC0": "robust (HC0) standard errors",
     "HC1": "robust (HC1) standard errors",
@@ -142,12 +146,30 @@ def _integration(record: FitRecord) -> str:
     return f"adaptive quadrature with {listed(list(map(str, points)))} points" if all(points) else "adaptive quadrature"
 
 
+def _posterior(record: FitRecord) -> str:
+    prior, parts = record.options.prior, []
+    if isinstance(prior, Carried):
+        parts.append(f"an earlier model of {prior.n_rows:,} rows as its prior")
+    elif isinstance(prior, Mapping):
+        normals = [f"{name} (mean {mean:g}, sd {sd:g})" for name, (mean, sd) in prior.items()]
+        parts.append(f"normal priors on {abridged(normals)}")
+    elif prior is not None:
+        parts.append(
+            f"a normal prior of sd {prior:g} on each {'standardised ' * (record.options.standardize is not False)}slope"
+        )
+    if any(term.has_smooth for term in record.design.terms):
+        parts.append("smoothness chosen by marginal likelihood")
+    return f"Posterior mode, with {' and '.join(parts)}"
+
+
 def _method(record: FitRecord) -> str:
     options, estimate = record.options, record.estimate
     method = f"Maximum {_quasi(record)}likelihood" if options.group is None else "Exact conditional likelihood"
     if options.correlation:
         structure = "AR(1)" if options.correlation == "ar1" else options.correlation
         method = f"Estimating equations with an {structure} correlation" + f" over {options.time}" * bool(options.time)
+    if is_posterior(record):
+        method = _posterior(record)
     if options.absorb and options.bias_correction:
         method += ", corrected for bias"
     if "random" in record.family.supports:

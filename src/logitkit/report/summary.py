@@ -15,6 +15,7 @@ import numpy as np
 
 from logitkit.data.table import Label
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.smooths import curves_of
 from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, Figure, TextTable, ratio_figure, wrap
 from logitkit.responses.ordinal import EVERY_THRESHOLD
@@ -26,6 +27,7 @@ from logitkit.results.coefficients import (
     missing_information,
     p_values,
 )
+from logitkit.results.degrees import is_posterior
 from logitkit.results.group_effects import as_plain_values, variance_components
 from logitkit.results.ratios import ALIASED
 from logitkit.runtime.errors import INFINITIES
@@ -115,6 +117,7 @@ class Summary(PlainState):
             **self._ancillary(),
             "cov": estimate.covariance_kind,
             **self._degrees(),
+            **self._smooths(),
             "alpha": _finite(estimate.alpha),
             **{name: _finite(getattr(estimate, name)) if has_loss else None for name in statistics},
             "diagnosis": dataclasses.asdict(diagnosis)
@@ -149,6 +152,14 @@ class Summary(PlainState):
         found = {"df": self._by_term(lambda row: _finite(row.df))}
         return found | ({"fmi": self._by_term(lambda row: _finite(row.fmi))} if estimate.pooling else {})
 
+    def _smooths(self) -> dict[str, Any]:
+        if self._record.estimate.strengths is None or self._record.estimate.covariance is None:
+            return {}
+        from logitkit.results.smooths import curve_tests, effective_df
+
+        curves = {name: {"edf": edf, "p_value": _finite(p_value)} for name, edf, p_value in curve_tests(self._record)}
+        return {"edf": effective_df(self._record).to_dict()} | ({"curves": curves} if curves else {})
+
     def _by_term(self, value: Callable[[CoefficientRow], Any]) -> Mapping[str, Any]:
         if not self._record.coef_by_class:
             return {name: value(row) for name, row in zip(listing(self._record)[1], self._rows, strict=False)}
@@ -179,6 +190,7 @@ class CoefficientRow(NamedTuple):
     df: float = nan  # Only where each coefficient has its own.
     fmi: float = nan  # The fraction of missing information, of a pooled fit.
     is_ancillary: bool = False
+    is_curve: bool = False  # It stands for all the coefficients of one of a smooth's curves.
 
     @property
     def estimate(self) -> float:
@@ -226,9 +238,15 @@ def term_rows(record: FitRecord) -> list[CoefficientRow]:
 
 def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int | None = None) -> TextTable:
     """Of at most `most` rows. A column with nothing in it, such as p under a penalty, is left out."""
+    curves = list(curves_of(record.design.terms))
+    of_curves = {record.design.names[column] for curve in curves for column in curve.columns}
+    rows = [row for row in rows if row.is_ancillary or row.mark or row.term not in of_curves]
     shown, notes = _shorten(rows, most, len(rows) if record.groups else MOST_ANCILLARY)
+    if curves:
+        shown = sorted([*shown, *_curve_rows(record)], key=lambda row: row.is_ancillary)
     statistic = "z" if (coefficient_estimates(record).df == inf).all() else "t"
-    header = ["Term", "Coefficient", "Std. error", statistic, "df", "p", "Odds ratio", "95% interval", "FMI"]
+    interval = "95% posterior interval" if is_posterior(record) else "95% interval"
+    header = ["Term", "Coefficient", "Std. error", statistic, "df", "p", "Odds ratio", interval, "FMI"]
     cells = [_readable_cells(row) for row in shown]
     kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
     body, thresholds = list[list[Cell]](), set(record.response.ancillary)
@@ -238,12 +256,23 @@ def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int 
             return "Working correlation"
         if row.is_ancillary:
             return "Thresholds" if row.term in thresholds else "Random effects"
-        return record.response.logit_heading(row.label)
+        return "Smooths" if row.is_curve else record.response.logit_heading(row.label)
 
     for words, group in groupby(zip(shown, cells, strict=True), lambda pair: heading(pair[0])):
         body += [[words]] if words else []
         body += [[row[column] for column in kept] for _, row in group]
     return TextTable([header[column] for column in kept], body, notes=notes)
+
+
+def _curve_rows(record: FitRecord) -> list[CoefficientRow]:
+    """A curve's coefficients mean nothing apart, so it has one row, with its size and its test."""
+    from logitkit.results.smooths import curve_tests
+
+    rows = []
+    for name, edf, p_value in curve_tests(record):
+        name += "" if math.isnan(edf) else f", edf {edf:.2f}"
+        rows.append(CoefficientRow("", name, False, False, "", nan, nan, nan, p_value, nan, nan, is_curve=True))
+    return rows
 
 
 def exact_table(record: FitRecord, rows: Sequence[CoefficientRow]) -> TextTable:

@@ -188,13 +188,13 @@ class Response(Protocol):
 def recentred(flat: np.ndarray, shift: np.ndarray, n_thresholds: int, n_logits: int = 1) -> np.ndarray:
     """Flat parameters, or several sets as columns, for the design less this shift.
 
-    Thresholds take it up or, if there are none, the one logit's intercept.
+    Thresholds take it up or, if there are none, each logit's intercept.
     """
     moved, size = flat.copy(), len(flat) - n_thresholds
     if n_thresholds:
         moved[size:] -= np.tensordot(shift, flat[:size].reshape(n_logits, len(shift), *flat.shape[1:]), (0, 1))
     else:
-        moved[0] += shift @ flat[1:]
+        moved[:: 1 + len(shift)] += np.tensordot(shift, flat.reshape(n_logits, -1, *flat.shape[1:])[:, 1:], (0, 1))
     return moved
 
 

@@ -34,7 +34,7 @@ from logitkit.responses.response import MANY_CLASSES, Response
 from logitkit.runtime.errors import InputError
 
 _COVARIANCE_KIND = choice(
-    ("model", "HC0", "HC1", "HC3", "cluster", "CR2", "sampling", "survey", "replicates", "pooled")
+    ("model", "HC0", "HC1", "HC3", "cluster", "CR2", "sampling", "survey", "replicates", "pooled", "posterior")
 )
 _SIGN = choice(("+", "-", "±"))
 _FIRTH_KEYS = "p_value", "lower", "upper"
@@ -164,6 +164,7 @@ class EstimateSchema:
             small_sample=_small_sample(size, self._n_entries).or_null(),
             why_none=("why_no_inference", TEXT.or_null()),
             covariance=triangle(size, finite=False).or_null(),
+            strengths=forms.vector(self._design.width).where(lambda own: (own >= 0).all(), "not negative").or_null(),
             flat=self._flat_directions().or_null(),
             covariance_root=self._covariance_root().or_null(),
         )

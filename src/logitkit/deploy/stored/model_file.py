@@ -26,7 +26,7 @@ from logitkit.deploy.stored.migration import upgraded_document
 from logitkit.deploy.stored.strict_json import Field, SchemaError, json_types, lay_out
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.fitter import GroupEffects
-from logitkit.fitting.options import OPTIONS, FitOptions, Option, OptionKind, ReplicateMethod
+from logitkit.fitting.options import OPTIONS, Carried, FitOptions, Option, OptionKind, ReplicateMethod
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.groups import MAX_KEYS, GroupFactor, Varying, shape_of
 from logitkit.formula.nodes import MAX_ORDER, MAX_RANDOM_COLUMNS
@@ -210,6 +210,8 @@ def _either(by_type: Mapping[type, Form], otherwise: Form) -> Form:
     return Form(lambda field: by_type.get(type(field.value), otherwise).read(field))
 
 
+_SD = FINITE.where(lambda sd: sd > 0, "above 0")
+_NORMALS = row(FINITE, _SD).by_name()
 _BY_KIND: dict[OptionKind, Form] = {
     "column": TEXT,
     "column or columns": _either({list: TEXT.listed(1)}, TEXT),
@@ -221,6 +223,12 @@ _BY_KIND: dict[OptionKind, Form] = {
     "labels by column": LABEL.by_name(),
     "limits": row(FINITE.or_null(), FINITE.or_null()).by_name(),
     "positive": FINITE,
+    "prior": forms.variants(
+        "kind",
+        sd=(float, Form(lambda field: _SD.read(field["sd"]), lambda sd: {"sd": sd})),
+        terms=(dict, Form(lambda field: _NORMALS.read(field["terms"]), lambda own: {"terms": _NORMALS.write(own)})),
+        model=(Carried, keyed(Carried, rows=("n_rows", COUNT), sd=_SD)),
+    ),
     "scale": _either({list: FINITE.listed(), str: choice(get_args(ReplicateMethod))}, FINITE),
     "share": FINITE,
     "strength": _either({str: choice(["cv"])}, FINITE),

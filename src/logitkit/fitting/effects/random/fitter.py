@@ -13,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from logitkit.fitting.effects.logistic_terms import terms_of, theta_axes
+from logitkit.fitting.effects.logistic_terms import terms_of
 from logitkit.fitting.effects.random.few_groups import few_groups
 from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
 from logitkit.fitting.effects.random.one_column import OneColumnLikelihood, suits_one_column
+from logitkit.fitting.effects.random.priors import join_prior
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
-from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes
+from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes, theta_axes
 from logitkit.fitting.maximum import Maximum
 from logitkit.inference.profiles import Profile
 from logitkit.inference.rank import NEGLIGIBLE, in_basis
@@ -86,12 +87,12 @@ class MixedFitter:
         maximum = replace(
             plain,
             theta=found.point.coef,
-            loss=found.point.value,
+            loss=found.point.value - (prior.at(found.point.coef)[0] if (prior := search.likelihood.prior) else 0),
             converged=found.converged,
             iterations=found.iterations,
             information=information,
             small_sample=small_sample if found.converged else None,
-            notes=tuple(self._notes(found, effects)),
+            notes=(*plain.notes, *self._notes(found, effects)),
         )
         return axes.parameters(found.point.coef)._replace(effects=effects), maximum
 
@@ -135,7 +136,10 @@ class MixedFitter:
             sizes = bordered_sums(likelihood.block.X, likelihood.block.outcome.weights()[None], True)[0]
             moving[axes.moving] = ~most_moved(axes.from_flat(plain.separation.flat.T)[moving].T, sizes[moving])
         search = Search(likelihood, moving, random.blocks, self.points)
-        return parameters, plain, _Fit(search, search.run(axes.from_flat(parameters.flat)), random, axes)
+        start = axes.from_flat(parameters.flat)
+        if plain.prior is not None:
+            start, plain = join_prior(search, plain, axes, start)
+        return parameters, plain, _Fit(search, search.run(start), random, axes)
 
     def _posed(self, columns: Columns) -> tuple[MarginalLikelihood, RandomColumns, ThetaAxes]:
         turned, axes = in_basis(columns)

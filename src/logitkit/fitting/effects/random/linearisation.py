@@ -41,7 +41,7 @@ class WorkingModel:
     def __init__(self, likelihood: MarginalLikelihood, point: Marginal, moving: np.ndarray) -> None:
         self.likelihood, self.point, self.moving, self.w = likelihood, point, moving, point.variance
         X, weighted = likelihood.block.X, Loadings(likelihood.sparsity, likelihood.Z * self.w)
-        self._gram = bordered_gram(X, self.w) + likelihood.gaps.hessian(point.coef)
+        self._gram = bordered_gram(X, self.w) + likelihood.hessian_without_rows(point.coef)
         self._across = np.zeros((likelihood.sparsity.n_unknowns, 1 + X.shape[1]), order="F")  # ZᵀWX
         for across, column in zip(self._across.T, chain([np.ones(len(self.w))], each_column(X)), strict=True):
             weighted.sums(column, across)

@@ -20,9 +20,10 @@ import numpy as np
 from logitkit.fitting.effects.logistic_terms import TermRows
 from logitkit.fitting.effects.random.quadrature import Nest, RowExpansion, nests_of
 from logitkit.fitting.effects.random.sparsity import BlockCholesky, Loadings, Sparsity
+from logitkit.fitting.posterior.prior import ThetaPrior
 from logitkit.matrices.source import Matrix, bordered_sums, logits
 from logitkit.responses.binary import Binary, variance_slopes
-from logitkit.runtime.blocks import tiles
+from logitkit.runtime.blocks import add, tiles
 from logitkit.runtime.compiling import kernel
 
 MODE_ERROR = 1e-11  # The most that a further Newton step may move a mode.
@@ -62,6 +63,7 @@ class MarginalLikelihood:
         """Its rows are the logistic terms. Z is random columns by rows."""
         self.block, self.groups, self.gaps = terms.block, terms.groups, terms.gaps
         self.Z, self.sparsity = Z, Sparsity(self.groups)
+        self.prior: ThetaPrior | None = None  # On the coefficients. Its penalty joins the value.
 
     @cached_property
     def nests(self) -> list[Nest]:
@@ -82,6 +84,10 @@ class MarginalLikelihood:
         """Of Laplace's approximation, by the coefficients and then the root, where a formula gives it."""
         return None
 
+    def hessian_without_rows(self, coef: np.ndarray) -> np.ndarray:
+        """Of the gaps and any prior, by the coefficients."""
+        return self.prior.added_to(self.gaps.hessian(coef)) if self.prior else self.gaps.hessian(coef)
+
     def factor(self, point: Marginal) -> BlockCholesky:
         return point.modes.factor if point.modes else self.loadings(point.root).factor(point.variance)
 
@@ -91,7 +97,7 @@ class MarginalLikelihood:
     def _at(
         self, coef: np.ndarray, root: np.ndarray, points: Points, near: Marginal | None, adjacent: bool
     ) -> Marginal | None:
-        value, gradient = self.gaps.at(coef)
+        value, gradient = add(self.gaps.at(coef), self.prior.at(coef) if self.prior else (0.0, 0.0))
         with np.errstate(all="ignore"):
             found = self._of_rows(coef, root, points, near, adjacent) if value < np.inf else None
         return found and found._replace(value=found.value + value, by_coef=found.by_coef + gradient)

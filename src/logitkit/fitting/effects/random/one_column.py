@@ -76,7 +76,7 @@ class OneColumnLikelihood(MarginalLikelihood):
             _follow_modes(rows, sd, u, at_mode, scratch, moves, weighted, of_product[-1])
             return weighted @ moves.T + of_product + of_product.T
 
-        return shared_sum(on_span, self._spans) + np.pad(self.gaps.hessian(point.coef), (0, 1))
+        return shared_sum(on_span, self._spans) + np.pad(self.hessian_without_rows(point.coef), (0, 1))
 
     def _of_rows(
         self, coef: np.ndarray, root: np.ndarray, points: Points, near: Marginal | None, adjacent: bool

@@ -70,15 +70,20 @@ class Search:
     _known: tuple[Marginal | None, np.ndarray | None] = None, None  # The last `laplace_hessian`, with its point.
 
     def run(self, coef: np.ndarray) -> SearchResult:
-        width = len(self.likelihood.Z)
-        point = _reached(self.likelihood.at(coef, FIRST_DEVIATION * np.eye(width), (1,) * width))
-        point = self._settled(self._chart(point), point, NEARBY)
+        point = self.by_laplace(coef)
         chart, error = self._chart(point), 0.0
         if self.points == 1:
             point = self._settled(chart, point, self._precision(point).settled)
         else:
             chart, point, error = self._by_quadrature(chart, point)
         return self._checked(chart, point, error)
+
+    def by_laplace(self, coef: np.ndarray, root: np.ndarray | None = None, settled: float = NEARBY) -> Marginal:
+        """Near the maximum of Laplace's approximation."""
+        width = len(self.likelihood.Z)
+        root = FIRST_DEVIATION * np.eye(width) if root is None else root
+        point = _reached(self.likelihood.at(coef, root, (1,) * width))
+        return self._settled(self._chart(point), point, settled)
 
     def _by_quadrature(self, chart: Chart, point: Marginal) -> tuple[Chart, Marginal, float]:
         """Cheap rules come near first. Each later rule is checked at its own maximum."""
