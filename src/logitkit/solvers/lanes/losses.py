@@ -1,0 +1,233 @@
+"""The lanes' losses, gradients and Hessian products, and the duality gap that proves each one's optimum.
+
+The intercept is eliminated throughout: it follows any move of the coefficients to where it is best, to first order.
+So the gradient is that after a Newton step in the intercept alone, which is also the dual point that
+`solvers/duality.py` takes for a ridge. The proof therefore costs no pass of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import factorial, log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.responses.likelihood import Outcome
+from logitkit.runtime.compiling import formula, helper, kernel
+from logitkit.runtime.elementary import exp_negative, log1p_unit
+from logitkit.runtime.simd import aligned_zeros
+from logitkit.runtime.threads import in_order, shared_sum
+from logitkit.solvers.duality import SHORT_MOVE, divergence_bound
+from logitkit.solvers.lanes.registers import LANES, get, like, put
+from logitkit.solvers.lanes.rows import LaneRows, RowBlock, Shifted
+
+TILE_ROWS = 32  # Their logits stay in the first-level cache between one loop and the next.
+NEGLIGIBLE_VARIANCE = np.float32(1e-17)  # Less counts as none, so that float32 stays clear of slow subnormal numbers.
+# From the null model, a rare event's own curvature is so slight that Newton's step would throw it far past its
+# place. So the first step gives a row whose logit is so far on the wrong side about the mean curvature of its way back.
+SURPRISING_LOGIT, CURVATURE_ON_THE_WAY = 2.0, 0.75
+
+# For exp and log1p in float32, by the methods of `runtime/elementary.py`.
+_LN2, _LOG2_E = np.float32(log(2)), np.float32(1 / log(2))
+_LOWEST, _ROUNDER = np.float32(-40), np.float32(1.5 * 2**23)
+_EXP = tuple(np.float32(1 / factorial(k)) for k in range(6, -1, -1))
+_ATANH = tuple(np.float32(2 / k) for k in range(11, 0, -2))
+
+
+class Sums(NamedTuple):
+    """Over the rows, for each lane."""
+
+    loss: np.ndarray
+    residual: np.ndarray
+    curvature: np.ndarray
+
+
+class Losses:
+    """It holds the residuals and curvature of the point that was last evaluated."""
+
+    def __init__(self, rows: LaneRows, outcomes: Sequence[Outcome]) -> None:
+        """One outcome for each lane. Their y is 0 or 1, and they have the same offset."""
+        n, offset = len(rows.order), outcomes[0].offset
+        self._rows, self._offset = rows, offset[rows.order] if offset.size else np.zeros(n)
+        self._signed = aligned_zeros(n, LANES, dtype=np.float64)
+        ys, weights = zip(*((own.y, own.weight) for own in outcomes), strict=True)
+        _sign_weights(ys, weights, rows.order, self._signed)
+        self.curvature = aligned_zeros(n, LANES)
+        # By precision: a number for each row, and each block's sums for each column.
+        self._by_row = {kind: aligned_zeros(n, LANES, dtype=kind) for kind in (np.float32, np.float64)}
+        shape = len(rows.blocks), len(rows.axes.scale), LANES
+        self._by_column = {kind: aligned_zeros(*shape, dtype=kind) for kind in (np.float32, np.float64)}
+
+    def evaluate(self, intercept: np.ndarray, coef: np.ndarray, first: bool = False) -> Sums:
+        """In the precision of `coef`. The `first` step's curvature is not the loss's own."""
+        self._residuals = by_row = self._by_row[coef.dtype.type]
+
+        def on_block(block: RowBlock) -> np.ndarray:
+            own, sums, scratch = block.rows, np.zeros((3, LANES)), np.empty((2, TILE_ROWS * LANES), coef.dtype)
+            block.times(coef, by_row[own])
+            signed, values, curvature = (each[own].ravel() for each in (self._signed, by_row, self.curvature))
+            _residuals(signed, self._offset[own], intercept, first, values, curvature, scratch, sums)
+            return sums
+
+        self.sums = Sums(*shared_sum(on_block, self._rows.blocks))
+        return self.sums
+
+    @property
+    def intercept_step(self) -> np.ndarray:
+        """Newton's, with the coefficients held still."""
+        return -self._mean(self.sums.residual)
+
+    def gradient(self) -> np.ndarray:
+        """Of the loss after that step, to first order. Ask at most once for each point, before any product."""
+        return self._transposed_times(self._residuals, -self.intercept_step)
+
+    def gap(self, squared_gradient: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+        """From the squared length of the objective's gradient. At an exact point it is a proof."""
+        step = self.intercept_step
+        gap = divergence_bound(step**2 * self.sums.curvature) + squared_gradient / (2 * alpha)
+        return np.where(np.abs(step) <= SHORT_MOVE, gap, np.inf)
+
+    def diagonal(self) -> np.ndarray:
+        """Of the Hessian, roughly."""
+        return self._transposed_times(self.curvature, np.zeros(LANES), squared=True)
+
+    def product(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """H·d, dᵀ·H·d, and the move of the intercept that goes with d. They are rough."""
+        moves = self._by_row[np.float32]
+
+        def on_block(block: RowBlock) -> np.ndarray:
+            block.times(direction, moves[block.rows])
+            _weigh(moves[block.rows], self.curvature[block.rows], sums := np.empty((2, LANES)))
+            return sums
+
+        total, squares = shared_sum(on_block, self._rows.blocks)
+        mean = self._mean(total)
+        return self._transposed_times(moves, mean), squares - mean * total, -mean
+
+    def _mean(self, total: np.ndarray) -> np.ndarray:
+        return total / self.sums.curvature if self._rows.has_intercept else np.zeros(LANES)
+
+    def _transposed_times(self, values: np.ndarray, shift: np.ndarray, squared: bool = False) -> np.ndarray:
+        """The next call overwrites the result. Only a rough product can be of the `squared` rows."""
+        factors = Shifted(values, self.curvature, shift[None].astype(values.dtype))
+        blocks, parts = self._rows.blocks, self._by_column[values.dtype.type]
+
+        def on_block(at: int) -> None:
+            block = blocks[at]
+            (block.squares_times if squared else block.transposed_times)(factors.take(block.rows), parts[at])
+
+        list(in_order(on_block, range(len(blocks))))
+        for part in parts[1:]:
+            parts[0] += part
+        return parts[0]
+
+
+@kernel
+def _sign_weights(
+    ys: tuple[np.ndarray, ...], weights: tuple[np.ndarray, ...], order: np.ndarray, signed: np.ndarray
+) -> None:
+    """signed (n, lanes) = the weight of row order[i], negative for an event. Each lane's weight is (n,) or empty."""
+    for start in range(0, order.size, TILE_ROWS):
+        for lane in range(LANES):
+            y, weight = ys[lane], weights[lane]
+            for i in range(start, min(start + TILE_ROWS, order.size)):
+                signed[i, lane] = (1 - 2 * y[order[i]]) * (weight[order[i]] if weight.size else 1.0)
+
+
+@kernel
+def _residuals(
+    signed: np.ndarray,
+    offset: np.ndarray,
+    intercept: np.ndarray,
+    first: bool,
+    values: np.ndarray,
+    curvature: np.ndarray,
+    scratch: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """values (n, lanes) turn from x·coef into w·(p − y), and curvature (n, lanes) = w·p·(1 − p).
+
+    signed (n, lanes); offset (n,); intercept (1, lanes); scratch (2, TILE_ROWS, lanes); sums (3, lanes), as `Sums`.
+    """
+    logits, losses = scratch[0], scratch[1]
+    of_losses = of_residuals = of_curvature = like(sums, 0)
+    for start in range(0, offset.size, TILE_ROWS):
+        count = min(TILE_ROWS, offset.size - start)
+        for i in range(count):
+            put(logits, i, get(intercept, 0) + offset[start + i] + get(values, start + i))
+        tile = slice(start * LANES, (start + count) * LANES)
+        _of_logits(logits, signed[tile], losses, values[tile], curvature[tile])
+        if first:
+            _stiffen(logits, signed[tile], curvature[tile])
+        for i in range(count):
+            of_losses += get(losses, i)
+            of_residuals += get(values, start + i)
+            of_curvature += get(curvature, start + i)
+    put(sums, 0, of_losses)
+    put(sums, 1, of_residuals)
+    put(sums, 2, of_curvature)
+
+
+@helper
+def _of_logits(z: np.ndarray, signed: np.ndarray, loss: np.ndarray, residual: np.ndarray, bend: np.ndarray) -> None:
+    """Over the length of signed, and in the precision of z. In one loop, each step would wait for the last."""
+    one, zero = z.dtype.type(1), z.dtype.type(0)
+    for k in range(signed.size):
+        residual[k] = _exp_negative(-abs(z[k]))
+    for k in range(signed.size):
+        loss[k] = _log1p_unit(residual[k])
+    for k in range(signed.size):
+        sign, odds = z.dtype.type(signed[k]), residual[k]
+        against = z[k] if sign > zero else -z[k]  # The log odds of the class that the row does not have.
+        likelier = one / (one + odds)
+        loss[k] = abs(sign) * (loss[k] + max(against, zero))
+        residual[k] = sign * (likelier if against > zero else odds * likelier)
+        bend[k] = abs(sign) * odds * likelier * likelier if odds > NEGLIGIBLE_VARIANCE else zero
+
+
+@formula
+def _exp_negative(x: Any) -> Any:
+    """In float32 it takes half the terms."""
+    if isinstance(x, np.float32):
+        x = max(x, _LOWEST)
+        shifted = x * _LOG2_E + _ROUNDER
+        power = np.int32((np.float32(shifted).view(np.int32) + 127) << 23).view(np.float32)
+        return _polynomial(x - (shifted - _ROUNDER) * _LN2, _EXP) * power
+    return exp_negative(x)
+
+
+@formula
+def _log1p_unit(x: Any) -> Any:
+    if isinstance(x, np.float32):
+        s = x / (x + np.float32(2))
+        return s * _polynomial(s * s, _ATANH)
+    return log1p_unit(x)
+
+
+@formula
+def _polynomial(x: np.float32, coefficients: tuple[np.float32, ...]) -> np.float32:
+    total = coefficients[0]
+    for k in range(1, len(coefficients)):
+        total = total * x + coefficients[k]
+    return total
+
+
+@helper
+def _stiffen(z: np.ndarray, signed: np.ndarray, bend: np.ndarray) -> None:
+    for k in range(signed.size):
+        if signed[k] * z[k] > SURPRISING_LOGIT * abs(signed[k]):
+            bend[k] = abs(signed[k]) * min(CURVATURE_ON_THE_WAY / abs(z[k]), 0.25)
+
+
+@kernel
+def _weigh(moves: np.ndarray, curvature: np.ndarray, sums: np.ndarray) -> None:
+    """moves (n, lanes) *= curvature (n, lanes). sums (2, lanes) = Σ curvature·move and Σ curvature·move²."""
+    total = squares = like(sums, 0)
+    for i in range(len(moves)):
+        weighed = get(moves, i) * get(curvature, i)
+        total += weighed
+        squares += weighed * get(moves, i)
+        put(moves, i, weighed)
+    put(sums, 0, total)
+    put(sums, 1, squares)

@@ -1,0 +1,256 @@
+"""A copy of X whose products serve all lanes at once.
+
+Its columns are rescaled, and dense ones also turned, so that a ridge with a strength for each column of X is the same
+on all of them. Products are rough in float32, or exact in float64, as their operands are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.matrices.building import compressed, is_mostly_centre
+from logitkit.matrices.dense import Dense
+from logitkit.matrices.mixed import as_sparse
+from logitkit.matrices.source import Matrix
+from logitkit.matrices.sparse import Sparse, Storage
+from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
+from logitkit.runtime.compiling import helper, kernel
+from logitkit.runtime.prefetching import prefetch_entry
+from logitkit.runtime.threads import in_order
+from logitkit.solvers.lanes.registers import get, like, put
+
+# Sparse rows are sorted by length within runs of this many. The processor then foresees where each row ends, and
+# neighbours, which often share their rare columns, stay close.
+SORTED_RUN = 2048
+MOST_TURNED = 2000  # With more columns, finding the principal axes takes seconds.
+AXES_ROWS_PER_COLUMN = 10  # The axes only steer the solver, so a sample gives them.
+BLOCK_COST, MOST_BLOCKS = 4e5, 16  # As `Cost.product`. A cheaper block is not worth handing to a thread.
+BLOCK_VALUES_PER_COLUMN = 20  # Each block has sums for every column, which must be cheap beside its own entries.
+SPARSE_DIAGONAL = 0.3  # The share of the Hessian's diagonal that preconditions best (Hsia, Chiang and Lin 2018).
+
+
+class Shifted(NamedTuple):
+    """Rows by lanes: values − curvature·shift. They are worked out as they are read."""
+
+    values: np.ndarray
+    curvature: np.ndarray
+    shift: np.ndarray  # One row.
+
+    def take(self, rows: slice) -> Shifted:
+        return Shifted(self.values[rows], self.curvature[rows], self.shift)
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The copy's row for a row x of X is (x − mean)·diag(scale)·turn."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    turn: np.ndarray | None = None  # Orthogonal.
+
+    def to_columns(self, coef: np.ndarray) -> np.ndarray:
+        """From axes by lanes to lanes by X's columns."""
+        return np.multiply((coef if self.turn is None else self.turn @ coef).T, self.scale, order="C")
+
+    def from_columns(self, coef: np.ndarray) -> np.ndarray:
+        return self._turned(coef / self.scale).T
+
+    def of_sums(self, sums: np.ndarray) -> np.ndarray:
+        """From sums over X's columns, lanes by columns, to those over the axes."""
+        return self._turned(sums * self.scale).T
+
+    def _turned(self, values: np.ndarray) -> np.ndarray:
+        return values if self.turn is None else values @ self.turn
+
+
+@dataclass(frozen=True, eq=False)
+class _SparseBlock:
+    rows: slice
+    storage: Storage
+    rough: np.ndarray
+    exact: np.ndarray
+
+    def times(self, coef: np.ndarray, out: np.ndarray) -> None:
+        _sparse_times(self.storage, self._values(out), coef, out)
+
+    def transposed_times(self, factors: Shifted, out: np.ndarray) -> None:
+        _sparse_transposed_times(self.storage, self._values(out), factors, out)
+
+    def squares_times(self, factors: Shifted, out: np.ndarray) -> None:
+        _sparse_transposed_times(self.storage, np.square(self.rough), factors, out)
+
+    def _values(self, out: np.ndarray) -> np.ndarray:
+        return self.rough if out.dtype == np.float32 else self.exact
+
+
+@dataclass(frozen=True, eq=False)
+class _DenseBlock:
+    """Exact products read X itself."""
+
+    rows: slice
+    X: Matrix
+    axes: Axes
+    rough: np.ndarray
+
+    def times(self, coef: np.ndarray, out: np.ndarray) -> None:
+        if out.dtype == np.float32:
+            _dense_times(self.rough, coef, out)
+        else:
+            by_column = self.axes.to_columns(coef)
+            np.subtract(self.X.times(by_column).T, by_column @ self.axes.mean, out=out)
+
+    def transposed_times(self, factors: Shifted, out: np.ndarray) -> None:
+        if out.dtype == np.float32:
+            _dense_transposed_times(self.rough, factors, out)
+        else:
+            values = (factors.values - factors.curvature * factors.shift).T
+            out[:] = self.axes.of_sums(self.X.transposed_times(values) - np.outer(values.sum(axis=1), self.axes.mean))
+
+    def squares_times(self, factors: Shifted, out: np.ndarray) -> None:
+        _dense_transposed_times(np.square(self.rough), factors, out)
+
+
+RowBlock = _SparseBlock | _DenseBlock
+
+
+class LaneRows(NamedTuple):
+    blocks: list[RowBlock]  # They follow from X's shape alone.
+    order: np.ndarray  # The row of X that each row is.
+    axes: Axes
+    has_intercept: bool
+    diagonal_share: float  # Of the Hessian's, in the preconditioner.
+    dense: np.ndarray | None = None  # All the rough rows, if they are dense.
+
+
+def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
+    """`ridge` has a strength above 0 for each column. A lane's own is a multiple of it."""
+    scale = 1 / np.sqrt(ridge)
+    with np.errstate(over="ignore", invalid="ignore"):  # What float32 cannot hold only leaves the lanes unproved.
+        if not isinstance(X, Dense):
+            return _sparse_rows(as_sparse(X, np.float64), scale, has_intercept)
+        if is_mostly_centre(X):
+            return _sparse_rows(compressed(X), scale, has_intercept)
+        return _dense_rows(X, scale, has_intercept)
+
+
+def _sparse_rows(X: Sparse, scale: np.ndarray, has_intercept: bool) -> LaneRows:
+    order = np.lexsort((np.diff(X.starts), np.arange(X.shape[0]) // SORTED_RUN))
+    whole = X.to_scipy()
+
+    def copied(run: slice) -> RowBlock:
+        own = whole[order[run]]
+        exact = np.multiply(own.data, scale[own.indices], out=own.data)
+        return _SparseBlock(
+            run, Sparse(own.indptr, own.indices, None, X.n_columns).storage, exact.astype(np.float32), exact
+        )
+
+    blocks = list(in_order(copied, _runs(X)))
+    return LaneRows(blocks, order, Axes(np.zeros(len(scale)), scale), has_intercept, SPARSE_DIAGONAL)
+
+
+def _dense_rows(X: Dense, scale: np.ndarray, has_intercept: bool) -> LaneRows:
+    axes = _principal_axes(X, scale, has_intercept)
+    turn = None if axes.turn is None else axes.turn.astype(np.float32)
+    whole = np.empty(X.shape, np.float32)
+
+    def copied(run: slice) -> RowBlock:
+        own, rough = X.rows(run), whole[run]
+        for tile in tiles(*own.shape, WRITTEN_VALUES):
+            scaled = ((own.rows(tile).to_array() - axes.mean) * scale).astype(np.float32)
+            rough[tile] = scaled if turn is None else scaled @ turn
+        return _DenseBlock(run, own, axes, rough)
+
+    return LaneRows(list(in_order(copied, _runs(X))), np.arange(X.shape[0]), axes, has_intercept, 1.0, whole)
+
+
+def _principal_axes(X: Dense, scale: np.ndarray, centred: bool) -> Axes:
+    """On these every lane's Hessian is nearly diagonal, however the columns go together."""
+    n, p = X.shape
+    sample = X.rows(slice(0, n, max(n // (AXES_ROWS_PER_COLUMN * max(p, 100)), 1)))
+    weight = np.full(sample.shape[0], 1 / sample.shape[0])
+    mean = sample.transposed_times(weight[None])[0] * centred
+    if p > min(n, MOST_TURNED):
+        return Axes(mean, scale)
+    covariance = (sample.gram(weight) - np.outer(mean, mean)) * np.outer(scale, scale)
+    return Axes(mean, scale, np.linalg.eigh(covariance)[1] if np.isfinite(covariance).all() else None)
+
+
+def _runs(X: Matrix) -> list[slice]:
+    """Their number is a power of two, so that threads finish together."""
+    (n, p), cost = X.shape, X.cost
+    most = min(cost.product / BLOCK_COST, cost.values / (BLOCK_VALUES_PER_COLUMN * p), MOST_BLOCKS)
+    count = 2 ** int(np.log2(max(most, 1)))
+    return [slice(*ends) for ends in pairwise(n * k // count for k in range(count + 1))]
+
+
+@helper
+def _factor(factors: Shifted, i: int) -> np.ndarray:
+    return get(factors.values, i) - get(factors.shift, 0) * get(factors.curvature, i)
+
+
+@helper
+def _fetch_next_rows(X: np.ndarray, first: int, j: int) -> None:
+    """Four short rows side by side look like no stream to the processor, so the next four are fetched by hand."""
+    prefetch_entry(X, (first + 4) * X.shape[1] + 4 * j)
+
+
+@kernel
+def _sparse_times(storage: Storage, values: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+    """out (n, lanes) = X·coef (p, lanes)."""
+    starts, indices = storage
+    for i in range(len(out)):
+        total = like(out, 0)
+        for entry in range(starts[i], starts[i + 1]):
+            total += get(coef, indices[entry]) * values[entry]
+        put(out, i, total)
+
+
+@kernel
+def _sparse_transposed_times(storage: Storage, values: np.ndarray, factors: Shifted, out: np.ndarray) -> None:
+    """out (p, lanes) = Xᵀ·factors (n, lanes)."""
+    starts, indices = storage
+    for j in range(len(out)):
+        put(out, j, 0)
+    for i in range(len(factors.values)):
+        factor = _factor(factors, i)
+        for entry in range(starts[i], starts[i + 1]):
+            put(out, indices[entry], get(out, indices[entry]) + factor * values[entry])
+
+
+@kernel
+def _dense_times(X: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+    """out (n, lanes) = X (n, p)·coef (p, lanes). Four rows share each load. Past the end, the last row repeats."""
+    last = len(X) - 1
+    for a in range(0, len(X), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        of_a = of_b = of_c = of_d = like(out, 0)
+        for j in range(X.shape[1]):
+            _fetch_next_rows(X, a, j)
+            own = get(coef, j)
+            of_a += own * X[a, j]
+            of_b += own * X[b, j]
+            of_c += own * X[c, j]
+            of_d += own * X[d, j]
+        put(out, a, of_a)
+        put(out, b, of_b)
+        put(out, c, of_c)
+        put(out, d, of_d)
+
+
+@kernel
+def _dense_transposed_times(X: np.ndarray, factors: Shifted, out: np.ndarray) -> None:
+    """out (p, lanes) = Xᵀ·factors (n, lanes), four rows at a time. Those past the end have a factor of 0."""
+    last = len(X) - 1
+    for j in range(len(out)):
+        put(out, j, 0)
+    for a in range(0, len(X), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        of_a, of_b = _factor(factors, a), _factor(factors, b) * (b - a)
+        of_c, of_d = _factor(factors, c) * (c - b), _factor(factors, d) * (d - c)
+        for j in range(X.shape[1]):
+            _fetch_next_rows(X, a, j)
+            put(out, j, get(out, j) + of_a * X[a, j] + of_b * X[b, j] + of_c * X[c, j] + of_d * X[d, j])
