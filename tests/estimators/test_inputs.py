@@ -132,7 +132,7 @@ def test_a_large_X_in_its_own_layout_gives_the_same_fit(form):
         ({"y": pl.Series(["a", "b", None] * 40)}, "missing label, in row 2"),
         ({"y": pd.Series([1, 0, None] * 40, dtype="Int64")}, "missing label, in row 2"),
         ({"y": pd.Series(["a", 1] * 60)}, "row 1 of y"),
-        ({"y": np.eye(2)[y]}, "1d array"),
+        ({"y": np.eye(2)[y][:, :, None]}, "1d array"),
         ({"sample_weight": changed(np.ones(120), 7, -1)}, "negative in row 7"),
         ({"sample_weight": changed(np.ones(120), 7, np.nan)}, "sample_weight contains NaN in row 7"),
         ({"sample_weight": np.ones(3)}, "sample_weight has 3"),

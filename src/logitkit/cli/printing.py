@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from logitkit.cli import console
 from logitkit.report import performance
 from logitkit.report.formats import Cell, Figure
+from logitkit.results.evaluation.result import Evaluation
 from logitkit.runtime.errors import InputError, import_extra, warn
 from logitkit.runtime.files import atomic_write
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from logitkit.model import Model
-    from logitkit.results.evaluation.result import Evaluation
+    from logitkit.results.evaluation.by_label import LabelsEvaluation
 
 _BY_SUFFIX = {
     ".docx": "docx",
@@ -44,12 +45,16 @@ def print_fit(model: Model, evaluation: Evaluation | None, style: str) -> None:
         print_evaluation(evaluation, style)
 
 
-def print_evaluation(evaluation: Evaluation, style: str) -> None:
+def print_evaluation(evaluation: Evaluation | LabelsEvaluation, style: str) -> None:
     if style == "json":
         _print_json(evaluation.to_dict())
     elif style == "text":
         console.show(str(evaluation))
         console.mark_as_shown(evaluation.notes)
+    elif not isinstance(evaluation, Evaluation):
+        from logitkit.report.paper import plain_table
+
+        _print(plain_table(evaluation.to_frame()), style, evaluation.notes)
     else:
         table = performance.exact_figures if style == "csv" else performance.figures_table
         _print(table(evaluation), style, evaluation.notes)

@@ -18,6 +18,7 @@ from logitkit.data.table import Column, Label, Numbers, Table
 from logitkit.deploy import scoring
 from logitkit.deploy.group_effects import new_groups
 from logitkit.deploy.scoring import Cautions, by_column, from_logits
+from logitkit.fitting.labels_record import LabelsRecord
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.report.formats import FORMULA_START, PLAIN_NUMBER, csv_text
@@ -41,23 +42,34 @@ def scored_frames(
     unseen: Unseen,
     labels_only: bool,
 ) -> Iterator[pl.DataFrame]:
-    """The kept columns, the predicted label, and each class's probability with the event's last."""
+    """The kept columns, the predicted label, and each class's probability with the event's last.
+
+    Each of many labels has a prediction and a probability.
+    """
     classes = record.classes
     names = {} if labels_only else {position: f"p_{classes.labels[position]}" for position in classes.event_last}
-    results = {PREDICTION, *names.values(), *(NEW + group.name for group in record.groups if group.random)}
+    choices = (
+        [f"{PREDICTION}_{label}" for label in classes.labels] if isinstance(record, LabelsRecord) else [PREDICTION]
+    )
+    results = {*choices, *names.values(), *(NEW + group.name for group in record.groups if group.random)}
     if clash := next(filter(results.__contains__, kept), None):
         raise InputError(f'The column "{clash}" has the name of a result. Rename it, or do not keep it.')
     copies, cautions = _Copies(source, kept), Cautions.only([])
     n_rows = n_unscored = 0
-    for table in progress(_batches(record, source, len(names)), "Scoring batches"):
+    for table in progress(_batches(record, source, max(len(names), len(choices))), "Scoring batches"):
         logits = scoring.logits(record, table, unseen)
-        chosen = scoring.predicted(record, logits, threshold, table)
+        if isinstance(record, LabelsRecord):
+            values: Sequence[Label] = 0, 1
+            chosen = scoring.label_choices(record, from_logits(record, logits), threshold).T
+        else:
+            values, chosen = classes.labels, scoring.predicted(record, logits, threshold, table)[None]
         probabilities = from_logits(record, logits) if names else np.empty(0)
         cautions = add(cautions, Cautions.of(record, table))
-        n_rows, n_unscored = n_rows + table.n_rows, n_unscored + int(np.count_nonzero(chosen < 0))
+        n_rows, n_unscored = n_rows + table.n_rows, n_unscored + int(np.count_nonzero(chosen[0] < 0))
         scores = (pl.Series(name, probabilities[:, at], nan_to_null=True) for at, name in names.items())
         new = (pl.Series(NEW + name, rows) for name, rows in new_groups(record, table).items())
-        yield pl.DataFrame([*copies.take(table.n_rows), _labels(PREDICTION, classes.labels, chosen), *scores, *new])
+        predictions = (_labels(name, values, own) for name, own in zip(choices, chosen, strict=True))
+        yield pl.DataFrame([*copies.take(table.n_rows), *predictions, *scores, *new])
     for sentence in cautions.sentences():
         warn(sentence)
     if n_unscored:

@@ -17,6 +17,7 @@ from logitkit.data.reading import ReadOptions, TableSource, open_table
 from logitkit.data.table import Column, Kind, Table
 from logitkit.deploy.group_effects import averaged_at, group_cautions, group_terms, within_sets
 from logitkit.fitting.family import require
+from logitkit.fitting.labels_record import LabelsRecord
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.calculator import Calculator
 from logitkit.formula.design import NumberVariable
@@ -205,14 +206,14 @@ def predicted(record: FitRecord, logits: np.ndarray, threshold: float | None, ta
     elif record.classes.event is None and threshold in (None, DEFAULT_THRESHOLD):
         chosen = record.scoring_link.likeliest(np.nan_to_num(logits.clip(-LARGEST, LARGEST)))
     else:
-        _checked_threshold(record, threshold)  # Before a table of many classes is made for nothing.
+        checked_threshold(record, threshold)  # Before a table of many classes is made for nothing.
         return choices(record, from_logits(record, logits), threshold)
     return np.where(np.isnan(logits).any(axis=0), UNSCORED, chosen)
 
 
 def choices(record: FitRecord, probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
     """The same from probabilities that are already at hand, each row on its own."""
-    threshold, baseline = _checked_threshold(record, threshold), record.classes.baseline
+    threshold, baseline = checked_threshold(record, threshold), record.classes.baseline
     if record.classes.event is None:
         chosen = probabilities.argmax(axis=1)
     else:
@@ -220,12 +221,19 @@ def choices(record: FitRecord, probabilities: np.ndarray, threshold: float | Non
     return np.where(np.isnan(probabilities[:, 0]), UNSCORED, chosen)
 
 
-def _checked_threshold(record: FitRecord, threshold: float | None) -> float:
+def label_choices(record: LabelsRecord, probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+    """For many labels: 1 or 0, shaped as the probabilities."""
+    chosen = (probabilities >= checked_threshold(record, threshold)).view(np.int8)
+    chosen[np.isnan(probabilities)] = UNSCORED
+    return chosen
+
+
+def checked_threshold(record: FitRecord, threshold: float | None) -> float:
     if threshold is None:
         return DEFAULT_THRESHOLD
     if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
         raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
-    if record.classes.event is None and threshold != DEFAULT_THRESHOLD:
+    if record.classes.event is None and threshold != DEFAULT_THRESHOLD and not isinstance(record, LabelsRecord):
         raise InputError("A threshold needs two classes. With more, the likeliest is predicted: leave it out.")
     return threshold
 

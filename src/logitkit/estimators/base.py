@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -28,7 +28,9 @@ from logitkit.fitting.inputs.features import (
     read_offset,
     remember,
 )
+from logitkit.fitting.inputs.indicators import has_many_labels
 from logitkit.fitting.inputs.labels import read_shares
+from logitkit.fitting.labels_record import LabelFit, LabelSet, LabelsRecord
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
@@ -45,6 +47,7 @@ from logitkit.runtime.pickling import PlainState, stored_as
 from logitkit.solvers.objective import NotFiniteError
 
 if TYPE_CHECKING:
+    from logitkit.estimators.labels import LabelFits
     from logitkit.model import Model
 
 LARGEST_LOGIT = 709.0  # Its exponential is still finite.
@@ -61,30 +64,33 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
     intercept_: Any
     _family: FamilyName | None = None
     _has_offset = False
+    _label_type: str | None = None  # With many labels, the type of y.
 
     @anywhere
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Each row's log odds of `classes_[1]` or, with more classes, its logit for each."""
+        """Each row's log odds of `classes_[1]` or, with more classes or many labels, its logit for each."""
         return self._for_each_row(_decisions, X, offset)
 
     @anywhere
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The likeliest class of each row."""
+        """The likeliest class of each row or, for many labels, 1 for each whose probability is above a half."""
+        if self._label_type:
+            return self._for_each_row(lambda logits: (logits.T > 0).astype(self._label_type), X, offset)
         likeliest = self._for_each_row(_likeliest, X, offset)
         return np.take(self.classes_, likeliest)
 
     @anywhere
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Probabilities, rows by `classes_`."""
-        return self._for_each_row(probabilities, X, offset)
+        """Probabilities, rows by `classes_` or by labels."""
+        return self._for_each_row(_label_probabilities if self._label_type else probabilities, X, offset)
 
     @anywhere
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """Their logarithms, which stay finite where a probability rounds to 0."""
-        return self._for_each_row(_log_probabilities, X, offset)
+        return self._for_each_row(_label_log_probabilities if self._label_type else _log_probabilities, X, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The share of rows whose class is predicted."""
+        """The share of rows whose class is predicted or, for many labels, whose labels all are."""
         X, y, sample_weight, offset = paired(X, y=y, sample_weight=sample_weight, offset=offset)
         return float(self._accuracy(on_host(y), on_host(self.predict(X, offset)), on_host(sample_weight)))
 
@@ -129,7 +135,9 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
         n, width = features.matrix.shape
         if coef.shape[1] != width:  # The kernels trust their shapes, and anyone can assign to coef_.
             raise InputError(f"coef_ has {coef.shape[1]} columns, but X gives {width}.")
-        rows = Block(features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, len(coef))))
+        rows = Block(
+            features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, 2 if self._label_type else len(coef)))
+        )
         try:
             return from_logits(finish, rows, coef, np.asarray(self.intercept_))
         except NotFiniteError:
@@ -182,6 +190,14 @@ def _log_probabilities(logits: np.ndarray) -> np.ndarray:
     return special.log_softmax(logits, axis=0).T
 
 
+def _label_probabilities(logits: np.ndarray) -> np.ndarray:
+    return ARRAYS.sigmoid(logits).T
+
+
+def _label_log_probabilities(logits: np.ndarray) -> np.ndarray:
+    return special.log_expit(logits).T
+
+
 # The estimators that solve to the optimum.
 
 
@@ -196,6 +212,7 @@ class _Result(NamedTuple):
     estimate: Estimate
     n_rows: int
     means: tuple[np.ndarray, np.ndarray] | None = None  # The columns that have a coefficient, and their means.
+    fits: tuple[LabelFit, ...] = ()  # Of many labels.
 
 
 class ExactClassifier(CallbackSupport, LinearClassifier):
@@ -219,26 +236,32 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
 
         If the fit had an offset, the model reads it from a column named "offset".
         """
-        from logitkit.model import Model
+        from logitkit.model import model_of
 
         self._require_fitted()
         if self._result is None:
             raise AttributeError(f"model_ needs an estimate from all rows. {' '.join(self.diagnosis_.notes)}")
-        target, intercept, options, classes, estimate, n_rows, means = self._result
+        target, intercept, options, classes, estimate, n_rows, means, fits = self._result
         design = for_model(self._design, intercept)  # Naming many columns is slow, so it waits until here.
         names = getattr(self, "feature_names_in_", np.empty(0)).tolist()
-        while target in names or (not names and re.fullmatch(r"x\d+", target)):
-            target += "_"
+        taken = set(map(str, names))
+        targets = [_as_target(name, taken, bool(names)) for name in [fit.target for fit in fits] or [target]]
         if self._has_offset:
-            options = replace(options, offset=_unused("offset", (target, *names)))
+            options = replace(options, offset=_unused("offset", taken))
         coef = self._dense_coef()
         theta = np.column_stack([np.broadcast_to(self.intercept_, len(coef)), coef])
-        compared = theta if len(theta) == 1 else np.delete(theta - theta[classes.baseline], classes.baseline, 0)
+        compared = theta
+        if len(theta) > len(classes.compared):
+            compared = np.delete(theta - theta[classes.baseline], classes.baseline, 0)
         estimate = replace(estimate, coef=compared[:, int(not intercept) :], theta=theta)
         if means is not None:
             estimate = replace(estimate, means=np.bincount(*means, minlength=design.width).astype(float))
-        record = FitRecord(None, target, design, options, classes, estimate, n_rows, reading=LITERAL.options)
-        return Model(replace(record, unseen="ignore") if self.handle_unknown == "ignore" else record)
+        record = FitRecord(None, targets[0], design, options, classes, estimate, n_rows, reading=LITERAL.options)
+        if fits:
+            record = LabelsRecord.of(
+                record, tuple(fit._replace(target=name) for fit, name in zip(fits, targets, strict=True))
+            )
+        return model_of(replace(record, unseen="ignore") if self.handle_unknown == "ignore" else record)
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -267,6 +290,8 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         self._require_fitted()
         if self._family is not None:
             raise errors.InputError(f"scikit-learn has no {self._family} model. Use model_.to_onnx() or to_sql().")
+        if self._label_type:
+            raise errors.InputError("scikit-learn's model has one label. Use model_.to_onnx() or to_sql().")
         if offset is None and self._has_offset:
             raise errors.InputError(
                 "The fit had an offset, which scikit-learn's model cannot take. Use model_.to_onnx() or to_sql(), "
@@ -274,6 +299,14 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
             )
         shift = read_offset(offset, 1, len(self.classes_))
         return to_sklearn(self, self._dense_coef(), self.intercept_ + shift.sum(), self._design)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self._family is None and not self.soft_labels
+        return tags
+
+    def _takes_as_labels(self, y: Any) -> bool:
+        return has_many_labels(y) and not settings.flag("soft_labels", self.soft_labels)
 
     def _setup(self, allows_one_class: bool = False) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)
@@ -300,24 +333,55 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         theta = np.pad(estimate.coef, [(0, 0), (1, 0)]) if estimate.theta is None else estimate.theta
         self._keep(task, theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
-        source, used, means = problem.source, np.flatnonzero(theta[:, 1:].any(axis=0)), None
-        if isinstance(source, MemorySource):
-            kept = task.features.kept
-            means = used if kept is None else kept[used], column_means(source)[used]
-        self._result = _Result(
-            task.target_name, not problem.first_term, problem.options, problem.classes, rest, source.shape[0], means
-        )
-        for message, category in warnings:
-            errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
+        self._result = _result_of(task, problem.classes, rest, theta[:, 1:].any(axis=0))
+        _warn_of(warnings)
         return estimate
+
+    def _keep_labels(self, fits: LabelFits, diagnosis: Diagnosis | None = None) -> None:
+        """With a `diagnosis`, the coefficients are no estimate from all rows."""
+        task, indicators, result = fits.tasks.shared, fits.tasks.indicators, None
+        if diagnosis is None:
+            labels = LabelSet(indicators.names, 0, (float(task.target.totals.sum()),) * len(indicators.names))
+            is_used = fits.coef.any(axis=0)[slice(None) if task.features.kept is None else task.features.kept]
+            result = _result_of(task, labels, fits.estimate(), is_used)._replace(fits=fits.in_order())
+            diagnosis = result.estimate.diagnosis
+        self._remember(task, diagnosis)
+        self.classes_, self.label_names_ = np.arange(len(fits.coef)), np.array(indicators.names, object)
+        self.coef_, self.intercept_ = fits.coef, fits.intercept
+        self._result, self._label_type = result, indicators.dtype.name
+        _warn_of(fits.named_alarms())
 
     def _keep(self, task: Task, theta: np.ndarray, diagnosis: Diagnosis) -> None:
         """Nothing is set before this, so bad input leaves the estimator as it was."""
-        remember(self, task.features)
+        self._remember(task, diagnosis)
         self.classes_ = task.target.classes
         self.coef_, self.intercept_ = task.coefficients(theta), theta[:, 0].copy()
+
+    def _remember(self, task: Task, diagnosis: Diagnosis) -> None:
+        remember(self, task.features)
         self.diagnosis_, self.solver_ = diagnosis, "auto"
         self._result, self._has_offset = None, task.problem.has_offset
+        for name in "label_names_", "_label_type":
+            self.__dict__.pop(name, None)
+
+
+def _result_of(task: Task, classes: Classes, estimate: Estimate, is_used: np.ndarray) -> _Result:
+    """`is_used` marks the problem's columns that have a coefficient."""
+    problem, used, kept, means = task.problem, np.flatnonzero(is_used), task.features.kept, None
+    if isinstance(source := problem.source, MemorySource):
+        means = used if kept is None else kept[used], column_means(source)[used]
+    return _Result(task.target_name, not problem.first_term, problem.options, classes, estimate, source.shape[0], means)
+
+
+def _warn_of(alarms: Iterable[tuple[str, type[Warning]]]) -> None:
+    for message, category in alarms:
+        errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
+
+
+def _as_target(name: str, taken: set[str], has_names: bool) -> str:
+    """A name that no column of X has. It is then taken too."""
+    taken.add(name := _unused(name + "_" * (not has_names and bool(re.fullmatch(r"x\d+", name))), taken))
+    return name
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

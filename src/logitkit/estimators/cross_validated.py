@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -15,6 +17,7 @@ from logitkit.backends.dispatch import paired, within_device_memory
 from logitkit.estimators import model_selection, settings
 from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
+from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.settings import ConvergenceWarning, Data, Task
 from logitkit.fitting import tuning
 from logitkit.fitting.inputs.arrays import is_on_device
@@ -28,6 +31,7 @@ DEFAULT_ALPHAS = 10
 # In powers of ten: about one and a half times the steps of that many alphas over columns in like units.
 COARSE_RIDGE_STEP, COARSE_LASSO_STEP = 1.25, 0.75
 LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
+MEAN_OF_FOLDS = "The coefficients are a mean over folds, not a fit to all rows. For that, use refit=True."
 
 
 @public
@@ -55,6 +59,9 @@ class LogisticRegressionCV(ExactClassifier):
         coefs_paths_: By fold, ratio, alpha and row of `coef_`: the coefficients, then any intercept.
 
     The other attributes are those of `LogisticRegression`. `model_` needs `refit`.
+
+    Each of many labels has its own folds, grid and choice. The attributes above, apart from `l1_ratios_`, then have a
+    first axis along labels, and `coefs_paths_` is None.
     """
 
     scores_: Any
@@ -129,63 +136,102 @@ class LogisticRegressionCV(ExactClassifier):
         if not (refit := settings.flag("refit", self.refit)) and self.rule == "1se":
             raise InputError('rule="1se" compares the folds\' mean scores, so it needs refit=True.')
         data = Data(X, y, sample_weight, offset)
+        if self._takes_as_labels(y):
+            return self._fit_labels(data, groups, params)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
         task = task.without_empty_columns(float(np.min(grid)))
-        for_splitter, for_scorer = self._route_fit(task, paired(X, groups=groups)[1], params)
-        folds = model_selection.split(self.cv, X, task, for_splitter)
-        scorer = model_selection.fold_scorer(self._scoring(model_selection.LOG_LOSS), X, task, for_scorer)
-        n_paths = len(folds) * len(ratios)
+        search = self._search(self.cv, X, task, paired(X, groups=groups)[1], params)
+        n_paths = len(search.folds) * len(ratios)
         with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
                 require_finite(task.features)  # Some rows may be in no fold's training set.
-                search = tuning.GridSearch(task.problem, ratios, folds, scorer)
-                alphas, trials = search.run(grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
-                if isinstance(grid, int) and grid >= DEFAULT_ALPHAS:
-                    alphas, trials = _refined(search, alphas, trials)
-            self._conclude(task, trials, alphas, ratios, refit)
+                search = replace(search, rows=tuning.rows_for_folds(task.problem, ratios, len(search.folds)))
+                table = _tried(search, grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
+            self._conclude(task, table, refit)
         return self
 
-    def _conclude(
-        self, task: Task, trials: list[tuning.Trial], alphas: np.ndarray, ratios: list[float], refit: bool
-    ) -> None:
-        thetas, iterations, converged, scores = (
-            np.reshape(each, (-1, len(ratios), *each[0].shape))
-            for each in zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
-        )
-        tuning.warn_unconverged(converged, alphas, ConvergenceWarning)
+    def _fit_labels(self, data: Data, groups: Any, params: dict[str, Any]) -> Self:
+        from logitkit.estimators.label_search import search_labels
+        from logitkit.estimators.labels import LabelFits, LabelTasks
 
+        model_selection.require_score_of_one_label(self.scoring)
+        if self._has_legacy_shapes():
+            raise InputError("use_legacy_attributes=True has no shapes for many labels. Leave it out.")
+        grid, groups = self._grid(), paired(data.X, groups=groups)[1]
+        cv = model_selection.splitter(self.cv, groups is not None)  # A generator of folds is read once, here.
+
+        def search(task: Task, tell: Callable[[str], None]) -> tuple[tuning.Table, tuning.Choice]:
+            own = replace(self._search(deepcopy(cv), data.X, task, groups, params), tell=tell, rows=rows)
+            return (table := _tried(own, grid)), self._choice(table)
+
+        with fit_task(self, data, params), thread_pool():
+            # A label that cannot be scored gets the largest of these.
+            alphas = np.array([LogisticRegression().alpha]) if isinstance(grid, int) else grid
+            fits = LabelFits.unfitted(LabelTasks.of(self._setup(), data, alphas, self._l1_ratios()[0]))
+            rows = tuning.rows_for_folds(fits.tasks.shared.problem, self._l1_ratios(), tuning.FOLDS * len(fits.coef))
+            with naming_bad_values(fits.tasks.shared.features):
+                tried = search_labels(fits, search)
+            if self.refit:
+                fits.solve()
+            self._keep_labels(fits, None if self.refit else fits.diagnosis_of_means(MEAN_OF_FOLDS))
+            self._keep_search(fits.alphas, fits.l1_ratios, *tried)
+            self.coefs_paths_ = None
+            self.__dict__.pop("_scores", None)
+        return self
+
+    def _search(self, cv: Any, X: Any, task: Task, groups: Any, params: dict[str, Any]) -> tuning.GridSearch:
+        for_splitter, for_scorer = self._route_fit(task, groups, params)
+        folds = model_selection.split(cv, X, task, for_splitter)
+        scorer = model_selection.fold_scorer(self._scoring(model_selection.LOG_LOSS), X, task, for_scorer)
+        return tuning.GridSearch(task.problem, self._l1_ratios(), folds, scorer)
+
+    def _choice(self, table: tuning.Table) -> tuning.Choice:
+        scores, alphas, ratios = table.scores, table.alphas, self._l1_ratios()
         scored = tuning.scored_folds(scores)
-        if refit:
+        if self.refit:
             r, a = tuning.best(scores, alphas, self.rule == "1se")
-            alpha, ratio = float(alphas[a]), ratios[r]
-            options = replace(task.problem.options, alpha=alpha, l1_ratio=ratio)
-            start = thetas[scored, r, a].mean(axis=0)
-            self._solve(task._replace(problem=replace(task.problem, options=options, start=start)))
-        else:
-            rs, at = np.transpose([tuning.best(scores[k, None], alphas) for k in scored])
-            chosen = scored, rs, at
-            alpha, ratio = self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean())
-            note = "The coefficients are a mean over folds, not a fit to all rows. For that, use refit=True."
-            self._keep(task, thetas[chosen].mean(axis=0), Diagnosis(bool(converged[chosen].all()), notes=[note]))
+            return tuning.Choice(float(alphas[a]), ratios[r], table.thetas[scored, r, a].mean(axis=0), True)
+        rs, at = np.transpose([tuning.best(scores[k, None], alphas) for k in scored])
+        theta, converged = table.thetas[scored, rs, at].mean(axis=0), bool(table.converged[scored, rs, at].all())
+        return tuning.Choice(self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean()), theta, converged)
 
-        self.alpha_, self.l1_ratio_, self.alphas_, self.l1_ratios_ = alpha, ratio, alphas, np.array(ratios)
-        with np.errstate(divide="ignore"):
-            self.C_, self.Cs_ = float(np.reciprocal(alpha)), 1 / alphas
-        self.scores_, self.n_iter_ = scores, iterations
-        self.coefs_paths_ = task.coefficients(thetas, then_intercept=task.problem.intercept)
-        scoring = self._scoring(model_selection.LOG_LOSS)
-        self._scores = scoring if isinstance(scoring, str) else "score", scores[scored]  # For plots.
-        if not settings.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
+    def _conclude(self, task: Task, table: tuning.Table, refit: bool) -> None:
+        tuning.warn_unconverged(table.converged, table.alphas, ConvergenceWarning)
+        alpha, ratio, theta, converged = self._choice(table)
+        if refit:
+            options = replace(task.problem.options, alpha=alpha, l1_ratio=ratio)
+            self._solve(task._replace(problem=replace(task.problem, options=options, start=theta)))
+        else:
+            self._keep(task, theta, Diagnosis(converged, notes=[MEAN_OF_FOLDS]))
+
+        self._keep_search(alpha, ratio, table.alphas, table.scores, table.iterations)
+        self.coefs_paths_ = task.coefficients(table.thetas, then_intercept=task.problem.intercept)
+        scoring, scored = self._scoring(model_selection.LOG_LOSS), table.scores[tuning.scored_folds(table.scores)]
+        self._scores = scoring if isinstance(scoring, str) else "score", scored  # For plots.
+        if self._has_legacy_shapes():
             self._use_legacy_shapes()
 
+    def _keep_search(self, alpha: Any, ratio: Any, alphas: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        self.alpha_, self.l1_ratio_, self.alphas_, self.l1_ratios_ = alpha, ratio, alphas, np.array(self._l1_ratios())
+        with np.errstate(divide="ignore"):
+            self.C_, self.Cs_ = np.reciprocal(alpha) if np.ndim(alpha) else float(np.reciprocal(alpha)), 1 / alphas
+        self.scores_, self.n_iter_ = scores, steps
+
+    def _has_legacy_shapes(self) -> bool:
+        return not settings.is_unset(self.use_legacy_attributes) and bool(self.use_legacy_attributes)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> float:
-        """By `scoring` if that was given, otherwise accuracy."""
+        """By `scoring` if that was given, otherwise accuracy. For many labels, `scoring` is averaged over them."""
         scorer = model_selection.sklearn_scorer(self._scoring("accuracy"))
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routes(params):
             given = process_routing(self, "score", **given, **params).scorer.score
         X, y, offset, *others = paired(X, y=y, offset=offset, **given)
         given = dict(zip(given, others, strict=True))
+        if self._label_type:
+            if settings.is_unset(self.scoring):
+                return super().score(X, y, given.get("sample_weight"), offset)
+            return model_selection.score_labels(scorer, self.decision_function(X, offset), y, given)
         if offset is None and not (is_on_device(X) or self.soft_labels):
             return float(scorer(self, X, y, **given))
         logits, given = on_host(self.decision_function(X, offset)), {name: on_host(own) for name, own in given.items()}
@@ -256,6 +302,13 @@ class LogisticRegressionCV(ExactClassifier):
         self.n_iter_ = by_alpha(self.n_iter_)[None]
         for name in ("alpha_", "C_", "l1_ratio_"):
             setattr(self, name, np.full(len(labels), getattr(self, name)))
+
+
+def _tried(search: tuning.GridSearch, grid: int | np.ndarray, watch: Any = iter) -> tuning.Table:
+    alphas, trials = search.run(grid, watch)
+    if isinstance(grid, int) and grid >= DEFAULT_ALPHAS:
+        alphas, trials = _refined(search, alphas, trials)
+    return tuning.Table.of(alphas, trials, len(search.l1_ratios))
 
 
 def _refined(

@@ -11,13 +11,12 @@ from logitkit.backends.dispatch import within_device_memory
 from logitkit.estimators import settings
 from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
-from logitkit.estimators.settings import Data, Task, weightless
+from logitkit.estimators.settings import CERTAIN_LOGIT, Data, Setup, Task, weightless
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 
-CERTAIN_LOGIT = 36.0  # The logit of a probability that is 1 to rounding.
 LARGEST_START = 1e10  # From further out, rounding hides the way back to the optimum.
 
 
@@ -29,11 +28,13 @@ class LogisticRegression(ExactClassifier):
     penalised. X is an array, a SciPy sparse matrix or a frame, whose text and categorical columns need no
     encoding. Columns need no scaling for the solver's sake.
 
+    A y of several columns of 0 and 1, dense or sparse, is many labels, each of which gets its own fit.
+
     Args:
         alpha: The strength of the penalty. With 0, `model_` has standard errors and p-values.
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
         fit_intercept: Whether the model has an intercept.
-        class_weight: "balanced", or a factor for each class's weights, as a dict.
+        class_weight: "balanced", or a factor for each class's weights, as a dict. Many labels may have a list.
         penalty_factor: f above, for each column of X. A column with 0 is not penalised.
         standardize: Penalise as if each column had a standard deviation of 1. `coef_` keeps X's units.
         bounds: For two classes: limits by name, such as {"income": (None, 0)}, or a pair of arrays, lower and upper.
@@ -50,8 +51,9 @@ class LogisticRegression(ExactClassifier):
             for scikit-learn runs. They change nothing, and multi_class="ovr" is refused.
 
     Attributes:
-        classes_: The labels, sorted. With two, the coefficients are for the second.
-        coef_: Of shape (1, columns) for two classes, otherwise (classes, columns).
+        classes_: The labels, sorted. With two, the coefficients are for the second. With many labels, their positions.
+        label_names_: With many labels: the names of y's columns or, if it has none, their positions.
+        coef_: Of shape (1, columns) for two classes, otherwise (classes, columns) or (labels, columns).
         coef_names_: One for each column of `coef_`. A categorical column of X has one for each level.
         feature_importances_: One for each column of X, for scikit-learn's selectors.
         intercept_: Of shape (1,) or (classes,).
@@ -120,8 +122,10 @@ class LogisticRegression(ExactClassifier):
         """
         data, setup = Data(X, y, sample_weight, offset), self._setup(allows_one_class=True)
         with fit_task(self, data, params), thread_pool():
+            if self._takes_as_labels(y):
+                return self._fit_labels(setup, data)
             task = setup.task(data, alpha := self._alpha(), self._l1_ratio(), anywhere=True)
-            if settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
+            if self._is_warm():
                 task = self._warm_started(task)
             task = task.without_empty_columns(alpha)
             alone = np.count_nonzero(task.target.totals) < 2
@@ -129,6 +133,17 @@ class LogisticRegression(ExactClassifier):
                 warn(f"{weightless(task.target)} Only the penalty keeps the coefficients finite.", SeparationWarning)
             steps = self._keep_one_class(task) if alone and task.problem.intercept else self._solve(task).iterations
             self.n_iter_ = np.array([steps], np.int32)
+        return self
+
+    def _fit_labels(self, setup: Setup, data: Data) -> Self:
+        from logitkit.estimators.labels import LabelFits, LabelTasks
+
+        fits = LabelFits.unfitted(LabelTasks.of(setup, data, np.array([self._alpha()]), self._l1_ratio()))
+        if self._is_warm() and (start := self._start(fits.coef.shape, bool(self.fit_intercept))) is not None:
+            fits.intercept[:], fits.coef[:], fits.has_starts = start[:, 0], start[:, 1:], True
+        fits.solve()
+        self._keep_labels(fits)
+        self.n_iter_ = np.array([fit.estimate.iterations for fit in fits.in_order()], np.int32)
         return self
 
     def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
@@ -163,12 +178,18 @@ class LogisticRegression(ExactClassifier):
         ratio = 0.0 if self.l1_ratio is None else settings.number("l1_ratio", self.l1_ratio, most=1)
         return settings.l1_ratios_under(self.penalty, [ratio], "l1_ratio")[0]
 
+    def _is_warm(self) -> bool:
+        return settings.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
+
     def _warm_started(self, task: Task) -> Task:
-        """From `coef_` and any `intercept_`, fitted or assigned, if their shapes suit this problem."""
-        problem, coef = task.problem, self._dense_coef()
-        n_classes, intercept = len(problem.classes.labels), np.ravel(getattr(self, "intercept_", 0.0))
-        shape = 1 if n_classes == 2 else n_classes, problem.source.shape[1]
+        problem, n_classes = task.problem, len(task.problem.classes.labels)
+        start = self._start((1 if n_classes == 2 else n_classes, problem.source.shape[1]), problem.intercept)
+        return task if start is None else task._replace(problem=replace(problem, start=start))
+
+    def _start(self, shape: tuple[int, ...], has_intercept: bool) -> np.ndarray | None:
+        """A theta from `coef_` and any `intercept_`, fitted or assigned, if they suit coefficients of this shape."""
+        coef, intercept = self._dense_coef(), np.ravel(getattr(self, "intercept_", 0.0))
         if coef.shape != shape or len(intercept) not in (1, len(coef)):
-            return task
-        start = np.column_stack([np.broadcast_to(intercept if problem.intercept else 0.0, len(coef)), coef])
-        return task._replace(problem=replace(problem, start=start)) if np.abs(start).max() < LARGEST_START else task
+            return None
+        start = np.column_stack([np.broadcast_to(intercept if has_intercept else 0.0, len(coef)), coef])
+        return start if np.abs(start).max() < LARGEST_START else None

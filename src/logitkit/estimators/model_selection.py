@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.settings import Task, shares_of
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import SOFT, remember
+from logitkit.fitting.inputs.indicators import read_indicators
 from logitkit.fitting.refits import Fold
 from logitkit.fitting.tuning import FOLDS, FoldScorer, log_loss_scorer
 from logitkit.matrices.source import Block
@@ -27,6 +29,7 @@ from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError, suggestion
 
 LOG_LOSS = "neg_log_loss"
+AVERAGED = re.compile(r"(f1|precision|recall|jaccard)_(micro|macro|samples|weighted)")
 # What `make_scorer` gives. Such a scorer sees only predictions, so it needs no rows of X.
 _METRIC_SCORER = type(metrics.get_scorer("accuracy"))
 
@@ -126,6 +129,23 @@ def score_shares(scorer: Any, logits: np.ndarray, shares: np.ndarray, params: Ma
     return score_logits(scorer, logits[rows], np.arange(shares.shape[1]), labels, given)
 
 
+def score_labels(scorer: Any, logits: np.ndarray, y: Any, params: Mapping[str, Any]) -> float:
+    """The mean of each label's own score."""
+    given = read_indicators(y, len(logits))
+    if len(given.names) != logits.shape[1]:
+        raise InputError(f"y has {len(given.names):,} columns, but the fit had {logits.shape[1]:,} labels.")
+    each = (score_logits(scorer, own, np.arange(2), given.column(at), params) for at, own in enumerate(logits.T))
+    return float(np.mean(list(each)))
+
+
+def require_score_of_one_label(scoring: Any) -> None:
+    """scikit-learn would average such a score over a label's 0 and 1, and not over the labels."""
+    if isinstance(scoring, str) and (metric := AVERAGED.fullmatch(scoring)):
+        raise InputError(
+            f'Each label is tuned by itself, so scoring cannot be "{scoring}", a mean over labels. Use "{metric[1]}".'
+        )
+
+
 def _classes_for(scoring: Any, classes: np.ndarray) -> np.ndarray:
     """The user's own labels. A metric such as "f1" looks for the label 1: where there is none, it sees 0 and 1."""
     scorer = sklearn_scorer(scoring)
@@ -139,7 +159,8 @@ def _classes_for(scoring: Any, classes: np.ndarray) -> np.ndarray:
 def _require_metric(scorer: Any) -> None:
     if not isinstance(scorer, _METRIC_SCORER):
         raise InputError(
-            "With an offset or soft labels, scoring must be a name or come from sklearn.metrics.make_scorer."
+            "With an offset, soft labels or many labels, scoring must be a name or come from "
+            "sklearn.metrics.make_scorer."
         )
 
 

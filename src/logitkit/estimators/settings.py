@@ -17,7 +17,18 @@ from logitkit.data.table import Label
 from logitkit.fitting.bounds import bounds_by_name, checked_limits, with_intercept
 from logitkit.fitting.family import require
 from logitkit.fitting.inputs.arrays import as_array, as_floats, is_elsewhere, is_remote
-from logitkit.fitting.inputs.features import SOFT, Features, Target, place, read_features, read_target, rows_of, widths
+from logitkit.fitting.inputs.features import (
+    SOFT,
+    Features,
+    Target,
+    place,
+    read_features,
+    read_offset,
+    read_target,
+    rows_of,
+    widths,
+)
+from logitkit.fitting.inputs.labels import read_weights
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem, TrialSums
 from logitkit.formula.design import Design, WideDesign, for_model
@@ -35,6 +46,7 @@ from logitkit.solvers.columns import Bounds
 from logitkit.solvers.solution import Stopping
 
 DEFAULT_STOPPING = Stopping()
+CERTAIN_LOGIT = 36.0  # The logit of a probability that is 1 to rounding.
 SOLVERS = (
     *("auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram"),
     *("newton-cg", "newton-cholesky", "sag", "saga"),
@@ -232,8 +244,10 @@ class Setup:
     family: FamilyName | None = None
     allows_one_class: bool = False  # If it has a penalty.
 
-    def task(self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False) -> Task:
-        """With `anywhere`, rows that are on a Dask cluster or a device stay there."""
+    def task(
+        self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False, many_labels: bool = False
+    ) -> Task:
+        """With `anywhere`, rows on a Dask cluster or a device stay there. With `many_labels`, y is left unread."""
         intercept = flag("fit_intercept", self.fit_intercept)
         standardize = flag("standardize", self.standardize)
         stopping = Stopping(number("tol", self.tol), count("max_iter", self.max_iter, 0))
@@ -247,7 +261,11 @@ class Setup:
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, family)
         else:
             features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
-            target = read_target(data.y, features.matrix.shape[0], *data[2:], self.class_weight, family)
+            n_rows = features.matrix.shape[0]
+            if many_labels:
+                target = _target_without_y(data, n_rows)
+            else:
+                target = read_target(data.y, n_rows, *data[2:], self.class_weight, family)
             source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
         problem = kind(
             source,
@@ -268,6 +286,13 @@ class Setup:
             raise InputError(f"{weightless(target)} This fit needs at least 2 classes with some weight.")
         name = getattr(data.y, "name", None)
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
+
+
+def _target_without_y(data: Data, n_rows: int) -> Target:
+    """What many labels share: the weights and the offset. Until a label's own y comes, each row is half an event."""
+    weight, offset = read_weights(data.sample_weight, n_rows), read_offset(data.offset, n_rows, 2)
+    outcome = Outcome(np.full(n_rows, 0.5), weight, offset)
+    return Target(outcome, np.arange(2), np.full(2, outcome.weights().sum() / 2))
 
 
 def _trial_sums(target: Target) -> TrialSums:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +13,21 @@ import numpy as np
 from logitkit.fitting.problem import Problem, column_spreads
 from logitkit.fitting.refits import Fold, only, stratified_folds
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
+from logitkit.fitting.together import in_lanes, resumed, rows_for_lanes
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.lanes.registers import LANES
+from logitkit.solvers.lanes.rows import LaneRows
 from logitkit.solvers.lasso.choice import largest_alpha, losses, solve_path
 from logitkit.solvers.objective import Objective
+from logitkit.solvers.solution import sample_rows
 
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
 TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
 RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
+WIDEST_FOR_FOLDS = 2**16  # With more columns the lanes' vectors leave the cache, and a few folds no longer gain.
 
 LARGEST, SMALLEST = 0, -1  # The ends of a grid that we chose.
 FEWEST_TO_EXTEND = 3  # In a shorter grid every alpha is at an end.
@@ -45,6 +50,39 @@ class Trial(NamedTuple):
     scores: np.ndarray
 
 
+class Table(NamedTuple):
+    """All the trials. Each array but the first is by fold, ratio and alpha."""
+
+    alphas: np.ndarray
+    thetas: np.ndarray
+    iterations: np.ndarray
+    converged: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, alphas: np.ndarray, trials: Sequence[Trial], n_ratios: int) -> Table:
+        fields = zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
+        return cls(alphas, *(np.reshape(each, (-1, n_ratios, *each[0].shape)) for each in fields))
+
+    def unconverged(self) -> str | None:
+        return _unconverged(self.converged, self.alphas)
+
+
+class Choice(NamedTuple):
+    alpha: float
+    l1_ratio: float
+    theta: np.ndarray  # The mean of the folds' chosen fits,
+    converged: bool  # and whether they all did.
+
+
+class NoFoldError(InputError):
+    def __str__(self) -> str:
+        return (
+            "No fold could be scored. Cross-validation needs each class in several rows or groups, "
+            "spread over the folds."
+        )
+
+
 FoldScorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores. Higher is better.
 
 
@@ -56,6 +94,8 @@ class GridSearch:
     l1_ratios: Sequence[float]
     folds: Sequence[Fold]
     scorer: FoldScorer
+    tell: Callable[[str], None] = warn  # Of folds that lack a class.
+    rows: LaneRows | None = None  # With these, the folds and alphas of a ridge are solved side by side.
 
     def run(
         self, grid: int | np.ndarray, watch: Callable[[Iterator[Trial]], Iterable[Trial]] = iter
@@ -87,15 +127,22 @@ class GridSearch:
         """
         start, stopping = None, self.problem.stopping._replace(objective_only=True)
         paths = list(product(self._with_two_classes, self.l1_ratios))
-        for at, ((fold, can_fit), ratio) in enumerate(progress(paths, "Cross-validating", len(paths))):
+
+        def training_of(at: int, start: np.ndarray | None) -> Problem:
+            (fold, _), ratio = paths[at]
             start = starts[at] if starts else start
-            training = replace(only(_with_ratio(self.problem, ratio), fold.train, start), stopping=stopping)
+            return replace(only(_with_ratio(self.problem, ratio), fold.train, start), stopping=stopping)
+
+        has_lanes = self.rows is not None and alphas.all()
+        ridges = [at for at, ((_, can_fit), ratio) in enumerate(paths) if has_lanes and can_fit and not ratio]
+        together = _ridge_paths(self.rows, (training_of(at, None) for at in ridges), len(ridges), alphas)
+        for at, ((fold, can_fit), _) in enumerate(progress(paths, "Cross-validating", len(paths))):
             if can_fit:
-                fits = fit_path(training, alphas)
+                fits = next(together) if at in ridges else fit_path(training_of(at, start), alphas)
                 start = fits.thetas[alphas.argmax()]
                 yield Trial(fits, self.scorer(fold, fits.thetas))
             else:
-                thetas = np.full((len(alphas), *_objective(training, 0).shape), np.nan)
+                thetas = np.full((len(alphas), *_objective(self.problem, 0).shape), np.nan)
                 fits = PathFits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
                 yield Trial(fits, np.full(len(alphas), np.nan))
 
@@ -108,7 +155,8 @@ class GridSearch:
             found.append((fold, can_fit := bool(np.count_nonzero(trained) > 1)))
             if (lacking := (np.array(classes.totals) > 0) & ~trained).any():
                 outcome = "so it says nothing of that class" if can_fit else "and was left out"
-                warn(f'Fold {number} has no training rows of class "{classes.labels[lacking.argmax()]}", {outcome}.')
+                label = classes.labels[lacking.argmax()]
+                self.tell(f'Fold {number} has no training rows of class "{label}", {outcome}.')
         return found
 
     def _open_end(self, alphas: np.ndarray, trials: Sequence[Trial]) -> int | None:
@@ -176,6 +224,46 @@ def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> P
     return fits
 
 
+def rows_for_folds(problem: Problem, l1_ratios: Sequence[float], n_folds: int) -> LaneRows | None:
+    """None where lanes do not suit the problem, or were measured to be no quicker than a path for each fold."""
+    (n, width), values = problem.source.shape, problem.source.cost.values
+    has_sample = values == n * width and sample_rows(problem.columns(0)) > 0
+    if all(l1_ratios) or has_sample or width > WIDEST_FOR_FOLDS:
+        return None
+    return rows_for_lanes(_with_ratio(problem, 0.0), n_folds, same_weights=False)
+
+
+def _ridge_paths(
+    rows: LaneRows | None, problems: Iterator[Problem], count: int, alphas: np.ndarray
+) -> Iterator[PathFits]:
+    """`fit_path` for so many folds. The lanes hold a few alphas of each, which start from the last before them."""
+    assert rows is not None
+    order = np.argsort(-alphas, kind="stable")
+    for group in np.array_split(range(count), -(-count // LANES)):
+        folds, at_once = list(islice(problems, len(group))), LANES // len(group)
+        shape = len(folds), len(alphas)
+        found = PathFits(
+            np.empty((*shape, 1, 1 + folds[0].source.shape[1])), np.empty(shape, np.int32), np.empty(shape, bool)
+        )
+        # The weakest alphas take longest, so it is the first round that has any lanes to spare.
+        for run in np.split(order, range(len(order) % at_once or at_once, len(order), at_once)):
+            places = list(product(range(len(folds)), run))
+            each = [replace(folds[k], options=replace(folds[k].options, alpha=float(alphas[at]))) for k, at in places]
+            for place, problem, reached in zip(places, each, in_lanes(rows, each), strict=True):
+                theta, steps, converged = reached.theta, 0, True
+                if not reached.converged:
+                    theta, steps, converged = (
+                        own[0] for own in fit_path(resumed(problem, reached), alphas[[place[1]]])
+                    )
+                found.thetas[place], found.iterations[place], found.converged[place] = (
+                    theta,
+                    reached.iterations + steps,
+                    converged,
+                )
+            folds = [replace(fold, start=found.thetas[k, run[-1]]) for k, fold in enumerate(folds)]
+        yield from map(PathFits, *found)
+
+
 def log_loss_scorer(problem: Problem) -> FoldScorer:
     """Minus the weighted mean of the log loss.
 
@@ -213,22 +301,24 @@ def scored_folds(scores: np.ndarray) -> np.ndarray:
     """The positions of the folds whose scores are all numbers."""
     scored = np.flatnonzero(~np.isnan(scores).any(axis=(1, 2)))
     if not scored.size:
-        raise InputError(
-            "No fold could be scored. Cross-validation needs each class in several rows or groups, "
-            "spread over the folds."
-        )
+        raise NoFoldError
     return scored
 
 
 def warn_unconverged(converged: np.ndarray, alphas: np.ndarray, category: type[Warning]) -> None:
+    if message := _unconverged(converged, alphas):
+        warn(message, category)
+
+
+def _unconverged(converged: np.ndarray, alphas: np.ndarray) -> str | None:
     """Alphas run along the last axis."""
-    if not converged.all():
-        worst = np.broadcast_to(alphas, converged.shape)[~converged].max()
-        warn(
-            f"{np.count_nonzero(~converged)} of {converged.size} fits along the path did not converge, "
-            f"at alpha={worst:.3g} or below. Use larger alphas, or raise max_iter.",
-            category,
-        )
+    if converged.all():
+        return None
+    worst = np.broadcast_to(alphas, converged.shape)[~converged].max()
+    return (
+        f"{np.count_nonzero(~converged)} of {converged.size} fits along the path did not converge, "
+        f"at alpha={worst:.3g} or below. Use larger alphas, or raise max_iter."
+    )
 
 
 def _objective(problem: Problem, alpha: float) -> Objective:

@@ -37,7 +37,8 @@ def to_sql(
     if not isinstance(table, str) or not all(table.split(".")):
         raise InputError(f'table must be a name such as "loans" or "sales.loans", not {table!r}.')
     require_few_classes(record.classes, "to_sql")
-    _check_names(record, spelling := DIALECTS[name])
+    _check_size(spelling := DIALECTS[name], len(record.inputs), spelling.most_columns, "columns")  # Before the work.
+    _check_names(record, spelling)
     for column in (column for column, found in record.spellings.items() if not found.iso_dates):
         warn(f'The query reads "{column}" as a date or as text like 2024-03-31. The fitted spelling would give NULL.')
     writer = SqlWriter(spelling, record)
@@ -169,15 +170,26 @@ def _postgresql(source: str, stages: Stages, outputs: dict[str, str]) -> str:
 
 
 def _sqlite(source: str, stages: Stages, outputs: dict[str, str]) -> str:
-    """With no lateral joins, each probability is a subquery that repeats the steps."""
+    """With no lateral joins, each probability is a subquery that repeats the steps that it needs."""
+    columns = {name: _with_steps(sql, stages) for name, sql in outputs.items()}
+    return f"SELECT {ROW}.*,{_listed(columns)}\nFROM {source}"
+
+
+def _with_steps(sql: str, stages: Stages) -> str:
+    used, needed = set(steps_in(sql)), list[dict[str, str]]()
+    for stage in reversed(stages):
+        if own := {name: step for name, step in stage.items() if name in used}:
+            needed.insert(0, own)
+            used.update(*map(steps_in, own.values()))
+    if not needed:
+        return sql
     steps = ",\n".join(
         f"s{i} AS (SELECT *,{_listed(stage)}\n  FROM s{i - 1} LIMIT -1 OFFSET 0)"
         if i
         else f"s0 AS (SELECT{_listed(stage)})"
-        for i, stage in enumerate(stages)
+        for i, stage in enumerate(needed)
     )
-    columns = {name: f"(WITH {steps}\n  SELECT {sql} FROM s{len(stages) - 1})" for name, sql in outputs.items()}
-    return f"SELECT {ROW}.*,{_listed(columns)}\nFROM {source}"
+    return f"(WITH {steps}\n  SELECT {sql} FROM s{len(needed) - 1})"
 
 
 # What follows the linear predictor, in SQL. A row's vector of numbers is a list of expressions.
