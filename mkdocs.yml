@@ -20,6 +20,7 @@ nav:
       - repeated.md
       - diagnoses.md
       - estimators.md
+      - labels.md
       - evaluation.md
       - plots.md
   - Working:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from logitkit.estimators.logistic import LogisticRegression
     from logitkit.estimators.ordinal import OrdinalLogisticRegression
     from logitkit.estimators.penalty_path import path
-    from logitkit.model import Model, compare, fit, load, pool
+    from logitkit.model import Model, MultiLabelModel, compare, fit, load, pool
     from logitkit.teaching.descent_classifier import GradientDescentClassifier
     from logitkit.teaching.gaussian import GaussianClassifier
     from logitkit.teaching.learning_curves import learning_curves
@@ -35,6 +35,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "Model",
+    "MultiLabelModel",
     "OrdinalLogisticRegression",
     "SeparationWarning",
     "compare",
@@ -53,6 +54,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validated",
     "Model": "model",
+    "MultiLabelModel": "model",
     "OrdinalLogisticRegression": "estimators.ordinal",
     "compare": "model",
     "fit": "model",

@@ -5,8 +5,9 @@ Each method imports what it needs when it is called, so that scoring with a save
 
 from __future__ import annotations
 
+import html
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -15,6 +16,7 @@ from logitkit.data.table import Label
 from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
+from logitkit.fitting.labels_record import LabelsRecord
 from logitkit.fitting.options import OPTIONS, CorrelationName, CovarianceName, FamilyName, FitOptions, ReplicateMethod
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 from logitkit.formula.encoding import Unseen
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from logitkit.report.odds_ratios import OddsRatios
     from logitkit.report.paper import PaperTable
     from logitkit.report.summary import Summary
+    from logitkit.results.evaluation.by_label import LabelsEvaluation
     from logitkit.results.evaluation.metrics import Evaluation
 
 Interval = Literal["wald", "profile"]
@@ -150,7 +153,11 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. No code from the file is run."""
     from logitkit.deploy.stored.model_file import read_model
 
-    return Model(read_model(path))
+    return model_of(read_model(path))
+
+
+def model_of(record: FitRecord) -> Model:
+    return MultiLabelModel(record) if isinstance(record, LabelsRecord) else Model(record)
 
 
 def compare(a: Model, b: Model) -> pd.Series:
@@ -726,6 +733,129 @@ class Model:
         from logitkit.fitting.problem import require_rows
 
         return require_rows(self._training, what)
+
+
+@public
+class MultiLabelModel(Model):
+    """The `model_` of an estimator that was fitted to many labels. It scores, saves and exports them all as one.
+
+    `model[label]` is one label's own `Model`, which answers every other question.
+    """
+
+    def __init__(self, record: LabelsRecord) -> None:
+        self._labels, self._whole, self._training = record, Model(record), None
+
+    @property
+    def _record(self) -> FitRecord:  # type: ignore[override]
+        """Whatever reads this is about one label."""
+        raise InputAttributeError(
+            f"That needs a model of one label, and this one has {len(self.labels):,}. "
+            f"Take one from it in Python, as in model[{self.labels[0]!r}]."
+        )
+
+    def __getitem__(self, label: Label) -> Model:
+        if label not in (labels := self._labels.classes.labels):
+            raise InputError(f"The model has no label {label!r}.{suggestion(str(label), map(str, labels))}")
+        return Model(self._labels.alone(labels.index(label)))
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self.labels)
+
+    def __repr__(self) -> str:
+        from logitkit.results.label_tables import label_text
+
+        return label_text(self._labels)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._whole.__getstate__()
+
+    def __setstate__(self, document: dict[str, Any]) -> None:
+        from logitkit.deploy.stored.model_file import from_document
+
+        vars(self).update(vars(model_of(from_document(document, "The pickled model"))))
+
+    @property
+    def labels(self) -> list[Label]:
+        """The names of y's columns or, if it had none, their positions."""
+        return self._whole.classes
+
+    @property
+    def n_used(self) -> int:
+        """Rows in the fit."""
+        return self._whole.n_used
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """Of all the labels. Its notes name those that they concern."""
+        return self._whole.diagnosis
+
+    @property
+    def alpha(self) -> Any:
+        """A Series by label."""
+        return self.summary().alpha
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """Terms by labels."""
+        from logitkit.results.label_tables import label_coefficients
+
+        return label_coefficients(self._labels)
+
+    def summary(self) -> Any:
+        """A frame with a line for each label."""
+        from logitkit.results.label_tables import label_summary
+
+        return label_summary(self._labels)
+
+    def predict_proba(self, data: Any, **options: Any) -> pd.DataFrame:
+        """A column for each label. The arguments are those of `Model.predict_proba`."""
+        return self._whole.predict_proba(data, **options)
+
+    def predict(self, data: Any, threshold: float | None = None, **options: Any) -> Any:
+        """A frame with a column for each label: 1 where its probability reaches the threshold, by default 0.5."""
+        from logitkit.results.label_tables import label_predictions
+
+        return label_predictions(self._labels, self.predict_proba(data, **options), threshold)
+
+    def evaluate(  # type: ignore[override]
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        threshold: float = 0.5,
+        unseen: Unseen | None = None,
+        offset: Any = None,
+        **reading: Any,
+    ) -> LabelsEvaluation:
+        """Each label's figures as `by_label`, with their `micro` and `macro` means.
+
+        The outcomes are `y`, as the estimator takes it, or else the data's columns that have the labels' names.
+        """
+        from logitkit.results.evaluation.by_label import evaluate_labels
+
+        with_effects(self._labels, reading.pop("effects", "average"))
+        for name in "by", "costs":
+            if reading.pop(name, None) is not None:
+                raise InputError(
+                    f"{name} is for one label. Judge that alone, as in model[{self.labels[0]!r}].evaluate."
+                )
+        unseen = unseen or self._labels.unseen
+        return evaluate_labels(self._labels, data, y, threshold, unseen, offset, _read_options(reading))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one model file for all the labels."""
+        self._whole.save(path)
+
+    def to_sql(self, *arguments: Any, **options: Any) -> str:
+        """As `Model.to_sql`, with a probability or a logit for each label."""
+        return self._whole.to_sql(*arguments, **options)
+
+    def to_onnx(self, **options: Any) -> Any:
+        """As `Model.to_onnx`. Its output is rows by labels."""
+        return self._whole.to_onnx(**options)
 
 
 def _read_options(given: Mapping[str, Any]) -> ReadOptions:

@@ -90,6 +90,8 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
 
             return predict_lazily(getattr(self, method.__name__), X, offset, self.coef_.shape[-1])
         require(Family(response_of(self._family, 2)), "device")
+        if self._label_type:
+            raise InputError("Many labels cannot be predicted on a device. Give X as a NumPy array.")
         from logitkit.backends.device.estimators import predict_on_device
 
         return within_device_memory(predict_on_device)(self, method.__name__, X, offset)

@@ -27,10 +27,10 @@ def solve(problem: Problem) -> tuple[Estimate, list[Alarm]]:
             alpha = tune_alpha(problem)
         columns = problem.columns(alpha)
         parameters, maximum = problem.fitter.maximise(columns, problem.stopping, problem.start)
-        return _report(problem, parameters, maximum, alpha, columns.penalty.is_active)
+        return estimate_at(problem, parameters, maximum, alpha, columns.penalty.is_active)
 
 
-def _report(
+def estimate_at(
     problem: Problem, parameters: Parameters, maximum: Maximum, alpha: float, penalised: bool
 ) -> tuple[Estimate, list[Alarm]]:
     coef, ancillary, theta, effects = parameters

@@ -1,6 +1,6 @@
 """Writing and reading the model file. Reading needs NumPy alone, and runs nothing from the file.
 
-docs/model-file.md describes each key. Every one is always written, and must be there to be read.
+docs/model-file.md describes each key. Every one but `by_label` is always written, and must be there to be read.
 """
 
 from __future__ import annotations
@@ -22,10 +22,12 @@ from logitkit.deploy.stored import forms
 from logitkit.deploy.stored.design_schema import read_design, write_design
 from logitkit.deploy.stored.estimate_schema import EstimateSchema
 from logitkit.deploy.stored.forms import COUNT, FINITE, FLAG, LABEL, NUMBER, TEXT, Form, choice, keyed, matrix, row
+from logitkit.deploy.stored.labels_schema import read_labels, write_labels
 from logitkit.deploy.stored.migration import upgraded_document
 from logitkit.deploy.stored.strict_json import Field, SchemaError, json_types, lay_out
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.fitter import GroupEffects
+from logitkit.fitting.labels_record import LabelSet, LabelsRecord
 from logitkit.fitting.options import OPTIONS, Carried, FitOptions, Option, OptionKind, ReplicateMethod
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.groups import MAX_KEYS, GroupFactor, Varying, shape_of
@@ -129,11 +131,13 @@ def _write_record(record: FitRecord) -> dict[str, Any]:
         "options": _OPTIONS.write(record.options),
         "reading": _write_reading(record),
         **last,
+        **({"by_label": write_labels(record)} if isinstance(record, LabelsRecord) else {}),
     }
 
 
 def _read_record(document: Field) -> FitRecord:
     classes, design = _read_classes(document["classes"]), read_design(document["design"])
+    classes = LabelSet(classes.labels, 0, classes.totals) if "by_label" in document else classes
     options = _OPTIONS.read(document["options"])
     family = family_of(options, len(classes.labels), any(item["random"].items() for item in document["groups"].items()))
     if not family.exists or ("group" in family.supports) != bool(options.group):
@@ -152,6 +156,8 @@ def _read_record(document: Field) -> FitRecord:
         reading=_read_reading(document["reading"]),
         groups=groups,
     )
+    if "by_label" in document:
+        record = read_labels(document["by_label"], record)
     if not (entries := document["reading"]["spellings"].entries()):  # A wide model's columns are slow to list.
         return record
     levels = record.levels | {record.target: classes.labels}

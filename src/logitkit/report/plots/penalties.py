@@ -72,6 +72,8 @@ def cv_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
         estimator: A fitted `LogisticRegressionCV`.
         ax: The axes to draw on.
     """
+    if hasattr(estimator, "label_names_"):
+        raise InputError("plot.cv_scores draws one label, and the fit has many. Fit that column of y alone.")
     if not hasattr(estimator, "_scores"):
         raise InputTypeError("plot.cv_scores needs a fitted logitkit.LogisticRegressionCV.")
     name, scores = estimator._scores

@@ -59,6 +59,8 @@ class Scene:
 
 
 def scene_of(model: Any, X: Any, y: Any) -> Scene:
+    if hasattr(model, "label_names_") or isinstance(getattr(model, "_labels", None), FitRecord):
+        raise InputError("This plot draws one label, and the fit has many. Take one, as in estimator.model_[label].")
     if isinstance(getattr(model, "_record", None), FitRecord) and not hasattr(model, "fit"):
         scene = _of_formula(model, X, read_target=y is None)
     elif not (hasattr(model, "predict_proba") and hasattr(model, "classes_")):
