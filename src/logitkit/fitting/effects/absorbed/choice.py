@@ -34,11 +34,11 @@ def fitter_for(setup: FitterSetup) -> Fitter:
     """The factor with most levels comes first, as it is eliminated exactly."""
     places = sorted(range(len(setup.groups)), key=lambda place: -setup.groups[place].n_levels)
     groups = [setup.groups[place] for place in places]
+    shared = setup.response, groups, places, setup.sampling_weights, setup.variance
     if not setup.bias_correction:
-        return AbsorbedFitter(setup.response, groups, places)
+        return AbsorbedFitter(*shared)
     assert setup.source is not None
     outcome, n_thresholds = whole_block(setup.source).outcome, len(setup.response.ancillary)
-    shared = setup.response, groups, places, setup.sampling_weights, setup.variance
     sizes = [
         remaining_bias.observations(group.codes, group.n_levels, outcome, setup.sampling_weights) for group in groups
     ]

@@ -10,12 +10,13 @@ import numpy as np
 
 from logitkit.data.options import setting
 from logitkit.fitting.effects.absorbed.remaining_bias import MOST_ERRORS, NEGLIGIBLE, BiasRemainsError
-from logitkit.fitting.effects.absorbed.sandwiches import cluster_sums
+from logitkit.fitting.effects.absorbed.sandwiches import cluster_influences, cluster_sums
 from logitkit.fitting.effects.within.identifying import Identified, identified
 from logitkit.fitting.effects.within.loss import AbsorbedLoss
 from logitkit.fitting.effects.within.maximum import Fit, WithinFitter, as_flat
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.fitting.fitter import GroupEffects, NeedsClustersError, Parameters
+from logitkit.inference.variance.clusters import Clustered, TwoWay
 from logitkit.inference.variance.estimators import Variance
 from logitkit.inference.variance.information import LinearInformation, WrittenScores
 from logitkit.runtime.errors import Caution, listed
@@ -30,6 +31,8 @@ class AbsorbedFitter(WithinFitter):
     """The plain maximum of the likelihood, with an effect for every level."""
 
     places: Sequence[int]  # Of each group among the user's.
+    sampling: bool  # The weights do not count observations.
+    design: Variance | None  # As `FitterSetup.design`.
 
     def posed(self, within: Within) -> AbsorbedLoss:
         return AbsorbedLoss(within)
@@ -56,7 +59,9 @@ class AbsorbedFitter(WithinFitter):
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         within, hessian = fit.within, fit.optimum.hessian
-        return fit.information(within.width + n_effects, hessian.influences, partial(cluster_sums, within, hessian))
+        by_cluster = isinstance(self.design, Clustered | TwoWay)
+        influences = partial(cluster_influences, within, hessian) if by_cluster else hessian.influences
+        return fit.information(within.width + n_effects, influences, partial(cluster_sums, within, hessian))
 
     def delta_method(self, columns: Columns) -> tuple[Callable[[np.ndarray], WrittenScores], np.ndarray]:
         """For functions of the estimates, from their gradients: by the flat parameters, then each group's effects.
@@ -94,9 +99,6 @@ class AbsorbedFitter(WithinFitter):
 @dataclass(frozen=True, eq=False)
 class CorrectedFitter(AbsorbedFitter):
     """It removes the incidental-parameter bias, or refuses."""
-
-    sampling: bool  # The weights do not count observations.
-    design: Variance | None  # As `FitterSetup.design`.
 
     def bias_notes(self, within: Within, n_effects: int) -> Iterator[str]:
         return iter(())

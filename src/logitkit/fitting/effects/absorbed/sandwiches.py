@@ -16,9 +16,10 @@ from functools import cached_property
 import numpy as np
 
 from logitkit.fitting.effects.conditional.fitter import ConditionalHessian
-from logitkit.fitting.effects.within.factors import Factors, Projection, sorting_order
+from logitkit.fitting.effects.within.factors import Factors, LevelSpan, sorting_order
 from logitkit.fitting.effects.within.identifying import independent, indicators
 from logitkit.fitting.effects.within.loss import AbsorbedHessian
+from logitkit.fitting.effects.within.projection import Projection
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.variance.clusters import TwoWay
 from logitkit.inference.variance.estimators import Variance
@@ -26,14 +27,30 @@ from logitkit.inference.variance.information import ClusterSums
 from logitkit.inference.variance.leverages import FITTED_EXACTLY
 from logitkit.inference.variance.survey import Surveyed
 from logitkit.inference.variance.totals import Members, added_up, sums_of_rows
-from logitkit.matrices.source import Membership, Source
-from logitkit.responses.likelihood import ABSENT
+from logitkit.matrices.building import from_array
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.source import Block, Membership, Source
+from logitkit.responses.likelihood import ABSENT, Outcome
+from logitkit.runtime.threads import in_order
 
 MOST_JOINED, MOST_JOINED_VALUES = (
     100,
     2**24,
 )  # Indicators, and rows times indicators. More would cost more than the fit.
 LEAST_CHANCE = 1e-12  # It keeps a group whose outcomes are all but certain from dividing 0 by 0.
+
+
+def cluster_influences(within: Within, hessian: AbsorbedHessian) -> Source:
+    """For a sandwich that needs only the clusters' totals. Each span adds up its own rows, which are never all held."""
+    clusters, residual = within.clusters, hessian.residuals()
+    assert clusters is not None
+
+    def on_span(span: LevelSpan) -> tuple[np.ndarray, np.ndarray]:
+        return added_up(hessian.centred(span, residual, np.empty(within.X[span.rows].shape)), clusters[span.rows])
+
+    met, scores = map(np.concatenate, zip(*in_order(on_span, within.factors.spans), strict=True))
+    totals = Block(from_array(scores @ hessian.covariance), Outcome(np.ones(len(met))), 0, met)
+    return MemorySource(totals, np.zeros(within.width))
 
 
 def cluster_sums(within: Within, hessian: AbsorbedHessian, most_coordinates: int) -> ClusterSums | None:
@@ -52,7 +69,8 @@ def cluster_sums(within: Within, hessian: AbsorbedHessian, most_coordinates: int
             room -= len(levels)
         else:  # Among so many levels, a row's own leverage on its effect stands in for its cluster's.
             leverage += np.divide(variance, totals[codes], out=np.zeros(len(codes)), where=variance > 0)
-    columns = hessian.centred(ABSENT)
+    columns = np.empty(within.X.shape)
+    list(in_order(lambda span: hessian.centred(span, ABSENT, columns[span.rows]), factors.spans))
     if len(levels := np.concatenate(joined)):
         crossing = _without(nested, within.order, indicators(factors.codes, levels, factors.n_levels), variance)
         kept = independent(crossing * np.sqrt(variance)[:, None], totals[levels])

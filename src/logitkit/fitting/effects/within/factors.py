@@ -1,9 +1,6 @@
 """The indicators D of some factors, never written out. The rows are sorted by the first factor.
 
 Effects are laid out factor by factor, with a row for each level.
-
-The first factor's block is diagonal, and is eliminated exactly. The other levels are found by conjugate gradients on
-what remains, preconditioned by their weights. That takes about the square root of the steps of alternating projections.
 """
 
 from __future__ import annotations
@@ -17,15 +14,13 @@ import numpy as np
 from logitkit.matrices.source import Membership
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.simd import add_multiple, aligned_zeros, padded
+from logitkit.runtime.simd import add_multiple
 from logitkit.runtime.threads import shared_sum
 
 T = TypeVar("T")
 
 SPAN_ROWS = 2**15  # With fewer, handing a span to a thread costs more than it saves.
 ROWS_PER_LEVEL = 4  # A span's result has a row for every later level, and must be small beside the span.
-LEAST_RESIDUAL = 1e-14  # Of a column's length. DᵀWD is singular, so steps taken below this would diverge.
-SPARE_STEPS = 1000  # Allowed beyond one for each unknown, which would be enough without rounding.
 
 
 class LevelSpan(NamedTuple):
@@ -59,32 +54,30 @@ class Factors:
     def sum(self, function: Callable[[LevelSpan], T]) -> T:
         return shared_sum(function, self.spans)
 
-    def add_effects(self, span: LevelSpan, effects: np.ndarray, logits: np.ndarray) -> None:
-        """logits += D·effects, for the span's rows."""
-        _add_effects(self.first[span.rows], span.later, effects[: self.n_first], effects[self.n_first :], logits)
+    def logits(self, span: LevelSpan, X: np.ndarray, theta: np.ndarray, out: np.ndarray) -> None:
+        """out = X·coefficients + D·effects, for the span's rows."""
+        np.dot(X, theta[: X.shape[1]], out=out)
+        _add_effects(self.first[span.rows], span.later, theta[X.shape[1] :], self.n_first, out)
 
     def residuals(self, span: LevelSpan, X: np.ndarray, fitted: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         """out = scale·(X − D·fitted), for the span's rows. X may be `out`."""
-        _residuals(span.starts, span.later, X, fitted[span.levels], fitted[self.n_first :], scale, out)
+        first, later = (np.ascontiguousarray(fitted[own]) for own in (span.levels, slice(self.n_first, None)))
+        _residuals(span.starts, span.later, X, first, later, scale, out)
 
     def sums(self, values: np.ndarray, weight: np.ndarray = ABSENT) -> np.ndarray:
-        """Dᵀ·diag(weight)·values, for a vector or a matrix."""
+        """Dᵀ·diag(weight)·values, for a matrix, or for a vector without weights."""
         found = np.zeros((self.n_levels, *values.shape[1:]))
 
         def on_span(span: LevelSpan) -> np.ndarray:
-            return self.span_sums(span, values[span.rows], weight[span.rows], found)
+            later = np.zeros(found[self.n_first :].shape)
+            if values.ndim == 1:
+                _sum_vector(span.starts, span.later, values[span.rows], found[span.levels], later)
+            else:
+                _sum_matrix(span.starts, span.later, values[span.rows], weight[span.rows], found[span.levels], later)
+            return later
 
         found[self.n_first :] = self.sum(on_span)
         return found
-
-    def span_sums(self, span: LevelSpan, values: np.ndarray, weight: np.ndarray, found: np.ndarray) -> np.ndarray:
-        """Add the span's own levels' sums to `found`, and give its share of the later levels'."""
-        later = np.zeros((self.n_levels - self.n_first, *values.shape[1:]))
-        if values.ndim == 1:
-            _sum_vector(span.starts, span.later, values, found[span.levels], later)
-        else:
-            _sum_matrix(span.starts, span.later, values, weight, found[span.levels], later)
-        return later
 
     def _span(self, first: int, last: int) -> LevelSpan:
         rows = slice(self.starts[first], self.starts[last])
@@ -121,15 +114,13 @@ def _count_sort(keys: np.ndarray, places: np.ndarray, order: np.ndarray) -> None
 
 
 @kernel
-def _add_effects(
-    first: np.ndarray, later: np.ndarray, of_first: np.ndarray, of_later: np.ndarray, z: np.ndarray
-) -> None:
+def _add_effects(first: np.ndarray, later: np.ndarray, effects: np.ndarray, n_first: int, z: np.ndarray) -> None:
     """z (n,) += the effect of each row's levels: first (n,) and later (n, factors)."""
     for i in range(z.size):
-        z[i] += of_first[np.uint32(first[i])]
+        z[i] += effects[np.uint32(first[i])]
     for factor in range(later.shape[1]):
         for i in range(z.size):
-            z[i] += of_later[np.uint32(later[i, factor])]
+            z[i] += effects[np.uint32(n_first + later[i, factor])]
 
 
 @kernel
@@ -179,87 +170,3 @@ def _sum_matrix(
             add_multiple(of_first[level], times, X[i])
             for factor in range(later.shape[1]):
                 add_multiple(of_later[np.uint32(later[i, factor])], times, X[i])
-
-
-# Weighted least squares on the indicators: solving DᵀWD·a = b.
-
-
-class ProjectedEffects(NamedTuple):
-    effects: np.ndarray  # Levels by right-hand sides. 0 for a level without weight.
-    converged: bool
-
-
-class Projection:
-    def __init__(self, factors: Factors, weight: np.ndarray, totals: np.ndarray | None = None) -> None:
-        """`totals` is Dᵀ·weight, if that is known."""
-        self._factors, self._weight = factors, weight
-        self._totals = factors.sums(weight) if totals is None else totals
-        self._inverse = np.divide(1, self._totals, out=np.zeros(factors.n_levels), where=self._totals > 0)
-
-    def solve(self, right: np.ndarray, squares: np.ndarray | float, tolerance: float = 0.0) -> ProjectedEffects:
-        """For right = DᵀW·X, where X's columns have about these weighted sums of `squares`.
-
-        All columns share each pass. ProjectedEffects one at a time, a fit of eight columns takes three times as long.
-        """
-        cut, width, inverse = self._factors.n_first, right.shape[1], self._inverse[:, None]
-        if cut == len(right) or not width:
-            return ProjectedEffects(right * inverse, True)
-        wanted = np.maximum(tolerance**2 * _dots(right, right * inverse), LEAST_RESIDUAL**2 * squares)
-        effects, direction, move = (aligned_zeros(len(right), padded(width), dtype=float) for _ in range(3))
-        effects[:cut, :width] = right[:cut] * inverse[:cut]
-        residual, before = right[cut:] - self._eliminated(effects)[:, :width], np.ones(width)
-        for _ in range(SPARE_STEPS + len(right) - cut):
-            size = _dots(residual, residual * inverse[cut:])
-            if not (going := size > wanted).any():
-                break
-            direction[cut:, :width] = going * (residual * inverse[cut:] + size / before * direction[cut:, :width])
-            direction[:cut] = 0
-            product = self._eliminated(direction)[:, :width]
-            curvature = _dots(direction[cut:, :width], product)
-            wanted[going & (curvature <= 0)] = np.inf  # Only rounding is left.
-            length = np.divide(size, curvature, out=np.zeros(width), where=curvature > 0)
-            effects += np.multiply(direction, np.pad(length, (0, effects.shape[1] - width)), out=move)
-            residual, before = residual - length * product, np.where(going, size, 1)
-        return ProjectedEffects(np.ascontiguousarray(effects[:, :width]), not going.any())
-
-    def _eliminated(self, effects: np.ndarray) -> np.ndarray:
-        """Let the first factor's effects make up for the later ones, in place. Give the later rows of DᵀWD·effects."""
-        later = effects[self._factors.n_first :]
-
-        def on_span(span: LevelSpan) -> np.ndarray:
-            out, own = aligned_zeros(*later.shape, dtype=float), span.levels
-            _eliminate(span.starts, span.later, self._weight[span.rows], self._inverse[own], later, effects[own], out)
-            return out
-
-        return self._factors.sum(on_span) + self._totals[self._factors.n_first :, None] * later
-
-
-def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", a, b)
-
-
-@kernel
-def _eliminate(
-    starts: np.ndarray,
-    later: np.ndarray,
-    weight: np.ndarray,
-    inverse: np.ndarray,
-    of_later: np.ndarray,
-    of_first: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Take from of_first (levels, k) its rows' mean of of_later (later levels, k). Then add to out (later levels, k)
-    each row's weight (n,) times the effects of its other factors. inverse (levels,) is 1 over each level's weight.
-    """
-    for level in range(starts.size - 1):
-        own = of_first[level]
-        for factor in range(later.shape[1]):
-            for i in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
-                add_multiple(own, -weight[i] * inverse[level], of_later[np.uint32(later[i, factor])])
-        for factor in range(later.shape[1]):
-            for i in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
-                add_multiple(out[np.uint32(later[i, factor])], weight[i], own)
-    for factor in range(later.shape[1]):
-        for other in range(later.shape[1]):
-            for i in range(weight.size if other != factor else 0):
-                add_multiple(out[np.uint32(later[i, factor])], weight[i], of_later[np.uint32(later[i, other])])

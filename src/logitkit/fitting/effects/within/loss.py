@@ -1,7 +1,8 @@
 """The loss with an effect for every level, and Newton's step for it.
 
 With A the weighted least-squares fit of the columns on the indicators, and X̃ = X − D·A, the coefficients' own
-Hessian is X̃ᵀWX̃ (Frisch, Waugh and Lovell; Stammann 2018). The effects' Hessian is never formed.
+Hessian is X̃ᵀWX̃ (Frisch, Waugh and Lovell; Stammann 2018). The effects' Hessian is never formed. The first factor's
+means leave X in the pass that finds the loss, and the later factors' small share then leaves its Gram matrix.
 """
 
 from __future__ import annotations
@@ -13,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from logitkit.fitting.effects.within.factors import LevelSpan, Projection
+from logitkit.fitting.effects.within.factors import LevelSpan
+from logitkit.fitting.effects.within.projection import LEAST_RESIDUAL, Projection, add_to_row, table, times
 from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL
 from logitkit.matrices.source import Source
-from logitkit.responses.binary import Binary
-from logitkit.responses.likelihood import ABSENT
+from logitkit.responses.binary import loss_and_residual, variance_at
+from logitkit.runtime.compiling import kernel
+from logitkit.runtime.simd import LANES, padded, read_lanes, write_lanes, zeros
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Point
 from logitkit.solvers.smooth.flat import Descent, approach
@@ -34,7 +37,10 @@ class Rows(NamedTuple):
     residual: np.ndarray  # w·(p − y)
     variance: np.ndarray  # w·p·(1 − p)
     totals: np.ndarray  # Of the variances, by level.
-    sums: np.ndarray  # DᵀWX, and then the gradient by the effects, so that one solve serves both.
+    slopes: np.ndarray  # Of the residuals, by level.
+    means: np.ndarray  # A table of X's, by the first factor's levels. C is X less these.
+    gram: np.ndarray  # CᵀWC
+    sums: np.ndarray  # By the later levels: of WC, and then of the residuals less their first level's share.
     largest_logit: float
 
 
@@ -71,31 +77,27 @@ class AbsorbedLoss:
         return self.with_hessian(theta)
 
     def with_hessian(self, theta: np.ndarray) -> Point:
-        within, factors, (coef, effects) = self.within, self.within.factors, np.split(theta, [self.within.width])
-        residual, variance = np.empty((2, factors.n_rows))
-        slopes, totals = np.zeros((2, factors.n_levels))
-        sums = np.zeros((factors.n_levels, within.width))
+        within, factors, width, cut = self.within, self.within.factors, self.within.width, self.within.factors.n_first
+        (residual, variance), coef, theta = np.empty((2, factors.n_rows)), theta[:width], np.ascontiguousarray(theta)
+        means, scalars = table(cut, width + 1), np.zeros((factors.n_levels, 3))
 
-        def on_span(span: LevelSpan) -> tuple[float, np.ndarray, list[float], tuple[np.ndarray, ...]]:
-            X, outcome = within.X[span.rows], within.outcome.take(span.rows)
-            z = X @ coef + outcome.offset if outcome.offset.size else X @ coef
-            factors.add_effects(span, effects, z)
-            loss, (residual[span.rows],) = Binary().residuals(z[None], outcome)
-            variance[span.rows] = Binary().curvature(z[None], outcome).variance
-            later = (
-                factors.span_sums(span, residual[span.rows], ABSENT, slopes),
-                factors.span_sums(span, variance[span.rows], ABSENT, totals),
-                factors.span_sums(span, X, variance[span.rows], sums),
-            )
-            return loss, residual[span.rows] @ X, [z.max(), -z.min()], later
+        def on_span(span: LevelSpan) -> tuple[float, list[float], tuple[np.ndarray, ...]]:
+            X, (y, weight, offset, *_) = within.X[span.rows], within.outcome.take(span.rows)
+            r, w = residual[span.rows], variance[span.rows]
+            factors.logits(span, X, theta, z := np.empty(len(X)))
+            loss = _differentiate(np.add(z, offset, out=z) if offset.size else z, y, weight, r, w)
+            sums, later = table(factors.n_levels - cut + 1, width or 1), np.zeros(scalars[cut:].shape)
+            scaled = np.empty((len(X), padded(width or 1)))
+            _centre(span.starts, span.later, X, r, w, (means[span.levels], scalars[span.levels]), (sums, later), scaled)
+            return loss, [z.max(), -z.min()], (scaled.T @ scaled, sums, later)
 
-        cut = factors.n_first
-        loss, of_columns, extremes, (slopes[cut:], totals[cut:], sums[cut:]) = factors.sum(on_span)
-        of_gaps, by_gaps = within.thresholds.at(coef)
-        loss, of_columns = loss + of_gaps, of_columns + by_gaps
-        pull, of_loss = within.ridge @ coef, np.append(of_columns, slopes)
-        rows = Rows(residual, variance, totals, np.column_stack([sums, slopes]), max(extremes))
-        return Point(theta, loss + pull @ coef / 2, np.append(of_columns + pull, slopes), loss, of_loss, rows)
+        loss, extremes, (gram, sums, scalars[cut:]) = factors.sum(on_span)
+        (totals, slopes, left), (of_gaps, by_gaps) = scalars.T.copy(), within.thresholds.at(coef)
+        loss, pull, of_columns = loss + of_gaps, within.ridge @ coef, sums[-1, :width] + by_gaps
+        sums = np.column_stack([sums[:-1, :width], left[cut:]])
+        rows = Rows(residual, variance, totals, slopes, means, gram[:width, :width], sums, max(extremes))
+        gradient, of_loss = np.concatenate([of_columns + pull, slopes]), np.concatenate([of_columns, slopes])
+        return Point(theta, loss + pull @ coef / 2, gradient, loss, of_loss, rows)
 
     def curvature(self, point: Point) -> AbsorbedHessian:
         return AbsorbedHessian(self.within, point.theta, point.extra, self.tolerance)
@@ -115,21 +117,25 @@ class AbsorbedHessian:
     def __init__(self, within: Within, theta: np.ndarray, rows: Rows, tolerance: float) -> None:
         self._within, self.theta, self.rows, self._tolerance = within, theta, rows, tolerance
         self._projection = Projection(within.factors, rows.variance, rows.totals)
-        found, self.solved = self._projection.solve(rows.sums, np.append(within.squares, rows.totals.sum()), tolerance)
-        self._means, self._of_gradient = np.ascontiguousarray(found[:, :-1]), found[:, -1:]
-
-        def gram(span: LevelSpan) -> np.ndarray:
-            scaled = self._residuals(span, np.sqrt(rows.variance[span.rows]))
-            return scaled.T @ scaled
-
+        effects, cut = table(len(rows.totals), within.width + 1), within.factors.n_first
+        alone = rows.slopes * self._projection.inverse  # The gradient by the effects shares the columns' solve.
+        effects[:cut], effects[:cut, within.width] = rows.means, alone[:cut]
+        of_gradient = max(tolerance**2 * (alone @ rows.slopes), LEAST_RESIDUAL**2 * rows.totals.sum())
+        wanted = np.append(tolerance**2 * rows.gram.diagonal(), of_gradient)
+        found, residual, self.solved = self._projection.finish(effects, rows.sums, wanted)
+        self._means, self._of_gradient = found[:, :-1], found[:, -1:]
+        # With the residual, an error in the later effects enters only by its square.
+        explained = self._means[cut:].T @ (rows.sums + residual)[:, :-1]
         self.of_gaps = within.thresholds.hessian(theta[: within.width])
-        self._schur = Cholesky(within.factors.sum(gram) + self.of_gaps + within.ridge)
+        whole = rows.gram + self.of_gaps + within.ridge
+        self._schur = Cholesky(whole - (explained + explained.T) / 2, whole.diagonal())
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
-        of_columns, of_levels = np.split(right.reshape(len(right), -1), [self._within.width])
+        columns = right.reshape(len(right), -1)
+        of_columns, of_levels = columns[: self._within.width], columns[self._within.width :]
         alone = self._of_gradient
-        if not np.array_equal(of_levels, self.rows.sums[:, -1:]):
-            alone, solved = self._projection.solve(of_levels, self.rows.totals.sum(), self._tolerance)
+        if not np.array_equal(of_levels, self.rows.slopes[:, None]):
+            alone, _, solved = self._projection.solve(of_levels, self.rows.totals.sum(), self._tolerance)
             self.solved &= solved
         coef = self._schur.solve(of_columns - self._means.T @ of_levels)
         return np.concatenate([coef, alone - self._means @ coef]).reshape(right.shape)
@@ -154,15 +160,10 @@ class AbsorbedHessian:
             return self.rows.residual
         return self.rows.residual + outcome.weights() * thresholds.pushes(self.theta[: self._within.width], outcome.y)
 
-    def centred(self, scale: np.ndarray) -> np.ndarray:
-        """X̃, with each row times its `scale`."""
-        within, found = self._within, np.empty(self._within.X.shape)
-
-        def on_span(span: LevelSpan) -> None:
-            within.factors.residuals(span, within.X[span.rows], self._means, scale[span.rows], found[span.rows])
-
-        within.factors.sum(on_span)
-        return found
+    def centred(self, span: LevelSpan, scale: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """The span's rows of X̃, each times its `scale`."""
+        self._within.factors.residuals(span, self._within.X[span.rows], self._means, scale[span.rows], out)
+        return out
 
     def centred_sum(self, values: np.ndarray) -> np.ndarray:
         """X̃ᵀ·values"""
@@ -175,18 +176,75 @@ class AbsorbedHessian:
     def influences(self, solved: np.ndarray | None = None) -> Source:
         """Each row's score times the inverse: for the coefficients, or for functions whose gradients are `solved`."""
         within, residual = self._within, self.residuals()
-        if solved is None:
-            found = np.empty(within.X.shape)
+        if solved is not None:
+            return within.units(np.column_stack([within.logits(theta) * residual for theta in solved.T]))
+        found = np.empty(within.X.shape)
 
-            def on_span(span: LevelSpan) -> None:
-                np.matmul(self._residuals(span, residual[span.rows]), self.covariance, out=found[span.rows])
+        def on_span(span: LevelSpan) -> None:
+            found[span.rows] = self.centred(span, residual, found[span.rows]) @ self.covariance
 
-            within.factors.sum(on_span)
-        else:
-            found = np.column_stack([within.logits(np.ascontiguousarray(theta)) * residual for theta in solved.T])
+        within.factors.sum(on_span)
         return within.units(found)
 
-    def _residuals(self, span: LevelSpan, scale: np.ndarray) -> np.ndarray:
-        out = np.empty((len(scale), self._within.width))
-        self._within.factors.residuals(span, self._within.X[span.rows], self._means, scale, out)
-        return out
+
+@kernel
+def _differentiate(
+    z: np.ndarray, y: np.ndarray, weight: np.ndarray, residual: np.ndarray, variance: np.ndarray
+) -> float:
+    """The loss, with each row's residual and variance from the same exponential. All are (n,), or weight is empty."""
+    total = 0.0
+    for i in range(z.size):
+        w, (loss, difference), curvature = (
+            weight[i] if weight.size else 1.0,
+            loss_and_residual(z[i], y[i]),
+            variance_at(z[i]),
+        )
+        total, residual[i], variance[i] = total + w * loss, w * difference, w * curvature
+    return total
+
+
+@kernel
+def _centre(
+    starts: np.ndarray,
+    later: np.ndarray,
+    X: np.ndarray,
+    r: np.ndarray,
+    w: np.ndarray,
+    of_first: tuple[np.ndarray, np.ndarray],
+    of_later: tuple[np.ndarray, np.ndarray],
+    scaled: np.ndarray,
+) -> None:
+    """What `Rows` holds by level, from X (n, k) and each row's residual r and variance w. scaled (n, padded k) = √w·C.
+
+    Each pair starts as zeros. Its table gets the means or the sums, and the later one has a last row for Xᵀr. Its other
+    array (levels, 3) gets the sums of w, of r, and of what the first factor leaves of r. The padding means nothing.
+    """
+    (means, own), (sums, others), width = of_first, of_later, X.shape[1]
+    for lane in range(0, max(width, 1), LANES):
+        by_columns = zeros()
+        for level in range(starts.size - 1):
+            first, end, weighted, total, slope = (
+                np.uint64(starts[level]),
+                np.uint64(starts[level + 1]),
+                zeros(),
+                0.0,
+                0.0,
+            )
+            for i in range(first, end):
+                x = read_lanes(X, np.intp(i) * width + lane, X.size - np.intp(i) * width - lane)
+                weighted, by_columns = weighted + times(x, w[i]), by_columns + times(x, r[i])
+                total, slope = total + w[i], slope + r[i]
+            inverse = 1 / total if total > 0 else 0.0
+            mean, own[level, 0], own[level, 1] = times(weighted, inverse), total, slope
+            add_to_row(means, level, lane, mean)
+            for i in range(first, end):
+                centred = read_lanes(X, np.intp(i) * width + lane, X.size - np.intp(i) * width - lane) - mean
+                write_lanes(scaled, np.intp(i) * scaled.shape[1] + lane, times(centred, np.sqrt(w[i])))
+                for factor in range(later.shape[1]):
+                    at = np.uint32(later[i, factor])
+                    add_to_row(sums, at, lane, times(centred, w[i]))
+                    if not lane:
+                        others[at, 0] += w[i]
+                        others[at, 1] += r[i]
+                        others[at, 2] += r[i] - w[i] * inverse * slope
+        add_to_row(sums, len(others), lane, by_columns)

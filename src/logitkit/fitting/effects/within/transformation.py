@@ -17,7 +17,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit
 
 from logitkit.fitting.effects.logistic_terms import TermRows
-from logitkit.fitting.effects.within.factors import Factors, LevelSpan, Projection, sorting_order
+from logitkit.fitting.effects.within.factors import Factors, LevelSpan, sorting_order
+from logitkit.fitting.effects.within.projection import Projection
 from logitkit.fitting.effects.within.thresholds import Thresholds
 from logitkit.inference.rank import NEGLIGIBLE, Aliases, without_aliases
 from logitkit.inference.variance.totals import added_up
@@ -144,8 +145,8 @@ class Within:
 
     def logits(self, theta: np.ndarray) -> np.ndarray:
         """Without any offset."""
-        z = self.X @ theta[: self.width]
-        self.factors.sum(lambda span: self.factors.add_effects(span, theta[self.width :], z[span.rows]))
+        z, theta = np.empty(len(self.X)), np.ascontiguousarray(theta)
+        self.factors.sum(lambda span: self.factors.logits(span, self.X[span.rows], theta, z[span.rows]))
         return z
 
     def fitted_logits(self, theta: np.ndarray) -> np.ndarray:
