@@ -46,7 +46,7 @@ def count_measurements(table: Table) -> Counter[str]:
 
     def could_be_codes(name: str, values: np.ndarray) -> bool:
         small = not (np.fmin.reduce(values) < 0 or np.fmax.reduce(values) > LARGEST_CODE)
-        return bool(small or _NAMES_AN_ID.search(name)) and np.array_equal(values, np.rint(values), equal_nan=True)
+        return bool(small or _NAMES_AN_ID.search(name)) and not (values > np.floor(values)).any()
 
     return Counter(
         name

@@ -15,6 +15,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from itertools import product
+from math import prod
 from typing import Any
 
 import numba
@@ -180,6 +181,30 @@ def line_sums(_: Any, patch: Any) -> Any:
     return numba.types.UniTuple(numba.float64, SIDE)(patch), generate
 
 
+@intrinsic
+def read_lanes(_: Any, array: Any, at: Any, count: Any) -> Any:
+    """`read_lanes(array, at, count)`: up to `LANES` entries in a row, from the flat position `at`, as two lines."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start, count = _element(context, builder, array, *arguments[:2]), arguments[2]
+        halves = ((builder.gep(start, [_INT32(k)]), builder.sub(count, count.type(k))) for k in (0, SIDE))
+        return _join(builder, [_load(context, builder, array.dtype, *half) for half in halves])
+
+    return _patch(array, numba.intp, numba.intp), generate
+
+
+@intrinsic
+def write_lanes(_: Any, array: Any, at: Any, patch: Any) -> Any:
+    """`write_lanes(array, at, patch)`: the reverse, for all `LANES`. The compiler drops the other lines' arithmetic."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start = builder.bitcast(_element(context, builder, array, *arguments[:2]), _LINE.as_pointer())
+        for k, line in enumerate(_lines(builder, arguments[2])[: LANES // SIDE]):
+            builder.store(line, builder.gep(start, [_INT32(k)]), align=1)
+
+    return numba.void(array, numba.intp, patch), generate
+
+
 def _define_operator(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
     @numba.extending.type_callable(symbol)
     def result_type(_: Any) -> Any:
@@ -242,10 +267,8 @@ def padded(size: int, lanes: int = LANES) -> int:
 
 
 def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
-    size = np.dtype(dtype).itemsize * int(np.prod(shape))
-    buffer = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % ALIGNMENT
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    buffer = np.zeros(np.dtype(dtype).itemsize * prod(shape) + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
 @helper
