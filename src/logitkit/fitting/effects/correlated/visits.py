@@ -173,10 +173,10 @@ def _check_weights(options: FitOptions, table: Table, visits: Visits) -> None:
             f"{table.place(row)}. With correlation, a sampling weight belongs to a whole cluster. For weights that "
             "change between visits, leave out correlation: the cluster errors are still valid."
         )
-    if options.correlation != "exchangeable" and (repeats := visits.copies != 1).any():
+    if options.correlation in ("ar1", "unstructured") and (repeats := visits.copies != 1).any():
         at = int(repeats.argmax())
         raise InputError(
-            f"With {setting('correlation', options.correlation)} each row is one visit, but the weights or trials "
+            f"With {setting('correlation', str(options.correlation))} each row is one visit, but the weights or trials "
             f"count {visits.copies[at]:g} at {table.place(int(visits.rows[at]))}. Give each visit its own row, or use "
             f"{setting('correlation', 'exchangeable')}. For weights of whole clusters, use "
             f"{setting('weight_kind', 'sampling')}."

@@ -1,0 +1,209 @@
+"""`partial_fit`: reading a batch like the earlier ones, and keeping the estimator's state from one to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import nan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.estimators import settings
+from logitkit.estimators.base import _Result
+from logitkit.estimators.settings import ConvergenceWarning, Data, Task
+from logitkit.fitting.inputs.features import (
+    SOFT,
+    Features,
+    Target,
+    naming_bad_values,
+    read_features,
+    read_like_training,
+    read_target,
+)
+from logitkit.fitting.inputs.labels import read_classes
+from logitkit.fitting.problem import Problem, column_means
+from logitkit.fitting.record import Diagnosis, Estimate, with_notes
+from logitkit.fitting.softmax.fitter import SoftmaxFitter
+from logitkit.fitting.updating.curvature import placed
+from logitkit.fitting.updating.update import Past, Update, update
+from logitkit.formula.design import Design, PlainDesign
+from logitkit.matrices.memory import MemorySource
+from logitkit.responses.likelihood import ABSENT
+from logitkit.runtime.errors import InputAttributeError, InputError, counted, warn
+from logitkit.runtime.threads import thread_pool
+from logitkit.solvers.objective import Objective
+
+if TYPE_CHECKING:
+    from logitkit.estimators.logistic import LogisticRegression
+
+NO_INFERENCE = "A fit that was updated in batches is penalised, so it has no standard errors or p-values."
+
+
+class if_updatable:
+    """A method that exists only where the estimator can be updated, since scikit-learn's tools ask `hasattr`."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, estimator: LogisticRegression | None, owner: type | None = None) -> Callable[..., Any]:
+        if estimator is not None and (obstacle := _obstacle(estimator) or _lost_past(estimator)):
+            raise InputAttributeError(f"partial_fit {obstacle}")
+        return self._method.__get__(estimator, owner)
+
+
+def _obstacle(estimator: LogisticRegression) -> str | None:
+    """What is wrong with the settings, to follow "partial_fit". A setting of the wrong type is left for the fit."""
+    factors, ratio = estimator.penalty_factor, estimator.l1_ratio
+    if estimator.penalty is None or _is(estimator.alpha, 0) or _is(estimator.C, np.inf):
+        return "needs a ridge, which keeps a small batch's fit finite. Give alpha above 0; it may be small."
+    if _is(estimator.penalty, "l1") or not (_is(estimator.penalty, "l2") or ratio is None or _is(ratio, 0)):
+        return "updates a ridge, and not a lasso or an elastic net. Use l1_ratio=0, or fit all the rows again."
+    if factors is not None and (np.asarray(factors, object) == 0).any():
+        return "needs a ridge on every column. Give a small penalty_factor in place of 0."
+    if estimator.bounds is not None:
+        return "cannot keep to bounds. Leave them out, or fit all the rows again."
+    if _is(estimator.standardize, True):
+        return "cannot standardize, as each batch would give other scales. Scale X first, and leave standardize out."
+    if _is(estimator.class_weight, "balanced"):
+        return (
+            'cannot use class_weight="balanced", as each batch would give other weights. '
+            "Give them as a dict, such as sklearn.utils.class_weight.compute_class_weight finds."
+        )
+    return None
+
+
+def _is(value: Any, wanted: Any) -> bool:
+    return bool(np.isscalar(value) and value == wanted)
+
+
+def _lost_past(estimator: LogisticRegression) -> str | None:
+    if not hasattr(estimator, "coef_") or estimator._past is not None:
+        return None
+    return (
+        "cannot go on from this coef_, which did not come from a ridge fit of one label to rows in memory, or was "
+        "pickled by an earlier release. Call fit again, or start from sklearn.base.clone of the estimator."
+    )
+
+
+def past_of(estimator: LogisticRegression, task: Task, thrifty: bool = True) -> Past | None:
+    """For the fit that the estimator has just made. None if that cannot be updated."""
+    problem, kept = task.problem, task.features.kept
+    if _obstacle(estimator) or estimator._result is None or not isinstance(problem.source, MemorySource):
+        return None
+    columns = np.arange(1 + problem.source.shape[1]) if kept is None else np.append(0, 1 + kept)
+    return Past.of(_objective(problem), _theta(estimator, columns), columns, thrifty)
+
+
+def partial_fit(estimator: LogisticRegression, data: Data, classes: Any) -> None:
+    """The estimator changes only once the rows have been accepted."""
+    forget, alpha = settings.number("forget", estimator.forget, most=1), estimator._alpha()
+    is_first = estimator._past is None
+    if estimator._takes_as_labels(data.y):
+        raise InputError("partial_fit takes one label for each row. For many labels, update an estimator for each.")
+    with thread_pool():
+        features = read_features(data.X) if is_first else read_like_training(estimator, data.X, learning=True)
+        target = _read_target(estimator, data, classes, features)
+        setup = estimator._setup(allows_one_class=True)
+        task = setup.task(data, alpha, estimator._l1_ratio(), read=(features, target))
+        if is_first and target.totals.all():
+            task = task.without_empty_columns(alpha)
+            steps = estimator._solve(task).iterations
+            estimator._past = past_of(estimator, task, thrifty=False)
+        else:
+            steps = _update(estimator, task, forget)
+    estimator.n_iter_ = np.array([steps], np.int32)
+
+
+def _read_target(estimator: LogisticRegression, data: Data, classes: Any, features: Features) -> Target:
+    known, n_rows = None if classes is None else read_classes(classes), features.matrix.shape[0]
+    if estimator._past is not None:
+        estimator._require_offset(data.offset)
+        if known is not None and not np.array_equal(known, estimator.classes_):
+            raise InputError(f"classes must stay {estimator.classes_.tolist()}, as in the fit so far.")
+        known = estimator.classes_
+    family = SOFT if settings.flag("soft_labels", estimator.soft_labels) else None
+    try:
+        target = read_target(data.y, n_rows, *data[2:], estimator.class_weight, family, known)
+    except InputError as error:
+        if known is None and "only one class" in str(error):
+            raise InputError(f"{error} Name them all in the first call, as in classes=[0, 1].") from None
+        raise
+    if known is not None and len(known) != len(target.classes):
+        raise InputError(f"y has probabilities for {len(target.classes)} classes, and the model has {len(known)}.")
+    return target
+
+
+def _update(estimator: LogisticRegression, task: Task, forget: float) -> int:
+    problem, rows = task.problem, _objective(task.problem)
+    past, earlier = estimator._past, getattr(estimator, "_result", None)
+    if past is None or earlier is None:
+        past, before, earlier = Past.empty(rows.shape[0]), np.zeros((rows.shape[0], 1)), None
+    else:
+        if earlier.intercept != problem.intercept:
+            raise InputError("fit_intercept has changed since the last batch. Change it back, or call fit.")
+        before, places = _theta(estimator, past.columns), _places(estimator._design, task.features.design)
+        if places is not None:
+            used, means = earlier.means or (np.empty(0, np.intp), ABSENT)
+            earlier = earlier._replace(means=(places[used], means))
+            past = past._replace(columns=np.append(0, 1 + places[past.columns[1:] - 1]))
+    with naming_bad_values(task.features):
+        found = update(past, before, rows, forget, problem.stopping)
+    result = _result(task, found, earlier)
+    kept = task._replace(features=task.features._replace(kept=found.past.columns[1:] - 1))
+    estimator._keep(kept, found.theta, result.estimate.diagnosis)
+    estimator._result, estimator._past = result, found.past
+    if not found.converged:
+        warn(result.estimate.diagnosis.notes[0], ConvergenceWarning)
+    return found.iterations
+
+
+def _result(task: Task, found: Update, earlier: _Result | None) -> _Result:
+    """Its counts and means are of all rows so far. Their loss at the new estimate is not known."""
+    problem, used = task.problem, found.past.columns[1:] - 1
+    totals, n_rows, means = task.target.totals, problem.source.shape[0], column_means(problem.source)[used]
+    if earlier is not None and earlier.means is not None:
+        totals, n_rows = totals + earlier.classes.totals, n_rows + earlier.n_rows
+        before = placed(earlier.means[1], np.searchsorted(used, earlier.means[0]), len(used))
+        means = before + (means - before) * task.target.totals.sum() / totals.sum()
+    stopped = (
+        f"The update did not converge in {counted(found.iterations, 'iteration')}. Raise max_iter if that was the "
+        "limit. Otherwise look for extreme values, or use a stronger penalty."
+    )
+    diagnosis = Diagnosis(found.converged, notes=[] if found.converged else [stopped], gap=found.gap)
+    estimate = Estimate(
+        coef=ABSENT,
+        covariance=None,
+        covariance_kind=None,
+        why_no_inference=NO_INFERENCE,
+        alpha=float(problem.options.alpha),
+        iterations=found.iterations,
+        diagnosis=with_notes(diagnosis, task.features.cautions),
+        **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
+    )
+    classes = replace(problem.classes, baseline=0, totals=tuple(totals.tolist()))
+    name = task.target_name if earlier is None else earlier.target
+    return _Result(name, problem.intercept, problem.options, classes, estimate, n_rows, (used, means))
+
+
+def _objective(problem: Problem) -> Objective:
+    fitter = problem.plain_fitter
+    assert isinstance(fitter, SoftmaxFitter)
+    return fitter.objective(problem.columns(float(problem.options.alpha)))
+
+
+def _theta(estimator: LogisticRegression, columns: np.ndarray) -> np.ndarray:
+    """Its entries in these columns, the first of which is the intercept's."""
+    coef = estimator._dense_coef()
+    return np.column_stack([np.broadcast_to(estimator.intercept_, len(coef)), coef.take(columns[1:] - 1, axis=1)])
+
+
+def _places(old: Design, new: Design) -> np.ndarray | None:
+    """Of the old design's columns among those of one with more levels. None if it is the same."""
+    if new is old or not isinstance(new, PlainDesign):
+        return None
+    places = []
+    for term in new.terms:
+        position = {level: at for at, level in enumerate(new.levels.get(term.name, [None]), term.start)}
+        places += [position[level] for level in old.levels.get(term.name, [None])]
+    return np.array(places)

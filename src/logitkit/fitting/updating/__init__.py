@@ -1,0 +1,1 @@
+"""Updating a ridge fit with new rows, whose prior is the fit so far."""
