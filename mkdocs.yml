@@ -20,6 +20,7 @@ nav:
       - repeated.md
       - diagnoses.md
       - estimators.md
+      - updating.md
       - labels.md
       - evaluation.md
       - plots.md

@@ -59,7 +59,7 @@ def test_a_stored_estimator_opens_whole(file):
         if hasattr(opened, "diagnosis_"):
             assert opened.diagnosis_.converged
             np.testing.assert_allclose(opened.model_.predict_proba(frame), got, 1e-13)
-        if hasattr(opened, "partial_fit"):
+        if hasattr(opened, "history_"):
             opened.partial_fit(frame[opened.feature_names_in_], [1] * len(frame))
             assert opened.history_.iterations.tolist() == list(range(22))
 

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from logitkit.backends.dispatch import within_device_memory
-from logitkit.estimators import settings
+from logitkit.estimators import settings, updating
 from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.settings import CERTAIN_LOGIT, Data, Setup, Task, weightless
 from logitkit.fitting.record import Diagnosis
+from logitkit.fitting.updating.update import Past
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
@@ -45,6 +46,7 @@ class LogisticRegression(ExactClassifier):
             within 0.01 of its standard error, and each fitted probability within 1e-4.
         max_iter: The most steps that the solver may take.
         warm_start: Start from `coef_`, fitted or assigned. This changes the time taken, never the answer.
+        forget: From 0 to 1. Each `partial_fit` multiplies the weight of all earlier rows by it.
         C: 1/alpha, in place of `alpha`.
         penalty: "l2", "l1", "elasticnet" or None, as in scikit-learn before 1.8.
         solver, dual, intercept_scaling, multi_class, n_jobs, random_state, verbose: Accepted, so that code
@@ -67,6 +69,9 @@ class LogisticRegression(ExactClassifier):
         array([[1.214]])
     """
 
+    forget: float = 1.0  # Pickles of earlier releases have neither of these.
+    _past: Past | None = None
+
     def __init__(
         self,
         penalty: str | None = "auto",
@@ -83,6 +88,7 @@ class LogisticRegression(ExactClassifier):
         tol: float = settings.DEFAULT_STOPPING.tol,
         max_iter: int = settings.DEFAULT_STOPPING.max_iter,
         warm_start: bool = False,
+        forget: float = 1.0,
         C: float | None = None,
         solver: str = "auto",
         dual: bool = False,
@@ -105,6 +111,7 @@ class LogisticRegression(ExactClassifier):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.forget = forget
         self.C = C
         self.solver = solver
         self.dual = dual
@@ -133,6 +140,16 @@ class LogisticRegression(ExactClassifier):
                 warn(f"{weightless(task.target)} Only the penalty keeps the coefficients finite.", SeparationWarning)
             steps = self._keep_one_class(task) if alone and task.problem.intercept else self._solve(task).iterations
             self.n_iter_ = np.array([steps], np.int32)
+            self._past = updating.past_of(self, task)
+        return self
+
+    @updating.if_updatable
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Update a ridge fit with new rows, whose prior is the fit so far. It may follow `fit`, or start afresh.
+
+        The first call needs `classes`, unless its rows hold every one. A frame may bring new levels.
+        """
+        updating.partial_fit(self, Data(X, y, sample_weight, offset), classes)
         return self
 
     def _fit_labels(self, setup: Setup, data: Data) -> Self:
@@ -143,6 +160,7 @@ class LogisticRegression(ExactClassifier):
             fits.intercept[:], fits.coef[:], fits.has_starts = start[:, 0], start[:, 1:], True
         fits.solve()
         self._keep_labels(fits)
+        self._past = None
         self.n_iter_ = np.array([fit.estimate.iterations for fit in fits.in_order()], np.int32)
         return self
 

@@ -245,9 +245,18 @@ class Setup:
     allows_one_class: bool = False  # If it has a penalty.
 
     def task(
-        self, data: Data, alpha: float, l1_ratio: float, anywhere: bool = False, many_labels: bool = False
+        self,
+        data: Data,
+        alpha: float,
+        l1_ratio: float,
+        anywhere: bool = False,
+        many_labels: bool = False,
+        read: tuple[Features, Target] | None = None,
     ) -> Task:
-        """With `anywhere`, rows on a Dask cluster or a device stay there. With `many_labels`, y is left unread."""
+        """With `anywhere`, rows on a Dask cluster or a device stay there. With `many_labels`, y is left unread.
+
+        `read` is X and y, if the caller has read them already.
+        """
         intercept = flag("fit_intercept", self.fit_intercept)
         standardize = flag("standardize", self.standardize)
         stopping = Stopping(number("tol", self.tol), count("max_iter", self.max_iter, 0))
@@ -260,12 +269,14 @@ class Setup:
         if anywhere and not soft and is_elsewhere(data.X):
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, family)
         else:
-            features = read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
+            features = (
+                read[0] if read else read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
+            )
             n_rows = features.matrix.shape[0]
             if many_labels:
                 target = _target_without_y(data, n_rows)
             else:
-                target = read_target(data.y, n_rows, *data[2:], self.class_weight, family)
+                target = read[1] if read else read_target(data.y, n_rows, *data[2:], self.class_weight, family)
             source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
         problem = kind(
             source,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +20,7 @@ from logitkit.fitting.inputs.features import (
     remember,
     rows_of,
 )
-from logitkit.fitting.inputs.labels import read_labels, read_weights, require_two_classes
+from logitkit.fitting.inputs.labels import read_classes, read_labels, read_weights, require_two_classes
 from logitkit.formula.design import INTERCEPT, Design
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
@@ -115,7 +114,7 @@ class GradientDescentClassifier(LinearClassifier):
         """
         fresh = not hasattr(self, "coef_")
         features = self._read(X) if fresh else read_like_training(self, X)
-        known = None if classes is None else _given_classes(classes)
+        known = None if classes is None else read_classes(classes)
         if not fresh:
             if known is not None and not np.array_equal(known, self.classes_):
                 raise InputError(f"classes must stay {self.classes_.tolist()}, as in the first call.")
@@ -205,12 +204,6 @@ class GradientDescentClassifier(LinearClassifier):
         if intercept.any() and not landscape.intercept:
             raise InputError("intercept_init must be 0 when fit_intercept is False.")
         return Trail(np.column_stack([intercept, coef])), np.random.default_rng(random.randint(2**31 - 1))
-
-
-def _given_classes(classes: Any) -> np.ndarray:
-    if isinstance(classes, str) or not isinstance(classes, Collection) or len(classes) < 2:
-        raise InputError(f"classes must list two or more labels, such as [0, 1], not {classes!r}.")
-    return read_labels(list(classes), len(classes)).classes
 
 
 def _given_start(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from logitkit.data.table import Categories, Table
+from logitkit.data.table import Categories, Table, sorted_levels
 from logitkit.fitting.family import Family, require, response_of
 from logitkit.fitting.inputs.arrays import (
     as_array,
@@ -30,7 +30,7 @@ from logitkit.fitting.inputs.arrays import (
 from logitkit.fitting.inputs.frames import Frame
 from logitkit.fitting.inputs.labels import class_totals, read_labels, read_shares, read_weights, weigh_classes
 from logitkit.fitting.options import FamilyName
-from logitkit.formula.design import Design, WideDesign, learn_plain
+from logitkit.formula.design import Design, PlainDesign, WideDesign, learn_plain, plain_design
 from logitkit.formula.terms import CategoricalFactor, offer
 from logitkit.matrices.building import from_array, from_codes, from_parts, from_scipy
 from logitkit.matrices.memory import MemorySource
@@ -109,10 +109,12 @@ def read_target(
     offset: Any = None,
     class_weight: Any = None,
     family: str | None = None,
+    classes: np.ndarray | None = None,
 ) -> Target:
+    """`classes`, which are sorted, may hold some that y lacks."""
     if family == SOFT:
         return _soft_target(read_shares(y, n_rows), read_weights(sample_weight, n_rows), offset, class_weight)
-    labels, weight = read_labels(y, n_rows, family=family), read_weights(sample_weight, n_rows)
+    labels, weight = read_labels(y, n_rows, classes, family), read_weights(sample_weight, n_rows)
     totals, factors = weigh_classes(labels.classes, class_totals(labels, weight), class_weight)
     outcome = Outcome(labels.codes, weight, read_offset(offset, n_rows, len(labels.classes), family))
     return Target(with_class_weights(outcome, factors), labels.classes, totals)
@@ -174,8 +176,11 @@ def remember(estimator: Any, features: Features) -> None:
         vars(estimator).pop("feature_names_in_", None)
 
 
-def read_like_training(estimator: Any, X: Any) -> Features:
-    """X at prediction, for an estimator that `remember` has seen or whose `coef_` was set by hand."""
+def read_like_training(estimator: Any, X: Any, learning: bool = False) -> Features:
+    """X at prediction, for an estimator that `remember` has seen or whose `coef_` was set by hand.
+
+    With `learning` it is for a further fit, whose design gains any new levels.
+    """
     require_here(X)
     design = getattr(estimator, "_design", None) or WideDesign(False, estimator.coef_.shape[-1], None)
     frame, known = Frame.of(X), getattr(estimator, "feature_names_in_", None)
@@ -188,8 +193,10 @@ def read_like_training(estimator: Any, X: Any) -> Features:
         require_width(frame.shape[1], _n_inputs(design), type(estimator).__name__)
         if design.levels or (X := frame.as_one_array()) is None:
             ignore = getattr(estimator, "handle_unknown", "error") == "ignore"
-            return Features(_encoded(frame.as_table(design), design, ignore), design, names)
-    matrix = _read_array(X, _sparse_rows)
+            table = frame.as_table(design)
+            design = _with_new_levels(design, table) if learning and isinstance(design, PlainDesign) else design
+            return Features(_encoded(table, design, ignore and not learning), design, names)
+    matrix = _read_array(X, from_scipy if learning else _sparse_rows)
     require_width(matrix.shape[1], design.width, type(estimator).__name__)
     return Features(matrix, design, names)
 
@@ -227,6 +234,18 @@ def bad_value(features: Features) -> InputError:
 def not_finite(X: Matrix, columns: np.ndarray) -> np.ndarray:
     """Whether each row has NaN or infinity in the columns marked."""
     return ~np.isfinite(X.times(NO_OVERFLOW * columns[None])[0])
+
+
+def _with_new_levels(design: PlainDesign, table: Table) -> PlainDesign:
+    """Levels that were sorted stay so, as one fit to all the rows would have them. Otherwise new ones come last."""
+    columns = design.columns
+    for at, (factor, column) in enumerate(zip(design.factors, table.columns.values(), strict=True)):
+        if not (isinstance(factor, CategoricalFactor) and isinstance(column, Categories)):
+            continue
+        if new := [level for level in column.levels if factor.finder.find(level) is None]:
+            levels, was_sorted = [*factor.levels, *new], list(factor.levels) == sorted_levels(factor.levels)
+            columns[at] = columns[at]._replace(levels=sorted_levels(levels) if was_sorted else levels)
+    return design if columns == design.columns else plain_design(columns, intercept=False)
 
 
 def _n_inputs(design: Design) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,14 @@ def read_labels(y: Any, n_rows: int, classes: np.ndarray | None = None, family: 
     if len(labels.classes) > max(PLAUSIBLE_CLASSES, n_rows / 2) and not measured:
         warn(f"y has {len(labels.classes):,} classes in {n_rows:,} rows. Does it hold amounts, not labels?")
     return labels
+
+
+def read_classes(classes: Any) -> np.ndarray:
+    """The argument of `partial_fit`, sorted."""
+    if isinstance(classes, str) or not isinstance(classes, Collection) or len(classes) < 2:
+        raise InputError(f"classes must list two or more labels, such as [0, 1], not {classes!r}.")
+    given = list(classes)
+    return read_labels(2 * given, 2 * len(given)).classes  # Labels that each occur once would look like amounts.
 
 
 def read_shares(y: Any, n_rows: int) -> np.ndarray:
