@@ -99,6 +99,7 @@ MODELS = {
     "classes": lambda: lk.fit("`region of residence at the start of follow-up` ~ ns(age, df=2) + state", study(6)),
     "mixed": lambda: lk.fit("died_within_ten_years_of_follow_up ~ age + (1 | state)", study(12)),
     "species": lambda: lk.fit("species ~ bill_length_mm", PENGUINS),
+    "smooths": lambda: lk.fit("sex ~ species + s(body_mass_g, by=species)", PENGUINS),
     "scale": scale,
     "questions": questions,
     "survey": survey,
@@ -214,6 +215,13 @@ def test_long_questions_are_drawn_whole_and_the_axis_keeps_its_event(pictures):
     for question, labels in zip(asked, labels_in(pictures("questions"), "Predicted probability"), strict=True):
         assert question in labels
         assert any(re.fullmatch("Probability of Taking .* = Unhappy", label) for label in labels)
+
+
+def test_a_curve_is_drawn_under_its_columns_name_and_for_each_level_that_has_its_own(pictures):
+    (ratios,) = labels_in(pictures("smooths"), "Odds ratio by body_mass_g")
+    (probabilities,) = labels_in(pictures("smooths"), "Predicted probability by body_mass_g")
+    assert "body_mass_g, against 4200" in ratios
+    assert {"species = Adelie", "species = Chinstrap", "species = Gentoo"} <= set(probabilities)
 
 
 def test_each_part_of_a_split_forest_begins_with_its_class(pictures):

@@ -114,10 +114,15 @@ def _too_many(count: int, most: int, instead: str) -> str:
     return f"This is left out above {most} coefficients, and the model has {count:,}. {instead}"
 
 
+def _n_effects(record: FitRecord) -> int:
+    """A curve has many coefficients, but is described and averaged once."""
+    return sum(1 if term.has_curve else len(term.names) for term in record.design.terms)
+
+
 def _described(record: FitRecord, training: Training | None) -> Section:
     if training is None:
         return _NO_ROWS
-    if (count := len(record.design.names)) > MOST_COEFFICIENTS:
+    if (count := _n_effects(record)) > MOST_COEFFICIENTS:
         return _too_many(count, MOST_COEFFICIENTS, "describe (logitkit table describe) gives the table.")
     return description(record, training, None, None, 0)._table()
 
@@ -168,7 +173,7 @@ def _risk_differences(record: FitRecord, training: Training | None) -> Section |
         return None
     if training is None:
         return _NO_ROWS
-    if (count := len(record.design.names)) > MOST_AVERAGED:
+    if (count := _n_effects(record)) > MOST_AVERAGED:
         return _too_many(count, MOST_AVERAGED, "marginal_effects (logitkit table effects) gives the differences.")
     try:
         table = effect_table(record, [(record, training)], 0.95, "difference", None, None)

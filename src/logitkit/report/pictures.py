@@ -17,8 +17,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from logitkit.formula.design import NumberVariable
+from logitkit.formula.nodes import inputs
 from logitkit.report.plots import performance, ratios, style
-from logitkit.report.plots.effects import MARGINS, caterpillar, effect, rows_beside
+from logitkit.report.plots.effects import MARGINS, caterpillar, effect, holds_flags, rows_beside
 from logitkit.report.plots.style import FittedModel
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import CURVE, ratio_rows
@@ -108,7 +109,11 @@ def effects(model: FittedModel) -> tuple[list[Picture], list[str]]:
     """The plots, and the columns that have none."""
 
     def plot(column: str, ax: Axes) -> None:
-        effect(model, column, ax=ax)
+        if (modifier := _modifier(model, column)) is None:
+            effect(model, column, ax=ax)
+            return
+        for level in record.design.levels[modifier]:
+            effect(model, column, at={modifier: level}, label=f"{DisplayNames(record).of(modifier)} = {level}", ax=ax)
 
     record, pictures, not_drawn = model._record, [], []
     for position, name in enumerate(record.design.variables):
@@ -123,6 +128,15 @@ def effects(model: FittedModel) -> tuple[list[Picture], list[str]]:
         except InputError:  # An estimator's model knows no ranges, and a transform may fail at a typical row.
             not_drawn.append(name)
     return pictures, not_drawn
+
+
+def _modifier(model: FittedModel, column: str) -> str | None:
+    """The categories that each give a number its own curve, as in s(x, by=g) or x * g, if they are few."""
+    design = model._record.design
+    if model._record.classes.event is None or column in design.levels or holds_flags(model, column):
+        return None
+    beside = (name for term in design.terms_with(column) for factor in term.factors for name in inputs(*factor.nodes))
+    return next((name for name in beside if 0 < len(design.levels.get(name, ())) <= MOST_CLASSES), None)
 
 
 def caterpillars(model: FittedModel) -> list[Picture]:

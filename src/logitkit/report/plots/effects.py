@@ -61,7 +61,7 @@ def effect(
 
     record = for_typical_group(record_of(model))
     require_few_classes(record.classes, "The effect plot")
-    is_flag, names = _is_flag(model, column), DisplayNames(record, labels)
+    is_flag, names = holds_flags(model, column), DisplayNames(record, labels)
     grid, table = typical_rows(record, column, at or {}, (0, 1) if is_flag else GRID_POINTS)
     grid = (0, 1) if is_flag else grid
     if len(grid) > MOST_ROWS:
@@ -96,7 +96,7 @@ def effect(
     return ax
 
 
-def _is_flag(model: FittedModel, column: str) -> bool:
+def holds_flags(model: FittedModel, column: str) -> bool:
     """Whether the training rows are known to hold only 0 and 1 in it, so that no curve runs between the two."""
     variable, table = model._record.design.variables.get(column), model._training and model._training.table
     if not table or not isinstance(variable, NumberVariable) or (variable.min, variable.max) != (0, 1):

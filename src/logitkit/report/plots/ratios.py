@@ -101,8 +101,8 @@ def odds_ratio(
     ax.axhline(1, color=style.GREY, linewidth=0.8)
     for at_class, label in enumerate(record.response.logits):
         own = (table.loc[label] if record.by_class else table).sort_index().clip(1 / WIDEST, WIDEST)
-        colour, name = style.colour(at_class), style.legend_entry(ax, label)
-        ax.plot(own["odds_ratio"], color=colour, linestyle=style.dashes(at_class), label=name)
+        colour, entry = style.colour(at_class), style.legend_entry(ax, label)
+        ax.plot(own["odds_ratio"], color=colour, linestyle=style.dashes(at_class), label=entry)
         ax.fill_between(own.index, own["lower"], own["upper"], color=colour, alpha=style.BAND_OPACITY, linewidth=0)
     ax.plot(reference, 1, "o", color=style.GREY, markerfacecolor="white", markersize=4.5)
     if record.by_class:
