@@ -246,6 +246,12 @@ def test_the_confusion_table_stays_a_square(page, show, name, medium):
     assert table.locator("thead").is_visible()
 
 
+@pytest.mark.parametrize(("name", "words"), [("scale", "fit again with nominal="), ("many", "left out above 60")])
+def test_a_failed_test_and_a_section_left_out_are_plain_to_see(page, show, name, words):
+    show(name, "phone")
+    assert page.get_by_text(words).bounding_box()["height"] > 0
+
+
 def test_a_surveys_totals_are_marked_as_weighted(page, show):
     show("survey", "phone")
     assert page.locator("table", has_text="Actually 0").locator("caption").inner_text().startswith("Weighted totals")

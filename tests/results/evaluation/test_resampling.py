@@ -70,7 +70,7 @@ def test_clusters_stay_together(fitted_weights):
     for weights in fitted_weights:
         seen = rows().n[weights > 0]
         assert (seen.nunique(), len(seen)) == (6, rows().n.isin(seen).sum())
-    assert found.total_weight == 5 * 240
+    assert (found.total_weight, found.weights) == (5 * 240, None)
 
 
 def test_frequency_weights_are_split_as_repeated_rows(fitted_weights):
@@ -78,6 +78,7 @@ def test_frequency_weights_are_split_as_repeated_rows(fitted_weights):
     found = cross_validate(*prepared("y ~ g", frame, weights="w"), 5, 0)
     assert [weights.sum() for weights in fitted_weights] == [640] * 5
     assert (found.n_used, found.total_weight, found.accuracy) == (4, 800, 0.75)
+    assert "4 rows, weighted by w." in str(found)
 
 
 def test_a_level_that_a_fold_lacks_is_reported_without_warnings():

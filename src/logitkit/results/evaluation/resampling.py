@@ -167,7 +167,9 @@ class _Splitter:
             notes.append(f"In {unscored.sum():,} of the held-out rows {NEW_GAP}.")
         n_dropped = self._record.n_dropped + int(np.sum(unscored & ~judged))
         total = total._replace(n_used=int(judged.sum()), n_dropped=n_dropped, cautions=Cautions.only(notes))
-        return with_design(conclude(judge, total, checked, name), total.scores, self._record, refits.table, folds)
+        # The refits have a column of weights of their own, which is not the user's.
+        found = replace(conclude(judge, total, checked, name), weights=self._record.options.weights)
+        return with_design(found, total.scores, self._record, refits.table, folds)
 
     def _fit(self, weights: np.ndarray, name: str) -> FitRecord:
         try:
