@@ -1,0 +1,1 @@
+"""Scans: each of many columns is added, alone, to one model."""

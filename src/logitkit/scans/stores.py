@@ -1,0 +1,209 @@
+"""Where a scan's columns are kept, and reading them a block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from logitkit.data.cells.cells import library_of
+from logitkit.data.source import TableSource
+from logitkit.data.table import Numbers, positions
+from logitkit.runtime.blocks import tiles
+from logitkit.runtime.errors import InputError, InputTypeError, import_extra
+from logitkit.runtime.files import protect
+
+TABLE_VALUES = 2**23  # Read from a table at a time. Each read goes through a whole file of text, or a Parquet footer.
+
+Reader = Callable[[], np.ndarray]  # It gives a block, as columns by rows, and can be sent to a worker.
+
+
+class Store(Protocol):
+    @property
+    def about(self) -> pd.DataFrame:
+        """A row for each column, under its name, with whatever else is known of it."""
+
+    def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
+        """For these rows of all the columns, in order and `width` at a time."""
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixStore:
+    """An array, in memory or mapped, or a sparse matrix."""
+
+    matrix: Any
+
+    @classmethod
+    def of(cls, given: Any) -> MatrixStore:
+        matrix = given if hasattr(given, "tocsc") else np.asanyarray(given)
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise InputTypeError(
+                "columns must be a pattern or a list of names, a matrix of numbers with two dimensions, a frame or a "
+                f"file, not a {type(given).__name__} of shape {matrix.shape} and type {matrix.dtype}."
+            )
+        return cls(matrix.tocsc() if hasattr(matrix, "tocsc") else matrix)
+
+    @property
+    def about(self) -> pd.DataFrame:
+        return pd.DataFrame(index=pd.RangeIndex(self.matrix.shape[1]))
+
+    def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
+        taken = None if np.array_equal(rows, np.arange(self.matrix.shape[0])) else rows
+        for block in _blocks(self.matrix.shape[1], width):
+            yield partial(_from_matrix, self.matrix[:, block], taken)
+
+
+def _from_matrix(block: Any, rows: np.ndarray | None) -> np.ndarray:
+    if hasattr(block, "toarray"):
+        block = block.toarray(order="F")
+    elif isinstance(block, np.ma.MaskedArray):
+        block = block.astype(float).filled(np.nan)
+    columns = np.asarray(block).T
+    return columns if rows is None else columns.take(rows, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class TableStore:
+    """Some columns of a frame, or of any file that `logitkit.fit` reads."""
+
+    data: Any  # As it was given.
+    source: TableSource
+    names: Sequence[str]
+
+    @property
+    def about(self) -> pd.DataFrame:
+        if library_of(self.data) != "pandas":
+            return pd.DataFrame(index=self.names)
+        return pd.DataFrame(index=self.data.columns[self._positions()])
+
+    def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
+        if remote and self.source.files and type(self.source).__name__ == "ParquetSource":
+            yield from (
+                partial(_from_table, self.source, self.names[at], rows) for at in _blocks(len(self.names), width)
+            )
+            return
+        plain = self._plain_frame()
+        for part in _blocks(len(self.names), width * max(TABLE_VALUES // (width * len(rows)), 1)):
+            if plain is None:
+                matrix, taken = _from_table(self.source, self.names[part], rows).T, np.arange(len(rows))
+            else:
+                matrix, taken = self.data.iloc[:, plain[part]].to_numpy(), rows
+            yield from MatrixStore(matrix).readers(taken, width, remote)
+
+    def _positions(self) -> list[int]:
+        return list(positions(self.names, list(map(str, self.data.columns.tolist()))).values())
+
+    def _plain_frame(self) -> list[int] | None:
+        """The columns' positions, in a pandas frame that holds them as plain numbers. It can give many at once."""
+        if library_of(self.data) != "pandas" or self.source.conventions.options.na_values:
+            return None
+        types = set(self.data.dtypes.iloc[at := self._positions()])
+        return at if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in types) else None
+
+
+def _from_table(source: TableSource, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+    columns, values = source.read(names, dict.fromkeys(names, "numbers")).columns, np.empty((len(names), len(rows)))
+    for name, line in zip(names, values, strict=True):
+        assert isinstance(column := columns[name], Numbers)
+        line[:] = column.values[rows]
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class BedStore:
+    """PLINK 1's genotypes, as counts of each variant's first allele."""
+
+    file: Any  # bed-reader's.
+    about: pd.DataFrame
+
+    @classmethod
+    def open(cls, path: Path) -> BedStore:
+        bed_reader = import_extra("bed_reader", "plink")
+        files = [path, path.with_suffix(".bim"), path.with_suffix(".fam")]
+        for file in files:
+            if not file.is_file():
+                raise InputError(f'There is no file "{file}". PLINK\'s .bed, .bim and .fam files must lie together.')
+        protect(files)
+        try:
+            about = _variants(files[1])
+            opened = bed_reader.open_bed(path.absolute(), sid_count=len(about), num_threads=1)
+            opened.read(np.s_[:, :1], dtype="int8")  # It checks the file's size against the other two.
+        except ValueError as error:
+            raise InputError(f'Could not read "{path}" with its .bim and .fam files: {error}') from error
+        return cls(opened, about)
+
+    def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
+        file = self.file
+        if remote:  # Without the samples' names, which would go with every block.
+            file = type(file)(file.location, file.iid_count, file.sid_count, num_threads=1)
+        return (partial(_from_bed, file, rows, block) for block in _blocks(len(self.about), width))
+
+
+def _variants(path: Path) -> pd.DataFrame:
+    """From a .bim file. bed-reader takes several times as long, and only reads those that have tabs."""
+    from pyarrow import csv
+
+    with path.open("rb") as file:
+        separator = "\t" if b"\t" in file.readline() else " "
+    types = {
+        "chromosome": "string",
+        "name": "string",
+        "position": "int64",
+        "allele": "string",
+        "other_allele": "string",
+    }
+    table = csv.read_csv(
+        path,
+        csv.ReadOptions(column_names=["chromosome", "name", "centimorgans", "position", "allele", "other_allele"]),
+        csv.ParseOptions(delimiter=separator, quote_char=False),
+        csv.ConvertOptions(column_types=types, include_columns=list(types)),
+    )
+    return table.to_pandas().set_index("name")
+
+
+def _from_bed(file: Any, rows: np.ndarray, block: slice) -> np.ndarray:
+    return file.read((rows, block), dtype="int8").T
+
+
+def _blocks(count: int, width: int) -> list[slice]:
+    return tiles(count, 1, width, 1)
+
+
+# Integers have no NaN, so genotypes mark their gaps with a code.
+
+BED_READER_CODE = -127
+OTHER_CODES = (-1, -9, -128)
+MOST_ALLELES = 2
+
+
+def with_gaps_marked(values: np.ndarray, code: float | None, names: pd.Index) -> np.ndarray:
+    """A block as `fit_each` takes it. `code` stands for a missing value, and is looked for if it is None."""
+    values = np.ascontiguousarray(values, np.int8 if values.dtype in (np.int8, bool) else float)
+    is_small, lowest = values.dtype == np.int8, np.fmin.reduce(values, axis=1)
+    if code is None and not (lowest < 0).any():
+        return values
+    gaps = values == code if code is not None else (values == BED_READER_CODE) & _coded(values, lowest, names)[:, None]
+    if np.array_equal(gaps, values < 0) if is_small else not gaps.any():
+        return values
+    return np.where(gaps, np.nan, values)
+
+
+def _coded(values: np.ndarray, lowest: np.ndarray, names: pd.Index) -> np.ndarray:
+    """Which columns are counts of an allele beside bed-reader's code. Any other code could also be a number."""
+    coded = np.isin(lowest, (BED_READER_CODE, *OTHER_CODES)) & (np.fmax.reduce(values, axis=1) <= MOST_ALLELES)
+    some = values[coded]
+    coded[coded] = ~((some < 0) & (some != lowest[coded, None])).any(axis=1)
+    for at in np.flatnonzero(coded & (lowest != BED_READER_CODE)):
+        # Outside int8, a column that runs from −1 to 1 is an ordinary one.
+        if values.dtype == np.int8 or lowest[at] != -1 or MOST_ALLELES in values[at]:
+            raise InputError(
+                f'Column "{names[at]}" has {lowest[at]:g} beside values from 0 to 2, as genotypes with gaps do. If that '
+                f"means missing, use missing_code={lowest[at]:g} (--missing-code {lowest[at]:g}). If it is a number, "
+                "use missing_code=np.nan (--missing-code nan)."
+            )
+    return coded
