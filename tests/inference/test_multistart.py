@@ -92,3 +92,16 @@ def test_many_rows_without_high_leverage_are_not_searched(monkeypatch):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1000, 4))).add_prefix("x")
     assert lk.fit("y ~ .", frame.assign(y=frame.x0 > rng.logistic(size=1000)), method="firth").diagnosis.converged
+
+
+@pytest.mark.parametrize(("apart", "is_searched"), [(0.5, False), (7.0, True)])
+def test_a_rare_column_is_searched_only_if_it_has_two_valleys(apart, is_searched, monkeypatch):
+    """Its two rows have opposite outcomes, and each is the likelier for its own. Either can carry the determinant."""
+    rng, searches, around = np.random.default_rng(0), [], Surrogate.around
+    monkeypatch.setattr(Surrogate, "around", lambda *given: searches.append(1) or around(*given))
+    x = np.append([apart / 2, -apart / 2], rng.normal(size=1500))
+    y, rare = np.append([1, 0], rng.logistic(size=1500) < x[2:]), np.arange(1502) < 2
+    data = np.column_stack([np.ones(1502), x, rare]), y, np.ones(1502)
+    coef = lk.fit("y ~ x + rare", {"x": x, "rare": rare * 1.0, "y": y}, method="firth").coef.to_numpy()
+    assert bool(searches) == is_searched
+    assert penalised_loss(coef, *data)[0] == pytest.approx(least_with({}, *data), abs=1e-8)

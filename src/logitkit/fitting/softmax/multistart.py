@@ -7,16 +7,19 @@ is therefore a rough fit in which some rows are left out and others are pinned n
 
 With q the variance of a row's logit and v·x·xᵀ its term in the information, the penalised loss's Hessian is at
 least Σ (1 − q/2)·v·x·xᵀ. Where every q is well below 2, as with many rows and no outlier, nothing is searched.
+Where only the rows of rare columns have a large q, a walk along each of those columns may spare the search.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.fitting.softmax.valleys import RIVAL, have_one_valley
 from logitkit.inference.cones import null_space
 from logitkit.matrices.forms import QuadraticForm
 from logitkit.matrices.source import Block, bordered_gram, logits
@@ -26,11 +29,11 @@ LOOSE = 1.0  # Half the variance of a logit up to which the loss is surely conve
 REACH = 8.0  # A row is out of reach if keeping it would raise the loss by more.
 ALONE = 1 - 1e-13  # A row with more leverage has a direction to itself, and cannot be given up.
 EXACT_ROWS = 128  # Of the surrogate.
+RARE = 0.1  # A rare column sets at most this share of the rows.
 MOST_STARTS = 64  # For a restricted fit. The unrestricted fit is searched only once, and has more.
 FEWEST_STARTS = 6
 SMALL_WORK = 3e5  # Multiplications for one step from all starts that take no longer than the interpreter does.
 PERTURBED_STEPS, PLAIN_STEPS = 6, 20
-RIVAL = 6.0  # A minimum this far above the lowest lies outside even its 99.9% region.
 SURROGATE_SLACK = 0.05  # How far above its minimum a descent of the surrogate may stop.
 MOST_CANDIDATES = 10
 MOST_SEARCHES = 20
@@ -103,6 +106,8 @@ class Multistart:
     def _candidates(self, point: LocalModel, held: np.ndarray, count: int) -> Iterator[np.ndarray]:
         """Thetas near other minima of the surrogate, the lowest first."""
         z = logits(self.block.X, point.theta[None], self.block.outcome)[0]
+        if self._is_alone(point, held, z):
+            return
         rows = _Standing.at(point, self.block, z, self.damping)
         if not np.any((rows.variance > LOOSE) & (rows.cost < REACH)):
             return
@@ -122,6 +127,34 @@ class Multistart:
                 return
             last = left[0]
             yield point.theta + model.axes @ last
+
+    def _is_alone(self, point: LocalModel, held: np.ndarray, z: np.ndarray) -> bool:
+        """Whether only rare columns are loose, no two of them share a row, and each has one valley."""
+        places, rows, entries = self._rare_entries
+        if self.has_rivals or not len(rows):
+            return False
+        inverse = point.inverse / self.damping
+        loose = np.unique(places[inverse.diagonal()[places] * entries**2 > LOOSE / 4])
+        firm = inverse - inverse[:, loose] @ np.linalg.solve(inverse[np.ix_(loose, loose)], inverse[loose])
+        among = np.isin(places, loose)
+        if np.bincount(rows[among], minlength=1).max() > 1 or QuadraticForm(firm).by_row(self.block.X).max() >= LOOSE:
+            return False
+        moving = np.setdiff1d(loose, [np.flatnonzero(each)[0] for each in held.T if np.count_nonzero(each) == 1])
+        among = np.isin(places, moving)
+        columns, rows = np.searchsorted(moving, places[among]), rows[among]
+        return bool(have_one_valley(len(moving), columns, entries[among], z[rows], self.block.outcome.take(rows)).all())
+
+    @cached_property
+    def _rare_entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each one's place in theta, row and value. With few rows there are none, as the search is then exact."""
+        X, has_weight = self.block.X, self.block.outcome.weights() > 0
+        found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        for column in np.flatnonzero(self.free[1:]) if X.shape[0] > EXACT_ROWS else ():
+            values = X.columns(np.array([column])).to_array()[:, 0] * has_weight
+            if len(rows := np.flatnonzero(values)) <= RARE * np.count_nonzero(has_weight):
+                found.append((np.full(len(rows), 1 + column), rows, values[rows]))
+        places, rows, entries = map(np.concatenate, zip(*found, strict=True))
+        return places, rows, entries
 
 
 def _influential(rows: _Standing) -> np.ndarray:
