@@ -38,6 +38,8 @@ _SIGNATURES = {
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }
 _SIGNATURE_BYTES = 512
+# A label, or several, and then index:value pairs up to the end of the line. Comments and rows of zeros may come first.
+_LIBSVM = rb"(#.*\n|[-+\d.,]+[ \t\r]*\n)*[-+\d.,eE]*([ \t]+(qid|\d+):[-+\d.eE]+)+([ \t\r]*(#|\n)|[ \t\w:]*$)"
 _RECORD_FOLDERS = {"_delta_log", "_spark_metadata", "_temporary"}
 
 
@@ -146,8 +148,18 @@ def _open_files(
     from logitkit.data.files.sheets import SheetSource
     from logitkit.data.files.workbook import Worksheet
 
+    if formats[0] == "text" and _is_libsvm(paths[0]):
+        raise InputError(
+            f"{labels[0]} is in LIBSVM's format, whose columns have no names. Read it with X, y = "
+            "sklearn.datasets.load_svmlight_file(path), and fit with logitkit.LogisticRegression().fit(X, y)."
+        )
     opener = Worksheet if formats[0] == "Excel" else DelimitedFile
     return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files, scored)
+
+
+def _is_libsvm(path: Path | PipedFile) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(_LIBSVM, file.read(_SIGNATURE_BYTES)))
 
 
 def _format(path: Path | PipedFile) -> str:
