@@ -34,8 +34,8 @@ DOTS_PER_INCH = 150
 @click.argument("formula")
 @flags(
     "The columns",
-    flag("--columns", "PATTERN|FILE", "Such as \"snp*\", a list, or a .bed, .parquet, .npy or text file.", required=True,
-         multiple=True),
+    flag("--columns", "PATTERN|FILE", 'Such as "snp*", a list, or a .bed, .parquet, .npy or text file.',
+         required=True, multiple=True),
     flag("--id", "COLUMN", "Matches the rows of DATA with that file's. IID or id by default."),
     flag("--missing-code", "NUMBER", "Stands for a missing value in the columns, such as -1.", type=float),
 )  # fmt: skip
@@ -78,10 +78,8 @@ def scan(data: str, formula: str, columns: tuple[str, ...], output: str | None, 
     for name, path in pictures.items():  # Files come first, so that `| head` cannot lose them.
         _draw(table, name, path)
     write([pl.from_pandas(table.reset_index())])
-    by_firth = int((table["method"] == "firth").sum())
-    tell(
-        f'Scanned {counted(len(table), "column")}, {by_firth:,} by Firth\'s method. The event is "{table.attrs["event"]}".'
-    )
+    by_firth, event = (table["method"] == "firth").sum(), table.attrs["event"]
+    tell(f'Scanned {counted(len(table), "column")}, {by_firth:,} by Firth\'s method. The event is "{event}".')
 
 
 def _draw(table: pd.DataFrame, name: str, path: str) -> None:

@@ -57,7 +57,7 @@ class Covariates:
 
     @cached_property
     def null(self) -> NullFit:
-        """By maximum likelihood. Rows that the covariates separate tell nothing of any other column, and are left out."""
+        """By maximum likelihood. Rows that the covariates separate tell nothing of a column, and get no weight."""
         objective = self._objective()
         maximum = maximise_plain(objective, Stopping(), None, 0)
         if (separation := maximum.separation) is None:
@@ -80,7 +80,7 @@ class Covariates:
         return self._laid_out(objective, theta, np.empty(0, np.intp), penalised=True), bool(profile.rivals)
 
     def fit_with(self, column: np.ndarray, penalised: bool) -> Single:
-        """As `logitkit.fit` would, on the rows where the column is not NaN. It decides what Newton's steps leave open."""
+        """As `logitkit.fit` would, on the rows where the column is not NaN. It settles what `newton` leaves open."""
         rows = np.flatnonzero(~np.isnan(column))
         larger = Covariates(np.column_stack([self.X[rows], column[rows]]), self.outcome.take(rows), self.intercept)
         try:

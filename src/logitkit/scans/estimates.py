@@ -26,9 +26,9 @@ Method = Literal["mle", "firth"] | None
 # Wald's test fails for a rare column if its statistic is this far from the likelihood ratio. Their p-values then differ
 # by a factor of about 1.6.
 DISAGREEMENT = 1.0
-# A column is rare if its score is this skewed, which puts Wald's level at 1e-4 out by a quarter,
-MOST_SKEWNESS = 0.075
-FEWEST_EVENTS = 10  # or rests on no more than a count of this many expected events does.
+# A column is rare if its score is as skewed as a count of 100 expected events, or has tails as heavy as a count of 10.
+MOST_SKEWNESS = 0.1
+FEWEST_EVENTS = 10
 ROUNDING = 1e-6  # A penalised likelihood ratio further below 0 shows that a higher maximum was missed.
 
 

@@ -128,31 +128,27 @@ def _pair_table(table: Any, source: TableSource, id: str | None) -> Paired:
     our_name, their_name = id or _named(source, ID_NAMES), id if id in other.names else _named(other, ID_NAMES)
     left_out = {their_name, _named(other, FAMILY_NAMES), *other.index_names}
     store = TableStore(table, other, [name for name in other.names if name not in left_out])
-    our_index, their_index = _index(source), _index(other)
-    both_indexed = our_index is not None and their_index is not None
-    if both_indexed and id is None and not (our_name and their_name):
+    our_index, their_index, reserved = _index(source), _index(other), list(filter(None, [our_name]))
+    if id is None and not (our_name and their_name) and our_index is not None and their_index is not None:
         if our_index.equals(their_index):
-            return Paired(store)
-        if not _counts_rows(our_index) or not (our_name or _counts_rows(their_index)):
-            return Paired(store, _by_index(our_index, their_index))
+            return Paired(store, reserved=reserved)
+        if _holds_ids(our_index) and _holds_ids(their_index):
+            our_name = their_name = None
+        elif not (their_name or _holds_ids(their_index) or (_counts_rows(our_index) and _counts_rows(their_index))):
+            return Paired(store, _by_index(our_index, their_index), reserved=reserved)
 
-    theirs, ours = _ids(other, their_name), _ids(source, our_name)
+    ours, theirs = _ids(source, our_name), _ids(other, their_name)
     if ours is not None and theirs is not None:
-        return Paired(store, _matched(ours, theirs), reserved=list(filter(None, [our_name])))
-    if theirs is not None or id is not None:
+        return Paired(store, _matched(ours, theirs), reserved=reserved)
+    if id is not None or theirs is not None or not (their_index is None or _counts_rows(their_index)):
         lacking = "the data" if ours is None else "columns"
         raise InputError(
             f"The rows of columns cannot be matched with the data's, because {lacking} has no ids. {_NAME_THE_ID} "
             "or, to pair the rows by position, give columns as an array."
         )
-    paired = Paired(store, n_rows=other.read(store.names[:1], dict.fromkeys(store.names[:1], "numbers")).n_rows)
     if other.files:
-        warn(
-            Caution(
-                f'"{other.files[0].name}" has no column of ids, so its rows were paired with the data\'s by position.'
-            )
-        )
-    return paired
+        warn(Caution(f'"{other.files[0].name}" has no ids, so its rows were paired with the data\'s by position.'))
+    return Paired(store, None, other.whole(other.names[:1], {}).rows.n_rows, reserved)
 
 
 def _named(source: TableSource, choices: Sequence[str]) -> str | None:
@@ -172,18 +168,24 @@ def _counts_rows(index: pd.Index) -> bool:
     return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
+def _holds_ids(index: pd.Index) -> bool:
+    """Whole numbers without a name are row numbers, which could match numeric ids by chance."""
+    return index.name is not None or index.dtype.kind not in "iu"
+
+
 def _ids(source: TableSource, name: str | None) -> pd.Index | None:
     """As text, from the column of this name or else from the index. None if neither holds any."""
     index = _index(source)
     if name is not None and (name in source.names or getattr(index, "name", None) != name):
         return _column(source, name)
-    if index is None or (index.name is None and index.dtype.kind in "iu"):  # Row numbers could pass for ids.
+    if index is None or not _holds_ids(index):
         return None
     return pd.Index(list(map(_as_text, index.tolist())), dtype=object)
 
 
 def _column(source: TableSource, name: str) -> pd.Index:
-    assert isinstance(cells := source.whole([name], {name: "text"}).columns[name], Cells)
+    cells = source.whole([name], {name: "text"}).columns[name]
+    assert isinstance(cells, Cells)
     return pd.Index(np.array([*map(_as_text, cells.values), None], object)[cells.codes], dtype=object)
 
 
@@ -194,7 +196,8 @@ def _as_text(id: Any) -> str | None:
 
 
 def _by_index(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
-    if not theirs.is_unique or not ours.isin(theirs).all():
+    was_reset = _counts_rows(ours) and len(ours) != len(theirs)
+    if was_reset or not theirs.is_unique or not ours.isin(theirs).all():
         raise InputError(
             "The data and columns have different indexes, so their rows cannot be paired. "
             f"{_NAME_THE_ID} or, to pair the rows by position, give columns.to_numpy()."

@@ -144,7 +144,7 @@ def _check(options: FitOptions, missing_code: Any, scheduler: Any, reading: Mapp
     for name in sorted(reading.keys() - ReadOptions.__dataclass_fields__.keys()):
         if name in FitOptions.__dataclass_fields__:
             raise InputError(
-                f"A scan fits two classes on independent rows, without a penalty, so {name} cannot apply. "
+                f"A scan fits two classes on independent rows, with no penalty or prior, so {name} cannot apply. "
                 "Leave it out, and fit the columns that the scan picks out with logitkit.fit."
             )
         known = [*ReadOptions.__dataclass_fields__, *(scan.__kwdefaults__ or ())]
@@ -165,6 +165,8 @@ def _null_model(
     formula, options = checked(text, source, options)
     if formula.random:
         raise InputError("A scan cannot have random effects. Write a factor of few levels as a term, such as C(site).")
+    if formula.smooths:
+        raise InputError("A scan cannot have a smooth, which needs a penalty. Write a spline, such as ns(age, df=4).")
     for name in set(inputs(*formula.outcome.arguments)).intersection(paired.reserved):
         raise InputError(f'"{name}" is the target, so it cannot also be scanned or hold the ids.')
     table = Preparation(formula, options).read(source)

@@ -109,7 +109,8 @@ class TableStore:
 def _from_table(source: TableSource, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
     columns, values = source.read(names, dict.fromkeys(names, "numbers")).columns, np.empty((len(names), len(rows)))
     for name, line in zip(names, values, strict=True):
-        assert isinstance(column := columns[name], Numbers)
+        column = columns[name]
+        assert isinstance(column, Numbers)
         line[:] = column.values[rows]
     return values
 
@@ -202,8 +203,8 @@ def _coded(values: np.ndarray, lowest: np.ndarray, names: pd.Index) -> np.ndarra
         # Outside int8, a column that runs from −1 to 1 is an ordinary one.
         if values.dtype == np.int8 or lowest[at] != -1 or MOST_ALLELES in values[at]:
             raise InputError(
-                f'Column "{names[at]}" has {lowest[at]:g} beside values from 0 to 2, as genotypes with gaps do. If that '
-                f"means missing, use missing_code={lowest[at]:g} (--missing-code {lowest[at]:g}). If it is a number, "
-                "use missing_code=np.nan (--missing-code nan)."
+                f'Column "{names[at]}" has {lowest[at]:g} beside values from 0 to 2, as genotypes with gaps do. '
+                f"If that means missing, use missing_code={lowest[at]:g} (--missing-code {lowest[at]:g}). "
+                "If it is a number, use missing_code=np.nan (--missing-code nan)."
             )
     return coded

@@ -27,7 +27,7 @@ BAND_POINTS = 200
 def manhattan(scan: pd.DataFrame, *, threshold: float | None = None, ax: Axes | None = None) -> Axes:
     """−log₁₀ p for each column of `logitkit.scan`, by chromosome and position if the table has those.
 
-    The line is at the p-value `threshold`, which is by default Bonferroni's for 5%. The highest peaks above it are named.
+    The line is at the p-value `threshold`, which is by default Bonferroni's for 5%. Some peaks above it are named.
     """
     scan = _tested(scan)
     if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold < 1):
@@ -77,7 +77,7 @@ def _tested(scan: Any) -> pd.DataFrame:
 
 
 def _along_chromosomes(ax: Axes, scan: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Each variant's place with the chromosomes laid end to end, and whether its chromosome is an odd one out of them."""
+    """Each variant's place with the chromosomes laid end to end, and a mask of every second chromosome's."""
     codes, names = scan["chromosome"].astype(str).factorize()
     # Shorter names come first, and then letters: 2, 10, X.
     order = sorted(range(len(names)), key=lambda at: (not names[at][-1:].isdigit(), len(names[at]), names[at]))
