@@ -22,6 +22,7 @@ nav:
       - estimators.md
       - updating.md
       - labels.md
+      - scans.md
       - evaluation.md
       - plots.md
   - Working:

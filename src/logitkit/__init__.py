@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from logitkit.estimators.ordinal import OrdinalLogisticRegression
     from logitkit.estimators.penalty_path import path
     from logitkit.model import Model, MultiLabelModel, compare, fit, load, pool
+    from logitkit.scans.scanning import scan
     from logitkit.teaching.descent_classifier import GradientDescentClassifier
     from logitkit.teaching.gaussian import GaussianClassifier
     from logitkit.teaching.learning_curves import learning_curves
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "path",
     "pool",
+    "scan",
 ]
 if find_spec("matplotlib"):  # Or `import *` would fail without the extra.
     __all__ += ["plot"]
@@ -62,6 +64,7 @@ _HOMES = {
     "load": "model",
     "path": "estimators.penalty_path",
     "pool": "model",
+    "scan": "scans.scanning",
     # The kinds of `InputError` are not public, but pickles look for them here.
     "InputAttributeError": "runtime.errors",
     "InputTypeError": "runtime.errors",

@@ -9,6 +9,7 @@ from logitkit.report.plots.penalties import cv_scores, path  # noqa: E402
 from logitkit.report.plots.performance import calibration, decision_curve, roc  # noqa: E402
 from logitkit.report.plots.probabilities import contours, sigmoid  # noqa: E402
 from logitkit.report.plots.ratios import forest, odds_ratio  # noqa: E402
+from logitkit.report.plots.scans import manhattan, qq  # noqa: E402
 from logitkit.teaching.plots import descent_path, learning_curves, loss_curves  # noqa: E402
 
 __all__ = [
@@ -22,8 +23,10 @@ __all__ = [
     "forest",
     "learning_curves",
     "loss_curves",
+    "manhattan",
     "odds_ratio",
     "path",
+    "qq",
     "roc",
     "sigmoid",
 ]

@@ -16,6 +16,7 @@ from logitkit.cli import console
 from logitkit.cli.fit import fit, pool
 from logitkit.cli.options import Command, examples
 from logitkit.cli.saved_models import evaluate, export, predict
+from logitkit.cli.scan import scan
 from logitkit.cli.table import table
 from logitkit.runtime.errors import InputError
 
@@ -74,7 +75,7 @@ def tour(folder: Path) -> None:
     run(folder)
 
 
-for command in (fit, table, pool, predict, evaluate, export, tour):
+for command in (fit, table, pool, scan, predict, evaluate, export, tour):
     commands.add_command(command)
 
 

@@ -240,9 +240,11 @@ def dot_block(_: Any, flat: Any, stride: Any, left: Any, right: Any, length: Any
         sides = lines(right, RIGHT), lines(left, LEFT)
         sums = [stack_variable(builder, vector(None)) for _ in range(LEFT * RIGHT)]
         with for_range(builder, builder.udiv(length, length.type(vector.count))) as loop:
-            loaded = ([builder.load(builder.gep(line, [loop.index]), align=1) for line in side] for side in sides)
-            for total, pair in zip(sums, product(*loaded), strict=True):
-                term = builder.fmul(*pair, flags=_CONTRACT)
+            rights, lefts = ([builder.load(builder.gep(at, [loop.index]), align=1) for at in side] for side in sides)
+            # The shorter side stays in registers while the other passes by. The other way round, sums are spilled.
+            for on_left, on_right in product(range(LEFT), range(RIGHT)):
+                total = sums[on_right * LEFT + on_left]
+                term = builder.fmul(rights[on_right], lefts[on_left], flags=_CONTRACT)
                 builder.store(builder.fadd(builder.load(total), term, flags=_CONTRACT), total)
         return make_tuple(context, builder, signature.return_type, _totals(builder, list(map(builder.load, sums))))
 
