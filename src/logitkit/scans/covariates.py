@@ -22,7 +22,7 @@ from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.simd import DOT_LANES, aligned_zeros, padded
 from logitkit.scans.newton import CONVERGED, EMPTY, SEPARATED, UNDECIDED, NullFit
-from logitkit.scans.sums import GROUP
+from logitkit.scans.sums import GROUP, NullRows
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian
@@ -61,7 +61,7 @@ class Covariates:
         objective = self._objective()
         maximum = maximise_plain(objective, Stopping(), None, 0)
         if (separation := maximum.separation) is None:
-            return self._laid_out(objective, maximum.theta, maximum.aliases.columns, penalised=False)
+            return self._laid_out(objective, maximum.theta, maximum.aliases.columns)
         if separation.complete or separation.flat is None:
             raise InputError(
                 "The formula's terms alone separate the classes completely, so no column can add to them. "
@@ -77,7 +77,7 @@ class Covariates:
         """With whether its penalised likelihood has other maxima."""
         profile, descent = penalised_profile(objective := self._objective())
         theta = (profile.axes @ descent.point.theta)[None]
-        return self._laid_out(objective, theta, np.empty(0, np.intp), penalised=True), bool(profile.rivals)
+        return self._laid_out(objective, theta, np.empty(0, np.intp)), bool(profile.rivals)
 
     def fit_with(self, column: np.ndarray, penalised: bool) -> Single:
         """As `logitkit.fit` would, on the rows where the column is not NaN. It settles what `newton` leaves open."""
@@ -95,7 +95,7 @@ class Covariates:
         source, width = MemorySource.of(Block(from_array(self.X), self.outcome), self.intercept), self.X.shape[1]
         return Objective(source, Penalty.none(width), np.append(self.intercept, np.ones(width, bool)), Binary())
 
-    def _laid_out(self, objective: Objective, theta: np.ndarray, aliased: np.ndarray, penalised: bool) -> NullFit:
+    def _laid_out(self, objective: Objective, theta: np.ndarray, aliased: np.ndarray) -> NullFit:
         y, weight, kept = self.outcome.y, self.outcome.weights(), objective.free.copy()
         kept[aliased] = False
         z = np.where(weight > 0, logits(whole_block(objective.source).X, theta, self.outcome)[0], 0)
@@ -104,25 +104,21 @@ class Covariates:
         triangle = np.linalg.qr((lines * np.sqrt(curvature)).T, "r")
         lines = solve_triangular(triangle, np.eye(len(lines)), trans="T") @ lines
         logit_variances = np.einsum("ji,ji->i", lines, lines)
-        # For the rough steps, Firth's penalty is h/2 events in h more trials, with each row's leverage h as it is now.
-        added = curvature * logit_variances * penalised
-        shares = np.divide(weight * y + added / 2, weight + added, out=np.zeros(len(y)), where=weight > 0)
+        rows = lines, y, z, logit_variances
         return NullFit(
             len(lines),
-            (_padded(lines, np.float64), _padded(z, np.float64), _padded(y, np.float64)),
-            (_padded(lines, np.float32), _padded(z, np.float32), _padded(shares, np.float32)),
-            _padded(weight, np.float64),
-            _padded(weight + added, np.float32),
-            _padded(weight * (np.logaddexp(0, z) - y * z), np.float64),
-            _padded(curvature, np.float64),
-            _padded(logit_variances, np.float64),
+            NullRows(*(_padded(values) for values in rows)),
+            NullRows(*(_padded(values, np.float32) for values in rows)),
+            _padded(weight),
+            _padded(weight * (np.logaddexp(0, z) - y * z)),
+            _padded(curvature),
             float(curvature.sum()),
             float(np.sqrt(logit_variances.max())),
             self.intercept,
         )
 
 
-def _padded(values: np.ndarray, dtype: type) -> np.ndarray:
+def _padded(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """A line, or several, with zeros up to whole vectors and whole groups."""
     n = padded(values.shape[-1], DOT_LANES)
     found = aligned_zeros(*(padded(count, GROUP) for count in values.shape[:-1]), n, dtype=dtype)

@@ -84,7 +84,7 @@ def _by_firth(covariates: Covariates, values: np.ndarray) -> Estimates:
 
 def _are_highest(null: NullFit, values: np.ndarray, coef: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Whether each fit is at the only maximum of its penalised likelihood, if the covariates' own has only one."""
-    n, (_, z, y) = values.shape[1], null.exact
+    n, y, z = values.shape[1], null.exact.y, null.exact.logits
     columns = as_floats(values) - (typical_values(values) * null.has_intercept)[:, None]
     sizes = np.abs(columns) * (null.weight[:n] > 0)
     loose = variance * np.fmax.reduce(sizes, axis=1) ** 2 + null.longest_row**2 >= LOOSE
@@ -96,7 +96,7 @@ def _are_highest(null: NullFit, values: np.ndarray, coef: np.ndarray, variance: 
 def _are_rare(null: NullFit, values: np.ndarray) -> np.ndarray:
     """Whether each column's score is far from normal under the null fit, once the covariates are taken out of it."""
     n = values.shape[1]
-    lines, z, weight = null.exact[0][: null.k, :n], null.exact[1][:n], null.weight[:n]
+    lines, z, weight = null.exact.covariates[: null.k, :n], null.exact.logits[:n], null.weight[:n]
     curvature, present = null.curvatures[:n], ~np.isnan(values)
     filled = np.where(present, values, 0)
     if null.has_intercept:

@@ -18,7 +18,9 @@ from logitkit.scans.sums import (
     GROUP,
     KEPT,
     SCRATCH_LINES,
+    NullRows,
     Rows,
+    add_combination,
     add_hessian,
     add_last_row,
     add_penalty,
@@ -42,13 +44,11 @@ class NullFit(NamedTuple):
     """A fit of the covariates alone, laid out for the kernel. Its k covariates make the information I."""
 
     k: int
-    exact: tuple[np.ndarray, np.ndarray, np.ndarray]  # The first three fields of `Rows`.
-    rough: tuple[np.ndarray, np.ndarray, np.ndarray]  # The same in float32.
+    exact: NullRows
+    rough: NullRows  # The same in float32.
     weight: np.ndarray
-    rough_weight: np.ndarray
     losses: np.ndarray  # Of each row, with its weight.
     curvatures: np.ndarray  # w·p·(1 − p)
-    logit_variances: np.ndarray  # The squared length of each row of covariates.
     total_curvature: float
     longest_row: float
     has_intercept: bool
@@ -62,7 +62,7 @@ class Fits(NamedTuple):
     coef: np.ndarray
     variance: np.ndarray
     loss: np.ndarray  # With any penalty.
-    null_loss: np.ndarray  # Of the covariates alone on those rows, after one rough step.
+    null_loss: np.ndarray  # About that of the covariates alone on those rows. Not for Firth's fits.
 
 
 def fit_each(null: NullFit, values: np.ndarray, penalised: bool = False, held: bool = False) -> Fits:
@@ -70,11 +70,8 @@ def fit_each(null: NullFit, values: np.ndarray, penalised: bool = False, held: b
 
     If `penalised`, the fits are Firth's. If `held`, the column's coefficient stays at 0.
     """
-    n, width, count = len(null.weight), len(null.exact[0]) + 2 * GROUP, len(values)
-    exact = Rows(
-        *null.exact, *aligned_zeros(2, n, dtype=np.float64), aligned_zeros(SCRATCH_LINES, TILE, dtype=np.float64)
-    )
-    rough = Rows(*null.rough, *aligned_zeros(2, n), aligned_zeros(SCRATCH_LINES, ROUGH_TILE))
+    width, count = len(null.exact.covariates) + 2 * GROUP, len(values)
+    exact, rough = _with_room(null.exact, TILE), _with_room(null.rough, ROUGH_TILE)
     scratch = aligned_zeros(width, TILE, dtype=np.float64), np.zeros((width, width)), np.zeros((5, width))
     fits = Fits(*np.zeros((2, count), np.int64), *np.full((4, count), np.nan))
     # Both types are passed, one of them empty, so that the kernel is compiled once.
@@ -82,10 +79,14 @@ def fit_each(null: NullFit, values: np.ndarray, penalised: bool = False, held: b
         np.require(values, kind, "CAW") if values.dtype == kind else np.empty((0, 0), kind) for kind in (np.int8, float)
     )
     centres = typical_values(values) if null.has_intercept else np.zeros(count)
-    _fit_each(
-        null, small, floats, centres, penalised, held, exact, rough, scratch, np.zeros((2, width), np.float32), fits
-    )
+    start = np.zeros((2, width), np.float32)
+    _fit_each(null, small, floats, centres, penalised, held, exact, rough, scratch, start, fits)
     return fits
+
+
+def _with_room(null: NullRows, tile: int) -> Rows:
+    column, weight = aligned_zeros(2, len(null.y), dtype=null.y.dtype.type)
+    return Rows(null, column, weight, aligned_zeros(SCRATCH_LINES, tile, dtype=null.y.dtype.type))
 
 
 def as_floats(values: np.ndarray) -> np.ndarray:
@@ -121,7 +122,7 @@ def _fit_each(
             fits.n[at], null_loss = _load(null, small[at], 0.0, centres[at], exact)
         else:
             fits.n[at], null_loss = _load(null, floats[at], -np.inf, centres[at], exact)
-        status, largest_value = _examine(null, exact, rough)
+        status, largest_value = _examine(exact, rough)
         if status == UNDECIDED or (status == SEPARATED and penalised):
             sizes = null.total_curvature, null.longest_row, largest_value
             fits.null_loss[at] = null_loss - find_start(rough, k, sizes, penalised, held, start, vectors)
@@ -152,12 +153,12 @@ def _load(null: NullFit, values: np.ndarray, lowest: float, centre: float, rows:
 
 
 @helper
-def _examine(null: NullFit, exact: Rows, rough: Rows) -> tuple[int, float]:
+def _examine(exact: Rows, rough: Rows) -> tuple[int, float]:
     """Copy the column to the rough rows. Return what can be told without a fit, and its largest absolute value."""
-    column, weight, y, all_weights = exact.column, exact.weight, exact.y, null.rough_weight
+    column, weight, y = exact.column, exact.weight, exact.null.y
     copy, copied_weight = rough.column, rough.weight
     for i in range(column.size):
-        copy[i], copied_weight[i] = column[i], all_weights[i] * np.float32(weight[i] > 0)
+        copy[i], copied_weight[i] = column[i], weight[i]
 
     events = others = against_rise = against_fall = 0.0
     largest = 0  # Positive floats are in the order of their bits, and a maximum of integers vectorises.
@@ -183,13 +184,14 @@ def _confirm(null: NullFit, rows: Rows, largest_value: float, vectors: np.ndarra
     bound on its eigenvalues is enough, to limit their own step and what is left of the column's overlap with them.
     """
     k, theta, adjustment, sums = null.k, vectors[0], vectors[1], vectors[2:4]
-    loss, least, n = 0.0, KEPT, rows.y.size
+    loss, least, n = 0.0, KEPT, rows.weight.size
     sums[:] = 0
     for start in range(0, n, TILE):
         size = min(TILE, n - start)
         loss += tile_terms(rows, k, theta, start, size)
-        least -= lost_curvature(rows, null.curvatures[start:], null.logit_variances[start:], size)
-        add_last_row(rows, k, adjustment, start, size, sums)
+        least -= lost_curvature(rows, null.curvatures, start, size)
+        add_combination(rows.null.covariates, k, start, adjustment, rows.scratch[3][:size])
+        add_last_row(rows, k, start, size, sums)
 
     gradient, last_row = sums[0], sums[1]
     step, overlap = -gradient[k] / last_row[k], dot(last_row[:k], last_row) / (least * last_row[k])
@@ -213,8 +215,8 @@ def _minimise(
     for _ in range(MOST_PASSES):
         hessian[:], gradient[:], bends[:] = 0, 0, 1
         loss = 0.0
-        for start in range(0, rows.y.size, TILE):
-            size = min(TILE, rows.y.size - start)
+        for start in range(0, rows.weight.size, TILE):
+            size = min(TILE, rows.weight.size - start)
             loss += tile_terms(rows, k, theta, start, size)
             add_hessian(rows, k, start, size, lines, gradient, hessian)
         if not factorise(hessian, k + 1, inverse_diagonal, gradient):

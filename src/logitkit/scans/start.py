@@ -55,15 +55,18 @@ def step_move(k: int, step: np.ndarray, longest_row: float, largest_value: float
 def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, sums: np.ndarray) -> float:
     """Fill `sums` as `add_last_row` does, and return the sum of the rows' curvatures.
 
-    Firth's penalty on the covariates is in the rows already. The column adds one trial, shared out as its curvature is.
+    For Firth's penalty, the covariates keep the null fit's inverse. The column adds a leverage of 1, which the rows
+    share as they share its curvature.
     """
-    (theta, adjustment), of_penalty = (point[0], point[1]), sums[2:]
+    theta, adjustment, of_penalty = point[0], point[1], sums[2:]
     residual, curvature, adjusted, total, bend = rows.scratch[1], rows.scratch[2], rows.scratch[3], 0.0, 0.0
     sums[:] = 0
-    for start in range(0, rows.y.size, residual.size):
-        z, y, weight = rows.scratch[0][: rows.y.size - start], rows.y[start:], rows.weight[start:]
+    for start in range(0, rows.weight.size, residual.size):
+        z, y, weight = rows.scratch[0][: rows.weight.size - start], rows.null.y[start:], rows.weight[start:]
         begin_tile(rows, theta[k], start, z, adjusted)
-        add_combination(rows.covariates, k if moved else 0, start, theta, z)
+        if moved:
+            add_combination(rows.null.covariates, k, start, theta, z)
+            add_combination(rows.null.covariates, k, start, adjustment, adjusted[: z.size])
         for i in range(z.size):
             z[i] = _odds_against(z[i])
         of_tile = _ZERO
@@ -72,7 +75,11 @@ def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, s
             variance = w * p * p * z[i]
             z[i], residual[i], curvature[i] = p, w * (p - y[i]), variance
             of_tile += variance
-        add_last_row(rows, k, adjustment, start, z.size, sums)
+        if penalised:
+            logit_variances = rows.null.logit_variances[start:]
+            for i in range(z.size):
+                residual[i] += curvature[i] * logit_variances[i] * (z[i] - _HALF)
+        add_last_row(rows, k, start, z.size, sums)
         total += of_tile
 
         if penalised:
@@ -83,7 +90,7 @@ def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, s
                 residual[i] = share * (p - _HALF)
                 slope += share * (p - _HALF) * value
                 of_tile += share * p * (_ONE - p) * value * value
-            add_products(rows.covariates, start, residual[: z.size], curvature, of_penalty)
+            add_products(rows.null.covariates, start, residual[: z.size], curvature, of_penalty)
             of_penalty[0, k] += slope
             bend += of_tile
     if penalised:

@@ -184,18 +184,22 @@ MOST_ALLELES = 2
 
 def with_gaps_marked(values: np.ndarray, code: float | None, names: pd.Index) -> np.ndarray:
     """A block as `fit_each` takes it. `code` stands for a missing value, and is looked for if it is None."""
+    gaps = None if code is None else values == float(code)  # In the values' own precision.
     values = np.ascontiguousarray(values, np.int8 if values.dtype in (np.int8, bool) else float)
-    is_small, lowest = values.dtype == np.int8, np.fmin.reduce(values, axis=1)
-    if code is None and not (lowest < 0).any():
-        return values
-    gaps = values == code if code is not None else (values == BED_READER_CODE) & _coded(values, lowest, names)[:, None]
-    if np.array_equal(gaps, values < 0) if is_small else not gaps.any():
-        return values
-    return np.where(gaps, np.nan, values)
+    negative, is_small = values < 0, values.dtype == np.int8
+    if gaps is None:
+        if not negative.any():
+            return values
+        gaps = values == BED_READER_CODE
+        if not (is_small and values.max() <= MOST_ALLELES and np.array_equal(gaps, negative)):
+            gaps &= _coded(values, names)[:, None]
+    is_marked = np.array_equal(gaps, negative) if is_small else not gaps.any()
+    return values if is_marked else np.where(gaps, np.nan, values)
 
 
-def _coded(values: np.ndarray, lowest: np.ndarray, names: pd.Index) -> np.ndarray:
+def _coded(values: np.ndarray, names: pd.Index) -> np.ndarray:
     """Which columns are counts of an allele beside bed-reader's code. Any other code could also be a number."""
+    lowest = np.fmin.reduce(values, axis=1)
     coded = np.isin(lowest, (BED_READER_CODE, *OTHER_CODES)) & (np.fmax.reduce(values, axis=1) <= MOST_ALLELES)
     some = values[coded]
     coded[coded] = ~((some < 0) & (some != lowest[coded, None])).any(axis=1)

@@ -19,13 +19,19 @@ SCRATCH_LINES = 5
 KEPT = 0.5  # Few rows keep less than this share of their curvature in the null fit.
 
 
-class Rows(NamedTuple):
-    """All of one float type. Rows of weight 0 pad their number, n, to whole vectors."""
+class NullRows(NamedTuple):
+    """The rows under the null fit, all in one float type. Rows of weight 0 pad their number, n, to whole vectors."""
 
     covariates: np.ndarray  # Lines by n, with lines of zeros up to a multiple of `GROUP`.
-    null_logits: np.ndarray
     y: np.ndarray
-    # Of the column that is being fitted:
+    logits: np.ndarray
+    logit_variances: np.ndarray  # Each row's squared length, as the covariates make the information I.
+
+
+class Rows(NamedTuple):
+    """The same rows, with the column that is being fitted."""
+
+    null: NullRows
     column: np.ndarray  # Centred, and 0 in rows without weight.
     weight: np.ndarray  # 0 where it has no value.
     scratch: np.ndarray  # Lines as long as a tile.
@@ -58,7 +64,7 @@ def add_products(lines: np.ndarray, start: int, u: np.ndarray, v: np.ndarray, su
 @helper
 def begin_tile(rows: Rows, coef: float, start: int, z: np.ndarray, adjusted: np.ndarray) -> None:
     """z = the logits from row `start` on, and adjusted = the column, both still without the covariates."""
-    null, column = rows.null_logits[start:], rows.column[start:]
+    null, column = rows.null.logits[start:], rows.column[start:]
     for i in range(z.size):
         z[i], adjusted[i] = null[i] + coef * column[i], column[i]
 
@@ -67,9 +73,9 @@ def begin_tile(rows: Rows, coef: float, start: int, z: np.ndarray, adjusted: np.
 def tile_terms(rows: Rows, k: int, theta: np.ndarray, start: int, size: int) -> float:
     """Put the tile's logits, residuals, curvatures and column in the scratch's first lines, and return its loss."""
     z, residual, curvature, odds = rows.scratch[0][:size], rows.scratch[1], rows.scratch[2], rows.scratch[4]
-    y, weight, total = rows.y[start:], rows.weight[start:], 0.0
+    y, weight, total = rows.null.y[start:], rows.weight[start:], 0.0
     begin_tile(rows, theta[k], start, z, rows.scratch[3])
-    add_combination(rows.covariates, k, start, theta, z)
+    add_combination(rows.null.covariates, k, start, theta, z)
     # In one loop, each row's long chain of operations would leave the processor idle.
     for i in range(size):
         odds[i] = exp_negative(-abs(z[i]))
@@ -84,30 +90,30 @@ def tile_terms(rows: Rows, k: int, theta: np.ndarray, start: int, size: int) -> 
 
 
 @helper
-def add_last_row(rows: Rows, k: int, adjustment: np.ndarray, start: int, size: int, sums: np.ndarray) -> None:
-    """sums[0] += the gradient and sums[1] += the Hessian's last row, for the column plus adjustment·covariates.
+def add_last_row(rows: Rows, k: int, start: int, size: int, sums: np.ndarray) -> None:
+    """sums[0] += the gradient and sums[1] += the Hessian's last row, for the column as it stands in the scratch.
 
-    The scratch is as `tile_terms` leaves it. Afterwards its third line holds the curvature times that column.
+    That is laid out as `tile_terms` leaves it. Afterwards its third line holds the curvature times the column.
     """
     residual, weighted, adjusted = rows.scratch[1][:size], rows.scratch[2], rows.scratch[3][:size]
-    add_combination(rows.covariates, k, start, adjustment, adjusted)
     slope = curvature = residual.dtype.type(0)
     for i in range(size):
         value = adjusted[i]
         weighted[i] *= value
         slope += residual[i] * value
         curvature += weighted[i] * value
-    add_products(rows.covariates, start, residual, weighted, sums)
+    add_products(rows.null.covariates, start, residual, weighted, sums)
     sums[0, k] += slope
     sums[1, k] += curvature
 
 
 @helper
-def lost_curvature(rows: Rows, null_curvatures: np.ndarray, logit_variances: np.ndarray, size: int) -> float:
+def lost_curvature(rows: Rows, null_curvatures: np.ndarray, start: int, size: int) -> float:
     """The trace of what the tile's rows lack of `KEPT` times their part in the null fit's information."""
+    before, logit_variances = null_curvatures[start:], rows.null.logit_variances[start:]
     curvature, total = rows.scratch[2], 0.0
     for i in range(size):
-        lacking = KEPT * null_curvatures[i] - curvature[i]
+        lacking = KEPT * before[i] - curvature[i]
         total += (lacking if lacking > 0 else 0.0) * logit_variances[i]
     return total
 
@@ -121,7 +127,7 @@ def add_hessian(
     for i in range(size):
         root[i] = np.sqrt(root[i])
     for j in range(k + 1):
-        x, line, slope = (rows.covariates[j] if j < k else rows.column)[start:], lines[j], 0.0
+        x, line, slope = (rows.null.covariates[j] if j < k else rows.column)[start:], lines[j], 0.0
         for i in range(size):
             slope += residual[i] * x[i]
             line[i] = root[i] * x[i]
@@ -143,15 +149,15 @@ def add_penalty(
     With h a row's leverage, the penalty acts like h/2 events in h more trials. `factor` is as `factorise` leaves it.
     """
     below, inverse_diagonal = factor
-    for start in range(0, rows.y.size, lines.shape[1]):
-        z, weight = rows.scratch[0][: rows.y.size - start], rows.weight[start:]
+    for start in range(0, rows.weight.size, lines.shape[1]):
+        z, weight = rows.scratch[0][: rows.weight.size - start], rows.weight[start:]
         along, pull, bend = rows.scratch[1][: z.size], rows.scratch[2], rows.scratch[3]
         begin_tile(rows, theta[k], start, z, along)
-        add_combination(rows.covariates, k, start, theta, z)
+        add_combination(rows.null.covariates, k, start, theta, z)
         for i in range(z.size):
             along[i] = bend[i] = 0.0
         for j in range(k + 1):  # Forward substitution, on all of the tile's rows at once.
-            x, line, scale = (rows.covariates[j] if j < k else rows.column)[start:], lines[j], inverse_diagonal[j]
+            x, line, scale = (rows.null.covariates[j] if j < k else rows.column)[start:], lines[j], inverse_diagonal[j]
             add_combination(lines, j, 0, below[j], along)
             for i in range(z.size):
                 value = (x[i] - along[i]) * scale
