@@ -17,10 +17,10 @@ import joblib
 
 import logitkit as lk
 from benchmarks.kinds import Data, Options
-from benchmarks.results import Result, duration, verdict
+from benchmarks.results import Result, duration, times
 from logitkit.runtime import threads
 
-THREADS, MOST_SERIAL, RUNS = 16, 0.04, 3
+THREADS, RUNS = 16, 3
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,8 @@ class SerialShare:
         model = lk.LogisticRegression(alpha=problem.alpha, l1_ratio=problem.l1_ratio)
         total, rounds = min(timed_rounds(lambda: model.fit(problem.X, problem.y)) for _ in range(RUNS))
         serial = total - sum(map(sum, rounds))
-        yield Result(
-            name,
-            f"{serial / total:.1%} of {duration(total)}",
-            target=f"< {MOST_SERIAL:.0%}",
-            verdict=verdict(serial < MOST_SERIAL * total),
-            notes=f"at most {total / (serial + sum(map(makespan, rounds))):.1f}× on {THREADS} threads",
-        )
+        ceiling = times(total / (serial + sum(map(makespan, rounds))))
+        yield Result(name, f"{serial / total:.1%} of {duration(total)} is serial", ratio=f"At most {ceiling}")
 
 
 def timed_rounds(work: Callable[[], Any]) -> tuple[float, list[list[float]]]:
@@ -46,12 +41,12 @@ def timed_rounds(work: Callable[[], Any]) -> tuple[float, list[list[float]]]:
     rounds: list[list[float]] = []
 
     def one_by_one(function: Callable[[Any], Any], items: Iterable[Any], *_: Any) -> Iterator[Any]:
-        rounds.append(times := [])
+        rounds.append(seconds := [])
         for item in items:
             start, outer = time.perf_counter(), threads._current.set(threads._SERIAL)
             result = function(item)
             threads._current.reset(outer)
-            times.append(time.perf_counter() - start)
+            seconds.append(time.perf_counter() - start)
             yield result
 
     with mock.patch.multiple(threads, _work_sharing=one_by_one, _pipelined=one_by_one):
@@ -60,9 +55,9 @@ def timed_rounds(work: Callable[[], Any]) -> tuple[float, list[list[float]]]:
         return time.perf_counter() - start, rounds
 
 
-def makespan(times: list[float]) -> float:
+def makespan(seconds: list[float]) -> float:
     """When each item goes to the thread that is free first."""
     free = [0.0] * THREADS
-    for own in times:
+    for own in seconds:
         heapq.heapreplace(free, free[0] + own)
     return max(free)

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import logitkit as lk
 from benchmarks.kinds import Options
-from benchmarks.results import Result, verdict
+from benchmarks.results import Result
 
 LEVEL, REPEATS = 0.95, 500
 MARGIN = 3 * (LEVEL * (1 - LEVEL) / REPEATS) ** 0.5  # three standard errors of the simulation
@@ -139,7 +139,4 @@ def rows(name: str, options: Options) -> Iterator[Result]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             trials = [study(rng) for _ in range(REPEATS)]
         share = np.mean([limits["lower"] <= truth <= limits["upper"] for limits, truth in trials])
-        target, met = f"{LEVEL:.0%} ± {MARGIN:.1%}", abs(share - LEVEL) <= MARGIN
-        yield Result(
-            f"{name}-{kind}", f"{share:.1%} of {REPEATS} cover", target=target, verdict=verdict(True, right=met)
-        )
+        yield Result(f"{name}-{kind}", f"{share:.1%}", right=bool(abs(share - LEVEL) <= MARGIN))

@@ -11,6 +11,8 @@ from pathlib import Path
 from benchmarks.data import ROOT
 
 REQUIREMENTS = Path(__file__).parent / "requirements"
+# Where the running Python may not do: adelie needs NumPy 1, and scikit-learn 1.10 needs Python 3.12 or later.
+PYTHONS = {"adelie": ["python3.12", "python3.11"], "peers": ["python3.13", "python3.12"]}
 
 
 def _works(*command: str | Path) -> bool:
@@ -25,7 +27,7 @@ def python(name: str) -> Path:
     folder, wanted = ROOT / f".venv-bench-{name}", REQUIREMENTS / f"{name}.txt"
     interpreter, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
-        choices = ["python3.12", "python3.11"] if name == "adelie" else [sys.executable]
+        choices = PYTHONS.get(name, [sys.executable])
         base = next((choice for choice in choices if _works(choice, "-V")), None)
         if base is None:
             raise RuntimeError(f"it needs {' or '.join(choices)} on PATH")

@@ -1,7 +1,8 @@
-"""On a CUDA device: ours against PyTorch's L-BFGS, in one process. Without one the rows say so."""
+"""On a CUDA device: ours against PyTorch's L-BFGS, in one process. Without one the rows are left out."""
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from typing import Any
 
 import logitkit as lk
 from benchmarks.kinds import OUR_GAP, ROUGH_GAP, Options
-from benchmarks.results import Result, duration, megabytes, verdict
+from benchmarks.results import Result, duration, megabytes, times
 
-MOST_BYTES, RUNS, CHUNK = 2e9, 3, 2**20
+RUNS, CHUNK = 3, 2**20
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,10 @@ class OnDevice:
     p: int
     classes: int
     dtype: str
-    speedup: float
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
         if not find_spec("torch") or not (torch := __import__("torch")).cuda.is_available():
-            yield Result(name, verdict="no GPU")
+            print(f"{name} needs PyTorch and a GPU, and is left out.", file=sys.stderr)
             return
         X, y = self.data("cuda")
         torch.cuda.reset_peak_memory_stats()
@@ -37,12 +37,17 @@ class OnDevice:
             theirs, found = _timed(lambda steps=steps: lbfgs(X, y, len(fit.coef_), steps), torch.cuda.synchronize)
             if (gap := objective(X, y, *found) / ours - 1) <= ROUGH_GAP:
                 break
-        met = theirs / seconds >= self.speedup and above <= MOST_BYTES
-        right = fit.diagnosis_.converged and gap > -OUR_GAP
-        peer = f"PyTorch L-BFGS, {steps} steps", f"{duration(theirs)} at {gap:.0e}", f"{theirs / seconds:.3g}×"
-        notes = f"{megabytes(above)} above the input; {torch.cuda.get_device_name()}"
-        accuracy = f"{fit.diagnosis_.gap / ours:.0e}"
-        yield Result(name, duration(seconds), accuracy, *peer, f"≥ {self.speedup}×", verdict(met, right), notes)
+        yield Result(
+            name,
+            duration(seconds),
+            f"PyTorch's L-BFGS, both on {torch.cuda.get_device_name()}",
+            duration(theirs),
+            times(theirs / seconds),
+            f"{megabytes(X.nbytes)} + {megabytes(above)}",
+            speedup=round(theirs / seconds, 3),
+            right=bool(fit.diagnosis_.converged and gap > -OUR_GAP),
+            notes=f"PyTorch is at {gap:.0e} after {steps} steps",
+        )
 
     def data(self, device: str) -> tuple[Any, Any]:
         """As `workloads.multi`."""

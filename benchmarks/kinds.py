@@ -1,4 +1,4 @@
-"""The kinds of row. A row is any function from the run's options to its lines of results."""
+"""The kinds of row. A row is any function from its name and the run's options to its lines of results."""
 
 from __future__ import annotations
 
@@ -6,33 +6,32 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import joblib
 import numpy as np
-from scipy import sparse
 
 from benchmarks.contenders.commands import LOGITKIT
-from benchmarks.data import Coded
 from benchmarks.measure import Entry, Timing, measure, optimum
-from benchmarks.results import WRONG, Result, duration, megabytes, verdict
-from benchmarks.studies import Study
+from benchmarks.results import Result, duration, megabytes, times
 
 OUR_GAP, PEER_GAP = 1e-9, 1e-8  # above the best objective found, relative to it
 ROUGH_GAP = 1e-6  # all that a peer's users need, and so all that it must reach on real data
+UPDATE_GAP = 0.01  # above the held-out loss of one fit to all batches
+LEAST_COMPARED = 0.8  # of two programs' estimates; the rest may be missing, or found by different methods
 SEARCH_LOOSENING = 100  # a search starts each peer this far above its recorded tolerance
-GROWTH_LIMIT = 12  # at ten times the rows: proportion, and a fifth more for caches and noise
-ROW_VECTORS, COLUMN_VECTORS = 10, 50  # a solver's float64 vectors: per-row terms, and L-BFGS pairs
-GROUPED_VECTORS = 40  # with groups, the Hessian is found from several points at once
 NUMERICAL = {"numpy", "scipy", "pandas", "polars", "numba", "sklearn", "formulaic", "pyarrow", "matplotlib"}
-READ = Entry("one read of X", "ours.read")
 
 
 @dataclass(frozen=True)
 class Options:
     search: bool = False
     ours_only: bool = False
+    check: bool = False
+
+    def time(self, entry: Entry, data: Path, ceiling: np.ndarray | None = None, memory: bool = False) -> Timing:
+        return measure(entry, data, ceiling, memory, repeat=not self.check)
 
 
 Data = Callable[[], Path]
@@ -41,155 +40,174 @@ Row = Callable[[str, Options], Iterator[Result]]
 
 @dataclass(frozen=True)
 class Race:
-    """Ours against the fastest peer that reaches the accuracy."""
+    """Ours against the fastest peer that comes close enough to the best objective, if the job has one."""
 
     data: Data
     ours: Entry
-    speedup: float
     winners: Sequence[Entry]  # always timed
     others: Sequence[Entry] = ()  # the remaining candidates, timed only in a search
-    exact: Entry | None = None  # finds the optimum; None where the job has none
-    read: bool = False
-    memory_saving: float | None = None  # of whole processes
+    exact: Entry | None = None  # a peer at a tolerance so tight that it would show a fault in our answer
     peer_gap: float = PEER_GAP
+    memory: bool = False
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
         data = self.data()
-        best = optimum(self.exact, data) if self.exact else None
-        ours = measure(self.ours, data)
-        peers, notes = self._time_peers(data, best, options)
-        accuracy, accurate = "", True
-        if best is not None:
-            best = np.fmin.reduce([best, *(timing.objective for timing in [ours, *peers])])
-            accuracy, accurate = f"{_gap(ours, best):.0e}", _gap(ours, best) <= OUR_GAP
-            notes += [f"{peer.entry} fell short" for peer in peers if _gap(peer, best) > self.peer_gap]
-            peers = [peer for peer in peers if _gap(peer, best) <= self.peer_gap]
-        if not accurate:
-            notes.append(f"ours is not within {OUR_GAP:.0e}")
-        if self.read:
-            notes.append(f"{READ.label}: {duration(measure(READ, data).seconds)}")
-        target = f"≥ {self.speedup:.3g}×"
-        line = {"ours": duration(ours.seconds), "accuracy": accuracy, "target": target, "notes": "; ".join(notes)}
-        if not peers:
-            yield Result(name, **line, verdict="no peer run" if accurate else WRONG, timings=(ours,))
-            return
-        peers.sort(key=lambda timing: timing.seconds)
-        peer, ratio = peers[0], peers[0].seconds / ours.seconds
-        yield Result(
-            name,
-            **line,
-            peer=str(peer.entry),
-            peer_figure=duration(peer.seconds) + ("" if best is None else f" at {_gap(peer, best):.0e}"),
-            ratio=f"{ratio:.3g}×",
-            verdict=verdict(ratio >= self.speedup, accurate),
-            speedup=None if peer.entry.label == "logitkit" else ratio,
-            wanted=self.speedup,
-            timings=(ours, *peers),
-        )
-        if self.memory_saving:
-            lean = min(peers, key=lambda timing: timing.peak_bytes)
-            ratio = lean.peak_bytes / ours.peak_bytes
-            cells = (megabytes(ours.peak_bytes), "", str(lean.entry), megabytes(lean.peak_bytes), f"{ratio:.3g}×")
-            yield Result(f"{name}-memory", *cells, f"≥ {self.memory_saving}×", verdict(ratio >= self.memory_saving))
+        ours = options.time(self.ours, data, memory=self.memory)
+        entries = [] if options.ours_only else [*self.winners, *(self.others if options.search else ())]
+        peers, right, notes = self.judge(ours, entries, data, options)
+        result = Result(name, duration(ours.seconds), right=right, notes="; ".join(notes))
+        if self.memory:
+            result = replace(result, memory=_memory(ours, peers, data))
+        if peers:
+            peer = min(peers, key=lambda timing: timing.seconds)
+            speedup = round(peer.seconds / ours.seconds, 3)
+            cells = {"peer": peer.title, "peer_figure": duration(peer.seconds), "ratio": times(speedup)}
+            result = replace(result, **cells, speedup=speedup)
+        elif entries:
+            raise RuntimeError(f"No peer reached the accuracy: {result.notes}")
+        yield result
 
-    def _time_peers(self, data: Path, best: np.ndarray | None, options: Options) -> tuple[list[Timing], list[str]]:
-        ceiling = None if best is None else (best + self.peer_gap * abs(best)).tolist()
-        timings, notes = [], []
-        for entry in [*self.winners, *(self.others if options.search else ())]:
-            if options.ours_only and entry.label != "logitkit":
-                continue
-            if options.search and ceiling and "tol" in entry.settings:
-                entry = entry(entry.settings["tol"] * SEARCH_LOOSENING)
-            try:
-                timings.append(measure(entry, data, ceiling))
-            except (RuntimeError, subprocess.SubprocessError) as error:
-                reason = "too slow" if isinstance(error, subprocess.TimeoutExpired) else error
-                notes.append(f"{entry} was not run to the end: {reason}")
-            else:
-                if options.search:
-                    print(f"{timings[-1].entry}: {duration(timings[-1].seconds)}", file=sys.stderr)
-        return timings, notes
+    def judge(
+        self, ours: Timing, entries: list[Entry], data: Path, options: Options
+    ) -> tuple[list[Timing], bool, list[str]]:
+        """The peers that reach the accuracy, whether our answer is right, and notes."""
+        if ours.objective is None:
+            return [options.time(entry, data) for entry in entries], True, []
+        best = np.fmin(ours.objective, optimum(self.exact, data) if self.exact else np.inf)
+        peers = list(_tightened(entries, data, best + self.peer_gap * abs(best), options))
+        best = np.fmin.reduce([best, *(peer.objective for peer in peers)])
+        notes = [f"{timing} at {_gap(timing, best):.0e}" for timing in [ours, *peers]]
+        return [peer for peer in peers if _gap(peer, best) <= self.peer_gap], _gap(ours, best) <= OUR_GAP, notes
+
+
+@dataclass(frozen=True)
+class Agreement(Race):
+    """A race in which no one objective is minimised. Each peer's figures must be within `peer_gap` of ours.
+
+    The distance is relative, or absolute for figures under 1. NaN marks a figure that is not to be compared.
+    """
+
+    def judge(
+        self, ours: Timing, entries: list[Entry], data: Path, options: Options
+    ) -> tuple[list[Timing], bool, list[str]]:
+        peers, right, notes = [options.time(entry, data) for entry in entries], True, []
+        for peer in peers:
+            distances = abs(np.subtract(ours.objective, peer.objective)) / np.maximum(np.abs(peer.objective), 1)
+            compared, farthest = np.mean(~np.isnan(distances)), np.fmax.reduce(distances)
+            right &= bool(compared >= LEAST_COMPARED and farthest <= self.peer_gap)
+            notes.append(f"{peer}, within {farthest:.0e} on {compared:.0%} of the figures")
+        return peers, right, notes
+
+
+def _tightened(entries: list[Entry], data: Path, ceiling: np.ndarray, options: Options) -> Iterator[Timing]:
+    """Each peer at the first tolerance that brings it under the ceiling. In a search, candidates may fail."""
+    for entry in entries:
+        if options.search and "tol" in entry.settings:
+            entry = entry(entry.settings["tol"] * SEARCH_LOOSENING)
+        try:
+            yield options.time(entry, data, ceiling)
+        except (RuntimeError, subprocess.TimeoutExpired) as error:
+            if not options.search:
+                raise
+            print(f"{entry} was not run to the end: {error}", file=sys.stderr)
 
 
 def _gap(timing: Timing, best: np.ndarray) -> float:
     return float(np.max((timing.objective - best) / abs(best)))
 
 
-def _sizes(data: Path) -> tuple[int, int]:
-    """Bytes of the input, and of the vectors that a solver may keep."""
+def _input_bytes(data: Path) -> int:
     problem = joblib.load(data, mmap_mode="r")
-    if isinstance(problem, Study):
-        return int(problem.table.memory_usage().sum()), 8 * GROUPED_VECTORS * len(problem.table)
-    X, logits = problem.X, max(1, int(problem.y.max()))
-    vectors = 8 * (ROW_VECTORS * X.shape[0] + COLUMN_VECTORS * X.shape[1] * logits)
-    if isinstance(problem, Coded):
-        return int(problem.frame.memory_usage().sum()), vectors
-    return X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes, vectors
+    if bed := getattr(problem, "bed", None):
+        return bed.stat().st_size
+    if (frame := getattr(problem, "frame", getattr(problem, "table", None))) is not None:
+        return int(frame.memory_usage().sum())
+    return data.stat().st_size
+
+
+def _memory(ours: Timing, peers: list[Timing], data: Path) -> str:
+    """Where the peers are processes, the peaks of whole processes. Otherwise our peak above the input."""
+    if peaks := [peer.peak_bytes for peer in peers if peer.peak_bytes and ours.whole_process]:
+        return f"{megabytes(ours.peak_bytes)} against {megabytes(min(peaks))}"
+    return f"{megabytes(_input_bytes(data))} + {megabytes(ours.peak_bytes)}"
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Peak memory above the input, as a share of it."""
+class Beside:
+    """Ours beside a neighbour that is also ours: another call, or the same call on other data."""
 
     data: Data
     ours: Entry
-    share: float
+    label: str  # of the neighbour
+    other: Entry | None = None
+    other_data: Data | None = None
+    same_answer: bool = False
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
-        timing = measure(self.ours, self.data(), memory=True, repeat=False)
-        share = timing.peak_bytes / _sizes(self.data())[0]
-        cells = {"ratio": f"{share:.1%} of X", "target": f"< {self.share:.0%}", "timings": (timing,)}
-        yield Result(name, megabytes(timing.peak_bytes), **cells, verdict=verdict(share < self.share))
+        ours = options.time(self.ours, self.data())
+        other = options.time(self.other or self.ours, (self.other_data or self.data)())
+        gap = abs(_gap(ours, np.array(other.objective))) if self.same_answer else 0.0
+        cells = duration(ours.seconds), self.label, duration(other.seconds)
+        notes = f"the objectives differ by {gap:.0e}" if self.same_answer else ""
+        yield Result(name, *cells, f"{times(ours.seconds / other.seconds)} as long", right=gap <= OUR_GAP, notes=notes)
+
+
+@dataclass(frozen=True)
+class Updates:
+    """Learning from batches, beside one fit to all rows and beside each peer. The objective is the held-out loss."""
+
+    data: Data
+    ours: Entry
+    whole: Entry
+    peers: dict[str, Entry]  # by the ending of their line's name
+
+    def __call__(self, name: str, options: Options) -> Iterator[Result]:
+        def figure(timing: Timing) -> str:
+            return f"{duration(timing.seconds)}, loss {timing.objective[0]:.4f}"
+
+        def line(row: str, other: Timing) -> Result:
+            ratio = f"{times(ours.seconds / other.seconds)} as long"
+            return Result(row, figure(ours), other.title, figure(other), ratio, notes=str(other))
+
+        ours, whole = options.time(self.ours, self.data()), options.time(self.whole, self.data())
+        yield replace(line(name, whole), right=_gap(ours, np.array(whole.objective)) <= UPDATE_GAP)
+        for ending, entry in {} if options.ours_only else self.peers.items():
+            yield line(f"{name}-{ending}", options.time(entry, self.data()))
 
 
 @dataclass(frozen=True)
 class Growth:
-    """Time and memory at ten times the rows; and memory within the input's size and the solver's vectors."""
+    """Time, and peak memory with the input, at ten times the rows."""
 
     tenth: Data
     whole: Data
     ours: Entry
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
-        timings = small, large = [measure(self.ours, data(), memory=True) for data in (self.tenth, self.whole)]
-        size, vectors = _sizes(self.whole())
-        held = _sizes(self.tenth())[0] + small.peak_bytes, size + large.peak_bytes
-        for kind, show, (before, after) in [
-            ("time", duration, (small.seconds, large.seconds)),
-            ("memory", megabytes, held),
-        ]:
-            yield Result(
-                f"{name}-{kind}",
-                f"{show(before)} → {show(after)}",
-                ratio=f"{after / before:.3g}×",
-                target=f"≤ {GROWTH_LIMIT}×",
-                verdict=verdict(after <= GROWTH_LIMIT * before),
-                notes="input included" if kind == "memory" else "",
-                timings=tuple(timings),
-            )
+        files = [self.tenth(), self.whole()]
+        small, large = timings = [options.time(self.ours, file, memory=True) for file in files]
+        before, after = (_input_bytes(file) + timing.peak_bytes for file, timing in zip(files, timings, strict=True))
         yield Result(
-            f"{name}-above-input",
-            megabytes(large.peak_bytes),
-            target=f"≤ {megabytes(size)} of input + {megabytes(vectors)} of vectors",
-            verdict=verdict(large.peak_bytes <= size + vectors),
+            name,
+            f"{duration(small.seconds)} → {duration(large.seconds)}",
+            ratio=f"{times(large.seconds / small.seconds)} as long",
+            memory=f"{megabytes(before)} → {megabytes(after)}",
         )
 
 
 @dataclass(frozen=True)
-class Deadline:
+class Once:
+    """One call in a fresh process, with whatever it has to import or compile."""
+
     data: Data
     ours: Entry
-    seconds: float
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
-        timing = measure(self.ours, self.data(), repeat=False)
-        cells = {"target": f"< {duration(self.seconds)}", "verdict": verdict(timing.seconds < self.seconds)}
-        yield Result(name, duration(timing.seconds), **cells, timings=(timing,))
+        yield Result(name, duration(measure(self.ours, self.data(), repeat=False).seconds))
 
 
 def light_help(name: str, options: Options) -> Iterator[Result]:
     variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     log = subprocess.run([LOGITKIT, "--help"], env=variables, capture_output=True, text=True, check=True).stderr
     loaded = NUMERICAL.intersection(log.split())
-    found = ", ".join(sorted(loaded)) or "none"
-    yield Result(name, f"loads {found}", target="no numerical library", verdict=verdict(not loaded))
+    yield Result(name, ", ".join(sorted(loaded)) or "None", right=not loaded)

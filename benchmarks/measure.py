@@ -25,6 +25,7 @@ class Entry:
     label: str
     contender: str
     environment: str = "ours"
+    library: str = ""  # the Python distribution whose version is reported
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, tol: float | None = None, **settings: Any) -> Entry:
@@ -38,19 +39,28 @@ class Entry:
 class Timing:
     entry: Entry  # with the tolerance that it ended on
     seconds: float
-    calls: int
     objective: list[float] | None
     peak_bytes: int | None
-    versions: dict[str, str]
+    whole_process: bool  # whether that peak is a process's, and not the rise during a call
+    version: str
+
+    @property
+    def title(self) -> str:
+        solver = self.entry.settings.get("solver")
+        return f"{self.entry.label} {self.version}".strip() + (f", {solver}" if solver else "")
+
+    def __str__(self) -> str:
+        return f"{self.entry}: {self.seconds:.3g} s"
 
 
 def measure(
-    entry: Entry, data: Path, ceiling: list[float] | None = None, memory: bool = False, repeat: bool = True
+    entry: Entry, data: Path, ceiling: np.ndarray | None = None, memory: bool = False, repeat: bool = True
 ) -> Timing:
-    request = {"contender": entry.contender, "settings": entry.settings, "data": str(data)}
+    request = {"contender": entry.contender, "settings": entry.settings, "library": entry.library}
+    request |= {"data": str(data), "ceiling": None if ceiling is None else ceiling.tolist()}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "message.json")
-        file.write_text(json.dumps(request | {"ceiling": ceiling, "memory": memory, "repeat": repeat}))
+        file.write_text(json.dumps(request | {"memory": memory, "repeat": repeat}))
         _run([environments.python(entry.environment), "-m", "benchmarks.worker", file])
         reply = json.loads(file.read_text())
     return Timing(replace(entry, settings=reply.pop("settings")), **reply)
@@ -66,9 +76,10 @@ def _run(command: list[Any]) -> None:
 
 
 def optimum(entry: Entry, data: Path) -> np.ndarray:
-    """The objective that a peer reaches at a very tight tolerance, worked out once."""
-    key = hashlib.sha256(repr(entry).encode()).hexdigest()[:8]
-    file = data.with_name(f"{data.name}-optimum-{key}.npy")
+    """The objective that a peer reaches at a very tight tolerance, worked out once for these bytes of data."""
+    with data.open("rb") as content:
+        key = hashlib.file_digest(content, lambda: hashlib.sha256(str(entry).encode())).hexdigest()[:16]
+    file = data.with_name(f"optimum-{key}.npy")
     if not file.exists():
         np.save(file, measure(entry, data, repeat=False).objective)
     return np.load(file)

@@ -1,4 +1,4 @@
-"""A line of the results, and the three forms they take: a Markdown table, a JSON file and a chart."""
+"""A line of the results, and the file that keeps each row's latest."""
 
 from __future__ import annotations
 
@@ -6,94 +6,77 @@ import json
 import os
 import platform
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.data import ROOT
-from benchmarks.measure import Timing
-
-FILE = ROOT / "build" / "benchmarks.json"
-WRONG = "wrong"
-HEADER = "| Row | Ours | Accuracy | Best peer | Its figure | Ratio | Target | Result | Notes |\n" + "|---" * 9 + "|"
+FILE = Path(__file__).with_name("results.json")
+COLUMNS = {"ours": "logitkit", "peer": "Against", "peer_figure": "Its figure", "ratio": "Ratio", "memory": "Memory"}
 
 
 @dataclass(frozen=True)
 class Result:
     row: str
     ours: str = ""
-    accuracy: str = ""
     peer: str = ""
     peer_figure: str = ""
     ratio: str = ""
-    target: str = ""
-    verdict: str = ""
-    notes: str = ""
-    speedup: float | None = None  # with `wanted`, what the chart draws
-    wanted: float | None = None
-    timings: tuple[Timing, ...] = ()
-
-    def __str__(self) -> str:
-        cells = [self.row, self.ours, self.accuracy, self.peer, self.peer_figure, self.ratio, self.target]
-        return f"| {' | '.join(cell.replace('|', '/') for cell in [*cells, self.verdict, self.notes])} |"
-
-
-def verdict(met: bool, right: bool = True) -> str:
-    """A result that is not right fails the run, however fast it is."""
-    return WRONG if not right else "met" if met else "missed"
+    memory: str = ""
+    speedup: float | None = None  # over another program, at equal accuracy
+    right: bool = True  # A wrong answer fails the run, however fast it is.
+    notes: str = ""  # each side's settings and accuracy
+    machine: str = ""
 
 
 def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
 
 
 def megabytes(size: float) -> str:
-    return f"{size / 1e6:,.1f} MB"
+    return f"{size / 1e6:,.{0 if size >= 1e7 else 1}f} MB"
 
 
-def machine() -> str:
+def times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}×"
+
+
+def table_line(cells: list[str]) -> str:
+    return f"| {' | '.join(cell.replace('|', '/') for cell in cells)} |"
+
+
+def table_head(titles: list[str]) -> str:
+    return f"{table_line(titles)}\n{'|---' * len(titles)}|"
+
+
+def this_machine() -> tuple[str, str]:
+    """Its name, and its memory and software."""
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    model = re.sub(r"\((R|TM)\)| Processor| CPU| @.*", "", found[1] if found else platform.processor())
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    return f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, {system}"
+    system = f"{memory:.0f} GiB, {platform.system()}, Python {platform.python_version()}"
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "Numba", "polars"))
+    return f"{model}, {os.cpu_count()} cores", f"{system}, {libraries}"
 
 
-def versions(results: list[Result]) -> str:
-    """A line for each environment that ran."""
-    found = {timing.entry.environment: timing.versions for result in results for timing in result.timings}
-    return "\n".join(f"- {name}: {', '.join(map(' '.join, found[name].items()))}" for name in found)
+def load(file: Path = FILE) -> tuple[dict[str, Result], dict[str, str]]:
+    """The results by row, and the description of each machine that they name."""
+    stored = json.loads(file.read_text(encoding="utf-8"))
+    return {row["row"]: Result(**row) for row in stored["rows"]}, stored["machines"]
 
 
 def save(result: Result, file: Path = FILE) -> None:
-    """Put one row in the file, and keep the others."""
-    rows = json.loads(file.read_text()) if file.exists() else {}
-    rows[result.row] = asdict(result) | {"machine": machine()}
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(json.dumps(rows, indent=1))
+    """Replace one row, as measured on this machine. Each row has a line, so a diff shows which were run."""
+    rows, machines = load(file)
+    name, description = this_machine()
+    machines[name] = description
+    rows[result.row] = replace(result, machine=name)
+    used = {row.machine: machines[row.machine] for row in rows.values()}
+    lines = ",\n".join(_as_json(row) for row in rows.values())
+    file.write_text(f'{{"machines": {json.dumps(used, indent=1)},\n"rows": [\n{lines}\n]}}\n', encoding="utf-8")
 
 
-def chart(picture: Path, file: Path = FILE) -> None:
-    """Draw each saved speed-up beside its target. Shape as well as colour tells met from missed."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator
-
-    rows = [row for row in json.loads(file.read_text()).values() if row["speedup"]]
-    rows.sort(key=lambda row: row["speedup"])
-    figure = Figure(figsize=(8, 1.4 + 0.3 * len(rows)), layout="constrained")
-    ax = figure.subplots()
-    for place, row in enumerate(rows):
-        colour, marker = ("#0072B2", "o") if row["verdict"] == "met" else ("#D55E00", "X")  # Okabe and Ito
-        ax.hlines(place, 1, row["speedup"], colour, linewidth=2)
-        ax.plot(row["speedup"], place, marker, color=colour, markersize=8, label=f"target {row['verdict']}")
-        ax.plot(row["wanted"], place, "k|", markersize=12, label="target")
-        end = (max(row["speedup"], row["wanted"], 1), place)
-        ax.annotate(row["ratio"], end, (8, 0), textcoords="offset points", va="center")
-    ax.axvline(1, color="grey", linewidth=0.8)
-    ax.set(xscale="log", xmargin=0.12, xlabel="Times as fast as the best peer at its best setting")
-    ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}×", minor_formatter="")
-    ax.set_yticks(range(len(rows)), [f"{row['row']} ({row['timings'][1]['entry']['label']})" for row in rows])
-    ax.spines[["top", "right"]].set_visible(False)
-    handles = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=3, frameon=False)
-    figure.savefig(picture, dpi=150)
+def _as_json(result: Result) -> str:
+    blank = asdict(Result(""))
+    return json.dumps({key: value for key, value in asdict(result).items() if value != blank[key]}, ensure_ascii=False)

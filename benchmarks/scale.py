@@ -6,11 +6,8 @@ BENCHMARK_SCALE=0.1 takes a tenth of the rows, for a machine short of disk or ti
 from __future__ import annotations
 
 import os
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -20,15 +17,12 @@ from scipy.special import expit
 
 from benchmarks import data, workloads
 from benchmarks.contenders import scale
-from benchmarks.kinds import OUR_GAP, SEARCH_LOOSENING, Options
-from benchmarks.measure import Entry, measure, optimum
-from benchmarks.results import Result, duration, megabytes, verdict
+from benchmarks.kinds import OUR_GAP, Options
+from benchmarks.results import Result, duration, megabytes, times
 
 SCALE = float(os.environ.get("BENCHMARK_SCALE", 1))
 N_FILES, FILE_ROWS, FILE_COLUMNS = 30, int(1_000_000 * SCALE), 30
-MOST_BYTES, MOST_PASSES, MOST_READS = 1e9, 7, 2
-SAME_MEMORY = 1.2  # at ten times the rows: a fifth more, for the allocator and noise
-CLUSTER_GAP = 1e-6
+MEMORY_LIMIT = int(1e9 * SCALE)
 
 
 def parquet_files() -> list[Path]:
@@ -62,38 +56,18 @@ def streamed(name: str, options: Options) -> Iterator[Result]:
     files = parquet_files()
     read = _afresh(scale.read_seconds, files)  # first, so that the fit too finds the files in the page cache
     _afresh(scale.streamed_fit, files[0].with_name("00*"), "1MB")  # compiles
-    limit = int(MOST_BYTES * SCALE)
-    tenth = _afresh(scale.streamed_fit, files[0].with_name("0[0-2].parquet"), limit)
-    whole = _afresh(scale.streamed_fit, files[0].with_name("*.parquet"), limit)
+    tenth = _afresh(scale.streamed_fit, files[0].with_name("0[0-2].parquet"), MEMORY_LIMIT)
+    whole = _afresh(scale.streamed_fit, files[0].with_name("*.parquet"), MEMORY_LIMIT)
     gap, error = scale.distances(files, whole)
-    ratio, growth = whole.seconds / (whole.passes * read), whole.peak_bytes / tenth.peak_bytes
     yield Result(
         name,
-        duration(whole.seconds),
-        f"{gap:.0e}",
-        f"reading the files {whole.passes} times with polars",
+        f"{duration(whole.seconds)} in {whole.passes} passes",
+        f"Reading the files {whole.passes} times with polars",
         duration(whole.passes * read),
-        f"{ratio:.3g}× as long",
-        f"≤ {MOST_READS}×",
-        verdict(ratio <= MOST_READS, gap <= OUR_GAP),
-        f"{N_FILES * FILE_ROWS:,} × {FILE_COLUMNS}; standard errors within {error:.0e} of NumPy's",
-    )
-    yield Result(
-        f"{name}-passes",
-        str(whole.passes),
-        target=f"≤ {MOST_PASSES}",
-        verdict=verdict(whole.passes <= MOST_PASSES),
-        notes=f"a tenth of the rows: {tenth.passes}, in {duration(tenth.seconds)}",
-    )
-    yield Result(
-        f"{name}-memory",
-        megabytes(whole.peak_bytes),
-        peer="a tenth of the rows",
-        peer_figure=megabytes(tenth.peak_bytes),
-        ratio=f"{growth:.3g}×",
-        target=f"< {megabytes(MOST_BYTES)}, and ≤ {SAME_MEMORY}×",
-        verdict=verdict(whole.peak_bytes < MOST_BYTES and growth <= SAME_MEMORY),
-        notes="the whole process",
+        f"{times(whole.seconds / (whole.passes * read))} as long",
+        f"{megabytes(whole.peak_bytes)}; {megabytes(tenth.peak_bytes)} at a tenth of the rows",
+        right=bool(gap <= OUR_GAP),
+        notes=f"{N_FILES * FILE_ROWS:,} rows; at {gap:.0e}; standard errors within {error:.0e} of NumPy's",
     )
 
 
@@ -101,49 +75,10 @@ def cluster_data() -> Path:
     return data.cached(workloads.tall, n=int(5_000_000 * SCALE), p=50)
 
 
-@dataclass(frozen=True)
-class OnCluster:
-    """A race on two worker processes that already hold the rows."""
-
-    speedup: float
-    winners: Sequence[Entry]
-    others: Sequence[Entry]
-    exact: Entry
-
-    def __call__(self, name: str, options: Options) -> Iterator[Result]:
-        best, file = optimum(self.exact, cluster_data())[0], data.cached(cluster_data)
-        ours = measure(Entry("logitkit", "scale.cluster_fit"), file)
-        gap, peers, notes = ours.objective[0] / best - 1, [], []
-        for entry in [] if options.ours_only else [*self.winners, *(self.others if options.search else ())]:
-            start = entry(entry.settings["tol"] * SEARCH_LOOSENING) if options.search else entry
-            try:
-                peers.append(measure(start, file, [best * (1 + CLUSTER_GAP)]))
-                print(f"{peers[-1].entry}: {duration(peers[-1].seconds)}", file=sys.stderr)
-            except (RuntimeError, subprocess.TimeoutExpired) as error:
-                notes.append(f"{entry} was not run to the end: {error}")
-        line = {"ours": duration(ours.seconds), "accuracy": f"{max(gap, 0):.0e}", "notes": "; ".join(notes)}
-        line["target"] = f"≥ {self.speedup}×, the peer within {CLUSTER_GAP:.0e}"
-        if peers:
-            peer = min(peers, key=lambda timing: timing.seconds)
-            ratio = peer.seconds / ours.seconds
-            yield Result(
-                name,
-                **line,
-                peer=str(peer.entry),
-                peer_figure=f"{duration(peer.seconds)} at {peer.objective[0] / best - 1:.0e}",
-                ratio=f"{ratio:.3g}×",
-                verdict=verdict(ratio >= self.speedup, gap <= OUR_GAP),
-                speedup=ratio,
-                wanted=self.speedup,
-                timings=(ours, peer),
-            )
-        else:
-            yield Result(name, **line, verdict="no peer run", timings=(ours,))
-        for kind, (scan, *passes) in _afresh(scale.traffic, cluster_data()).items():
-            sent = ", ".join(f"{size / 1e3:,.0f}" for size, _ in passes)
-            took = ", ".join(f"{seconds * 1e3:,.0f}" for _, seconds in [scan, *passes])
-            yield Result(
-                f"{name}-traffic{kind}",
-                f"{1 + len(passes)} passes; {megabytes(scan[0])} in the first, then {sent} kB",
-                notes=f"every byte on the loopback interface, with {scale.CHUNKS} chunks; {took} ms",
-            )
+def traffic(name: str, options: Options) -> Iterator[Result]:
+    """Every byte on the loopback interface."""
+    for kind, ((first, _), *later) in _afresh(scale.traffic, cluster_data()).items():
+        most = max(size for size, _ in later)
+        yield Result(
+            name + kind, f"{1 + len(later)} passes: {megabytes(first)}, then at most {most / 1e3:,.0f} kB each"
+        )

@@ -21,7 +21,6 @@ from benchmarks.contenders.job import Job
 
 REPEAT_SECONDS = 3.0  # calls are repeated until this is spent, and the fastest counts
 TIGHTEST = 1e-16
-LIBRARIES = "logitkit numpy numba scikit-learn scikit-learn-intelex glum skglm adelie statsmodels firthmodels gpboost"
 
 
 def _timed(job: Job) -> tuple[float, Any]:
@@ -55,7 +54,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     prepare = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
     data, settings = joblib.load(request["data"]), request["settings"]
     job = prepare(data, **settings)
-    if job.compiles:
+    if job.compiles and (request["repeat"] or request["memory"]):
         job.run()
     while True:
         seconds, answer = _timed(job)
@@ -70,14 +69,15 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     times, deadline = [seconds], time.perf_counter() + REPEAT_SECONDS - seconds
     while request["repeat"] and time.perf_counter() < deadline:
         times.append(_timed(job)[0])
-    installed = {found.name.replace("_", "-"): found.version for found in importlib.metadata.distributions()}
+    process_peak = getattr(answer, "peak_bytes", None)
+    version = importlib.metadata.version(request["library"]) if request["library"] else getattr(answer, "version", "")
     return {
         "settings": settings,
         "seconds": min(times),
-        "calls": len(times),
         "objective": None if objective is None else objective.tolist(),
-        "peak_bytes": _extra_bytes(job) if request["memory"] else getattr(answer, "peak_bytes", None),
-        "versions": {name: installed[name] for name in LIBRARIES.split() if name in installed},
+        "peak_bytes": process_peak or (_extra_bytes(job) if request["memory"] else None),
+        "whole_process": process_peak is not None,
+        "version": ".".join(version.split(".")[:2]),
     }
 
 

@@ -1,11 +1,11 @@
-"""Fits to the studies, as far as standard errors. Each is judged by minus its log-likelihood."""
+"""Fits to the studies, as far as standard errors. Each is judged by minus its log-likelihood, if it has one."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from benchmarks.contenders.job import Job
+from benchmarks.contenders.job import Job, converged
 from benchmarks.studies import Study
 
 
@@ -17,7 +17,11 @@ def ours(study: Study, **changes: Any) -> Job:
         model = lk.fit(study.formula, study.table, **study.options | changes)
         return model, model.std_err, model.diagnosis
 
-    return Job(run, lambda done: -done[0].log_likelihood, compiles=True)
+    def figures(done: Any) -> Any:
+        model = converged(done[0])
+        return model.coef / model.std_err if "correlation" in study.options else -model.log_likelihood
+
+    return Job(run, figures, compiles=True)
 
 
 def r(study: Study, method: str, tol: float = 1e-8) -> Job:
@@ -43,6 +47,17 @@ def gpboost(study: Study, tol: float, **settings: Any) -> Job:
         return model, model.get_coef(std_err=True)
 
     return Job(run, lambda done: done[0].get_current_neg_log_likelihood())
+
+
+def statsmodels_gee(study: Study, tol: float) -> Job:
+    """Exchangeable only. Where visits are missing, its AR(1) estimate is not geepack's."""
+    from statsmodels.api import GEE, cov_struct, families
+
+    def run() -> Any:
+        settings = {"family": families.Binomial(), "cov_struct": cov_struct.Exchangeable()}
+        return GEE.from_formula(study.formula, "a", study.table, **settings).fit(ctol=tol)
+
+    return Job(run, lambda fit: fit.tvalues)
 
 
 def plain(study: Study) -> Job:

@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Problem
+from benchmarks.workloads import Problem, lasso_grid
 
-CV_ALPHAS = np.geomspace(1e4, 1e-4, 10)  # scikit-learn's default grid
 CV_FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Job:
-    """`run` is timed. `objective` maps what it returns to the value reached, one for each fit made."""
+    """`run` is timed. `objective` maps what it returns to the figures that are judged, as one for each fit made."""
 
     run: Callable[[], Any]
     objective: Callable[[Any], Any] | None = None
     compiles: bool = False  # so its first call is not timed
+
+
+def scratch() -> Path:
+    """A new folder that lasts as long as the process."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+def converged(model: Any) -> Any:
+    """A fit of ours that has no certificate fails its row."""
+    diagnosis = getattr(model, "diagnosis_", None) or model.diagnosis
+    if not diagnosis.converged:
+        raise RuntimeError("logitkit did not converge")
+    return model
 
 
 def fit_job(model: Any, problem: Problem, X: Any = None, compiles: bool = False) -> Job:
@@ -48,22 +66,32 @@ def path_objectives(problem: Problem, alphas: Any, coefs: Any, intercepts: Any) 
     return [replace(problem, alpha=alpha).objective(coef, intercept) for alpha, coef, intercept in points]
 
 
-def cv_job(model: Any, problem: Problem, compiles: bool = False) -> Job:
-    """Cross-validate and refit. Every fold's fit at every alpha is judged."""
+def cv_alphas(problem: Problem) -> np.ndarray:
+    """glmnet's default grid for a lasso, and scikit-learn's for a ridge."""
+    return lasso_grid(problem.X, problem.y) if problem.l1_ratio else np.geomspace(1e4, 1e-4, 10)
+
+
+def cv_folds(problem: Problem) -> list[tuple[np.ndarray, np.ndarray]]:
     from sklearn.model_selection import StratifiedKFold
 
-    def objectives(fitted: Any) -> list[float]:
-        alphas = fitted.alphas_ if hasattr(fitted, "alphas_") else 1 / fitted.Cs_
-        order = np.argsort(-alphas)
-        paths = np.reshape(fitted.coefs_paths_, (CV_FOLDS, len(alphas), -1))[:, order]
-        values = []
-        for (rows, _), path in zip(model.cv.split(problem.X, problem.y), paths, strict=True):
-            fold = replace(problem, X=problem.X[rows], y=problem.y[rows])
-            values += path_objectives(fold, alphas[order], path[:, :-1], path[:, -1])
-        return values
+    return list(StratifiedKFold(CV_FOLDS).split(problem.X, problem.y))
 
-    model.set_params(cv=StratifiedKFold(CV_FOLDS))
-    return Job(lambda: model.fit(problem.X, problem.y), objectives, compiles)
+
+def fold_objectives(problem: Problem, paths: np.ndarray) -> list[float]:
+    """Of every fold's fit at every alpha. Each fit is its coefficients, then its intercept."""
+    alphas, values = cv_alphas(problem), []
+    for (rows, _), path in zip(cv_folds(problem), paths.reshape(CV_FOLDS, len(alphas), -1), strict=True):
+        fold = replace(problem, X=problem.X[rows], y=problem.y[rows])
+        values += path_objectives(fold, alphas, path[:, :-1], path[:, -1])
+    return values
+
+
+def cv_job(model: Any, problem: Problem, compiles: bool = False) -> Job:
+    """Cross-validate and refit."""
+    model.set_params(cv=cv_folds(problem))
+    return Job(
+        lambda: model.fit(problem.X, problem.y), lambda _: fold_objectives(problem, model.coefs_paths_), compiles
+    )
 
 
 def information(X: np.ndarray, intercept: float, coef: np.ndarray) -> np.ndarray:

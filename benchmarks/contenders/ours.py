@@ -1,17 +1,13 @@
-"""logitkit at its defaults, and the floor under any fit: one read of X."""
+"""logitkit at its defaults."""
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numba
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 import logitkit as lk
 from benchmarks.contenders import job
@@ -30,7 +26,8 @@ LAYOUTS = {
 
 def fit(problem: Problem, layout: str = "as given") -> Job:
     model = lk.LogisticRegression(alpha=problem.alpha, l1_ratio=problem.l1_ratio, bounds=problem.bounds)
-    return job.fit_job(model, problem, LAYOUTS[layout](problem), compiles=True)
+    fitting = job.fit_job(model, problem, LAYOUTS[layout](problem), compiles=True)
+    return replace(fitting, objective=lambda fitted: fitting.objective(job.converged(fitted)))
 
 
 def path(problem: Problem) -> Job:
@@ -43,7 +40,8 @@ def path(problem: Problem) -> Job:
 
 
 def cv(problem: Problem) -> Job:
-    return job.cv_job(lk.LogisticRegressionCV(alphas=job.CV_ALPHAS), problem, compiles=True)
+    model = lk.LogisticRegressionCV(alphas=job.cv_alphas(problem), l1_ratios=[problem.l1_ratio])
+    return job.cv_job(model, problem, compiles=True)
 
 
 def descent(problem: Problem) -> Job:
@@ -67,14 +65,14 @@ def one_dict(table: Table) -> Job:
 
 
 def save(problem: Problem) -> Job:
-    fitted, folder = fit(problem).run(), TemporaryDirectory()
-    return Job(lambda: fitted.model_.save(Path(folder.name, "model.json")))
+    fitted, file = fit(problem).run(), job.scratch() / "model.json"
+    return Job(lambda: fitted.model_.save(file))
 
 
 def load(problem: Problem) -> Job:
-    folder = TemporaryDirectory()
-    fit(problem).run().model_.save(Path(folder.name, "model.json"))
-    return Job(lambda: lk.load(Path(folder.name, "model.json")).predict_proba(problem.X[:1]))
+    file = job.scratch() / "model.json"
+    fit(problem).run().model_.save(file)
+    return Job(lambda: lk.load(file).predict_proba(problem.X[:1]))
 
 
 def _with_errors(formula: str, frame: Any) -> Job:
@@ -138,21 +136,3 @@ def firth(problem: Problem) -> Job:
         return model.coef.to_numpy()
 
     return Job(run, lambda coef: job.firth_objective(problem, coef[0], coef[1:]), compiles=True)
-
-
-@numba.njit(nogil=True)
-def _touch(words: np.ndarray) -> int:
-    # Four streams at once keep more of the memory's prefetchers busy than one does.
-    size, total = len(words) // 4, np.uint32(0)
-    a, b, c, d = words[:size], words[size:], words[2 * size :], words[3 * size :]
-    for i in range(size):
-        total = np.uint32(total ^ a[i] ^ b[i] ^ c[i] ^ d[i])
-    return total
-
-
-def read(problem: Problem) -> Job:
-    X, threads = problem.X, os.cpu_count() or 1
-    arrays = [X.data, X.indices] if sparse.issparse(X) else [X.ravel("K")]
-    pieces = [piece for array in arrays for piece in np.array_split(array.view(np.uint32), threads)]
-    pool = ThreadPoolExecutor(threads)
-    return Job(lambda: list(pool.map(_touch, pieces)), compiles=True)

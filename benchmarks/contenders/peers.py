@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import expit
 from benchmarks.contenders import job
 from benchmarks.contenders.job import Job
 from benchmarks.data import Coded, Table
-from benchmarks.workloads import Problem, lasso_grid
+from benchmarks.workloads import Labels, Problem, lasso_grid
 
 MAX_ITER = 10_000  # so that only the tolerance stops a solver
 
@@ -58,7 +59,7 @@ def sklearn_cv(problem: Problem, **settings: Any) -> Job:
     from sklearn.linear_model import LogisticRegressionCV
 
     fixed = {"scoring": "neg_log_loss", "max_iter": MAX_ITER, "use_legacy_attributes": False}
-    return job.cv_job(LogisticRegressionCV(Cs=1 / job.CV_ALPHAS, **fixed, **settings), problem)
+    return job.cv_job(LogisticRegressionCV(Cs=1 / job.cv_alphas(problem), **fixed, **settings), problem)
 
 
 def sklearn_errors(problem: Problem, accelerated: bool = False, **settings: Any) -> Job:
@@ -97,6 +98,42 @@ def sklearn_one_dict(table: Table) -> Job:
     return Job(lambda: model.predict_proba(rows[0]))
 
 
+def _liblinear_fit(rows: Any, problem: Problem, tol: float, threads: int) -> tuple[np.ndarray, float]:
+    """-B 1 -R gives an intercept with no penalty."""
+    from liblinear.liblinearutil import train
+
+    solver = 6 if problem.l1_ratio else 0
+    model = train(rows, f"-q -s {solver} -B 1 -R -c {1 / problem.alpha} -e {tol} -m {threads}")
+    theta = np.ctypeslib.as_array(model.w, (rows.n,)) * model.label[0]  # Its logits favour the first label.
+    return theta[:-1], theta[-1]
+
+
+def liblinear(problem: Problem, tol: float, threaded: bool = True) -> Job:
+    """The multicore LIBLINEAR. Copying the rows to its own layout is not timed."""
+    from liblinear import liblinear
+
+    rows, threads = liblinear.problem(2.0 * problem.y - 1, problem.X, bias=1), os.cpu_count() if threaded else 1
+    return Job(lambda: _liblinear_fit(rows, problem, tol, threads), lambda fit: problem.objective(*fit))
+
+
+def liblinear_labels(problem: Labels, tol: float, side_by_side: bool) -> Job:
+    """A loop over the labels, which gives the threads a label each, or gives them all to each label in turn."""
+    from liblinear import liblinear
+
+    rows, cores = liblinear.problem(np.ones(problem.X.shape[0]), problem.X, bias=1), os.cpu_count()
+
+    def fit(y: np.ndarray) -> tuple[np.ndarray, float]:
+        own = rows.copy()
+        own.y = np.ctypeslib.as_ctypes(2.0 * y - 1)
+        return _liblinear_fit(own, problem, tol, 1 if side_by_side else cores)
+
+    def run() -> list[tuple[np.ndarray, float]]:
+        with ThreadPoolExecutor(cores if side_by_side else 1) as pool:
+            return list(pool.map(fit, problem.y.T.toarray()))
+
+    return Job(run, lambda fits: problem.objective(*zip(*fits, strict=True)))
+
+
 def _glum(tol: float, **settings: Any) -> Any:
     from glum import GeneralizedLinearRegressor
 
@@ -119,8 +156,9 @@ def glum_errors(problem: Problem, tol: float, **settings: Any) -> Job:
     )
 
 
-def glum_formula(table: Table, tol: float, **settings: Any) -> Job:
-    model = _glum(tol, alpha=0, robust=False, drop_first=True, formula=f"y ~ {table.terms}", **settings)
+def glum_formula(table: Table, tol: float, alpha: float = 0, **settings: Any) -> Job:
+    """With aliased columns it needs a trace of a ridge. It is still judged by the likelihood alone."""
+    model = _glum(tol, alpha=alpha, robust=False, drop_first=True, formula=f"y ~ {table.terms}", **settings)
     return Job(
         lambda: model.fit(table.frame, store_covariance_matrix=True),
         lambda _: job.log_loss(table.frame["y"], model.predict(table.frame)),

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.contenders.job import Job, information, log_loss
+from benchmarks.contenders.peers import sklearn
 from benchmarks.worker import _status_bytes
 
 CHUNKS = 16  # of 125 MB, which is about Dask's default
@@ -117,6 +118,11 @@ def dask_ml(file: Path, solver: str, tol: float, chunks: int = CHUNKS) -> Job:
         lambda coef: problem.objective(coef[:-1], coef[-1:]),
         compiles=True,  # The workers import it.
     )
+
+
+def exact(file: Path, **settings: Any) -> Job:
+    """scikit-learn on the same rows, in memory."""
+    return sklearn(joblib.load(file), **settings)
 
 
 def traffic(file: Path) -> dict[str, list[tuple[int, float]]]:

@@ -1,4 +1,5 @@
-# Rscript fit.R FILE FORMULA METHOD TOL: the best of two times, then the log loss or coefficients.
+# Rscript fit.R FILE FORMULA METHOD TOL PACKAGE: time a fit, which returns the figures that it is judged by.
+source("benchmarks/scripts/timing.R")
 arguments <- commandArgs(trailingOnly = TRUE)
 # Guessing each column's type from all of its rows takes longer than the fits.
 numeric <- sapply(read.csv(arguments[1], nrows = 1000), is.numeric)
@@ -9,6 +10,12 @@ conditional <- function(method) {
   library(survival)
   -clogit(update(formula, . ~ . + strata(g)), frame, method = method, eps = tol, toler.chol = tol * 1e-3)$loglik[2]
 }
+estimating <- function() { # The rows are sorted by cluster, as it needs.
+  control <- geepack::geese.control(epsilon = tol)
+  fit <- geepack::geeglm(formula, binomial, frame, id = a, waves = b, corstr = arguments[3], control = control)
+  coef(fit) / sqrt(diag(vcov(fit)))
+}
+smooth <- function(threads) mgcv::bam(formula, binomial, frame, discrete = TRUE, nthreads = threads)$deviance / 2
 prepared <- switch(arguments[3], # Not timed.
   svyglm = survey::svydesign(~unit, strata = ~stratum, weights = ~w, nest = TRUE, data = frame),
   replicates = survey::svrepdesign(repweights = "rep[0-9]+", weights = ~w, data = frame, type = "ACS", mse = TRUE),
@@ -52,6 +59,10 @@ fit <- switch(arguments[3],
   replicates = function() survey::svyglm(formula, prepared, family = quasibinomial)$deviance / 2 * mean(frame$w),
   marginaleffects = function() nrow(marginaleffects::avg_slopes(prepared)),
   validate = function() nrow(rms::validate(prepared, B = 200)),
+  bam = function() smooth(parallel::detectCores()),
+  serial_bam = function() smooth(1),
+  exchangeable = estimating,
+  ar1 = estimating,
   logistf = function() {
     control <- logistf::logistf.control(lconv = tol, gconv = tol, xconv = tol)
     # 1e-4 is the default of firthmodels, and looser than logistf's own.
@@ -59,9 +70,4 @@ fit <- switch(arguments[3],
     coef(logistf::logistf(formula, frame, control = control, plcontrol = profile))
   }
 )
-seconds <- Inf
-for (run in 1:2) {
-  seconds <- min(seconds, system.time(numbers <- fit())[["elapsed"]])
-  if (seconds > 10) break
-}
-cat(sprintf("%.17g", c(seconds, numbers)))
+report(arguments[5], fit)
