@@ -1,201 +1,238 @@
-"""The objective's quadratic model around a point, plus its L1 penalty, computed from the columns of X.
+"""The objective's quadratic model around a point, plus its L1 penalty, minimised on the columns of X.
 
-With masses q = w·p, a row whose logits move by m adds (Σ q·m² − (Σ q·m)²/Σ q)/2 to the model. The state is q·m
-for each logit and row, so that changing one coefficient costs the entries of its column.
+With masses q = w·p, a row whose logits move by m adds Σ q·(m − m̄)²/2 to the model, where m̄ = Σ q·m/Σ q. So the state
+is the whitened move √q·(m − m̄). With two classes there is one logit, q is w·p·(1 − p), and m̄ is 0.
 
-With two classes the active columns are copied times √(w·p·(1 − p)), which leaves plain least squares. The intercept
-then follows every move, as if the columns were centred, and columns that are nearly parallel also move in pairs.
+The logits take turns. Each is then a weighted least-squares problem, whose intercept follows every move, as if the
+columns were centred.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise, product
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy.linalg import cho_solve
 
-from logitkit.matrices.dense import Dense
-from logitkit.matrices.mixed import as_sparse
-from logitkit.matrices.source import Matrix
-from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.cholesky import Cholesky
-from logitkit.solvers.curvature.preconditioner import Axes
-from logitkit.solvers.lasso.column_loops import (
-    FLATTEST,
-    Pairs,
-    Rows,
-    Unknowns,
-    add_curvatures,
-    add_products,
-    copy_whitened,
-    descend,
-    subtract,
-)
+from logitkit.solvers.curvature.preconditioner import DISTINCT
+from logitkit.solvers.lasso import column_loops as loops
+from logitkit.solvers.lasso.column_copy import ColumnCopy
+from logitkit.solvers.lasso.column_loops import FLATTEST, TIE, Pairs, Unknowns
 from logitkit.solvers.objective import Objective, Point
 
-VISIT = 8  # The fixed cost of visiting a column, counted in entries.
-COPIED_PIECE = 2**18  # Entries that one thread copies at a time.
+ACTIVE_PRESSURE = 0.95  # A zero coefficient may move if its gradient is at least this share of its L1 penalty.
+KEPT_MOVES = 4  # The sweeps whose moves an extrapolation combines.
+LEAPS = 1.0, 0.3  # The shares of an extrapolation that are tried.
+MEASURED_PIECE = 2**18  # Entries that one thread measures at a time.
+SMALLEST = np.finfo(np.float32).tiny  # It stands for the variance of a row without weight.
 PARALLEL = 0.8  # Two columns move as a pair if their squared cosine is larger.
 ALIKE = 0.7  # Two are compared if their largest entries lie in one row, and are about equal shares: within this ratio.
 
 
-class ColumnCopy(NamedTuple):
-    """A copy of [1, X] by columns, in float32. The model needs no more digits, as its gradient is exact."""
-
-    starts: np.ndarray
-    rows: np.ndarray | None  # None where every column has every row.
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, X: Matrix) -> ColumnCopy:
-        n, p = X.shape
-        if isinstance(X, Dense):
-            values = np.ones((p + 1, n), np.float32)
-
-            def copy(rows: slice) -> None:
-                values[1:, rows] = X.rows(rows).to_array().T
-
-            list(in_order(copy, tiles(n, p)))
-            return cls(n * np.arange(p + 2, dtype=np.uint64), None, values.ravel())
-        own = as_sparse(X, np.float32).to_scipy().astype(np.float32, copy=False).tocsc()
-        index_type = np.uint32 if n < 2**32 else np.uint64
-        rows = np.concatenate([np.arange(n), own.indices], dtype=index_type, casting="unsafe")
-        values = np.concatenate([np.ones(n, np.float32), own.data])
-        return cls(np.append(0, own.indptr + np.int64(n)).astype(np.uint64), rows, values)
-
-
-class Move(NamedTuple):
-    coefficients: np.ndarray
-    rows: np.ndarray  # Whitened, so that the model's quadratic part is half their squared length.
-
-    def since(self, before: Move) -> Move:
-        return Move(self.coefficients - before.coefficients, self.rows - before.rows)
-
-
 class ColumnModel:
-    def __init__(
-        self, columns: ColumnCopy, objective: Objective, point: Point, masses: np.ndarray, active: np.ndarray
-    ) -> None:
-        """`masses` is classes by rows, and `active` marks the entries of theta that may move."""
-        logit, column = np.nonzero(active)
-        lengths = np.diff(columns.starts).astype(np.intp)[column]
-        # Long columns come last: their slopes change most with the others, and so are then left at zero.
-        order = np.argsort(np.frexp(lengths)[1].astype(np.int8), kind="stable")
-        logit, column, self._work = logit[order], column[order], lengths[order] + VISIT
-        self._columns, self._shape, weight = columns, active.shape, np.maximum(masses.sum(axis=0), 1e-300)
-        mass = masses if len(active) > 1 else masses[:1] * masses[1] / weight
-        self._state = Rows(mass, np.zeros(mass.shape), np.zeros(len(weight)))
-        self._inverse_weight = 1 / weight if len(active) > 1 else None
-        self._root = np.sqrt(mass)
-        self._inverse_root = 1 / np.maximum(self._root, 1e-150)
-        l1, l2 = (strength[column] for strength in objective.penalty.strengths)
-        self._x, self._gains = point.theta[logit, column], np.zeros(len(column))
-        self._places, self._intercept, self._pairs = (logit, column), -1, Pairs(column[:0], column[:0], np.zeros(0))
-        self._unknowns = Unknowns(
-            logit, column, self._x.copy(), point.gradient[logit, column], l1, l2, l2.astype(float), np.zeros(len(l2))
-        )
-        if self._inverse_weight is None:
-            self._whiten(lengths[order])
+    def __init__(self, columns: ColumnCopy, objective: Objective, point: Point, masses: np.ndarray) -> None:
+        """`masses` is classes by rows."""
+        self._objective, self._columns, self._entries = objective, columns, (columns.rows, columns.values)
+        self._active = _pressed(objective, point, ACTIVE_PRESSURE)
+        self._active[:, 0] = self._active[:, columns.dense_places] = True
+        logit, slot = np.divmod(np.flatnonzero(self._active.take(columns.order, axis=1)), len(columns.order))
+        self._logit, self._column = logit, columns.order[slot]
+        self._places = logit * len(columns.order) + self._column
+        self._weight = max(masses.mean(), 1e-300)  # The model is divided by it, so that any weights suit float32.
+        strengths = (strength[self._column] / self._weight for strength in objective.penalty.strengths)
+        self._own = Unknowns(columns.starts[slot], columns.starts[slot + 1], *strengths, *np.zeros((5, len(slot))))
+
+        masses = masses / self._weight
+        inverse_weight = 1 / np.maximum(masses.sum(axis=0), 1e-300)
+        if objective.likelihood.symmetric:
+            self._root, self._inverse_weight = np.sqrt(masses), inverse_weight
+            sds = np.sqrt(masses * np.maximum(1 - masses * inverse_weight, FLATTEST))
         else:
-            add_curvatures(*columns, self._unknowns, mass, self._inverse_weight)
+            self._root, self._inverse_weight = np.sqrt(masses[:1] * masses[1] * inverse_weight), None
+            sds = self._root
+        spans = (slice(*ends) for ends in pairwise(np.searchsorted(logit, np.arange(len(sds) + 1))))
+        self._logits = [
+            _Logit(objective, columns, Unknowns(*(each[span] for each in self._own)), self._column[span], sd)
+            for span, sd in zip(spans, sds.astype(np.float32), strict=True)
+        ]
+        self._steps, self._moves = np.empty((KEPT_MOVES, len(slot))), np.empty((KEPT_MOVES, self._root.size))
+        self._whitened, self._sweeps = np.empty(self._root.shape), 0
 
-    def _whiten(self, lengths: np.ndarray) -> None:
-        """Copy the active columns in the order of a sweep, centre them on any intercept, and find the pairs."""
-        whole, own, ends = self._columns, self._unknowns, np.append(0, lengths.cumsum()).astype(np.uint64)
-        rows = None if whole.rows is None else np.empty(ends[-1], whole.rows.dtype)
-        self._columns, keys = ColumnCopy(ends, rows, np.empty(ends[-1], np.float32)), np.empty(len(lengths))
-        copy = partial(copy_whitened, *whole, own, self._root[0], *self._columns, keys)
-        cuts = np.append(np.searchsorted(ends, np.arange(0, ends[-1], COPIED_PIECE, dtype=np.uint64)), len(keys))
-        list(in_order(copy, list(pairwise([0, *cuts[1:].tolist()]))))
-        sums, intercept = own.with_intercept, np.flatnonzero((own.column == 0) & (own.curvature > 0))
-        self._intercept = intercept[0] if len(intercept) else -1
-        sums *= own.curvature[self._intercept] ** -0.5 if len(intercept) else 0
-        sums[intercept] = 0
-        np.maximum(own.curvature - sums**2, FLATTEST * own.curvature, out=own.curvature)
-        self._unknowns = own._replace(column=np.arange(len(lengths)))
+    def covers(self, point: Point) -> bool:
+        """Whether it has every coefficient that would move from this point."""
+        return not (_pressed(self._objective, point, 1 + TIE) & ~self._active).any()
 
+    def start_at(self, point: Point) -> None:
+        """The curvature stays as it was measured, so earlier moves still serve an extrapolation."""
+        self._own.x[:] = self._own.start[:] = point.theta.take(self._places)
+        self._own.gradient[:], self._whitened[:] = point.gradient.take(self._places) / self._weight, 0
+
+    def theta(self) -> np.ndarray:
+        theta = np.zeros(self._objective.shape)
+        theta.put(self._places, self._own.x)
+        return theta
+
+    def decrement(self) -> float:
+        """Newton's, for the step so far: minus half of `Objective.first_order_change`, from the active entries."""
+        own = self._own
+        changes = own.gradient * (own.x - own.start) + own.l1 * (np.abs(own.x) - np.abs(own.start))
+        return -self._weight * changes.sum() / 2
+
+    def sweep(self) -> float:
+        """Coordinate descent in each logit. It returns about what the model fell by."""
+        self._sweeps += 1
+        step, move = self._last_move()
+        step[:] = self._own.x
+        if self._inverse_weight is None:
+            gain, move[:] = self._logits[0].descend(self._whitened[0])
+        else:
+            gain = self._sweep_in_turn(self._inverse_weight, move.reshape(self._root.shape))
+        self._whitened += move.reshape(self._root.shape)
+        np.subtract(self._own.x, step, out=step)
+        return self._weight * gain
+
+    def _sweep_in_turn(self, inverse_weight: np.ndarray, moves: np.ndarray) -> float:
+        """For many classes. `moves` becomes the whitened move of this sweep."""
+        gain, mean, x = 0.0, np.zeros(len(inverse_weight)), self._own.x
+        for logit, root, whitened, move in zip(self._logits, self._root, self._whitened, moves, strict=True):
+            of_logit, of_rows = logit.descend(root * (whitened - root * mean))
+            np.multiply(of_rows, root, out=move)
+            mean += move * root * inverse_weight
+            gain += of_logit
+        moves -= self._root * mean
+        # A shift of all a column's logits changes only the penalty, which descent is slow to find.
+        shared = self._active.all(axis=0)[self._column]
+        by_logit = x[shared].reshape(len(moves), -1)
+        penalty = self._objective.penalty.restricted(self._column[shared & (self._logit == 0)])
+        x[shared] = (by_logit - penalty.best_shift(by_logit)).ravel()
+        return gain
+
+    def extrapolate(self) -> float:
+        """Go to the best combination of the last moves under the current signs, if it is lower, and return the gain.
+
+        A coefficient that would change sign stops at 0.
+        """
+        own, now = self._own, self._whitened.ravel()
+        steps, moves = self._steps[: self._sweeps], self._moves[: self._sweeps]
+        held = np.flatnonzero((own.x == 0) & (own.l1 > 0) & steps.any(axis=0))
+        for step, move in zip(steps, moves, strict=True):
+            self._take_back(held, step, move)
+        slope = own.gradient + own.l2 * (own.x - own.start) + own.l1 * np.sign(own.x)
+        bends = moves @ moves.T + steps * own.l2 @ steps.T
+        if not np.isfinite(bends).all():
+            return 0.0
+        shares = -Cholesky(bends).solve(steps @ slope + moves @ now)
+        for length in LEAPS:
+            leap, move = own.x + length * shares @ steps, length * shares @ moves
+            self._take_back(np.flatnonzero((leap * own.x < 0) & (own.l1 > 0)), leap, move)
+            step = leap - own.x
+            if (change := step @ (slope + own.l2 * step / 2) + move @ now + move @ move / 2) < 0:
+                own.x[:] = leap
+                last_step, last_move = self._last_move()
+                last_step += step
+                last_move += move
+                now += move
+                return -self._weight * change
+        return 0.0
+
+    def _last_move(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the coefficients, and of the whitened logits."""
+        at = (self._sweeps - 1) % KEPT_MOVES
+        return self._steps[at], self._moves[at]
+
+    def _take_back(self, some: np.ndarray, coefficients: np.ndarray, move: np.ndarray) -> None:
+        """Set some coefficients to 0, and take their part out of the whitened move."""
+        rows = self._root, self._inverse_weight, move.reshape(self._root.shape)
+        loops.take_back(*self._entries, self._own, self._logit, some, coefficients, *rows)
+
+
+def _pressed(objective: Objective, point: Point, share: float) -> np.ndarray:
+    """The free entries of theta that are in use, or whose gradient is this share of their L1 penalty."""
+    return ((point.theta != 0) | (np.abs(point.gradient) >= share * objective.penalty.l1)) & objective.free
+
+
+class _Logit:
+    """One logit's part of the model.
+
+    A lone logit works on whitened rows, with its values times their rows' sd: each entry then reads one number of its
+    row and not two. For many logits those values would take too much room.
+    """
+
+    def __init__(
+        self, objective: Objective, columns: ColumnCopy, own: Unknowns, column: np.ndarray, sd: np.ndarray
+    ) -> None:
+        """`column` has each unknown's place in theta, and `sd` the root of each row's curvature."""
+        self._own, entries = own, (columns.rows, columns.values, own, sd)
+        # `_unit` is the intercept's column, and `_variance` the rows' curvature, on the scale of the pull.
+        if objective.likelihood.symmetric:
+            scaled, self._unit, self._variance = None, np.ones_like(sd), sd * sd
+            self._model = columns.rows, columns.values, own, self._variance
+        else:
+            scaled, self._unit, self._variance = np.empty(columns.starts[-1], np.float32), sd, np.ones_like(sd)
+            self._model = columns.rows, scaled, own, None
+        keys, ends = np.empty(len(column)), (own.end - own.first).cumsum()
+        cuts = np.searchsorted(ends, np.arange(MEASURED_PIECE, int(ends[-1]), MEASURED_PIECE)).tolist()
+        list(in_order(partial(loops.measure, *entries, scaled, keys), list(pairwise([0, *cuts, len(keys)]))))
+
+        # One over the root of the intercept's curvature, or 0 if it may not move.
+        self._scale = objective.free[0] / np.sqrt(max(np.square(sd, dtype=float).sum(), 1e-300))
+        own.coupling[:] *= self._scale
+        squares = own.curvature + own.l2
+        own.curvature[:] = np.maximum(squares - own.coupling**2, FLATTEST * squares)
+        self._pairs = self._find_pairs(entries, keys, squares)
+
+        self._dense, on_dense = columns.dense, np.flatnonzero(np.isin(column, columns.dense_places))
+        self._on_dense = on_dense = on_dense[np.argsort(column[on_dense])]
+        if len(on_dense):
+            centred = self._dense - own.coupling[on_dense] * self._scale
+            floor = np.diag(np.sqrt(own.l2 + DISTINCT**2 * squares)[on_dense])
+            self._triangle = np.linalg.qr(np.vstack([centred * sd[:, None], floor]), "r")
+
+    def descend(self, pull: np.ndarray) -> tuple[float, np.ndarray]:
+        """It returns about what the model fell by, and each row's move, which is whitened if the pull is."""
+        own, count, before = self._own, len(self._own.x), pull.astype(np.float32)
+        first, after = -self._scale * (own.gradient[0] + float(before @ self._unit)), before.copy()
+        shift, gain = loops.descend(*self._model, self._pairs, after, first, np.arange(1, count), np.empty(count))
+        if len(self._on_dense):
+            shift, gain = self._move_dense(after, shift, gain)
+        own.x[0] += shift * self._scale
+        moves = (after - before) / np.maximum(self._variance, SMALLEST) + np.float32(shift * self._scale) * self._unit
+        return gain + first**2 / 2, moves
+
+    def _find_pairs(self, entries: tuple[Any, ...], keys: np.ndarray, squares: np.ndarray) -> Pairs:
+        own = self._own
         order = np.argsort(keys, kind="stable")[::-1]  # So the first of several equal columns is the one in use.
-        order = order[(order != self._intercept) & (own.curvature[order] > 0)]
+        order = order[own.curvature[order] > 0]  # Not the intercept, nor an empty column.
         shares, heaviest = np.modf(keys[order])
         alike = (np.diff(heaviest) == 0) & (shares[1:] > ALIKE * shares[:-1])
         first, second = order[:-1][alike], order[1:][alike]
-        cross = -sums[first] * sums[second]
-        add_products(*self._columns, first, second, (1 - PARALLEL) * (own.curvature + sums**2), cross)
+        cross = -own.coupling[first] * own.coupling[second]
+        loops.add_products(*entries, Pairs(first, second, cross), (1 - PARALLEL) * squares)
         near = cross**2 > PARALLEL * own.curvature[first] * own.curvature[second]
-        self._pairs = Pairs(first[near], second[near], cross[near])
+        return Pairs(first[near], second[near], cross[near])
 
-    def theta(self) -> np.ndarray:
-        theta = np.zeros(self._shape)
-        theta[self._places] = self._x
-        return theta
+    def _move_dense(self, pull: np.ndarray, shift: float, gain: float) -> tuple[float, float]:
+        """Newton's step in the dense columns that are in use: all of it if that is lower, or else to the first zero.
 
-    def sweep(self, repeat_work: float) -> None:
-        """One sweep of coordinate descent. Then, for up to this share of its work, more over those that gained most."""
-        arguments = *self._columns, self._unknowns, self._state, self._inverse_weight, self._x, self._intercept
-        descend(*arguments, self._pairs, self._work, repeat_work, np.arange(len(self._x)), self._gains)
-
-    def state(self) -> Move:
-        """The coefficients themselves, and the whitened change in the logits since the model's start."""
-        mass, pull, mean = self._state
-        whitened = pull.copy() if self._inverse_weight is None else (pull - mass * mean) * self._inverse_root
-        return Move(self._x.copy(), whitened.ravel())
-
-    def along(self, axes: Axes) -> list[Move]:
-        """A move of length 1 along each axis, for each logit. The axes' free columns must be active."""
-        (logit, column), moves, mass = self._places, [], self._state.mass
-        on_axes = np.flatnonzero(np.isin(column, axes.places))
-        for a, (weights, values) in product(range(len(mass)), zip(axes.basis.T, (1.0, *axes.values.T), strict=True)):
-            coefficients, some = np.zeros(len(self._x)), on_axes[logit[on_axes] == a]
-            coefficients[some] = weights[np.searchsorted(axes.places, column[some])]
-            mean = 0 if self._inverse_weight is None else mass[a] * self._inverse_weight
-            rows = (self._root * values * ((np.arange(len(mass)) == a)[:, None] - mean)).ravel()
-            if coefficients.any() and (length := np.linalg.norm(rows)):
-                moves.append(Move(coefficients / length, rows / length))
-        return moves
-
-    def extrapolate(self, now: Move, moves: Sequence[Move], through_zero: bool = False) -> Move:
-        """Go to the best combination of these moves under the current signs, if it is lower, and return the state.
-
-        A coefficient that would change sign stops at 0, unless `through_zero` is set and crossing lowers the model.
+        They may be nearly dependent, as two timestamps are, so it takes float64 and forms no Gram matrix.
         """
-        own = self._unknowns
-        steps, rows = (np.array(each) for each in zip(*moves, strict=True))
-        held = (self._x == 0) & (own.l1 > 0)
-        for step, moved in zip(steps, rows, strict=True):
-            self._take_back(step, held, moved)
-        slope = own.gradient + own.l2 * (self._x - own.start) + own.l1 * np.sign(self._x)
-        bends, pulls = rows @ rows.T + steps * own.l2 @ steps.T, steps @ slope + rows @ now.rows
-        if not np.isfinite(bends).all():
-            return now
-        shares, value = -Cholesky(bends).solve(pulls), self.value(now)
-        for length, stopped in [(1.0, False)] * through_zero + [(1.0, True), (0.3, True)]:
-            leap = Move(self._x + length * shares @ steps, now.rows + length * shares @ rows)
-            self._take_back(leap.coefficients, (leap.coefficients * self._x < 0) & (own.l1 > 0) & stopped, leap.rows)
-            if self.value(leap) < value:
-                self._x[:], self._state.mean[:] = leap.coefficients, 0
-                scale = 1 if self._inverse_weight is None else self._root
-                np.multiply(leap.rows.reshape(self._root.shape), scale, out=self._state.pull)
-                return leap
-        return now
-
-    def _take_back(self, coefficients: np.ndarray, zeroed: np.ndarray, rows: np.ndarray) -> None:
-        """Set these coefficients of a move to 0, in place."""
-        some = np.flatnonzero(zeroed & (coefficients != 0))
-        subtract(
-            *self._columns,
-            self._unknowns,
-            some,
-            coefficients,
-            self._root,
-            self._inverse_weight,
-            rows.reshape(self._root.shape),
-        )
-        coefficients[some] = 0
-
-    def value(self, state: Move) -> float:
-        own, move = self._unknowns, state.coefficients - self._unknowns.start
-        linear = move * (own.gradient + own.l2 * move / 2) + own.l1 * (np.abs(state.coefficients) - np.abs(own.start))
-        return float(linear.sum() + state.rows @ state.rows / 2)
+        own = Unknowns(*(each[self._on_dense] for each in self._own))
+        slope = own.gradient + own.l2 * (own.x - own.start) + pull * self._unit @ self._dense + own.coupling * shift
+        moving, step = ((own.x != 0) | (own.l1 == 0)) & (own.curvature > 0), np.zeros(len(slope))
+        if not moving.any():
+            return shift, gain
+        factor = np.linalg.qr(self._triangle[:, moving], "r"), False
+        step[moving] = -cho_solve(factor, (slope + own.l1 * np.sign(own.x))[moving], check_finite=False)
+        crossing = (own.l1 > 0) & (own.x * (own.x + step) < 0)
+        for length in 1.0, (-own.x[crossing] / step[crossing]).min(initial=1):
+            move = length * step
+            change = move @ slope + np.sum((self._triangle @ move) ** 2) / 2 + own.l1 @ (abs(own.x + move) - abs(own.x))
+            if change < 0:
+                self._own.x[self._on_dense] += move
+                pull += self._variance * self._unit * (self._dense @ move)
+                return shift - own.coupling @ move, gain - change
+        return shift, gain

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from logitkit.matrices.memory import MemorySource
-from logitkit.matrices.mixed import Mixed
-from logitkit.solvers.curvature.preconditioner import Axes, CurvatureModel, Structure, principal_axes
+from logitkit.solvers.curvature.preconditioner import CurvatureModel, Structure
 from logitkit.solvers.curvature.products import damped_masses
 from logitkit.solvers.iteration import Turn
-from logitkit.solvers.lasso.column_model import ColumnCopy, ColumnModel, Move
+from logitkit.solvers.lasso.column_copy import ColumnCopy
+from logitkit.solvers.lasso.column_model import ColumnModel
 from logitkit.solvers.line_search import MOST_TRIALS, ROUNDING, SUFFICIENT_DECREASE, search
 from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
-from logitkit.solvers.smooth.lbfgs import STALE_DRIFT, Lbfgs, remainder
+from logitkit.solvers.smooth.lbfgs import SLOW_FALL, STALE_DRIFT, Lbfgs, remainder
 from logitkit.solvers.solution import Iterate, hessian_cost, pass_cost
 
 HESSIANS_WORTH = 4  # A solver hands over to proximal Newton after the cost of this many Hessians,
 FEWEST_PASSES, MOST_PASSES = 100, 4000  # within these limits.
-ACTIVE_PRESSURE = 0.95  # A zero coefficient is active if its gradient is at least this share of its L1 penalty.
 FADING = 0.1  # No probability in the model falls below this share of its last value, or a rare column would overshoot.
-ROUGH_ABOVE = 1e-3  # A step that gains more than this share of the objective is solved roughly:
-ROUGH_ROUND, FINE_ROUND = 0.3, 0.01  # a solve ends with a round that adds less than this share to its gain.
+STALE_GAIN = 1e-6  # After a step that gains less than this share of the objective, the model's curvature is kept.
+ROUGH_ABOVE = 1e-3  # A step that gains more than this share is solved roughly:
+ROUGH_SWEEP, FINE_SWEEP = 0.3, 0.01  # a solve ends with a sweep that adds less than this share to its gain.
 MOST_SWEEPS = 100
-ROUND_PASSES = 2  # About what a round costs.
-REPEAT_WORK = 1.0  # For the columns that are swept again, as a share of a whole sweep.
-KEPT_ROUNDS = 4  # Rounds whose moves the extrapolation combines.
-MOST_AXES = 32  # Over all logits. Each holds a number for every row and logit.
+SWEEP_PASSES = 2  # About what one costs.
 DIAGONAL_CAUTION = 30  # A diagonal model understates the distance left.
 
 
@@ -39,68 +35,56 @@ def without_hessian(objective: Objective) -> Turn:
     patience = min(max(HESSIANS_WORTH * price, FEWEST_PASSES), MOST_PASSES)
     if objective.penalty.bounds or not isinstance(source, MemorySource):
         return Turn(orthant_wise, patience)
-    X = source.whole.X
-    if isinstance(X, Mixed) and objective.shape[0] * X.dense.shape[1] <= MOST_AXES:
-        return Turn(partial(_column_newton, ColumnCopy.of(X), principal_axes(objective, X)), patience)
-    return Turn(partial(_column_newton, ColumnCopy.of(X), None), patience)
+    return Turn(partial(_column_newton, ColumnCopy.of(source.whole.X, objective.free[1:])), patience)
 
 
-def _column_newton(
-    columns: ColumnCopy, axes: Axes | None, objective: Objective, start: np.ndarray | Point
-) -> Iterator[Iterate]:
+def _column_newton(columns: ColumnCopy, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
     """Proximal Newton, each step by coordinate descent on the columns of X (Yuan, Ho and Lin 2012).
 
     Two things make that fast on real columns. Those that still gain most per entry are swept again, since the slow
-    directions are mostly among a few rare columns that are nearly collinear. And after each round the model is
-    minimised over the last rounds' moves, much as by Anderson's extrapolation (Bertrand and Massias 2021), and
-    along the principal axes of any dense columns.
+    directions are mostly among a few rare columns that are nearly collinear. And between sweeps the model is
+    minimised over the last moves, much as by Anderson's extrapolation (Bertrand and Massias 2021).
     """
     drift = 1.0  # The last step's gain, as a share of the objective.
 
-    def evaluate(theta: np.ndarray) -> Point:
+    def measure(theta: np.ndarray) -> Point:
         return objective.evaluate(
             theta, lambda block, z: [damped_masses(objective.likelihood, z, block.outcome, drift)]
         )
 
-    l1, point = objective.penalty.l1, require_finite(evaluate(theta_of(start)))
+    point, model = require_finite(measure(theta_of(start))), None
     masses, gains, passes = np.zeros(1), list[float](), 1.0
     while True:
         yield Iterate(point._replace(extra=None), remainder(gains[-3:]) if gains else np.inf, passes)
 
-        masses = np.maximum(np.concatenate(point.extra, axis=1), FADING * masses)
-        active = (point.theta != 0) | (np.abs(point.gradient) >= ACTIVE_PRESSURE * l1)
-        if axes:
-            active[:, axes.places] = True
-        model = ColumnModel(columns, objective, point, masses, active & objective.free)
-        rounds = _minimise(model, ROUGH_ABOVE * objective.total(point), model.along(axes) if axes else [])
-        target = model.theta()
-        if objective.likelihood.symmetric:  # A shift of all logits changes only the penalty: slow for descent.
-            target -= objective.penalty.best_shift(target)
+        if point.extra is not None:
+            masses = np.maximum(np.concatenate(point.extra, axis=1), FADING * masses)
+        if model is None or point.extra is not None or not model.covers(point):
+            model = None  # Its memory is freed before the next one is made.
+            model = ColumnModel(columns, objective, point, masses)
+        model.start_at(point)
+        total = objective.total(point)
+        sweeps, target = _minimise(model, ROUGH_ABOVE * total), model.theta()
         step = target - point.theta
-        gains.append(-objective.first_order_change(point, step) / 2)
-        drift = gains[-1] / objective.total(point)
-        if not (found := search(objective, point, step, evaluate)):
+        gains.append(model.decrement())
+        drift = gains[-1] / total
+        stale = drift > STALE_GAIN or (len(gains) > 1 and gains[-1] > SLOW_FALL * gains[-2])
+        if not (found := search(objective, point, step, measure if stale else None)):
             return
-        point, passes = found.point_by(evaluate), found.passes + rounds * ROUND_PASSES
+        point, passes = found.point_by(measure), found.passes + sweeps * SWEEP_PASSES
 
 
-def _minimise(model: ColumnModel, far: float, along_axes: list[Move]) -> int:
-    """Minimise the model by sweeps and extrapolation, and return the number of rounds."""
-    moves, state, gained = deque[Move](maxlen=KEPT_ROUNDS), model.state(), 0.0
-    for rounds in range(1, MOST_SWEEPS + 1):
-        model.sweep(REPEAT_WORK)
-        before, state = state, model.state()
-        moves.append(state.since(before))
-        gained, previous = -model.value(state), gained
-        if gained - previous <= (ROUGH_ROUND if gained > far else FINE_ROUND) * gained:
+def _minimise(model: ColumnModel, far: float) -> int:
+    """Minimise the model by sweeps and extrapolation, and return the number of sweeps."""
+    gained = 0.0
+    for sweeps in range(1, MOST_SWEEPS + 1):
+        gain = model.sweep()
+        gained += gain
+        if not gain > (ROUGH_SWEEP if gained > far else FINE_SWEEP) * gained:
             break
-        if along_axes:
-            state = model.extrapolate(state, along_axes, through_zero=True)
-            moves[-1] = state.since(before)
-        if rounds > 1:
-            state = model.extrapolate(state, moves)
-            moves[-1] = state.since(before)
-    return rounds
+        if sweeps > 1:
+            gained += model.extrapolate()
+    return sweeps
 
 
 def orthant_wise(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
