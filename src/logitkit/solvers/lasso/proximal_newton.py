@@ -17,7 +17,8 @@ from logitkit.runtime.compiling import helper, kernel
 from logitkit.solvers.columns import Bounds
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows, penalised_hessian
-from logitkit.solvers.lasso.column_loops import TIE
+from logitkit.solvers.lasso.column_loops import TIE, shrunk
+from logitkit.solvers.lasso.rough_hessian import evaluate_with_rough_hessian
 from logitkit.solvers.line_search import ROUNDING, search
 from logitkit.solvers.objective import Objective, Point, require_finite, theta_of
 from logitkit.solvers.smooth.lbfgs import SLOW_FALL, remainder
@@ -35,8 +36,8 @@ SMALLEST_PIVOT = 1e-8  # As a share of its diagonal entry. Below it, `Cholesky` 
 
 
 def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
-    penalty, measure, decrements = objective.penalty, partial(evaluate_with_hessian, objective), list[float]()
-    theta = theta_of(start)
+    penalty, measure, decrements = objective.penalty, partial(model.evaluate, objective), list[float]()
+    theta, was_new = theta_of(start), False  # Whether the last step's Hessian was measured for it.
     point = require_finite(objective.evaluate(theta) if model.measured else measure(theta))
     while True:
         if point.extra is not None:
@@ -50,10 +51,13 @@ def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray |
         yield Iterate(point._replace(extra=None), decrements[-1] + left, 1, step, left)
 
         slow = len(decrements) > 1 and decrements[-1] > SLOW_FALL * decrements[-2]
-        if slow and point.extra is not None and decrements[-1] < ROUNDING * total / 1e3:
+        if slow and point.extra is not None and not model.is_rough and decrements[-1] < ROUNDING * total / 1e3:
             return
-        stale = slow or decrements[-1] > STALE_DECREMENT * total
-        if not (found := search(objective, point, step, measure if stale else None)):
+        far = decrements[-1] > STALE_DECREMENT * total
+        if slow and not far and was_new:
+            model.may_be_rough = False
+        was_new = point.extra is not None
+        if not (found := search(objective, point, step, measure if slow or far else None)):
             return
         model.learn(point, found.point)
         point = found.point_by(measure)
@@ -65,7 +69,15 @@ class LassoModel:
     It is kept while the working set grows and the penalty changes.
     """
 
-    measured = False
+    def __init__(self, sampled: bool = False) -> None:
+        """Where that is much quicker, the Hessian is rough until a new one makes slow progress."""
+        self.sampled, self.may_be_rough, self.is_rough, self.measured = sampled, True, False, False
+
+    def evaluate(self, objective: Objective, theta: np.ndarray) -> Point:
+        """With the loss's Hessian."""
+        point = evaluate_with_rough_hessian(objective, theta, self.sampled) if self.may_be_rough else None
+        self.is_rough = point is not None
+        return point or evaluate_with_hessian(objective, theta)
 
     def measure(self, objective: Objective, point: Point) -> None:
         """From a point that holds the loss's Hessian."""
@@ -174,10 +186,7 @@ def _coordinate_descent(
     for _ in range(SWEEPS):
         calm += 1
         for j in range(x.size):
-            curvature = hessian[j, j]
-            pull = curvature * x[j] - slope[j]
-            is_zero = abs(pull) <= l1[j] * (1 + TIE) or curvature <= 0
-            new = 0.0 if is_zero else (pull - np.sign(pull) * l1[j]) / curvature
+            new = shrunk(x[j], slope[j], hessian[j, j], l1[j]) if hessian[j, j] > 0 else 0.0
             new = min(max(new, lower[j]), upper[j])
             if new != x[j]:
                 if np.sign(new) != np.sign(x[j]) or x[j] == lower[j] or x[j] == upper[j]:

@@ -29,6 +29,7 @@ SHORTLIST_COLUMNS = 4000
 SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that many.
 SLOW_PASS = 2e6  # In the units of `Cost`.
 ROUGH_TOL = 0.1  # The tolerance while many columns are still entering.
+GROWTH = 1.0  # The most columns that enter at once, beside those in use.
 SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
@@ -73,7 +74,7 @@ class WorkingSets:
                 with self.among(needed | strongest(shares, int(SHORTLIST * len(kept)))) as kept:
                     solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
             else:
-                room = max(FEW_UNKNOWNS // 2 // len(theta), held // 2, 1)
+                room = max(FEW_UNKNOWNS // 2 // len(theta), int(held * GROWTH), 1)
                 kept = needed | strongest(shares * (shares > ENTERING), room)
                 solution, kept = self._solve_on(objective, kept, point.theta, limit)
             theta, spent, converged = np.zeros(objective.shape), spent + solution.iterations, solution.arrived
@@ -107,8 +108,12 @@ class WorkingSets:
             return until_near(in_turn(turns, short, theta), short, stopping), kept
         if model:
             model.widen(short, ~self._modelled[kept])
-        self._model, self._modelled = model or LassoModel(), kept
-        return until_near(in_turn([Turn(partial(proximal_newton, self._model))], short, theta), short, stopping), kept
+        model = model or LassoModel(sampled=stopping.tol >= ROUGH_TOL)
+        near = until_near(in_turn([Turn(partial(proximal_newton, model))], short, theta), short, stopping)
+        # A sample's Hessian cannot be widened by exact rows, which could leave it indefinite.
+        self._model, self._modelled = None if model.is_rough and model.sampled else model, kept
+        model.sampled = False
+        return near, kept
 
 
 def _suits_a_hessian(objective: Objective) -> bool:
