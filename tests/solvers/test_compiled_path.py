@@ -68,6 +68,21 @@ def test_the_path_goes_on_past_its_limits(module, limit, monkeypatch):
     assert_optimal(*wide()[:2])
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_column_that_should_join_only_between_two_anchors_is_found(order, monkeypatch):
+    monkeypatch.setattr(compiled_path, "PANEL", 500)
+    X, y, _ = wide(p=300)
+    turn, factor = np.linspace(0, 1, 30)[:, None], 1.0 * (np.arange(301) > 0)
+    duals = np.cos(turn) * X[:, 0] + np.sin(turn) * X[:, 150]
+    largest = np.abs(duals @ X).argmax(axis=0)
+    chosen = np.flatnonzero(largest % 10 == 5)[0]  # The anchors are at 0, 10, 19 and 29.
+    factor[1:] = np.abs(duals @ X).max(axis=0) * np.where(np.arange(300) == chosen, 1 - 1e-9, 1.01)
+    source = MemorySource(Block(from_array(np.array(X, order=order)), Outcome(y)), np.zeros(300))
+    unit = Objective(source, Penalty(factor, 0 * factor), np.ones(301, bool), Binary())
+    count, shares = compiled_path._Outside(unit).check(factor == 0, duals)
+    assert (count, shares.argmax()) == (largest[chosen], 1 + chosen)
+
+
 def test_a_wrong_point_is_not_certified(monkeypatch):
     def spoilt(*arguments):
         thetas, steps = active_set.follow_path(*arguments)

@@ -85,4 +85,5 @@ def path(
         fits = fit_path(problem, grid, "Fitting the path")
     warn_unconverged(fits.converged, grid, ConvergenceWarning)
     thetas = fits.thetas[:, 0] if len(target.classes) == 2 else fits.thetas
-    return PenaltyPath(grid, task.coefficients(thetas), thetas[..., 0], target.classes, fits.converged, features.design)
+    coefs = thetas[..., 1:] if features.kept is None else task.coefficients(thetas)  # A wide path is slow to copy.
+    return PenaltyPath(grid, coefs, thetas[..., 0], target.classes, fits.converged, features.design)

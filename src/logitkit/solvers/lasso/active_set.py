@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.matrices.memory import whole_block
-from logitkit.responses.binary import binary_residuals, variance_at
+from logitkit.responses.binary import loss_and_residual, variance_at
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.simd import add_multiple, dot
 from logitkit.solvers.lasso.column_loops import TIE
@@ -82,7 +82,8 @@ def follow_path(unit: Objective, alphas: np.ndarray, start: np.ndarray, max_iter
         support.members[: len(members)] = members
         coefficients = _Coefficients(theta, np.sign(theta), np.zeros(width))
         most = min(max_iter, MOST_STEPS)
-        count = _follow(problem, rows, support, coefficients, len(members), alphas, most, thetas, steps)
+        loss, rows.residual[:] = unit.likelihood.residuals(rows.z[None], outcome)
+        count = _follow(problem, rows, support, coefficients, len(members), loss, alphas, most, thetas, steps)
     return thetas[:count], steps[:count]
 
 
@@ -93,13 +94,14 @@ def _follow(
     support: _Support,
     own: _Coefficients,
     size: int,
+    loss: float,
     alphas: np.ndarray,
     most_steps: int,
     thetas: np.ndarray,
     steps: np.ndarray,
 ) -> int:
     """Fill thetas (a, m) and steps (a,) for alphas (a,), from a support of this size. It returns how many it solved."""
-    loss, age, slow = binary_residuals(rows.z, problem.y, problem.weight, rows.residual), MOST_STEPS, True
+    age, slow = MOST_STEPS, True
     for at in range(alphas.size):
         alpha, look, before = alphas[at], FIRST_LOOK, np.inf  # `before` is the last decrement on the same support.
         for count in range(most_steps + 1):
@@ -164,7 +166,7 @@ def _take_step(
     problem: _Problem, rows: _Rows, support: _Support, own: _Coefficients, size: int, alpha: float, loss: float
 ) -> tuple[float, int]:
     """As far as Newton's method would go, or to a coefficient's zero. It returns the loss, and that slot or −1."""
-    step, move, z, trial = support.step[:size], rows.move, rows.z, rows.scratch
+    step, move, z = support.step[:size], rows.move, rows.z
     of_penalty = ridge_bend = 0.0
     move[:] = 0.0
     for k in range(size):
@@ -181,9 +183,10 @@ def _take_step(
         if problem.l1[j] > 0 and own.sign[j] * step[k] < 0 and -own.theta[j] / step[k] <= length:
             length, leaving = -own.theta[j] / step[k], k
     for _ in range(MOST_TRIALS):
+        reached = 0.0
         for i in range(z.size):
-            trial[i] = z[i] + length * move[i]
-        reached = binary_residuals(trial, problem.y, problem.weight, rows.residual)
+            of_row, difference = loss_and_residual(z[i] + length * move[i], problem.y[i])
+            reached, rows.residual[i] = reached + problem.weight[i] * of_row, problem.weight[i] * difference
         if reached + length * (of_penalty + length * ridge_bend / 2) <= loss * (1 + ROUNDING):
             add_multiple(z, length, move)
             for k in range(size):

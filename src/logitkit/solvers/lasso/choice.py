@@ -19,7 +19,7 @@ from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Turn, in_turn, until_certified
 from logitkit.solvers.lasso.column_loops import TIE
-from logitkit.solvers.lasso.compiled_path import CompiledStretches
+from logitkit.solvers.lasso.compiled_path import PathFit, compiled_path
 from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.lasso.working_set import WorkingSets, pressure
 from logitkit.solvers.objective import Objective, Point, require_finite
@@ -46,11 +46,14 @@ def minimise_penalised(
 
 def solve_path(
     unit: Objective, alphas: Sequence[float] | np.ndarray, stopping: Stopping, start: np.ndarray | None = None
-) -> Iterator[Solution]:
+) -> Iterator[PathFit]:
     """The minimum for each multiple of the objective's penalty, in decreasing order. Each starts the next."""
-    path = ridge_path if unit.penalty.is_smooth else _lasso_path
-    yield from path(unit, [alpha for alpha in alphas if alpha > 0], stopping, start)
-    yield from (minimise_penalised(unit.scaled(0), stopping) for alpha in alphas if alpha == 0)
+    positive = [alpha for alpha in alphas if alpha > 0]
+    if unit.penalty.is_smooth:
+        yield from map(PathFit.of, ridge_path(unit, positive, stopping, start))
+    else:
+        yield from _lasso_path(unit, positive, stopping, start)
+    yield from (PathFit.of(minimise_penalised(unit.scaled(0), stopping)) for alpha in alphas if alpha == 0)
 
 
 def _minimise_lasso(objective: Objective, stopping: Stopping, start: np.ndarray | None, has_minimum: bool) -> Solution:
@@ -73,18 +76,23 @@ def _pilot(objective: Objective) -> Point | None:
 
 def _lasso_path(
     unit: Objective, alphas: Sequence[float], stopping: Stopping, start: np.ndarray | None
-) -> Iterator[Solution]:
+) -> Iterator[PathFit]:
     with thread_pool():  # Not across a yield: the caller's own work must have its threads.
         unit = unit.compressed()
         certificate = Certificate(unit.source, stopping, PATH_HESSIAN_PASSES / STRETCH)
         lasso = _Lasso(unit, stopping, certificate)
-        trail = [unit.at(unit.penalty.confined(unit.null_theta() if start is None else start))]
-    compiled = CompiledStretches(unit, certificate, stopping.max_iter, lasso.solve)
+        first = unit.at(unit.penalty.confined(unit.null_theta() if start is None else start))
+    reached: np.ndarray | Point = first
+    for fit in compiled_path(unit, np.array(alphas, float), first, certificate, stopping.max_iter, lasso.solve):
+        alphas, reached = alphas[1:], fit.theta
+        yield fit
+    trail = list[Point]()
     while alphas:
         with thread_pool():
-            solutions = compiled.stretch(alphas, trail[-1]) or lasso.stretch(unit, alphas[:STRETCH], trail)
+            trail = trail or [unit.at(reached)]
+            solutions = lasso.stretch(unit, alphas[:STRETCH], trail)
         alphas, trail = alphas[len(solutions) :], [*trail, *(solution.point for solution in solutions)][-2:]
-        yield from solutions
+        yield from map(PathFit.of, solutions)
 
 
 class _Lasso:

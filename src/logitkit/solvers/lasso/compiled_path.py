@@ -1,105 +1,164 @@
 """A two-class path on dense rows, with no interpreter between the alphas of a stretch.
 
-`active_set` solves a stretch on a shortlist of the columns. One matrix product then finds every column's gradient at
-every alpha, and from those the duality gaps. A point that its gap does not prove goes on to the usual solvers.
+`active_set` solves a stretch on a shortlist of the columns, and duality gaps on that shortlist prove its points if no
+other column should join. A bound shows that for nearly all of them at once, and the rest have their gradients found.
+A point that is not proved goes on to the usual solvers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.memory import MemorySource, whole_block
-from logitkit.matrices.source import logits
+from logitkit.matrices.source import Matrix, bordered_sums, logits
 from logitkit.responses.binary import Binary
 from logitkit.runtime.blocks import tiles
-from logitkit.runtime.threads import in_order
-from logitkit.solvers.certificate import VALUE_ROUNDING, Certificate
+from logitkit.runtime.threads import in_order, shared_sum, thread_pool
+from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.duality import gaps_without_step
 from logitkit.solvers.lasso.active_set import follow_path
 from logitkit.solvers.lasso.working_set import pressure, strongest
-from logitkit.solvers.objective import Objective, Point, require_finite
+from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import Iterate, Solution
 
 LONGEST_STRETCH = 34  # Alphas. More would share a read of X, but the shortlist would seldom last.
+ANCHORS = 4  # The alphas of a stretch at which every column's gradient is found.
 FEWEST_LISTED, LISTED_PER_MEMBER = 400, 4  # The columns on a shortlist.
 MOST_COPIED = 2**21  # Values in a shortlist. More would leave the cache, and are worth threads.
-PANEL = 2**18  # Values of X that one thread multiplies at a time.
+PANEL = 2**20  # Values of X that one thread multiplies at a time.
+CLEAR = 1 - 1e-6  # A bound on a column's pressure must be under this, which leaves room for its rounding.
+
+Solve = Callable[[Objective, Point, Sequence[Iterate]], Solution]
 
 
-class CompiledStretches:
-    def __init__(
-        self,
-        unit: Objective,
-        certificate: Certificate,
-        max_iter: int,
-        solve: Callable[[Objective, Point, Sequence[Iterate]], Solution],
-    ) -> None:
-        """`solve` examines the points found so far, and goes on from the start given unless one passes."""
-        self._unit, self._certificate, self._max_iter, self._solve = unit, certificate, max_iter, solve
-        is_dense = isinstance(unit.source, MemorySource) and isinstance(unit.source.whole.X, Dense)
-        self._suits = is_dense and isinstance(unit.likelihood, Binary) and not unit.penalty.bounds
-        self._foreseen: np.ndarray | float = 0.0  # Each column's largest pressure beyond where the last stretch failed.
+class PathFit(NamedTuple):
+    """A certified point of a path. Unlike a `Solution` it has no gradient, which most columns never need."""
 
-    def stretch(self, alphas: Sequence[float], now: Point) -> list[Solution]:
-        """Solutions for the first alphas. There are none if the problem does not suit, or no longer does."""
-        if not self._suits or (kept := self._shortlist(now)) is None:
-            return []
-        unit, some = self._unit, np.array_split(np.array(alphas, float), -(-len(alphas) // LONGEST_STRETCH))[0]
-        short = unit.restricted(kept)
-        found, steps = follow_path(short, some, now.theta[:, kept], self._max_iter)
-        self._suits, some = len(found) == len(some), some[: len(found)]
-        if not len(found):
-            return []
+    theta: np.ndarray
+    converged: bool
+    iterations: int
 
-        outside = np.divide(1, unit.penalty.l1, out=np.zeros(len(kept)), where=unit.free & ~kept)
-        losses, gradients, pulls = _evaluate(unit, short, found, outside)
-        count = int(np.cumprod(pulls <= some).sum())  # Of the alphas before a column outside should have joined.
-        self._foreseen = (np.abs(gradients[count:]) / some[count:, None]).max(axis=0, initial=0) * outside
-        totals, gaps = gaps_without_step(short.penalty, some, found, losses, gradients[:, kept] * short.free)
-        thetas = np.zeros((max(count, 1), len(kept)))
-        thetas[:, kept] = found[: len(thetas)]
-
-        solutions, is_plain = [], unit.free.all() and not unit.penalty.l2.any()
-        for at, (theta, gradient) in enumerate(zip(thetas[:, None], gradients[:, None], strict=False)):
-            point = Point(theta, losses[at], gradient, losses[at], gradient)
-            point = point if is_plain else unit.scaled(some[at]).revisit(point)
-            if count and gaps[at] <= self._certificate.allowed_gap(totals[at]):
-                solutions.append(Solution(point, True, max(gaps[at], VALUE_ROUNDING * totals[at]), steps[at]))
-            else:
-                near = [Iterate(point, 0.0, steps=steps[at])] if count else []
-                solutions.append(self._solve(unit.scaled(some[at]), require_finite(point), near))
-        return solutions
-
-    def _shortlist(self, now: Point) -> np.ndarray | None:
-        """The columns in use, and those nearest to joining them. None if they are too many to copy."""
-        needed = now.theta.any(axis=0) | (self._unit.penalty.l1 == 0)
-        count = min(FEWEST_LISTED + LISTED_PER_MEMBER * int(needed.sum()), len(needed))
-        if self._unit.source.shape[0] * count > MOST_COPIED:
-            return None
-        shares = np.where(needed, 0, pressure(self._unit, now.loss_gradient))
-        return needed | strongest(np.maximum(shares / (shares.max() or 1), self._foreseen), count)
+    @classmethod
+    def of(cls, solution: Solution) -> PathFit:
+        return cls(solution.theta, solution.converged, solution.iterations)
 
 
-def _evaluate(
-    unit: Objective, short: Objective, thetas: np.ndarray, scale: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of the shortlist's thetas: the loss, its gradient in all columns, and the largest of |gradient|·scale.
+def compiled_path(
+    unit: Objective, alphas: np.ndarray, start: Point, certificate: Certificate, max_iter: int, solve: Solve
+) -> Iterator[PathFit]:
+    """Fits for the first alphas: as many as suit this method, which may be none.
 
-    The rows are few, so the threads share the columns.
+    `solve` examines any points found so far, and goes on from the start given unless one passes.
     """
-    X, outcome, *_ = whole_block(unit.source)
-    every = logits(whole_block(short.source).X, thetas, outcome)
-    losses, each = zip(*(unit.likelihood.residuals(z[None], outcome) for z in every), strict=True)
-    residuals, gradients = np.concatenate(each), np.empty((len(thetas), unit.shape[1]))
-    gradients[:, 0], places = residuals.sum(axis=1), np.arange(X.shape[1])
+    is_dense = isinstance(unit.source, MemorySource) and isinstance(unit.source.whole.X, Dense)
+    if not is_dense or not isinstance(unit.likelihood, Binary) or unit.penalty.bounds:
+        return
+    theta, shares, outside = start.theta, pressure(unit, start.loss_gradient), _Outside(unit)
+    while len(alphas) and (kept := _shortlist(unit, theta, shares)) is not None:
+        some = np.array_split(alphas, -(-len(alphas) // LONGEST_STRETCH))[0]
+        with thread_pool():  # Not across a yield: the caller's own work must have its threads.
+            short = unit.restricted(kept)
+            found, steps = follow_path(short, some, theta[:, kept], max_iter)
+            if not len(found):
+                return
+            gave_up, some = len(found) < len(some), some[: len(found)]
+            losses, residuals, gradients = _evaluate(short, found)
+            totals, gaps = gaps_without_step(short.penalty, some, found, losses, gradients * short.free)
+            count, shares = outside.check(kept, residuals / some[:, None])
 
-    def fill(panel: slice) -> np.ndarray:
-        own = np.matmul(residuals, X.columns(places[panel]).to_array(), out=gradients[:, 1:][:, panel])
-        return (np.abs(own) * scale[1:][panel]).max(axis=1)
+        places = np.flatnonzero(kept)
+        for at, alpha in enumerate(some[: max(count, 1)]):
+            theta = np.zeros(unit.shape)
+            theta[0, places] = found[at]
+            if count and gaps[at] <= certificate.allowed_gap(totals[at]):
+                yield PathFit(theta, True, steps[at])
+                continue
+            with thread_pool():
+                point = (objective := unit.scaled(alpha)).at(theta)
+                solution = solve(objective, point, [Iterate(point, 0.0, steps=steps[at])] if count else [])
+            theta = solution.theta
+            yield PathFit.of(solution)
+        if gave_up:
+            return
+        alphas = alphas[max(count, 1) :]
 
-    with np.errstate(all="ignore"):
-        pulls = list(in_order(fill, tiles(X.shape[1], X.shape[0], PANEL, 1)))
-    return np.array(losses), gradients, np.max(pulls, axis=0)
+
+def _shortlist(unit: Objective, theta: np.ndarray, shares: np.ndarray) -> np.ndarray | None:
+    """The columns in use, and those nearest to joining them. None if they are too many to copy."""
+    needed = theta.any(axis=0) | (unit.penalty.l1 == 0)
+    count = min(FEWEST_LISTED + LISTED_PER_MEMBER * np.count_nonzero(needed), len(needed))
+    if unit.source.shape[0] * count > MOST_COPIED:
+        return None
+    return needed | strongest(np.where(needed, 0, shares), count)
+
+
+def _evaluate(short: Objective, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each theta: the loss, the rows' residuals, and the loss's gradient."""
+    X, outcome, *_ = whole_block(short.source)
+    losses, each = zip(*(short.likelihood.residuals(z[None], outcome) for z in logits(X, thetas, outcome)), strict=True)
+    residuals = np.concatenate(each)
+    return np.array(losses), residuals, bordered_sums(X, residuals)
+
+
+class _Outside:
+    """Finds whether the columns outside a shortlist may stay at zero.
+
+    With residuals r at the strength alpha, a column x may if |x·u| ≤ l1, where u = r/alpha. Along a path u turns
+    slowly, so it is a weighted mean of its values at two anchors, plus a short vector e. Then |x·u| is at most its
+    larger value at those anchors, plus |x|·|e|.
+    """
+
+    def __init__(self, unit: Objective) -> None:
+        self._X, self._lengths = whole_block(unit.source).X, np.empty(0)
+        self._scale = np.divide(1, unit.penalty.l1, out=np.zeros(len(unit.free)), where=unit.penalty.l1 * unit.free > 0)
+
+    @np.errstate(all="ignore")  # What overflows counts as doubtful.
+    def check(self, kept: np.ndarray, duals: np.ndarray) -> tuple[int, np.ndarray]:
+        """From u at each alpha: how many come before one should join, and each column's pressure from there on."""
+        X, scale, shares = self._X, self._scale[1:], np.zeros(len(kept))
+        if kept.all():
+            return len(duals), shares + 1
+        if not len(self._lengths):
+            self._lengths = np.sqrt(_products(X, np.ones((1, X.shape[0])), squared=True)[0])
+        anchors = np.unique(np.linspace(0, len(duals) - 1, ANCHORS).round().astype(np.intp))
+        at_anchors = np.abs(_products(X, duals[anchors])) * scale
+        bounds = at_anchors.max(axis=0) + _largest_remainder(duals, anchors) * self._lengths * scale
+        doubtful = np.flatnonzero(~(bounds < CLEAR) & ~kept[1:] & (scale > 0))
+
+        def examine(panel: slice) -> np.ndarray:
+            """The largest pressure at each alpha. Any column that should join goes on the next shortlist."""
+            own = np.abs(X.columns(doubtful[panel]).transposed_times(duals)) * scale[doubtful[panel]]
+            shares[1 + doubtful[panel]] = np.where(own > 1, own, 0).max(axis=0)
+            return own.max(axis=1)
+
+        panels = tiles(len(doubtful), X.shape[0], PANEL, 1) if len(doubtful) else []
+        largest = np.max([np.zeros(len(duals)), *in_order(examine, panels)], axis=0)
+        count = int(np.cumprod(largest <= 1).sum())
+        shares[1:] = np.maximum(shares[1:], at_anchors[anchors >= count - 1].max(axis=0))
+        return count, shares
+
+
+def _largest_remainder(duals: np.ndarray, anchors: np.ndarray) -> float:
+    """The longest e: the distance from any row of `duals` to the line segment between the anchors on either side."""
+    lengths = [0.0]
+    for first, last in pairwise(anchors):
+        line, offsets = duals[last] - duals[first], duals[first:last] - duals[first]
+        along = np.clip(offsets @ line / max(line @ line, 1e-300), 0, 1)
+        lengths.append(np.linalg.norm(offsets - np.outer(along, line), axis=1).max())
+    return float(np.max(lengths))
+
+
+def _products(X: Matrix, values: np.ndarray, squared: bool = False) -> np.ndarray:
+    """`Matrix.transposed_times` on threads. The rows are few, so those share the columns if that needs no copy."""
+    n, p = X.shape
+    if isinstance(X, ColumnMajor):
+        panels = [X.columns(np.arange(p)[panel]) for panel in tiles(p, n, PANEL, 1)]
+        return np.hstack(list(in_order(lambda panel: panel.transposed_times(values, squared), panels)))
+    halves = [slice(n // 2), slice(n // 2, n)] if n * p > PANEL else [slice(n)]
+    return shared_sum(lambda rows: X.rows(rows).transposed_times(values[:, rows], squared), halves)
