@@ -53,8 +53,8 @@ class RowMajor(Dense):
 
     def columns(self, index: np.ndarray) -> RowMajor:
         out, centre = np.empty((self.shape[0], len(index)), self.values.dtype), self.centre[index]
-        pieces = tiles(*self.shape, COLUMNS_PIECE)
-        list(in_order(lambda rows: self.values[rows].take(index, axis=1, out=out[rows], mode="wrap"), pieces))
+        pieces, places = tiles(*self.shape, COLUMNS_PIECE), np.arange(self.shape[1], dtype=np.uintp)[index]
+        list(in_order(lambda rows: _copy_columns(self.storage, rows.start, places, out[rows]), pieces))
         return RowMajor(out, centre)
 
     def _scaled_rows(self, start: int, scale: np.ndarray, buffer: np.ndarray) -> np.ndarray:
@@ -190,6 +190,15 @@ def _copy_rows(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
         x = row(storage, rows[i])
         for j in range(out.shape[1]):
             out[i, j] = x[j]
+
+
+@kernel
+def _copy_columns(storage: Storage, start: int, columns: np.ndarray, out: np.ndarray) -> None:
+    """out (m, c) = the m stored rows from `start` on, at the positions columns (c,). NumPy takes twice as long."""
+    for i in range(len(out)):
+        x = row(storage, start + i)
+        for j in range(columns.size):
+            out[i, j] = x[columns[j]]
 
 
 RowMajor.kernels = Kernels(_times, _transposed_times, _binary_sweep, _add_gram)
