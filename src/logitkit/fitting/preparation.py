@@ -34,7 +34,7 @@ from logitkit.formula.parsing import Formula, as_written
 from logitkit.formula.scan import measured
 from logitkit.matrices.building import SMALL_DESIGN, from_parts
 from logitkit.matrices.source import Block, Matrix, Source
-from logitkit.matrices.splines import Spline, WithSplines
+from logitkit.matrices.splines import Cubics, WithSplines
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
 from logitkit.runtime.errors import InputError, counted, significant, suggestion
@@ -237,7 +237,8 @@ class Preparation:
     def problem(self, source: Source, design: Design, classes: Classes, census: Census) -> Problem:
         frequency = self.options.weight_kind == "frequency"
         mean_weight = 1.0 if frequency else census.repeats / census.n_weighted
-        check_levels(design, self.formula, self.options, census.n_rows, sum(classes.totals) / mean_weight)
+        if self.formula.earlier is None:  # An update may have few rows for the levels that it inherits.
+            check_levels(design, self.formula, self.options, census.n_rows, sum(classes.totals) / mean_weight)
         _check_nominal(design, self.options.nominal or ())
         reported = design if self.family(classes).has_intercept else replace(design, intercept=False)
         return Problem(
@@ -296,8 +297,8 @@ def _matrix(design: Design, table: Table) -> Matrix:
     for term in alone:
         first, *_ = nodes = cast(Sequence[Piecewise], term.factors[0].nodes)
         x, cubics = calculator.finite(first.argument, term.name), np.array([node.coefficients for node in nodes])
-        splines.append(Spline.of(x, np.array(first.breaks), np.array(first.origins), cubics, term.start))
-    return WithSplines(rest, tuple(splines), others.positions(others.terms) - design.intercept)
+        splines.append(Cubics(x, np.array(first.breaks), np.array(first.origins), cubics, term.start))
+    return WithSplines.of(rest, others.positions(others.terms) - design.intercept, splines)
 
 
 def _check_nominal(design: Design, names: Sequence[str]) -> None:

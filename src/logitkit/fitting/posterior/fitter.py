@@ -13,12 +13,14 @@ import numpy as np
 
 from logitkit.fitting.fitter import Fitter, Parameters
 from logitkit.fitting.maximum import Maximum
+from logitkit.fitting.ordinal.fitter import OrdinalFitter
 from logitkit.fitting.posterior.loss import Posterior
 from logitkit.fitting.posterior.prior import Prior
 from logitkit.fitting.posterior.smoothness import MOST_ROUNDS, UNSETTLED, Smoothness
+from logitkit.fitting.posterior.ties import tallied
 from logitkit.inference.rank import TRACE, Aliases, without_aliases
 from logitkit.inference.separation import Separation, most_moved
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import Caution, InputError
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.line_search import ROUNDING, search_smooth
 from logitkit.solvers.objective import require_finite
@@ -27,11 +29,21 @@ from logitkit.solvers.smooth.flat import Optimum, approach, polish
 from logitkit.solvers.solution import Stopping, sample_rows
 
 SETTLED_PROMISE = 1e-8  # Of a step under the new strengths. It is then a ten-thousandth of a standard error long.
+SMALL_LOSS = 0.1  # For each row. A fit that loses more has rows on the wrong side, and is spared a pass.
+STEEPER = 1e3
+CLOSED_GAP = 1e-8  # Between thresholds. The search has then run into their order.
+
+PARTED = Caution(
+    "A curve separates the classes completely, so the data sets no limit to how steep it is. The predicted classes "
+    "hold, but the probabilities are too extreme. Check that no term gives the outcome away, or use ns() with a prior."
+)
 
 
-class _Found(NamedTuple):
+class _Near(NamedTuple):
+    """Where a search has ended. Nothing is proved yet."""
+
     posterior: Posterior  # With the strengths that were chosen.
-    optimum: Optimum
+    theta: np.ndarray
     iterations: int
     settled: bool
 
@@ -42,32 +54,32 @@ class PosteriorFitter:
     prior: Prior
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
-        posterior, aliases, separation = self._posed(columns), Aliases.none(len(columns.free)), None
-        found = self._climb(posterior, columns, self.prior.start, stopping, known_finite=self.prior.is_proper)
-        if not (found.optimum.reached or self.prior.is_proper):
+        prior, aliases, separation = self.prior, Aliases.none(len(columns.free)), None
+        near = self._search(self._posed(columns), columns, prior.start, stopping)
+        optimum = _polished(near, stopping, known_finite=prior.is_proper)
+        if not (optimum.reached or prior.is_proper):
             columns, aliases = self._clear(columns)
-            posterior, (far, separation) = self._posed(columns), self._separation(columns)
-            if len(self.prior.rows):
-                _require_intercept_clear(columns, aliases, separation, self.prior)
-            if far is not None and separation is not None:
-                if separation.complete:
-                    return self._at_infinity(posterior, far, aliases, separation)
-                posterior = _holding(posterior, separation)
-            found = self._climb(posterior, columns, far, stopping, known_finite=True)
-        posterior, (theta, loss, hessian, reached, gap), iterations, settled = found
-        maximum = Maximum(
-            theta,
-            loss,
-            reached,
-            loss if separation else gap,
-            iterations,
-            aliases,
-            separation,
-            posterior.information(hessian) if reached else None,
-            notes=() if settled else (UNSETTLED,),
-            prior=self.prior.as_chosen(posterior.prior),
-        )
-        return posterior.axes.parameters(theta), maximum
+            posterior, separation = self._posed(columns), self._separation(columns)
+            _require_intercept_clear(prior, columns, aliases, separation)
+            if separation is not None and separation.complete:
+                theta = posterior.axes.from_flat(separation.theta)
+                loss = posterior.evaluate(theta).loss
+                return posterior.axes.parameters(theta), Maximum(
+                    theta, loss, True, loss, 0, aliases, separation, prior=prior
+                )
+            far = None if separation is None else separation.theta
+            near = self._search(_holding(posterior, separation), columns, far, stopping)
+            optimum = _polished(near, stopping, known_finite=True)
+
+        posterior, (theta, loss, hessian, reached, gap) = near.posterior, optimum
+        information, notes = None, () if near.settled or not prior.bends else (UNSETTLED,)
+        if reached and self._curve_separates(posterior, theta, loss):
+            notes = (PARTED,)
+        elif reached:
+            information = posterior.information(hessian)
+        gap, chosen = loss if separation else gap, prior.as_chosen(posterior.prior)
+        maximum = Maximum(theta, loss, reached, gap, near.iterations, aliases, separation, information)
+        return posterior.axes.parameters(theta), replace(maximum, notes=notes, prior=chosen)
 
     def without_aliases(self, columns: Columns) -> Columns:
         return self._clear(columns)[0]
@@ -83,17 +95,22 @@ class PosteriorFitter:
     def _posed(self, columns: Columns) -> Posterior:
         return Posterior.of(self.plain, columns, self.prior)
 
-    def _climb(
-        self, posterior: Posterior, columns: Columns, start: np.ndarray | None, stopping: Stopping, known_finite: bool
-    ) -> _Found:
+    def _search(self, posterior: Posterior, columns: Columns, start: np.ndarray | None, stopping: Stopping) -> _Near:
+        """From these flat parameters, or else from the null model."""
         theta = posterior.null_theta() if start is None else posterior.axes.from_flat(start)
-        if self.prior.bends:
-            posterior, theta, iterations, settled = _with_smoothness(posterior, theta)
+        if not self.prior.bends:
+            descent = approach(posterior, theta, self._sample(columns) if start is None else None)
+            near = _Near(posterior, descent.point.theta, descent.iterations, descent.converged)
+        elif (distinct := tallied(columns.source)) is None:
+            near = _with_smoothness(posterior, theta)
         else:
-            near = approach(posterior, theta, None if known_finite and start is not None else self._sample(columns))
-            theta, iterations, settled = near.point.theta, near.iterations, True
-        posterior = posterior.with_finite_optimum() if known_finite else posterior
-        return _Found(posterior, polish(posterior, theta, stopping, known_finite), iterations, settled)
+            fewer = replace(self._posed(replace(columns, source=distinct)), moving=posterior.moving)
+            near = _with_smoothness(fewer, theta)
+            theta = _polished(near, stopping, known_finite=False).theta  # All the rows then need only one pass.
+            near = near._replace(posterior=replace(posterior, prior=near.posterior.prior), theta=theta)
+        if isinstance(self.plain, OrdinalFitter) and not self.plain.totals[1:-1].all():
+            _require_open_gaps(near.posterior.axes.parameters(near.theta).ancillary, self.plain.totals)
+        return near
 
     def _sample(self, columns: Columns) -> Posterior | None:
         """Of many rows: a sample, whose fit is a start and whose Hessian guides the steps."""
@@ -115,15 +132,15 @@ class PosteriorFitter:
             basis = basis[:, free]
         return replace(columns, free=free, basis=basis), aliases
 
-    def _separation(self, columns: Columns) -> tuple[np.ndarray | None, Separation | None]:
-        """By the bare columns, with flat parameters that lie far out along it."""
+    def _separation(self, columns: Columns) -> Separation | None:
+        """By the bare columns. Its theta, far out along it, is laid out as the flat parameters."""
         kept = np.append(True, (columns.free & self.prior.bare)[1:])
         if not kept[1:].any():
-            return None, None
-        alone = Columns(
-            columns.source.columns(np.flatnonzero(kept[1:])), columns.penalty.restricted(kept), columns.free[kept]
-        )
-        parameters, maximum = self.plain.maximise(alone, Stopping(), None)
+            return None
+        source, penalty = columns.source.columns(np.flatnonzero(kept[1:])), columns.penalty.restricted(kept)
+        parameters, maximum = self.plain.maximise(Columns(source, penalty, columns.free[kept]), Stopping(), None)
+        if (found := maximum.separation) is None:
+            return None
         first = int(kept.sum() > parameters.coef.shape[1])  # The intercept's column may have no coefficient.
         places = np.append(np.tile(kept[first:], len(parameters.coef)), np.ones(len(parameters.ancillary), bool))
 
@@ -132,46 +149,44 @@ class PosteriorFitter:
             wide[..., places] = values
             return wide
 
-        separation = maximum.separation
-        if separation is not None:
-            flat = None if separation.flat is None else widened(separation.flat)
-            separation = replace(separation, signs=widened(separation.signs), flat=flat)
-        return (None, None) if separation is None else (widened(parameters.flat), separation)
+        flat = None if found.flat is None else widened(found.flat)
+        return replace(found, signs=widened(found.signs), theta=widened(parameters.flat), flat=flat)
 
-    def _at_infinity(
-        self, posterior: Posterior, far: np.ndarray, aliases: Aliases, separation: Separation
-    ) -> tuple[Parameters, Maximum]:
-        """Where the bare columns alone put every row in its class."""
-        theta = posterior.axes.from_flat(far)
-        loss = posterior.evaluate(theta).loss
-        return posterior.axes.parameters(theta), Maximum(
-            theta, loss, True, loss, 0, aliases, separation, prior=self.prior
-        )
+    def _curve_separates(self, posterior: Posterior, theta: np.ndarray, loss: float) -> bool:
+        """Whether every row is fitted into its own class, so that a far steeper curve would lose less."""
+        if not self.prior.bends or self.prior.start is not None or loss > SMALL_LOSS * posterior.source.shape[0]:
+            return False
+        return bool(posterior.evaluate(STEEPER * theta).loss < loss / 2)
 
 
-def _with_smoothness(posterior: Posterior, theta: np.ndarray) -> tuple[Posterior, np.ndarray, int, bool]:
-    """One pass a round. With the point reached, the rounds taken, and whether the strengths settled."""
+def _polished(near: _Near, stopping: Stopping, known_finite: bool) -> Optimum:
+    posterior = near.posterior.with_finite_optimum() if known_finite else near.posterior
+    return polish(posterior, near.theta, stopping, known_finite)
+
+
+def _with_smoothness(posterior: Posterior, theta: np.ndarray) -> _Near:
+    """Each round chooses the strengths for the quadratic at its point, and takes one Newton step under them."""
     point = require_finite(posterior.with_hessian(theta))
     smoothness = Smoothness(posterior.prior, posterior.prior.added_to(posterior.hessian_of(point.extra)).diagonal())
     for rounds in range(MOST_ROUNDS):
         posterior = replace(posterior, prior=smoothness.prior)
         hessian = posterior.curvature(point := posterior.revisit(point.extra))
-        smoothness.improve(hessian @ np.eye(len(theta)), point.theta + hessian.step(point.gradient))
+        smoothness.improve(point.theta, point.gradient, hessian @ np.eye(len(theta)))
 
         posterior = replace(posterior, prior=smoothness.prior)
         point = posterior.revisit(point.extra)
         step = posterior.curvature(point).step(point.gradient)
         if (promise := -float(point.gradient @ step)) <= SETTLED_PROMISE:
-            return posterior, point.theta + step * (promise > 0), rounds, True
+            return _Near(posterior, point.theta + step, rounds, True)
         if not (lower := search_smooth(posterior.with_hessian, point, step, -promise, ROUNDING * point.value)):
-            return posterior, point.theta, rounds, True  # Rounding hides any more progress.
+            return _Near(posterior, point.theta, rounds, True)  # Rounding hides any more progress.
         point = lower
-    return posterior, point.theta, MOST_ROUNDS, False
+    return _Near(posterior, point.theta, MOST_ROUNDS, False)
 
 
-def _holding(posterior: Posterior, separation: Separation) -> Posterior:
+def _holding(posterior: Posterior, separation: Separation | None) -> Posterior:
     """With one entry of theta held still for each separating direction."""
-    if separation.flat is None:
+    if separation is None or separation.flat is None:
         return posterior
     axes, moving = posterior.axes, posterior.moving.copy()
     curvatures = posterior.hessian_of(posterior.with_hessian(posterior.null_theta()).extra).diagonal()
@@ -179,14 +194,23 @@ def _holding(posterior: Posterior, separation: Separation) -> Posterior:
     return replace(posterior, moving=moving)
 
 
-def _require_intercept_clear(columns: Columns, aliases: Aliases, separation: Separation | None, prior: Prior) -> None:
-    """The bare columns were examined with a free intercept. That holds under its prior only if it takes no part."""
-    null = aliases.null
-    aliased = np.abs(columns.to_original(null)[:, 0]) > TRACE * (
-        np.abs(null) @ np.abs(np.append(1, columns.source.centre))
-    )
-    if aliased.any() or (separation is not None and (separation.signs != "")[prior.rows.any(axis=0)].any()):
+def _require_intercept_clear(prior: Prior, columns: Columns, aliases: Aliases, separation: Separation | None) -> None:
+    """The bare columns were examined with a free intercept. Under a prior on it, that holds if it takes no part."""
+    if not len(prior.rows):
+        return
+    sizes = np.abs(aliases.null) @ np.abs(np.append(1, columns.source.centre))
+    aliased = (np.abs(columns.to_original(aliases.null)[:, 0]) > TRACE * sizes).any()
+    if aliased or (separation is not None and (separation.signs != "")[prior.rows.any(axis=0)].any()):
         raise InputError(
             "Some terms without a prior repeat the intercept, or separate the classes together with it. Give those "
             'terms a prior too, or leave "Intercept" out of prior.'
+        )
+
+
+def _require_open_gaps(thresholds: np.ndarray, totals: np.ndarray) -> None:
+    """Only the rows of a class keep its thresholds apart. A normal prior does not."""
+    if (np.diff(thresholds)[totals[1:-1] == 0] < CLOSED_GAP).any():
+        raise InputError(
+            "These rows lack a class that the model given as prior has, and would close the gap between its "
+            "thresholds. Update with rows that have every class, or merge rare classes and fit again."
         )

@@ -23,13 +23,14 @@ FIRST_STRENGTH = 1e-3
 NO_GAIN = 1e-9  # In the log marginal likelihood. A curve that gains less than this by bending is straight.
 SMALL_GAIN = 1e-2  # A sweep that gains less than this share of the first is the last of its round.
 MOST_SWEEPS = 10
+NEAR = 1e-7  # Of the logarithm of a strength.
 ROUNDING = 1e-14  # Information that is less than this share of the penalty cannot be told from it.
 FREE_ROUNDS = 10  # After these, a strength that turns back is slowed, since the rounds can cycle.
 MOST_ROUNDS = 200
 
 UNSETTLED = Caution(
-    "The smoothness of the curves did not settle, so they are those of the last value tried. A curve may separate "
-    "the classes. Use a smaller k, or ns() with a fixed size."
+    "The smoothness of the curves did not settle, so they are those of the last value tried. Use a smaller k, or "
+    "ns() with a fixed size."
 )
 
 
@@ -47,12 +48,17 @@ class Smoothness:
         self.prior = prior
         self._set(np.where(given > 0, given, FIRST_STRENGTH * self._units))
 
-    def improve(self, covariance: np.ndarray, mode: np.ndarray) -> None:
-        """From the posterior of the quadratic, under the present strengths."""
-        covariance, mode = covariance[np.ix_(self._bends, self._bends)], mode[self._bends]
-        strengths, gains = self._strengths.copy(), list[float]()
-        while len(gains) < MOST_SWEEPS and (not gains or gains[-1] > max(SMALL_GAIN * gains[0], NO_GAIN**2)):
-            gains.append(sum(self._update(curve, strengths, covariance, mode) for curve in range(len(strengths))))
+    def improve(self, theta: np.ndarray, gradient: np.ndarray, inverse: np.ndarray) -> None:
+        """From the gradient and the inverse Hessian at theta, under the present strengths."""
+        step, strengths = inverse @ gradient, self._strengths.copy()
+        covariance, mode = inverse[np.ix_(self._bends, self._bends)], (theta - step)[self._bends]
+        # Sweeping on is of no use while the quadratic itself has further to move.
+        enough = float(gradient @ step) + NO_GAIN
+        for _ in range(MOST_SWEEPS if len(strengths) > 1 else 1):
+            gain = sum(self._update(curve, strengths, covariance, mode) for curve in range(len(strengths)))
+            if gain <= enough:
+                break
+            enough = max(enough, SMALL_GAIN * gain)
         self._set(self._strengths * np.exp(self._damped(np.log(strengths / self._strengths))))
 
     def _update(self, curve: int, strengths: np.ndarray, covariance: np.ndarray, mode: np.ndarray) -> float:
@@ -102,6 +108,6 @@ def _best(information: np.ndarray, squared_scores: np.ndarray, old: float) -> tu
     at = int(values.argmin()) if values.min() < values[-1] - NO_GAIN else len(GRID) - 1
     best = GRID[at]
     if 0 < at < len(GRID) - 1 and slope(GRID[at - 1]) < 0 < slope(GRID[at + 1]):
-        best = brentq(slope, GRID[at - 1], GRID[at + 1], xtol=1e-8)
+        best = brentq(slope, GRID[at - 1], GRID[at + 1], xtol=NEAR)
     before, after = criterion(np.array([np.log(old), best]))
     return float(np.exp(best)), float(before - after) / 2
