@@ -82,7 +82,7 @@ def _null_loss(problem: Problem) -> float:
     """Of the intercept, if the model has one, and any offset."""
     totals = problem.classes.totals
     total = sum(totals)
-    if problem.has_offset and not all(totals):  # Only after an earlier model may the rows lack a class.
+    if total in totals or (problem.has_offset and 0 in totals):  # After an earlier model the rows may lack classes.
         return nan
     if problem.has_offset:
         source = problem.source.columns(np.empty(0, np.intp))

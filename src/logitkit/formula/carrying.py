@@ -46,10 +46,9 @@ def joined_twins(found: InputSummary, names: Sequence[str], earlier: Design | No
 
 def joined_variables(variables: Mapping[str, Variable], earlier: Design | None) -> dict[str, Variable]:
     """With the earlier rows' gaps and ranges. A mean stays that of the new rows."""
-    joined = dict(variables)
-    for name in earlier.variables.keys() & variables.keys() if earlier else ():
-        assert earlier is not None
-        own, known = variables[name], earlier.variables[name]
+    joined, before = dict(variables), earlier.variables if earlier else {}
+    for name in before.keys() & variables.keys():
+        own, known = variables[name], before[name]
         if isinstance(own, NumberVariable) and isinstance(known, NumberVariable):
             ends = [end for end in (own.min, own.max, known.min, known.max) if end is not None]
             own = replace(own, min=min(ends), max=max(ends))

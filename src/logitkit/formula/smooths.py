@@ -1,7 +1,7 @@
 """The basis of `s()`: a natural cubic spline, in columns that make its penalty a ridge.
 
 The first column is a straight line, which is free. The others are the bends, scaled so that the integral of the squared
-second derivative is the sum of their squared coefficients (Wood 2017, section 5.4).
+second derivative is the sum of their squared coefficients (Wood 2017).
 """
 
 from __future__ import annotations
@@ -55,25 +55,32 @@ def smooth_factor(name: str, x: Node, size: int, by: str | None, quantiles: Quan
 
 def _knots(quantiles: Quantiles, size: int) -> tuple[np.ndarray, float]:
     """At evenly spaced ranks of the distinct values, and around any outliers; with the span."""
-    points, weights = quantiles.points, quantiles.weights
-    # A tied value counts once. A very rare one counts less, as it would in a sketch that has been thinned.
-    shares = np.minimum(weights / weights.sum(), 1 / SKETCH_SIZE)
-    inner = slice(*np.searchsorted(np.cumsum(shares) / shares.sum(), [TAIL, 1 - TAIL]))
-    middle = points[inner][1:] if len(points[inner]) > 2 else np.array([quantiles.low, quantiles.high])
+    points, ends = quantiles.points.astype(float), [quantiles.low, quantiles.high]
+    shares = np.ones(len(points))  # A tied value counts once.
+    if len(points) > SKETCH_SIZE:  # Rows in memory would have been thinned, which passes over some of the rarest.
+        shares = np.minimum(quantiles.weights / quantiles.weights.sum(), 1 / SKETCH_SIZE)
+    first, last = np.searchsorted(np.cumsum(shares) / shares.sum(), [TAIL, 1 - TAIL])
+    if len(middle := points[first + 1 : last]) < 2:
+        knots = np.unique([*ends, *points])
+        return _thinned(knots, np.ones(len(knots)), size), float(np.diff(knots).min())
     span = float(middle[-1] - middle[0])
     below, above = points < middle[0] - OUTLYING * span, points > middle[-1] + OUTLYING * span
-    knots, shares = points[~below & ~above], shares[~below & ~above]
-    if len(knots) > size:
-        ranks = np.cumsum(shares) - shares / 2
-        knots = np.interp(np.linspace(ranks[0], ranks[-1], size), ranks, knots)
-    # The nearest outlier on a side needs a knot only if a gap parts it from the rest.
+    usual = ~below & ~above
+    knots = _thinned(points[usual], shares[usual], size)
+    # The extremes are knots. One that is near the usual values takes the place of their last.
+    for side, end in zip((0, -1), ends, strict=True):
+        knots[side] = end if abs(end - knots[side]) < span else knots[side]
+    # So is the nearest outlier on each side, if a gap parts it from them.
     nearest = [x for x in (*points[below][-1:], *points[above][:1]) if not knots[0] - span < x < knots[-1] + span]
-    # A thinned sketch may lack the extremes. They take the place of end knots that are near them.
-    knots[0] = quantiles.low if quantiles.low > knots[0] - span and not below.any() else knots[0]
-    knots[-1] = quantiles.high if quantiles.high < knots[-1] + span and not above.any() else knots[-1]
-    knots = np.unique([quantiles.low, *knots, *nearest, quantiles.high])
-    knots = knots[np.append(True, np.diff(knots) > SHORTEST_PIECE * span)]
-    return np.append(knots[: max(len(knots) - 1, 1)], quantiles.high), span
+    knots = np.unique([*ends, *knots, *nearest])
+    apart = knots[np.append(True, np.diff(knots) > SHORTEST_PIECE * span)]
+    return np.append(apart[: max(len(apart) - 1, 1)], quantiles.high), span
+
+
+def _thinned(points: np.ndarray, shares: np.ndarray, size: int) -> np.ndarray:
+    """All of them, or else so many at evenly spaced ranks."""
+    ranks = np.cumsum(shares) - shares / 2
+    return points if len(points) <= size else np.interp(np.linspace(ranks[0], ranks[-1], size), ranks, points)
 
 
 def _pieces(knots: np.ndarray, span: float) -> np.ndarray:

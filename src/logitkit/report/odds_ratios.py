@@ -194,5 +194,8 @@ def _meanings(record: FitRecord, design: Design, rows: list[RatioRow]) -> Iterat
                 yield f"The rows of {term.name} are odds ratios within each level of {' and '.join(within)}."
     if any(max(term.contrasts) > 1 and not term.has_curve for term in interactions):
         yield "An interaction's row is a ratio of odds ratios."
-    if any(outer.contains(inner) for outer in interactions for inner in terms):
+    containing = [outer for outer in interactions if any(map(outer.contains, terms))]
+    if not all(outer.has_smooth for outer in containing):
         yield "The ratio of a term within an interaction holds where the others in it are 0 or at their reference."
+    if any(outer.has_smooth for outer in containing):
+        yield "The ratio of a term that multiplies a smooth is an average over the smooth's values in the rows used."

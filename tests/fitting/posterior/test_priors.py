@@ -182,6 +182,13 @@ def test_an_update_keeps_gaps_aliases_and_nearly_dependent_columns():
     assert_allclose(model.std_err, whole.std_err, rtol=0.02)
 
 
+def test_an_update_from_one_class_has_no_null_model_and_cannot_close_a_gap():
+    model = fit("binary", rows().query("y == 0")[:5], prior=fit("binary", rows()))
+    assert np.isnan([model.null_deviance, quiet(model.goodness_of_fit).mcfadden]).all()
+    with pytest.raises(lk.InputError, match="close the gap"):
+        fit("ordinal", rows(4000).query("grade != 1"), prior=fit("ordinal", rows()[:40]))
+
+
 def test_the_command_takes_each_kind_of_prior(tmp_path, monkeypatch):
     """The new file spells its labels otherwise, and has only codes that look like numbers."""
     monkeypatch.chdir(tmp_path)

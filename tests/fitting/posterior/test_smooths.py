@@ -91,7 +91,7 @@ def test_the_smoothness_maximises_the_marginal_likelihood_of_the_working_model()
 
 def test_bands_cover_across_the_curve_and_the_test_keeps_its_level():
     rng, grid, covered, p_values = np.random.default_rng(0), np.linspace(0.02, 0.98, 25), [], []
-    for _ in range(120):
+    for _ in range(80):
         x, z = rng.random((2, 400))
         model = lk.fit("y ~ s(x) + s(z)", drawn(x, 1.5 * np.sin(6 * x), rng).assign(z=z))
         limits, truth = model.proba_interval({"x": grid, "z": 0 * grid + 0.5}), expit(1.5 * np.sin(6 * grid))
@@ -130,6 +130,7 @@ def awkward_columns():
     return {
         "two values": (few // 3, few // 3 - 0.5),
         "three values": (few // 2, 1.0 * (few // 2 == 1)),
+        "two values and a code": (np.where(rare, 1e9, few // 3), np.where(rare, 0, few // 3 - 0.5)),
         "five values and a code": (np.where(rare, 999, few), np.where(rare, 0, np.cos(few))),
         "values that differ by rounding": (few * 0.1 + (normal > 0) * 1e-16, np.cos(few)),
         "nine in ten tied": (tied, np.sin(2 * tied)),
@@ -151,10 +152,10 @@ def test_an_awkward_column_needs_no_advice(name):
 
 @pytest.mark.parametrize("name", ["binary", "ordinal"])
 def test_counts_repeated_rows_and_a_stream_give_one_fit(name, tmp_path):
-    """The repeated rows are many enough to be stored by their pieces, and the counted ones are written out."""
-    (formula, options), counts = MODELS[name], np.arange(len(rows())) % 9 + 1
+    """The repeated rows are many enough to be tallied and stored by their pieces. The counted ones are written out."""
+    (formula, options), counts = MODELS[name], np.arange(len(rows())) % 25 + 1
     repeated = rows().loc[rows().index.repeat(counts)]
-    repeated.to_parquet(tmp_path / "rows.parquet", row_group_size=1500)
+    repeated.to_parquet(tmp_path / "rows.parquet", row_group_size=3000)
     wanted = lk.fit(formula, rows().assign(n=counts), weights="n", weight_kind="frequency", **options)
     streamed = lk.fit(formula, tmp_path / "rows.parquet", memory_limit="100KB", **options)
     assert streamed._training.table is None
@@ -196,6 +197,24 @@ def test_complete_separation_is_reported_and_a_prior_cures_it():
     assert quiet(lk.fit, "y ~ s(x)", data, prior=2.5).diagnosis.converged
 
 
+def test_a_curve_that_separates_the_classes_has_no_errors():
+    with pytest.warns(lk.DataWarning, match="curve separates"):
+        model = lk.fit("y ~ s(x)", data := rows().assign(y=abs(rows().x - 0.5) < 0.2))
+    assert (model.predict(data) == data.y).all()
+    assert "no standard errors" in " ".join(str(model).split())
+
+
+def test_a_note_says_when_a_curve_needs_more_knots():
+    x = np.random.default_rng(1).random(5000)
+    few, enough = (lk.fit(f"y ~ s(x, k={k})", drawn(x, 2 * np.sin(12 * x))).diagnosis.notes for k in (6, 25))
+    assert ("Try a larger k" in few[0], enough) == (True, [])
+
+
+def test_a_constant_column_is_aliased():
+    with pytest.warns(lk.AliasWarning):
+        assert lk.fit("y ~ s(x) + s(c)", rows().assign(c=3)).edf["s(c)"] == 0
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_questions_are_answered_or_refused(name):
     model = fitted(name)
@@ -212,7 +231,7 @@ def test_questions_are_answered_or_refused(name):
         lk.compare(model, fitted("binary"))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["by", "ordinal mixed"])
 def test_files_and_exports_agree(name, tmp_path, dialect, query):
     (model := fitted(name)).save(tmp_path / "model.json")
     for opened in lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):

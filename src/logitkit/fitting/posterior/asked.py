@@ -82,14 +82,11 @@ def _after(prior: Prior, earlier: FitRecord, design: Design) -> Prior:
     estimate, first = earlier.estimate, int(design.intercept)
     position = {name: at for at, name in enumerate((INTERCEPT,) * first + design.names)}
     columns = np.array([position[name] for name in earlier.terms], np.intp)
-    n_slopes = len(estimate.coef) * len(position)
-    places = np.append(
-        columns + np.arange(0, n_slopes, len(position) or 1)[:, None], range(n_slopes, prior.rows.shape[1])
-    )
-    places = places.astype(np.intp)
+    size, of_logits = prior.rows.shape[1], columns + len(position) * np.arange(len(estimate.coef))[:, None]
+    places = np.append(of_logits, np.arange(size - len(estimate.ancillary), size))
 
     own, targets = _evidence(earlier)
-    rows, start = np.zeros((len(own), prior.rows.shape[1])), np.zeros(prior.rows.shape[1])
+    rows, start = np.zeros((len(own), size)), np.zeros(size)
     rows[:, places], start[places] = own, estimate.parameters.flat
     informed = columns[~np.isin(earlier.terms, estimate.diagnosis.aliased)]
     prior.strengths[1 - first + informed] = 0
@@ -98,12 +95,12 @@ def _after(prior: Prior, earlier: FitRecord, design: Design) -> Prior:
 
 def _require_same_terms(earlier: FitRecord, design: Design) -> None:
     """A coefficient means something else beside other terms. Only levels, and indicators of gaps, may be new."""
-    before, now = (
-        {term.name for term in own.terms if not is_indicator(term.factors[0])}
-        | ({INTERCEPT} if own.intercept else set())
-        for own in (earlier.design, design)
-    )
-    if apart := sorted(before ^ now) or sorted(set(earlier.design.names) - set(design.names)):
+
+    def terms(own: Design) -> set[str]:
+        return {*[INTERCEPT] * own.intercept, *(term.name for term in own.terms if not is_indicator(term.factors[0]))}
+
+    lost = set(earlier.design.names) - set(design.names)
+    if apart := sorted(terms(earlier.design) ^ terms(design) or lost):
         same = f' Use its formula, "{earlier.formula}".' if earlier.formula else ""
         raise InputError(
             f"The model given as prior must have the same terms as this one, and only one has {listed(apart)}.{same}"

@@ -28,7 +28,7 @@ def checked_prior(given: Any) -> float | Mapping[str, tuple[float, float]] | Fit
         return {str(name): _mean_and_sd(name, pair) for name, pair in given.items()} or None
     if not _is_number(given):
         raise InputTypeError(f"prior must be {_EXAMPLE}, not a {type(given).__name__}.")
-    if not SMALLEST_SD < given < LARGEST_SD:
+    if not SMALLEST_SD < float(given) < LARGEST_SD:
         raise InputError(f"prior is a standard deviation, so it must be a finite number above 0, not {given!r}.")
     return float(given)
 
@@ -52,7 +52,7 @@ def _check_earlier(earlier: FitRecord) -> None:
     estimate, diagnosis = earlier.estimate, earlier.estimate.diagnosis
     if earlier.family.effects is not NO_EFFECTS:
         raise InputError(
-            f"The model given as prior is {earlier.family.effects.name}, and the effects of its groups cannot be "
+            f"The model given as prior is {earlier.family.effects.name}, and a model with groups cannot be "
             "carried forward. Write the groups as a category, with a prior such as prior=1."
         )
     if estimate.covariance is None:

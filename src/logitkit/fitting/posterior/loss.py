@@ -140,7 +140,7 @@ class PosteriorHessian:
     @property
     def ill_conditioned(self) -> bool:
         with np.errstate(over="ignore", invalid="ignore"):
-            return not (self.covariance.diagonal() * self.matrix.diagonal() <= ILL_CONDITIONED).all()
+            return not (self.covariance.diagonal() <= ILL_CONDITIONED * self._factor.scale**2).all()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
