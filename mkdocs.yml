@@ -16,6 +16,8 @@ nav:
       - inference.md
       - study.md
       - ordinal.md
+      - smooths.md
+      - priors.md
       - grouped.md
       - repeated.md
       - diagnoses.md

@@ -122,6 +122,8 @@ def _why_none(problem: Problem, maximum: Maximum, penalised: bool) -> str:
             "because their covariance is too large to hold. For inference, give a category of many levels to absorb, "
             "which finds the other terms' errors, or use fewer terms."
         )
+    if maximum.converged and problem.has_smooths:
+        return "There are no standard errors or p-values, because a curve separates the classes."
     if maximum.converged and problem.bounds:
         return "There are no standard errors or p-values, because columns with bounds repeat others. Leave some out."
     return "There are no standard errors or p-values, because the fit did not converge."

@@ -79,7 +79,7 @@ def with_category(X: Matrix, category: Codes) -> Matrix:
     """Its columns come last."""
     if isinstance(X, WithSplines):
         others = np.append(X.others, X.shape[1] + np.arange(category.n_columns))
-        return WithSplines(with_category(X.rest, category), X.splines, others)
+        return replace(X, rest=with_category(X.rest, category), others=others)
     added = from_codes([category], X.shape[0])
     if isinstance(X, Dense):
         return Mixed(X, added, np.arange(X.shape[1] + category.n_columns) < X.shape[1])

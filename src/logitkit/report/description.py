@@ -108,7 +108,7 @@ def _counted(
     out_of: float | None = None,
 ) -> _Row:
     values = [
-        {"n": np.round(counts @ members, 9), "percent": 100 * (weights @ members) / (out_of or weights.sum())}
+        {"n": np.round(counts @ members, 9), "percent": 100 * (weights @ members) / (out_of or weights.sum() or np.nan)}
         for _, weights, counts in outcomes
     ]
     cells = tuple(f"{formats.count(own['n'])} ({own['percent']:.1f}%)" for own in values)

@@ -31,7 +31,7 @@ def join_prior(search: Search, plain: Maximum, axes: ThetaAxes, coef: np.ndarray
     smoothness = Smoothness(likelihood.prior, information)
     for _ in range(MOST_ROUNDS):
         root = WorkingModel(likelihood, point, search.moving).at(point.root).axes
-        smoothness.improve(root @ root.T, point.coef - root @ (point.by_coef @ root))
+        smoothness.improve(point.coef, point.by_coef, root @ root.T)
         before = point.value - likelihood.prior.at(point.coef)[0] + smoothness.prior.at(point.coef)[0]
         likelihood.prior = smoothness.prior
         point = search.by_laplace(point.coef, point.root, SETTLED_GAIN / 100)
