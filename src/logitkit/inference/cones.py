@@ -145,6 +145,7 @@ class WorkingSet:
     def __init__(self, source: Source, comparisons: Comparisons, span: np.ndarray) -> None:
         self.source, self.comparisons, self.span = source, comparisons, span
         self.rows, self._marks = np.empty((0, len(span))), np.empty(0)
+        self.is_whole = False  # It has every comparison that the span moves, or one that is parallel.
         # Writing every comparison out would cost a product for each direction of the span. Two random directions
         # show instead which it moves at all, roughly how far, and which are parallel.
         self._probes = np.random.default_rng(0).standard_normal((2, len(span))) @ span
@@ -152,18 +153,23 @@ class WorkingSet:
     def holds(self, directions: np.ndarray, strictly: bool, added: int = FEWEST_ADDED) -> np.ndarray:
         """Which directions harm no comparison or, `strictly`, favour all that the span moves.
 
-        One pass, which also adds to the set the comparisons that they harm most or favour least.
+        At most one pass, which also adds to the set the comparisons that they harm most or favour least.
         """
+        if self.is_whole and not strictly:
+            return (self.rows @ unit(directions).T >= -ZERO).all(axis=0)
         comparisons, span, probes, known = self.comparisons, self.span, self._probes, self._marks
         limit = max(added, ADDED_PER_DIRECTION * len(span))
         flat = unit(directions) @ span
 
         def on_block(block: Block) -> tuple[np.ndarray, _Tightest]:
-            moved, probed = _moved(comparisons, probes, block)
+            block, moved, probed = _moved(comparisons, probes, block)
             failures, least = np.zeros(len(flat), int), np.empty(moved.shape)
             for rows, tile in in_tiles(comparisons, block, len(flat)):
-                margins, sizes = comparisons.margins(tile, flat), comparisons.magnitudes(tile, flat)
-                failed = margins <= CLEAR * sizes if strictly else margins < -ZERO * np.hypot(*probed[..., rows])
+                margins = comparisons.margins(tile, flat)
+                if strictly:
+                    failed = margins <= CLEAR * comparisons.magnitudes(tile, flat)
+                else:
+                    failed = margins < -ZERO * np.linalg.norm(probed[..., rows], axis=0)
                 failures += np.count_nonzero(failed & moved[:, rows], axis=(1, 2))
                 least[:, rows] = margins.min(axis=0)
             first, second = probed[:, moved]
@@ -177,6 +183,7 @@ class WorkingSet:
 
         failures, tightest = self.source.sum(on_block)
         self.rows, self._marks = np.vstack([self.rows, tightest.rows]), np.append(known, tightest.marks)
+        self.is_whole = len(tightest.rows) < limit
         return failures == 0
 
     def reach(self, ray: np.ndarray, fitted: np.ndarray, far: float) -> Reach:
@@ -190,21 +197,25 @@ class WorkingSet:
         needed = far + np.ptp(np.log(self.source.sum(weight_range)))
 
         def on_block(block: Block) -> tuple[Any, ...]:
-            present, moved = comparisons.present(block), _moved(comparisons, probes, block)[0]
+            present, (block, moved, _) = comparisons.present(block), _moved(comparisons, probes, block)
             now = comparisons.fitted(block, fitted)
             distances = (needed - now[moved]) / comparisons.margins(block, flat)[0][moved]
-            counts = present.any(axis=0).sum(), moved.any(axis=0).sum(), (present & ~moved).sum()
+            counts = present.any(axis=0).sum(), moved.any(axis=0).sum(), present.sum() - moved.sum()
             return [distances.max(initial=0.0)], *counts
 
         distances, n_rows, n_separated, n_tied = self.source.sum(on_block)
         return Reach(max(distances), int(n_rows), int(n_separated), not n_tied)
 
 
-def _moved(comparisons: Comparisons, probes: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Which comparisons the span moves, and the probes' margins."""
+def _moved(comparisons: Comparisons, probes: np.ndarray, block: Block) -> tuple[Block, np.ndarray, np.ndarray]:
+    """The rows that the span may move, which of their comparisons it does move, and the probes' margins there."""
     probed = comparisons.margins(block, probes)
+    touched = probed.any(axis=(0, 1))
+    touched[:1] = True  # So that the block is not empty.
+    if not touched.all():
+        block, probed = block.take(np.flatnonzero(touched)), probed[..., touched]
     moved = (np.abs(probed) > ZERO * comparisons.magnitudes(block, probes)).any(axis=0)
-    return moved & comparisons.present(block), probed
+    return block, moved & comparisons.present(block), probed
 
 
 def _write_out(comparisons: Comparisons, span: np.ndarray, block: Block, places: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def _reversible(working: WorkingSet, ray: np.ndarray, forms: np.ndarray, most_wo
     """Which of these forms, none negative on the ray, is negative elsewhere in the cone; and if all were tried."""
     either, work, added = ~forms.any(axis=1), 0.0, VALUES_ADDED // len(ray)
     undecided = ~either & ~cones.held_by_single_rows(working.rows, forms)
-    if undecided.any():
+    if undecided.any() and not working.is_whole:
         working.holds(ray[None], strictly=True, added=added)
     for _ in range(MOST_ROUNDS):
         if not undecided.any() or (work := work + 4 * working.rows.size * len(ray)) > most_work:
@@ -125,7 +125,7 @@ def find_separation(
 
 def negated(signs: np.ndarray) -> list[str]:
     """Those of minus the parameters, as a threshold is minus an intercept."""
-    return [{"+": "-", "-": "+"}.get(sign, sign) for sign in signs]
+    return [{"+": "-", "-": "+"}.get(sign) or str(sign) for sign in signs]
 
 
 def most_moved(flat: np.ndarray, curvatures: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +13,11 @@ from logitkit.inference.comparisons import TwoSides, linear_forms
 from logitkit.inference.separation import DOUBTFUL, Separation
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.mixed import Mixed
-from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums, for_host
+from logitkit.matrices.source import Block, Matrix, bordered_sums, for_host
 from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.blocks import tiles
+from logitkit.solvers.curvature.hessian import between_classes
 from logitkit.solvers.objective import Objective
 
 TILE = 2**18  # Dense values written out at a time.
@@ -78,14 +78,8 @@ class Rivals:
         return sums.reshape(len(values), *self._moving.shape)[:, self._moving]
 
     def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
-        cut, weight = np.ix_(self.free, self.free), self._by_rival(weight, 1)
-        own, total, size = self._is_own(block), weight.sum(axis=0), np.count_nonzero(self.free)
-        classes = [k for k in range(self.n_classes) if k != self.baseline]
-        gram = np.empty((len(classes), size, len(classes), size))
-        for (i, a), (j, b) in combinations_with_replacement(enumerate(classes), 2):
-            shared = weight[a] + own[a] * total if a == b else weight[a] * own[b] + weight[b] * own[a]
-            gram[i, :, j] = gram[j, :, i] = bordered_gram(block.X, shared)[cut] * (1 if a == b else -1)
-        return gram.reshape(2 * [len(classes) * size])
+        whole = between_classes(block.X, self._by_rival(weight, 1), self._is_own(block).astype(float))
+        return whole[np.ix_(*2 * [self._moving.ravel()])]
 
     def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
         chances = softmax(-margins[: self.n_classes], axis=0)

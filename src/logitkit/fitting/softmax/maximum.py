@@ -126,8 +126,13 @@ class _Attempt:
         if self.arrived and not stalled.hessian.ill_conditioned:
             return self
         objective, aliases = without_aliases(self.loss.objective)
-        if self.arrived and not len(aliases.columns) and objective.basis is None:
-            return self
+        if self.arrived and objective.basis is None:
+            if not len(aliases.columns):
+                return self
+            # The logits stay as they are, and so does the Hessian.
+            theta = aliases.removed_from(stalled.theta)
+            known = objective.evaluate(theta)._replace(extra=(stalled.hessian.hessian, [0.0]))
+            return _Attempt(Exact(objective, self.loss.baseline, known=known), theta, True, aliases)
         near = approximate(objective, SEARCH, aliases.removed_from(self.theta))
         return _Attempt(Exact(objective, self.loss.baseline), last_safe(near), near.arrived, aliases, near.iterations)
 
