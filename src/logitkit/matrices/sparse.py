@@ -103,7 +103,10 @@ class Sparse:
             runs = tiles(*self.shape, GRAM_TILE, self.n_columns)
             scaled = (self.rows(rows).to_array() * np.sqrt(weight[rows, None]) for rows in runs)
             return reduce(iadd, (tile.T @ tile for tile in scaled))
-        head = np.arange(self.n_columns) if head is None else head
+        if head is None or len(head) == self.n_columns:
+            _tabulate_half(self.storage, self.values, weight, half := np.zeros((self.n_columns, self.n_columns)))
+            half.flat[:: self.n_columns + 1] /= 2
+            return half + half.T
         slots, out = np.full(self.n_columns, -1, np.int32), np.zeros((len(head), self.n_columns))
         slots[head] = np.arange(len(head))
         _cross_tabulate(self.storage, self.values, weight, slots, out)
@@ -310,6 +313,17 @@ def _cross_tabulate(
             slot = slots[indices[entry]]
             if slot >= 0:
                 add_row(storage, values, i, False, weight[i] * value_at(values, entry, False), out[slot])
+
+
+@kernel
+def _tabulate_half(storage: Storage, values: np.ndarray | None, weight: np.ndarray, out: np.ndarray) -> None:
+    """The same for all of out (p, p), with each pair of a row's entries on only one side of the diagonal."""
+    starts, indices = storage
+    for i in range(weight.size):
+        for entry in range(starts[i], starts[i + 1]):
+            line, factor = out[indices[entry]], weight[i] * value_at(values, entry, False)
+            for other in range(entry, starts[i + 1]):
+                line[indices[other]] += factor * value_at(values, other, False)
 
 
 @kernel

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.pair_grams import cost_together, count_values
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.objective import Objective, Point
 
@@ -79,7 +81,11 @@ def pass_cost(objective: Objective) -> float:
 def hessian_cost(objective: Objective, share: float = 1.0, width: int | None = None) -> float:
     """With its factor. It may need only a `share` of the Gram matrices' work, for a `width` of the columns."""
     k, width = objective.shape[0], objective.shape[1] if width is None else width
-    return max(k * (k - 1) / 2, 1) * (CALL + share * objective.source.cost.gram) + FLOP * (k * width) ** 3 / 3
+    source, n_pairs = objective.source, max(k * (k - 1) / 2, 1)
+    grams = n_pairs * (CALL + share * source.cost.gram)
+    if k > 2 and share == 1 and isinstance(source, MemorySource) and source.cost.gram > CALL:
+        grams = min(grams, CALL + cost_together(source.shape, count_values(source.whole.X), n_pairs))
+    return grams + FLOP * (k * width) ** 3 / 3
 
 
 def correction_cost(objective: Objective) -> float:

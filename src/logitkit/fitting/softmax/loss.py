@@ -43,6 +43,7 @@ class Exact:
     baseline: int = 0
     flat: np.ndarray | None = None  # Thetas along which the loss no longer curves.
     known_finite: bool = False  # Rank and separation are known, so a class that a row rules out may move freely.
+    known: Point | None = None  # As `with_hessian` would give it.
 
     @property
     def source(self) -> Source:
@@ -53,6 +54,8 @@ class Exact:
 
     def with_hessian(self, theta: np.ndarray) -> Point:
         """The point's `extra` is the loss's Hessian, and for each block a curvature that all its rows exceed."""
+        if self.known is not None and theta is self.known.theta:
+            return self.known
         likelihood, basis = self.objective.likelihood, self.objective.basis
 
         def also(block: Block, z: np.ndarray) -> tuple[np.ndarray, list[float]]:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import combinations
 
 import numpy as np
 
 from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import Dense, SmallDense
+from logitkit.matrices.mixed import Mixed
+from logitkit.matrices.pair_grams import cost_together, count_values, pair_grams
 from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums, logits
+from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import Curvature, Likelihood
 from logitkit.responses.multinomial import SoftmaxCurvature
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order, in_runs
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.objective import Objective, Point
+from logitkit.solvers.solution import CALL
 
 HESSIAN_TILE = 2**18  # Values written out at a time.
 SMALL_GRAM = 2e5  # One that costs less is not worth a call of its own.
@@ -41,8 +45,10 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
 def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
     """One block's share at the logits z, without the penalty."""
     curvature = likelihood.curvature(z, block.outcome)
-    if isinstance(curvature, SoftmaxCurvature) and basis is None and _has_small_grams(block.X):
-        return _all_pairs_at_once(curvature.root, block.X.to_array())
+    if isinstance(curvature, SoftmaxCurvature) and basis is None:
+        if _has_small_grams(block.X):
+            return _all_pairs_at_once(curvature.root, block.X.to_array())
+        return between_classes(block.X, curvature.root, curvature.root / 2)
     values = block.X.cost.values if isinstance(z, np.ndarray) else 0  # A device's stream belongs to this thread.
     width = 1 + block.X.shape[1] if basis is None else basis.shape[1]
     return _by_pairs(
@@ -50,8 +56,29 @@ def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.
     )
 
 
+def between_classes(X: Matrix, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the differences between classes. Each pair's weights are left[a]·right[b] and the reverse."""
+    k, width, pairs = len(left), 1 + X.shape[1], list(combinations(range(len(left)), 2))
+
+    def gram(pair: tuple[int, int]) -> np.ndarray:
+        return bordered_gram(X, left[pair[0]] * right[pair[1]] + left[pair[1]] * right[pair[0]])
+
+    if not isinstance(X, Dense | Sparse | Mixed) or isinstance(X, SmallDense):  # A device's stream is this thread's.
+        grams: Iterable[np.ndarray] = map(gram, pairs)
+    elif cost_together(X.shape, count_values(X), len(pairs)) < len(pairs) * (CALL + X.cost.gram):
+        grams = pair_grams(X, left, right)
+    else:
+        grams = in_order(gram, pairs, X.cost.values)
+    blocks = np.zeros((k, width, k, width))
+    for (a, b), own in zip(pairs, grams, strict=True):
+        blocks[a, :, b] = blocks[b, :, a] = -own
+    np.einsum("aiaj->aij", blocks)[...] = -blocks.sum(axis=2)
+    return blocks.reshape(k * width, -1)
+
+
 def _has_small_grams(X: Matrix) -> bool:
-    return isinstance(X, SmallDense) or (isinstance(X, Dense) and X.cost.gram < SMALL_GRAM)
+    small = isinstance(X, Dense) and X.cost.gram < SMALL_GRAM and 2 * count_values(X) > X.cost.values
+    return small or isinstance(X, SmallDense)
 
 
 def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:

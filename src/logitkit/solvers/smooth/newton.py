@@ -24,7 +24,9 @@ STEADY_DECREMENT = 1e-2  # A step with a smaller decrement, relative, hardly cha
 FAST_FALL = 0.05  # if it also left at most this share of the decrement before it.
 UNSEEN_DECREMENT = 1e-16  # The value cannot show a smaller decrease, but the step still adds digits to theta,
 LAST_DECREMENT = 1e-26  # down to here.
-TAIL_FALL, TAIL_STRIDE = (0.33, 0.41), 4  # A decrement that falls by a share between these has its step so lengthened.
+TAIL_FALL = 0.33, 0.41  # A decrement that falls by a share between these has its step lengthened:
+RIDGE_STRIDE, FREE_STRIDE = 4, 8  # by this factor under a ridge, which ends the tail, and without one.
+TAIL_END = 1e-11  # A decrement. The rows in such a tail are then far enough out for the test of separation.
 # The forcing term: the share of its squared residual that a solve leaves. It falls as the quadratic model improves.
 ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
@@ -43,6 +45,7 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
     point = require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
     thrifty = objective.penalty.l2.any() and price > KEPT_HESSIAN
+    stride = RIDGE_STRIDE if objective.penalty.l2.any() else FREE_STRIDE
     previous, gained, letdowns, passes = np.inf, np.inf, 0, 1
     while letdowns <= MOST_LETDOWNS:
         if fresh := point.extra is not None:
@@ -51,18 +54,24 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
         gain = -float(np.vdot(point.gradient, step)) / 2
         decrement = gain / point.value
         distance = gain if decrement < LAST_DECREMENT else max(gain, UNSEEN_DECREMENT * point.value)
-        yield Iterate(point._replace(extra=None), distance, passes + fresh * price, step, gain)
+        left = 0.0 if _ends_tail(objective, decrement, gain / gained) else gain
+        yield Iterate(point._replace(extra=None), distance, passes + fresh * price, step, left)
 
         kept = decrement < min(STEADY_DECREMENT if thrifty else ROUNDING, FAST_FALL * previous)
         # In a flat tail each step gains one unit of logit, and the next promises 1/e as much.
         in_tail = decrement < STEADY_DECREMENT and TAIL_FALL[0] < gain / gained < TAIL_FALL[1]
-        if not (found := search(objective, point, step * TAIL_STRIDE if in_tail else step, None if kept else measure)):
+        if not (found := search(objective, point, step * stride if in_tail else step, None if kept else measure)):
             return
         lower, passes = found.point_by(measure), found.passes
         # Below what the value can show, only a falling decrement tells of progress.
         idle = decrement > previous / 2 if decrement < ROUNDING else 1 - lower.value / point.value < decrement / 10
         letdowns += decrement < NOISY_DECREMENT and idle
-        point, previous, gained = lower, decrement, gain * np.exp((1 - TAIL_STRIDE) * in_tail) or np.inf
+        point, previous, gained = lower, decrement, gain * np.exp((1 - stride) * in_tail) or np.inf
+
+
+def _ends_tail(objective: Objective, decrement: float, fall: float) -> bool:
+    """Whether a small decrement still falls slowly. Without a ridge that is separation, which has no last digit."""
+    return decrement < TAIL_END and fall > 2 * FAST_FALL and not objective.penalty.l2.any()
 
 
 def newton_cg(
@@ -79,7 +88,7 @@ def newton_cg(
         return objective.evaluate(theta, partial(hessian.of_block, objective, drift))
 
     point = require_finite(evaluate(np.asarray(theta_of(start), order=hessian.order)))
-    passes, products, slack, stride = 1.0, 0, np.inf, 1.0
+    passes, products, slack, stride, earlier = 1.0, 0, np.inf, 1.0, 1.0
     while True:
         # The gradient is scaled to length 1, so that nothing leaves the range of float32.
         scale = inner(point.gradient, point.gradient) ** 0.5 or 1.0
@@ -90,7 +99,8 @@ def newton_cg(
             promise = hessian.dot(residual, direction) * scale**2 / 2
         # The decrease that the preconditioner predicts, corrected by its error in the last step.
         distance = CG_CAUTION * slack * promise if promise else 0.0
-        yield Iterate(point._replace(extra=None), distance, passes)
+        left = 0.0 if _ends_tail(objective, drift, drift / earlier) else np.inf
+        yield Iterate(point._replace(extra=None), distance, passes, None, left)
 
         if not 0 < promise < np.inf:
             return
@@ -101,7 +111,7 @@ def newton_cg(
             step = hessian.unpack(solution, scale * stride)
             slope = inner(point.gradient, step)
         gain = -slope / stride / 2
-        drift = gain / point.value
+        earlier, drift = drift or 1.0, gain / point.value
         if not (gain < np.inf and (found := search(objective, point, step, evaluate))):
             return
         # Where classes nearly separate the loss flattens ahead, and Newton's steps fall short time after time.
