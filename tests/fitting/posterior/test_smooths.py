@@ -91,7 +91,7 @@ def test_the_smoothness_maximises_the_marginal_likelihood_of_the_working_model()
 
 def test_bands_cover_across_the_curve_and_the_test_keeps_its_level():
     rng, grid, covered, p_values = np.random.default_rng(0), np.linspace(0.02, 0.98, 25), [], []
-    for _ in range(80):
+    for _ in range(120):
         x, z = rng.random((2, 400))
         model = lk.fit("y ~ s(x) + s(z)", drawn(x, 1.5 * np.sin(6 * x), rng).assign(z=z))
         limits, truth = model.proba_interval({"x": grid, "z": 0 * grid + 0.5}), expit(1.5 * np.sin(6 * grid))
