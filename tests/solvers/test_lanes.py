@@ -14,8 +14,10 @@ from logitkit.matrices.building import from_array, from_scipy
 from logitkit.responses.likelihood import Outcome
 from logitkit.solvers.lanes import newton
 from logitkit.solvers.lanes.losses import Losses
+from logitkit.solvers.lanes.products import Products
 from logitkit.solvers.lanes.registers import LANES
 from logitkit.solvers.lanes.rows import lane_rows
+from logitkit.solvers.lanes.workspace import Workspace
 from tests.solvers.judge import Case, assert_promises_kept
 
 
@@ -58,7 +60,8 @@ def test_losses_gradients_and_products_are_numpys(n, p, is_sparse, has_intercept
     Y, W, offset = (random.random((LANES, n)) < 0.4) * 1.0, random.uniform(0.1, 2, (LANES, n)), random.normal(size=n)
     rows = lane_rows(from_scipy(sparse.csr_array(X)) if is_sparse else from_array(X), ridge, has_intercept)
     A = (X - rows.axes.mean) @ rows.axes.to_columns(np.eye(p)).T
-    losses = Losses(rows, [Outcome(y, w, offset) for y, w in zip(Y, W, strict=True)])
+    space = Workspace(rows)
+    losses = Losses(rows, space, [Outcome(y, w, offset) for y, w in zip(Y, W, strict=True)])
     coef, intercept = random.normal(size=(p, LANES)), random.normal(size=LANES)
 
     z = A @ coef + intercept + offset[:, None]
@@ -71,7 +74,7 @@ def test_losses_gradients_and_products_are_numpys(n, p, is_sparse, has_intercept
         loss = losses.evaluate(intercept, coef.astype(dtype)).loss
         np.testing.assert_allclose(loss, (W.T * np.logaddexp(0, (1 - 2 * Y.T) * z)).sum(axis=0), rtol=error)
         np.testing.assert_allclose(losses.gradient(), after_intercept(residual), atol=1e-4)
-    product = losses.product(coef.astype(np.float32))[0]
+    product = Products(rows, space, np.full(LANES, 1e-30)).times(coef.astype(np.float32))[0]
     np.testing.assert_allclose(product, after_intercept(curvature * (A @ coef)), atol=1e-4)
 
 

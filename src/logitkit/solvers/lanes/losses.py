@@ -1,4 +1,4 @@
-"""The lanes' losses, gradients and Hessian products, and the duality gap that proves each one's optimum.
+"""The lanes' losses and gradients, and the duality gap that proves each one's optimum.
 
 The intercept is eliminated throughout: it follows any move of the coefficients to where it is best, to first order.
 So the gradient is that after a Newton step in the intercept alone, which is also the dual point that
@@ -16,11 +16,11 @@ import numpy as np
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.compiling import formula, helper, kernel
 from logitkit.runtime.elementary import exp_negative, log1p_unit
-from logitkit.runtime.simd import aligned_zeros
-from logitkit.runtime.threads import in_order, shared_sum
+from logitkit.runtime.threads import shared_sum
 from logitkit.solvers.duality import SHORT_MOVE, divergence_bound
 from logitkit.solvers.lanes.registers import LANES, get, like, put
 from logitkit.solvers.lanes.rows import LaneRows, RowBlock, Shifted
+from logitkit.solvers.lanes.workspace import Workspace
 
 TILE_ROWS = 32  # Their logits stay in the first-level cache between one loop and the next.
 NEGLIGIBLE_VARIANCE = np.float32(1e-17)  # Less counts as none, so that float32 stays clear of slow subnormal numbers.
@@ -46,27 +46,23 @@ class Sums(NamedTuple):
 class Losses:
     """It holds the residuals and curvature of the point that was last evaluated."""
 
-    def __init__(self, rows: LaneRows, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, rows: LaneRows, space: Workspace, outcomes: Sequence[Outcome]) -> None:
         """One outcome for each lane. Their y is 0 or 1, and they have the same offset."""
-        n, offset = len(rows.order), outcomes[0].offset
-        self._rows, self._offset = rows, offset[rows.order] if offset.size else np.zeros(n)
-        self._signed = aligned_zeros(n, LANES, dtype=np.float64)
+        offset = outcomes[0].offset
+        self._rows, self._space = rows, space
+        self._offset = offset[rows.order] if offset.size else np.zeros(len(rows.order))
         ys, weights = zip(*((own.y, own.weight) for own in outcomes), strict=True)
-        _sign_weights(ys, weights, rows.order, self._signed)
-        self.curvature = aligned_zeros(n, LANES)
-        # By precision: a number for each row, and each block's sums for each column.
-        self._by_row = {kind: aligned_zeros(n, LANES, dtype=kind) for kind in (np.float32, np.float64)}
-        shape = len(rows.blocks), len(rows.axes.scale), LANES
-        self._by_column = {kind: aligned_zeros(*shape, dtype=kind) for kind in (np.float32, np.float64)}
+        _sign_weights(ys, weights, rows.order, space.signed)
 
     def evaluate(self, intercept: np.ndarray, coef: np.ndarray, first: bool = False) -> Sums:
         """In the precision of `coef`. The `first` step's curvature is not the loss's own."""
-        self._residuals = by_row = self._by_row[coef.dtype.type]
+        space = self._space
+        self._residuals = by_row = space.by_row[coef.dtype.type]
 
         def on_block(block: RowBlock) -> np.ndarray:
             own, sums, scratch = block.rows, np.zeros((3, LANES)), np.empty((2, TILE_ROWS * LANES), coef.dtype)
             block.times(coef, by_row[own])
-            signed, values, curvature = (each[own].ravel() for each in (self._signed, by_row, self.curvature))
+            signed, values, curvature = (each[own].ravel() for each in (space.signed, by_row, space.curvature))
             _residuals(signed, self._offset[own], intercept, first, values, curvature, scratch, sums)
             return sums
 
@@ -76,51 +72,23 @@ class Losses:
     @property
     def intercept_step(self) -> np.ndarray:
         """Newton's, with the coefficients held still."""
-        return -self._mean(self.sums.residual)
+        return -self.sums.residual / self.sums.curvature if self._rows.has_intercept else np.zeros(LANES)
 
     def gradient(self) -> np.ndarray:
-        """Of the loss after that step, to first order. Ask at most once for each point, before any product."""
-        return self._transposed_times(self._residuals, -self.intercept_step)
+        """Of the loss after that step, to first order. A product overwrites it, and the residuals too."""
+        residuals, blocks = self._residuals, self._rows.blocks
+        factors = Shifted(residuals, self._space.curvature, -self.intercept_step[None].astype(residuals.dtype))
+
+        def fill(at: int, out: np.ndarray) -> None:
+            blocks[at].transposed_times(factors.take(blocks[at].rows), out)
+
+        return self._space.column_sums(fill, residuals.dtype.type)
 
     def gap(self, squared_gradient: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         """From the squared length of the objective's gradient. At an exact point it is a proof."""
         step = self.intercept_step
         gap = divergence_bound(step**2 * self.sums.curvature) + squared_gradient / (2 * alpha)
         return np.where(np.abs(step) <= SHORT_MOVE, gap, np.inf)
-
-    def diagonal(self) -> np.ndarray:
-        """Of the Hessian, roughly."""
-        return self._transposed_times(self.curvature, np.zeros(LANES), squared=True)
-
-    def product(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """H·d, dᵀ·H·d, and the move of the intercept that goes with d. They are rough."""
-        moves = self._by_row[np.float32]
-
-        def on_block(block: RowBlock) -> np.ndarray:
-            block.times(direction, moves[block.rows])
-            _weigh(moves[block.rows], self.curvature[block.rows], sums := np.empty((2, LANES)))
-            return sums
-
-        total, squares = shared_sum(on_block, self._rows.blocks)
-        mean = self._mean(total)
-        return self._transposed_times(moves, mean), squares - mean * total, -mean
-
-    def _mean(self, total: np.ndarray) -> np.ndarray:
-        return total / self.sums.curvature if self._rows.has_intercept else np.zeros(LANES)
-
-    def _transposed_times(self, values: np.ndarray, shift: np.ndarray, squared: bool = False) -> np.ndarray:
-        """The next call overwrites the result. Only a rough product can be of the `squared` rows."""
-        factors = Shifted(values, self.curvature, shift[None].astype(values.dtype))
-        blocks, parts = self._rows.blocks, self._by_column[values.dtype.type]
-
-        def on_block(at: int) -> None:
-            block = blocks[at]
-            (block.squares_times if squared else block.transposed_times)(factors.take(block.rows), parts[at])
-
-        list(in_order(on_block, range(len(blocks))))
-        for part in parts[1:]:
-            parts[0] += part
-        return parts[0]
 
 
 @kernel
@@ -218,16 +186,3 @@ def _stiffen(z: np.ndarray, signed: np.ndarray, bend: np.ndarray) -> None:
     for k in range(signed.size):
         if signed[k] * z[k] > SURPRISING_LOGIT * abs(signed[k]):
             bend[k] = abs(signed[k]) * min(CURVATURE_ON_THE_WAY / abs(z[k]), 0.25)
-
-
-@kernel
-def _weigh(moves: np.ndarray, curvature: np.ndarray, sums: np.ndarray) -> None:
-    """moves (n, lanes) *= curvature (n, lanes). sums (2, lanes) = Σ curvature·move and Σ curvature·move²."""
-    total = squares = like(sums, 0)
-    for i in range(len(moves)):
-        weighed = get(moves, i) * get(curvature, i)
-        total += weighed
-        squares += weighed * get(moves, i)
-        put(moves, i, weighed)
-    put(sums, 0, total)
-    put(sums, 1, squares)

@@ -14,12 +14,13 @@ import numpy as np
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.binary import Binary
 from logitkit.runtime.compiling import kernel
-from logitkit.runtime.simd import aligned_zeros
 from logitkit.solvers.certificate import FEW_FOR_A_SCORE, LAST_DIGIT, VALUE_ROUNDING, Certificate
 from logitkit.solvers.lanes.hessians import Hessians, price_of_hessians
 from logitkit.solvers.lanes.losses import Losses
+from logitkit.solvers.lanes.products import Products
 from logitkit.solvers.lanes.registers import LANES, get, like, put
 from logitkit.solvers.lanes.rows import LaneRows
+from logitkit.solvers.lanes.workspace import Vectors, Workspace, borrowed
 from logitkit.solvers.line_search import ROUNDING
 from logitkit.solvers.solution import MOST_UNKNOWNS, Stopping
 
@@ -31,10 +32,12 @@ PRODUCTS_PER_WIDE_LANE = 400  # Too wide for a Hessian, it would take the same p
 ROUGH_VALUE = 1e-6  # The rounding of an objective from float32 logits, relative,
 ROUGH_DECREMENT = 1e-7  # and a step's gain from which their gradients are no longer trusted.
 # A solve leaves this share of its squared residual, and less as the optimum nears, down to what float32 can show.
-LOOSEST, TIGHTEST, TIGHTENING = 0.02, 1e-9, 0.6
+LOOSEST, TIGHTEST, TIGHTENING = 0.04, 1e-9, 0.5
+# A sampled row stands for at most this share of the ridge in the Hessian, and for less as the optimum nears.
+LARGEST_ROW_SHARE, THINNING = 0.4, 0.2
 AIMED_SHARE = 0.5  # Of the gap wanted. The rest is for what a step's model leaves out.
 SETTLED = 0.1  # After a step that gains a smaller share of the objective, the preconditioner is kept.
-SUFFICIENT_FALL, BACKTRACK, MOST_BACKTRACKS = 1e-4, 0.3, 12
+SUFFICIENT_FALL, BACKTRACK, MOST_BACKTRACKS = 1e-4, 0.4, 15
 
 
 class Lane(NamedTuple):
@@ -53,8 +56,9 @@ class Reached(NamedTuple):
 
 def minimise_together(rows: LaneRows, lanes: Sequence[Lane], stopping: Stopping) -> list[Reached]:
     """With an intercept, each lane must have some weight in both classes."""
-    with np.errstate(all="ignore"):  # A lane that overflows is not proved, and does not disturb the others.
-        search = _Search(rows, lanes, stopping)
+    # A lane that overflows is not proved, and does not disturb the others.
+    with np.errstate(all="ignore"), borrowed(rows) as space:
+        search = _Search(rows, space, lanes, stopping)
         search.run()
         return search.reached()[: len(lanes)]
 
@@ -62,16 +66,16 @@ def minimise_together(rows: LaneRows, lanes: Sequence[Lane], stopping: Stopping)
 class _Search:
     """Arrays have a last axis along lanes. Spare lanes repeat the last."""
 
-    def __init__(self, rows: LaneRows, lanes: Sequence[Lane], stopping: Stopping) -> None:
+    def __init__(self, rows: LaneRows, space: Workspace, lanes: Sequence[Lane], stopping: Stopping) -> None:
         lanes = [*lanes, *[lanes[-1]] * (LANES - len(lanes))]
         is_small = lanes[0].source.cost.values <= FEW_FOR_A_SCORE
         self._rows, self._aim = rows, LAST_DIGIT if is_small else max(stopping.tol**2, LAST_DIGIT)  # A relative gap.
-        self._losses = Losses(rows, [lane.source.whole.outcome for lane in lanes])
+        self._losses = Losses(rows, space, [lane.source.whole.outcome for lane in lanes])
         self._certificates = [Certificate(lane.source, stopping) for lane in lanes]
         self._alpha = np.array([lane.alpha for lane in lanes], float)
 
-        width = len(rows.axes.scale)
-        self._coef, self._vectors = aligned_zeros(width, LANES, dtype=np.float64), _Vectors.of(width)
+        self._space, self._coef, self._vectors = space, space.coef, space.vectors
+        self._coef[:] = self._vectors.step[:] = 0
         self._is_cold = any(lane.start is None for lane in lanes)
         if self._is_cold:
             self._intercept = np.array([_null_intercept(lane) if rows.has_intercept else 0.0 for lane in lanes])
@@ -92,15 +96,18 @@ class _Search:
             wanted = self._examine()
             if not self._open.any() or count == MOST_STEPS or self._products >= self._most_products():
                 break
-            self._renew_preconditioner(has_moved=bool((gain > SETTLED * self._total)[self._open].any()))
-            gain, gap_left = self._solve(wanted)
+            progress = min((gain / self._total)[self._open].max(), 1)
+            row_share = LARGEST_ROW_SHARE * progress**THINNING
+            products = Products(self._rows, self._space, np.where(self._open, row_share * self._alpha, np.inf))
+            self._renew_preconditioner(products, has_moved=progress > SETTLED)
+            gain, gap_left = self._solve(products, wanted)
             is_near = (gap_left <= wanted) | (gain <= ROUGH_DECREMENT * self._total)
             self._search_line(gain, exact=self._is_exact or is_near[self._open].all() or count >= MOST_ROUGH_STEPS)
             self._steps += self._open
 
     def reached(self) -> list[Reached]:
-        coef = self._rows.axes.to_columns(self._coef)
-        thetas = np.column_stack([self._intercept - coef @ self._rows.axes.mean, coef])
+        axes, thetas = self._rows.axes, np.empty((LANES, 1 + len(self._coef)))
+        thetas[:, 0] = self._intercept - axes.to_columns(self._coef, out=thetas[:, 1:]) @ axes.mean
         gaps, proved = np.maximum(self._gap, VALUE_ROUNDING * self._total), self._gap <= self._allowed()
         each = zip(self._losses.sums.loss.tolist(), proved.tolist(), gaps.tolist(), self._steps.tolist(), strict=True)
         return [Reached(theta[None], *rest) for theta, rest in zip(thetas, each, strict=True)]
@@ -117,16 +124,16 @@ class _Search:
             self._open &= self._gap > np.where(self._gap > before / 2, allowed, wanted)
         return wanted
 
-    def _renew_preconditioner(self, has_moved: bool) -> None:
+    def _renew_preconditioner(self, products: Products, has_moved: bool) -> None:
         """Dense rows get Hessians whenever the products since the last have cost as much as new ones would."""
         rows, inverse_diagonal = self._rows, self._vectors.preconditioner
         if self._products - self._renewed_at > price_of_hessians(rows):
-            self._hessians = Hessians(rows, self._losses.curvature, self._alpha, self._open)
+            self._hessians = Hessians(rows, self._space.curvature, self._alpha, self._open)
             self._renewed_at, inverse_diagonal[:] = self._products, 1
         elif has_moved and self._hessians is None:
-            _invert(self._losses.diagonal(), rows.diagonal_share, self._alpha[None], inverse_diagonal)
+            _invert(products.diagonal(), rows.diagonal_share, self._alpha[None], inverse_diagonal)
 
-    def _solve(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _solve(self, products: Products, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Newton's step, by conjugate gradients. It returns −gradient·step, and the gap that the model would leave."""
         losses, vectors, alpha, sums = self._losses, self._vectors, self._alpha, np.empty((1, LANES))
         vectors.step[:] = vectors.direction[:] = 0
@@ -139,7 +146,7 @@ class _Search:
             if not (self._open & (left > enough) & (squares > 2 * alpha * AIMED_SHARE * wanted)).any():
                 break
             _turn(vectors._replace(residual=preconditioned), turn[None], sums)
-            product, bend, of_intercept = losses.product(vectors.direction)
+            product, bend, of_intercept = products.times(vectors.direction)
             bend += alpha * sums[0]
             moving = self._open & (left > spent) & (bend > 0)
             length = np.where(moving, left / bend, 0)
@@ -196,19 +203,6 @@ def _null_intercept(lane: Lane) -> float:
     return float(likelihood.null_logits(totals)[0] - mean_offset)
 
 
-class _Vectors(NamedTuple):
-    """Those of conjugate gradients. Each is (p, lanes), in float32."""
-
-    step: np.ndarray
-    residual: np.ndarray
-    direction: np.ndarray
-    preconditioner: np.ndarray  # A diagonal, inverted.
-
-    @classmethod
-    def of(cls, width: int) -> _Vectors:
-        return cls(*aligned_zeros(len(cls._fields), width, LANES))
-
-
 # In the kernels, a number for each lane is an array of shape (1, lanes).
 
 
@@ -246,7 +240,7 @@ def _invert(diagonal: np.ndarray, share: float, alpha: np.ndarray, out: np.ndarr
 
 
 @kernel
-def _turn(vectors: _Vectors, turn: np.ndarray, sums: np.ndarray) -> None:
+def _turn(vectors: Vectors, turn: np.ndarray, sums: np.ndarray) -> None:
     """direction = preconditioner·residual + turn·direction, and sums[0] is its squared length."""
     _, residual, direction, preconditioner = vectors
     total, kept = like(sums, 0), like(direction, get(turn, 0))
@@ -258,7 +252,7 @@ def _turn(vectors: _Vectors, turn: np.ndarray, sums: np.ndarray) -> None:
 
 
 @kernel
-def _advance(vectors: _Vectors, product: np.ndarray, alpha: np.ndarray, length: np.ndarray, sums: np.ndarray) -> None:
+def _advance(vectors: Vectors, product: np.ndarray, alpha: np.ndarray, length: np.ndarray, sums: np.ndarray) -> None:
     """Go so far along the direction, whose product (p, lanes) lacks the ridge.
 
     sums (2, lanes) becomes the residual's squared length, with the preconditioner and without.

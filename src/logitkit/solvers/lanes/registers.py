@@ -86,6 +86,21 @@ def like(_: Any, array: Any, value: Any) -> Any:
     )
 
 
+@intrinsic
+def largest(_: Any, lanes: Any) -> Any:
+    """`largest(lanes)`: one number."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        (value,) = arguments
+        while half := value.type.count // 2:
+            masks = (ir.VectorType(_INT32, half)([_INT32(at + k) for k in range(half)]) for at in (0, half))
+            low, high = (builder.shuffle_vector(value, value, mask) for mask in masks)
+            value = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+        return builder.extract_element(value, _INT32(0))
+
+    return lanes.dtype(lanes), generate
+
+
 def _define_operator(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
     """The result is in the precision of the left operand, which must be lanes. The right may also be a number."""
 

@@ -6,9 +6,9 @@ on all of them. Products are rough in float32, or exact in float64, as their ope
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from logitkit.matrices.building import compressed, is_mostly_centre
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.mixed import as_sparse
 from logitkit.matrices.source import Matrix
-from logitkit.matrices.sparse import Sparse, Storage
+from logitkit.matrices.sparse import Sparse
 from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.prefetching import prefetch_entry
 from logitkit.runtime.threads import in_order
-from logitkit.solvers.lanes.registers import get, like, put
+from logitkit.solvers.lanes.registers import get, largest, like, put
 
 # Sparse rows are sorted by length within runs of this many. The processor then foresees where each row ends, and
 # neighbours, which often share their rare columns, stay close.
@@ -30,7 +30,10 @@ MOST_TURNED = 2000  # With more columns, finding the principal axes takes second
 AXES_ROWS_PER_COLUMN = 10  # The axes only steer the solver, so a sample gives them.
 BLOCK_COST, MOST_BLOCKS = 4e5, 16  # As `Cost.product`. A cheaper block is not worth handing to a thread.
 BLOCK_VALUES_PER_COLUMN = 20  # Each block has sums for every column, which must be cheap beside its own entries.
-SPARSE_DIAGONAL = 0.3  # The share of the Hessian's diagonal that preconditions best (Hsia, Chiang and Lin 2018).
+SPARSE_DIAGONAL = 0.2  # The share of the Hessian's diagonal that preconditions best (after Hsia, Chiang and Lin 2018).
+LEAST_CHANCE = 0.02  # Of a row's being drawn.
+
+Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # Where each row starts and ends, and each entry's column; unsigned.
 
 
 class Shifted(NamedTuple):
@@ -52,9 +55,9 @@ class Axes:
     scale: np.ndarray
     turn: np.ndarray | None = None  # Orthogonal.
 
-    def to_columns(self, coef: np.ndarray) -> np.ndarray:
+    def to_columns(self, coef: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """From axes by lanes to lanes by X's columns."""
-        return np.multiply((coef if self.turn is None else self.turn @ coef).T, self.scale, order="C")
+        return np.multiply((coef if self.turn is None else self.turn @ coef).T, self.scale, out, order="C")
 
     def from_columns(self, coef: np.ndarray) -> np.ndarray:
         return self._turned(coef / self.scale).T
@@ -70,9 +73,16 @@ class Axes:
 @dataclass(frozen=True, eq=False)
 class _SparseBlock:
     rows: slice
-    storage: Storage
+    storage: Spans
     rough: np.ndarray
     exact: np.ndarray
+    squared_lengths: np.ndarray
+
+    def thinned(self, curvature: np.ndarray, per_curvature: np.ndarray, out: np.ndarray) -> tuple[RowBlock, np.ndarray]:
+        """A sample of the rows, and their curvature when they stand for all, which is written into `out`."""
+        (starts, ends, indices), drawn = self.storage, np.empty(len(curvature), np.intp)
+        drawn = drawn[: _draw(curvature, self.squared_lengths, per_curvature, drawn, out)]
+        return replace(self, storage=(starts[drawn], ends[drawn], indices)), out[: len(drawn)]
 
     def times(self, coef: np.ndarray, out: np.ndarray) -> None:
         _sparse_times(self.storage, self._values(out), coef, out)
@@ -96,6 +106,10 @@ class _DenseBlock:
     axes: Axes
     rough: np.ndarray
 
+    def thinned(self, curvature: np.ndarray, per_curvature: np.ndarray, out: np.ndarray) -> tuple[RowBlock, np.ndarray]:
+        """Dense rows are so long beside the ridge that all would be drawn."""
+        return self, curvature
+
     def times(self, coef: np.ndarray, out: np.ndarray) -> None:
         if out.dtype == np.float32:
             _dense_times(self.rough, coef, out)
@@ -117,13 +131,15 @@ class _DenseBlock:
 RowBlock = _SparseBlock | _DenseBlock
 
 
-class LaneRows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class LaneRows:
     blocks: list[RowBlock]  # They follow from X's shape alone.
     order: np.ndarray  # The row of X that each row is.
     axes: Axes
     has_intercept: bool
     diagonal_share: float  # Of the Hessian's, in the preconditioner.
     dense: np.ndarray | None = None  # All the rough rows, if they are dense.
+    spare: list[Any] = field(default_factory=list)  # Workspaces that no batch is using.
 
 
 def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
@@ -144,9 +160,9 @@ def _sparse_rows(X: Sparse, scale: np.ndarray, has_intercept: bool) -> LaneRows:
     def copied(run: slice) -> RowBlock:
         own = whole[order[run]]
         exact = np.multiply(own.data, scale[own.indices], out=own.data)
-        return _SparseBlock(
-            run, Sparse(own.indptr, own.indices, None, X.n_columns).storage, exact.astype(np.float32), exact
-        )
+        copy = Sparse(own.indptr, own.indices, exact, X.n_columns)
+        (starts, indices), lengths = copy.storage, copy.times(np.ones((1, X.n_columns)), squared=True)[0]
+        return _SparseBlock(run, (starts[:-1], starts[1:], indices), exact.astype(np.float32), exact, lengths)
 
     blocks = list(in_order(copied, _runs(X)))
     return LaneRows(blocks, order, Axes(np.zeros(len(scale)), scale), has_intercept, SPARSE_DIAGONAL)
@@ -199,25 +215,44 @@ def _fetch_next_rows(X: np.ndarray, first: int, j: int) -> None:
 
 
 @kernel
-def _sparse_times(storage: Storage, values: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+def _draw(
+    curvature: np.ndarray, squared_lengths: np.ndarray, per_curvature: np.ndarray, drawn: np.ndarray, out: np.ndarray
+) -> int:
+    """A systematic sample. Its rows go to the front of drawn (n,), and their curvature over their chance to out.
+
+    curvature, out (n, lanes); squared_lengths (n,); per_curvature (1, lanes). It returns the sample's size.
+    """
+    count, credit, factor = 0, 0.5, get(per_curvature, 0)
+    for i in range(len(curvature)):
+        chance = largest(factor * get(curvature, i)) * squared_lengths[i]
+        chance = max(chance, LEAST_CHANCE) if chance < 1 else 1.0  # NaN becomes 1, so that the count stays in range.
+        drawn[count] = i
+        put(out, count, get(curvature, i) * (1 / chance))
+        credit += chance
+        count = min(int(credit), i + 1)
+    return count
+
+
+@kernel
+def _sparse_times(storage: Spans, values: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
     """out (n, lanes) = X·coef (p, lanes)."""
-    starts, indices = storage
+    starts, ends, indices = storage
     for i in range(len(out)):
         total = like(out, 0)
-        for entry in range(starts[i], starts[i + 1]):
+        for entry in range(starts[i], ends[i]):
             total += get(coef, indices[entry]) * values[entry]
         put(out, i, total)
 
 
 @kernel
-def _sparse_transposed_times(storage: Storage, values: np.ndarray, factors: Shifted, out: np.ndarray) -> None:
+def _sparse_transposed_times(storage: Spans, values: np.ndarray, factors: Shifted, out: np.ndarray) -> None:
     """out (p, lanes) = Xᵀ·factors (n, lanes)."""
-    starts, indices = storage
+    starts, ends, indices = storage
     for j in range(len(out)):
         put(out, j, 0)
     for i in range(len(factors.values)):
         factor = _factor(factors, i)
-        for entry in range(starts[i], starts[i + 1]):
+        for entry in range(starts[i], ends[i]):
             put(out, indices[entry], get(out, indices[entry]) + factor * values[entry])
 
 
