@@ -35,6 +35,12 @@ def problem(kind, n=3001, p=60, count=5):
     return sparse.csr_array(X) if kind == "sparse" else X, Y
 
 
+def alone(fit, at):
+    own = lk.LogisticRegression()
+    own.coef_, own.intercept_, own.diagnosis_ = fit.coef_[[at]], fit.intercept_[[at]], fit.model_[at].diagnosis
+    return own
+
+
 @pytest.fixture
 def only_lanes(monkeypatch):
     monkeypatch.setattr(labels, "solve", lambda _: pytest.fail("The lanes left a label to a fit of its own."))
@@ -47,9 +53,7 @@ def test_every_lane_keeps_the_promises(kind, weighted, only_lanes):
     weight = np.random.default_rng(2).integers(0, 4, len(Y)) / 2 if weighted else None
     fit = lk.LogisticRegression(alpha=0.3).fit(X, Y, weight)
     for at in range(Y.shape[1]):
-        own = lk.LogisticRegression()
-        own.coef_, own.intercept_, own.diagnosis_ = fit.coef_[[at]], fit.intercept_[[at]], fit.model_[at].diagnosis
-        assert_promises_kept(Case(X, Y[:, at], 0.3, weight=weight), own)
+        assert_promises_kept(Case(X, Y[:, at], 0.3, weight=weight), alone(fit, at))
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -78,6 +82,14 @@ def test_losses_gradients_and_products_are_numpys(n, p, is_sparse, has_intercept
     np.testing.assert_allclose(product, after_intercept(curvature * (A @ coef)), atol=1e-4)
 
 
+def test_a_sample_of_rare_labels_rows_leads_to_the_optimum_of_all(only_lanes):
+    X = sparse.random_array((20_000, 300), density=0.03, format="csr", rng=0)
+    Y = np.random.default_rng(3).random((20_000, 4)) < expit(5 * X[:, :4].toarray() - 7)
+    fit = lk.LogisticRegression().fit(X, Y)
+    for at, y in enumerate(Y.T):
+        assert_promises_kept(Case(X, y * 1), alone(fit, at))
+
+
 @pytest.mark.parametrize("kind", ["sparse", "correlated"])
 def test_a_lane_that_stops_short_is_not_proved_and_goes_on_alone(kind, monkeypatch):
     X, Y = problem(kind)
@@ -91,9 +103,9 @@ def test_a_lane_that_stops_short_is_not_proved_and_goes_on_alone(kind, monkeypat
     assert fit.diagnosis_.converged
     assert not all(reached.converged for _, reached in seen)
     for own, reached in seen:
-        case, alone = Case(X, own.source.whole.outcome.y), lk.LogisticRegression()
-        alone.coef_, alone.intercept_ = reached.theta[:, 1:], reached.theta[:, 0]
-        assert case.judge(alone).value - case.judge(case.fit()).value <= reached.gap
+        case, stopped = Case(X, own.source.whole.outcome.y), lk.LogisticRegression()
+        stopped.coef_, stopped.intercept_ = reached.theta[:, 1:], reached.theta[:, 0]
+        assert case.judge(stopped).value - case.judge(case.fit()).value <= reached.gap
     np.testing.assert_allclose(fit.coef_, [Case(X, y).fit().coef_[0] for y in Y.T], atol=1e-5)
 
 

@@ -24,8 +24,8 @@ from logitkit.solvers.lanes.workspace import Workspace
 
 TILE_ROWS = 32  # Their logits stay in the first-level cache between one loop and the next.
 NEGLIGIBLE_VARIANCE = np.float32(1e-17)  # Less counts as none, so that float32 stays clear of slow subnormal numbers.
-# From the null model, a rare event's own curvature is so slight that Newton's step would throw it far past its
-# place. So the first step gives a row whose logit is so far on the wrong side about the mean curvature of its way back.
+# A row whose logit is far on the wrong side curves so slightly that Newton's step would throw it far past its place.
+# Beyond this logit, a cautious step gives it about the mean curvature of its way back: the second number over the logit.
 SURPRISING_LOGIT, CURVATURE_ON_THE_WAY = 2.0, 0.75
 
 # For exp and log1p in float32, by the methods of `runtime/elementary.py`.
@@ -54,8 +54,8 @@ class Losses:
         ys, weights = zip(*((own.y, own.weight) for own in outcomes), strict=True)
         _sign_weights(ys, weights, rows.order, space.signed)
 
-    def evaluate(self, intercept: np.ndarray, coef: np.ndarray, first: bool = False) -> Sums:
-        """In the precision of `coef`. The `first` step's curvature is not the loss's own."""
+    def evaluate(self, intercept: np.ndarray, coef: np.ndarray, cautious: bool = False) -> Sums:
+        """In the precision of `coef`. A `cautious` curvature is not the loss's own, and gives no proof."""
         space = self._space
         self._residuals = by_row = space.by_row[coef.dtype.type]
 
@@ -63,7 +63,7 @@ class Losses:
             own, sums, scratch = block.rows, np.zeros((3, LANES)), np.empty((2, TILE_ROWS * LANES), coef.dtype)
             block.times(coef, by_row[own])
             signed, values, curvature = (each[own].ravel() for each in (space.signed, by_row, space.curvature))
-            _residuals(signed, self._offset[own], intercept, first, values, curvature, scratch, sums)
+            _residuals(signed, self._offset[own], intercept, cautious, values, curvature, scratch, sums)
             return sums
 
         self.sums = Sums(*shared_sum(on_block, self._rows.blocks))
@@ -108,7 +108,7 @@ def _residuals(
     signed: np.ndarray,
     offset: np.ndarray,
     intercept: np.ndarray,
-    first: bool,
+    cautious: bool,
     values: np.ndarray,
     curvature: np.ndarray,
     scratch: np.ndarray,
@@ -126,7 +126,7 @@ def _residuals(
             put(logits, i, get(intercept, 0) + offset[start + i] + get(values, start + i))
         tile = slice(start * LANES, (start + count) * LANES)
         _of_logits(logits, signed[tile], losses, values[tile], curvature[tile])
-        if first:
+        if cautious:
             _stiffen(logits, signed[tile], curvature[tile])
         for i in range(count):
             of_losses += get(losses, i)

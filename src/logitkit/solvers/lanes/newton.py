@@ -24,7 +24,7 @@ from logitkit.solvers.lanes.workspace import Vectors, Workspace, borrowed
 from logitkit.solvers.line_search import ROUNDING
 from logitkit.solvers.solution import MOST_UNKNOWNS, Stopping
 
-MOST_STEPS, MOST_ROUGH_STEPS = 40, 20
+MOST_STEPS, MOST_ROUGH_STEPS, CAUTIOUS_STEPS = 40, 20, 2
 # The lanes give up after this many products for each that is still open. A fit of its own, which has stronger
 # solvers, would by then have been as quick.
 PRODUCTS_PER_LANE, FEWEST_PRODUCTS = 60, 200
@@ -76,8 +76,7 @@ class _Search:
 
         self._space, self._coef, self._vectors = space, space.coef, space.vectors
         self._coef[:] = self._vectors.step[:] = 0
-        self._is_cold = any(lane.start is None for lane in lanes)
-        if self._is_cold:
+        if any(lane.start is None for lane in lanes):
             self._intercept = np.array([_null_intercept(lane) if rows.has_intercept else 0.0 for lane in lanes])
         else:
             starts = np.concatenate([lane.start for lane in lanes])
@@ -90,7 +89,7 @@ class _Search:
         self._gap, self._intercept_step = np.full(LANES, np.inf), np.zeros(LANES)  # Only an exact point has a gap.
 
     def run(self) -> None:
-        self._move(np.zeros(LANES), first=self._is_cold)
+        self._move(np.zeros(LANES))
         gain = np.full(LANES, np.inf)
         for count in range(MOST_STEPS + 1):
             wanted = self._examine()
@@ -102,8 +101,8 @@ class _Search:
             self._renew_preconditioner(products, has_moved=progress > SETTLED)
             gain, gap_left = self._solve(products, wanted)
             is_near = (gap_left <= wanted) | (gain <= ROUGH_DECREMENT * self._total)
-            self._search_line(gain, exact=self._is_exact or is_near[self._open].all() or count >= MOST_ROUGH_STEPS)
             self._steps += self._open
+            self._search_line(gain, exact=self._is_exact or is_near[self._open].all() or count >= MOST_ROUGH_STEPS)
 
     def reached(self) -> list[Reached]:
         axes, thetas = self._rows.axes, np.empty((LANES, 1 + len(self._coef)))
@@ -180,12 +179,13 @@ class _Search:
         self._open &= ~too_far
         self._move(too_far * -length)
 
-    def _move(self, length: np.ndarray, first: bool = False) -> None:
+    def _move(self, length: np.ndarray) -> None:
         """Along the step, and evaluate there."""
         squares, rough = np.empty((1, LANES)), self._vectors.direction
         _add_step(self._coef, self._vectors.step, length[None], rough, squares)
         self._intercept += length * self._intercept_step
-        loss = self._losses.evaluate(self._intercept, self._coef if self._is_exact else rough, first).loss
+        cautious = not self._is_exact and self._steps.max() < CAUTIOUS_STEPS
+        loss = self._losses.evaluate(self._intercept, self._coef if self._is_exact else rough, cautious).loss
         self._total = loss + self._alpha * squares[0] / 2
 
     def _allowed(self) -> np.ndarray:
