@@ -97,6 +97,9 @@ def test_the_figures_and_their_means_are_scikit_learns(fit, monkeypatch):
 def test_a_missing_outcome_drops_its_row_for_that_label_alone(fit):
     found = fit.model_.evaluate(X.join(Y).assign(a=Y.a.astype(float).shift(5)))
     assert found.by_label.n_used.tolist()[:2] == [295, 300]
+    assert fit.model_.evaluate(X.join(Y).assign(a=np.nan)).by_label.auc.isna().tolist()[:2] == [True, False]
+    with pytest.raises(lk.InputError, match="no rows to evaluate"):
+        fit.model_.evaluate(X.assign(x=np.nan), Y)
 
 
 def test_what_is_about_one_label_says_how_to_ask(fit, tmp_path):

@@ -93,6 +93,13 @@ def test_every_kind_of_y(kind):
     assert fit.model_.labels == list(fit.label_names_) == (NAMES if hasattr(y, "columns") else [0, 1, 2, 3])
 
 
+def test_a_score_finds_a_frames_labels_by_name():
+    y = pd.DataFrame(Y, columns=NAMES)
+    fit = lk.LogisticRegression().fit(X, y)
+    wanted = metrics.accuracy_score(Y, fit.predict(X), sample_weight=WEIGHT)
+    assert fit.score(X, y[NAMES[::-1]], WEIGHT) == fit.score(X, sparse.csr_array(Y), WEIGHT) == pytest.approx(wanted)
+
+
 def test_each_label_may_have_its_own_class_weights():
     fit = lk.LogisticRegression(class_weight=[None, {1: 4}, "balanced", None]).fit(X, Y)
     np.testing.assert_allclose(fit.coef_[[1]], lk.LogisticRegression(class_weight={1: 4}).fit(X, Y[:, 1]).coef_, 1e-6)

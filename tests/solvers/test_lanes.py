@@ -83,8 +83,8 @@ def test_losses_gradients_and_products_are_numpys(n, p, is_sparse, has_intercept
 
 
 def test_a_sample_of_rare_labels_rows_leads_to_the_optimum_of_all(only_lanes):
-    X = sparse.random_array((20_000, 300), density=0.03, format="csr", rng=0)
-    Y = np.random.default_rng(3).random((20_000, 4)) < expit(5 * X[:, :4].toarray() - 7)
+    X = sparse.random_array((8000, 80), density=0.1, format="csr", rng=0)
+    Y = np.random.default_rng(3).random((8000, 4)) < expit(5 * X[:, :4].toarray() - 7)
     fit = lk.LogisticRegression().fit(X, Y)
     for at, y in enumerate(Y.T):
         assert_promises_kept(Case(X, y * 1), alone(fit, at))

@@ -28,7 +28,7 @@ from logitkit.fitting.inputs.features import (
     read_offset,
     remember,
 )
-from logitkit.fitting.inputs.indicators import has_many_labels
+from logitkit.fitting.inputs.indicators import has_many_labels, outcomes_of
 from logitkit.fitting.inputs.labels import read_shares
 from logitkit.fitting.labels_record import LabelFit, LabelSet, LabelsRecord
 from logitkit.fitting.options import FamilyName, FitOptions
@@ -60,6 +60,7 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
     """An `offset` is added to each row's logit. If the fit had one, it must be given."""
 
     classes_: np.ndarray
+    label_names_: np.ndarray
     coef_: Any
     intercept_: Any
     _family: FamilyName | None = None
@@ -112,7 +113,15 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
         return tags
 
     def _accuracy(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
-        return accuracy_score(y, predicted, sample_weight=sample_weight)
+        if not self._label_type:
+            return accuracy_score(y, predicted, sample_weight=sample_weight)
+        outcome, all_right = self._outcomes(y, len(predicted)), np.ones(len(predicted), bool)
+        for at, own in enumerate(predicted.T):
+            all_right &= own == outcome(at)
+        return np.average(all_right, weights=sample_weight)
+
+    def _outcomes(self, y: Any, n_rows: int) -> Callable[[int], np.ndarray]:
+        return outcomes_of(self.label_names_.tolist(), y, n_rows)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):

@@ -231,7 +231,8 @@ class LogisticRegressionCV(ExactClassifier):
         if self._label_type:
             if settings.is_unset(self.scoring):
                 return super().score(X, y, given.get("sample_weight"), offset)
-            return model_selection.score_labels(scorer, self.decision_function(X, offset), y, given)
+            logits = on_host(self.decision_function(X, offset))
+            return model_selection.score_labels(scorer, logits, self._outcomes(y, len(logits)), given)
         if offset is None and not (is_on_device(X) or self.soft_labels):
             return float(scorer(self, X, y, **given))
         logits, given = on_host(self.decision_function(X, offset)), {name: on_host(own) for name, own in given.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from logitkit.estimators.logistic import LogisticRegression
 from logitkit.estimators.settings import Task, shares_of
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import SOFT, remember
-from logitkit.fitting.inputs.indicators import read_indicators
 from logitkit.fitting.refits import Fold
 from logitkit.fitting.tuning import FOLDS, FoldScorer, log_loss_scorer
 from logitkit.matrices.source import Block
@@ -129,13 +128,12 @@ def score_shares(scorer: Any, logits: np.ndarray, shares: np.ndarray, params: Ma
     return score_logits(scorer, logits[rows], np.arange(shares.shape[1]), labels, given)
 
 
-def score_labels(scorer: Any, logits: np.ndarray, y: Any, params: Mapping[str, Any]) -> float:
-    """The mean of each label's own score."""
-    given = read_indicators(y, len(logits))
-    if len(given.names) != logits.shape[1]:
-        raise InputError(f"y has {len(given.names):,} columns, but the fit had {logits.shape[1]:,} labels.")
-    each = (score_logits(scorer, own, np.arange(2), given.column(at), params) for at, own in enumerate(logits.T))
-    return float(np.mean(list(each)))
+def score_labels(
+    scorer: Any, logits: np.ndarray, outcome: Callable[[int], np.ndarray], params: Mapping[str, Any]
+) -> float:
+    """The mean of each label's own score. `outcome` gives the y of the label at a position."""
+    scores = [score_logits(scorer, own, np.arange(2), outcome(at), params) for at, own in enumerate(logits.T)]
+    return float(np.mean(scores))
 
 
 def require_score_of_one_label(scoring: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from logitkit.data.table import Label
 from logitkit.fitting.inputs.arrays import as_array, require_length
 from logitkit.formula.terms import plain
 from logitkit.runtime.blocks import WRITTEN_VALUES
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, counted, suggestion
 
 BITS = 8  # Rows in a byte.
 
@@ -62,6 +62,24 @@ def read_indicators(y: Any, n_rows: int) -> Indicators:
         counts[labels] += np.count_nonzero(is_event, axis=0)
         dtypes.add(values.dtype if values.dtype.kind in "biuf" else np.dtype(np.int64))
     return Indicators(names, np.result_type(*dtypes), n_rows, counts, bits)
+
+
+def outcomes_of(labels: Sequence[Label], y: Any, n_rows: int) -> Callable[[int], np.ndarray]:
+    """The column of y for the fitted label at each position: by name if both have names, and otherwise by position."""
+    given = read_indicators(y, n_rows)
+    if _are_positions(given.names) or _are_positions(labels):
+        if len(given.names) != len(labels):
+            raise InputError(f"y has {counted(len(given.names), 'column')}, but the fit had {len(labels):,} labels.")
+        if set(given.names) != set(labels):
+            return given.column
+    places = {name: at for at, name in enumerate(given.names)}
+    if absent := [label for label in labels if label not in places]:
+        raise InputError(f'y has no column "{absent[0]}".{suggestion(str(absent[0]), map(str, places))}')
+    return lambda at: given.column(places[labels[at]])
+
+
+def _are_positions(names: Sequence[Label]) -> bool:
+    return list(names) == list(range(len(names)))
 
 
 def _names(frame: Any, library: str) -> tuple[Label, ...]:

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.options import ReadOptions
 from logitkit.data.table import Table
 from logitkit.deploy import scoring
 from logitkit.fitting.labels_record import LabelsRecord
 from logitkit.fitting.record import FitRecord
-from logitkit.formula.calculator import Calculator
 from logitkit.formula.encoding import Unseen
+from logitkit.formula.terms import as_categories
 from logitkit.results.evaluation.scores import EXACT_SCORES, ClassScores, auc_with_interval, average_precision, expit
 from logitkit.results.evaluation.tally import LARGEST_LOGIT
 from logitkit.runtime.blocks import add, tiles
@@ -92,7 +93,7 @@ class _Tally(NamedTuple):
                 "precision": true_positives / (true_positives + false_positives),
                 "f1": 2 * true_positives / (2 * true_positives + false_positives + false_negatives),
                 "auc": auc_with_interval(scores)[0],
-                "average_precision": average_precision(scores),
+                "average_precision": average_precision(scores) if n else np.nan,
                 "log_loss": self.loss / n,
                 "brier": self.squared_error / n,
             }
@@ -142,7 +143,7 @@ def _notes(by_label: pd.DataFrame, n_rows: int, pooled: ClassScores) -> Iterator
     if (fewest := by_label.n_used.min()) < n_rows:
         yield f"Rows without a prediction or an outcome were left out: up to {n_rows - fewest:,} of {n_rows:,}."
     if constant := [f'"{label}"' for label in by_label.index[by_label.auc.isna()]]:
-        yield f"All rows have the same outcome for {listed(constant)}. A macro mean leaves out what is undefined."
+        yield f"The rows do not have both outcomes of {listed(constant)}. A macro mean leaves out what is undefined."
     if pooled.bin_width:
         yield f"The micro AUC and average precision use logits in bins of {pooled.bin_width:.2g}. The rest are exact."
 
@@ -156,35 +157,29 @@ def _read(record: LabelsRecord, data: Any, y: Any, unseen: Unseen, options: Read
 
     source, (names, kinds) = scoring.open_rows(record, data, options), scoring.columns_needed(record)
     targets = [fit.target for fit in record.fits] if y is None else []
-    if absent := [name for name in targets if name not in set(source.names_as_written([name]))][:1]:
+    present = set(source.names_as_written(targets))
+    if absent := [name for name in targets if name not in present]:
         raise InputError(
             f'The data has no column "{absent[0]}". Judging needs a column for each label, or y.'
             + suggestion(absent[0], source.names)
         )
-    table = source.read([*names, *targets], kinds | dict.fromkeys(targets, "numbers"))
+    table = source.read([*names, *targets], kinds | dict.fromkeys(targets, "categories"))
     outcome = _given(record, y, table.n_rows) if y is not None else lambda at: _in_table(table, targets[at])
     notes = scoring.Cautions.of(record, table).sentences()
     return _Rows(table.n_rows, lambda few: scoring.logits(few, table, unseen), outcome, notes)
 
 
 def _given(record: LabelsRecord, y: Any, n_rows: int) -> Callable[[int], np.ndarray]:
-    """A frame's columns go by name if the labels have names, and all else by position."""
-    from logitkit.fitting.inputs.indicators import read_indicators  # A table alone needs no SciPy.
+    from logitkit.fitting.inputs.indicators import outcomes_of  # A table alone needs no SciPy.
 
-    given, labels = read_indicators(y, n_rows), record.classes.labels
-    if tuple(range(len(given.names))) in (given.names, labels):
-        if len(given.names) != len(labels):
-            raise InputError(f"y has {counted(len(given.names), 'column')}, but the model has {len(labels):,} labels.")
-        return given.column
-    places = {name: at for at, name in enumerate(given.names)}
-    if absent := [label for label in labels if label not in places]:
-        raise InputError(f'y has no column "{absent[0]}".{suggestion(str(absent[0]), map(str, places))}')
-    return lambda at: given.column(places[labels[at]])
+    return outcomes_of(record.classes.labels, y, n_rows)
 
 
 def _in_table(table: Table, name: str) -> np.ndarray:
-    values = Calculator(table).numbers(name).astype(float)
-    if (is_other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+    column, finder = as_categories(table.columns[name]), LevelFinder((0, 1))
+    found = [finder.find(level) for level in column.levels]
+    if (is_other := np.array([*(own is None for own in found), False])[column.codes]).any():
         row = int(is_other.argmax())
-        raise InputError(f'The label "{name}" has {values[row]:g} at {table.place(row)}. It must be 0 or 1.')
-    return values
+        level = column.levels[column.codes[row]]
+        raise InputError(f'The label "{name}" has "{level}" at {table.place(row)}. It must be 0 or 1.')
+    return np.array([*found, None], float)[column.codes]  # A missing cell's code is −1.

@@ -25,7 +25,7 @@ from logitkit.solvers.lanes.workspace import Workspace
 TILE_ROWS = 32  # Their logits stay in the first-level cache between one loop and the next.
 NEGLIGIBLE_VARIANCE = np.float32(1e-17)  # Less counts as none, so that float32 stays clear of slow subnormal numbers.
 # A row whose logit is far on the wrong side curves so slightly that Newton's step would throw it far past its place.
-# Beyond this logit, a cautious step gives it about the mean curvature of its way back: the second number over the logit.
+# Beyond this logit, a cautious step gives it about the mean curvature of its way back, which is so much over the logit.
 SURPRISING_LOGIT, CURVATURE_ON_THE_WAY = 2.0, 0.75
 
 # For exp and log1p in float32, by the methods of `runtime/elementary.py`.

@@ -155,13 +155,14 @@ def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
 
 def _sparse_rows(X: Sparse, scale: np.ndarray, has_intercept: bool) -> LaneRows:
     order = np.lexsort((np.diff(X.starts), np.arange(X.shape[0]) // SORTED_RUN))
-    whole = X.to_scipy()
+    whole, mean = X.to_scipy(), scale * X.transposed_times(np.full((1, X.shape[0]), 1 / X.shape[0]))[0]
 
     def copied(run: slice) -> RowBlock:
         own = whole[order[run]]
         exact = np.multiply(own.data, scale[own.indices], out=own.data)
         copy = Sparse(own.indptr, own.indices, exact, X.n_columns)
         (starts, indices), lengths = copy.storage, copy.times(np.ones((1, X.n_columns)), squared=True)[0]
+        lengths += mean @ mean  # Centred, even an empty row has some length.
         return _SparseBlock(run, (starts[:-1], starts[1:], indices), exact.astype(np.float32), exact, lengths)
 
     blocks = list(in_order(copied, _runs(X)))
