@@ -37,14 +37,10 @@ from logitkit.runtime.threads import in_order
 from logitkit.solvers.lanes.registers import LANES
 from logitkit.solvers.lanes.rows import LaneRows
 
-NO_EVENTS, ONLY_EVENTS = (
-    Alarm(
-        f"There are {which} events, so the intercept has no finite estimate and every probability is {p}.",
-        SeparationWarning,
-    )
-    for which, p in (("no", 0), ("only", 1))
-)
-ONE_CLASS = Alarm("All rows with any weight have the same outcome.", SeparationWarning)
+_CONSTANT = "There are {} events, so the intercept has no finite estimate and every probability is {}."
+NO_EVENTS = Alarm(_CONSTANT.format("no", 0), SeparationWarning)
+ONLY_EVENTS = Alarm(_CONSTANT.format("only", 1), SeparationWarning)
+ONE_CLASS = Alarm("All rows with any weight have the same outcome.", SeparationWarning)  # Without an intercept.
 
 
 class LabelTasks(NamedTuple):
@@ -61,9 +57,8 @@ class LabelTasks(NamedTuple):
             )
         data = Data(*paired(**data._asdict()))
         shared = setup.task(data, float(alphas.max()), l1_ratio, many_labels=True)
-        indicators = read_indicators(
-            on_host(data.y) if is_on_device(data.y) else data.y, shared.problem.source.shape[0]
-        )
+        y = on_host(data.y) if is_on_device(data.y) else data.y
+        indicators = read_indicators(y, shared.problem.source.shape[0])
         require_finite(shared.features)  # A label without events reads no rows.
         count, given = len(indicators.names), setup.class_weight
         if isinstance(given, list | tuple) and len(given) != count:
@@ -145,10 +140,8 @@ class LabelFits:
         if not (all(problem.classes.totals) or problem.intercept):
             estimate = replace(estimate, diagnosis=with_notes(estimate.diagnosis, [ONE_CLASS.message]))
             alarms = [ONE_CLASS, *alarms]
-        rest = replace(estimate, coef=ABSENT, theta=None)
-        self.fits[at] = LabelFit(
-            str(self.tasks.indicators.names[at]), problem.classes.totals, problem.options.l1_ratio, rest
-        )
+        name, rest = self.tasks.indicators.names[at], replace(estimate, coef=ABSENT, theta=None)
+        self.fits[at] = LabelFit(str(name), problem.classes.totals, problem.options.l1_ratio, rest)
         self.alarms.setdefault(at, []).extend(alarms)
 
     def in_order(self) -> tuple[LabelFit, ...]:

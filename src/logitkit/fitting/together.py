@@ -42,14 +42,11 @@ def in_lanes(rows: LaneRows, problems: Sequence[Problem]) -> list[Reached]:
     def shifted(theta: np.ndarray, sign: int) -> np.ndarray:
         return np.column_stack([theta[:, 0] + sign * theta[:, 1:] @ centre, theta[:, 1:]]) if centre.any() else theta
 
-    lanes = [
-        Lane(
-            cast(MemorySource, own.source),
-            float(own.options.alpha),
-            None if own.start is None else shifted(own.start, 1),
-        )
-        for own in problems
-    ]
+    def lane(problem: Problem) -> Lane:
+        start = None if problem.start is None else shifted(problem.start, 1)
+        return Lane(cast(MemorySource, problem.source), float(problem.options.alpha), start)
+
+    lanes = list(map(lane, problems))
     return [own._replace(theta=shifted(own.theta, -1)) for own in minimise_together(rows, lanes, problems[0].stopping)]
 
 

@@ -236,32 +236,29 @@ def rows_for_folds(problem: Problem, l1_ratios: Sequence[float], n_folds: int) -
 def _ridge_paths(
     rows: LaneRows | None, problems: Iterator[Problem], count: int, alphas: np.ndarray
 ) -> Iterator[PathFits]:
-    """`fit_path` for so many folds. The lanes hold a few alphas of each, which start from the last before them."""
+    """`fit_path` for so many folds, as many at a time as the lanes hold."""
     assert rows is not None
-    order = np.argsort(-alphas, kind="stable")
     for group in np.array_split(range(count), -(-count // LANES)):
-        folds, at_once = list(islice(problems, len(group))), LANES // len(group)
-        shape = len(folds), len(alphas)
-        found = PathFits(
-            np.empty((*shape, 1, 1 + folds[0].source.shape[1])), np.empty(shape, np.int32), np.empty(shape, bool)
-        )
-        # The weakest alphas take longest, so it is the first round that has any lanes to spare.
-        for run in np.split(order, range(len(order) % at_once or at_once, len(order), at_once)):
-            places = list(product(range(len(folds)), run))
-            each = [replace(folds[k], options=replace(folds[k].options, alpha=float(alphas[at]))) for k, at in places]
-            for place, problem, reached in zip(places, each, in_lanes(rows, each), strict=True):
-                theta, steps, converged = reached.theta, 0, True
-                if not reached.converged:
-                    theta, steps, converged = (
-                        own[0] for own in fit_path(resumed(problem, reached), alphas[[place[1]]])
-                    )
-                found.thetas[place], found.iterations[place], found.converged[place] = (
-                    theta,
-                    reached.iterations + steps,
-                    converged,
-                )
-            folds = [replace(fold, start=found.thetas[k, run[-1]]) for k, fold in enumerate(folds)]
-        yield from map(PathFits, *found)
+        yield from _paths_in_lanes(rows, list(islice(problems, len(group))), alphas)
+
+
+def _paths_in_lanes(rows: LaneRows, folds: list[Problem], alphas: np.ndarray) -> Iterator[PathFits]:
+    """Each round has a few alphas of every fold, which start from the last of the round before."""
+    order, at_once = np.argsort(-alphas, kind="stable"), LANES // len(folds)
+    shape, width = (len(folds), len(alphas)), 1 + folds[0].source.shape[1]
+    thetas, iterations, converged = np.empty((*shape, 1, width)), np.empty(shape, np.int32), np.ones(shape, bool)
+    # The weakest alphas take longest, so it is the first round that has any lanes to spare.
+    for run in np.split(order, range(len(order) % at_once or at_once, len(order), at_once)):
+        places = list(product(range(len(folds)), run))
+        each = [replace(folds[k], options=replace(folds[k].options, alpha=alphas[at])) for k, at in places]
+        for (k, at), problem, reached in zip(places, each, in_lanes(rows, each), strict=True):
+            thetas[k, at], iterations[k, at] = reached.theta, reached.iterations
+            if not reached.converged:
+                alone = fit_path(resumed(problem, reached), alphas[[at]])
+                thetas[k, at], converged[k, at] = alone.thetas[0], alone.converged[0]
+                iterations[k, at] += alone.iterations[0]
+        folds = [replace(fold, start=thetas[k, run[-1]]) for k, fold in enumerate(folds)]
+    return map(PathFits, thetas, iterations, converged)
 
 
 def log_loss_scorer(problem: Problem) -> FoldScorer:

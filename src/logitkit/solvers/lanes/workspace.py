@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Workspace:
         self.vectors = Vectors(*aligned_zeros(len(Vectors._fields), p, LANES))
         self._by_block = {kind: aligned_zeros(len(rows.blocks), p, LANES, dtype=kind) for kind in precisions}
 
-    def column_sums(self, fill: Callable[[int, np.ndarray], None], precision: type) -> np.ndarray:
+    def column_sums(self, fill: Callable[[int, np.ndarray], None], precision: Any) -> np.ndarray:
         """Of what `fill` writes for the block at each position. The next call overwrites the result."""
         parts = self._by_block[precision]
         list(in_order(lambda at: fill(at, parts[at]), range(len(parts))))
