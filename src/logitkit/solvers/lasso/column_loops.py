@@ -7,7 +7,7 @@ first derivative. All are float32. Where `variance` is None, the values have bee
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,9 +100,7 @@ def add_products(
 
 
 @formula
-def _scattered_dot(
-    rows: np.ndarray, values: np.ndarray | None, at: np.uint64, end: np.uint64, pull: np.ndarray
-) -> float:
+def _scattered_dot(rows: np.ndarray, values: np.ndarray | None, at: np.uint64, end: np.uint64, pull: np.ndarray) -> Any:
     """Four scalar sums are quicker than the gathers that LLVM would use."""
     a = b = c = d = np.float32(0)
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)

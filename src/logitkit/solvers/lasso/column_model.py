@@ -29,6 +29,7 @@ KEPT_MOVES = 4  # The sweeps whose moves an extrapolation combines.
 LEAPS = 1.0, 0.3  # The shares of an extrapolation that are tried.
 MEASURED_PIECE = 2**18  # Entries that one thread measures at a time.
 SMALLEST = np.finfo(np.float32).tiny  # It stands for the variance of a row without weight.
+LEAST_DOUBT = 1e-14  # A smaller 1 − p is lost in rounding.
 PARALLEL = 0.8  # Two columns move as a pair if their squared cosine is larger.
 ALIKE = 0.7  # Two are compared if their largest entries lie in one row, and are about equal shares: within this ratio.
 
@@ -36,12 +37,12 @@ ALIKE = 0.7  # Two are compared if their largest entries lie in one row, and are
 class ColumnModel:
     def __init__(self, columns: ColumnCopy, objective: Objective, point: Point, masses: np.ndarray) -> None:
         """`masses` is classes by rows."""
-        self._objective, self._columns, self._entries = objective, columns, (columns.rows, columns.values)
+        self._objective, self._entries = objective, (columns.rows, columns.values)
         self._active = _pressed(objective, point, ACTIVE_PRESSURE)
         self._active[:, 0] = self._active[:, columns.dense_places] = True
         logit, slot = np.divmod(np.flatnonzero(self._active.take(columns.order, axis=1)), len(columns.order))
-        self._logit, self._column = logit, columns.order[slot]
-        self._places = logit * len(columns.order) + self._column
+        self._logit, self._column = logit, columns.order[slot]  # Of each unknown.
+        self._places = logit * len(columns.order) + self._column  # In theta, flattened.
         self._weight = max(masses.mean(), 1e-300)  # The model is divided by it, so that any weights suit float32.
         strengths = (strength[self._column] / self._weight for strength in objective.penalty.strengths)
         self._own = Unknowns(columns.starts[slot], columns.starts[slot + 1], *strengths, *np.zeros((5, len(slot))))
@@ -50,7 +51,7 @@ class ColumnModel:
         inverse_weight = 1 / np.maximum(masses.sum(axis=0), 1e-300)
         if objective.likelihood.symmetric:
             self._root, self._inverse_weight = np.sqrt(masses), inverse_weight
-            sds = np.sqrt(masses * np.maximum(1 - masses * inverse_weight, FLATTEST))
+            sds = np.sqrt(masses * np.maximum(1 - masses * inverse_weight, LEAST_DOUBT))
         else:
             self._root, self._inverse_weight = np.sqrt(masses[:1] * masses[1] * inverse_weight), None
             sds = self._root

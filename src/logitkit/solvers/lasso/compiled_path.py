@@ -92,7 +92,7 @@ def compiled_path(
 def _shortlist(unit: Objective, theta: np.ndarray, shares: np.ndarray) -> np.ndarray | None:
     """The columns in use, and those nearest to joining them. None if they are too many to copy."""
     needed = theta.any(axis=0) | (unit.penalty.l1 == 0)
-    count = min(FEWEST_LISTED + LISTED_PER_MEMBER * np.count_nonzero(needed), len(needed))
+    count = min(FEWEST_LISTED + LISTED_PER_MEMBER * int(needed.sum()), len(needed))
     if unit.source.shape[0] * count > MOST_COPIED:
         return None
     return needed | strongest(np.where(needed, 0, shares), count)

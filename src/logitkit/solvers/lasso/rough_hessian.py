@@ -11,7 +11,7 @@ from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import hessian_cost, pass_cost
 
-FEWEST_PASSES = 4  # An exact Hessian that costs less is not worth replacing.
+FEWEST_PASSES = 7  # An exact Hessian that costs less is not worth replacing.
 DAMPING = 1e-6  # Added to the diagonal, relative, so that float32's rounding leaves the matrix definite.
 ROWS_PER_COLUMN = 6  # In a sample, unless more cost only a pass.
 
