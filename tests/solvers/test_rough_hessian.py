@@ -26,7 +26,7 @@ def test_no_exact_hessian_of_many_columns_is_needed(stored, monkeypatch):
     X[:, -5:] = rng.random((len(y), 5)) < 2 / len(y)  # A sample misses these.
     case = Case(X, y, 0.3, 1, weight=1.0 * (np.arange(len(y)) > 1600))  # Some blocks have no weight at all.
     assert_promises_kept(case, case.fit(stored(X)))
-    assert max(widths) < 100
+    assert max(widths) < X.shape[1] / 2
 
 
 def test_a_difference_that_float32_rounds_away_is_found():
