@@ -116,9 +116,9 @@ def _pair_bed(store: BedStore, source: TableSource, id: str | None) -> Paired:
         raise InputError(
             f"The rows of a .bed file are matched by id, and the data has no column called IID. {_NAME_THE_ID}."
         )
-    theirs = pd.Index(store.file.iid, dtype=object)
+    theirs = pd.Index(store.samples["id"].tolist(), dtype=object)
     if family and not theirs.is_unique:  # PLINK asks only that they differ within a family.
-        ours, theirs = _column(source, family) + " " + ours, pd.Index(store.file.fid, dtype=object) + " " + theirs
+        ours, theirs = _column(source, family) + " " + ours, pd.Index(store.samples["family"].tolist(), dtype=object) + " " + theirs
     return Paired(store, _matched(ours, theirs), reserved=list(filter(None, [name, family])))
 
 
@@ -206,8 +206,10 @@ def _by_index(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
 
 
 def _matched(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
+    if ours.equals(theirs) and ours.is_unique:
+        return np.arange(len(ours))
     for ids, place in (ours, "the data"), (theirs, "columns"):
-        if (repeated := ids.duplicated() & ids.notna()).any():
+        if not ids.is_unique and (repeated := ids.duplicated() & ids.notna()).any():
             raise InputError(f'The id "{ids[repeated][0]}" is in {place} more than once. Each row needs its own.')
     known = np.flatnonzero(theirs.notna())
     rows = np.append(known, -1)[theirs[known].get_indexer(ours)]

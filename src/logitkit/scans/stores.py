@@ -19,6 +19,9 @@ from logitkit.runtime.errors import InputError, InputTypeError, import_extra
 from logitkit.runtime.files import protect
 
 TABLE_VALUES = 2**23  # Read from a table at a time. Each read goes through a whole file of text, or a Parquet footer.
+# The fields of PLINK's files, with None for those that a scan has no use for.
+_BIM = ("chromosome", "name", None, "position", "allele", "other_allele")
+_FAM = ("family", "id", None, None, None, None)
 
 Reader = Callable[[], np.ndarray]  # It gives a block, as columns by rows, and can be sent to a worker.
 
@@ -121,6 +124,7 @@ class BedStore:
 
     file: Any  # bed-reader's.
     about: pd.DataFrame
+    samples: pd.DataFrame  # Each row's `family` and `id`.
 
     @classmethod
     def open(cls, path: Path) -> BedStore:
@@ -131,40 +135,35 @@ class BedStore:
                 raise InputError(f'There is no file "{file}". PLINK\'s .bed, .bim and .fam files must lie together.')
         protect(files)
         try:
-            about = _variants(files[1])
-            opened = bed_reader.open_bed(path.absolute(), sid_count=len(about), num_threads=1)
-            opened.read(np.s_[:, :1], dtype="int8")  # It checks the file's size against the other two.
+            variants, samples = _fields(files[1], _BIM), _fields(files[2], _FAM)
+            opened = bed_reader.open_bed(path.absolute(), len(samples), len(variants), num_threads=1)
+            opened.read(np.s_[:1, :1], dtype="int8")  # It checks the file's size against the other two.
         except ValueError as error:
             raise InputError(f'Could not read "{path}" with its .bim and .fam files: {error}') from error
-        return cls(opened, about)
+        return cls(opened, variants.set_index("name"), samples)
 
     def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
         file = self.file
-        if remote:  # Without the samples' names, which would go with every block.
-            file = type(file)(file.location, file.iid_count, file.sid_count, num_threads=1)
+        if remote:  # Once it has read, it holds an index of all the variants, which would go with every block.
+            file = type(file)(file.location, *file.shape, num_threads=1)
         return (partial(_from_bed, file, rows, block) for block in _blocks(len(self.about), width))
 
 
-def _variants(path: Path) -> pd.DataFrame:
-    """From a .bim file. bed-reader takes several times as long, and only reads those that have tabs."""
+def _fields(path: Path, fields: Sequence[str | None]) -> pd.DataFrame:
+    """Of a .bim or .fam file, which any run of blanks may separate. bed-reader takes five times as long."""
+    import pyarrow as pa
     from pyarrow import csv
 
-    with path.open("rb") as file:
-        separator = "\t" if b"\t" in file.readline() else " "
-    types = {
-        "chromosome": "string",
-        "name": "string",
-        "position": "int64",
-        "allele": "string",
-        "other_allele": "string",
-    }
-    table = csv.read_csv(
-        path,
-        csv.ReadOptions(column_names=["chromosome", "name", "centimorgans", "position", "allele", "other_allele"]),
-        csv.ParseOptions(delimiter=separator, quote_char=False),
+    text = b"\n" + path.read_bytes().translate(bytes.maketrans(b" \r", b"\t\n")) + b"\n"
+    while b"\t\t" in text:
+        text = text.replace(b"\t\t", b"\t")
+    types = {name: "int64" if name == "position" else "string" for name in fields if name}
+    return csv.read_csv(
+        pa.BufferReader(text.replace(b"\n\t", b"\n").replace(b"\t\n", b"\n")),
+        csv.ReadOptions(column_names=[name or str(at) for at, name in enumerate(fields)]),
+        csv.ParseOptions(delimiter="\t", quote_char=False),
         csv.ConvertOptions(column_types=types, include_columns=list(types)),
-    )
-    return table.to_pandas().set_index("name")
+    ).to_pandas()
 
 
 def _from_bed(file: Any, rows: np.ndarray, block: slice) -> np.ndarray:
