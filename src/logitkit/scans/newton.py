@@ -20,7 +20,6 @@ from logitkit.scans.sums import (
     SCRATCH_LINES,
     NullRows,
     Rows,
-    add_combination,
     add_hessian,
     add_last_row,
     add_penalty,
@@ -188,9 +187,8 @@ def _confirm(null: NullFit, rows: Rows, largest_value: float, vectors: np.ndarra
     sums[:] = 0
     for start in range(0, n, TILE):
         size = min(TILE, n - start)
-        loss += tile_terms(rows, k, theta, start, size)
+        loss += tile_terms(rows, k, vectors, start, size)
         least -= lost_curvature(rows, null.curvatures, start, size)
-        add_combination(rows.null.covariates, k, start, adjustment, rows.scratch[3][:size])
         add_last_row(rows, k, start, size, sums)
 
     gradient, last_row = sums[0], sums[1]
@@ -217,7 +215,7 @@ def _minimise(
         loss = 0.0
         for start in range(0, rows.weight.size, TILE):
             size = min(TILE, rows.weight.size - start)
-            loss += tile_terms(rows, k, theta, start, size)
+            loss += tile_terms(rows, k, vectors, start, size)
             add_hessian(rows, k, start, size, lines, gradient, hessian)
         if not factorise(hessian, k + 1, inverse_diagonal, gradient):
             break
@@ -230,7 +228,7 @@ def _minimise(
                 theta[j] -= step[j]
             continue
         if penalised:
-            add_penalty(rows, k, theta, lines, (hessian, inverse_diagonal), gradient, bends)
+            add_penalty(rows, k, vectors, lines, (hessian, inverse_diagonal), gradient, bends)
 
         if held:  # The factor's last axis is the only one that moves the column's coefficient.
             gradient[k] = 0

@@ -118,7 +118,10 @@ def _pair_bed(store: BedStore, source: TableSource, id: str | None) -> Paired:
         )
     theirs = pd.Index(store.samples["id"].tolist(), dtype=object)
     if family and not theirs.is_unique:  # PLINK asks only that they differ within a family.
-        ours, theirs = _column(source, family) + " " + ours, pd.Index(store.samples["family"].tolist(), dtype=object) + " " + theirs
+        ours, theirs = (
+            _column(source, family) + " " + ours,
+            pd.Index(store.samples["family"].tolist(), dtype=object) + " " + theirs,
+        )
     return Paired(store, _matched(ours, theirs), reserved=list(filter(None, [name, family])))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from logitkit.runtime.compiling import formula, helper
 from logitkit.runtime.simd import dot
-from logitkit.scans.sums import Rows, add_combination, add_last_row, add_products, begin_tile
+from logitkit.scans.sums import Rows, add_last_row, add_products, begin_tile
 
 MOST_STEPS = 12
 ENOUGH = 3e-7  # A move of the logits that float32 can hardly tell from 0.
@@ -58,15 +58,12 @@ def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, s
     For Firth's penalty, the covariates keep the null fit's inverse. The column adds a leverage of 1, which the rows
     share as they share its curvature.
     """
-    theta, adjustment, of_penalty = point[0], point[1], sums[2:]
+    of_penalty = sums[2:]
     residual, curvature, adjusted, total, bend = rows.scratch[1], rows.scratch[2], rows.scratch[3], 0.0, 0.0
     sums[:] = 0
     for start in range(0, rows.weight.size, residual.size):
         z, y, weight = rows.scratch[0][: rows.weight.size - start], rows.null.y[start:], rows.weight[start:]
-        begin_tile(rows, theta[k], start, z, adjusted)
-        if moved:
-            add_combination(rows.null.covariates, k, start, theta, z)
-            add_combination(rows.null.covariates, k, start, adjustment, adjusted[: z.size])
+        begin_tile(rows, k if moved else 0, point[0, k], point, start, z.size)
         for i in range(z.size):
             z[i] = _odds_against(z[i])
         of_tile = _ZERO

@@ -62,20 +62,31 @@ def add_products(lines: np.ndarray, start: int, u: np.ndarray, v: np.ndarray, su
 
 
 @helper
-def begin_tile(rows: Rows, coef: float, start: int, z: np.ndarray, adjusted: np.ndarray) -> None:
-    """z = the logits from row `start` on, and adjusted = the column, both still without the covariates."""
+def begin_tile(rows: Rows, count: int, coef: float, point: np.ndarray, start: int, size: int) -> None:
+    """Put the logits at theta = point[0] in scratch[0], and the column plus point[1]·covariates in scratch[3].
+
+    It takes the first `count` covariates, and `coef` is the column's.
+    """
+    lines, z, adjusted = rows.null.covariates, rows.scratch[0], rows.scratch[3]
     null, column = rows.null.logits[start:], rows.column[start:]
-    for i in range(z.size):
+    for i in range(size):
         z[i], adjusted[i] = null[i] + coef * column[i], column[i]
+    for j in range(0, count, GROUP):
+        a, b, c, d = lines[j][start:], lines[j + 1][start:], lines[j + 2][start:], lines[j + 3][start:]
+        ta, tb, tc, td = point[0, j], point[0, j + 1], point[0, j + 2], point[0, j + 3]
+        ua, ub, uc, ud = point[1, j], point[1, j + 1], point[1, j + 2], point[1, j + 3]
+        for i in range(size):
+            xa, xb, xc, xd = a[i], b[i], c[i], d[i]
+            z[i] += ta * xa + tb * xb + tc * xc + td * xd
+            adjusted[i] += ua * xa + ub * xb + uc * xc + ud * xd
 
 
 @helper
-def tile_terms(rows: Rows, k: int, theta: np.ndarray, start: int, size: int) -> float:
-    """Put the tile's logits, residuals, curvatures and column in the scratch's first lines, and return its loss."""
-    z, residual, curvature, odds = rows.scratch[0][:size], rows.scratch[1], rows.scratch[2], rows.scratch[4]
+def tile_terms(rows: Rows, k: int, point: np.ndarray, start: int, size: int) -> float:
+    """As `begin_tile`, with the residuals in scratch[1] and the curvatures in scratch[2]. It returns the loss."""
+    z, residual, curvature, odds = rows.scratch[0], rows.scratch[1], rows.scratch[2], rows.scratch[4]
     y, weight, total = rows.null.y[start:], rows.weight[start:], 0.0
-    begin_tile(rows, theta[k], start, z, rows.scratch[3])
-    add_combination(rows.null.covariates, k, start, theta, z)
+    begin_tile(rows, k, point[0, k], point, start, size)
     # In one loop, each row's long chain of operations would leave the processor idle.
     for i in range(size):
         odds[i] = exp_negative(-abs(z[i]))
@@ -142,7 +153,7 @@ def add_hessian(
 
 @helper
 def add_penalty(
-    rows: Rows, k: int, theta: np.ndarray, lines: np.ndarray, factor: tuple, gradient: np.ndarray, bends: np.ndarray
+    rows: Rows, k: int, point: np.ndarray, lines: np.ndarray, factor: tuple, gradient: np.ndarray, bends: np.ndarray
 ) -> None:
     """Add the gradient of Firth's penalty, and a diagonal model of its Hessian, along axes that make the information I.
 
@@ -152,8 +163,7 @@ def add_penalty(
     for start in range(0, rows.weight.size, lines.shape[1]):
         z, weight = rows.scratch[0][: rows.weight.size - start], rows.weight[start:]
         along, pull, bend = rows.scratch[1][: z.size], rows.scratch[2], rows.scratch[3]
-        begin_tile(rows, theta[k], start, z, along)
-        add_combination(rows.null.covariates, k, start, theta, z)
+        begin_tile(rows, k, point[0, k], point, start, z.size)
         for i in range(z.size):
             along[i] = bend[i] = 0.0
         for j in range(k + 1):  # Forward substitution, on all of the tile's rows at once.
