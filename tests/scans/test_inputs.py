@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -68,6 +69,9 @@ WAYS = {
     "stored index": lambda: (PEOPLE, saved(FRAME.iloc[ORDER], "indexed.parquet")),
     "parquet with ids": lambda: (PEOPLE, "columns.parquet"),
     "bed": lambda: ("people.csv", "study.bed"),
+    "bed by its stem": lambda: (PEOPLE, "study"),
+    "everything else": lambda: (PEOPLE.join(FRAME), "*"),
+    "two levels of names": lambda: (PEOPLE, pd.concat({"chip": FRAME}, axis=1)),
     "bed by index": lambda: (PEOPLE.set_index("IID").rename_axis("person"), "study.bed"),
 }
 
@@ -117,6 +121,7 @@ def test_a_code_for_missing_must_be_stated_if_it_could_be_a_number():
         lk.scan(FORMULA, PEOPLE, coded)
     assert_usual(lk.scan(FORMULA, PEOPLE, coded, missing_code=-1))
     assert_usual(lk.scan(FORMULA, PEOPLE, np.where(coded < 0, 3, coded), missing_code=3))
+    assert_usual(lk.scan(FORMULA, PEOPLE, coded, na_values=[-1]))
     centred = lk.scan(FORMULA, PEOPLE, COUNTS[:, 1:3] - 1, missing_code=np.nan)
     np.testing.assert_allclose(centred.coef, lk.scan(FORMULA, PEOPLE, COUNTS[:, 1:3]).coef)
     assert lk.scan(FORMULA, PEOPLE, np.where(COUNTS == 2, 100, COUNTS).astype(np.int8)).n.min() == len(PEOPLE)
@@ -131,6 +136,9 @@ REFUSALS = {
     "columns has no ids": {"data": "people.csv", "columns": FRAME.iloc[ORDER]},
     "has 599 rows, and the data has 600": {"columns": COUNTS[1:]},
     "has 600 rows, and the data has 599": {"data": PEOPLE[1:].reset_index(), "columns": FRAME},
+    "Dask may have sorted": {"columns": dd.from_pandas(FRAME, 2)},
+    "make-bed": {"columns": "study.pgen"},
+    "subset must be": {"subset": PEOPLE.age > 40},
     "A matrix has no ids": {"id": "IID"},
     'no file "other.bed"': {"columns": "other.bed"},
     "marks its own missing": {"columns": "study.bed", "missing_code": -1},
@@ -154,6 +162,13 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises(lk.InputError, match=message):
         lk.scan(**{"formula": FORMULA, "data": PEOPLE, "columns": COUNTS} | REFUSALS[message])
+
+
+def test_plinks_lists_may_have_any_blanks(tmp_path):
+    for file in tmp_path / "study.bim", tmp_path / "study.fam":
+        lines = ("  " + " \t ".join(line.split()) + " \r\n" for line in file.read_text().splitlines())
+        file.write_bytes("".join(lines).encode())
+    assert_usual(lk.scan(FORMULA, PEOPLE, "study.bed"))
 
 
 def test_a_bed_file_that_is_cut_short_is_refused(tmp_path):

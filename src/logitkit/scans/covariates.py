@@ -84,7 +84,8 @@ class Covariates:
         rows = np.flatnonzero(~np.isnan(column))
         larger = Covariates(np.column_stack([self.X[rows], column[rows]]), self.outcome.take(rows), self.intercept)
         try:
-            objective, _ = without_aliases(larger._objective())
+            with np.errstate(over="ignore", invalid="ignore"):
+                objective, _ = without_aliases(larger._objective())
             if not objective.free[-1]:
                 return Single(EMPTY)
             return _by_firth(objective) if penalised else _by_likelihood(objective)

@@ -75,7 +75,8 @@ def fit_each(null: NullFit, values: np.ndarray, penalised: bool = False, held: b
     fits = Fits(*np.zeros((2, count), np.int64), *np.full((4, count), np.nan))
     # Both types are passed, one of them empty, so that the kernel is compiled once.
     small, floats = (
-        np.require(values, kind, "CAW") if values.dtype == kind else np.empty((0, 0), kind) for kind in (np.int8, float)
+        np.require(values, kind, ["C", "A", "W"]) if values.dtype == kind else np.empty((0, 0), kind)
+        for kind in (np.int8, float)
     )
     centres = typical_values(values) if null.has_intercept else np.zeros(count)
     start = np.zeros((2, width), np.float32)
@@ -146,7 +147,7 @@ def _load(null: NullFit, values: np.ndarray, lowest: float, centre: float, rows:
         present = value >= lowest
         weight[i] = w if present else 0.0
         column[i] = value - centre if present & (w > 0) else 0.0
-        count += present
+        count += int(present)
         loss += of_row if present else 0.0
     return count, loss
 
@@ -160,13 +161,13 @@ def _examine(exact: Rows, rough: Rows) -> tuple[int, float]:
         copy[i], copied_weight[i] = column[i], weight[i]
 
     events = others = against_rise = against_fall = 0.0
-    largest = 0  # Positive floats are in the order of their bits, and a maximum of integers vectorises.
+    largest = np.int64(0)  # Positive floats are in the order of their bits, and a maximum of integers vectorises.
     for i in range(column.size):
         size, of_events, of_others = abs(column[i]), weight[i] * y[i], weight[i] * (1 - y[i])
         events, others = events + of_events, others + of_others
         against_rise += size * (of_others if column[i] > 0 else of_events)
         against_fall += size * (of_events if column[i] > 0 else of_others)
-        largest = max(largest, np.float64(size).view(np.int64))
+        largest = np.maximum(largest, np.float64(size).view(np.int64))
     largest_value = np.int64(largest).view(np.float64)
     if largest_value == np.inf:
         return NOT_FINITE, largest_value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.data.cells.cells import Cells, as_label, is_absent, is_dask, library_of
+from logitkit.data.frames import DaskFrameSource
 from logitkit.data.options import ReadOptions, setting
 from logitkit.data.reading import open_table
 from logitkit.data.source import TableSource
@@ -48,26 +48,23 @@ def pair(columns: Any, data: Any, source: TableSource, id: str | None, used: Col
     if id is not None and not isinstance(id, str):
         raise InputTypeError(f"id must be the name of a column, not a {type(id).__name__}.")
     if isinstance(columns, os.PathLike) or (isinstance(columns, str) and _is_file(columns, source)):
-        path = Path(os.fsdecode(columns)).expanduser()
-        if path.suffix.lower() == ".bed":
-            return _pair_bed(BedStore.open(path), source, id)
-        if path.suffix.lower() == ".npy":
-            return _pair_matrix(_mapped(path), id)
-        return _pair_table(path.absolute(), source, id)
+        return _pair_file(Path(os.fsdecode(columns)).expanduser(), source, id)
     if (names := _as_names(columns)) is not None:
-        chosen = _chosen(names, source, {*used, *source.index_names, id})
+        ids = id or _named(source, ID_NAMES), _named(source, FAMILY_NAMES)
+        chosen = _chosen(names, source, {*used, *source.index_names, *ids})
         return Paired(TableStore(data, source, chosen), reserved=[*chosen, *filter(None, [id])])
-    if library_of(columns) == "pandas" and columns.ndim == 1:
+    if library_of(columns) and hasattr(columns, "to_frame"):
         columns = columns.to_frame()
     if library_of(columns) or isinstance(columns, dict) or (is_dask(columns) and hasattr(columns, "columns")):
         return _pair_table(columns, source, id)
-    return _pair_matrix(columns, id)
+    return _pair_matrix(columns, source, id)
 
 
 def _is_file(text: str, source: TableSource) -> bool:
     """A name or a pattern of the data's own columns comes first."""
     looks_like_one = "/" in text or os.sep in text or re.search(r"\.[a-z]{2,8}$", text, re.IGNORECASE)
-    return bool(looks_like_one or glob.glob(text) == [text]) and text not in source.names and not _matches(text, source)
+    exists = os.path.exists(text) or os.path.exists(f"{text}.bed")
+    return bool(looks_like_one or exists) and text not in source.names and not _matches(text, source)
 
 
 def _matches(pattern: str, source: TableSource) -> list[str]:
@@ -95,6 +92,19 @@ def _chosen(wanted: Sequence[str], source: TableSource, taken: Collection[str | 
     return list(dict.fromkeys(chosen))
 
 
+def _pair_file(path: Path, source: TableSource, id: str | None) -> Paired:
+    if not path.exists() and os.path.exists(f"{path}.bed"):  # PLINK names its three files by their stem.
+        path = Path(f"{path}.bed")
+    match path.suffix.lower():
+        case ".bed":
+            return _pair_bed(BedStore.open(path), source, id)
+        case ".npy":
+            return _pair_matrix(_mapped(path), source, id)
+        case ".pgen" | ".bgen" | ".vcf" | ".bcf" | ".ped":
+            raise InputError(f'Genotypes are read from a .bed file. Convert "{path}" with plink2 --make-bed.')
+    return _pair_table(path.absolute(), source, id)
+
+
 def _mapped(path: Path) -> np.ndarray:
     try:
         protect([path])
@@ -103,10 +113,11 @@ def _mapped(path: Path) -> np.ndarray:
         raise InputError(f'Could not read "{path}" as a matrix: {error}') from error
 
 
-def _pair_matrix(matrix: Any, id: str | None) -> Paired:
+def _pair_matrix(matrix: Any, source: TableSource, id: str | None) -> Paired:
     if id is not None:
         raise InputError("A matrix has no ids, so id cannot apply. Leave it out, or give a frame with that column.")
-    store = MatrixStore.of(matrix)
+    store = MatrixStore.of(matrix, source.conventions.options)
+    _refuse_dask(source)
     return Paired(store, n_rows=store.matrix.shape[0])
 
 
@@ -126,8 +137,7 @@ def _pair_bed(store: BedStore, source: TableSource, id: str | None) -> Paired:
 
 
 def _pair_table(table: Any, source: TableSource, id: str | None) -> Paired:
-    given = source.conventions.options
-    other = open_table(table, ReadOptions(na_values=given.na_values, decimal=given.decimal))
+    other = _opened(table, source.conventions.options)
     our_name, their_name = id or _named(source, ID_NAMES), id if id in other.names else _named(other, ID_NAMES)
     left_out = {their_name, _named(other, FAMILY_NAMES), *other.index_names}
     store = TableStore(table, other, [name for name in other.names if name not in left_out])
@@ -149,9 +159,28 @@ def _pair_table(table: Any, source: TableSource, id: str | None) -> Paired:
             f"The rows of columns cannot be matched with the data's, because {lacking} has no ids. {_NAME_THE_ID} "
             "or, to pair the rows by position, give columns as an array."
         )
+    _refuse_dask(source, other)
     if other.files:
         warn(Caution(f'"{other.files[0].name}" has no ids, so its rows were paired with the data\'s by position.'))
     return Paired(store, None, other.whole(other.names[:1], {}).rows.n_rows, reserved)
+
+
+def _opened(table: Any, given: ReadOptions) -> TableSource:
+    """The options that place the data in its own file would misplace this table."""
+    try:
+        return open_table(table, ReadOptions(encoding=given.encoding, decimal=given.decimal, na_values=given.na_values))
+    except InputError as error:
+        if "(--" not in str(error):
+            raise
+        raise InputError(f"{error} Only encoding, decimal and na_values apply to the file of columns.") from error
+
+
+def _refuse_dask(*sources: TableSource) -> None:
+    if any(isinstance(source, DaskFrameSource) for source in sources):
+        raise InputError(
+            "Dask may have sorted a frame's rows, so they cannot be paired by position. Give the data and columns as "
+            "frames that each have a column of ids."
+        )
 
 
 def _named(source: TableSource, choices: Sequence[str]) -> str | None:

@@ -112,12 +112,7 @@ def scan(
     if scheduler is not None and isinstance(data, str | os.PathLike) and data != "-":
         data = os.path.abspath(os.path.expanduser(data))  # Workers have their own working folders.
     source = open_table(data, ReadOptions(**reading))
-    used = {
-        *mentions(formula),
-        *mentions(subset or ""),
-        *(name for name in (weights, trials, offset) if isinstance(name, str)),
-    }
-    paired = pair(columns, data, source, id, used)
+    paired = pair(columns, data, source, id, _mentioned(formula, options))
     about = paired.store.about
     if not len(about):
         raise InputError("columns has no column to scan.")
@@ -155,6 +150,12 @@ def _check(options: FitOptions, missing_code: Any, scheduler: Any, reading: Mapp
         raise InputTypeError(f"missing_code must be one number, such as -1, not {missing_code!r}.")
     if scheduler is not None and not (isinstance(scheduler, str) and scheduler.strip()):
         raise InputTypeError(f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.')
+
+
+def _mentioned(formula: str, options: FitOptions) -> set[str]:
+    """The columns that the model names. Nothing has been checked yet, so any option may be of the wrong type."""
+    named = (name for name in (options.weights, options.trials, options.offset) if isinstance(name, str))
+    return {*mentions(formula), *(() if options.subset is None else mentions(options.subset)), *named}
 
 
 def _null_model(
@@ -244,7 +245,8 @@ def _table(found: Estimates, about: pd.DataFrame, event: Label | None) -> pd.Dat
         "q_value": _q_values(p_value),
         "method": pd.Index(["mle", "firth", np.nan]).take(np.where(fitted, found.by_firth, 2)),
     }
-    table = pd.DataFrame(results | {name: column.array for name, column in about.items()}, about.index.rename("column"))
+    index = about.index if about.index.nlevels > 1 else about.index.rename("column")
+    table = pd.DataFrame(results | {name: column.array for name, column in about.items()}, index)
     table.attrs = {"event": event, "n_without_estimate": int(np.count_nonzero(~fitted))}
     return table
 

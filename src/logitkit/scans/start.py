@@ -77,7 +77,7 @@ def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, s
             for i in range(z.size):
                 residual[i] += curvature[i] * logit_variances[i] * (z[i] - _HALF)
         add_last_row(rows, k, start, z.size, sums)
-        total += of_tile
+        total += float(of_tile)
 
         if penalised:
             slope = of_tile = _ZERO
@@ -89,7 +89,7 @@ def _sums(rows: Rows, k: int, point: np.ndarray, moved: bool, penalised: bool, s
                 of_tile += share * p * (_ONE - p) * value * value
             add_products(rows.null.covariates, start, residual[: z.size], curvature, of_penalty)
             of_penalty[0, k] += slope
-            bend += of_tile
+            bend += float(of_tile)
     if penalised:
         for j in range(k + 1):
             sums[0, j] += of_penalty[0, j] / sums[1, k]

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from logitkit.data.cells.cells import library_of
+from logitkit.data.cells.missing import MissingCodes
+from logitkit.data.options import ReadOptions
 from logitkit.data.source import TableSource
 from logitkit.data.table import Numbers, positions
 from logitkit.runtime.blocks import tiles
@@ -40,16 +42,18 @@ class MatrixStore:
     """An array, in memory or mapped, or a sparse matrix."""
 
     matrix: Any
+    missing: MissingCodes | None = None  # Those of `na_values`.
 
     @classmethod
-    def of(cls, given: Any) -> MatrixStore:
+    def of(cls, given: Any, options: ReadOptions) -> MatrixStore:
         matrix = given if hasattr(given, "tocsc") else np.asanyarray(given)
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise InputTypeError(
                 "columns must be a pattern or a list of names, a matrix of numbers with two dimensions, a frame or a "
                 f"file, not a {type(given).__name__} of shape {matrix.shape} and type {matrix.dtype}."
             )
-        return cls(matrix.tocsc() if hasattr(matrix, "tocsc") else matrix)
+        missing = MissingCodes(options, "") if options.missing_codes("") else None
+        return cls(matrix.tocsc() if hasattr(matrix, "tocsc") else matrix, missing)
 
     @property
     def about(self) -> pd.DataFrame:
@@ -58,15 +62,17 @@ class MatrixStore:
     def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
         taken = None if np.array_equal(rows, np.arange(self.matrix.shape[0])) else rows
         for block in _blocks(self.matrix.shape[1], width):
-            yield partial(_from_matrix, self.matrix[:, block], taken)
+            yield partial(_from_matrix, self.matrix[:, block], taken, self.missing)
 
 
-def _from_matrix(block: Any, rows: np.ndarray | None) -> np.ndarray:
+def _from_matrix(block: Any, rows: np.ndarray | None, missing: MissingCodes | None) -> np.ndarray:
     if hasattr(block, "toarray"):
         block = block.toarray(order="F")
     elif isinstance(block, np.ma.MaskedArray):
-        block = block.astype(float).filled(np.nan)
+        block = np.ma.filled(block.astype(float), np.nan)
     columns = np.asarray(block).T
+    if missing is not None:
+        columns = missing.removed_from(Numbers(columns.astype(float).ravel())).values.reshape(columns.shape)
     return columns if rows is None else columns.take(rows, axis=1)
 
 
@@ -85,7 +91,7 @@ class TableStore:
         return pd.DataFrame(index=self.data.columns[self._positions()])
 
     def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
-        if remote and self.source.files and type(self.source).__name__ == "ParquetSource":
+        if remote and self._is_parquet():
             yield from (
                 partial(_from_table, self.source, self.names[at], rows) for at in _blocks(len(self.names), width)
             )
@@ -97,6 +103,11 @@ class TableStore:
             else:
                 matrix, taken = self.data.iloc[:, plain[part]].to_numpy(), rows
             yield from MatrixStore(matrix).readers(taken, width, remote)
+
+    def _is_parquet(self) -> bool:
+        from logitkit.data.files.parquet import ParquetSource
+
+        return isinstance(self.source, ParquetSource) and bool(self.source.files)
 
     def _positions(self) -> list[int]:
         return list(positions(self.names, list(map(str, self.data.columns.tolist()))).values())
