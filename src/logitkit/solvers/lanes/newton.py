@@ -28,7 +28,9 @@ MOST_STEPS, MOST_ROUGH_STEPS, CAUTIOUS_STEPS = 40, 20, 2
 # The lanes give up after this many products for each that is still open. A fit of its own, which has stronger
 # solvers, would by then have been as quick.
 PRODUCTS_PER_LANE, FEWEST_PRODUCTS = 60, 200
-PRODUCTS_PER_WIDE_LANE = 400  # Too wide for a Hessian, it would take the same products.
+# Too wide for a whole Hessian, and with too few rows for each column for a sparse one to pay, it would only take the
+# same products.
+PRODUCTS_PER_WIDE_LANE, FEW_ROWS_PER_COLUMN = 400, 3
 ROUGH_VALUE = 1e-6  # The rounding of an objective from float32 logits, relative,
 ROUGH_DECREMENT = 1e-7  # and a step's gain from which their gradients are no longer trusted.
 # A solve leaves this share of its squared residual, and less as the optimum nears, down to what float32 can show.
@@ -192,7 +194,8 @@ class _Search:
         return np.array(list(map(Certificate.allowed_gap, self._certificates, self._total.tolist())))
 
     def _most_products(self) -> int:
-        each = PRODUCTS_PER_LANE if len(self._coef) <= MOST_UNKNOWNS else PRODUCTS_PER_WIDE_LANE
+        is_wide = len(self._coef) > max(MOST_UNKNOWNS, len(self._rows.order) / FEW_ROWS_PER_COLUMN)
+        each = PRODUCTS_PER_WIDE_LANE if is_wide else PRODUCTS_PER_LANE
         return max(FEWEST_PRODUCTS, each * int(np.count_nonzero(self._open)))
 
 
