@@ -139,6 +139,10 @@ REFUSALS = {
     "Dask may have sorted": {"columns": dd.from_pandas(FRAME, 2)},
     "make-bed": {"columns": "study.pgen"},
     "subset must be": {"subset": PEOPLE.age > 40},
+    'both have "patient"': {
+        "data": PEOPLE.assign(patient=range(600)),
+        "columns": FRAME.assign(patient=range(600)).iloc[ORDER].reset_index(drop=True),
+    },
     "A matrix has no ids": {"id": "IID"},
     'no file "other.bed"': {"columns": "other.bed"},
     "marks its own missing": {"columns": "study.bed", "missing_code": -1},

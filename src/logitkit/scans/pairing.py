@@ -23,6 +23,7 @@ from logitkit.scans.stores import BedStore, MatrixStore, Store, TableStore
 
 ID_NAMES = ("iid", "#iid", "id", "sample_id", "sample")  # In any letter case, and in order of preference.
 FAMILY_NAMES = ("fid", "#fid")
+MOST_COMPARED = 3  # Of the columns that two tables share. Ids are nearly always among the first.
 _NAME_THE_ID = f"Name the column of ids with {setting('id', 'COLUMN')}"
 
 
@@ -144,6 +145,7 @@ def _pair_table(table: Any, source: TableSource, id: str | None) -> Paired:
     our_index, their_index, reserved = _index(source), _index(other), list(filter(None, [our_name]))
     if id is None and not (our_name and their_name) and our_index is not None and their_index is not None:
         if our_index.equals(their_index):
+            _refuse_other_order(source, other)
             return Paired(store, reserved=reserved)
         if _holds_ids(our_index) and _holds_ids(their_index):
             our_name = their_name = None
@@ -160,6 +162,7 @@ def _pair_table(table: Any, source: TableSource, id: str | None) -> Paired:
             "or, to pair the rows by position, give columns as an array."
         )
     _refuse_dask(source, other)
+    _refuse_other_order(source, other)
     if other.files:
         warn(Caution(f'"{other.files[0].name}" has no ids, so its rows were paired with the data\'s by position.'))
     return Paired(store, None, other.whole(other.names[:1], {}).rows.n_rows, reserved)
@@ -173,6 +176,17 @@ def _opened(table: Any, given: ReadOptions) -> TableSource:
         if "(--" not in str(error):
             raise
         raise InputError(f"{error} Only encoding, decimal and na_values apply to the file of columns.") from error
+
+
+def _refuse_other_order(source: TableSource, other: TableSource) -> None:
+    """Before rows are paired by position: a column of both tables may hold ids under a name that we do not know."""
+    for name in list(filter(set(source.names).__contains__, other.names))[:MOST_COMPARED]:
+        ours, theirs = _column(source, name), _column(other, name)
+        if ours.is_unique and not ours.equals(theirs) and ours.isin(theirs).all():
+            raise InputError(
+                f'The data and columns both have "{name}", with its values in different rows. '
+                f"To match the rows by it, use {setting('id', name)}."
+            )
 
 
 def _refuse_dask(*sources: TableSource) -> None:
@@ -241,6 +255,8 @@ def _matched(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
     if ours.equals(theirs) and ours.is_unique:
         return np.arange(len(ours))
     for ids, place in (ours, "the data"), (theirs, "columns"):
+        if ids.empty:
+            raise InputError(f"There are no rows in {place}.")
         if not ids.is_unique and (repeated := ids.duplicated() & ids.notna()).any():
             raise InputError(f'The id "{ids[repeated][0]}" is in {place} more than once. Each row needs its own.')
     known = np.flatnonzero(theirs.notna())

@@ -121,7 +121,11 @@ class TableStore:
 
 
 def _from_table(source: TableSource, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
-    columns, values = source.read(names, dict.fromkeys(names, "numbers")).columns, np.empty((len(names), len(rows)))
+    try:
+        columns = source.read(names, dict.fromkeys(names, "numbers")).columns
+    except InputError as error:
+        raise InputError(f"{error} A scan takes only columns of numbers, so leave out any others.") from error
+    values = np.empty((len(names), len(rows)))
     for name, line in zip(names, values, strict=True):
         column = columns[name]
         assert isinstance(column, Numbers)
