@@ -7,6 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import logitkit as lk
+from logitkit.fitting.effects.within import factors, projection
 from tests.deploy.models import quiet
 from tests.fitting.effects.grouped import fit, panel
 
@@ -45,6 +46,19 @@ def test_it_is_the_fit_with_dummies(absorb, options):
     share = weights[model.rows_used].sum() / weights.sum()  # In the other rows nothing has an effect.
     wanted = share * plain.marginal_effects().estimate[["x", "z"]]
     np.testing.assert_allclose(model.marginal_effects().estimate, wanted, 1e-5, 1e-9)
+
+
+@pytest.mark.parametrize("width", [7, 8, 9, 17])
+@pytest.mark.parametrize("n_later", [5, projection.FEW_LEVELS + 1])
+def test_columns_are_taken_in_lanes_and_rows_in_spans_with_either_way_of_solving(width, n_later, monkeypatch):
+    rng = np.random.default_rng(width)
+    rows = pd.DataFrame(rng.normal(size=(1500, width))).add_prefix("x")
+    rows = rows.assign(g=rng.integers(40, size=1500), h=rng.integers(n_later, size=1500))
+    rows["y"] = 1 * (rows.x0 + rows.g / 40 - rows.h / n_later > rng.logistic(size=1500))
+    monkeypatch.setattr(factors, "SPAN_ROWS", 200)
+    model, plain = both(" + ".join(rows.columns[:width]), ["g", "h"], rows, cluster="h", cov="CR1")
+    terms = model.coef.index
+    np.testing.assert_allclose([model.coef, model.std_err], [plain.coef[terms], plain.std_err[terms]], 1e-6)
 
 
 def test_risks_profiles_and_inflation_are_those_of_the_fit_with_dummies():

@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import logitkit as lk
-from logitkit.fitting.effects.random import one_column, quadrature, search
+from logitkit.fitting.effects.random import marginal, one_column, quadrature, search
 from tests.fitting.effects.grouped import panel
 from tests.fitting.test_derivatives import derivative
 
@@ -118,6 +118,15 @@ def test_one_random_column_has_the_numbers_of_the_general_way(bar, points, monke
     found = numbers()
     monkeypatch.setattr(one_column, "MOST_VALUES", 0)
     np.testing.assert_allclose(found, numbers(), 1e-6)
+
+
+@pytest.mark.parametrize("bars", ["(x | g)", "(1 | g) + (1 | h)"])
+def test_the_savings_of_a_large_model_leave_its_numbers(bars, monkeypatch):
+    full = lk.fit(f"y ~ x + {bars}", panel(16, 25, 1), quadrature=1)
+    monkeypatch.setattr(search, "COSTLY", 0)
+    monkeypatch.setattr(marginal, "DEAR_FACTOR", 0)
+    saving = lk.fit(f"y ~ x + {bars}", panel(16, 25, 1), quadrature=1)
+    np.testing.assert_allclose([saving.coef, saving.std_err], [full.coef, full.std_err], 2e-6)
 
 
 def test_the_summary_and_the_file_keep_the_points(tmp_path):

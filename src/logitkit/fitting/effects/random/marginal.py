@@ -106,7 +106,7 @@ class MarginalLikelihood:
         self, coef: np.ndarray, root: np.ndarray, points: Points, near: Marginal | None, adjacent: bool
     ) -> Marginal | None:
         loadings, modes = self.loadings(root), near and near.modes
-        if near is None or near.coef is not coef or near.root is not root:
+        if near is None or near.coef is not coef or near.root is not root:  # Otherwise only the points differ.
             modes = self._modes(logits(self.block.X, coef[None], self.block.outcome)[0], loadings, modes, adjacent)
         return modes and self._integrated(coef, root, points, loadings, modes)
 
@@ -165,8 +165,9 @@ class MarginalLikelihood:
 
 
 def each_column(X: Matrix) -> Iterator[np.ndarray]:
-    for own in tiles(*X.shape[::-1], TILE, 1) if X.shape[1] else ():
-        yield from np.ascontiguousarray(X.columns(np.arange(X.shape[1])[own]).to_array().T)
+    for own in (cuts := tiles(*X.shape[::-1], TILE, 1)):
+        some = X if len(cuts) == 1 else X.columns(np.arange(X.shape[1])[own])
+        yield from np.ascontiguousarray(some.to_array().T)
 
 
 @kernel

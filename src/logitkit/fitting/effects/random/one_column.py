@@ -27,9 +27,9 @@ from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import exp_negative, log1p
 from logitkit.runtime.threads import shared_sum
 
-SPAN_ROWS = 2**13
+SPAN_ROWS = 2**13  # Their derivatives stay in the second-level cache.
 MOST_COLUMNS, MOST_VALUES = 200, 2**26  # Of X, which is written out. With more columns, differences cost less.
-LAST_MOVE = 1e-6  # Of a mode. Newton's step leaves an error of about its square.
+LAST_MOVE = 1e-6  # Of a mode, and of its effect. Newton's step leaves an error of about its square.
 TOWARDS_END = 0.75  # The longest step, as a share of the mode's bracket. It keeps Newton's method from cycling.
 
 # Each row's group, counted from the first among them; its y, weight and random column; and its logit without effects.
@@ -42,7 +42,7 @@ class _Span(NamedTuple):
 
     groups: slice
     rows: slice
-    group: np.ndarray
+    group: np.ndarray  # As in `Rows`.
 
 
 def suits_one_column(terms: TermRows) -> bool:
@@ -52,6 +52,7 @@ def suits_one_column(terms: TermRows) -> bool:
 
 class OneColumnLikelihood(MarginalLikelihood):
     def __init__(self, terms: TermRows, Z: np.ndarray) -> None:
+        """It keeps the rows sorted by group."""
         (group,), (X, outcome, *_) = terms.groups, terms.block
         order = sorting_order(group.codes, group.n_levels)
         self._X = np.ones((1 + X.shape[1], len(order)))  # Columns by rows, with the intercept's first.
@@ -59,6 +60,7 @@ class OneColumnLikelihood(MarginalLikelihood):
             column.take(order, out=self._X[j], mode="wrap")
         block, self._weight = Block(from_array(self._X[1:].T), outcome.take(order)), outcome.weights()[order]
         super().__init__(terms._replace(block=block, groups=[group.take(order)]), Z[:, order])
+
         codes, self._spans = self.groups[0].codes, list[_Span]()
         step = len(codes) // (len(codes) // SPAN_ROWS // 2 * 2 or 1) + 1  # An even number, so threads end together.
         for first, end in pairwise(np.unique([0, *codes[step::step], group.n_levels]).astype(codes.dtype)):
@@ -66,13 +68,14 @@ class OneColumnLikelihood(MarginalLikelihood):
             self._spans.append(_Span(slice(first, end), rows, (codes[rows] - first).astype(np.uint32)))
 
     def laplace_hessian(self, point: Marginal) -> np.ndarray:
-        sd = point.root.item()
+        sd, size = point.root.item(), len(point.coef) + 1
 
         def on_span(span: _Span) -> np.ndarray:
             (rows, at_mode, at_node, scratch), u = self._work(span, point.coef), point.u[span.groups]
             _integrate(rows, sd, _rule(1), u, at_mode, at_node, scratch)
-            moves, weighted = np.empty((2, len(self._X) + 1, len(span.group) + 2 * len(u)))
-            moves[:-1, : len(span.group)], moves[-1], of_product = self._X[:, span.rows], 0, np.zeros(2 * [len(moves)])
+            moves, weighted = np.empty((2, size, len(span.group) + 2 * len(u)))
+            moves[:-1, : len(span.group)], moves[-1] = self._X[:, span.rows], 0
+            of_product = np.zeros((size, size))
             _follow_modes(rows, sd, u, at_mode, scratch, moves, weighted, of_product[-1])
             return weighted @ moves.T + of_product + of_product.T
 
@@ -88,8 +91,8 @@ class OneColumnLikelihood(MarginalLikelihood):
             (rows, at_mode, at_node, scratch), u = self._work(span, coef), modes[span.groups]
             found = _find_modes(rows, sd, 1 if adjacent else MOST_STEPS, u, at_mode, scratch) or adjacent
             value, by_sd = _integrate(rows, sd, rule, u, at_mode, at_node, scratch)
-            variance[span.rows] = at_mode[0][2]
-            return value if found else np.nan, self._X[:, span.rows] @ at_mode[0][1], np.array([[by_sd]])
+            by_logit, variance[span.rows] = at_mode[0][1:3]
+            return value if found else np.nan, self._X[:, span.rows] @ by_logit, np.array([[by_sd]])
 
         found = Marginal(coef, root, points, *shared_sum(on_span, self._spans), modes, variance)
         return None if np.isnan(found.value) else found
@@ -139,6 +142,7 @@ def _differentiate(rows: Rows, sd: float, u: np.ndarray, lowest: int, highest: i
 def _find_modes(rows: Rows, sd: float, most_steps: int, u: np.ndarray, at: Derivatives, scratch: np.ndarray) -> bool:
     """Newton's method on u (groups,) in place, and whether it settled. `at` and scratch (2, groups) are overwritten."""
     slope, curvature, low, high = at[1][1], at[1][2], scratch[0], scratch[1]
+    last_move = LAST_MOVE / max(abs(sd), 1.0)
     for g in range(u.size):
         low[g], high[g] = -np.inf, np.inf
     for _ in range(most_steps):
@@ -150,7 +154,7 @@ def _find_modes(rows: Rows, sd: float, most_steps: int, u: np.ndarray, at: Deriv
             below, above = (below if step < 0 else mode), (mode if step < 0 else above)
             longest = TOWARDS_END * (above - below)
             u[g], low[g], high[g] = mode + (np.copysign(longest, step) if abs(step) > longest else step), below, above
-            n_moving += abs(step) > LAST_MOVE
+            n_moving += abs(step) > last_move
         if not n_moving:
             return True
     return False

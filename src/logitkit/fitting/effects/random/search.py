@@ -1,8 +1,9 @@
 """The search for the maximum of the marginal likelihood, and the check of it.
 
-L-BFGS descends in a `Chart`: coordinates of unit curvature. The Hessian is then taken by differences of the exact
-gradient. It gives the standard errors, and it is the check: the point is a minimum if no direction curves down, which
-covers every way off a boundary, and if Newton's step promises nothing.
+L-BFGS descends in a `Chart`: coordinates of unit curvature. The Hessian is then taken from its formula, if the
+likelihood has one, or by differences of the exact gradient. It gives the standard errors, and it is the check: the
+point is a minimum if no direction curves down, which covers every way off a boundary, and if Newton's step promises
+nothing.
 """
 
 from __future__ import annotations
@@ -132,9 +133,8 @@ class Search:
         nodes = sum(prod(point.points[column] for column in nest.columns) for nest in self.likelihood.nests)
         if len(weights) * nodes <= COSTLY or weights.mean() >= HEAVY:
             return FULL
-        return (
-            THRIFTY if self.points is None and len(weights) * nodes > VERY_COSTLY and max(point.points) > 1 else FORWARD
-        )
+        is_default_rule = self.points is None and max(point.points) > 1
+        return THRIFTY if is_default_rule and len(weights) * nodes > VERY_COSTLY else FORWARD
 
     def _chart(self, point: Marginal) -> Chart:
         return chart_at(self.likelihood, point, self._coef_axes(point), self.blocks, False)
@@ -148,6 +148,7 @@ class Search:
         return self._known[1]
 
     def _settled(self, chart: Chart, point: Marginal, settled: float) -> Marginal:
+        """Where Laplace's Hessian is known, the latest is the model that L-BFGS corrects, for any rule."""
         size, hessian = len(chart.inner), self._known[1]
         inverse = np.eye(size) if hessian is None else _definite_inverse(chart.hessian(hessian))
         return self._descend(chart, point, np.zeros(size), inverse, settled)

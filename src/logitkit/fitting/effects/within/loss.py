@@ -77,25 +77,29 @@ class AbsorbedLoss:
         return self.with_hessian(theta)
 
     def with_hessian(self, theta: np.ndarray) -> Point:
-        within, factors, width, cut = self.within, self.within.factors, self.within.width, self.within.factors.n_first
-        (residual, variance), coef, theta = np.empty((2, factors.n_rows)), theta[:width], np.ascontiguousarray(theta)
+        within, factors, theta = self.within, self.within.factors, np.ascontiguousarray(theta)
+        width, cut = within.width, factors.n_first
+        residual, variance = np.empty((2, factors.n_rows))
         means, scalars = table(cut, width + 1), np.zeros((factors.n_levels, 3))
 
         def on_span(span: LevelSpan) -> tuple[float, list[float], tuple[np.ndarray, ...]]:
-            X, (y, weight, offset, *_) = within.X[span.rows], within.outcome.take(span.rows)
-            r, w = residual[span.rows], variance[span.rows]
+            X, outcome = within.X[span.rows], within.outcome.take(span.rows)
             factors.logits(span, X, theta, z := np.empty(len(X)))
-            loss = _differentiate(np.add(z, offset, out=z) if offset.size else z, y, weight, r, w)
-            sums, later = table(factors.n_levels - cut + 1, width or 1), np.zeros(scalars[cut:].shape)
+            if outcome.offset.size:
+                z += outcome.offset
+            loss = _differentiate(z, outcome.y, outcome.weight, r := residual[span.rows], w := variance[span.rows])
+            of_later = table(factors.n_levels - cut + 1, width or 1), np.zeros(scalars[cut:].shape)
             scaled = np.empty((len(X), padded(width or 1)))
-            _centre(span.starts, span.later, X, r, w, (means[span.levels], scalars[span.levels]), (sums, later), scaled)
-            return loss, [z.max(), -z.min()], (scaled.T @ scaled, sums, later)
+            _centre(span.starts, span.later, X, r, w, (means[span.levels], scalars[span.levels]), of_later, scaled)
+            return loss, [z.max(), -z.min()], (scaled.T @ scaled, *of_later)
 
-        loss, extremes, (gram, sums, scalars[cut:]) = factors.sum(on_span)
-        (totals, slopes, left), (of_gaps, by_gaps) = scalars.T.copy(), within.thresholds.at(coef)
-        loss, pull, of_columns = loss + of_gaps, within.ridge @ coef, sums[-1, :width] + by_gaps
-        sums = np.column_stack([sums[:-1, :width], left[cut:]])
+        loss, extremes, (gram, of_later, scalars[cut:]) = factors.sum(on_span)
+        totals, slopes, left = scalars.T.copy()
+        sums = np.column_stack([of_later[:-1, :width], left[cut:]])
         rows = Rows(residual, variance, totals, slopes, means, gram[:width, :width], sums, max(extremes))
+
+        of_gaps, by_gaps = within.thresholds.at(coef := theta[:width])
+        loss, of_columns, pull = loss + of_gaps, of_later[-1, :width] + by_gaps, within.ridge @ coef
         gradient, of_loss = np.concatenate([of_columns + pull, slopes]), np.concatenate([of_columns, slopes])
         return Point(theta, loss + pull @ coef / 2, gradient, loss, of_loss, rows)
 
@@ -120,9 +124,12 @@ class AbsorbedHessian:
         effects, cut = table(len(rows.totals), within.width + 1), within.factors.n_first
         alone = rows.slopes * self._projection.inverse  # The gradient by the effects shares the columns' solve.
         effects[:cut], effects[:cut, within.width] = rows.means, alone[:cut]
-        of_gradient = max(tolerance**2 * (alone @ rows.slopes), LEAST_RESIDUAL**2 * rows.totals.sum())
-        wanted = np.append(tolerance**2 * rows.gram.diagonal(), of_gradient)
+
+        sizes = np.append(rows.gram.diagonal(), alone @ rows.slopes)
+        uncentred = np.append(sizes[:-1] + (rows.totals[:cut] @ rows.means**2)[: within.width], rows.totals.sum())
+        wanted = np.maximum(tolerance**2 * sizes, LEAST_RESIDUAL**2 * uncentred)
         found, residual, self.solved = self._projection.finish(effects, rows.sums, wanted)
+
         self._means, self._of_gradient = found[:, :-1], found[:, -1:]
         # With the residual, an error in the later effects enters only by its square.
         explained = self._means[cut:].T @ (rows.sums + residual)[:, :-1]
@@ -194,11 +201,8 @@ def _differentiate(
     """The loss, with each row's residual and variance from the same exponential. All are (n,), or weight is empty."""
     total = 0.0
     for i in range(z.size):
-        w, (loss, difference), curvature = (
-            weight[i] if weight.size else 1.0,
-            loss_and_residual(z[i], y[i]),
-            variance_at(z[i]),
-        )
+        w = weight[i] if weight.size else 1.0
+        (loss, difference), curvature = loss_and_residual(z[i], y[i]), variance_at(z[i])
         total, residual[i], variance[i] = total + w * loss, w * difference, w * curvature
     return total
 
