@@ -20,6 +20,7 @@ from logitkit.matrices.parts import to_array
 from logitkit.matrices.source import Block, Membership
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError
+from logitkit.runtime.threads import in_order
 
 MOST_WEIGHT = 1e13  # What lies between the groups is then a difference of sums that has about three right digits.
 
@@ -41,13 +42,14 @@ def fixed_groups(options: FitOptions, table: Table, outcome: Outcome, n_classes:
     """The sets or absorbed factors, and a mask of the rows that are in no group at one end of the outcome."""
     from logitkit.fitting.effects.within.identifying import varying_rows
 
-    learnt = [GroupFactor.learnt([name], table) for name in options.absorb or [str(options.group)]]
+    names = list(options.absorb or [str(options.group)])
+    learnt = list(in_order(lambda name: GroupFactor.learnt([name], table), names, table.n_rows))
     members = tuple(Membership(factor.name, codes, len(factor.keys)) for factor, codes in learnt)
     kept = varying_rows(outcome, members, n_classes - 1)
     if not kept.any() or (n_classes > 2 and any(_never_varies(each, outcome) for each in members)):
-        names = " or ".join(f'"{each.name}"' for each in members)
+        named = " or ".join(f'"{name}"' for name in names)
         alone = next((each.name for each in members if each.n_levels == table.n_rows), None)
-        cause = f'each row has a level of "{alone}" to itself' if alone else f"the outcome never varies within {names}"
+        cause = f'each row has a level of "{alone}" to itself' if alone else f"the outcome never varies within {named}"
         wanted = "both outcomes" if n_classes == 2 else "more than one class"
         raise InputError(f"There are no rows to fit: {cause}. Only a group with {wanted} says anything.")
     return Groups(tuple(factor for factor, _ in learnt if options.absorb), members), kept

@@ -116,7 +116,7 @@ def _indicators(within: Within, first: Factors) -> tuple[np.ndarray, np.ndarray]
     It leaves out those that the others and the first factor's add up to.
     """
     factors, levels = within.factors, [np.empty(0, np.intp)]
-    sizes = factors.sums(np.ones(factors.n_rows))
+    sizes = factors.sizes
     for overlap in overlaps(factors.codes, factors.ends, sizes > 0):
         levels.append(np.delete(overlap.levels, np.unique(overlap.sets[overlap.levels], return_index=True)[1]))
     kept = np.concatenate(levels)

@@ -27,7 +27,7 @@ from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.elementary import exp_negative, log1p
 from logitkit.runtime.threads import shared_sum
 
-SPAN_ROWS = 2**13  # Their derivatives stay in the second-level cache.
+SPAN_ROWS = 2**14  # With fewer, the threads wait for each other at the interpreter.
 MOST_COLUMNS, MOST_VALUES = 200, 2**26  # Of X, which is written out. With more columns, differences cost less.
 LAST_MOVE = 1e-6  # Of a mode, and of its effect. Newton's step leaves an error of about its square.
 TOWARDS_END = 0.75  # The longest step, as a share of the mode's bracket. It keeps Newton's method from cycling.

@@ -6,6 +6,7 @@ Effects are laid out factor by factor, with a row for each level.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from logitkit.matrices.source import Membership
 from logitkit.responses.likelihood import ABSENT
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.simd import add_multiple
-from logitkit.runtime.threads import shared_sum
+from logitkit.runtime.threads import in_order, shared_sum
 
 T = TypeVar("T")
 
@@ -37,11 +38,11 @@ class Factors:
         """`order` picks the rows, sorted by the first of the groups."""
         self.ends = level_ends(groups)
         self.n_first, self.n_levels, self.n_rows = int(self.ends[1]), int(self.ends[-1]), len(order)
-        self.first = groups[0].codes.take(order)
+        self.first, *later = in_order(lambda group: group.codes.take(order), groups, len(order))
         self.starts = np.searchsorted(self.first, np.arange(self.n_first + 1, dtype=np.int32))
-        self.later = np.empty((len(order), len(groups) - 1), np.int32)
-        for position, group in enumerate(groups[1:]):
-            np.add(group.codes.take(order), int(self.ends[position + 1]) - self.n_first, out=self.later[:, position])
+        self.later = np.empty((len(order), len(later)), np.int32)
+        for position, codes in enumerate(later):
+            np.add(codes, int(self.ends[position + 1]) - self.n_first, out=self.later[:, position])
         step = max(SPAN_ROWS, ROWS_PER_LEVEL * (self.n_levels - self.n_first))
         cuts = np.unique([0, *self.first[step::step], self.n_first]).tolist()
         self.spans = [self._span(*ends) for ends in pairwise(cuts) if self.starts[ends[0]] < self.starts[ends[1]]]
@@ -50,6 +51,11 @@ class Factors:
     def codes(self) -> list[np.ndarray]:
         """For each factor, its rows' levels among all the factors' levels."""
         return [self.first, *(own + self.n_first for own in self.later.T)]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each level's number of rows."""
+        return self.sums(np.ones(self.n_rows))
 
     def sum(self, function: Callable[[LevelSpan], T]) -> T:
         return shared_sum(function, self.spans)

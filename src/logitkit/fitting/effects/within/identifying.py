@@ -40,7 +40,7 @@ class Overlap(NamedTuple):
 
 def varying_rows(outcome: Outcome, groups: Sequence[Membership], highest: int) -> np.ndarray:
     """A mask. Dropping one factor's level can leave another's at one end, so it goes on until none is left."""
-    levels, kept = np.array(joint_codes(groups)), np.ones(len(outcome.y), bool)
+    levels, kept = np.array(joint_codes(groups)).view(np.uint32), np.ones(len(outcome.y), bool)
     _peel(
         levels,
         outcome.y / highest if highest > 1 else outcome.y,
@@ -53,7 +53,7 @@ def varying_rows(outcome: Outcome, groups: Sequence[Membership], highest: int) -
 
 def identified(factors: Factors, effects: np.ndarray) -> Identified:
     """Each later factor gets a mean of 0 over its levels, in each set that it forms with an earlier one."""
-    used, effects = factors.sums(np.ones(factors.n_rows)) > 0, effects.copy()
+    used, effects = factors.sizes > 0, effects.copy()
     count, most = int(used.sum()), 1
     for own, theirs, sets, n_sets in overlaps(factors.codes, factors.ends, used):
         means = np.bincount(sets[own], effects[own], len(used)) / np.bincount(sets[own], minlength=len(used)).clip(1)
@@ -104,18 +104,22 @@ def _peel(levels: np.ndarray, y: np.ndarray, weight: np.ndarray, counts: np.ndar
     for own in levels:
         for i in range(y.size):
             if not weight.size or weight[i] > 0:
-                counts[own[i], 0] += y[i] < 1
-                counts[own[i], 1] += y[i] > 0
+                level, share = own[i], y[i]
+                counts[level, 0] += share < 1
+                counts[level, 1] += share > 0
     changed = True
     while changed:
         changed = False
         for own in levels:
             for i in range(y.size):
                 if kept[i] and not (counts[own[i], 0] and counts[own[i], 1]):
-                    kept[i], changed = False, len(levels) > 1
+                    kept[i] = False
                     for factor in range(len(levels) if not weight.size or weight[i] > 0 else 0):
-                        counts[levels[factor, i], 0] -= y[i] < 1
-                        counts[levels[factor, i], 1] -= y[i] > 0
+                        level = counts[levels[factor, i]]
+                        varied = level[0] > 0 and level[1] > 0
+                        level[0] -= y[i] < 1
+                        level[1] -= y[i] > 0
+                        changed |= varied and not (level[0] and level[1])
 
 
 @helper
@@ -130,7 +134,8 @@ def _root(roots: np.ndarray, level: int) -> int:
 def _join(a: np.ndarray, b: np.ndarray, roots: np.ndarray) -> None:
     """Union-find: each level's entry of roots (levels,), at first itself, becomes its set's. Rows join a and b (n,)."""
     for i in range(a.size):
-        one, other = _root(roots, a[i]), _root(roots, b[i])
-        roots[max(one, other)] = min(one, other)
+        if roots[np.uint32(a[i])] != roots[np.uint32(b[i])]:
+            one, other = _root(roots, a[i]), _root(roots, b[i])
+            roots[max(one, other)] = roots[a[i]] = roots[b[i]] = min(one, other)
     for level in range(roots.size):
         roots[level] = _root(roots, level)

@@ -56,12 +56,13 @@ class AbsorbedLoss:
     def null_theta(self) -> np.ndarray:
         """The first factor's levels have their own log odds, with half an event added to each side."""
         within, (y, _, offset, *_) = self.within, self.within.outcome
-        weight, cut = within.outcome.weights(), within.factors.n_first
-        events, totals = (within.factors.sums(values)[:cut] for values in (weight * y, weight))
-        unit, theta = weight.min(), np.zeros(within.width + within.factors.n_levels)
+        weight, factors, cut = within.outcome.weights(), within.factors, within.factors.n_first
+        events = factors.sums(weight * y if within.outcome.weight.size else y)[:cut]
+        totals = (factors.sums(weight) if within.outcome.weight.size else factors.sizes)[:cut]
+        unit, theta = weight.min(), np.zeros(within.width + factors.n_levels)
         own = logit((events + unit / 2) / (totals + unit))
         if offset.size:
-            own -= within.factors.sums(weight * offset)[:cut] / np.maximum(totals, unit)
+            own -= factors.sums(weight * offset)[:cut] / np.maximum(totals, unit)
         theta[: within.width], theta[within.width :][:cut] = within.thresholds.start(weight.sum()), own
         return theta
 

@@ -31,6 +31,8 @@ from logitkit.runtime.compiling import kernel
 from logitkit.solvers.columns import Columns, Penalty
 from logitkit.solvers.objective import NotFiniteError
 
+CLEAR = 1e-4  # An eigenvalue of the columns' correlations. Its square, as a share of a column's size, is no rounding.
+
 
 @dataclass(frozen=True, eq=False)
 class Within:
@@ -53,16 +55,17 @@ class Within:
         order = _sorted_rows(whole.outcome, groups[0]) if order is None else order
         factors, free = Factors(groups, order), np.flatnonzero(columns.free[1:])
         X, raw = _gathered(columns, free, order)
-        means = Projection(factors, np.ones(len(order))).solve(factors.sums(X), raw).effects
+        means = Projection(factors, np.ones(len(order)), factors.sizes).solve(factors.sums(X), raw).effects
 
         def demean(span: LevelSpan) -> np.ndarray:
             factors.residuals(span, X[span.rows], means, ABSENT, X[span.rows])
-            return np.einsum("ij,ij->j", X[span.rows], X[span.rows])
+            return X[span.rows].T @ X[span.rows]
 
-        X[:, factors.sum(demean) <= NEGLIGIBLE**2 * raw] = 0
+        gram = factors.sum(demean)
+        X[:, gram.diagonal() <= NEGLIGIBLE**2 * raw] = 0
         axes, aliases = np.eye(len(columns.free) - 1)[:, free], Aliases.none(len(columns.free))
-        if len(free) and not columns.penalty.is_active:
-            sizes = np.sqrt(raw / len(order)) + np.abs(columns.source.centre[free])
+        sizes = np.sqrt(raw / len(order)) + np.abs(columns.source.centre[free])
+        if not (columns.penalty.is_active or _are_plainly_clear(gram / len(order), sizes)):
             turn, found = _independent(X, sizes)
             aliases = Aliases(1 + free[found.columns - 1], np.pad(found.null[:, 1:] @ axes.T, [(0, 0), (1, 0)]))
             if turn is not None:
@@ -164,7 +167,7 @@ class Within:
 
     def least_squares(self, values: np.ndarray) -> np.ndarray:
         """The theta whose logits are nearest these values."""
-        projection = Projection(self.factors, np.ones(len(values)))
+        projection = Projection(self.factors, np.ones(len(values)), self.factors.sizes)
         effects = projection.solve(self.factors.sums(values)[:, None], values @ values).effects[:, 0]
         return np.append(np.linalg.solve(self.X.T @ self.X, values @ self.X), effects)
 
@@ -187,18 +190,26 @@ def _sorted_rows(outcome: Outcome, group: Membership) -> np.ndarray:
 def _gathered(columns: Columns, free: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """These columns and rows as an array, and the columns' sums of squares."""
     source = columns.source if len(free) == columns.source.shape[1] else columns.source.columns(free)
-    X, places = np.empty((len(order), len(free))), np.full(source.shape[0], -1)
-    places[order] = np.arange(len(order))
+    X, places = np.empty((len(order), len(free))), np.full(source.shape[0], -1, np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
 
     def on_block(block: Block) -> np.ndarray:
         squares, own = np.zeros(len(free)), places[block.start : block.start + block.X.shape[0]]
         for rows in tiles(*block.X.shape):
-            _place_rows(np.ascontiguousarray(block.X.rows(rows).to_array()), own[rows], X, squares)
+            _place_rows(np.ascontiguousarray(block.X.rows(rows).to_array().T), own[rows], X, squares)
         return squares
 
     if not np.isfinite(squares := source.sum(on_block)).all():
         raise NotFiniteError
     return X, squares
+
+
+def _are_plainly_clear(mean_products: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether the columns are far from any case that `_independent` would find, which spares its pass."""
+    spreads = np.sqrt(mean_products.diagonal())
+    if not (spreads > CLEAR**2 * sizes).all():
+        return False
+    return bool((np.linalg.eigvalsh(mean_products / np.outer(spreads, spreads)) > CLEAR).all())
 
 
 def _independent(X: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray | None, Aliases]:
@@ -216,10 +227,14 @@ def _independent(X: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray | None, A
 
 @kernel
 def _place_rows(tile: np.ndarray, places: np.ndarray, X: np.ndarray, squares: np.ndarray) -> None:
-    """Copy each row of tile (n, k) to its place (n,) in X, unless that is -1, and add to squares (k,)."""
+    """Copy each row of a transposed tile (k, n) to its place (n,) in X, unless that is -1. Add to squares (k,)."""
     for i in range(places.size):
         if places[i] >= 0:
             row = X[places[i]]
             for j in range(row.size):
-                row[j] = tile[i, j]
-                squares[j] += tile[i, j] * tile[i, j]
+                row[j] = tile[j, i]
+    for j in range(squares.size):
+        total = 0.0
+        for i in range(places.size):
+            total += tile[j, i] * tile[j, i] if places[i] >= 0 else 0.0
+        squares[j] += total
