@@ -90,9 +90,9 @@ def sparse_ridge(problem: Data, tol: float) -> Race:
     return on_real(problem, LIBLINEAR(1e-8), [LIBLINEAR(tol)], others)
 
 
-def sparse_lasso(problem: Data, tol: float, *more: Entry) -> Race:
+def sparse_lasso(problem: Data, tol: float, exact_tol: float, *more: Entry) -> Race:
     others = [LIBLINEAR(tol, threaded=False), SKLEARN_LIBLINEAR(1e-5), CD(1e-5), SKGLM(1e-6)]
-    return on_real(problem, LIBLINEAR(tol / 30, threaded=False), [LIBLINEAR(tol), *more], others)
+    return on_real(problem, LIBLINEAR(exact_tol, threaded=False), [LIBLINEAR(tol), *more], others)
 
 
 def lasso_path(problem: Data, tol: float) -> Race:
@@ -104,7 +104,8 @@ def many_labels(problem: Data, exact: Entry | None, tol: float) -> Race:
 
 
 def scan(cohort: Data, call: Entry) -> Race:
-    return Agreement(cohort, call, [PLINK], peer_gap=1e-2, memory=True)  # It computes in float32.
+    """plink2 computes in float32. Its peak cannot be measured, as it inherits that of the larger Python above it."""
+    return Agreement(cohort, call, [PLINK], peer_gap=2e-3, memory=call == SCAN)
 
 
 def smooths(study: Data) -> Race:
@@ -120,6 +121,11 @@ def updates(stream: Data, vowpal_wabbit: str, **sgd: Any) -> Updates:
     """The peers' settings, like the stream's alpha, gave the least held-out loss in a small grid."""
     peers = {"vw": VOWPAL_WABBIT(flags=vowpal_wabbit), "sgd": SGD_UPDATES(**sgd)}
     return Updates(stream, UPDATE, Entry("One fit to all rows", "updates.one_fit"), peers)
+
+
+def weak_ridge(numbers: bool) -> Beside:
+    weak, usual = (made(tables.nested_levels, numbers=numbers, alpha=alpha) for alpha in (1e-3, 1.0))
+    return Beside(weak, FIT, "At alpha 1", other_data=usual)
 
 
 def layout(name: str) -> Beside:
@@ -165,9 +171,11 @@ GROUPS: dict[str, dict[str, Row]] = {
             [GLMNET(1e-9, cv=True, parallel=True), GLMNET(1e-9, cv=True)],
             call=CV,
         ),
-        "reviews-lasso": sparse_lasso(made(text.reviews, l1_ratio=1.0), 3e-5),
-        "glosses-lasso": sparse_lasso(made(text.glosses, l1_ratio=1.0), 1e-5),
-        "short-lasso": sparse_lasso(SHORT_LASSO, 1e-4, LIBLINEAR(1e-4, threaded=False)),
+        "reviews-lasso": sparse_lasso(made(text.reviews, l1_ratio=1.0), 1e-5, 1e-6),
+        "glosses-lasso": sparse_lasso(made(text.glosses, l1_ratio=1.0), 1e-5, 1e-7),
+        "short-lasso": sparse_lasso(
+            SHORT_LASSO, 1e-4, 1e-6, SKLEARN_LIBLINEAR(1e-4, intercept_scaling=10, random_state=0)
+        ),
         "grants-lasso": on_real(
             made(tables.grants_lasso),
             SKGLM(1e-9),
@@ -185,12 +193,8 @@ GROUPS: dict[str, dict[str, Row]] = {
         "lasso-classes": Beside(
             made(tables.months, l1_ratio=1.0), FIT, "A ridge", other_data=made(tables.months, l1_ratio=0.0)
         ),
-        "raw-numbers": Beside(
-            made(tables.nested_levels, numbers=True),
-            FIT,
-            "Without the numbers",
-            other_data=made(tables.nested_levels, numbers=False),
-        ),
+        "weak-ridge": weak_ridge(numbers=False),
+        "raw-numbers": weak_ridge(numbers=True),
         "twin-columns": Beside(made(text.short_doubled), FIT, "Without the twins", other_data=SHORT_LASSO),
         "separated": Beside(
             made(tables.occupations, filled=False),
@@ -201,8 +205,8 @@ GROUPS: dict[str, dict[str, Row]] = {
         "empty-columns": Beside(made(text.short_scattered), FIT, "Without them", other_data=SHORT, same_answer=True),
     },
     "many": {
-        "labels": many_labels(DEBTAGS, None, 1e-5),
-        "labels-few": many_labels(made(text.debtags, label_step=10), LIBLINEAR_LABELS(1e-8), 1e-5),
+        "labels": many_labels(DEBTAGS, None, 3e-5),
+        "labels-topics": many_labels(made(text.topic_labels), LIBLINEAR_LABELS(1e-7), 3e-5),
         "scan": scan(EUROPEANS, SCAN),
         "scan-command": scan(EUROPEANS, SCAN_COMMAND),
         "scan-tall": scan(COHORT, SCAN),
@@ -332,7 +336,7 @@ GROUPS: dict[str, dict[str, Row]] = {
         "help": light_help,
     },
     "growth": {
-        "labels-growth": Growth(made(text.debtags, row_step=10), DEBTAGS, FIT),
+        "labels-growth": Growth(made(text.debtags, step=10), DEBTAGS, FIT),
         "scan-growth": Growth(made(genes.generated_cohort, n=5_000), COHORT, SCAN),
         "smooths-growth": Growth(made(tables.census_smooths, step=10), SMOOTHS, GROUPED),
         "prior-growth": Growth(made(studies.mothers, n=25_000), made(studies.mothers, n=250_000), GROUPED(prior=2.5)),

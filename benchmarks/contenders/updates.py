@@ -71,6 +71,7 @@ def vowpal_wabbit(stream: Stream, flags: str) -> Job:
     training, held_out, cache, model, logits = map(folder.joinpath, ["training", "held", "cache", "model", "logits"])
     _write_examples(training, *_joined(stream))
     _write_examples(held_out, stream.held_out.X, stream.held_out.y)
-    learning = f"--bit_precision {stream.held_out.X.shape[1].bit_length()} --cache_file {cache} {flags}"
-    vw(f"{learning} --data {training}")
+    bits = stream.held_out.X.shape[1].bit_length()
+    learning = f"--data {training} --cache_file {cache} --bit_precision {bits} {flags}"
+    vw(learning)  # writes the cache
     return Job(lambda: vw(learning), loss)

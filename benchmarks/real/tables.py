@@ -94,13 +94,13 @@ def flight_smooths() -> Study:
     return Study("y ~ s(dep_time) + s(distance) + s(air_time) + carrier", table, {})
 
 
-def nested_levels(numbers: bool) -> Problem:
-    """A weak ridge on levels that nearly determine each other, with or without ten unscaled numbers."""
+def nested_levels(numbers: bool, alpha: float) -> Problem:
+    """Levels that nearly determine each other, with or without ten unscaled numbers."""
     frame = _flights()
     X = _one_hot(frame, "carrier flight tailnum origin dest month")
     if numbers:
         X = sparse.hstack([X, frame[FLIGHT_NUMBERS.split()].to_numpy(float)], format="csr")
-    return Problem(X, frame["y"].to_numpy(), alpha=1e-3)
+    return Problem(X, frame["y"].to_numpy(), alpha)
 
 
 def months(l1_ratio: float) -> Problem:

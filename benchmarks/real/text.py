@@ -92,6 +92,12 @@ def topics(n: int = 30_000) -> Problem:
     return Problem(_tfidf(texts, min_df=2), np.unique(topic, return_inverse=True)[1], alpha=0.1)
 
 
+def topic_labels() -> Labels:
+    """Each topic against the rest."""
+    problem = topics()
+    return Labels(problem.X, sparse.csr_matrix(np.eye(problem.y.max() + 1)[problem.y]), problem.alpha)
+
+
 @cache
 def _reviews() -> tuple[Any, np.ndarray]:
     """The training half of the Large Movie Review Dataset (Maas, Daly, Pham, Huang, Ng and Potts 2011), shuffled."""
@@ -133,10 +139,10 @@ def _packages() -> tuple[Any, Any]:
     return _tfidf(texts, min_df=2), Y[:, Y.getnnz(axis=0) >= FEWEST_PACKAGES]
 
 
-def debtags(row_step: int = 1, label_step: int = 1) -> Labels:
+def debtags(step: int = 1) -> Labels:
     """From a package's name, one-line description and dependencies, the tags that the Debian project gave it."""
     X, Y = _packages()
-    return Labels(X[::row_step], Y[::row_step, ::label_step], alpha=0.1)
+    return Labels(X[::step], Y[::step], alpha=0.1)
 
 
 def embeddings(n: int = 30_000) -> Problem:
