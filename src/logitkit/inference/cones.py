@@ -210,7 +210,7 @@ class WorkingSet:
 def _moved(comparisons: Comparisons, probes: np.ndarray, block: Block) -> tuple[Block, np.ndarray, np.ndarray]:
     """The rows that the span may move, which of their comparisons it does move, and the probes' margins there."""
     probed = comparisons.margins(block, probes)
-    touched = probed.any(axis=(0, 1))
+    touched = np.asarray(probed.any(axis=(0, 1)))
     touched[:1] = True  # So that the block is not empty.
     if not touched.all():
         block, probed = block.take(np.flatnonzero(touched)), probed[..., touched]

@@ -44,7 +44,7 @@ def divergent_signs(working: WorkingSet, ray: np.ndarray, most_work: float) -> t
     intercepts[np.abs(intercepts) <= ZERO * (np.abs(centred[is_intercept]) + abs(shifts) @ np.abs(centred))] = 0
     forms = centred.copy()
     forms[is_intercept] = intercepts
-    infinite = forms.any(axis=1)
+    infinite = np.asarray(forms.any(axis=1))
     forms, ray = unit(forms[infinite]), unit(ray)
     along = forms @ ray
     either, certain = _reversible(working, ray, forms * np.sign(along)[:, None], most_work)
@@ -55,7 +55,7 @@ def divergent_signs(working: WorkingSet, ray: np.ndarray, most_work: float) -> t
 
 def _reversible(working: WorkingSet, ray: np.ndarray, forms: np.ndarray, most_work: float) -> tuple[np.ndarray, bool]:
     """Which of these forms, none negative on the ray, is negative elsewhere in the cone; and if all were tried."""
-    either, work, added = ~forms.any(axis=1), 0.0, VALUES_ADDED // len(ray)
+    either, work, added = ~np.asarray(forms.any(axis=1)), 0.0, VALUES_ADDED // len(ray)
     undecided = ~either & ~cones.held_by_single_rows(working.rows, forms)
     if undecided.any() and not working.is_whole:
         working.holds(ray[None], strictly=True, added=added)
