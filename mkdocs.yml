@@ -48,7 +48,9 @@ markdown_extensions:
       permalink: true
 
 plugins:
-  - search
+  - search:
+      # Also at punctuation, so that "glmer" finds `lme4::glmer`.
+      separator: '[\s\-,:=\[\]()"/]+|\.(?!\d)'
   - mkdocstrings:
       handlers:
         python:
