@@ -44,7 +44,7 @@ def paired(X: Any, **given: Any) -> list[Any]:
     return in_step(X, given)
 
 
-def within_device_memory(work: F) -> F:
+def within_device(work: F) -> F:
     """Does the work on X's device, and says what to do if that runs out of memory.
 
     PyTorch and CuPy each have an `OutOfMemoryError`, whose advice is about their own allocators.
@@ -94,6 +94,6 @@ def anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
             raise InputError("Many labels cannot be predicted on a device. Give X as a NumPy array.")
         from logitkit.backends.device.estimators import predict_on_device
 
-        return within_device_memory(predict_on_device)(self, method.__name__, X, offset)
+        return within_device(predict_on_device)(self, method.__name__, X, offset)
 
     return predict

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from logitkit.backends.device.arrays import on_host
-from logitkit.backends.dispatch import paired, within_device_memory
+from logitkit.backends.dispatch import paired, within_device
 from logitkit.estimators import model_selection, settings
 from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
@@ -126,7 +126,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    @within_device_memory
+    @within_device
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None, **params: Any
     ) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from logitkit.backends.dispatch import within_device_memory
+from logitkit.backends.dispatch import within_device
 from logitkit.estimators import settings, updating
 from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
@@ -121,7 +121,7 @@ class LogisticRegression(ExactClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    @within_device_memory
+    @within_device
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Fit the model. Weights are repeat counts. An offset is added to the logit of two classes.
 

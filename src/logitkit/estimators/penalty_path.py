@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.backends.dispatch import within_device_memory
+from logitkit.backends.dispatch import within_device
 from logitkit.estimators import settings
 from logitkit.estimators.settings import ConvergenceWarning, Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
@@ -43,7 +43,7 @@ class PenaltyPath(PlainState):
         return self._design.names
 
 
-@within_device_memory
+@within_device
 def path(
     X: Any,
     y: Any,
