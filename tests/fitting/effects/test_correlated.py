@@ -40,7 +40,7 @@ def fit(structure, rows=None, formula="y ~ x + arm", **options):
     return lk.fit(formula, study() if rows is None else rows, **options)
 
 
-def by_definition(model, rows, structure, weights=None):
+def by_definition(model, rows, structure, weights=None, shrinkage=1):
     """At the model's estimate: the correlation matrix, and each cluster's whitened columns and residuals."""
     X = np.column_stack([np.ones(len(rows)), rows.x, rows.arm])
     p, t, w = expit(X @ model.coef.to_numpy()), rows.t.to_numpy(), np.ones(len(rows)) if weights is None else weights
@@ -59,7 +59,7 @@ def by_definition(model, rows, structure, weights=None):
         matrix = minimize_scalar(misfit, bounds=(-1, 1), options={"xatol": 1e-10}).x ** lags
     else:
         sums, counts = (pd.Series(v).groupby([t[i], t[j]]).sum().unstack() for v in (w[i] * products, w[i]))
-        matrix = (sums / counts).fillna(1).to_numpy()
+        matrix = (shrinkage * sums / counts).fillna(1).to_numpy()
     both = np.column_stack([X * spread[:, None], r]) * np.sqrt(w)[:, None]
     whitened = [np.linalg.solve(np.linalg.cholesky(matrix[np.ix_(t[own], t[own])]), both[own]) for own in members]
     return matrix, [(each[:, :-1], each[:, -1]) for each in whitened]
@@ -131,9 +131,12 @@ def test_clusters_can_be_too_long_for_a_matrix(structure):
 def test_times_may_be_dates_or_ordered_labels():
     rows, labels = study(), ["screening", "baseline", "week 2", "week 10", "end"]
     dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * rows.t, "D")
-    for times in dates, dates.astype(str), pd.Categorical.from_codes(rows.t, labels), 0.1 * rows.t:
+    weeks, months = "week " + (4 * rows.t - 4).astype(str), pd.period_range("2023-11", periods=5, freq="M")[rows.t]
+    zoned, wanted = (dates + pd.Timedelta(days=70)).dt.tz_localize("Europe/Paris"), fit("ar1").coef
+    named = pd.Categorical.from_codes(rows.t, labels)
+    for times in dates, dates.astype(str), zoned, dates - dates.min(), months, weeks, named, 0.1 * rows.t:
         model = fit("ar1", rows.assign(t=times))
-        np.testing.assert_allclose(model.coef, fit("ar1").coef)
+        np.testing.assert_allclose(model.coef, wanted)
         assert not model.diagnosis.notes
 
 
@@ -143,6 +146,22 @@ def test_a_time_that_nobody_has_is_a_step_only_if_it_is_declared():
     assert "not evenly spaced" in closed.diagnosis.notes[0]
     np.testing.assert_allclose(closed.coef, fit("ar1", rows.assign(t=rows.t.rank(method="dense"))).coef)
     assert declared.working_correlation == pytest.approx(by_definition(declared, rows, "ar1")[0][0, 1], 1e-6)
+
+
+def test_a_note_says_when_each_cluster_has_times_of_its_own():
+    notes = fit("ar1", study().assign(t=100 * study().t + study().id % 10)).diagnosis.notes
+    assert "usually 10 such steps apart" in notes[0]
+
+
+def test_unstructured_correlations_that_fit_no_matrix_are_shrunk():
+    """Most clusters have two of three times. The first agrees with both others, and those disagree."""
+    rows = study(300, 3).query("t != id % 3 or id < 10").reset_index(drop=True)
+    rows["y"] = 1 * ((rows.id // 6 % 2 == 1) ^ ((rows.id % 3 == 0) & (rows.t == 2)) ^ (rows.index % 17 == 0))
+    with pytest.warns(lk.DataWarning, match="multiplied by 0.5"):
+        model = fit("unstructured", rows)
+    matrix, clusters = by_definition(model, rows, "unstructured", shrinkage=0.5)
+    np.testing.assert_allclose(model.working_correlation, matrix, 1e-5)
+    np.testing.assert_allclose(sum(X.T @ r for X, r in clusters), 0, atol=1e-5)
 
 
 def test_two_times_that_no_cluster_shares_have_no_correlation():
@@ -202,12 +221,13 @@ def test_an_exchangeable_correlation_below_its_range_is_set_to_zero():
         ("ar1", {}, {"time": None}, "needs time"),
         (None, {}, {}, "Give correlation too"),
         ("exchangeable", {"t": study().t // 2}, {}, r'twice in the cluster "\d+" of "id": at row \d+ and row \d+'),
-        ("ar1", {"t": "week " + study().t.astype(str)}, {}, "which visit came first"),
+        ("ar1", {"t": np.array(list("badce"))[study().t]}, {}, "which visit came first"),
+        ("ar1", {"t": [f"{9 - t}/{1 + t}/2024" for t in study().t]}, {}, "which visit came first"),
         ("unstructured", {"t": study().index}, {}, "at most 50"),
         ("exchangeable", {"id": study().index}, {}, "single observation"),
         ("ar1", {"w": 2}, {"weights": "w"}, "each row is one visit"),
         ("ar1", {"w": 1.0 + study().t}, {"weights": "w", "weight_kind": "sampling"}, "belongs to a whole cluster"),
-        ("unstructured", {"y": study().id % 3 == 0}, {}, "positive definite"),
+        ("exchangeable", {"y": study().id % 3 == 0, "x": study().id // 3}, {}, "hardly varies"),
         ("ar1", {"y": study().t % 3}, {}, "takes two. Model one against the rest"),
         ("ar1", {}, {"family": "ordinal"}, "cannot be used with"),
         ("ar1", {}, {"absorb": ["arm"]}, "different models"),

@@ -6,6 +6,7 @@ gradient of nothing, so there is no loss to descend and no bound on a distance f
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import nan
 from typing import NamedTuple
@@ -15,10 +16,12 @@ import numpy as np
 from logitkit.data.options import setting
 from logitkit.fitting.effects.correlated.equations import CorrelatedInformation, Equations, State
 from logitkit.fitting.effects.correlated.structures import (
+    Autoregressive,
+    Exchangeable,
     ImpossibleCorrelationError,
     Independent,
     Structure,
-    unestimated,
+    Unstructured,
 )
 from logitkit.fitting.effects.correlated.visits import Schedule
 from logitkit.fitting.fitter import Parameters, WorkingCorrelation
@@ -38,6 +41,7 @@ HOLDS = 1e-8
 MOST_ROUNDS, STEPS_IN_ROUND = 12, 15  # Each round measures the information anew. Most fits need one.
 REMEMBERED = 5  # Steps, from which the next is extrapolated.
 LONGEST_MOVE = 1.0  # Of any logit in one step, measured in the same way. The correlation must be able to follow.
+SHRINKAGES = (1.0, 0.8, 0.5, 0.25, 0.0)  # Of unstructured correlations. The first that gives a solution is used.
 
 
 class Root(NamedTuple):
@@ -83,8 +87,10 @@ class CorrelatedFitter(SoftmaxFitter):
 
     def _root(self, equations: Equations, theta: np.ndarray) -> tuple[Root, tuple[str, ...]]:
         name = self.schedule.structure
+        if name == "unstructured":
+            return _unstructured_root(equations, theta, len(self.schedule.labels))
         try:
-            return solve(equations, theta, unestimated(name, len(self.schedule.labels))), ()
+            return solve(equations, theta, Autoregressive() if name == "ar1" else Exchangeable()), ()
         except ImpossibleCorrelationError as error:
             (correlation,) = error.args
         if name == "exchangeable" and correlation < 0:  # Chance does that where there is none and clusters are unequal.
@@ -94,16 +100,27 @@ class CorrelatedFitter(SoftmaxFitter):
                 "are those of independent rows. Their cluster errors are valid."
             )
             return solve(equations, theta, Independent()), (note,)
-        if name == "unstructured":
-            raise InputError(
-                f"The unstructured correlations of the {len(self.schedule.labels)} times do not make a positive "
-                "definite matrix, as happens where few clusters have some pair of them. Merge rare times, or use "
-                f"{setting('correlation', 'ar1')} or {setting('correlation', 'exchangeable')}."
-            )
         raise InputError(
             f"The working correlation reaches {correlation:.3g}, as happens where the outcome hardly varies within a "
             "cluster, or a few rows are fitted very badly. Leave out correlation: the cluster errors are still valid."
         )
+
+
+def _unstructured_root(equations: Equations, theta: np.ndarray, n_times: int) -> tuple[Root, tuple[str, ...]]:
+    """Correlations that are estimated pair by pair may fit no matrix. Shrunken ones give valid estimates too."""
+    for shrinkage in SHRINKAGES:
+        with suppress(ImpossibleCorrelationError):
+            root = solve(equations, theta, Unstructured(np.eye(n_times), shrinkage))
+            if root.holds:
+                break
+    if shrinkage == 1:
+        return root, ()
+    note = Caution(
+        f"The unstructured correlations of the {n_times} times gave the equations no solution, as happens where few "
+        f"clusters have some pair of times. Each was multiplied by {shrinkage:g}. The estimates and their errors are "
+        f"valid, but few clusters are better served by {setting('correlation', 'exchangeable')}."
+    )
+    return root, (note,)
 
 
 def solve(equations: Equations, theta: np.ndarray, structure: Structure) -> Root:

@@ -196,14 +196,15 @@ class Unstructured:
     """Each pair of times has its own correlation. It is NaN, and never needed, if no cluster has both."""
 
     values: np.ndarray
+    shrinkage: float = 1.0  # It multiplies the estimates.
 
     def estimated(self, visits: Visits, residuals: Residuals) -> Unstructured:
         products, counts = np.zeros((2, *self.values.shape))
         _add_pairs(visits.starts, visits.times, visits.weights, residuals.values, products, counts)
         with np.errstate(invalid="ignore"):
-            values = (products + products.T) / (counts + counts.T)
+            values = self.shrinkage * (products + products.T) / (counts + counts.T)
         np.fill_diagonal(values, 1.0)
-        return Unstructured(values)
+        return Unstructured(values, self.shrinkage)
 
     def solve(self, visits: Visits, columns: np.ndarray) -> np.ndarray:
         solved, lower, factored = columns.copy(), np.empty(self.values.shape), np.empty(len(self.values), np.intp)
@@ -277,10 +278,3 @@ def _extend_factor(matrix: np.ndarray, times: np.ndarray, a: int, lower: np.ndar
         left -= lower[a, b] ** 2
     lower[a, a] = 1 / math.sqrt(max(left, SINGULAR))
     return left > SINGULAR
-
-
-def unestimated(name: str, n_times: int) -> Structure:
-    """For the option `correlation`."""
-    if name == "unstructured":
-        return Unstructured(np.eye(n_times))
-    return Autoregressive() if name == "ar1" else Exchangeable()

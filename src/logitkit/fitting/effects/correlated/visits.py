@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from logitkit.runtime.errors import InputError
 
 MOST_UNSTRUCTURED = 50  # Visits. They have 1,225 correlations, and each cluster costs the cube of its size.
 EVEN = 1e-6  # Steps between times that differ by less than this share are equal but for rounding.
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+(?:Z|\+00:00)?)?")  # Such text sorts by time.
+_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+(?![.\d]))?")  # A hyphen after a word or a number is no sign.
+_YEAR_FIRST = re.compile(r"\d{4}[-/Q][-/:.+ \dTZQW]+")  # Such as 2024-03, 2024Q1 or a timestamp.
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +98,28 @@ def schedule_of(options: FitOptions, table: Table, block: Block) -> Schedule:
     visits = schedule.visits(block.outcome)
     _check_times(options, table, visits, labels)
     _check_weights(options, table, visits)
-    if options.correlation == "ar1" and _are_numbers(labels) and not _are_even(np.array(labels, float)):
-        note = (
-            f'The values of "{options.time}" are not evenly spaced. The AR(1) correlation counts each as one step '
-            "from the last. The estimates and their errors are valid either way."
+    return (
+        schedule._replace(notes=_notes_on_steps(options, visits, labels)) if options.correlation == "ar1" else schedule
+    )
+
+
+def _notes_on_steps(options: FitOptions, visits: Visits, labels: tuple[Label, ...]) -> tuple[str, ...]:
+    """Where a step of AR(1) is not what it may seem."""
+    gaps, gap_of = visits.gaps
+    steps = gaps[gap_of]
+    if (usual := np.median(steps[steps > 0])) >= 2:
+        fact = (
+            f"A cluster's visits are usually {usual:,.0f} such steps apart. For the correlation of one visit with the "
+            "next, number the visits within each cluster."
         )
-        return schedule._replace(notes=(note,))
-    return schedule
+    elif _are_numbers(labels) and not _are_even(np.array(labels, float)):
+        fact = "They are not evenly spaced. To count times that nobody has, make them levels of a category."
+    else:
+        return ()
+    return (
+        f'The AR(1) correlation counts each value of "{options.time}" as one step from the last. {fact} '
+        "The estimates and their errors are valid either way.",
+    )
 
 
 def _ranked(options: FitOptions, column: Categories) -> tuple[np.ndarray, tuple[Label, ...]]:
@@ -111,35 +128,41 @@ def _ranked(options: FitOptions, column: Categories) -> tuple[np.ndarray, tuple[
     is_kept = (np.bincount(column.codes, minlength=len(levels)) > 0) | (is_lagged and column.declared_order)
     kept = np.flatnonzero(is_kept)
     labels = [levels[code] for code in kept.tolist()]
-    if _are_numbers(labels):
-        order = np.argsort(labels)
-        kept, labels = kept[order], [labels[at] for at in order.tolist()]
-    elif is_lagged and not _has_order(column, labels):
+    if (keys := _sort_keys(column, labels)) is not None:
+        kept = kept[sorted(range(len(kept)), key=keys.__getitem__)]
+    elif is_lagged:
         raise InputError(
             f'The time column "{options.time}" holds text, such as "{labels[0]}", which does not say which visit came '
             "first. Give numbers, dates such as 2024-03-31, or an ordered category."
         )
     ranks = np.zeros(len(levels), np.intp)
     ranks[kept] = np.arange(len(kept))
-    return ranks[column.codes], tuple(labels)
+    return ranks[column.codes], tuple(levels[code] for code in kept.tolist())
 
 
-def _are_numbers(labels: list[Label] | tuple[Label, ...]) -> bool:
+def _sort_keys(column: Categories, labels: list[Label]) -> Sequence[Any] | None:
+    """They put the labels in order of time. None if nothing tells that order."""
+    if _are_numbers(labels):
+        return labels
+    is_arranged = labels != sorted_levels(labels) and column.ranking is not Ranking.LOST  # Not merely alphabetical.
+    if is_arranged or column.ranking in (Ranking.STATED, Ranking.IMPLIED):
+        return range(len(labels))
+    texts = list(map(str, labels))
+    numbers = [list(map(float, _NUMBER.findall(text))) for text in texts]
+    if all(map(_YEAR_FIRST.fullmatch, texts)):
+        return numbers
+    # Such as "week 2" and "week 10", which differ in one number.
+    is_one_pattern = len({_NUMBER.sub("0", text) for text in texts}) == 1
+    return numbers if is_one_pattern and np.count_nonzero(np.ptp(numbers, axis=0)) == 1 else None
+
+
+def _are_numbers(labels: Sequence[Label]) -> bool:
     return not any(isinstance(label, str) for label in labels)
 
 
 def _are_even(times: np.ndarray) -> bool:
     steps = np.diff(times)
     return np.allclose(steps, steps[:1], rtol=EVEN, atol=0)
-
-
-def _has_order(column: Categories, labels: list[Label]) -> bool:
-    """A categorical type whose levels are merely alphabetical does not have one, unless it says so."""
-    if column.ranking in (Ranking.STATED, Ranking.IMPLIED):
-        return True
-    if labels != sorted_levels(labels):
-        return column.ranking is not Ranking.LOST
-    return all(_ISO_DATE.fullmatch(str(label)) for label in labels)
 
 
 def _check_times(options: FitOptions, table: Table, visits: Visits, labels: tuple[Label, ...]) -> None:
