@@ -1,9 +1,15 @@
 """`partial_fit`, against one fit to all the rows and against its definition."""
 
+import copy
+import gc
+import io
 import pickle
+import warnings
+import weakref
 from functools import cache
 from itertools import pairwise
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +21,8 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import logitkit as lk
-from logitkit.fitting.updating import update
-from logitkit.fitting.updating.curvature import Brief, Whole
+from logitkit.fitting.updating import past, update
+from logitkit.fitting.updating.curvature import Brief
 
 N = 10_000  # Rows to fit. As many again are held out.
 
@@ -54,6 +60,11 @@ def in_batches(model, X, y, edges=range(0, N + 1, N // 10), **more):
     return model
 
 
+def keep_whole_up_to(size, monkeypatch):
+    monkeypatch.setattr(update, "MOST_WHOLE", size)
+    monkeypatch.setattr(past, "MOST_WHOLE", size)
+
+
 def estimator(**settings):
     return lk.LogisticRegression(handle_unknown="ignore", **settings)
 
@@ -65,7 +76,7 @@ def held_out(model, X, y):
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("kind", ["dense", "wide", "hashed", "shops", "many shops"])
 def test_ten_batches_lose_under_a_hundredth_against_one_fit(kind, n_classes, monkeypatch):
-    monkeypatch.setattr(update, "MOST_WHOLE", 250)  # So that small problems reach the brief form.
+    keep_whole_up_to(250, monkeypatch)  # So that small problems reach the brief form.
     X, y = problem(kind, n_classes)
     whole, afresh = estimator().fit(X[:N], y[:N]), in_batches(estimator(), X, y)
     after_fit = in_batches(estimator().fit(X[: N // 2], y[: N // 2]), X, y, range(N // 2, N + 1, N // 10))
@@ -105,8 +116,8 @@ def test_a_brief_curvature_and_its_marginal_are_those_of_its_matrix(n_logits, se
     means, theta, vector = rng.normal(size=(3, n_logits, 7))
     brief, ridge = Brief(rng.random(n_logits), means, rng.random(means.shape), excess), np.full(7, 0.3)
     precision, covariance = (
-        brief.precision(ridge, theta),
-        np.linalg.inv(brief.in_whole(theta).precision(ridge, theta).matrix),
+        brief.precision(ridge, theta, True),
+        np.linalg.inv(brief.in_whole(theta).precision(ridge, theta, True).matrix),
     )
     np.testing.assert_allclose(precision.solve(vector).ravel(), covariance @ vector.ravel(), atol=1e-10)
     own, (marginal, extended) = (np.arange(n_logits)[:, None] * 7 + present).ravel(), precision.marginal(present)
@@ -122,10 +133,100 @@ def test_a_first_batch_is_a_fit_and_a_pickle_goes_on_alike(kind):
     np.testing.assert_array_equal(first.coef_, fitted.coef_)
     for model in fitted, first:
         stored = pickle.loads(pickle.dumps(model))
-        assert isinstance(stored._past.curvature, Whole | Brief)  # So it holds no rows.
         for each in model, stored:
             each.partial_fit(X[900:1500], y[900:1500])
         np.testing.assert_array_equal(stored.coef_, model.coef_)
+
+
+@pytest.mark.parametrize("n_rows", [300, 5000])
+def test_no_row_leaves_by_a_pickle_a_copy_or_a_file(n_rows, tmp_path):
+    """Most entries are 0, so that centring leaves the others as they are."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 12)) * (np.arange(n_rows) % 5 == 1)[:, None]
+    model, file = estimator().fit(X, rng.random(n_rows) < 0.5), io.BytesIO()
+
+    def n_leaked(stored):
+        starts = (np.frombuffer(stored, float, (len(stored) - at) // 8, at) for at in range(8))
+        return sum(np.isin(X[X != 0], values).sum() for values in starts)
+
+    def raw(fitted):
+        """What it holds, without the hooks that pickling has."""
+        held = fitted._past
+        return pickle.dumps(held.problem.source.whole.X.to_array() if hasattr(held, "problem") else held)
+
+    assert n_leaked(raw(model)) > 500
+    joblib.dump(model, file)
+    for stored in pickle.dumps(model), file.getvalue(), raw(copy.copy(model)), raw(copy.deepcopy(model)):
+        assert n_leaked(stored) <= 12  # A column's centre is one of its values.
+    model.model_.save(tmp_path / "model.json")
+    assert (tmp_path / "model.json").stat().st_size < 8000
+
+
+@pytest.mark.parametrize("n_rows", [200, N])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "mostly empty"])
+def test_a_fit_does_not_keep_the_users_arrays_alive(kind, n_rows):
+    X, y = problem("dense")
+    X, y, weight = X[:n_rows, 1:].copy(), y[:n_rows].astype(float), np.ones(n_rows)
+    if kind != "dense":
+        X = sparse.csr_array(X * (X > 1))
+        X.resize(n_rows, 2**16 if kind == "mostly empty" else 11)
+    model = estimator().fit(X, y, weight)
+    watched = [weakref.ref(each) for each in (X if kind == "dense" else X.data, y, weight)]
+    del X, y, weight
+    if any(each() is not None for each in watched):
+        gc.collect()
+    assert all(each() is None for each in watched)
+    assert hasattr(model, "partial_fit")
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_classes", "size", "settings"),
+    [
+        ("dense", 2, 300, {}),
+        ("dense", 2, 7, {}),
+        ("dense", 4, 300, {}),
+        ("dense", 30, 300, {}),
+        ("hashed", 2, 300, {"fit_intercept": False}),
+    ],
+)
+def test_rows_sorted_by_class_are_refused_and_change_nothing(kind, n_classes, size, settings):
+    X, y = problem(kind, n_classes)
+    order, model = np.argsort(y[: min(3000, 60 * size)], kind="stable"), estimator(**settings)
+    batches = np.array_split(order, len(order) // size)
+    with pytest.raises(lk.InputError, match="in order of class"), warnings.catch_warnings():  # noqa: PT012
+        warnings.simplefilter("ignore", lk.DataWarning)
+        for rows in batches:
+            before = pickle.dumps(model)
+            model.partial_fit(X[rows], y[rows], classes=range(n_classes))
+    assert pickle.dumps(model) == before
+    model.set_params(forget=0.5).partial_fit(X[rows], y[rows])
+
+
+@pytest.mark.parametrize(("kind", "intercept"), [("dense", True), ("hashed", True), ("hashed", False)])
+def test_rows_that_are_only_roughly_in_order_of_class_are_refused_too(kind, intercept):
+    X, y = problem(kind)
+    order = np.argsort(y[:N] + np.random.default_rng(0).normal(0, 0.55, N))
+    with pytest.raises(lk.InputError, match="class 0 come early"), pytest.warns(lk.DataWarning, match="may be far"):
+        in_batches(estimator(fit_intercept=intercept), X[order], y[order])
+
+
+def test_rows_sorted_by_a_strong_column_and_a_late_rare_class_come_near_one_fit():
+    X, y = problem("dense")
+    order = np.argsort(estimator().fit(X[N:], y[N:]).decision_function(X[:N]))
+    rare = np.where((np.arange(2 * N) > N / 2) & (X[:, 1] > 3.3), 2, y)
+    for rows, target in (order, y), (np.arange(N), rare):
+        model = in_batches(estimator(), X[rows], target[rows], classes=np.unique(target))
+        assert held_out(model, X, target) < 1.01 * held_out(estimator().fit(X[:N], target[:N]), X, target)
+
+
+def test_a_first_batch_of_one_class_brings_a_caution_until_later_ones_mend_it():
+    X, y = problem("dense")
+    order = np.argsort(~((y[:N] == 0) & (np.cumsum(y[:N] == 0) <= 1000)), kind="stable")
+    order[1000:] = np.random.default_rng(0).permutation(order[1000:])
+    with pytest.warns(lk.DataWarning, match="may be far from one fit"):
+        model = in_batches(estimator(), X[order], y[order], classes=[0, 1])
+    assert not model.diagnosis_.cautions
+    assert held_out(model, X, y) < held_out(estimator().fit(X[order[1000:]], y[order[1000:]]), X, y)
 
 
 def test_the_rows_of_a_fit_may_be_overwritten_before_the_update():
@@ -141,7 +242,7 @@ def test_the_rows_of_a_fit_may_be_overwritten_before_the_update():
 @pytest.mark.parametrize("forget", [0, 0.5])
 @pytest.mark.parametrize("most_whole", [1000, 0])
 def test_forgetting_is_a_fit_with_lighter_weights_for_older_rows(forget, most_whole, monkeypatch):
-    monkeypatch.setattr(update, "MOST_WHOLE", most_whole)
+    keep_whole_up_to(most_whole, monkeypatch)
     X, y = problem("wide")
     X, y = X[:, :5], np.where(np.random.default_rng(0).logistic(size=2 * N) < X[:, 0] / 2, 1, 0)
     whole = estimator(alpha=100).fit(X[:N], y[:N], forget ** (9 - np.arange(N) // 1000))
@@ -219,5 +320,8 @@ def test_a_bad_batch_is_refused_and_changes_nothing():
     assert pickle.dumps(model) == before
     with pytest.raises(lk.InputError, match="forget must be a number, from 0 to 1"):
         model.set_params(forget=2).partial_fit(new, labels)
+    model.coef_ = np.zeros((1, 2))
+    with pytest.raises(lk.InputError, match="coef_ has 2 columns"):
+        model.set_params(forget=1).partial_fit(new, labels)
     with pytest.raises(lk.InputError, match="cannot go on from this coef_"):
         model.set_params(l1_ratio=1).fit(X[:500], y[:500]).set_params(l1_ratio=0).partial_fit(new, labels)

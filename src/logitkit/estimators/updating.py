@@ -22,22 +22,25 @@ from logitkit.fitting.inputs.features import (
     read_target,
 )
 from logitkit.fitting.inputs.labels import read_classes
-from logitkit.fitting.problem import Problem, column_means
+from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, with_notes
-from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.updating.curvature import placed
-from logitkit.fitting.updating.update import Past, Update, update
+from logitkit.fitting.updating.order import Order
+from logitkit.fitting.updating.past import Past, Unmeasured, objective_of, past_of_fit
+from logitkit.fitting.updating.update import Update, update
 from logitkit.formula.design import Design, PlainDesign
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import ABSENT
-from logitkit.runtime.errors import InputAttributeError, InputError, counted, warn
+from logitkit.runtime.errors import Caution, DataWarning, InputAttributeError, InputError, counted, warn
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.objective import Objective
 
 if TYPE_CHECKING:
     from logitkit.estimators.logistic import LogisticRegression
 
 NO_INFERENCE = "A fit that was updated in batches is penalised, so it has no standard errors or p-values."
+MIX_THEM = (
+    "Shuffle the rows before cutting them into batches, or fit them all at once. To follow recent rows, set forget."
+)
 
 
 class if_updatable:
@@ -74,31 +77,30 @@ def _obstacle(estimator: LogisticRegression) -> str | None:
 
 
 def _is(value: Any, wanted: Any) -> bool:
-    return bool(np.isscalar(value) and value == wanted)
+    return isinstance(value, str | int | float | np.generic) and bool(value == wanted)
 
 
 def _lost_past(estimator: LogisticRegression) -> str | None:
-    if not hasattr(estimator, "coef_") or estimator._past is not None:
+    if not hasattr(estimator, "coef_") or hasattr(estimator, "_past"):
         return None
     return (
-        "cannot go on from this coef_, which did not come from a ridge fit of one label to rows in memory, or was "
-        "pickled by an earlier release. Call fit again, or start from sklearn.base.clone of the estimator."
+        "cannot go on from this coef_, which has no record of its rows. It needs a ridge fit of one label to rows in "
+        "memory. Call fit again, or start from sklearn.base.clone of the estimator."
     )
 
 
-def past_of(estimator: LogisticRegression, task: Task, thrifty: bool = True) -> Past | None:
-    """For the fit that the estimator has just made. None if that cannot be updated."""
+def keep_past(estimator: LogisticRegression, task: Task, make: Callable[..., Past | Unmeasured] = past_of_fit) -> None:
+    """For the fit that the estimator has just made, if that can be updated."""
     problem, kept = task.problem, task.features.kept
-    if _obstacle(estimator) or estimator._result is None or not isinstance(problem.source, MemorySource):
-        return None
-    columns = np.arange(1 + problem.source.shape[1]) if kept is None else np.append(0, 1 + kept)
-    return Past.of(_objective(problem), _theta(estimator, columns), columns, thrifty)
+    if isinstance(problem.source, MemorySource) and estimator._result is not None and not _obstacle(estimator):
+        columns = np.arange(1 + problem.source.shape[1]) if kept is None else np.append(0, 1 + kept)
+        estimator._past = make(problem, _theta(estimator, columns), columns)
 
 
 def partial_fit(estimator: LogisticRegression, data: Data, classes: Any) -> None:
     """The estimator changes only once the rows have been accepted."""
     forget, alpha = settings.number("forget", estimator.forget, most=1), estimator._alpha()
-    is_first = estimator._past is None
+    is_first = not hasattr(estimator, "_past")
     if estimator._takes_as_labels(data.y):
         raise InputError("partial_fit takes one label for each row. For many labels, update an estimator for each.")
     with thread_pool():
@@ -108,16 +110,15 @@ def partial_fit(estimator: LogisticRegression, data: Data, classes: Any) -> None
         task = setup.task(data, alpha, estimator._l1_ratio(), read=(features, target))
         if is_first and target.totals.all():
             task = task.without_empty_columns(alpha)
-            steps = estimator._solve(task).iterations
-            estimator._past = past_of(estimator, task, thrifty=False)
+            estimator.n_iter_ = np.array([estimator._solve(task).iterations], np.int32)
+            keep_past(estimator, task, Past.of)
         else:
-            steps = _update(estimator, task, forget)
-    estimator.n_iter_ = np.array([steps], np.int32)
+            _update(estimator, task, forget, None if is_first else estimator._result)
 
 
 def _read_target(estimator: LogisticRegression, data: Data, classes: Any, features: Features) -> Target:
     known, n_rows = None if classes is None else read_classes(classes), features.matrix.shape[0]
-    if estimator._past is not None:
+    if hasattr(estimator, "_past"):
         estimator._require_offset(data.offset)
         if known is not None and not np.array_equal(known, estimator.classes_):
             raise InputError(f"classes must stay {estimator.classes_.tolist()}, as in the fit so far.")
@@ -134,14 +135,16 @@ def _read_target(estimator: LogisticRegression, data: Data, classes: Any, featur
     return target
 
 
-def _update(estimator: LogisticRegression, task: Task, forget: float) -> int:
-    problem, rows = task.problem, _objective(task.problem)
-    past, earlier = estimator._past, getattr(estimator, "_result", None)
-    if past is None or earlier is None:
-        past, before, earlier = Past.empty(rows.shape[0]), np.zeros((rows.shape[0], 1)), None
+def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: _Result | None) -> None:
+    problem, rows = task.problem, objective_of(task.problem)
+    if earlier is None:
+        past, before = Past.empty(rows.shape[0]), np.zeros((rows.shape[0], 1))
     else:
         if earlier.intercept != problem.intercept:
             raise InputError("fit_intercept has changed since the last batch. Change it back, or call fit.")
+        if (width := estimator._dense_coef().shape[1]) != estimator._design.width:  # Anyone can assign to coef_.
+            raise InputError(f"coef_ has {width} columns, but the fit so far has {estimator._design.width}.")
+        past = estimator._past.measured()
         before, places = _theta(estimator, past.columns), _places(estimator._design, task.features.design)
         if places is not None:
             used, means = earlier.means or (np.empty(0, np.intp), ABSENT)
@@ -149,16 +152,49 @@ def _update(estimator: LogisticRegression, task: Task, forget: float) -> int:
             past = past._replace(columns=np.append(0, 1 + places[past.columns[1:] - 1]))
     with naming_bad_values(task.features):
         found = update(past, before, rows, forget, problem.stopping)
-    result = _result(task, found, earlier)
+    # A fit that forgets is meant to follow the order of its rows.
+    order = _checked_order(task, found, earlier) if earlier is not None and forget == 1 else Order()
+    alarms = _alarms(task, found, order)
+    result = _result(task, found, earlier, list(alarms))
     kept = task._replace(features=task.features._replace(kept=found.past.columns[1:] - 1))
     estimator._keep(kept, found.theta, result.estimate.diagnosis)
-    estimator._result, estimator._past = result, found.past
+    estimator._result, estimator._past = result, found.past._replace(order=order)
+    estimator.n_iter_ = np.array([found.iterations], np.int32)
+    for message, category in alarms.items():
+        warn(message, category)
+
+
+def _checked_order(task: Task, found: Update, earlier: _Result) -> Order:
+    totals, n_rows = np.array(earlier.classes.totals), earlier.n_rows + task.problem.source.shape[0]
+    order = found.past.order.after(totals, task.target.totals, n_rows, found.earlier_move)
+    if order.is_lost:
+        raise InputError(
+            f"{_in_order(task, order)} The earlier rows are gone, so an update would end far from one fit to all the "
+            f"rows. This batch was not used. {MIX_THEM}"
+        )
+    return order
+
+
+def _in_order(task: Task, order: Order) -> str:
+    early, late = task.target.classes[[np.argmin(order.lateness), np.argmax(order.lateness)]]
+    return f"The batches are in order of class: rows of class {early} come early, and those of class {late} late."
+
+
+def _alarms(task: Task, found: Update, order: Order) -> dict[str, type[Warning]]:
+    alarms: dict[str, type[Warning]] = {}
     if not found.converged:
-        warn(result.estimate.diagnosis.notes[0], ConvergenceWarning)
-    return found.iterations
+        stopped = (
+            f"The update did not converge in {counted(found.iterations, 'iteration')}. Raise max_iter if that was the "
+            "limit. Otherwise look for extreme values, or use a stronger penalty."
+        )
+        alarms[stopped] = ConvergenceWarning
+    if order.is_doubtful:
+        doubt = f"{_in_order(task, order)} Until mixed batches mend it, this may be far from one fit. {MIX_THEM}"
+        alarms[Caution(doubt)] = DataWarning
+    return alarms
 
 
-def _result(task: Task, found: Update, earlier: _Result | None) -> _Result:
+def _result(task: Task, found: Update, earlier: _Result | None, notes: list[str]) -> _Result:
     """Its counts and means are of all rows so far. Their loss at the new estimate is not known."""
     problem, used = task.problem, found.past.columns[1:] - 1
     totals, n_rows, means = task.target.totals, problem.source.shape[0], column_means(problem.source)[used]
@@ -166,11 +202,6 @@ def _result(task: Task, found: Update, earlier: _Result | None) -> _Result:
         totals, n_rows = totals + earlier.classes.totals, n_rows + earlier.n_rows
         before = placed(earlier.means[1], np.searchsorted(used, earlier.means[0]), len(used))
         means = before + (means - before) * task.target.totals.sum() / totals.sum()
-    stopped = (
-        f"The update did not converge in {counted(found.iterations, 'iteration')}. Raise max_iter if that was the "
-        "limit. Otherwise look for extreme values, or use a stronger penalty."
-    )
-    diagnosis = Diagnosis(found.converged, notes=[] if found.converged else [stopped], gap=found.gap)
     estimate = Estimate(
         coef=ABSENT,
         covariance=None,
@@ -178,7 +209,7 @@ def _result(task: Task, found: Update, earlier: _Result | None) -> _Result:
         why_no_inference=NO_INFERENCE,
         alpha=float(problem.options.alpha),
         iterations=found.iterations,
-        diagnosis=with_notes(diagnosis, task.features.cautions),
+        diagnosis=with_notes(Diagnosis(found.converged, gap=found.gap), [*notes, *task.features.cautions]),
         **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
     )
     classes = replace(problem.classes, baseline=0, totals=tuple(totals.tolist()))
@@ -186,16 +217,11 @@ def _result(task: Task, found: Update, earlier: _Result | None) -> _Result:
     return _Result(name, problem.intercept, problem.options, classes, estimate, n_rows, (used, means))
 
 
-def _objective(problem: Problem) -> Objective:
-    fitter = problem.plain_fitter
-    assert isinstance(fitter, SoftmaxFitter)
-    return fitter.objective(problem.columns(float(problem.options.alpha)))
-
-
 def _theta(estimator: LogisticRegression, columns: np.ndarray) -> np.ndarray:
     """Its entries in these columns, the first of which is the intercept's."""
-    coef = estimator._dense_coef()
-    return np.column_stack([np.broadcast_to(estimator.intercept_, len(coef)), coef.take(columns[1:] - 1, axis=1)])
+    theta = estimator._dense_coef().take(columns - 1, axis=1)  # The first is overwritten.
+    theta[:, 0] = estimator.intercept_
+    return theta
 
 
 def _places(old: Design, new: Design) -> np.ndarray | None:

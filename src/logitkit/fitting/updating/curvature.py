@@ -1,6 +1,6 @@
 """What is kept of earlier rows: the curvature of their loss, in whole or in brief.
 
-Arrays are shaped as theta, so a column for the intercept comes first. It is 0 in a model without one.
+Arrays are shaped as theta, so a column for the intercept comes first, even in a model without one.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from logitkit.runtime.pickling import stored_as
 from logitkit.solvers.curvature.hessian import loss_hessian
 from logitkit.solvers.objective import NotFiniteError, Objective
 
+MOST_GROWTH = 1.0  # Of the logits in `whole_ahead`, as a share of them.
+
 
 @stored_as("whole curvature")
 class Whole(NamedTuple):
@@ -27,9 +29,7 @@ class Whole(NamedTuple):
         def on_block(block: Block) -> np.ndarray:
             return loss_hessian(block, _logits(block, theta)[1], rows.likelihood, None)
 
-        blocks = _finite(rows.source.sum(on_block)).reshape(2 * theta.shape)
-        blocks[:, ~rows.free] = blocks[..., ~rows.free] = 0
-        return cls(blocks)
+        return cls(_finite(rows.source.sum(on_block)).reshape(2 * theta.shape))
 
     def plus(self, other: Whole) -> Whole:
         return Whole(self.blocks + other.blocks)
@@ -49,13 +49,21 @@ class Whole(NamedTuple):
         blocks[np.ix_(logits, places, logits, places)] = self.blocks
         return Whole(blocks)
 
-    def precision(self, ridge: np.ndarray, theta: np.ndarray) -> MatrixPrecision:
-        matrix = self.blocks.reshape(2 * [theta.size]).copy()
+    def precision(self, ridge: np.ndarray, theta: np.ndarray, has_intercept: bool) -> MatrixPrecision:
+        blocks = self.blocks.copy()
+        if not has_intercept:
+            blocks[:, 0] = blocks[..., 0] = 0
+        matrix = blocks.reshape(2 * [theta.size])
         np.einsum("ii->i", matrix)[...] += np.tile(ridge, len(theta))
         return MatrixPrecision(matrix)
 
     def along(self, direction: np.ndarray) -> float:
         return float(direction.ravel() @ self.blocks.reshape(2 * [direction.size]) @ direction.ravel())
+
+    def mean_move(self, step: np.ndarray) -> np.ndarray:
+        """Of the rows' log odds of each class, weighted by their curvature."""
+        totals = np.einsum("aa->a", self.blocks[:, 0, :, 0])
+        return np.einsum("abj,bj->a", self.blocks[:, 0], step) / np.where(totals > 0, totals, np.inf)
 
     def in_brief(self, theta: np.ndarray) -> Brief:
         own = np.einsum("aiaj->aij", self.blocks)
@@ -84,8 +92,6 @@ class Brief(NamedTuple):
             return sums, squares, float(np.vdot(moves, curvature.times(moves)[0]))
 
         sums, squares, along = rows.source.sum(on_block)
-        if not rows.free[0]:
-            sums[:], squares[:, 0] = 0, 0
         return cls.of_sums(sums, _finite(squares)).matching(theta, along)
 
     @classmethod
@@ -126,9 +132,14 @@ class Brief(NamedTuple):
     def taken(self, places: np.ndarray) -> Brief:
         return self._replace(means=self.means.take(places, axis=1), spreads=self.spreads.take(places, axis=1))
 
-    def precision(self, ridge: np.ndarray, theta: np.ndarray) -> LowRankPrecision:
+    def precision(self, ridge: np.ndarray, theta: np.ndarray, has_intercept: bool) -> LowRankPrecision:
+        means = self.means if has_intercept else np.pad(self.means[:, 1:], [(0, 0), (1, 0)])
         core = np.diag(np.append(self.totals, -self._softening(theta)))
-        return LowRankPrecision(self.spreads + ridge, self.means, self.spreads * theta, core)
+        return LowRankPrecision(self.spreads + ridge, means, self.spreads * theta, core)
+
+    def mean_move(self, step: np.ndarray) -> np.ndarray:
+        """Of the rows' logits, weighted by their curvature."""
+        return np.einsum("aj,aj->a", self.means, step)
 
     def in_whole(self, theta: np.ndarray) -> Whole:
         pulled = self.spreads * theta
@@ -138,12 +149,33 @@ class Brief(NamedTuple):
         return Whole(blocks)
 
     def _of_means(self, direction: np.ndarray) -> float:
-        return float(self.totals @ np.einsum("aj,aj->a", self.means, direction) ** 2)
+        return float(self.totals @ self.mean_move(direction) ** 2)
 
     def _softening(self, theta: np.ndarray) -> float:
         """What multiplies the outer product of spreads·theta, which is taken from the diagonal."""
         of_spreads = float(np.einsum("aj,aj,aj->", self.spreads, theta, theta))
         return self.excess / of_spreads if of_spreads > 0 else 0.0
+
+
+def whole_ahead(rows: Objective, theta: np.ndarray, ridge: np.ndarray, old: Whole | None = None) -> Whole:
+    """The rows' curvature at the logits that more rows would bring, which are those of a fit that is shrunk less.
+
+    At the shrunken logits of an early fit the rows curve too much, and would hold every later fit back. So the logits
+    are spread about their mean by one Newton step of the loss without its ridge. With many rows that step is all but 0.
+    """
+    direction = theta * rows.free
+    if rows.free[0]:
+        direction[:, 0] -= _mean_logits(rows, theta)
+
+    def along(block: Block) -> float:
+        moves = block.X.times(direction[:, 1:]) + direction[:, :1]
+        z = moves + (theta - direction)[:, :1] + (block.outcome.offset if block.outcome.offset.size else 0)
+        return float(np.vdot(moves, rows.likelihood.curvature(z, block.outcome).times(moves)[0]))
+
+    slope = float(np.sum(theta**2 @ ridge))
+    bend = rows.source.sum(along) + (0.0 if old is None else old.along(direction))
+    growth = slope / bend if slope < MOST_GROWTH * bend else MOST_GROWTH
+    return Whole.of(rows, theta + growth * direction)
 
 
 def placed(values: np.ndarray, places: np.ndarray, width: int) -> np.ndarray:
@@ -157,6 +189,15 @@ def _logits(block: Block, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Without and with the offset."""
     z = block.X.times(theta[:, 1:]) + theta[:, :1]
     return z, z + block.outcome.offset if block.outcome.offset.size else z
+
+
+def _mean_logits(rows: Objective, theta: np.ndarray) -> np.ndarray:
+    def on_block(block: Block) -> tuple[float, np.ndarray]:
+        weights = block.outcome.weights()
+        return weights.sum(), block.X.times(theta[:, 1:]) @ weights
+
+    weight, sums = rows.source.sum(on_block)
+    return theta[:, 0] + sums / weight
 
 
 def _finite(sums: np.ndarray) -> np.ndarray:
