@@ -370,7 +370,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         remember(self, task.features)
         self.diagnosis_, self.solver_ = diagnosis, "auto"
         self._result, self._has_offset = None, task.problem.has_offset
-        for name in "label_names_", "_label_type":
+        for name in "label_names_", "_label_type", "_past":
             self.__dict__.pop(name, None)
 
 

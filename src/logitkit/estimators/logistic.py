@@ -13,7 +13,7 @@ from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
 from logitkit.estimators.settings import CERTAIN_LOGIT, Data, Setup, Task, weightless
 from logitkit.fitting.record import Diagnosis
-from logitkit.fitting.updating.update import Past
+from logitkit.fitting.updating.past import Past, Unmeasured
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
@@ -69,8 +69,7 @@ class LogisticRegression(ExactClassifier):
         array([[1.214]])
     """
 
-    forget: float = 1.0  # Pickles of earlier releases have neither of these.
-    _past: Past | None = None
+    _past: Past | Unmeasured  # Only a fit that can be updated has one.
 
     def __init__(
         self,
@@ -140,7 +139,7 @@ class LogisticRegression(ExactClassifier):
                 warn(f"{weightless(task.target)} Only the penalty keeps the coefficients finite.", SeparationWarning)
             steps = self._keep_one_class(task) if alone and task.problem.intercept else self._solve(task).iterations
             self.n_iter_ = np.array([steps], np.int32)
-            self._past = updating.past_of(self, task)
+            updating.keep_past(self, task)
         return self
 
     @updating.if_updatable
@@ -160,7 +159,6 @@ class LogisticRegression(ExactClassifier):
             fits.intercept[:], fits.coef[:], fits.has_starts = start[:, 0], start[:, 1:], True
         fits.solve()
         self._keep_labels(fits)
-        self._past = None
         self.n_iter_ = np.array([fit.estimate.iterations for fit in fits.in_order()], np.int32)
         return self
 

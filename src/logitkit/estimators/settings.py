@@ -209,10 +209,11 @@ class Task(NamedTuple):
         factors, of_theta = None if factors is None else factors[columns], np.append(0, 1 + columns)
         if not 0 < len(columns) <= MOST_OCCUPIED * design.width or (factors is not None and not factors.any()):
             return self
+        intercept = problem.intercept  # So that `describe` does not keep the rows alive.
         narrow = replace(
             problem,
             source=MemorySource(source.whole._replace(X=renumbered(X, kept)), source.centre[columns]),
-            describe=lambda: WideDesign(problem.intercept, len(columns), tuple(design.names[j] for j in columns)),
+            describe=lambda: WideDesign(intercept, len(columns), tuple(design.names[j] for j in columns)),
             penalty_factor=factors,
             start=None if problem.start is None else problem.start[:, of_theta],
             bounds=limits and Bounds(limits.lower[of_theta], limits.upper[of_theta]),

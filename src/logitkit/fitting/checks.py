@@ -80,7 +80,9 @@ def _check_effects(formula: Formula, options: FitOptions) -> None:
         "correlation": options.correlation,
     }
     if len(chosen := [words for words, is_asked in asked.items() if is_asked]) > 1:
-        raise InputError(f"{chosen[1]} cannot be used with {chosen[0]}: they are different models. {_ONE_MODEL}")
+        raise InputError(
+            f"{chosen[1]} cannot be used with {chosen[0].lower()}: they are different models. {_ONE_MODEL}"
+        )
     family = family_of(options, 2, bool(formula.random))
     if not family.exists:
         raise InputError(f"{chosen[0]} cannot be used with {family.response.chosen_by}. {_WITHOUT_EFFECTS}")
