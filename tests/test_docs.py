@@ -27,13 +27,12 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if any(each["language"] == "python" or each["output"] for each in EXAMPLE.finditer(page.read_text("utf-8")))
 ]
-DEMO = re.search(r"^demo:.*\n\t\$\(BIN\)/(.*)", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)[1]
 LENIENCY = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
 
 
 def run_commands(script):
     """Prints what logitkit's commands print. Other lines, such as `pip install`, are passed over."""
-    for line in script.replace("\\\n", " ").replace("make demo", DEMO).splitlines():
+    for line in script.replace("\\\n", " ").splitlines():
         if line.startswith("logitkit "):
             result = CliRunner().invoke(commands, shlex.split(line, comments=True)[1:], catch_exceptions=False)
             assert result.exit_code == 0, result.output
@@ -89,3 +88,8 @@ def test_every_source_file_that_is_named_exists():
     texts = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *(ROOT / "src").rglob("*.py")]
     named = {name for file in texts for name in re.findall(r"`([\w/]+\.py)`", file.read_text(encoding="utf-8"))}
     assert {name for name in named if not any(file.as_posix().endswith(f"/{name}") for file in sources)} == set()
+
+
+def test_the_demo_is_the_readmes_command():
+    demo = re.search(r"^demo:.*\n\t\$\(BIN\)/(.*)", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)[1]
+    assert f"\n{demo}\n" in (ROOT / "README.md").read_text("utf-8")
