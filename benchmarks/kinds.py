@@ -17,7 +17,7 @@ from benchmarks.measure import Entry, Timing, measure, optimum
 from benchmarks.results import Result, duration, megabytes, times
 
 OUR_GAP, PEER_GAP = 1e-9, 1e-8  # above the best objective found, relative to it
-ROUGH_GAP = 1e-6  # all that a peer's users need, and so all that it must reach on real data
+ROUGH_GAP = 1e-6  # all that a peer's users need, and so all that it must reach on most real data
 UPDATE_GAP = 0.01  # above the held-out loss of one fit to all batches
 LEAST_COMPARED = 0.8  # of two programs' estimates; the rest may be missing, or found by different methods
 SEARCH_LOOSENING = 100  # a search starts each peer this far above its recorded tolerance

@@ -78,8 +78,9 @@ def _run(command: list[Any]) -> None:
 def optimum(entry: Entry, data: Path) -> np.ndarray:
     """The objective that a peer reaches at a very tight tolerance, worked out once for these bytes of data."""
     with data.open("rb") as content:
-        key = hashlib.file_digest(content, lambda: hashlib.sha256(str(entry).encode())).hexdigest()[:16]
-    file = data.with_name(f"optimum-{key}.npy")
+        digest = hashlib.file_digest(content, "sha256")
+    digest.update(f"{entry.contender} {entry.settings}".encode())
+    file = data.with_name(f"optimum-{digest.hexdigest()[:16]}.npy")
     if not file.exists():
         np.save(file, measure(entry, data, repeat=False).objective)
     return np.load(file)

@@ -79,28 +79,29 @@ DENSE = [LBFGS(1e-5), CG(1e-5), INTELEX_CG(1e-5), GLUM(1e-5, solver="lbfgs")]
 IN_FLOAT64 = [LBFGS(1e-6, float64=True), INTELEX(1e-1, float64=True)]
 
 
-def on_real(
+def rough(
     problem: Data, exact: Entry | None, winners: list[Entry], others: Sequence[Entry] = (), call: Entry = FIT
 ) -> Race:
+    """The peer may stop 1e-6 short."""
     return Race(problem, call, winners, others, exact, ROUGH_GAP, memory=True)
 
 
 def sparse_ridge(problem: Data, tol: float) -> Race:
     others = [CG(1e-5), INTELEX_CG(1e-5), LBFGS(3e-7), SAG(1e-3)]
-    return on_real(problem, LIBLINEAR(1e-8), [LIBLINEAR(tol)], others)
+    return rough(problem, LIBLINEAR(1e-8), [LIBLINEAR(tol)], others)
 
 
 def sparse_lasso(problem: Data, tol: float, exact_tol: float, *more: Entry) -> Race:
     others = [LIBLINEAR(tol, threaded=False), SKLEARN_LIBLINEAR(1e-5), CD(1e-5), SKGLM(1e-6)]
-    return on_real(problem, LIBLINEAR(exact_tol, threaded=False), [LIBLINEAR(tol), *more], others)
+    return rough(problem, LIBLINEAR(exact_tol, threaded=False), [LIBLINEAR(tol), *more], others)
 
 
 def lasso_path(problem: Data, tol: float) -> Race:
-    return on_real(problem, GLMNET(1e-14), [GLMNET(tol)], [ADELIE(1e-9, path=True)], PATH)
+    return rough(problem, GLMNET(1e-14), [GLMNET(tol)], [ADELIE(1e-9, path=True)], PATH)
 
 
 def many_labels(problem: Data, exact: Entry | None, tol: float) -> Race:
-    return on_real(problem, exact, [LIBLINEAR_LABELS(tol)], [LIBLINEAR_LABELS(tol, side_by_side=False)])
+    return rough(problem, exact, [LIBLINEAR_LABELS(tol)], [LIBLINEAR_LABELS(tol, side_by_side=False)])
 
 
 def scan(cohort: Data, call: Entry) -> Race:
@@ -141,7 +142,7 @@ def reading(file: Data) -> Beside:
 
 
 def mixed(study: Data, winner: Entry, exact: Entry) -> Race:
-    return on_real(study, exact, [winner], [GLMER(1e-2), TMB(1e-6)], GROUPED)
+    return rough(study, exact, [winner], [GLMER(1e-2), TMB(1e-6)], GROUPED)
 
 
 def tenfold(maker: Any, **sizes: int) -> Growth:
@@ -153,11 +154,11 @@ GROUPS: dict[str, dict[str, Row]] = {
         "characters": sparse_ridge(made(text.characters), 3e-5),
         "reviews": sparse_ridge(made(text.reviews), 3e-4),
         "glosses": sparse_ridge(made(text.glosses), 3e-5),
-        "topics": on_real(
+        "topics": rough(
             made(text.topics), CG(1e-9), [SAG(3e-4, random_state=0)], [CG(1e-5), INTELEX_CG(1e-5), LBFGS(1e-6)]
         ),
-        "embeddings": on_real(made(text.embeddings), CG(1e-8, float64=True), [CG(1e-5), INTELEX_CG(1e-5)], IN_FLOAT64),
-        "fashion": on_real(made(pictures.fashion), CG(1e-7, float64=True), [CG(3e-6)], [INTELEX_CG(1e-5), *IN_FLOAT64]),
+        "embeddings": rough(made(text.embeddings), CG(1e-8, float64=True), [CG(1e-5), INTELEX_CG(1e-5)], IN_FLOAT64),
+        "fashion": rough(made(pictures.fashion), CG(1e-7, float64=True), [CG(3e-6)], [INTELEX_CG(1e-5), *IN_FLOAT64]),
         "categories": Race(
             CATEGORIES, FIT, [CG(3e-6)], [LBFGS(1e-7), LIBLINEAR(1e-5), GLUM(1e-5)], EXACT_CG, memory=True
         ),
@@ -165,7 +166,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "lasso": {
         "leukaemia-path": lasso_path(made(genes.leukaemia), 1e-8),
         "genotypes-path": lasso_path(made(genes.genotypes), 1e-9),
-        "leukaemia-cv": on_real(
+        "leukaemia-cv": rough(
             made(genes.leukaemia, n=125),  # so that the five folds are of one size
             GLMNET(1e-14, cv=True),
             [GLMNET(1e-9, cv=True, parallel=True), GLMNET(1e-9, cv=True)],
@@ -176,13 +177,13 @@ GROUPS: dict[str, dict[str, Row]] = {
         "short-lasso": sparse_lasso(
             SHORT_LASSO, 1e-4, 1e-6, SKLEARN_LIBLINEAR(1e-4, intercept_scaling=10, random_state=0)
         ),
-        "grants-lasso": on_real(
+        "grants-lasso": rough(
             made(tables.grants_lasso),
             SKGLM(1e-9),
             [SKGLM(1e-4), ADELIE(1e-7), ADELIE(1e-7, threaded=True)],
             [SKLEARN_LIBLINEAR(3e-5), CD(3e-4), CD_GRAM(3e-4), GLUM(3e-4)],
         ),
-        "shirts-lasso": on_real(
+        "shirts-lasso": rough(
             made(pictures.shirts_lasso),
             CD_GRAM(1e-9),
             [CD_GRAM(3e-4)],
@@ -255,7 +256,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "inference": {
         "fertility": with_errors(data.fertility, 1e-3),
         "flights": with_errors(data.flights, 1e-3),
-        "census": on_real(made(tables.census), None, [GLUM_FORMULA(3e-6, alpha=1e-11)], call=FORMULA),
+        "census": rough(made(tables.census), None, [GLUM_FORMULA(3e-6, alpha=1e-11)], call=FORMULA),
         "smooths": smooths(SMOOTHS),
         "smooths-flights": smooths(made(tables.flight_smooths)),
         "prior": Beside(made(studies.mothers, n=250_000), GROUPED(prior=2.5), "Without it", GROUPED),
@@ -283,8 +284,8 @@ GROUPS: dict[str, dict[str, Row]] = {
     "grouped": {
         "matched": Race(made(studies.matched), GROUPED, [CLOGIT(1e-3), BRESLOW(1e-3)], exact=BRESLOW(1e-9)),
         "panel": Race(made(studies.panel), GROUPED, [CLOGIT(1e-3)], exact=CLOGIT(1e-9)),
-        "absorbed": Race(made(studies.absorbed), GROUPED, [FEGLM(1e-3)], exact=FEGLM(1e-10), memory=True),
-        "union": on_real(made(studies.union), FEGLM(1e-10), [FEGLM(1e-3)], call=GROUPED),
+        "absorbed": rough(made(studies.absorbed), FEGLM(1e-10), [FEGLM(1e-4)], call=GROUPED),
+        "union": rough(made(studies.union), FEGLM(1e-10), [FEGLM(3e-3)], call=GROUPED),
         "corrected": Beside(made(studies.union_corrected), GROUPED, "Uncorrected", GROUPED(bias_correction=False)),
         "intercepts": mixed(made(studies.intercepts), GPBOOST(1e-5), GPBOOST(1e-10)),
         "plane-days": mixed(made(tables.plane_days), GPBOOST(1e-5), GPBOOST(1e-10)),
@@ -292,7 +293,7 @@ GROUPS: dict[str, dict[str, Row]] = {
         "correlated": mixed(made(studies.slopes), GLMER(1e-2), TMB(1e-10)),
         "crossed": mixed(made(studies.crossed), GPBOOST(1e-5), GPBOOST(1e-10)),
         "lectures": mixed(made(studies.lectures), GPBOOST(1e-5), GPBOOST(1e-9)),
-        "chemistry": on_real(made(studies.chemistry), None, [CLMM(1e-7)], call=GROUPED),
+        "chemistry": rough(made(studies.chemistry), None, [CLMM(1e-7)], call=GROUPED),
         "quadrature": Beside(made(studies.union_random), GROUPED, "Laplace's approximation", GROUPED(quadrature=1)),
         "exchangeable": estimating("exchangeable", STATSMODELS_GEE(1e-2)),
         "ar1": estimating("ar1"),
@@ -310,7 +311,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     },
     "scoring": {
         "bounds": Race(made(workloads.bounded), FIT, [GLUM(1e-3)], exact=GLUM(1e-8)),
-        "bounds-fertility": on_real(FERTILITY, GLUM(1e-9), [GLUM(1e-3)]),
+        "bounds-fertility": rough(FERTILITY, GLUM(1e-9), [GLUM(1e-3)]),
         "one-dict": Race(made(data.credit), ours("ours.one_dict"), [peer("scikit-learn", "peers.sklearn_one_dict")]),
         "one-row": Race(SMALL, ours("ours.one_row"), [peer("scikit-learn", "peers.sklearn_one_row")]),
         "hashed-save": Once(made(text.hashed), ours("ours.save")),
