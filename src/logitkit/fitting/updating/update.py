@@ -128,7 +128,7 @@ class _Posterior(NamedTuple):
         value, gradient = point.loss + float(np.vdot(pull, shaped)) / 2, (point.gradient + pull).ravel()
         if not np.isfinite(value + gradient.sum()):
             return LocalModel.out_of_reach(move)
-        return LocalModel(move, value, gradient, inverse, SUM_ERROR * value)
+        return LocalModel(move, value, gradient, inverse, SUM_ERROR * value, rough=isinstance(self.old, Brief))
 
     def _inverse(self, move: np.ndarray) -> _Inverse:
         rows, theta = self.rows, self.mean + move
@@ -140,7 +140,7 @@ class _Posterior(NamedTuple):
 
 
 class _Inverse(NamedTuple):
-    """As `descend` asks for it: on one column that holds a flat theta."""
+    """As `descend` asks for it: on a flat theta, or one column that holds it."""
 
     precision: Precision
     shape: tuple[int, ...]
