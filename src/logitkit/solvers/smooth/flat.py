@@ -79,6 +79,7 @@ class LocalModel(NamedTuple):
     noise: float  # Values closer than this cannot be told apart.
     exact: bool = False  # The inverse is the Hessian's own.
     logit_variance: float = 0.0  # The largest among the rows, where the loss is Firth's.
+    rough: bool = False  # The inverse may be wrong by a factor, as a diagonal's is for correlated columns.
 
     @classmethod
     def out_of_reach(cls, theta: np.ndarray) -> LocalModel:
@@ -115,6 +116,8 @@ def learn(memory: Lbfgs, before: LocalModel, after: LocalModel) -> None:
 
 def solved(memory: Lbfgs, point: LocalModel, held: np.ndarray) -> np.ndarray:
     """The corrected inverse times the gradient, and then times each column of `held`."""
+    if point.rough and not held.size:
+        return -memory.step(point.gradient, point.inverse.__matmul__)[:, None]
     return memory.times(np.column_stack([point.gradient, held]), point.inverse.__matmul__)
 
 
