@@ -1,5 +1,7 @@
 """Ridges side by side, against plain NumPy's optimum and the duality gap of a single fit."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -52,6 +54,8 @@ def test_every_lane_keeps_the_promises(kind, weighted, only_lanes):
     X, Y = problem(kind)
     weight = np.random.default_rng(2).integers(0, 4, len(Y)) / 2 if weighted else None
     fit = lk.LogisticRegression(alpha=0.3).fit(X, Y, weight)
+    if kind == "unscaled":  # So far from 0, the judge's own rounding would exceed the gap.
+        X, fit.intercept_ = X - 1e3, fit.intercept_ + 1e3 * fit.coef_.sum(axis=1)
     for at in range(Y.shape[1]):
         assert_promises_kept(Case(X, Y[:, at], 0.3, weight=weight), alone(fit, at))
 
@@ -107,6 +111,24 @@ def test_a_lane_that_stops_short_is_not_proved_and_goes_on_alone(kind, monkeypat
         stopped.coef_, stopped.intercept_ = reached.theta[:, 1:], reached.theta[:, 0]
         assert case.judge(stopped).value - case.judge(case.fit()).value <= reached.gap
     np.testing.assert_allclose(fit.coef_, [Case(X, y).fit().coef_[0] for y in Y.T], atol=1e-5)
+
+
+def test_a_loss_that_overflows_float32_proves_nothing():
+    X, Y = problem("correlated")
+    usual = lk.LogisticRegressionCV(alphas=[1, 100], cv=3, refit=False).fit(X, Y[:, 0])
+    heavy = lk.LogisticRegressionCV(alphas=[1e39, 1e41], cv=3, refit=False).fit(X, Y[:, 0], np.full(len(Y), 1e39))
+    np.testing.assert_allclose(heavy.scores_, usual.scores_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_copy_of_sparse_rows_is_no_larger_than_they_are(dtype):
+    X = sparse.random_array((2000, 500), density=0.3, format="csr", dtype=dtype, rng=0)
+    lane_rows(from_scipy(X), np.ones(500), True)
+    tracemalloc.start()
+    lane_rows(from_scipy(X), np.ones(500), True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * X.nnz * (4 + 4)
 
 
 @pytest.mark.parametrize("cv", [3, 17])

@@ -37,17 +37,14 @@ def rows_for_lanes(problem: Problem, count: int, same_weights: bool) -> LaneRows
 
 def in_lanes(rows: LaneRows, problems: Sequence[Problem]) -> list[Reached]:
     """Of at most `LANES` problems. Each theta is for the columns as given."""
-    centre = problems[0].source.centre
-
-    def shifted(theta: np.ndarray, sign: int) -> np.ndarray:
-        return np.column_stack([theta[:, 0] + sign * theta[:, 1:] @ centre, theta[:, 1:]]) if centre.any() else theta
+    columns = problems[0].columns(0)
 
     def lane(problem: Problem) -> Lane:
-        start = None if problem.start is None else shifted(problem.start, 1)
+        start = None if problem.start is None else columns.from_original(problem.start)
         return Lane(cast(MemorySource, problem.source), float(problem.options.alpha), start)
 
-    lanes = list(map(lane, problems))
-    return [own._replace(theta=shifted(own.theta, -1)) for own in minimise_together(rows, lanes, problems[0].stopping)]
+    reached = minimise_together(rows, list(map(lane, problems)), problems[0].stopping)
+    return [own._replace(theta=columns.to_original(own.theta)) for own in reached]
 
 
 def resumed(problem: Problem, reached: Reached) -> Problem:

@@ -1,7 +1,7 @@
 """Newton's method with conjugate gradients, for up to `LANES` ridges in step with each other.
 
 Each lane has its own line search and its own lengths of step. All is in float32 until the end is near. A lane has
-converged only if, in float64, its duality gap is within what the certificate allows.
+converged only if the certificate accepts its duality gap, which comes from X itself in float64.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.binary import Binary
 from logitkit.runtime.compiling import kernel
-from logitkit.solvers.certificate import FEW_FOR_A_SCORE, LAST_DIGIT, VALUE_ROUNDING, Certificate
+from logitkit.solvers.certificate import Certificate, Verdict
 from logitkit.solvers.lanes.hessians import Hessians, price_of_hessians
 from logitkit.solvers.lanes.losses import Losses
 from logitkit.solvers.lanes.products import Products
@@ -28,13 +28,13 @@ MOST_STEPS, MOST_ROUGH_STEPS, CAUTIOUS_STEPS = 40, 20, 2
 # The lanes give up after this many products for each that is still open. A fit of its own, which has stronger
 # solvers, would by then have been as quick.
 PRODUCTS_PER_LANE, FEWEST_PRODUCTS = 60, 200
-# Too wide for a whole Hessian, and with too few rows for each column for a sparse one to pay, it would only take the
-# same products.
+# On wide rows a fit of its own has no Hessian either, and would take the same products. So the lanes go on for longer.
 PRODUCTS_PER_WIDE_LANE, FEW_ROWS_PER_COLUMN = 400, 3
 ROUGH_VALUE = 1e-6  # The rounding of an objective from float32 logits, relative,
 ROUGH_DECREMENT = 1e-7  # and a step's gain from which their gradients are no longer trusted.
 # A solve leaves this share of its squared residual, and less as the optimum nears, down to what float32 can show.
 LOOSEST, TIGHTEST, TIGHTENING = 0.04, 1e-9, 0.5
+SPENT = TIGHTEST**1.5  # A lane that leaves less has only rounding to work on, and waits for the others.
 # A sampled row stands for at most this share of the ridge in the Hessian, and for less as the optimum nears.
 LARGEST_ROW_SHARE, THINNING = 0.4, 0.2
 AIMED_SHARE = 0.5  # Of the gap wanted. The rest is for what a step's model leaves out.
@@ -69,9 +69,9 @@ class _Search:
     """Arrays have a last axis along lanes. Spare lanes repeat the last."""
 
     def __init__(self, rows: LaneRows, space: Workspace, lanes: Sequence[Lane], stopping: Stopping) -> None:
+        # Labels are the logits of one model, but each fold is a model of its own.
+        self._rows, self._n_logits = rows, 1 if stopping.objective_only else len(lanes)
         lanes = [*lanes, *[lanes[-1]] * (LANES - len(lanes))]
-        is_small = lanes[0].source.cost.values <= FEW_FOR_A_SCORE
-        self._rows, self._aim = rows, LAST_DIGIT if is_small else max(stopping.tol**2, LAST_DIGIT)  # A relative gap.
         self._losses = Losses(rows, space, [lane.source.whole.outcome for lane in lanes])
         self._certificates = [Certificate(lane.source, stopping) for lane in lanes]
         self._alpha = np.array([lane.alpha for lane in lanes], float)
@@ -109,20 +109,21 @@ class _Search:
     def reached(self) -> list[Reached]:
         axes, thetas = self._rows.axes, np.empty((LANES, 1 + len(self._coef)))
         thetas[:, 0] = self._intercept - axes.to_columns(self._coef, out=thetas[:, 1:]) @ axes.mean
-        gaps, proved = np.maximum(self._gap, VALUE_ROUNDING * self._total), self._gap <= self._allowed()
-        each = zip(self._losses.sums.loss.tolist(), proved.tolist(), gaps.tolist(), self._steps.tolist(), strict=True)
-        return [Reached(theta[None], *rest) for theta, rest in zip(thetas, each, strict=True)]
+        each = zip(thetas, self._losses.sums.loss.tolist(), self._verdicts(), self._steps.tolist(), strict=True)
+        return [Reached(theta[None], loss, verdict.holds, verdict.gap, steps) for theta, loss, verdict, steps in each]
 
     def _examine(self) -> np.ndarray:
         """Find the gradients and gaps, close the lanes that are done, and return the gaps that are wanted."""
         squares = np.empty((1, LANES))
         _set_residual(self._losses.gradient(), self._coef, self._alpha[None], self._vectors.residual, squares)
-        allowed = self._allowed()
-        wanted = np.minimum(allowed, self._aim * self._total)
+        totals = zip(self._certificates, self._total.tolist(), strict=True)
+        wanted = np.array([certificate.wanted_gap(total, self._n_logits) for certificate, total in totals])
         self._open &= np.isfinite(self._total + squares[0])
-        if self._is_exact:  # A small aim asks for more than a proof needs, and rounding may not leave that much.
+        if self._is_exact:
             before, self._gap = self._gap, self._losses.gap(squares[0], self._alpha)
-            self._open &= self._gap > np.where(self._gap > before / 2, allowed, wanted)
+            # More may be wanted than a proof needs, and rounding may not leave that much.
+            is_proved, has_stalled = np.array([verdict.holds for verdict in self._verdicts()]), self._gap > before / 2
+            self._open &= (self._gap > wanted) & ~(is_proved & has_stalled)
         return wanted
 
     def _renew_preconditioner(self, products: Products, has_moved: bool) -> None:
@@ -140,9 +141,10 @@ class _Search:
         vectors.step[:] = vectors.direction[:] = 0
         self._intercept_step = losses.intercept_step
         gain = self._intercept_step**2 * losses.sums.curvature
-        preconditioned, left, squares = self._advance(vectors.step, turn := np.zeros(LANES))
+        turn = np.zeros(LANES)
+        preconditioned, left, squares = self._advance(vectors.step, length=np.zeros(LANES))
         enough = left * np.clip((left / self._total) ** TIGHTENING, TIGHTEST, LOOSEST)
-        spent = left * TIGHTEST**1.5
+        spent = left * SPENT
         while self._products < self._most_products():
             if not (self._open & (left > enough) & (squares > 2 * alpha * AIMED_SHARE * wanted)).any():
                 break
@@ -190,8 +192,8 @@ class _Search:
         loss = self._losses.evaluate(self._intercept, self._coef if self._is_exact else rough, cautious).loss
         self._total = loss + self._alpha * squares[0] / 2
 
-    def _allowed(self) -> np.ndarray:
-        return np.array(list(map(Certificate.allowed_gap, self._certificates, self._total.tolist())))
+    def _verdicts(self) -> list[Verdict]:
+        return list(map(Certificate.by_gap, self._certificates, self._total.tolist(), self._gap.tolist()))
 
     def _most_products(self) -> int:
         is_wide = len(self._coef) > max(MOST_UNKNOWNS, len(self._rows.order) / FEW_ROWS_PER_COLUMN)

@@ -1,7 +1,8 @@
-"""A copy of X whose products serve all lanes at once.
+"""X, with products that serve all lanes at once.
 
 Its columns are rescaled, and dense ones also turned, so that a ridge with a strength for each column of X is the same
-on all of them. Products are rough in float32, or exact in float64, as their operands are.
+on all of them. With operands in float32 a product is rough, and reads a copy in float32. With operands in float64 it
+is exact, and reads X itself.
 """
 
 from __future__ import annotations
@@ -33,7 +34,17 @@ BLOCK_VALUES_PER_COLUMN = 20  # Each block has sums for every column, which must
 SPARSE_DIAGONAL = 0.2  # The share of the Hessian's diagonal that preconditions best (after Hsia, Chiang and Lin 2018).
 LEAST_CHANCE = 0.02  # Of a row's being drawn.
 
-Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # Where each row starts and ends, and each entry's column; unsigned.
+
+class Entries(NamedTuple):
+    """Sparse rows, which may lie in any order and leave some entries out. Positions are unsigned."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    def rows(self, index: np.ndarray) -> Entries:
+        return self._replace(starts=self.starts[index], ends=self.ends[index])
 
 
 class Shifted(NamedTuple):
@@ -73,34 +84,34 @@ class Axes:
 @dataclass(frozen=True, eq=False)
 class _SparseBlock:
     rows: slice
-    storage: Spans
-    rough: np.ndarray
-    exact: np.ndarray
+    rough: Entries
+    exact: Entries  # X's own,
+    scale: np.ndarray | None  # so these must still be rescaled, unless the scale is 1.
     squared_lengths: np.ndarray
 
     def thinned(self, curvature: np.ndarray, per_curvature: np.ndarray, out: np.ndarray) -> tuple[RowBlock, np.ndarray]:
         """A sample of the rows, and their curvature when they stand for all, which is written into `out`."""
-        (starts, ends, indices), drawn = self.storage, np.empty(len(curvature), np.intp)
+        drawn = np.empty(len(curvature), np.intp)
         drawn = drawn[: _draw(curvature, self.squared_lengths, per_curvature, drawn, out)]
-        return replace(self, storage=(starts[drawn], ends[drawn], indices)), out[: len(drawn)]
+        return replace(self, rough=self.rough.rows(drawn)), out[: len(drawn)]
 
     def times(self, coef: np.ndarray, out: np.ndarray) -> None:
-        _sparse_times(self.storage, self._values(out), coef, out)
+        if out.dtype == np.float32:
+            _sparse_times(self.rough, coef, out)
+        else:
+            _sparse_times(self.exact, coef if self.scale is None else coef * self.scale, out)
 
     def transposed_times(self, factors: Shifted, out: np.ndarray) -> None:
-        _sparse_transposed_times(self.storage, self._values(out), factors, out)
+        _sparse_transposed_times(self.rough if out.dtype == np.float32 else self.exact, factors, out)
+        if out.dtype == np.float64 and self.scale is not None:
+            out *= self.scale
 
     def squares_times(self, factors: Shifted, out: np.ndarray) -> None:
-        _sparse_transposed_times(self.storage, np.square(self.rough), factors, out)
-
-    def _values(self, out: np.ndarray) -> np.ndarray:
-        return self.rough if out.dtype == np.float32 else self.exact
+        _sparse_transposed_times(self.rough._replace(values=np.square(self.rough.values)), factors, out)
 
 
 @dataclass(frozen=True, eq=False)
 class _DenseBlock:
-    """Exact products read X itself."""
-
     rows: slice
     X: Matrix
     axes: Axes
@@ -147,7 +158,7 @@ def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
     scale = 1 / np.sqrt(ridge)
     with np.errstate(over="ignore", invalid="ignore"):  # What float32 cannot hold only leaves the lanes unproved.
         if not isinstance(X, Dense):
-            return _sparse_rows(as_sparse(X, np.float64), scale, has_intercept)
+            return _sparse_rows(X if isinstance(X, Sparse) else as_sparse(X, np.float64), scale, has_intercept)
         if is_mostly_centre(X):
             return _sparse_rows(compressed(X), scale, has_intercept)
         return _dense_rows(X, scale, has_intercept)
@@ -155,15 +166,19 @@ def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
 
 def _sparse_rows(X: Sparse, scale: np.ndarray, has_intercept: bool) -> LaneRows:
     order = np.lexsort((np.diff(X.starts), np.arange(X.shape[0]) // SORTED_RUN))
-    whole, mean = X.to_scipy(), scale * X.transposed_times(np.full((1, X.shape[0]), 1 / X.shape[0]))[0]
+    starts, columns = X.storage
+    values = np.ones(len(columns), np.float32) if X.values is None else X.values
+    whole = Entries(starts[:-1], starts[1:], columns, values)
+    mean = scale * X.transposed_times(np.full((1, X.shape[0]), 1 / X.shape[0]))[0]
+    lengths = X.times(scale[None] ** 2, squared=True)[0] + mean @ mean  # Centred, even an empty row has some length.
 
     def copied(run: slice) -> RowBlock:
-        own = whole[order[run]]
-        exact = np.multiply(own.data, scale[own.indices], out=own.data)
-        copy = Sparse(own.indptr, own.indices, exact, X.n_columns)
-        (starts, indices), lengths = copy.storage, copy.times(np.ones((1, X.n_columns)), squared=True)[0]
-        lengths += mean @ mean  # Centred, even an empty row has some length.
-        return _SparseBlock(run, (starts[:-1], starts[1:], indices), exact.astype(np.float32), exact, lengths)
+        exact = whole.rows(order[run])
+        sizes = exact.ends - exact.starts
+        ends, count = sizes.cumsum(dtype=sizes.dtype), int(sizes.sum())
+        rough = Entries(ends - sizes, ends, np.empty(count, columns.dtype), np.empty(count, np.float32))
+        _copy_rescaled(exact, scale, rough)
+        return _SparseBlock(run, rough, exact, None if (scale == 1).all() else scale[:, None], lengths[order[run]])
 
     blocks = list(in_order(copied, _runs(X)))
     return LaneRows(blocks, order, Axes(np.zeros(len(scale)), scale), has_intercept, SPARSE_DIAGONAL)
@@ -235,26 +250,36 @@ def _draw(
 
 
 @kernel
-def _sparse_times(storage: Spans, values: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+def _copy_rescaled(X: Entries, scale: np.ndarray, out: Entries) -> None:
+    """Fill the columns and values of out, whose rows follow each other, with X·diag(scale (p,))."""
+    filled = 0
+    for i in range(len(X.starts)):
+        for entry in range(X.starts[i], X.ends[i]):
+            out.columns[filled], out.values[filled] = X.columns[entry], X.values[entry] * scale[X.columns[entry]]
+            filled += 1
+
+
+@kernel
+def _sparse_times(X: Entries, coef: np.ndarray, out: np.ndarray) -> None:
     """out (n, lanes) = X·coef (p, lanes)."""
-    starts, ends, indices = storage
+    starts, ends, columns, values = X
     for i in range(len(out)):
         total = like(out, 0)
         for entry in range(starts[i], ends[i]):
-            total += get(coef, indices[entry]) * values[entry]
+            total += get(coef, columns[entry]) * values[entry]
         put(out, i, total)
 
 
 @kernel
-def _sparse_transposed_times(storage: Spans, values: np.ndarray, factors: Shifted, out: np.ndarray) -> None:
+def _sparse_transposed_times(X: Entries, factors: Shifted, out: np.ndarray) -> None:
     """out (p, lanes) = Xᵀ·factors (n, lanes)."""
-    starts, ends, indices = storage
+    starts, ends, columns, values = X
     for j in range(len(out)):
         put(out, j, 0)
     for i in range(len(factors.values)):
         factor = _factor(factors, i)
         for entry in range(starts[i], ends[i]):
-            put(out, indices[entry], get(out, indices[entry]) + factor * values[entry])
+            put(out, columns[entry], get(out, columns[entry]) + factor * values[entry])
 
 
 @kernel
