@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import sklearn
-from scipy import special
+from scipy import sparse, special
 from sklearn import metrics
 from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -128,6 +128,15 @@ def test_one_column_in_huge_units_does_not_hide_the_others(ratio):
     noise = np.random.default_rng(1).normal(size=(120, 1)) * 1e7
     fit = lk.LogisticRegressionCV(alphas=20, l1_ratios=[ratio]).fit(np.hstack([X, noise]), y)
     assert fit.score(np.hstack([X, noise]), y) > reference().fit(X, y).score(X, y) - 0.05
+
+
+def test_a_ridge_on_many_columns_tries_weak_penalties_only_if_the_score_asks():
+    words = sparse.random_array((3000, 1200), density=0.005, format="csr", rng=0)
+    noise = np.random.default_rng(1).random(3000) < 0.3
+    deepest = lk.path(words, noise, alphas=2, l1_ratio=0).alphas.min()
+    assert lk.LogisticRegressionCV(cv=2).fit(words, noise).alphas_.min() == pytest.approx(100 * deepest)
+    revealing = sparse.hstack([words, noise[:, None] * 1.0])
+    assert lk.LogisticRegressionCV(cv=2).fit(revealing, noise).alpha_ < deepest
 
 
 def test_Cs_mean_what_they_did():

@@ -26,6 +26,7 @@ from logitkit.solvers.solution import sample_rows
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
 TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
+MANY_COLUMNS = 1000  # With more, weak ridges are most of a search's time. So they wait until its score asks for them.
 RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
 WIDEST_FOR_FOLDS = 2**16  # With more columns the lanes' vectors leave the cache, and a few folds no longer gain.
 
@@ -104,9 +105,10 @@ class GridSearch:
 
         If `grid` is a count, the alphas are ours to choose, and are extended while the best lies at an end.
         """
-        alphas = alpha_grid(self.problem, grid, self.l1_ratios) if isinstance(grid, int) else grid
+        may_grow = isinstance(grid, int) and grid >= FEWEST_TO_EXTEND
+        alphas = alpha_grid(self.problem, grid, self.l1_ratios, may_grow) if isinstance(grid, int) else grid
         trials = list(watch(self._trials(alphas)))
-        for _ in range(MOST_EXTENSIONS if isinstance(grid, int) and grid >= FEWEST_TO_EXTEND else 0):
+        for _ in range(MOST_EXTENSIONS if may_grow else 0):
             if (end := self._open_end(alphas, trials)) is None:
                 break
             more = _beyond(alphas, end)
@@ -184,7 +186,7 @@ def tune_alpha(problem: Problem) -> float:
     return float(alphas[best(search.scores(trials), alphas)[1]])
 
 
-def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.ndarray:
+def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float], may_grow: bool = False) -> np.ndarray:
     """Evenly spaced in logarithm, from where the penalty is all that matters to where it hardly does.
 
     Columns that do not vary have no say, as the empty ones that hashing leaves.
@@ -205,8 +207,9 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float]) -> np.n
         typical = float(np.median(matching))
         top = (largest_alpha(objective) or typical) if ratio else RIDGE_HEIGHT * float(matching.sum())
         largest, smallest = max(largest, top), min(smallest, top, typical)
-    is_tall = problem.source.shape[0] > np.count_nonzero(spread)
-    return np.geomspace(largest, smallest * (TALL_DEPTH if is_tall else WIDE_DEPTH), count)
+    width = np.count_nonzero(spread)
+    is_wide = width >= problem.source.shape[0] or (may_grow and width > MANY_COLUMNS and not any(l1_ratios))
+    return np.geomspace(largest, smallest * (WIDE_DEPTH if is_wide else TALL_DEPTH), count)
 
 
 def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> PathFits:
