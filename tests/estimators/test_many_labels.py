@@ -112,6 +112,7 @@ def test_each_label_may_have_its_own_class_weights():
         lk.LogisticRegression(alpha=0),
         lk.LogisticRegression(l1_ratio=1),
         lk.LogisticRegressionCV(alphas=2, cv=2),
+        lk.LogisticRegressionCV(alphas=2, cv=2, refit=False),
     ],
 )
 def test_labels_with_one_outcome_are_named_and_do_not_stop_the_rest(estimator):
@@ -122,7 +123,8 @@ def test_labels_with_one_outcome_are_named_and_do_not_stop_the_rest(estimator):
         'Labels "never" and "unweighted": There are no events',
         'Label "always": There are only events',
     ]
-    assert fit.diagnosis_.separated == {"Intercept": {"never": "-", "always": "+", "unweighted": "-"}}
+    if getattr(estimator, "refit", True):
+        assert fit.diagnosis_.separated == {"Intercept": {"never": "-", "always": "+", "unweighted": "-"}}
     np.testing.assert_allclose(fit.predict_proba(X)[:, 4:], np.tile([0, 1, 0], (N, 1)), atol=1e-15)
     np.testing.assert_allclose(fit.coef_[:4], clone(estimator).fit(X, Y, WEIGHT).coef_, atol=1e-8)
 
@@ -153,10 +155,28 @@ def test_cross_validation_chooses_for_each_label_as_it_would_alone(options):
         assert fit.score(X, Y) == pytest.approx(metrics.roc_auc_score(Y, fit.predict_proba(X)))
 
 
-def test_a_label_that_no_fold_can_score_is_named():
+@pytest.mark.parametrize(
+    ("mean", "of_one"),
+    [
+        ("f1_macro", "f1"),
+        ("precision_weighted", "precision"),
+        (metrics.make_scorer(metrics.recall_score, average="macro"), "recall"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+def test_a_mean_over_labels_tunes_each_by_its_own_score(mean, of_one):
+    fit = lk.LogisticRegressionCV(alphas=[3000, 3], cv=2, scoring=mean).fit(X, Y)
+    for at, y in enumerate(Y.T):
+        np.testing.assert_allclose(fit.scores_[at], clone(fit).set_params(scoring=of_one).fit(X, y).scores_)
+    assert fit.score(X, Y, WEIGHT) == pytest.approx(metrics.get_scorer(mean)(fit, X, Y, sample_weight=WEIGHT))
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_label_that_no_fold_can_score_is_named_and_fitted(refit):
     y, folds = np.column_stack([Y, np.arange(N) == N - 1]), [(np.arange(1000), np.arange(1000, N))]
     with pytest.warns(UserWarning, match='Label "4": No fold could be scored'):
-        fit = lk.LogisticRegressionCV(alphas=[1, 5], cv=iter(folds)).fit(X, y)
+        fit = lk.LogisticRegressionCV(alphas=[1, 5], cv=iter(folds), refit=refit).fit(X, y)
+    np.testing.assert_allclose(fit.coef_[[4]], lk.LogisticRegression(alpha=5).fit(X, y[:, 4]).coef_, atol=1e-6)
     assert fit.alpha_[4] == 5
     assert np.isnan(fit.scores_[4]).all()
     assert fit.diagnosis_.converged
@@ -172,7 +192,12 @@ def test_a_label_that_no_fold_can_score_is_named():
         (lk.LogisticRegression(), pd.DataFrame(Y, columns=list("abca")), '2 columns named "a"'),
         (lk.LogisticRegression(), Y[1:], "inconsistent numbers of samples"),
         (lk.LogisticRegression(class_weight=[None]), Y, "1 entries, but y has 4 labels"),
-        (lk.LogisticRegressionCV(scoring="f1_micro"), Y, 'Use "f1"'),
+        (lk.LogisticRegression(class_weight=dict(enumerate([1, 2, 3, 4]))), Y, "names 2, but .* a list of such"),
+        (lk.LogisticRegression(), [np.flatnonzero(row).tolist() for row in Y], "MultiLabelBinarizer"),
+        (lk.LogisticRegression(), pd.Series([["a"]] * N), "MultiLabelBinarizer"),
+        (lk.LogisticRegressionCV(), [{"a"}] * N, "MultiLabelBinarizer"),
+        (lk.LogisticRegressionCV(scoring="f1_micro"), Y, 'cannot be a "micro" mean'),
+        (lk.LogisticRegressionCV(scoring=metrics.make_scorer(metrics.f1_score, average="samples")), Y, '"samples"'),
         (lk.LogisticRegressionCV(use_legacy_attributes=True), Y, "no shapes for many labels"),
         (lk.OrdinalLogisticRegression(), Y, "1d array"),
     ],
@@ -180,6 +205,19 @@ def test_a_label_that_no_fold_can_score_is_named():
 def test_bad_input_is_named(estimator, y, message):
     with pytest.raises(lk.InputError, match=message):
         estimator.fit(X, y)
+
+
+@pytest.mark.parametrize("count", [0, 1, 3], ids=["empty", "one", "three"])
+def test_a_few_sparse_rows_are_scored_without_a_copy_of_the_coefficients(count):
+    wide = sparse.random_array((200, 50_000), density=4e-4, format="csr", rng=0)
+    fit, rows = lk.LogisticRegression().fit(wide, Y[:200]), wide[:count] if count else sparse.csr_array((1, 50_000))
+    for scorer in fit, fit.model_:
+        np.testing.assert_allclose(scorer.predict_proba(rows), expit(rows.toarray() @ fit.coef_.T + fit.intercept_))
+        tracemalloc.start()
+        scorer.predict_proba(rows)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < fit.coef_.nbytes / 2
 
 
 def test_a_fit_can_be_pickled_warmed_and_replaced():

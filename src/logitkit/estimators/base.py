@@ -16,6 +16,7 @@ from sklearn.metrics import accuracy_score
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere, paired
 from logitkit.data.options import LITERAL
+from logitkit.deploy.scoring import has_few_entries
 from logitkit.estimators import settings
 from logitkit.estimators.callbacks import CallbackSupport
 from logitkit.estimators.settings import ConvergenceWarning, Setup, Task
@@ -28,17 +29,19 @@ from logitkit.fitting.inputs.features import (
     read_offset,
     remember,
 )
-from logitkit.fitting.inputs.indicators import has_many_labels, outcomes_of
+from logitkit.fitting.inputs.indicators import has_many_labels, outcomes_of, refuse_tags
 from logitkit.fitting.inputs.labels import read_shares
 from logitkit.fitting.labels_record import LabelFit, LabelSet, LabelsRecord
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, with_notes
 from logitkit.formula.design import Design, PlainDesign, for_model
+from logitkit.matrices.building import occupied_columns, renumbered
 from logitkit.matrices.column_major import ColumnMajor
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.source import Block
+from logitkit.matrices.sparse import Sparse
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import ARRAYS, Classes
 from logitkit.runtime import errors
@@ -118,7 +121,7 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
         outcome, all_right = self._outcomes(y, len(predicted)), np.ones(len(predicted), bool)
         for at, own in enumerate(predicted.T):
             all_right &= own == outcome(at)
-        return np.average(all_right, weights=sample_weight)
+        return accuracy_score(np.ones_like(all_right), all_right, sample_weight=sample_weight)
 
     def _outcomes(self, y: Any, n_rows: int) -> Callable[[int], np.ndarray]:
         return outcomes_of(self.label_names_.tolist(), y, n_rows)
@@ -155,6 +158,9 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
 
 def from_logits(finish: Finish, rows: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
     """Block by block, while the logits are in cache, and on threads if there is enough to share."""
+    if isinstance(rows.X, Sparse) and has_few_entries(int(rows.X.cost.values), coef):
+        occupied = occupied_columns(rows.X)
+        rows, coef = rows._replace(X=renumbered(rows.X, occupied)), coef[:, occupied]
     # A product with separate columns skips those whose coefficients are 0, and so would miss a NaN there.
     skips = type(rows.X) in (ColumnMajor, Mixed) and not coef.all()
     unread = np.count_nonzero(coef, axis=0) == 0 if skips else None
@@ -315,7 +321,10 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         return tags
 
     def _takes_as_labels(self, y: Any) -> bool:
-        return has_many_labels(y) and not settings.flag("soft_labels", self.soft_labels)
+        if settings.flag("soft_labels", self.soft_labels):
+            return False
+        refuse_tags(y)
+        return has_many_labels(y)
 
     def _setup(self, allows_one_class: bool = False) -> Setup:
         settings.check_legacy(self.solver, self.multi_class)

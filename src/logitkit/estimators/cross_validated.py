@@ -140,7 +140,9 @@ class LogisticRegressionCV(ExactClassifier):
             return self._fit_labels(data, groups, params)
         task = self._setup().task(data, float(np.max(grid)), ratios[0], anywhere=is_on_device(X))
         task = task.without_empty_columns(float(np.min(grid)))
-        search = self._search(self.cv, X, task, paired(X, groups=groups)[1], params)
+        search = self._search(
+            self.cv, self._scoring(model_selection.LOG_LOSS), X, task, paired(X, groups=groups)[1], params
+        )
         n_paths = len(search.folds) * len(ratios)
         with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
@@ -154,14 +156,14 @@ class LogisticRegressionCV(ExactClassifier):
         from logitkit.estimators.label_search import search_labels
         from logitkit.estimators.labels import LabelFits, LabelTasks
 
-        model_selection.require_score_of_one_label(self.scoring)
+        scoring = model_selection.for_one_label(self._scoring(model_selection.LOG_LOSS))
         if self._has_legacy_shapes():
             raise InputError("use_legacy_attributes=True has no shapes for many labels. Leave it out.")
         grid, groups = self._grid(), paired(data.X, groups=groups)[1]
         cv = model_selection.splitter(self.cv, groups is not None)  # A generator of folds is read once, here.
 
         def search(task: Task, tell: Callable[[str], None]) -> tuple[tuning.Table, tuning.Choice]:
-            own = replace(self._search(deepcopy(cv), data.X, task, groups, params), tell=tell, rows=rows)
+            own = replace(self._search(deepcopy(cv), scoring, data.X, task, groups, params), tell=tell, rows=rows)
             return (table := _tried(own, grid)), self._choice(table)
 
         with fit_task(self, data, params), thread_pool():
@@ -171,18 +173,19 @@ class LogisticRegressionCV(ExactClassifier):
             rows = tuning.rows_for_folds(fits.tasks.shared.problem, self._l1_ratios(), tuning.FOLDS * len(fits.coef))
             with naming_bad_values(fits.tasks.shared.features):
                 tried = search_labels(fits, search)
-            if self.refit:
-                fits.solve()
+            fits.solve(None if self.refit else tried.unscored)  # Such a label has no folds to average.
             self._keep_labels(fits, None if self.refit else fits.diagnosis_of_means(MEAN_OF_FOLDS))
             self._keep_search(fits.alphas, fits.l1_ratios, *tried)
             self.coefs_paths_ = None
             self.__dict__.pop("_scores", None)
         return self
 
-    def _search(self, cv: Any, X: Any, task: Task, groups: Any, params: dict[str, Any]) -> tuning.GridSearch:
+    def _search(
+        self, cv: Any, scoring: Any, X: Any, task: Task, groups: Any, params: dict[str, Any]
+    ) -> tuning.GridSearch:
         for_splitter, for_scorer = self._route_fit(task, groups, params)
         folds = model_selection.split(cv, X, task, for_splitter)
-        scorer = model_selection.fold_scorer(self._scoring(model_selection.LOG_LOSS), X, task, for_scorer)
+        scorer = model_selection.fold_scorer(scoring, X, task, for_scorer)
         return tuning.GridSearch(task.problem, self._l1_ratios(), folds, scorer)
 
     def _choice(self, table: tuning.Table) -> tuning.Choice:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn import config_context, get_config
 
-from logitkit.estimators.labels import LabelFits, constant_label, for_each
+from logitkit.estimators.labels import LabelFits, for_each
 from logitkit.estimators.settings import Task
 from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.tuning import Choice, NoFoldError, Table
@@ -26,6 +26,10 @@ class LabelScores(NamedTuple):
     scores: np.ndarray  # Then by fold, ratio and alpha.
     iterations: np.ndarray
 
+    @property
+    def unscored(self) -> np.ndarray:
+        return np.isnan(self.alphas[:, 0])
+
 
 def search_labels(fits: LabelFits, search: Search) -> LabelScores:
     """Give each label its penalty and its start. One that cannot be scored keeps the penalty that it has."""
@@ -34,9 +38,6 @@ def search_labels(fits: LabelFits, search: Search) -> LabelScores:
     def search_one(at: int) -> None:
         task, alarms = fits.tasks.task(at), fits.alarms.setdefault(at, [])
         if not task.target.totals.all():
-            if task.problem.intercept:
-                estimate, _ = constant_label(task.problem)
-                fits.place(at, estimate.coef)
             return
         try:
             with config_context(**config):  # Each thread has its own.

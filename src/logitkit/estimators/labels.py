@@ -60,10 +60,7 @@ class LabelTasks(NamedTuple):
         y = on_host(data.y) if is_on_device(data.y) else data.y
         indicators = read_indicators(y, shared.problem.source.shape[0])
         require_finite(shared.features)  # A label without events reads no rows.
-        count, given = len(indicators.names), setup.class_weight
-        if isinstance(given, list | tuple) and len(given) != count:
-            raise InputError(f"class_weight has {len(given):,} entries, but y has {count:,} labels.")
-        class_weights = given if isinstance(given, list | tuple) else [given] * count
+        class_weights = _class_weights(setup.class_weight, len(indicators.names))
         return cls(shared.without_empty_columns(float(alphas.min())), indicators, class_weights)
 
     def task(self, at: int) -> Task:
@@ -103,11 +100,15 @@ class LabelFits:
     def place(self, at: int, theta: np.ndarray) -> None:
         self.coef[at], self.intercept[at] = self.tasks.shared.coefficients(theta)[0], theta[0, 0]
 
-    def solve(self) -> None:
-        """Labels that are about as rare take about as many steps, so they share lanes. The slowest go first."""
+    def solve(self, wanted: np.ndarray | None = None) -> None:
+        """For the labels that a mask marks, or else for all.
+
+        Labels that are about as rare take about as many steps, so they share lanes. The slowest go first.
+        """
         shared, indicators = self.tasks.shared, self.tasks.indicators
         rarer = np.minimum(indicators.counts, indicators.n_rows - indicators.counts)
         order = np.lexsort((-rarer, self.alphas))
+        order = order if wanted is None else order[wanted[order]]
         is_ridge = (self.alphas[order] > 0) & (self.l1_ratios[order] == 0)
         ridges = order[is_ridge]
         ridge = replace(shared.problem, options=replace(shared.problem.options, l1_ratio=0.0))
@@ -120,7 +121,7 @@ class LabelFits:
             varying = [at for at, own in problems.items() if all(own.classes.totals) or not own.intercept]
             solved = dict(zip(varying, _solve_together(rows, [problems[at] for at in varying]), strict=True))
             for at, problem in problems.items():
-                self._keep(at, problem, *(solved.get(at) or constant_label(problem)))
+                self._keep(at, problem, *(solved.get(at) or _constant_label(problem)))
 
         # Where the batches are few, each has the threads for its own blocks of rows.
         is_shared_out = rows is None or len(batches) > len(rows.blocks)
@@ -197,6 +198,19 @@ class LabelFits:
         )
 
 
+def _class_weights(given: Any, count: int) -> Sequence[Any]:
+    """One for each label."""
+    each = given if isinstance(given, list | tuple) else [given] * count
+    if len(each) != count:
+        raise InputError(f"class_weight has {len(each):,} entries, but y has {count:,} labels.")
+    if others := [key for own in each if isinstance(own, Mapping) for key in own if key not in (0, 1)]:
+        raise InputError(
+            f"class_weight names {others[0]!r}, but with many labels its keys are a label's outcomes, 0 and 1. "
+            "To weigh each label in its own way, give a list of such dicts."
+        )
+    return each
+
+
 def for_each(work: Callable[[Any], None], items: Sequence[Any], shared: Problem | None, what: str) -> None:
     """With a progress bar, and on threads if there is a `shared` problem and it is large enough for them."""
     done: Iterator[None] = in_order(work, items, 0 if shared is None else shared.source.cost.values * LANES)
@@ -219,7 +233,7 @@ def _solve_together(rows: LaneRows | None, problems: Sequence[Problem]) -> Itera
         yield estimate_at(problem, parameters, maximum, float(problem.options.alpha), True)
 
 
-def constant_label(problem: Problem) -> tuple[Estimate, list[Alarm]]:
+def _constant_label(problem: Problem) -> tuple[Estimate, list[Alarm]]:
     """Its objective falls to 0 as its intercept goes to infinity, whatever the columns."""
     has_events = problem.classes.totals[1] > 0
     theta = np.zeros((1, 1 + problem.source.shape[1]))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import numbers
-import re
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,6 @@ from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError, suggestion
 
 LOG_LOSS = "neg_log_loss"
-AVERAGED = re.compile(r"(f1|precision|recall|jaccard)_(micro|macro|samples|weighted)")
 # What `make_scorer` gives. Such a scorer sees only predictions, so it needs no rows of X.
 _METRIC_SCORER = type(metrics.get_scorer("accuracy"))
 
@@ -132,16 +131,34 @@ def score_labels(
     scorer: Any, logits: np.ndarray, outcome: Callable[[int], np.ndarray], params: Mapping[str, Any]
 ) -> float:
     """The mean of each label's own score. `outcome` gives the y of the label at a position."""
-    scores = [score_logits(scorer, own, np.arange(2), outcome(at), params) for at, own in enumerate(logits.T)]
-    return float(np.mean(scores))
+    of_one, labels = for_one_label(scorer), range(logits.shape[1])
+    scores = [score_logits(of_one, logits[:, at], np.arange(2), outcome(at), params) for at in labels]
+    if _average(scorer) != "weighted":
+        return float(np.mean(scores))
+    events = np.array([np.average(outcome(at), weights=params.get("sample_weight")) for at in labels])
+    return float(np.sum(events * scores, where=events > 0) / (events.sum() or 1))
 
 
-def require_score_of_one_label(scoring: Any) -> None:
-    """scikit-learn would average such a score over a label's 0 and 1, and not over the labels."""
-    if isinstance(scoring, str) and (metric := AVERAGED.fullmatch(scoring)):
+def for_one_label(scoring: Any) -> Any:
+    """From a mean over labels, such as "f1_macro", the score of one. The mean is highest where each of those is.
+
+    Left as it is, the scorer would average over a label's 0 and 1.
+    """
+    scorer = sklearn_scorer(scoring)
+    if (average := _average(scorer)) in ("micro", "samples"):
         raise InputError(
-            f'Each label is tuned by itself, so scoring cannot be "{scoring}", a mean over labels. Use "{metric[1]}".'
+            f'Each label is tuned by itself, so scoring cannot be a "{average}" mean, which mixes the labels. Use the '
+            '"macro" mean, or choose one alpha for all labels with GridSearchCV over LogisticRegression.'
         )
+    if average not in ("macro", "weighted"):
+        return scoring
+    of_one = copy(scorer)
+    of_one._kwargs = {name: value for name, value in scorer._kwargs.items() if name not in ("average", "pos_label")}
+    return of_one
+
+
+def _average(scorer: Any) -> str | None:
+    return scorer._kwargs.get("average") if isinstance(scorer, _METRIC_SCORER) else None
 
 
 def _classes_for(scoring: Any, classes: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from logitkit.runtime.blocks import WRITTEN_VALUES
 from logitkit.runtime.errors import InputError, counted, suggestion
 
 BITS = 8  # Rows in a byte.
+FIRST_ROWS = 20  # So many usually show that y holds lists of tags.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,19 @@ def has_many_labels(y: Any) -> bool:
         return bool(y) and isinstance(y[0], list | tuple | np.ndarray) and np.size(y[0]) > 1
     shape: Any = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1
+
+
+def refuse_tags(y: Any) -> None:
+    """A list or a set of tags for each row is how such data often come."""
+    is_objects = (isinstance(y, np.ndarray) or library_of(y) == "pandas") and y.ndim == 1 and y.dtype == object
+    if not (is_objects or isinstance(y, list | tuple)):
+        return
+    rows = [row for row in islice(y, FIRST_ROWS) if isinstance(row, list | tuple | set | frozenset)]
+    if rows and (is_objects or isinstance(rows[0], set | frozenset) or len(set(map(len, rows))) > 1):
+        raise InputError(
+            "Unknown label type: y has a list or a set in each row. For many labels, give each a column of 0 and 1, "
+            "as sklearn.preprocessing.MultiLabelBinarizer does."
+        )
 
 
 def read_indicators(y: Any, n_rows: int) -> Indicators:
