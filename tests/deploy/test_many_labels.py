@@ -1,5 +1,6 @@
 """One model for many labels: its file, its exports, its figures and the commands."""
 
+import base64
 import io
 import json
 import pickle
@@ -15,6 +16,7 @@ from sklearn import metrics
 
 import logitkit as lk
 from logitkit.cli.main import commands
+from logitkit.deploy.stored import estimate_schema
 from logitkit.results.evaluation import by_label
 
 RANDOM = np.random.default_rng(0)
@@ -52,6 +54,24 @@ def test_a_wide_model_with_an_offset_and_an_empty_label(tmp_path):
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
     np.testing.assert_allclose(session.run(None, {"X": wide.toarray(), "offset": offset})[0], wanted, rtol=1e-12)
     assert model.evaluate(wide, Y.assign(never=False), offset=offset).by_label.auc.isna().tolist() == [0, 0, 0, 1]
+
+
+def test_very_many_coefficients_are_stored_as_their_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimate_schema, "MOST_IN_DIGITS", 1000)
+    fit = lk.LogisticRegression().fit(sparse.random_array((300, 1500), density=0.02, format="csr", rng=0), Y)
+    fit.model_.save(path := tmp_path / "model.json")
+    for model in lk.load(path), pickle.loads(pickle.dumps(fit.model_)):
+        np.testing.assert_array_equal(model.coef, fit.model_.coef)
+
+    document = json.loads(path.read_text())
+    positions, (first, *_) = document["coefficients"].values()
+    stored = np.frombuffer(base64.b64decode(text := first["float64"]), "<f8")
+    np.testing.assert_array_equal(stored, np.append(fit.intercept_[0], fit.coef_[0])[positions])
+    for damaged in text[32:], text[1:], "é" + text, base64.b64encode((stored + np.inf).tobytes()).decode(), 1:
+        first["float64"] = damaged
+        path.write_text(json.dumps(document))
+        with pytest.raises(lk.InputError, match=r"coefficients.values\[0\]"):
+            lk.load(path)
 
 
 def test_a_damaged_label_is_refused(fit, tmp_path):
