@@ -32,6 +32,7 @@ from logitkit.runtime.errors import InputError, counted, warn
 LARGEST = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
 MOST_PROBABILITIES = 500_000_000  # Rows times classes: 4 GB.
 VALUES_AT_ONCE = 2**20  # A link makes several arrays of this size on the way.
+SLOPES_WORTH_PICKING, PICKED_SHARE = 2**17, 0.1  # Copying fewer, or picking more, is no gain.
 DEFAULT_THRESHOLD = 0.5
 UNSCORED = -1  # In place of a class's position.
 _COLUMNS_SHOWN = 12
@@ -148,11 +149,20 @@ def array_logits(record: FitRecord, X: Any) -> np.ndarray:
         at = int(infinite.argmax())
         row, column = (X.indptr.searchsorted(at, "right") - 1, X.indices[at]) if is_sparse else divmod(at, X.shape[1])
         raise InputError(f"Column {column} is infinite at row {row}. Correct the value or leave such rows out.")
+    slopes = coef[:, first:]
+    if is_sparse and has_few_entries(X.nnz, slopes):
+        occupied = np.unique(X.indices)
+        X, slopes = X[:, occupied], slopes[:, occupied]
     with np.errstate(over="ignore", invalid="ignore"):
-        logits = (X @ coef[:, first:].T).T + coef[:, :first].sum(axis=1, keepdims=True)
+        logits = (X @ slopes.T).T + coef[:, :first].sum(axis=1, keepdims=True)
     if not is_sparse:  # BLAS may skip a column whose coefficient is 0.
         logits[:, np.isnan(X).any(axis=1)] = np.nan
     return logits
+
+
+def has_few_entries(n_entries: int, slopes: np.ndarray) -> bool:
+    """Whether sparse rows should first pick out their columns. A product with several logits copies all its slopes."""
+    return len(slopes) > 1 and slopes.size > SLOPES_WORTH_PICKING and n_entries < PICKED_SHARE * slopes.shape[1]
 
 
 def without_offset_column(record: FitRecord) -> FitRecord:

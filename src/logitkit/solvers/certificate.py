@@ -64,16 +64,19 @@ class Certificate:
 
     def aim(self, objective: Objective, total: float) -> float:
         """The distance at which a solver's point is worth examining. Only speed and spare digits depend on it."""
-        values = objective.shape[0] * (self._source.shape[0] + self._source.cost.values)
-        if values <= (FEW_FOR_A_SCORE if self._stopping.objective_only else FEW_VALUES):
-            return min(AIMED_SHARE * self.allowed_gap(total), LAST_DIGIT * total)
-        share = min(AIMED_SHARE, self._gaps.tightness(objective))
-        return min(share * self.allowed_gap(total), max(self._stopping.tol**2, LAST_DIGIT) * total)
+        n_logits = objective.shape[0]
+        share = AIMED_SHARE if self._is_small(n_logits) else min(AIMED_SHARE, self._gaps.tightness(objective))
+        return min(share * self.allowed_gap(total), self.wanted_gap(total, n_logits))
+
+    def wanted_gap(self, total: float, n_logits: int) -> float:
+        """The gap allowed, or less where a small problem or a small `tol` asks for spare digits."""
+        relative = LAST_DIGIT if self._is_small(n_logits) else max(self._stopping.tol**2, LAST_DIGIT)
+        return min(self.allowed_gap(total), relative * total)
 
     def examine(self, objective: Objective, point: Point, effort: Effort = Effort.USUAL) -> Verdict:
         """A gap that is small enough always passes. Where it is not, the problem decides what else may."""
         total = objective.total(point)
-        verdict = self._by_gap(total, self._gaps.find(objective, point, self.allowed_gap(total), effort))
+        verdict = self.by_gap(total, self._gaps.find(objective, point, self.allowed_gap(total), effort))
         if verdict.holds:
             return verdict
 
@@ -93,9 +96,9 @@ class Certificate:
 
         The move must be short. The Hessian then changes by about that share, and so little of the step is left.
         """
-        return self._by_gap(total, divergence_bound(bend) * min(2 * move, 1))
+        return self.by_gap(total, divergence_bound(bend) * min(2 * move, 1))
 
-    def _by_gap(self, total: float, gap: float) -> Verdict:
+    def by_gap(self, total: float, gap: float) -> Verdict:
         """A proof: the duality gap is within the distance allowed."""
         return Verdict(float(max(gap, VALUE_ROUNDING * total)), _ratio(gap, self.allowed_gap(total)))
 
@@ -112,6 +115,10 @@ class Certificate:
         allowed, finer = self.allowed_gap(total), WITHOUT_GAP if has_minimum else AT_A_LIMIT
         of_singles = _ratio(conditions.best_single_gain, finer * allowed)
         return _ratio(conditions.joint_gain(), allowed) if of_singles <= 1 else of_singles
+
+    def _is_small(self, n_logits: int) -> bool:
+        values = n_logits * (self._source.shape[0] + self._source.cost.values)
+        return values <= (FEW_FOR_A_SCORE if self._stopping.objective_only else FEW_VALUES)
 
     def _has_every_class(self, objective: Objective) -> bool:
         """The intercept of a class without weight falls for ever."""

@@ -33,6 +33,8 @@ from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroup
 from logitkit.responses.response import MANY_CLASSES, Response
 from logitkit.runtime.errors import InputError
 
+MOST_IN_DIGITS = 2**20  # Coefficients that are not 0. More take a second to write or read, and nobody looks at them.
+
 _COVARIANCE_KIND = choice(
     ("model", "HC0", "HC1", "HC3", "cluster", "CR2", "sampling", "survey", "replicates", "pooled", "posterior")
 )
@@ -111,7 +113,10 @@ class EstimateSchema:
         if coef.size >= MOST_COEFFICIENTS:
             raise InputError(f"A model file holds fewer than {MOST_COEFFICIENTS:,} coefficients. Fit fewer columns.")
         positions = np.flatnonzero(coef.any(axis=0))
-        return {"positions": positions.tolist(), "values": list(coef[:, positions])}
+        rows = coef.take(positions, axis=1)
+        is_packed = np.count_nonzero(rows) > max(MOST_IN_DIGITS, rows.size / 2)  # A 0 is shorter as digits.
+        form = (forms.packed_vector if is_packed else forms.vector)(len(positions))
+        return {"positions": positions.tolist(), "values": list(map(form.write, rows))}
 
     def _read_coefficients(self, field: Field) -> np.ndarray:
         n_logits, count = self._shape
@@ -121,7 +126,9 @@ class EstimateSchema:
         if self._n_coefficients >= MOST_COEFFICIENTS:
             field.refuse(f"those of a model with fewer than {MOST_COEFFICIENTS:,}")
         coef, positions = np.zeros(self._shape), field["positions"].positions(below=count)
-        coef[:, positions] = matrix(n_logits, n_logits, len(positions)).read(field["values"])
+        for row, values in zip(coef, field["values"].items(n_logits, n_logits), strict=True):
+            form = forms.packed_vector if isinstance(values.value, dict) else forms.vector
+            row[positions] = form(len(positions)).read(values)
         return coef
 
     def _read_ancillary(self, field: Field) -> tuple[float, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -109,6 +110,21 @@ def positions(below: int) -> Form:
 
 def vector(length: int | None = None, finite: bool = True) -> Form:
     return Form(lambda field: np.array(field.numbers(length, finite), float), np.ravel)
+
+
+def packed_vector(length: int) -> Form:
+    """Finite numbers as their bytes. That is half the size of their digits, and ten times as quick."""
+
+    def read(field: Field) -> np.ndarray:
+        try:
+            values = np.frombuffer(base64.b64decode(field["float64"].text(), validate=True), "<f8")
+        except ValueError:
+            values = np.empty(0)
+        if len(values) != length or not np.isfinite(values).all():
+            field.refuse(f"{length} finite numbers in base64")
+        return values
+
+    return Form(read, lambda values: {"float64": base64.b64encode(values.astype("<f8").tobytes()).decode()})
 
 
 def matrix(fewest_rows: int, most_rows: int, length: int, finite: bool = True) -> Form:
