@@ -11,6 +11,7 @@ from logitkit.fitting.covariance import uncertainty
 from logitkit.fitting.diagnosis import Alarm, diagnose
 from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum
+from logitkit.fitting.posterior.prior import strengths_for
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import POSTERIOR, Estimate, with_notes
 from logitkit.runtime.threads import thread_pool
@@ -46,7 +47,7 @@ def estimate_at(
         coef=coef,
         covariance=errors.covariance,
         covariance_root=errors.root,
-        covariance_kind=errors.kind and (POSTERIOR if maximum.prior else errors.kind),
+        covariance_kind=POSTERIOR if maximum.prior and errors.kind == "model" else errors.kind,
         why_no_inference=errors.why_not,
         alpha=float(alpha),
         log_likelihood=log_likelihood,
@@ -69,6 +70,8 @@ def estimate_at(
         strengths=None if maximum.prior is None else maximum.prior.strengths[1:],
         correlation=maximum.correlation,
     )
+    if maximum.prior is not None and found.covariance_kind not in (None, POSTERIOR):
+        found = replace(found, strengths=_beside_sandwich(found, maximum, not problem.first_term))
     # The criteria need a true likelihood, and a count of parameters. Only a smooth's are counted when shrunk.
     penalised |= problem.options.prior is not None
     reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"
@@ -76,6 +79,14 @@ def estimate_at(
         aic, bic = (price * found.edf - 2 * log_likelihood for price in (2, log(problem.observations)))
         found = replace(found, aic=aic, bic=bic)
     return found, alarms
+
+
+def _beside_sandwich(found: Estimate, maximum: Maximum, intercept: bool) -> np.ndarray:
+    """The strengths for the sandwich's covariance. What the penalty has taken shows in the model's own."""
+    assert maximum.information is not None
+    assert found.covariance is not None
+    own = replace(found, covariance=maximum.information.reported(maximum.information.inverse))
+    return strengths_for(own.shrinkage, found.covariance, intercept)
 
 
 def _null_loss(problem: Problem) -> float:

@@ -17,6 +17,7 @@ from logitkit.fitting.fitter import NeedsClustersError
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
 from logitkit.fitting.posterior.asked import carried
+from logitkit.fitting.posterior.knots import curve_notes
 from logitkit.fitting.preparation import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem, Training, column_means
 from logitkit.fitting.record import Estimate, FitRecord, with_notes
@@ -25,14 +26,10 @@ from logitkit.formula.builder import checked_levels, learn
 from logitkit.formula.design import Design, NumberVariable
 from logitkit.formula.groups import GroupFactor
 from logitkit.formula.parsing import Formula
-from logitkit.formula.recipes import Smoothed
-from logitkit.formula.smooths import curves_of
 from logitkit.matrices.memory import MemorySource
 from logitkit.runtime.errors import Caution, DataWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.objective import NotFiniteError
-
-NEARLY_ALL = 0.95  # Of a curve's columns. With more effective degrees of freedom, its knots set its shape.
 
 
 def fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[FitRecord, Training]:
@@ -135,7 +132,7 @@ def record_of(
 ) -> FitRecord:
     """It warns of each caution."""
     design = problem.describe()
-    said = *_notes(preparation, problem, census, dropped), *_short_of_knots(preparation.formula, design, estimate)
+    said = *_notes(preparation, problem, census, dropped), *curve_notes(preparation.formula, design, estimate)
     diagnosis = with_notes(estimate.diagnosis, said)
     for caution in diagnosis.cautions:
         warn(caution, DataWarning)
@@ -185,19 +182,6 @@ def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: 
         meant = (options.family, options.baseline, preparation.formula.outcome.expansion) != (None, None, None)
         yield from notes.unused_labels(target, classes, options.order or ())
         yield from notes.ordered_classes(target, classes, census.labels.rows.ranking is Ranking.STATED, meant)
-
-
-def _short_of_knots(formula: Formula, design: Design, estimate: Estimate) -> Iterator[str]:
-    """A curve with fewer knots than it asked for has one at each value, and an update cannot change them."""
-    asked = {r.name: r.expansion.n_knots for r in formula.factors if isinstance(r.expansion, Smoothed)}
-    for name, term, columns in curves_of(design.terms) if asked and formula.earlier is None else ():
-        k = max(asked.get(factor.name, 0) for factor in term.factors)
-        edf = len(columns) - estimate.shrinkage[0, design.intercept + columns].sum()
-        if len(columns) + 1 >= k > 0 and edf > NEARLY_ALL * len(columns):
-            yield (
-                f"{name} uses {edf:.1f} of its {len(columns)} degrees of freedom, so it may need more knots. "
-                "Try a larger k."
-            )
 
 
 def _fitted(spellings: Mapping[str, Spellings], record: FitRecord) -> dict[str, Spellings]:

@@ -115,9 +115,7 @@ class Problem:
     def fitter(self) -> Fitter:
         options, effects, plain = self.options, self.family.effects, self.plain_fitter
         if self.prior is not None:
-            from logitkit.fitting.posterior.fitter import PosteriorFitter
-
-            plain = PosteriorFitter(plain, self.prior)
+            plain = self._under_prior(plain, self.prior)
         if effects is NO_EFFECTS:
             return plain
         if self.schedule is not None:
@@ -141,6 +139,14 @@ class Problem:
             variance=self.sampling,
         )
         return fitter_for(setup)
+
+    def _under_prior(self, plain: Fitter, prior: Prior) -> Fitter:
+        from logitkit.fitting.posterior.dispersion import DispersedFitter
+        from logitkit.fitting.posterior.fitter import PosteriorFitter
+
+        if isinstance(self.variance, ModelBased):
+            return PosteriorFitter(plain, prior)
+        return DispersedFitter(plain, prior, self.variance, self.mean_weight, "likelihood" not in self.family.supports)
 
     @property
     def variance(self) -> Variance:

@@ -173,6 +173,7 @@ def _with_partners(recipes: list[Recipe], products: list[Monomial]) -> tuple[lis
     if not smooths:
         return recipes, products
     numbers, terms = {recipe: at for at, recipe in enumerate(recipes)}, dict[frozenset[int], Monomial]()
+    curved = [recipes[at].arguments for at in smooths if (at,) in products]  # Each such curve holds its straight line.
     for term in products:
         own = [at for at in term if at in smooths]
         if own[1:]:
@@ -183,7 +184,8 @@ def _with_partners(recipes: list[Recipe], products: list[Monomial]) -> tuple[lis
         if own and (by := smooths[own[0]].by):
             term = tuple(dict.fromkeys([numbers.setdefault(by, len(numbers)), *term]))
             heights = tuple(at for at in term if at not in own)
-            terms.setdefault(frozenset(heights), heights)
+            if heights[1:] or by.expansion or by.arguments not in curved:
+                terms.setdefault(frozenset(heights), heights)
         terms.setdefault(frozenset(term), term)
     if sum(not smooths.keys().isdisjoint(term) for term in terms) > MAX_CURVES:
         raise InputError(f"The formula has more than {MAX_CURVES} smooths, the limit. Use fewer, or ns() for some.")

@@ -18,7 +18,7 @@ from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.coefficients import choose_method
-from logitkit.results.degrees import is_posterior
+from logitkit.results.degrees import has_posterior_intervals, is_posterior
 from logitkit.results.labels import DisplayNames
 from logitkit.results.ratios import (
     ALIASED,
@@ -146,7 +146,7 @@ def _notes(record: FitRecord, rows: list[RatioRow], method: str | None, is_own: 
         yield record.estimate.why_no_inference
     else:
         intervals = "Profile-likelihood" if choose_method(record, method) == "profile" else "Wald"
-        intervals = "Posterior" if is_posterior(record) else intervals
+        intervals = "Posterior" if has_posterior_intervals(record) else intervals
         tests = "Wald" if record.estimate.firth_p_value is None or not is_own else "penalised likelihood-ratio"
         yield f"{intervals} intervals, and p-values from {tests} tests."
     if any(row.crude for row in rows):

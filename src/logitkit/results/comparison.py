@@ -12,13 +12,14 @@ from scipy.special import chdtrc, fdtrc
 
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.problem import Fits, Training, column_spreads
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import POSTERIOR, FitRecord
 from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test
 from logitkit.inference.rank import IN_SPAN, Span
 from logitkit.inference.variance.small_sample import FewGroups
 from logitkit.matrices.source import Block, Membership
-from logitkit.results.degrees import aliased, has_likelihood, is_firth, refuse_posterior
+from logitkit.results.degrees import aliased, has_likelihood, is_firth, is_posterior
 from logitkit.results.estimands import Estimands
+from logitkit.results.smooths import smooth_test
 from logitkit.results.training_rows import Fitted, fitted, in_memory
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.threads import thread_pool
@@ -35,7 +36,10 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, record: FitRecord, training: Training) -> _Side:
-        refuse_posterior(record, "compare", "Use term_tests, evaluate on other rows or, for smooths, aic.")
+        if record.options.prior is not None:
+            raise InputError(
+                "compare is not available for a model with a prior. Use term_tests, or evaluate on other rows."
+            )
         if held := record.estimate.diagnosis.at_bound:
             raise InputError(f'compare needs every coefficient inside its bounds, and "{held[0]}" is not. Use aic.')
         fit = fitted(record, training, "compare")
@@ -74,7 +78,7 @@ def compare_nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training])
     with thread_pool():
         small, large, span = _nested(a, b)
         record, df = large.fit.record, large.n_parameters - small.n_parameters
-        if not has_likelihood(record):
+        if is_posterior(small.fit.record) or not has_likelihood(record):
             test = _wald(record, small, large, span)
         elif is_firth(record):
             held = large.fit.columns.to_original(np.eye(len(span.gram))) @ _restrictions(small, large, span)
@@ -112,6 +116,7 @@ def _nested(a: tuple[FitRecord, Training], b: tuple[FitRecord, Training]) -> tup
     small, large = sorted(sides, key=lambda side: side.n_parameters)
     span = Span(large.fit.columns)
     _require_nested(small, large, span)
+    _require_smooths_testable(small, large)
     return small, large, span
 
 
@@ -159,7 +164,8 @@ def _correction(record: FitRecord) -> Sequence[str] | None:
 def _errors(record: FitRecord) -> tuple[Any, ...]:
     """Only the larger model's errors enter the test, so its size may take it from CR2 to CR1."""
     kind, options = record.estimate.covariance_kind, record.options
-    return "cluster" if kind == "CR2" else kind, options.df, options.fpc, options.replicates, options.replicate_scale
+    kind = {"CR2": "cluster", POSTERIOR: "model"}.get(kind or "", kind)
+    return kind, options.df, options.fpc, options.replicates, options.replicate_scale
 
 
 def _require_nested(small: _Side, large: _Side, span: Span) -> None:
@@ -171,6 +177,24 @@ def _require_nested(small: _Side, large: _Side, span: Span) -> None:
         raise InputError(f"{formulas} are not nested: neither holds the other. Compare their aic or bic instead.")
     if small.n_parameters == large.n_parameters:
         raise InputError(f"{formulas} are the same model, so there is nothing to test.")
+
+
+def _require_smooths_testable(small: _Side, large: _Side) -> None:
+    """Beside a smooth the test is Wald's, in the larger model."""
+    fewer, more = small.fit.record, large.fit.record
+    adds_effects = large.n_parameters - small.n_parameters > large.rank - small.rank
+    if adds_effects and (is_posterior(fewer) or is_posterior(more)):
+        raise InputError(
+            "Models with smooths can be compared only in their terms. Give both the same random effects, or compare "
+            "their aic."
+        )
+    # Two curves that each have their own smoothness differ by their biases, and the test would reject too often.
+    split = [term.name for term in fewer.design.terms if term.has_smooth and not set(term.names) <= set(more.terms)]
+    if split and is_posterior(more):
+        raise InputError(
+            f"compare needs {split[0]} in both models. To test whether a curve differs between groups, write the "
+            "larger model with s(x) * g."
+        )
 
 
 def _lies_in(side: _Side, span: Span) -> bool:
@@ -203,7 +227,11 @@ def _wald(record: FitRecord, small: _Side, large: _Side, span: Span) -> Test:
     ):  # The first logit's restrictions, and then those on how the others differ from it.
         differing = _restrictions(small.unshared, large.unshared, Span(large.unshared.fit.columns))[-width:].T
         weights = np.vstack([weights[: held.shape[1]], np.kron(np.diff(np.eye(k), axis=0), differing)])
-    return Estimands(record).test_without_aliased(weights)
+    estimands, strengths = Estimands(record), record.estimate.strengths
+    weights = estimands.with_aliased(weights)
+    if strengths is not None and held[-len(strengths) :][strengths > 0].any() and estimands.estimable(weights).all():
+        return smooth_test(estimands, weights)
+    return estimands.test(weights)
 
 
 def partition(group: Membership) -> bytes:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitkit.fitting.record import Estimate, FitRecord
+from logitkit.fitting.record import POSTERIOR, Estimate, FitRecord
 from logitkit.formula.terms import Term
 from logitkit.inference import rubin
 from logitkit.inference.estimates import Test, f_test, wald
@@ -69,13 +69,20 @@ def joint_test(
     if estimate.small_sample is None:
         df, scale = JointDegrees(_common_df(estimate), 1.0)
     else:
-        tested = solve_triangular(lower, gradients, lower=True)[given:]
-        df, scale = estimate.small_sample.jointly(tested, _variances(estimate))
+        df, scale = joint_degrees(record, solve_triangular(lower, gradients, lower=True)[given:])
     if (pooling := estimate.pooling) is not None:
         between = gradients @ np.nan_to_num(pooling.between) @ gradients.T
         return rubin.joint_test(estimates * np.sqrt(scale), lower @ lower.T, between, pooling.count, df, given)
     chi_square = wald(estimates, lower, given)
     return chi_square if df == np.inf else f_test(scale * chi_square.statistic / count, count, df)
+
+
+def joint_degrees(record: FitRecord, whitened: np.ndarray) -> JointDegrees:
+    """Had no value been missing, for combinations whose estimates are independent, with a variance of 1."""
+    estimate = record.estimate
+    if estimate.small_sample is None:
+        return JointDegrees(_common_df(estimate), 1.0)
+    return estimate.small_sample.jointly(_in_full(estimate, whitened), _variances(estimate))
 
 
 def _common_df(estimate: Estimate) -> float:
@@ -115,6 +122,12 @@ def has_likelihood(record: FitRecord) -> bool:
 def is_posterior(record: FitRecord) -> bool:
     """Whether it has a prior or a smooth."""
     return record.options.prior is not None or record.estimate.strengths is not None
+
+
+def has_posterior_intervals(record: FitRecord) -> bool:
+    """A smooth's may be a sandwich's instead, or pooled."""
+    of_smooths = is_posterior(record) and record.estimate.covariance_kind in (None, POSTERIOR)
+    return record.options.prior is not None or of_smooths
 
 
 def refuse_posterior(record: FitRecord, what: str, advice: str) -> None:

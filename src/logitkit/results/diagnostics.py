@@ -13,7 +13,7 @@ from logitkit.data.table import Table
 from logitkit.deploy import scoring
 from logitkit.fitting.ordinal.brant import brant
 from logitkit.fitting.problem import Training
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import POSTERIOR, FitRecord
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.softmax.influence import Influence, row_influence
 from logitkit.formula.summaries import Quantiles
@@ -25,7 +25,6 @@ from logitkit.results.degrees import (
     at_bound,
     divergence,
     has_likelihood,
-    is_posterior,
     positions,
     refuse_posterior,
     require_covariance,
@@ -63,7 +62,7 @@ def variance_inflation(record: FitRecord, training: Training | None) -> pd.Serie
     """Fox and Monette's (1992). NaN for an aliased or separated term, and the others are measured without those."""
     with thread_pool():
         # Collinearity is in the columns, and a sandwich would mix in the residuals.
-        if not (has_likelihood(record) or is_posterior(record)):
+        if not (has_likelihood(record) or record.estimate.covariance_kind == POSTERIOR):
             record = fitted(record, training, "vif under robust errors").with_model_errors()
         logs = _log_inflation(record)
     with np.errstate(over="ignore"):

@@ -93,13 +93,13 @@ class Estimands:
         variances.warn_of_lost_digits()
         return joint_test(self.record, weights, weights @ self.record.estimate.coef.ravel() + constants, lower, given)
 
-    def test_without_aliased(self, weights: np.ndarray) -> Test:
-        """The same for restrictions on the model that leaves out the aliased columns."""
+    def with_aliased(self, weights: np.ndarray) -> np.ndarray:
+        """Restrictions on the model that leaves out the aliased columns, as combinations that can be estimated."""
         left_out, null = aliased(self.record).ravel(), self.flat.aliased[:, : weights.shape[1]]
         if self.record.estimate.flat is not None:  # Each null direction has a 1 for its own aliased column.
             weights = weights.copy()
             weights[:, left_out] -= moves(weights, null)
-        return self.test(weights)
+        return weights
 
     def test_of_coefficients(self, tested: np.ndarray, given: np.ndarray) -> Test:
         """Of what the coefficients at some positions add to a model that lacks those `given`.

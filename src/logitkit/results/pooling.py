@@ -9,11 +9,11 @@ from math import nan
 import numpy as np
 
 from logitkit.fitting.fitter import GroupEffects, WorkingCorrelation
+from logitkit.fitting.posterior.prior import strengths_for
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
-from logitkit.results.degrees import refuse_posterior
 from logitkit.runtime.errors import Caution, DataWarning, InputError, listed, warn
 
 
@@ -33,12 +33,13 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         np.cov(flat[:, : len(within)].T),
     )
     between = np.where(np.isnan(within), nan, np.reshape(between + between.T, within.shape) / 2)
+    total = within + (1 + 1 / m) * between
     estimate = replace(
         first.estimate,
         coef=coef.reshape(first.estimate.coef.shape),
         ancillary=tuple(ancillary.tolist()),
         effects=tuple(map(_mean_effects, zip(*(each.effects for each in estimates), strict=True))),
-        covariance=within + (1 + 1 / m) * between,
+        covariance=total,
         covariance_kind="pooled",
         means=_mean_of_means(estimates),
         correlation=_mean_correlation([each.correlation for each in estimates if each.correlation]),
@@ -47,6 +48,9 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
         **dict.fromkeys(["covariance_root", "firth_p_value", "firth_limits", "theta"]),  # type: ignore[arg-type]
     )
+    if estimate.strengths is not None:  # Each term then has the mean of its effective degrees of freedom.
+        shrinkage = np.mean([each.shrinkage for each in estimates], axis=0)
+        estimate = replace(estimate, strengths=strengths_for(shrinkage, total, first.design.intercept))
     df = coefficient_df(replace(first, estimate=estimate))
     return replace(first, estimate=replace(estimate, df=float(np.nanmin(df, initial=np.inf))))
 
@@ -57,7 +61,6 @@ def _require_sound(record: FitRecord, number: int) -> None:
         raise InputError(f"Fit {number} is already pooled. Give pool the fits to the imputed tables themselves.")
     if estimate.covariance is None:
         raise InputError(f"Fit {number} cannot be pooled. {estimate.why_no_inference}")
-    refuse_posterior(record, "pool", "Fit each table without a prior, and with ns(x, knots=[...]) in place of s().")
     if estimate.diagnosis.at_bound:
         raise InputError(f"Fit {number} cannot be pooled, because {estimate.diagnosis.at_bound[0]} is at its bound.")
     if estimate.diagnosis.separated:
@@ -72,10 +75,11 @@ def _require_alike(first: FitRecord, other: FitRecord, number: int) -> None:
         apart = [term for term in (*first.terms, *other.terms) if (term in first.terms) != (term in other.terms)]
         said = f"only one has {listed(apart)}" if apart else "their order differs"
         raise InputError(f"Fits 1 and {number} have different terms: {said}. Fit one formula, with the same levels.")
-    if changed := [a.name for a, b in zip(_factors(first), _factors(other), strict=False) if a != b]:
+    if changed := [a for a, b in zip(_factors(first), _factors(other), strict=False) if a != b]:
         raise InputError(
-            f"The terms {listed(changed)} mean different things in fits 1 and {number}, because each table gave them "
-            "its own knots, centre or reference. Write those into the formula, as with knots= and lower_bound=."
+            f"The terms {listed([factor.name for factor in changed])} mean different things in fits 1 and {number}, "
+            "because each table gave them its own knots, centre or reference. Write those into the formula, as with "
+            "knots= and lower_bound=." + " Those need ns() in place of s()." * any(f.is_smooth for f in changed)
         )
     same = {
         "targets or events": (first.target, first.response.logits, first.classes.labels)

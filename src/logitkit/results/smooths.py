@@ -12,7 +12,7 @@ from scipy.special import chdtrc, fdtrc
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.smooths import curves_of
 from logitkit.inference.estimates import Test
-from logitkit.results.degrees import aliased, require_covariance
+from logitkit.results.degrees import aliased, degrees, joint_degrees, require_covariance
 from logitkit.results.estimands import Estimands
 from logitkit.runtime.errors import InputAttributeError
 
@@ -70,9 +70,9 @@ def smooth_test(estimands: Estimands, weights: np.ndarray) -> Test:
     from_penalty, axes = np.linalg.eigh(pulls @ pulls.T)
     tested, df = axes.T @ whitened, max(float(np.sum(1 - from_penalty.clip(0, 1) ** 2)), 1.0)
     statistic = float(np.clip(df - np.arange(len(tested)), 0, 1) @ (tested @ estimate.coef.ravel()) ** 2)
-    if estimate.small_sample is not None:  # Beside random effects, a curve may rest on few groups.
-        leading = np.pad(tested[: round(df)], [(0, 0), (0, len(estimate.ancillary))])
-        spare, scale = estimate.small_sample.jointly(leading, variances.diagonal)
-        if spare < math.inf:
-            return Test(statistic, df, float(fdtrc(df, spare, scale * statistic / df)), SMOOTH_WALD)
-    return Test(statistic, df, float(chdtrc(df, statistic)), SMOOTH_WALD)
+    leading = tested[: round(df)]
+    spare, scale = joint_degrees(record, leading)
+    if estimate.pooling is not None:
+        spare = min(spare, degrees(record, leading).df.min())
+    p_value = chdtrc(df, statistic) if spare == math.inf else fdtrc(df, spare, scale * statistic / df)
+    return Test(statistic, df, float(p_value), SMOOTH_WALD)

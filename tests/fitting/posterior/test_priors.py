@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.testing import assert_allclose
-from scipy.special import expit, log_expit, log_softmax, logsumexp
+from scipy.special import expit, log_expit, logsumexp
 
 import logitkit as lk
 from logitkit.cli.main import commands
@@ -35,14 +35,19 @@ def flat(model):
     return np.append(np.transpose(model.coef), model._record.estimate.ancillary)
 
 
-def loss(kind, data, theta):
-    """Minus the log-likelihood of "x + k"."""
+def loss_of(kind, data):
+    """Minus the log-likelihood of "x + k", as a function of the flat parameters."""
     X = np.column_stack([np.ones(len(data)), data.x, data.k == "b", data.k == "c"])
-    if kind == "ordinal":
-        below = expit(np.r_[-np.inf, theta[3:], np.inf] - (X[:, 1:] @ theta[:3])[:, None])
-        return -np.log(np.diff(below)[np.arange(len(X)), data.grade]).sum()
-    logs = log_softmax(np.pad(X @ theta.reshape(-1, 4).T, [(0, 0), (1, 0)]), axis=1)
-    return -logs[np.arange(len(X)), data[KINDS[kind][0]]].sum()
+    observed = np.arange(len(X)), data[KINDS[kind][0]].to_numpy()
+
+    def loss(theta):
+        if kind == "ordinal":
+            below = expit(np.r_[-np.inf, theta[3:], np.inf] - (X[:, 1:] @ theta[:3])[:, None])
+            return -np.log(np.diff(below)[observed]).sum()
+        odds = np.exp(X @ np.vstack([np.zeros(4), theta.reshape(-1, 4)]).T)
+        return -np.log(odds[observed] / odds.sum(axis=1)).sum()
+
+    return loss
 
 
 def assert_is_laplace(objective, theta, covariance, step=2e-4):
@@ -61,22 +66,24 @@ def assert_is_laplace(objective, theta, covariance, step=2e-4):
 def test_a_number_is_the_sd_of_each_standardised_slope(kind):
     model, scales = fit(kind, rows(), prior=0.3), [rows().x.std(ddof=0), 1, 1]
     weights = {"binary": [0, *scales], "multinomial": [0, *scales] * 2, "ordinal": [*scales, 0, 0]}[kind]
+    loss = loss_of(kind, rows())
 
     def objective(theta):
-        return loss(kind, rows(), theta) + np.sum((theta * weights / 0.3) ** 2) / 2
+        return loss(theta) + np.sum((theta * weights / 0.3) ** 2) / 2
 
     assert_is_laplace(objective, flat(model), model._record.estimate.covariance)
-    assert model.log_likelihood == pytest.approx(-loss(kind, rows(), flat(model)))
+    assert model.log_likelihood == pytest.approx(-loss(flat(model)))
     assert "posterior intervals, by Laplace's approximation" in " ".join(str(model).split())
 
 
 @pytest.mark.parametrize("kind", ["binary", "multinomial"])
 def test_a_dict_gives_means_and_sds_by_name(kind):
     model = fit(kind, rows(), prior={"k[T.c]": (1, 0.2), "k": (-1, 0.5), "Intercept": (-2, 0.7)})
+    loss = loss_of(kind, rows())
 
     def objective(theta):
         misses = (theta.reshape(-1, 4) - [-2, 0, -1, 1]) / [0.7, np.inf, 0.5, 0.2]
-        return loss(kind, rows(), theta) + np.sum(misses**2) / 2
+        return loss(theta) + np.sum(misses**2) / 2
 
     assert_is_laplace(objective, flat(model), model.covariance)
 
@@ -87,9 +94,10 @@ def test_an_earlier_model_gives_its_estimates_and_covariance(kind, today):
     """The new rows need not have every class or level."""
     earlier, new = fit(kind, rows()[:200]), rows()[200:].query(today)
     model, precision = fit(kind, new, prior=earlier), np.linalg.inv(earlier._record.estimate.covariance)
+    loss, mean = loss_of(kind, new), flat(earlier)
 
     def objective(theta):
-        return loss(kind, new, theta) + (theta - flat(earlier)) @ precision @ (theta - flat(earlier)) / 2
+        return loss(theta) + (theta - mean) @ precision @ (theta - mean) / 2
 
     assert_is_laplace(objective, flat(model), model._record.estimate.covariance)
     assert "an earlier model of 200 rows" in " ".join(str(model).split())
@@ -168,6 +176,12 @@ def test_a_curve_that_was_straight_can_bend_in_an_update():
     assert lk.fit("y ~ s(x)", data[:-300], prior=first).edf["s(x)"] == pytest.approx(whole.edf["s(x)"], 0.05)
 
 
+def test_an_update_says_when_its_rows_have_left_the_knots_behind():
+    early, late = rows().query("x < 5"), rows().query("x >= 5")
+    with pytest.warns(lk.DataWarning, match=r"beyond the knots of s\(x\)"):
+        fit("binary", late, "s(x)", prior=fit("binary", early, "s(x)"))
+
+
 def test_an_update_keeps_gaps_aliases_and_nearly_dependent_columns():
     data = rows(4000).assign(year=lambda own: 2000 + own.site)
     data = data.assign(x=data.x.mask((data.index % 7 == 0) & (data.index < 2000)), b=(data.k == "b") * 1.0)
@@ -225,6 +239,7 @@ def test_the_command_takes_each_kind_of_prior(tmp_path, monkeypatch):
         ("y ~ I(0 * x + 1) + I(0 * x + 2)", {"prior": {"Intercept": (0, 1)}}, "repeat the intercept"),
         ("y ~ x", {"prior": 1, "alpha": 1}, "Keep one"),
         ("y ~ x", {"prior": 1, "cov": "HC1"}, "independent rows"),
+        ("y ~ x", {"prior": 1, "family": "fractional"}, "no likelihood"),
         ("y ~ x", {"prior": 1, "bounds": {"x": (0, 1)}}, "bounds"),
     ],
 )
@@ -243,6 +258,7 @@ def test_a_prior_that_cannot_hold_is_refused(formula, options, said):
         (("y ~ x", {}), "y ~ x + (1 | site)", {}, "random effects"),
         (("y ~ k", {}), "y ~ k", {"reference": {"k": "b"}}, "two different reference levels"),
         (("y ~ x", {"alpha": 1}), "y ~ x", {}, "no covariance"),
+        (("y ~ s(x)", {"cluster": "site"}), "y ~ s(x)", {}, "beside sandwich errors"),
         (("y ~ x + (1 | site)", {}), "y ~ x", {}, "cannot be carried"),
         (("y ~ I(grade == 2)", {}), "y ~ I(grade == 2)", {}, "no standard error"),
         (("grade ~ x", {}), "grade ~ x", {"family": "ordinal"}, "same family"),

@@ -104,15 +104,18 @@ def test_bands_cover_across_the_curve_and_the_test_keeps_its_level():
 
 
 def test_a_straight_truth_usually_gives_the_straight_line():
-    straight = 0
+    straight = rejected = 0
     for seed in range(20):
         x = np.random.default_rng(100 + seed).normal(size=500)
         smooth = lk.fit("y ~ s(x)", data := drawn(x, x, seed))
+        rejected += lk.compare(line := lk.fit("y ~ x", data), smooth).p_value < 0.05
+        assert np.mean(np.abs(smooth.predict_proba(data) - line.predict_proba(data))) < 0.05
         if smooth.edf["s(x)"] < 1.001:
-            line, straight = lk.fit("y ~ x", data), straight + 1
+            straight += 1
             assert_allclose(smooth.predict_proba(data), line.predict_proba(data), atol=1e-4)
             assert smooth.aic == pytest.approx(line.aic, abs=1e-2)
     assert straight >= 11
+    assert rejected <= 1
 
 
 def test_beyond_the_data_the_curve_goes_on_straight():
@@ -179,6 +182,11 @@ def test_beside_a_common_curve_those_by_level_or_by_number_are_differences():
         assert_allclose(lk.fit(f"y ~ {terms}", data).predict_proba(data), wanted, atol=1e-5)
 
 
+def test_a_number_with_a_curve_of_its_own_does_not_join_again():
+    model = lk.fit("y ~ s(x) + s(z, by=x)", rows())
+    assert (list(model.edf.index), model.diagnosis.aliased) == (["s(x)", "s(z)", "s(z, by=x)"], [])
+
+
 @pytest.mark.parametrize("name", ["binary", "ordinal", "mixed"])
 def test_other_terms_are_found_aliased_or_separated_as_without_a_smooth(name):
     (formula, options), top = MODELS[name], (rows().grade == 3) & (rows().site < 9)
@@ -227,8 +235,39 @@ def test_questions_are_answered_or_refused(name):
     for question in model.influence, model.proportional_odds, lambda: model.conf_int(method="profile"):
         with pytest.raises(lk.InputError, match=r"\. [A-Z]"):
             question()
-    with pytest.raises(lk.InputError, match="Use term_tests"):
-        lk.compare(model, fitted("binary"))
+
+
+@pytest.mark.parametrize("name", ["binary", "ordinal", "mixed"])
+def test_compare_tests_a_term_as_term_tests_does(name):
+    (formula, options), tests = MODELS[name], fitted(name).term_tests()
+    for term in "s(z, k=6)", "g":
+        found = lk.compare(fitted(name), lk.fit(formula.replace(f" + {term}", ""), rows(), **options))
+        assert found.tolist() == pytest.approx(tests.loc[term].tolist())
+    assert lk.compare(lk.fit(formula.replace("s(x)", "x"), rows(), **options), fitted(name)).p_value < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said"),
+    [
+        ("s(x)", "s(x) + (1 | site)", "same random effects"),
+        ("s(x) + g", "s(x, by=g)", r"s\(x\) in both"),
+        ("s(x, k=5)", "s(x)", "not nested"),
+    ],
+)
+def test_compare_refuses_what_it_cannot_test(first, second, said):
+    with pytest.raises(lk.InputError, match=said):
+        lk.compare(*(lk.fit(f"y ~ {terms}", rows()) for terms in (first, second)))
+
+
+def test_pooled_fits_keep_their_mean_edf_and_the_test_of_equal_ones():
+    rng, formula = np.random.default_rng(0), MODELS["binary"][0]
+    tables = [rows().assign(g=rows().g.where(rng.random(900) < 0.7, rng.permutation(rows().g))) for _ in range(3)]
+    models = [lk.fit(formula, table) for table in tables]
+    assert_allclose(lk.pool(models).edf, np.mean([model.edf for model in models], axis=0))
+    same, alone = lk.pool([fitted("binary")] * 2).term_tests(), fitted("binary").term_tests()
+    assert_allclose(same[["statistic", "df"]], alone[["statistic", "df"]])
+    with pytest.raises(lk.InputError, match=r"ns\(\) in place of s\(\)"):
+        lk.pool([fitted("binary"), lk.fit(formula, rows().assign(x=rows().x ** 2))])
 
 
 @pytest.mark.parametrize("name", ["by", "ordinal mixed"])
@@ -256,9 +295,8 @@ def test_the_command_fits_judges_and_reports(tmp_path):
     [
         ("y ~ s(x)", {"alpha": 1}, "prior=2.5"),
         ("y ~ s(x)", {"method": "firth"}, "firth"),
-        ("y ~ s(x)", {"cluster": "site"}, "random effect"),
+        ("y ~ s(x)", {"cluster": "site", "correlation": "exchangeable"}, "Keep cluster alone"),
         ("y ~ s(x)", {"absorb": ["site"]}, "absorb"),
-        ("y ~ s(x)", {"family": "fractional"}, "no likelihood"),
         ("y ~ s(x)", {"prior": {"s(x)": (0, 1)}}, "the data chooses"),
         ("grade ~ s(x)", {}, "without an order"),
         ("grade ~ s(x) + g", {"family": "ordinal", "nominal": ["g"]}, "nominal"),

@@ -62,7 +62,7 @@ class OrdinalInformation:
         self.inverse = (self._bread[self._kept] + self._bread[self._kept].T) / 2
 
     def scores(self, left_out: bool = False) -> Scores:
-        return _Influences(self._theta, self._bread)
+        return Influences(self._theta, self._bread)
 
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return meat
@@ -71,8 +71,8 @@ class OrdinalInformation:
         if len(self._theta) > most_coordinates:
             return None
         moving = self._hessian.moving
-        influences = _Influences(self._theta, self._hessian @ np.eye(len(moving))[:, moving])
-        sums = cluster_sums(self.source, partial(_by_cluster, influences, self._theta, moving))
+        influences = Influences(self._theta, self._hessian @ np.eye(len(moving))[:, moving])
+        sums = cluster_sums(self.source, partial(totals_by_cluster, influences, self._theta, moving))
         # The expected information gives only the leverages. Its inverse takes these scores back to the influences.
         return sums._replace(scores=sums.scores @ sums.information.sum(axis=0))
 
@@ -112,7 +112,7 @@ class OrdinalInformation:
 
 
 @dataclass(frozen=True, eq=False)
-class _Influences(Scores):
+class Influences(Scores):
     """Scores already multiplied by H⁻¹. A meat over thousands of intercepts is then never formed."""
 
     theta: np.ndarray
@@ -136,7 +136,7 @@ def _whole_slopes(block: Block, theta: np.ndarray, terms: RowTerms) -> np.ndarra
     return terms.slopes + np.array([-push, push])
 
 
-def _by_cluster(influences: Scores, theta: np.ndarray, moving: np.ndarray, block: Block) -> tuple[Totals, Totals]:
+def totals_by_cluster(influences: Scores, theta: np.ndarray, moving: np.ndarray, block: Block) -> tuple[Totals, Totals]:
     """Each cluster's sum of the influences, and its expected information over the entries of theta that move.
 
     The observed information would give all of a rare class's curvature to the cluster that happens to hold it.

@@ -30,7 +30,8 @@ def prior_of(options: FitOptions, design: Design, response: Response, scales: Ca
     size = n_logits * (design.intercept + width) + len(response.ancillary)
     _check_size(size, response)
     bends = tuple(1 + curve.columns[1:] for curve in curves_of(design.terms) if len(curve.columns) > 1)
-    prior = Prior(np.zeros(1 + width), np.zeros(1 + width), np.empty((0, size)), np.empty(0), bends)
+    strengths, means = np.zeros((2, 1 + width))
+    prior = Prior(strengths, means, np.ones(1 + width), np.empty((0, size)), np.empty(0), bends)
     if isinstance(asked, Mapping):
         return _by_name(prior, asked, design, n_logits)
     if asked is not None:

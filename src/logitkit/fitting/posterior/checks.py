@@ -10,7 +10,7 @@ from typing import Any
 
 from logitkit.fitting.family import NO_EFFECTS, Family
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import POSTERIOR, FitRecord
 from logitkit.formula.parsing import Formula
 from logitkit.runtime.errors import InputError, InputTypeError, listed
 
@@ -60,6 +60,11 @@ def _check_earlier(earlier: FitRecord) -> None:
             "The model given as prior has no covariance, which says how far its estimates may move. Fit it again "
             "without alpha, and with a prior such as prior=2.5."
         )
+    if any(term.has_smooth for term in earlier.design.terms) and estimate.covariance_kind != POSTERIOR:
+        raise InputError(
+            "The model given as prior has a smooth beside sandwich errors or pooled ones, so its penalty cannot be "
+            "told from its rows. Fit all the rows at once, or write ns(x, df=4) in both."
+        )
     repeated = set(diagnosis.aliased) if estimate.flat else set()
     terms = [*earlier.terms] * len(estimate.coef) + [*earlier.response.ancillary]
     pairs = zip(terms, estimate.covariance.diagonal(), strict=False)
@@ -87,23 +92,18 @@ def with_earlier(formula: Formula, options: FitOptions) -> Formula:
 
 def check_posterior(family: Family, formula: Formula, options: FitOptions) -> None:
     """The family may still change with the number of classes, so this is asked again once they are known."""
-    smooths, earlier = formula.smooths, options.prior if isinstance(options.prior, FitRecord) else None
+    smooths = formula.smooths
     if not smooths and options.prior is None:
         return
     what = smooths[0].name if smooths else "prior"
     instead = "write ns(x, df=4), a spline of a fixed size" if smooths else "leave out prior"
     shrunk = "Give prior, such as prior=2.5, in its place" if smooths else "Keep one of them"
-    sampled = options.clusters or options.weight_kind == "sampling" or options.cov not in (None, "model")
     refusals = {
         f"alpha. {shrunk}": options.alpha != 0,
         f'method="firth". {shrunk}': options.method == "firth",
         f"bounds. Leave them out, or {instead}": options.bounds is not None,
-        "cluster, cov or sampling weights, since its intervals rest on the likelihood of independent rows. "
-        f'Give the clusters a random effect, as in "+ (1 | group)", or {instead}': sampled,
+        f"correlation. Keep cluster alone, or {instead}": smooths and options.correlation,
         f"{family.effects.chosen_by}. Give the groups a random effect, or {instead}": family.effects.within,
-        f"{family.response.chosen_by}, which has no likelihood. Give trials, or {instead}": (
-            "likelihood" not in family.supports
-        ),
         f"nominal. Leave that out, or {instead}": options.nominal is not None,
         f'three or more classes without an order. Give family="ordinal", or {instead}': (
             smooths and "one_logit" not in family.supports
@@ -112,7 +112,23 @@ def check_posterior(family: Family, formula: Formula, options: FitOptions) -> No
     for words, is_refused in refusals.items():
         if is_refused:
             raise InputError(f"{what} cannot be used with {words}.")
-    if earlier is not None and formula.random:
+    if options.prior is not None:
+        _check_likelihood(family, options)
+    if isinstance(options.prior, FitRecord) and formula.random:
         raise InputError(
             "An earlier model cannot be the prior of one with random effects. Write the groups as a category in both."
+        )
+
+
+def _check_likelihood(family: Family, options: FitOptions) -> None:
+    """A prior that the user gives has a fixed weight against the rows, which only their likelihood can set."""
+    if options.clusters or options.weight_kind == "sampling" or options.cov not in (None, "model"):
+        raise InputError(
+            "prior cannot be used with cluster, cov or sampling weights, since its intervals rest on the likelihood of "
+            'independent rows. Give the clusters a random effect, as in "+ (1 | group)", or leave out prior.'
+        )
+    if "likelihood" not in family.supports:
+        raise InputError(
+            f"prior cannot be used with {family.response.chosen_by}, which has no likelihood. Give trials, or leave "
+            "out prior."
         )

@@ -14,24 +14,27 @@ import numpy as np
 from logitkit.fitting.fitter import Fitter, Parameters
 from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.ordinal.fitter import OrdinalFitter
+from logitkit.fitting.posterior.information import PosteriorInformation
 from logitkit.fitting.posterior.loss import Posterior
 from logitkit.fitting.posterior.prior import Prior
 from logitkit.fitting.posterior.smoothness import MOST_ROUNDS, UNSETTLED, Smoothness
 from logitkit.fitting.posterior.ties import tallied
 from logitkit.inference.rank import TRACE, Aliases, without_aliases
 from logitkit.inference.separation import Separation, most_moved
+from logitkit.inference.variance.information import Information
 from logitkit.runtime.errors import Caution, InputError
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.line_search import ROUNDING, search_smooth
 from logitkit.solvers.objective import require_finite
 from logitkit.solvers.sampling import on_sample
-from logitkit.solvers.smooth.flat import Optimum, approach, polish
+from logitkit.solvers.smooth.flat import Optimum, approach, descend, loss_surface, polish
 from logitkit.solvers.solution import Stopping, sample_rows
 
 SETTLED_PROMISE = 1e-8  # Of a step under the new strengths. It is then a ten-thousandth of a standard error long.
 SMALL_LOSS = 0.1  # For each row. A fit that loses more has rows on the wrong side, and is spared a pass.
-STEEPER = 1e3
+STEEPER = 1e3  # Times the fit. A row on the wrong side then loses far more than all the others gain.
 CLOSED_GAP = 1e-8  # Between thresholds. The search has then run into their order.
+STEPS_TO_CLOSE = 5  # A step that would cross two thresholds ends where they meet, so a few show it.
 
 PARTED = Caution(
     "A curve separates the classes completely, so the data sets no limit to how steep it is. The predicted classes "
@@ -67,8 +70,10 @@ class PosteriorFitter:
                 return posterior.axes.parameters(theta), Maximum(
                     theta, loss, True, loss, 0, aliases, separation, prior=prior
                 )
-            far = None if separation is None else separation.theta
-            near = self._search(_holding(posterior, separation), columns, far, stopping)
+            if separation is not None:
+                near = self._search(_holding(posterior, separation), columns, separation.theta, stopping)
+            elif len(aliases.columns) or columns.basis is not None:  # Or else the first search was sound after all.
+                near = self._search(posterior, columns, None, stopping)
             optimum = _polished(near, stopping, known_finite=True)
 
         posterior, (theta, loss, hessian, reached, gap) = near.posterior, optimum
@@ -76,7 +81,7 @@ class PosteriorFitter:
         if reached and self._curve_separates(posterior, theta, loss):
             notes = (PARTED,)
         elif reached:
-            information = posterior.information(hessian)
+            information = PosteriorInformation.at(posterior, theta, hessian)
         gap, chosen = loss if separation else gap, prior.as_chosen(posterior.prior)
         maximum = Maximum(theta, loss, reached, gap, near.iterations, aliases, separation, information)
         return posterior.axes.parameters(theta), replace(maximum, notes=notes, prior=chosen)
@@ -87,10 +92,16 @@ class PosteriorFitter:
     def loss(self, columns: Columns, parameters: Parameters) -> float:
         return self.plain.loss(columns, parameters)
 
+    def information(self, columns: Columns, parameters: Parameters) -> Information:
+        """It fits again, since the parameters do not say which strengths were chosen."""
+        found = self.maximise(columns, Stopping(), None)[1].information
+        assert found is not None  # The fit had one.
+        return found
+
     def _needs_likelihood(self, *_: object) -> NoReturn:
         raise NotImplementedError  # The result refuses such a question first.
 
-    least_loss = information = profile = _needs_likelihood
+    least_loss = profile = _needs_likelihood
 
     def _posed(self, columns: Columns) -> Posterior:
         return Posterior.of(self.plain, columns, self.prior)
@@ -98,6 +109,11 @@ class PosteriorFitter:
     def _search(self, posterior: Posterior, columns: Columns, start: np.ndarray | None, stopping: Stopping) -> _Near:
         """From these flat parameters, or else from the null model."""
         theta = posterior.null_theta() if start is None else posterior.axes.from_flat(start)
+        lacking = self.plain.totals[1:-1] == 0 if isinstance(self.plain, OrdinalFitter) else np.empty(0, bool)
+        if lacking.any():  # A search that has run into a closed gap would go on for thousands of passes.
+            surface, nothing = loss_surface(posterior), np.empty((len(theta), 0))
+            first = descend(surface, surface(theta), nothing, most_steps=STEPS_TO_CLOSE)
+            _require_open_gaps(posterior.axes.parameters(first.point.theta).ancillary, lacking)
         if not self.prior.bends:
             descent = approach(posterior, theta, self._sample(columns) if start is None else None)
             near = _Near(posterior, descent.point.theta, descent.iterations, descent.converged)
@@ -108,8 +124,7 @@ class PosteriorFitter:
             near = _with_smoothness(fewer, theta)
             theta = _polished(near, stopping, known_finite=False).theta  # All the rows then need only one pass.
             near = near._replace(posterior=replace(posterior, prior=near.posterior.prior), theta=theta)
-        if isinstance(self.plain, OrdinalFitter) and not self.plain.totals[1:-1].all():
-            _require_open_gaps(near.posterior.axes.parameters(near.theta).ancillary, self.plain.totals)
+        _require_open_gaps(near.posterior.axes.parameters(near.theta).ancillary, lacking)
         return near
 
     def _sample(self, columns: Columns) -> Posterior | None:
@@ -154,7 +169,9 @@ class PosteriorFitter:
 
     def _curve_separates(self, posterior: Posterior, theta: np.ndarray, loss: float) -> bool:
         """Whether every row is fitted into its own class, so that a far steeper curve would lose less."""
-        if not self.prior.bends or self.prior.start is not None or loss > SMALL_LOSS * posterior.source.shape[0]:
+        if not self.prior.bends or self.prior.is_proper:
+            return False
+        if not posterior.source.weighted and loss > SMALL_LOSS * posterior.source.shape[0]:
             return False
         return bool(posterior.evaluate(STEEPER * theta).loss < loss / 2)
 
@@ -176,7 +193,7 @@ def _with_smoothness(posterior: Posterior, theta: np.ndarray) -> _Near:
         posterior = replace(posterior, prior=smoothness.prior)
         point = posterior.revisit(point.extra)
         step = posterior.curvature(point).step(point.gradient)
-        if (promise := -float(point.gradient @ step)) <= SETTLED_PROMISE:
+        if (promise := -float(point.gradient @ step)) <= SETTLED_PROMISE * posterior.prior.dispersions.min():
             return _Near(posterior, point.theta + step, rounds, True)
         if not (lower := search_smooth(posterior.with_hessian, point, step, -promise, ROUNDING * point.value)):
             return _Near(posterior, point.theta, rounds, True)  # Rounding hides any more progress.
@@ -184,9 +201,9 @@ def _with_smoothness(posterior: Posterior, theta: np.ndarray) -> _Near:
     return _Near(posterior, point.theta, MOST_ROUNDS, False)
 
 
-def _holding(posterior: Posterior, separation: Separation | None) -> Posterior:
+def _holding(posterior: Posterior, separation: Separation) -> Posterior:
     """With one entry of theta held still for each separating direction."""
-    if separation is None or separation.flat is None:
+    if separation.flat is None:
         return posterior
     axes, moving = posterior.axes, posterior.moving.copy()
     curvatures = posterior.hessian_of(posterior.with_hessian(posterior.null_theta()).extra).diagonal()
@@ -207,9 +224,9 @@ def _require_intercept_clear(prior: Prior, columns: Columns, aliases: Aliases, s
         )
 
 
-def _require_open_gaps(thresholds: np.ndarray, totals: np.ndarray) -> None:
-    """Only the rows of a class keep its thresholds apart. A normal prior does not."""
-    if (np.diff(thresholds)[totals[1:-1] == 0] < CLOSED_GAP).any():
+def _require_open_gaps(thresholds: np.ndarray, lacking: np.ndarray) -> None:
+    """Only the rows of a class keep its thresholds apart. `lacking` marks the middle classes that have none."""
+    if (np.diff(thresholds)[lacking] < CLOSED_GAP).any():
         raise InputError(
             "These rows lack a class that the model given as prior has, and would close the gap between its "
             "thresholds. Update with rows that have every class, or merge rare classes and fit again."

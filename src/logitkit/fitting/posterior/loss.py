@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from logitkit.fitting.fitter import Fitter, ThetaAxes, theta_axes
 from logitkit.fitting.ordinal.fitter import OrdinalFitter
@@ -17,7 +15,6 @@ from logitkit.fitting.posterior.prior import Prior, ThetaPrior
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.softmax.loss import Exact
 from logitkit.inference.rank import ILL_CONDITIONED, in_basis, inverse_factor
-from logitkit.inference.variance.information import LinearInformation
 from logitkit.matrices.source import Source
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.curvature.cholesky import Cholesky
@@ -96,21 +93,6 @@ class Posterior:
         own = self.likelihood
         return replace(self, likelihood=replace(own, known_finite=True)) if isinstance(own, Exact) else self
 
-    def information(self, hessian: PosteriorHessian) -> PosteriorInformation:
-        axes, estimated = self.axes, self.axes.estimated.copy()
-        estimated[axes.estimated] = self.moving[axes.moving]
-        return PosteriorInformation(
-            hessian.covariance,
-            len(hessian.matrix),
-            None,
-            sparse.csr_array(axes.centred)[:, self.moving],
-            estimated,
-            axes.centre,
-            axes.n_thresholds,
-            axes.n_logits,
-            hessian=hessian.matrix,
-        )
-
 
 def _ordinal_hessian(loss: OrdinalLoss, point: Point) -> np.ndarray:
     columns, across, intercepts = point.extra
@@ -141,17 +123,3 @@ class PosteriorHessian:
     def ill_conditioned(self) -> bool:
         with np.errstate(over="ignore", invalid="ignore"):
             return not (self.covariance.diagonal() <= ILL_CONDITIONED * self._factor.scale**2).all()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PosteriorInformation(LinearInformation):
-    """Its axes are sparse, so that thousands of levels cost no more products than their covariance does."""
-
-    hessian: np.ndarray
-
-    def diagonal(self) -> np.ndarray:
-        found, identity = np.zeros(self.axes.shape[0]), np.eye(len(self.hessian))
-        forth = sparse.csc_array(self.reported_root(identity, 0.0)[self.estimated])
-        back = sparse.csr_array(splu(forth).solve(identity).T)
-        found[self.estimated] = back.multiply(back @ self.hessian).sum(axis=1)
-        return found[: len(found) - self.n_thresholds].reshape(self.n_logits, -1)

@@ -20,6 +20,7 @@ class Prior:
 
     strengths: np.ndarray
     means: np.ndarray
+    dispersions: np.ndarray  # By column: its score's variance over its information. Only a sandwich makes it not 1.
     rows: np.ndarray  # A root of a precision matrix, over the flat parameters of the columns as given.
     targets: np.ndarray
     bends: tuple[np.ndarray, ...] = ()  # For each curve, the columns whose common strength the data chooses.
@@ -38,7 +39,8 @@ class Prior:
         """`column_of` gives each entry of theta's column, or 0 if it is no slope."""
         rows = self.rows @ axes.to_flat(np.eye(len(column_of))) if len(self.rows) else np.empty((0, len(column_of)))
         bends = tuple(np.flatnonzero(np.isin(column_of, columns)) for columns in self.bends)
-        return ThetaPrior(self.strengths[column_of], self.means[column_of], rows, self.targets, bends, column_of)
+        strengths, means, dispersions = (each[column_of] for each in (self.strengths, self.means, self.dispersions))
+        return ThetaPrior(strengths, means, dispersions, rows, self.targets, bends, column_of)
 
     def as_chosen(self, chosen: ThetaPrior) -> Prior:
         """With the strengths that a fit has chosen for the bends."""
@@ -53,6 +55,7 @@ class ThetaPrior:
 
     strengths: np.ndarray
     means: np.ndarray
+    dispersions: np.ndarray
     rows: np.ndarray
     targets: np.ndarray
     bends: tuple[np.ndarray, ...]
@@ -73,3 +76,10 @@ class ThetaPrior:
     @cached_property
     def _of_rows(self) -> np.ndarray | float:
         return self.rows.T @ self.rows if len(self.rows) else 0.0
+
+
+def strengths_for(shrinkage: np.ndarray, covariance: np.ndarray, intercept: bool) -> np.ndarray:
+    """The `Estimate.strengths` that keep this shrinkage beside another covariance, such as a sandwich."""
+    variances = covariance.diagonal()[: shrinkage.size].reshape(shrinkage.shape).sum(axis=0)
+    lost = shrinkage.sum(axis=0)
+    return np.divide(lost, variances, out=np.zeros(len(lost)), where=(lost > 0) & (variances > 0))[int(intercept) :]

@@ -43,6 +43,7 @@ class Smoothness:
         ends = np.cumsum([0, *map(len, prior.bends)])
         self._own = list(map(slice, ends[:-1], ends[1:]))
         self._units = np.array([information[own].sum() or 1.0 for own in prior.bends])
+        self._dispersions = np.array([prior.dispersions[own[0]] for own in prior.bends])
         self._rounds, self._moves, self._reach = 0, np.zeros(len(prior.bends)), np.full(len(prior.bends), np.inf)
         given = np.array([prior.strengths[own[0]] for own in prior.bends])
         self.prior = prior
@@ -53,7 +54,7 @@ class Smoothness:
         step, strengths = inverse @ gradient, self._strengths.copy()
         covariance, mode = inverse[np.ix_(self._bends, self._bends)], (theta - step)[self._bends]
         # Sweeping on is of no use while the quadratic itself has further to move.
-        enough = float(gradient @ step) + NO_GAIN
+        enough = float(gradient @ step) / self._dispersions.max() + NO_GAIN
         for _ in range(MOST_SWEEPS if len(strengths) > 1 else 1):
             gain = sum(self._update(curve, strengths, covariance, mode) for curve in range(len(strengths)))
             if gain <= enough:
@@ -68,7 +69,7 @@ class Smoothness:
         variances, axes = np.linalg.eigh(covariance[own, own])
         variances, means = variances.clip(np.finfo(float).eps * variances[-1]), mode[own] @ axes
         information, scores = np.maximum(1 / variances - old, ROUNDING * old), means / variances
-        relative, gain = _best(information / unit, scores**2 / unit, old / unit)
+        relative, gain = _best(information / unit, scores**2 / (unit * self._dispersions[curve]), old / unit)
         strengths[curve] = new = relative * unit
         along, kept = covariance[:, own] @ axes, (information + old) / (information + new)
         mode -= along @ ((new - old) * kept * means)

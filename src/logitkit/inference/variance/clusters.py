@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from logitkit.inference.variance.estimators import Covariance, corrected
-from logitkit.inference.variance.information import EstimatingEquations
+from logitkit.inference.variance.information import EstimatingEquations, Penalised
 from logitkit.inference.variance.leverages import Leverages
 from logitkit.inference.variance.totals import added_up, by_cluster
 from logitkit.runtime.errors import Caution, InputError
@@ -41,8 +41,11 @@ class Clustered:
             return _first_order(equations)._replace(notes=(Caution(f"{limit} by default, so these are CR1."),))
         if len(sums.clusters) < 2:
             return _first_order(equations)
-        leverages = Leverages.of(sums, len(equations.inverse))
-        return Covariance("CR2", leverages.covariance(), df=len(sums.clusters) - 1.0, leverages=leverages)
+        penalty, bias = np.zeros(sums.scores.shape[1]), 0.0
+        if isinstance(equations, Penalised):
+            penalty, bias = equations.penalty, equations.bias_root @ equations.bias_root.T
+        leverages = Leverages.of(sums, len(equations.inverse), penalty)
+        return Covariance("CR2", leverages.covariance() + bias, df=len(sums.clusters) - 1.0, leverages=leverages)
 
 
 @dataclass(frozen=True)

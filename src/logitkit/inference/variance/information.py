@@ -76,6 +76,19 @@ class Refittable(EstimatingEquations, Protocol):
         """Of a block's loss, once the estimate has made this move. None if the working coordinates omit parameters."""
 
 
+@runtime_checkable
+class Penalised(Protocol):
+    """Equations with a smooth's penalty. Their `inverse` includes it, and their `sandwich` allows for its bias."""
+
+    @property
+    def penalty(self) -> np.ndarray:
+        """Its curvature along each working coordinate."""
+
+    @property
+    def bias_root(self) -> np.ndarray:
+        """A square root of the covariance of that bias, under the prior that the penalty stands for."""
+
+
 class Information(EstimatingEquations, Protocol):
     """With the way from working coordinates to the parameters that users see."""
 

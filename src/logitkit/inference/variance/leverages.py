@@ -39,9 +39,9 @@ class Leverages:
     couplings: np.ndarray  # A·H
 
     @classmethod
-    def of(cls, sums: ClusterSums, n_working: int) -> Leverages:
-        """It overwrites the information in `sums`."""
-        factor = Cholesky(sums.information.sum(axis=0))
+    def of(cls, sums: ClusterSums, n_working: int, penalty: np.ndarray) -> Leverages:
+        """It overwrites the information in `sums`. Any `penalty` adds to the diagonal of their total."""
+        factor = Cholesky(sums.information.sum(axis=0) + np.diag(penalty))
         whiten = solve_triangular(factor.lower, np.diag(factor.scale), lower=True)
         scores, shares, couplings = sums.scores @ whiten.T, sums.information, np.empty(sums.information.shape)
 
@@ -53,6 +53,8 @@ class Leverages:
                     scores[at], shares[at], couplings[at] = method(scores[at], own[chosen])
 
         list(in_order(correct, tiles(len(scores), whiten.size, IN_CACHE, 1)))
+        if penalty.any():  # The variance of its bias is estimated from all the clusters alike.
+            shares += whiten * (penalty / len(shares)) @ whiten.T
         return cls(whiten.T[:n_working], scores, shares, couplings)
 
     def covariance(self) -> np.ndarray:

@@ -62,7 +62,7 @@ class Refits:
         record, part = self._record, self.part(weights)
         counts = np.divide(weights, self.weights, out=np.zeros(len(weights)), where=weights > 0)
         totals = self._class_totals(counts)
-        if record.groups or not totals.all() or not self._teaches_same_design(part):
+        if record.groups or self._formula.smooths or not totals.all() or not self._teaches_same_design(part):
             return fit_table(self._formula, part, self._options)[0]
         classes = replace(record.classes, totals=tuple(totals.tolist()))
         problem = replace(self._problem, classes=classes, options=self._options, sampling=None)
@@ -195,7 +195,10 @@ def for_refits(formula: Formula, options: FitOptions) -> tuple[Formula, FitOptio
     # The whole table has passed the checks on small levels, which a part of it might fail.
     formula = replace(formula, subset=None, from_dot=frozenset())
     design: dict[str, Any] = dict.fromkeys(OF_ERRORS)
-    cluster = options.cluster if options.alpha == "cv" or options.correlation else None  # Those two shape the estimate.
+    if formula.smooths:  # The errors then choose the smoothness. A part of a stratum may have a single unit.
+        design |= {"cov": options.cov, "strata": options.strata, "lonely": options.strata and "centre"}
+    shapes_estimate = options.alpha == "cv" or options.correlation or formula.smooths
+    cluster = options.cluster if shapes_estimate else None
     return formula, replace(options, subset=None, cluster=cluster, bias_correction=False, **design)
 
 

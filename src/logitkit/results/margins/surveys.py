@@ -15,7 +15,7 @@ from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
 from logitkit.fitting.effects.correlated.equations import CorrelatedInformation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.sampling_frame import sampling_of
-from logitkit.inference.variance.information import WrittenScores
+from logitkit.inference.variance.information import Information, Penalised, WrittenScores
 from logitkit.matrices import parts
 from logitkit.matrices.building import from_array
 from logitkit.matrices.memory import MemorySource, whole_block
@@ -28,9 +28,23 @@ Influences = Callable[[np.ndarray], np.ndarray]  # From gradients by the paramet
 
 def survey_covariance(sample: Sample, training: Training, variances: Variances) -> Callable[[np.ndarray], np.ndarray]:
     rows, of_totals = sample.rows, design_covariance(sample, training)
-    through_fit = _absorbed(sample, training) if rows.absorbed else _through_parameters(rows, training, variances)
-    n = rows.table.n_rows
-    return lambda gradients: of_totals(through_fit(gradients[:, :-n]) + gradients[:, -n:].T)
+    n, problem, bias_root = rows.table.n_rows, training.problem, None
+    if rows.absorbed:
+        through_fit = _absorbed(sample, training)
+    else:
+        _, maximum = problem.fitter.maximise(problem.columns(0.0), problem.stopping, rows.record.estimate.theta)
+        information, centre = maximum.information, variances.centre[int(rows.record.design.intercept) :]
+        assert information is not None  # The fit had one.
+        through_fit = _through_parameters(rows, information, variances)
+        if isinstance(information, Penalised):
+            bias_root = information.reported_root(information.bias_root, centre)
+
+    def covariance(gradients: np.ndarray) -> np.ndarray:
+        by_parameters, by_row = gradients[:, :-n], gradients[:, -n:]
+        found = of_totals(through_fit(by_parameters) + by_row.T)
+        return found if bias_root is None else found + by_parameters @ bias_root @ (by_parameters @ bias_root).T
+
+    return covariance
 
 
 def design_covariance(sample: Sample, training: Training) -> Callable[[np.ndarray], np.ndarray]:
@@ -52,12 +66,10 @@ def design_covariance(sample: Sample, training: Training) -> Callable[[np.ndarra
     return covariance
 
 
-def _through_parameters(rows: Population, training: Training, variances: Variances) -> Influences:
+def _through_parameters(rows: Population, information: Information, variances: Variances) -> Influences:
     """Each row's score, times the inverse of the information, times the gradient."""
-    record, problem, n = rows.record, training.problem, rows.table.n_rows
+    record, n = rows.record, rows.table.n_rows
     coef, first = record.estimate.coef, int(record.design.intercept)
-    information = problem.fitter.maximise(problem.columns(0.0), problem.stopping, record.estimate.theta)[1].information
-    assert information is not None  # The fit had one.
     root = information.reported_root(np.linalg.cholesky(information.inverse), variances.centre[first:])
     by_logit, by_ancillary = _scores(rows)
     if isinstance(information, CorrelatedInformation):  # Its equations are not the likelihood's.
