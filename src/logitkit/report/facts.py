@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from logitkit.fitting.options import Carried
 from logitkit.fitting.record import FitRecord
 from logitkit.report.formats import count, fixed
-from logitkit.results.degrees import is_posterior
+from logitkit.results.degrees import has_posterior_intervals, is_posterior
 from logitkit.runtime.errors import abridged, listed
 
 Fact = tuple[str, str]  # A name, and what there is to say under it.
@@ -159,7 +159,8 @@ def _posterior(record: FitRecord) -> str:
         )
     if any(term.has_smooth for term in record.design.terms):
         parts.append("smoothness chosen by marginal likelihood")
-    return f"Posterior mode, with {' and '.join(parts)}"
+    method = "Posterior mode" if has_posterior_intervals(record) else f"Penalised {_quasi(record)}likelihood"
+    return f"{method}, with {' and '.join(parts)}"
 
 
 def _method(record: FitRecord) -> str:

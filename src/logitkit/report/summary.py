@@ -27,7 +27,7 @@ from logitkit.results.coefficients import (
     missing_information,
     p_values,
 )
-from logitkit.results.degrees import is_posterior
+from logitkit.results.degrees import has_posterior_intervals
 from logitkit.results.group_effects import as_plain_values, variance_components
 from logitkit.results.ratios import ALIASED
 from logitkit.runtime.errors import INFINITIES
@@ -245,7 +245,7 @@ def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int 
     if curves:
         shown = sorted([*shown, *_curve_rows(record)], key=lambda row: row.is_ancillary)
     statistic = "z" if (coefficient_estimates(record).df == inf).all() else "t"
-    interval = "95% posterior interval" if is_posterior(record) else "95% interval"
+    interval = "95% posterior interval" if has_posterior_intervals(record) else "95% interval"
     header = ["Term", "Coefficient", "Std. error", statistic, "df", "p", "Odds ratio", interval, "FMI"]
     cells = [_readable_cells(row) for row in shown]
     kept = [column for column in range(len(header)) if column < 2 or any(str(row[column]) for row in cells)]
