@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import false_discovery_control, hypergeom
+from sklearn.datasets import load_breast_cancer
 
 import logitkit as lk
 from logitkit.scans.covariates import Covariates
@@ -99,10 +100,32 @@ def test_a_level_without_events_leaves_the_columns_their_estimates():
     assert_as(found[3:], firth, design(people), people.y, columns[["western"]])
 
 
-def test_a_column_that_lacks_a_whole_level():
-    people, counts = study(width=2)
-    columns = as_frame(counts).where(people.site != "west")
-    assert_as(lk.scan(FORMULA, people, columns), wald, design(people)[:, :3], people.y, columns)
+@pytest.mark.parametrize(("method", "single"), [("mle", wald), ("firth", firth)])
+def test_columns_that_lack_a_whole_level_need_no_ordinary_fit(method, single, monkeypatch):
+    monkeypatch.delattr(Covariates, "fit_with")
+    people, counts = study(width=4)
+    for level, kept in ("west", [0, 1, 2]), ("north", [0, 1, 3]):
+        columns = as_frame(counts).where(people.site != level)
+        found = lk.scan(FORMULA, people, columns, method=method)
+        assert_as(found, single, design(people)[:, kept], people.y, columns)
+        assert list(found.n) == list(columns.count())
+
+
+def test_a_measurement_with_a_long_tail_is_not_rare():
+    cancer = load_breast_cancer(as_frame=True)
+    found = lk.scan("target ~ 1", cancer.frame, "*")
+    assert set(found.method) == {"mle"}
+    assert_as(found, wald, np.ones((569, 1)), cancer.target, cancer.data)
+
+
+def test_the_dosage_of_a_rare_variant_is_rare():
+    y, noise = np.arange(3000) < 60, np.random.default_rng(0).exponential(0.003, 3000)
+    harmful, protective = np.zeros((2, 3000))
+    harmful[56:70] = protective[100:400] = 0.95
+    columns = np.column_stack([harmful + noise, 2 - harmful - noise, protective + noise])
+    found = lk.scan("y ~ 1", {"y": y}, columns)
+    assert set(found.method) == {"firth"}
+    assert_as(found, firth, np.ones((3000, 1)), y, columns)
 
 
 def test_constant_and_aliased_columns_are_nan_and_counted():

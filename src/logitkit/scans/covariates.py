@@ -7,12 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.softmax.firth import MOST_COEFFICIENTS, penalised_profile
 from logitkit.fitting.softmax.maximum import maximise_plain
-from logitkit.fitting.softmax.multistart import row_variances
 from logitkit.inference.rank import without_aliases
 from logitkit.matrices.building import from_array
 from logitkit.matrices.memory import MemorySource, whole_block
@@ -20,9 +18,8 @@ from logitkit.matrices.source import Block, logits
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.errors import InputError
-from logitkit.runtime.simd import DOT_LANES, aligned_zeros, padded
-from logitkit.scans.newton import CONVERGED, EMPTY, SEPARATED, UNDECIDED, NullFit
-from logitkit.scans.sums import GROUP, NullRows
+from logitkit.scans.newton import CONVERGED, EMPTY, SEPARATED, UNDECIDED
+from logitkit.scans.null_fit import NullFit, laid_out
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import evaluate_with_hessian
@@ -97,34 +94,11 @@ class Covariates:
         return Objective(source, Penalty.none(width), np.append(self.intercept, np.ones(width, bool)), Binary())
 
     def _laid_out(self, objective: Objective, theta: np.ndarray, aliased: np.ndarray) -> NullFit:
-        y, weight, kept = self.outcome.y, self.outcome.weights(), objective.free.copy()
+        kept = objective.free.copy()
         kept[aliased] = False
-        z = np.where(weight > 0, logits(whole_block(objective.source).X, theta, self.outcome)[0], 0)
-        curvature = weight * row_variances(z)
-        lines = np.vstack([np.ones(len(y)), (self.X - objective.source.centre).T])[kept] * (weight > 0)
-        triangle = np.linalg.qr((lines * np.sqrt(curvature)).T, "r")
-        lines = solve_triangular(triangle, np.eye(len(lines)), trans="T") @ lines
-        logit_variances = np.einsum("ji,ji->i", lines, lines)
-        rows = lines, y, z, logit_variances
-        return NullFit(
-            len(lines),
-            NullRows(*(_padded(values) for values in rows)),
-            NullRows(*(_padded(values, np.float32) for values in rows)),
-            _padded(weight),
-            _padded(weight * (np.logaddexp(0, z) - y * z)),
-            _padded(curvature),
-            float(curvature.sum()),
-            float(np.sqrt(logit_variances.max())),
-            self.intercept,
-        )
-
-
-def _padded(values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
-    """A line, or several, with zeros up to whole vectors and whole groups."""
-    n = padded(values.shape[-1], DOT_LANES)
-    found = aligned_zeros(*(padded(count, GROUP) for count in values.shape[:-1]), n, dtype=dtype)
-    found[tuple(map(slice, values.shape))] = values
-    return found
+        lines = np.vstack([np.ones(len(self.X)), (self.X - objective.source.centre).T])[kept]
+        z = logits(whole_block(objective.source).X, theta, self.outcome)[0]
+        return laid_out(lines, self.outcome.y, z, self.outcome.weights(), self.intercept)
 
 
 def _by_likelihood(objective: Objective) -> Single:

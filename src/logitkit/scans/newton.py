@@ -13,6 +13,7 @@ import numpy as np
 
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.runtime.simd import aligned_zeros, dot
+from logitkit.scans.null_fit import NullFit
 from logitkit.scans.start import find_start, shortened, step_move
 from logitkit.scans.sums import (
     GROUP,
@@ -37,20 +38,6 @@ SMALLEST_PIVOT = 1e-8  # As a share of its diagonal entry. Below it, a standard 
 ROUNDING = 1e-12  # Of the loss, relative.
 TILE, ROUGH_TILE = 256, 512  # Rows. A dozen lines of them stay in the first-level cache.
 SAMPLED = 9  # Rows whose median centres a column.
-
-
-class NullFit(NamedTuple):
-    """A fit of the covariates alone, laid out for the kernel. Its k covariates make the information I."""
-
-    k: int
-    exact: NullRows
-    rough: NullRows  # The same in float32.
-    weight: np.ndarray
-    losses: np.ndarray  # Of each row, with its weight.
-    curvatures: np.ndarray  # w·p·(1 − p)
-    total_curvature: float
-    longest_row: float
-    has_intercept: bool
 
 
 class Fits(NamedTuple):
