@@ -23,6 +23,8 @@ from tests.scans.studies import FORMULA, as_frame, study
 PEOPLE, COUNTS = study()
 FRAME = as_frame(COUNTS)
 ORDER = np.random.default_rng(1).permutation(len(PEOPLE))
+RAW = PEOPLE[["IID"]].assign(PAT=0, MAT=0, SEX=1, PHENOTYPE=PEOPLE.y + 1).join(FRAME).iloc[ORDER]
+RAW.insert(0, "FID", 0)
 FIGURES = ["n", "coef", "std_err", "p_value", "q_value"]
 
 
@@ -68,6 +70,15 @@ WAYS = {
     "ids as an index": lambda: ("people.csv", FRAME.set_index(PEOPLE.IID).iloc[ORDER]),
     "stored index": lambda: (PEOPLE, saved(FRAME.iloc[ORDER], "indexed.parquet")),
     "parquet with ids": lambda: (PEOPLE, "columns.parquet"),
+    "R's row names": lambda: ("people.csv", saved(FRAME.set_axis(list(PEOPLE.IID)).iloc[ORDER], "named.csv")),
+    "row names in both": lambda: (
+        saved(PEOPLE.drop(columns="IID").set_axis(PEOPLE.index + 1000), "first.csv"),
+        saved(FRAME.set_axis(FRAME.index + 1000).iloc[ORDER], "second.csv"),
+    ),
+    "row names and bed": lambda: (saved(PEOPLE.set_index("IID").rename_axis(None), "named.csv"), "study.bed"),
+    "the ids that both have": lambda: (PEOPLE.assign(sample=ORDER), FRAME.assign(sample=ORDER)[::-1]),
+    "PLINK's raw": lambda: (PEOPLE, RAW.to_csv("study.raw", sep=" ", index=False, na_rep="NA") or "study.raw"),
+    "npz": lambda: (PEOPLE, sparse.save_npz("counts.npz", sparse.csr_array(COUNTS)) or "counts.npz"),
     "bed": lambda: ("people.csv", "study.bed"),
     "bed by its stem": lambda: (PEOPLE, "study"),
     "everything else": lambda: (PEOPLE.join(FRAME), "*"),
@@ -90,7 +101,7 @@ def test_the_answer_is_plink2s():
 
 
 def test_a_dot_leaves_out_the_columns_and_the_ids():
-    assert_usual(lk.scan("y ~ .", PEOPLE.drop(columns="IID").join(FRAME), "snp*"))
+    assert_usual(lk.scan("y ~ .", PEOPLE.join(FRAME), "snp*"))
     assert_usual(lk.scan("y ~ .", PEOPLE.rename(columns={"IID": "who"}), "study.bed", id="who"))
 
 
@@ -111,8 +122,24 @@ def test_ids_may_repeat_between_families():
 
 
 def test_a_file_without_ids_is_not_paired_in_silence():
-    with pytest.warns(lk.DataWarning, match="by position"):
-        assert_usual(lk.scan(FORMULA, PEOPLE, saved(FRAME, "plain.parquet")))
+    nameless = PEOPLE.drop(columns="IID")
+    for file in saved(FRAME, "plain.parquet"), saved(FRAME.set_axis(FRAME.index + 1), "from_r.csv"):
+        with pytest.warns(lk.DataWarning, match="by position"):
+            assert_usual(lk.scan(FORMULA, nameless, file))
+        for people in PEOPLE, nameless.sort_values("age"):
+            with pytest.raises(lk.InputError, match=r"columns has no ids.*id=False \(--no-id\)"):
+                lk.scan(FORMULA, people, file)
+        assert_usual(lk.scan(FORMULA, PEOPLE, file, id=False))
+
+
+def test_ids_in_a_first_column_of_another_name():
+    people = PEOPLE.assign(IID=PEOPLE.index + 1000)
+    columns = FRAME.set_axis(people.IID).rename_axis("person").iloc[ORDER]
+    frame, unnamed = columns.reset_index(), saved(columns.rename_axis(None), "unnamed.csv")
+    for given in frame, pl.from_pandas(frame), saved(columns, "named.csv"), unnamed:
+        with pytest.raises(lk.InputError, match="--id"):
+            lk.scan(FORMULA, people, given)
+        assert_usual(lk.scan(FORMULA, people, given, id="IID"))
 
 
 def test_a_code_for_missing_must_be_stated_if_it_could_be_a_number():
@@ -122,9 +149,21 @@ def test_a_code_for_missing_must_be_stated_if_it_could_be_a_number():
     assert_usual(lk.scan(FORMULA, PEOPLE, coded, missing_code=-1))
     assert_usual(lk.scan(FORMULA, PEOPLE, np.where(coded < 0, 3, coded), missing_code=3))
     assert_usual(lk.scan(FORMULA, PEOPLE, coded, na_values=[-1]))
-    centred = lk.scan(FORMULA, PEOPLE, COUNTS[:, 1:3] - 1, missing_code=np.nan)
-    np.testing.assert_allclose(centred.coef, lk.scan(FORMULA, PEOPLE, COUNTS[:, 1:3]).coef)
     assert lk.scan(FORMULA, PEOPLE, np.where(COUNTS == 2, 100, COUNTS).astype(np.int8)).n.min() == len(PEOPLE)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, int, float])
+def test_honest_codings_are_numbers_and_likely_codes_are_refused(dtype):
+    counts = COUNTS[:, [1, 2, 11]].astype(dtype)
+    expected = lk.scan(FORMULA, PEOPLE, counts).coef
+    for coded, units in (counts - 1, 1), (1 - counts, -1), (counts - np.array([2, 1, 0], dtype), 1):
+        np.testing.assert_allclose(units * lk.scan(FORMULA, PEOPLE, coded).coef, expected, rtol=1e-6)
+    assert lk.scan(FORMULA, PEOPLE, 2 * counts.clip(0, 1) - 1).n.min() == len(PEOPLE)
+    for code in -1, -9, 9, 99:
+        diagnoses = np.where(COUNTS[:, :1] < 0, code, COUNTS[:, :1] > 0).astype(dtype)
+        with pytest.raises(lk.InputError, match=f"missing_code={code} "):
+            lk.scan(FORMULA, PEOPLE, diagnoses)
+        assert lk.scan(FORMULA, PEOPLE, diagnoses, missing_code=np.nan).n.min() == len(PEOPLE)
 
 
 REFUSALS = {
@@ -137,12 +176,16 @@ REFUSALS = {
     "has 599 rows, and the data has 600": {"columns": COUNTS[1:]},
     "has 600 rows, and the data has 599": {"data": PEOPLE[1:].reset_index(), "columns": FRAME},
     "Dask may have sorted": {"columns": dd.from_pandas(FRAME, 2)},
-    "make-bed": {"columns": "study.pgen"},
+    "make-bed": {"columns": "study.vcf.gz"},
     "subset must be": {"subset": PEOPLE.age > 40},
-    'both have "patient"': {
+    '"patient" in the data and "patient" in columns': {
         "data": PEOPLE.assign(patient=range(600)),
-        "columns": FRAME.assign(patient=range(600)).iloc[ORDER].reset_index(drop=True),
+        "columns": FRAME.assign(patient=range(1, 601)).iloc[ORDER].reset_index(drop=True),
     },
+    "has 12 rows.*transpose it": {"columns": COUNTS.T},
+    "cannot be matched.*transpose it": {"columns": FRAME.set_axis(PEOPLE.IID).T},
+    "always matched by id": {"columns": "study.bed", "id": False},
+    "reads one file": {"columns": ["study.bed", "study.bed"]},
     "A matrix has no ids": {"id": "IID"},
     'no file "other.bed"': {"columns": "other.bed"},
     "marks its own missing": {"columns": "study.bed", "missing_code": -1},
@@ -166,6 +209,16 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises(lk.InputError, match=message):
         lk.scan(**{"formula": FORMULA, "data": PEOPLE, "columns": COUNTS} | REFUSALS[message])
+
+
+def test_a_file_of_thousands_of_columns_is_read_past_its_first_rows():
+    """Its fractions and gaps start below the rows from which the reader expects whole numbers."""
+    wide = pd.DataFrame(np.tile(COUNTS[:150, 1:3], 2500)).add_prefix("snp").astype({"snp0": object})
+    wide.loc[100, "snp0"], wide.loc[120, "snp0"] = 0.5, None
+    table = PEOPLE[:150].join(wide)
+    found = lk.scan(FORMULA, saved(table, "wide.csv", index=False), "snp?")
+    pd.testing.assert_frame_equal(found, lk.scan(FORMULA, table, "snp?"))
+    assert found.n["snp0"] == 149
 
 
 def test_plinks_lists_may_have_any_blanks(tmp_path):
@@ -219,6 +272,7 @@ def test_the_command(tmp_path):
     assert "<svg" in (tmp_path / "qq.svg").read_text(encoding="utf-8")
     saved(FRAME.add_prefix("=").assign(IID=PEOPLE.IID), "risky.csv", index=False)
     assert run("risky.csv").stdout.splitlines()[1].startswith("'=snp0,")
+    assert run(saved(FRAME, "plain.parquet"), "--no-id").exit_code == 0
     assert "overwrite" in run("study.bed", "-o", "study.fam").stderr
 
 

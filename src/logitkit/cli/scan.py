@@ -34,9 +34,10 @@ DOTS_PER_INCH = 150
 @click.argument("formula")
 @flags(
     "The columns",
-    flag("--columns", "PATTERN|FILE", 'Such as "snp*", a list, or a .bed, .parquet, .npy or text file.',
+    flag("--columns", "PATTERN|FILE", 'Such as "snp*", a list, or a .bed, .parquet, .npy, .npz or text file.',
          required=True, multiple=True),
     flag("--id", "COLUMN", "Matches the rows of DATA with that file's. IID or id by default."),
+    flag("--no-id", None, "Pair the rows by position instead."),
     flag("--missing-code", "NUMBER", "Stands for a missing value in the columns, such as -1.", type=float),
 )  # fmt: skip
 @flags(
@@ -60,6 +61,10 @@ def scan(data: str, formula: str, columns: tuple[str, ...], output: str | None, 
     error, p-value and q-value, and whether they are by maximum likelihood or by Firth's method.
     """
     output = None if output == "-" else output
+    if given.pop("no_id"):
+        if given["id"] is not None:
+            raise InputError("Give either --id or --no-id, and not both.")
+        given["id"] = False
     pictures = {name: path for name in ("manhattan", "qq") if (path := given.pop(name)) is not None}
     check_outputs({"--output": output} | {f"--{name}": path for name, path in pictures.items()}, [data, *columns])
     for name, path in pictures.items():

@@ -37,9 +37,10 @@ from logitkit.runtime.errors import (
 from logitkit.runtime.threads import in_order, thread_pool
 from logitkit.scans.covariates import Covariates
 from logitkit.scans.estimates import Estimates, Method, estimate
+from logitkit.scans.gaps import with_gaps_marked
 from logitkit.scans.newton import CONVERGED, EMPTY, NOT_FINITE, SEPARATED, UNDECIDED
 from logitkit.scans.pairing import Paired, pair
-from logitkit.scans.stores import BedStore, Reader, with_gaps_marked
+from logitkit.scans.stores import BedStore, Reader
 
 BLOCK_VALUES = 2**20  # Some milliseconds of work, beside which the interpreter's share is small.
 FEWEST_COLUMNS = 8  # Of a block.
@@ -58,7 +59,7 @@ def scan(
     data: Any,
     columns: Any,
     *,
-    id: str | None = None,
+    id: str | Literal[False] | None = None,
     missing_code: float | None = None,
     method: Literal["mle", "firth"] | None = None,
     event: Label | None = None,
@@ -78,9 +79,9 @@ def scan(
         formula: The target and the covariates, such as "case ~ age + sex". A dot leaves out the scanned columns.
         data: A table or a file, as for `fit`.
         columns: A pattern such as "snp*", or a list of the data's names; a matrix, dense or sparse; another frame; or
-            a file, which may be PLINK's .bed, Parquet, .npy or text.
+            a file, which may be PLINK's .bed, Parquet, .npy, .npz or text.
         id: The data's column that matches its rows with those of another frame or file. By default it is the one
-            called IID, id, sample_id or sample, or else a pandas index.
+            called IID, id, sample_id or sample, or else a pandas index. With False they pair by position.
         missing_code: The number that stands for a missing value in the scanned columns, such as -1.
         method: "mle" or "firth" for every column. By default Firth's is for those where Wald's test fails.
         event: As in `fit`. So are `reference`, `trials`, `offset` and `subset`.
@@ -116,12 +117,13 @@ def scan(
     about = paired.store.about
     if not len(about):
         raise InputError("columns has no column to scan.")
-    if missing_code is not None and isinstance(paired.store, BedStore):
+    has_codes = not isinstance(paired.store, BedStore)
+    if missing_code is not None and not has_codes:
         raise InputError("A .bed file marks its own missing values. Leave out missing_code (--missing-code).")
 
     with thread_pool():
         problem, table, rows = _null_model(formula, source, options, paired)
-        work = _Work(Covariates.of(problem), method, missing_code, table)
+        work = _Work(Covariates.of(problem), method, has_codes, missing_code, table)
         width = _width(len(rows), len(about), scheduler is not None)
         readers = enumerate(paired.store.readers(rows, width, scheduler is not None))
         blocks = (_Block(read, about.index[at * width : (at + 1) * width]) for at, read in readers)
@@ -162,7 +164,7 @@ def _null_model(
     text: str, source: TableSource, options: FitOptions, paired: Paired
 ) -> tuple[Problem, Table, np.ndarray]:
     """The formula's own problem and its rows, and where the store has each. Its fit warns as any other does."""
-    source.index_names = (*source.index_names, *paired.reserved)  # A dot leaves these out.
+    source.index_names = (*source.index_names, *filter(None, paired.reserved))  # A dot leaves these out.
     formula, options = checked(text, source, options)
     if formula.random:
         raise InputError("A scan cannot have random effects. Write a factor of few levels as a term, such as C(site).")
@@ -178,7 +180,8 @@ def _null_model(
     if len(labels := record.classes.labels) != 2:
         raise InputError(
             f'A scan needs a target of two classes, and "{formula.target}" has {len(labels):,}: '
-            f"{listed([str(label) for label in labels])}. List any code for missing in na_values (--na-values), or "
+            f"{listed([str(label) for label in labels])}. If one of them means missing, say so as in "
+            f'na_values={{"{formula.target}": {labels[0]!r}}} (--na-values {formula.target}={labels[0]}). Otherwise '
             f'model one class against the rest, as in "I({formula.target} == {labels[-1]!r}) ~ ...".'
         )
     assert training.table is not None
@@ -197,6 +200,7 @@ class _Work:
 
     covariates: Covariates
     method: Method
+    has_codes: bool  # Whether the gaps have yet to be marked.
     missing_code: float | None
     rows: Table  # Without columns. It says where a row came from.
 
@@ -204,9 +208,12 @@ class _Work:
         _ = self.covariates.firth_null if self.method == "firth" else self.covariates.null  # Once, for all threads.
 
     def __call__(self, block: _Block) -> Estimates:
-        values = with_gaps_marked(block.read(), self.missing_code, block.names)
+        values = block.read()
+        if self.has_codes:
+            values = with_gaps_marked(values, self.missing_code, block.names)
         found = estimate(self.covariates, values, self.method)
-        for at in np.flatnonzero(found.status == NOT_FINITE):
+        if (is_infinite := found.status == NOT_FINITE).any():
+            at = int(is_infinite.argmax())
             row = int(np.isinf(values[at]).argmax())
             raise InputError(
                 f'Column "{block.names[at]}" has {values[at, row]} at {self.rows.place(row)} of the data. '
