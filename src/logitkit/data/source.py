@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from logitkit.data.cells.cells import Place, Raw
+from logitkit.data.cells.cells import Cells, Place, Raw
 from logitkit.data.cells.columns import ColumnReader
 from logitkit.data.options import Conventions, MissingCode
 from logitkit.data.table import Kind, Numbers, Spellings, Table, in_other_case
@@ -54,6 +54,10 @@ class TableSource(ABC):
     def partitions(self, names: Sequence[str], kinds: Kinds, rows: int) -> Iterator[Partition]:
         """The same in one or more parts. A source that need not fit in memory gives at most `rows` at a time."""
         yield self.whole(names, kinds)
+
+    def row_names(self) -> Cells | None:
+        """The cells of a first column without a name, where R and pandas write a table's row names."""
+        return None
 
     def size_hint(self, names: Sequence[str]) -> int | None:
         """About how many bytes `read` would hold, or None for data already in memory."""

@@ -38,6 +38,8 @@ _BLOCKS_AHEAD = 3  # So that polars has work while a block is in Python.
 _FOOTER_CHARACTERS = 2**12
 _SEARCHED_BYTES = 2**16  # For the word "Total", at each end of a file. Subtotals show at one end or the other.
 _RATIO_BYTES = 2**21  # Enough to measure how well a file is compressed.
+_SAMPLE_CELLS = 400_000  # All of `SAMPLE_ROWS`, up to 2,000 columns.
+_FEWEST_SAMPLE_ROWS = 25  # Enough to see past any title.
 _SEPARATORS = "\t;,|"  # In a tie the first wins: commas stand inside cells more often than the others.
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -55,7 +57,7 @@ class DelimitedFile:
         with path.open("rb") as file:
             self._gzipped = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
         with self._opened("rt") as stream:
-            lines = list(islice(stream, SAMPLE_ROWS + (options.header_row or 0)))
+            lines = _first_lines(stream, options.header_row or 0)
             self._as_bytes = codecs.lookup(self._encoding).name == "utf-8" and stream.newlines in ("\n", "\r\n")
         if any(END in line for line in lines):
             raise self._not_text(f", as line {next(at for at, s in enumerate(lines, 1) if END in s)} has a NUL byte")
@@ -202,6 +204,15 @@ class DelimitedFile:
             f'{setting("encoding", "cp1252")} for Excel in the West, "gb18030" for Chinese, '
             'or "utf-16" for Excel\'s Unicode text.'
         )
+
+
+def _first_lines(stream: IO[str], n_above: int) -> list[str]:
+    """Each of their cells is looked at in Python, so a table of thousands of columns gives fewer."""
+    lines = list(islice(stream, n_above + min(_FEWEST_SAMPLE_ROWS, SAMPLE_ROWS)))
+    last = "".join(lines[-1:])
+    width = max(map(last.count, _SEPARATORS)) or last.count(" ")
+    n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // (width + 1))
+    return lines + list(islice(stream, max(n_above + n_rows - len(lines), 0)))
 
 
 def _ahead(parse: Callable[[_Run], Parsed | None], runs: Iterator[_Run]) -> Iterator[tuple[_Run, Parsed | None]]:

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -128,6 +128,12 @@ class SheetSource(TableSource):
         for name, mark in self._proven_marks(names).items():  # The evidence may be in a block read as numbers.
             readers[name].mark = readers[name].mark or mark
         return readers
+
+    def row_names(self) -> Cells | None:
+        if any(sheet.layout.header[0] is not None for sheet in self._sheets):
+            return None
+        blocks = (block for sheet in self._sheets for block in self._data(sheet, {0: None}, []))
+        return Cells.joined([cast(Cells, block.columns[0]) for block in blocks])
 
     def size_hint(self, names: Sequence[str]) -> int:
         return self._estimated_rows() * len(names) * BYTES_PER_CELL
