@@ -126,3 +126,14 @@ def test_only_the_library_in_use_is_imported(tmp_path, data, unused):
     code = f"from logitkit.data.reading import *; open_table({data}).read(['a'])"
     code += f"; import sys; print({unused!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("spread", ["lowest", "highest", "both"])
+def test_whole_ids_keep_their_values_at_the_ends_of_their_type(make, dtype, spread):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    ids = {"lowest": [low + 5, low, low + 2], "highest": [high, high - 5, high - 2], "both": [high, low, 7]}[spread]
+    found = column(make({"a": np.array(ids * 30, dtype)}), "categories")
+    assert found.levels == tuple(sorted(ids))
+    assert [found.levels[code] for code in found.codes] == ids * 30

@@ -108,8 +108,10 @@ class Preparation:
         return table
 
     def measured(self, table: Table) -> Table:
-        """For a table whose design is still to be learnt. Weights or a subset would need sums over other rows."""
-        return measured(table) if self.options.weights is None and self.formula.subset is None else table
+        """For a table whose design is still to be learnt, unless that will need sums over other rows."""
+        options = self.options
+        drops_groups = options.absorb or options.group is not None
+        return table if drops_groups or options.weights is not None or self.formula.subset else measured(table)
 
     def complete(self, table: Table) -> tuple[Table, np.ndarray, Dropped]:
         """The rows of the subset that miss no value that they need, and a mask of them over the table's."""

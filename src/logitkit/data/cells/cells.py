@@ -22,6 +22,7 @@ Place = Callable[[int], str]  # From a row's position to "line 14".
 _LONGEST_QUOTE = 60
 _BOOLEANS = (False, True)
 _OBJECTS_SAMPLED = 1000
+_WIDEST_RANGE = 4  # Of whole numbers, per row. Up to here, marking those that occur is quicker than hashing them.
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,12 @@ def polars_cells(series: pl.Series) -> Cells:
     else:
         values = series.unique(maintain_order=True).drop_nulls()
         codes = series.replace_strict(values, pl.int_range(len(values), eager=True), default=None)
-    return Cells(codes.cast(pl.Int32).fill_null(-1).to_numpy(), values.to_list())
+    return Cells(_as_codes(codes.cast(pl.Int32)), values.to_list())
+
+
+def _as_codes(numbers: pl.Series) -> np.ndarray:
+    """Filling takes polars a tenth of a millisecond, even with nothing to fill."""
+    return (numbers.fill_null(-1) if numbers.has_nulls() else numbers).to_numpy()
 
 
 def _from_sequence(data: Any, as_numbers: bool) -> Raw:
@@ -208,8 +214,23 @@ def _from_sequence(data: Any, as_numbers: bool) -> Raw:
         return Numbers(data.astype(np.float64, copy=False))
     if data.dtype.kind in "UST":
         return Cells.of((data.astype(str) if data.dtype.kind == "S" else data).tolist())
+    if ids := _from_close_integers(data):
+        return ids
     values, codes = np.unique(data, return_inverse=True)
     return Cells(codes, list(values) if data.dtype.kind in "Mm" else values.tolist())
+
+
+def _from_close_integers(data: np.ndarray) -> Cells | None:
+    """Such as most ids and years. None for any other array."""
+    if not (len(data) and np.can_cast(data.dtype, np.intp)):
+        return None
+    low, high = int(data.min()), int(data.max())
+    if high - low > _WIDEST_RANGE * len(data):
+        return None
+    shifted, occurs = np.subtract(data, low, dtype=np.intp), np.zeros(high - low + 1, bool)
+    occurs[shifted] = True
+    codes = occurs.cumsum(dtype=np.int32) - 1
+    return Cells(codes.take(shifted), (np.flatnonzero(occurs) + low).tolist())
 
 
 def _from_pandas(data: Any, as_numbers: bool) -> Raw:
@@ -220,13 +241,15 @@ def _from_pandas(data: Any, as_numbers: bool) -> Raw:
     if isinstance(dtype, pd.CategoricalDtype):
         ranking = Ranking.of(dtype.ordered)
         return Cells(series.array.codes, dtype.categories.tolist(), True, declared_order=True, ranking=ranking)
+    if isinstance(dtype, np.dtype) and (dtype.kind == "b" or (as_numbers and dtype.kind in "fiu")):
+        return _from_sequence(series.to_numpy(), as_numbers)
     if dtype.kind == "b":
         truths = series.to_numpy(bool, na_value=False).view(np.int8)
         return Cells(np.where(series.isna(), -1, truths), _BOOLEANS)
     if as_numbers and dtype.kind in "fiu":
-        if isinstance(dtype, np.dtype):
-            return Numbers(series.to_numpy().astype(np.float64, copy=False))
         return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu" and (ids := _from_close_integers(series.to_numpy())):
+        return ids
     if (isinstance(dtype, np.dtype) and dtype.kind == "O") or getattr(dtype, "storage", "") == "python":
         return _from_objects(np.asarray(series), as_numbers)
     codes, values = series.factorize()
@@ -238,17 +261,21 @@ def _from_objects(objects: np.ndarray, as_numbers: bool) -> Raw:
     import pandas as pd
 
     rows: np.ndarray | slice = slice(None)
-    if 2 * len(set(map(id, objects[:_OBJECTS_SAMPLED]))) < min(len(objects), _OBJECTS_SAMPLED):
-        rows, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+    sample = _addresses(objects[:_OBJECTS_SAMPLED])
+    if 2 * len(pd.unique(sample)) < len(sample):
+        rows, addresses = pd.factorize(_addresses(objects))
         distinct = np.empty(len(addresses), np.intp)
         distinct[rows] = np.arange(len(objects))
         objects = objects[distinct]
-    series = pd.Series(objects, dtype=object, copy=False)
     numeric = as_numbers and not any(isinstance(cell, str) for cell in objects[:1])
-    if numeric and pd.api.types.infer_dtype(series) in ("floating", "integer", "mixed-integer-float"):
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan)[rows])
-    codes, values = series.factorize()
+    if numeric and pd.api.types.infer_dtype(objects) in ("floating", "integer", "mixed-integer-float"):
+        return Numbers(pd.Series(objects, dtype=object, copy=False).to_numpy(np.float64, na_value=np.nan)[rows])
+    codes, values = pd.factorize(objects)
     return Cells(codes[rows], values.tolist())
+
+
+def _addresses(objects: np.ndarray) -> np.ndarray:
+    return np.frombuffer(objects.tobytes(), np.intp)
 
 
 def _from_polars(series: pl.Series, as_numbers: bool) -> Raw:
@@ -258,9 +285,12 @@ def _from_polars(series: pl.Series, as_numbers: bool) -> Raw:
     if as_numbers and (dtype.is_numeric() or dtype == pl.Null):
         return Numbers(series.cast(pl.Float64).to_numpy())
     if dtype == pl.Boolean:
-        return Cells(series.cast(pl.Int8).fill_null(-1).to_numpy(), _BOOLEANS)
+        return Cells(_as_codes(series.cast(pl.Int8)), _BOOLEANS)
+    is_whole = dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
+    if is_whole and not series.has_nulls() and (ids := _from_close_integers(series.to_numpy())):
+        return ids
     if isinstance(dtype, pl.Enum):
-        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        codes = _as_codes(series.to_physical().cast(pl.Int32))
         return Cells(codes, dtype.categories.to_list(), categorical=True, declared_order=True, ranking=Ranking.IMPLIED)
     if dtype in (pl.Categorical, pl.Null):
         return replace(polars_cells(series.cast(pl.String)), categorical=True)

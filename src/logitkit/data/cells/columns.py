@@ -84,8 +84,10 @@ class ColumnReader:
             return None
         if (values := np.array(cells.values)).dtype.kind != "i":
             return None
-        levels, positions = np.unique(values, return_inverse=True)
         self.spellings = Spellings()
+        if (values[:-1] < values[1:]).all():
+            return Categories(cells.codes.astype(np.int32, copy=False), tuple(cells.values))
+        levels, positions = np.unique(values, return_inverse=True)
         return Categories(np.append(positions, -1).astype(np.int32).take(cells.codes), tuple(levels.tolist()))
 
     def _with_texts(self, column: TextColumn) -> TextColumn:
