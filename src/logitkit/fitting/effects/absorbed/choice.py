@@ -12,6 +12,7 @@ from logitkit.fitting.effects.absorbed.adjusted import AdjustedFitter
 from logitkit.fitting.effects.absorbed.analytic import AnalyticFitter, QuasiFitter
 from logitkit.fitting.effects.absorbed.conditioned import ConditionedFitter
 from logitkit.fitting.effects.absorbed.fitter import AbsorbedFitter
+from logitkit.fitting.effects.absorbed.layout import laid_out
 from logitkit.fitting.effects.absorbed.pairwise import PairwiseFitter
 from logitkit.fitting.effects.conditional.fitter import MOST_STATES
 from logitkit.fitting.effects.within.factors import joint_codes, level_ends
@@ -31,10 +32,8 @@ FEWEST_FOR_STEP = 7  # Rows in a group, on average. With fewer and thresholds, i
 
 
 def fitter_for(setup: FitterSetup) -> Fitter:
-    """The factor with most levels comes first, as it is eliminated exactly."""
-    places = sorted(range(len(setup.groups)), key=lambda place: -setup.groups[place].n_levels)
-    groups = [setup.groups[place] for place in places]
-    shared = setup.response, groups, places, setup.sampling_weights, setup.variance
+    groups, layout = laid_out(setup.groups)
+    shared = setup.response, groups, layout, setup.sampling_weights, setup.variance
     if not setup.bias_correction:
         return AbsorbedFitter(*shared)
     assert setup.source is not None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from logitkit.data.options import setting
+from logitkit.fitting.effects.absorbed.layout import Layout
 from logitkit.fitting.effects.absorbed.remaining_bias import MOST_ERRORS, NEGLIGIBLE, BiasRemainsError
 from logitkit.fitting.effects.absorbed.sandwiches import cluster_influences, cluster_sums
 from logitkit.fitting.effects.within.identifying import Identified, identified
@@ -30,7 +31,7 @@ LONG_GROUP = 20  # With T observations for each effect, coefficients are too lar
 class AbsorbedFitter(WithinFitter):
     """The plain maximum of the likelihood, with an effect for every level."""
 
-    places: Sequence[int]  # Of each group among the user's.
+    layout: Layout
     sampling: bool  # The weights do not count observations.
     design: Variance | None  # As `FitterSetup.design`.
 
@@ -39,23 +40,18 @@ class AbsorbedFitter(WithinFitter):
 
     def theta(self, within: Within, parameters: Parameters) -> np.ndarray:
         coef = as_flat(within, parameters.flat)
-        effects = self.laid_out([found.values[:, 0] for found in parameters.effects])
+        effects = self.layout.to_fit(np.concatenate([found.values[:, 0] for found in parameters.effects]))
         effects[: within.factors.n_first] += within.columns.source.centre @ coef
         return within.from_given(coef, np.nan_to_num(effects))
-
-    def laid_out(self, by_group: Sequence[np.ndarray]) -> np.ndarray:
-        """Values for the levels of each of the user's groups, in the order of a theta."""
-        return np.concatenate([by_group[place] for place in self.places])
 
     def described(self, within: Within, theta: np.ndarray) -> tuple[Parameters, int, tuple[str, ...]]:
         coef, effects = within.to_given(theta)
         effects[: within.factors.n_first] -= within.columns.source.centre @ coef
         found = identified(within.factors, effects)
-        by_group = np.split(found.effects[:, None], within.factors.ends[1:-1])
-        ordered = tuple(GroupEffects(by_group[position]) for position in np.argsort(self.places))
+        by_group = tuple(GroupEffects(own[:, None]) for own in self.layout.by_group(found.effects))
         notes = (*self.bias_notes(within, found.n_free), *_unconnected(found))
         slopes, thresholds = np.split(as_flat(within, coef), [len(coef) - within.terms.n_thresholds])
-        return Parameters(slopes[None], thresholds, effects=ordered), found.n_free, notes
+        return Parameters(slopes[None], thresholds, effects=by_group), found.n_free, notes
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         within, hessian = fit.within, fit.optimum.hessian
@@ -71,12 +67,11 @@ class AbsorbedFitter(WithinFitter):
         fit, _ = self._fit(self._within(columns), REFIT)
         assert fit is not None  # Complete separation leaves no inference to ask for.
         within, hessian = fit.within, fit.optimum.hessian
-        ends = np.cumsum([len(within.axes), *(self.groups[at].n_levels for at in np.argsort(self.places))])
         count = within.width + self.described(within, fit.optimum.theta)[1]
 
         def equations(gradients: np.ndarray) -> WrittenScores:
-            by_flat, *by_group = np.split(gradients.T, ends[:-1])
-            by_effect = self.laid_out(by_group)
+            by_flat, by_level = np.split(gradients.T, [len(within.axes)])
+            by_effect = self.layout.to_fit(by_level)
             by_shift = by_effect[: within.factors.n_first].sum(axis=0)
             by_coef = as_flat(within, by_flat) - np.outer(within.columns.source.centre, by_shift)
             right = np.vstack([within.axes.T @ by_coef - within.means.T @ by_effect, by_effect])

@@ -58,11 +58,7 @@ class Projection:
             return ProjectedEffects(effects[:, :width], residual, True)
         later, direction, inverse = effects[cut:, :width], table(n_later, width), self.inverse[cut:, None]
         if n_later <= FEW_LEVELS and self._factors.later.shape[1] == 1:
-            matrix, totals = (
-                self._product(np.eye(n_later, padded(n_later)), effects[:0])[:, :n_later],
-                self._totals[cut:],
-            )
-            matrix -= np.diag(matrix.sum(axis=1))  # Its rows add up to 0, and the diagonal has been through cancelling.
+            matrix, totals = self._written_out(), self._totals[cut:]
             later += np.linalg.solve(matrix + np.diag(np.where(totals > 0, SHIFT * totals, 1)), residual)
             residual = residual - matrix @ later
         before = np.ones(width)
@@ -79,6 +75,20 @@ class Projection:
             residual, before = residual - length * product, np.where(going, size, 1)
         self._factors.sum(lambda span: self._eliminate(span, effects[cut:], effects, effects[:0]))
         return ProjectedEffects(effects[:, :width], residual, not going.any())
+
+    def _written_out(self) -> np.ndarray:
+        """The matrix that `_product` multiplies by, for one later factor."""
+        factors, n_later = self._factors, self._factors.n_levels - self._cut
+
+        def on_span(span: LevelSpan) -> np.ndarray:
+            inverse = self.inverse[span.levels, None]
+            cells = (factors.first[span.rows] - span.levels.start) * n_later + span.later[:, 0]
+            weights = np.bincount(cells, self._weight[span.rows], len(inverse) * n_later).reshape(-1, n_later)
+            return (weights * inverse).T @ weights
+
+        shared = factors.sum(on_span)
+        np.fill_diagonal(shared, 0)  # Each row adds up to 0, which gives the diagonal without any cancelling.
+        return np.diag(shared.sum(axis=1)) - shared
 
     def _product(self, later: np.ndarray, first: np.ndarray) -> np.ndarray:
         """The later rows of DᵀWD·effects, once the first factor's effects have made up for the later ones.
