@@ -19,7 +19,7 @@ from logitkit.data.files.lines import count_full_rows
 from logitkit.data.files.rows import Row
 from logitkit.data.table import Numbers
 
-SHORT_BYTES = 2**17  # Python parses these in some milliseconds, and no cell can pass the limit of its `csv`.
+SHORT_BYTES = 2**19  # Python parses these in a fraction of the time that polars takes to load.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
 
@@ -74,7 +74,10 @@ def _without_polars(data: bytes, separator: str, width: int, plans: Plans) -> Pa
     """What polars would give. None at the first sight of anything that two parsers might read differently."""
     if b'""' in data or count_full_rows(data, separator, width) is None:
         return None
-    rows = list(csv.reader(data.decode().split("\n")[:-1], delimiter=separator))
+    try:
+        rows = list(csv.reader(data.decode().split("\n")[:-1], delimiter=separator))
+    except csv.Error:  # A cell is past its limit.
+        return None
     columns: dict[int, Raw] = {}
     for at, plan in plans.items():
         cells = Cells.of(row[at] or None for row in rows)
