@@ -18,7 +18,6 @@ from logitkit.fitting.effects.random.few_groups import few_groups
 from logitkit.fitting.effects.random.linearisation import Correlated, WorkingModel
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
 from logitkit.fitting.effects.random.one_column import OneColumnLikelihood, suits_one_column
-from logitkit.fitting.effects.random.priors import join_prior
 from logitkit.fitting.effects.random.profiles import Profiles
 from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
 from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes, theta_axes
@@ -138,6 +137,8 @@ class MixedFitter:
         search = Search(likelihood, moving, random.blocks, self.points)
         start = axes.from_flat(parameters.flat)
         if plain.prior is not None:
+            from logitkit.fitting.effects.random.priors import join_prior  # It brings SciPy's slow optimisers.
+
             start, plain = join_prior(search, plain, axes, start)
         return parameters, plain, _Fit(search, search.run(start), random, axes)
 

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from logitkit.fitting.effects.random.linearisation import WorkingModel
@@ -71,6 +70,8 @@ class Profiles:
 
     def _trace(self, function: OfCovariance, end: float, radius: float) -> tuple[np.ndarray, float]:
         """The point and value at which the root of twice the loss's rise is the radius, or else at the end."""
+        from scipy.optimize import brentq  # Slow to import.
+
         if (rule := self._latest.points) not in self._centres:
             self._centres[rule] = self._balance(_Spring(function, 0.0, 0.0), np.zeros(len(self._nudge)))
         centre, least = self._centres[rule]
