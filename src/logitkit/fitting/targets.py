@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.data.cells.vocabulary import LevelFinder
-from logitkit.data.table import Categories, Label, Numbers, Ranking, Table
+from logitkit.data.table import Categories, Column, Label, Numbers, Ranking, Table
 from logitkit.fitting.checks import check_support
 from logitkit.fitting.family import Family, family_of, response_of
 from logitkit.fitting.options import FitOptions
@@ -40,7 +40,13 @@ class LabelCounts(NamedTuple):
 
 
 def count_labels(formula: Formula, table: Table, weights: np.ndarray | None, options: FitOptions) -> LabelCounts:
-    column = _labels(formula, table, response_of(options.family, 2))
+    response = formula.response(table)
+    if weights is None and isinstance(response, Numbers):  # Two comparisons are quicker than codes.
+        counts = [int(np.count_nonzero(response.values == label)) for label in (0, 1)]
+        if sum(counts) == table.n_rows:
+            rows = LevelCounts(formula.target, {label: count for label, count in enumerate(counts) if count}, ())
+            return LabelCounts(rows, rows)
+    column = _labels(response, formula, table, response_of(options.family, 2))
     rows = LevelCounts.of(formula.target, column, None)
     return LabelCounts(rows, rows if weights is None else LevelCounts.of(formula.target, column, weights))
 
@@ -131,10 +137,9 @@ def class_numbers(formula: Formula, table: Table, classes: Classes) -> np.ndarra
     return np.array([numbers.get(level, 0) for level in column.levels], float).take(column.codes)
 
 
-def _labels(formula: Formula, table: Table, kind: type[Response]) -> Categories:
-    column, target = formula.response(table), formula.target
+def _labels(column: Column, formula: Formula, table: Table, kind: type[Response]) -> Categories:
     if isinstance(column, Categories):
-        _check_count(target, int(np.count_nonzero(np.bincount(column.codes))), kind)
+        _check_count(formula.target, int(np.count_nonzero(np.bincount(column.codes))), kind)
         return column
     return _numeric_labels(column, formula, table, kind)
 

@@ -33,10 +33,8 @@ from logitkit.matrices.source import Block, Membership, Source
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.runtime.threads import in_order
 
-MOST_JOINED, MOST_JOINED_VALUES = (
-    100,
-    2**24,
-)  # Indicators, and rows times indicators. More would cost more than the fit.
+# Indicators, and rows times indicators. More would cost more than the fit.
+MOST_JOINED, MOST_JOINED_VALUES = 100, 2**24
 LEAST_CHANCE = 1e-12  # It keeps a group whose outcomes are all but certain from dividing 0 by 0.
 
 

@@ -41,13 +41,8 @@ class Overlap(NamedTuple):
 def varying_rows(outcome: Outcome, groups: Sequence[Membership], highest: int) -> np.ndarray:
     """A mask. Dropping one factor's level can leave another's at one end, so it goes on until none is left."""
     levels, kept = np.array(joint_codes(groups)).view(np.uint32), np.ones(len(outcome.y), bool)
-    _peel(
-        levels,
-        outcome.y / highest if highest > 1 else outcome.y,
-        outcome.weight,
-        np.zeros((level_ends(groups)[-1], 2), np.int32),
-        kept,
-    )
+    shares = outcome.y / highest if highest > 1 else outcome.y
+    _peel(levels, shares, outcome.weight, np.zeros((level_ends(groups)[-1], 2), np.int32), kept)
     return kept
 
 

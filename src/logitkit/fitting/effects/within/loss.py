@@ -90,9 +90,9 @@ class AbsorbedLoss:
                 z += outcome.offset
             loss = _differentiate(z, outcome.y, outcome.weight, r := residual[span.rows], w := variance[span.rows])
             of_later = table(factors.n_levels - cut + 1, width or 1), np.zeros(scalars[cut:].shape)
-            scaled = np.empty((len(X), padded(width or 1)))
-            _centre(span.starts, span.later, X, r, w, (means[span.levels], scalars[span.levels]), of_later, scaled)
-            return loss, [z.max(), -z.min()], (scaled.T @ scaled, *of_later)
+            out = table(LANES, LANES) if width <= LANES else np.empty((len(X), padded(width)))
+            _centre(span.starts, span.later, X, r, w, (means[span.levels], scalars[span.levels]), of_later, out)
+            return loss, [z.max(), -z.min()], (out if width <= LANES else out.T @ out, *of_later)
 
         loss, extremes, (gram, of_later, scalars[cut:]) = factors.sum(on_span)
         totals, slopes, left = scalars.T.copy()
@@ -217,24 +217,20 @@ def _centre(
     w: np.ndarray,
     of_first: tuple[np.ndarray, np.ndarray],
     of_later: tuple[np.ndarray, np.ndarray],
-    scaled: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """What `Rows` holds by level, from X (n, k) and each row's residual r and variance w. scaled (n, padded k) = √w·C.
+    """What `Rows` holds by level, from X (n, k) and each row's residual r and variance w.
 
     Each pair starts as zeros. Its table gets the means or the sums, and the later one has a last row for Xᵀr. Its other
-    array (levels, 3) gets the sums of w, of r, and of what the first factor leaves of r. The padding means nothing.
+    array (levels, 3) gets the sums of w, of r, and of what the first factor leaves of r. If k is at most `LANES`, CᵀWC
+    is added to the table `out`. For more columns BLAS is quicker, so out (n, padded k) = √w·C. Padding means nothing.
     """
     (means, own), (sums, others), width = of_first, of_later, X.shape[1]
     for lane in range(0, max(width, 1), LANES):
         by_columns = zeros()
         for level in range(starts.size - 1):
-            first, end, weighted, total, slope = (
-                np.uint64(starts[level]),
-                np.uint64(starts[level + 1]),
-                zeros(),
-                0.0,
-                0.0,
-            )
+            first, end = np.uint64(starts[level]), np.uint64(starts[level + 1])
+            weighted, total, slope = zeros(), 0.0, 0.0
             for i in range(first, end):
                 x = read_lanes(X, np.intp(i) * width + lane, X.size - np.intp(i) * width - lane)
                 weighted, by_columns = weighted + times(x, w[i]), by_columns + times(x, r[i])
@@ -244,10 +240,15 @@ def _centre(
             add_to_row(means, level, lane, mean)
             for i in range(first, end):
                 centred = read_lanes(X, np.intp(i) * width + lane, X.size - np.intp(i) * width - lane) - mean
-                write_lanes(scaled, np.intp(i) * scaled.shape[1] + lane, times(centred, np.sqrt(w[i])))
+                weighted = times(centred, w[i])
+                if width <= LANES:
+                    for j in range(width):
+                        add_to_row(out, j, 0, times(weighted, X[i, j] - means[level, j]))
+                else:
+                    write_lanes(out, np.intp(i) * out.shape[1] + lane, times(centred, np.sqrt(w[i])))
                 for factor in range(later.shape[1]):
                     at = np.uint32(later[i, factor])
-                    add_to_row(sums, at, lane, times(centred, w[i]))
+                    add_to_row(sums, at, lane, weighted)
                     if not lane:
                         others[at, 0] += w[i]
                         others[at, 1] += r[i]
