@@ -34,6 +34,18 @@ def test_predict_loads_only_numpy_and_polars():
     assert not imported & {"pandas", "numba", "sklearn", "scipy"}
 
 
+def test_a_fit_to_a_short_file_loads_no_table_library_and_no_tools_of_numpy():
+    imported = imported_by("fit", "penguins.csv", "sex ~ species + body_mass_g")
+    assert "numba" in imported
+    assert not imported & {"polars", "pandas", "pyarrow", "sklearn", "joblib", "numpy.f2py.rules", "unittest"}
+
+
+def test_a_module_that_the_command_defers_works_when_it_is_used():
+    code = "from logitkit.cli.startup import shorten_start; shorten_start(); import scipy.special, numpy\n"
+    code += "from numpy.testing import assert_equal; assert_equal(1, 1); print(numpy.f2py.get_include.__name__)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "get_include\n"
+
+
 def test_version(run):
     assert run("--version").stdout == f"logitkit {lk.__version__}\n"
 

@@ -17,12 +17,12 @@ from logitkit.cli.fit import fit, pool
 from logitkit.cli.options import Command, examples
 from logitkit.cli.saved_models import evaluate, export, predict
 from logitkit.cli.scan import scan
+from logitkit.cli.startup import shorten_start
 from logitkit.cli.table import table
 from logitkit.runtime.errors import InputError
 
 FAILED, BAD_INPUT = 1, 2
 INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143  # As a shell reports these signals.
-_OBJECTS_PER_COLLECTION = 100_000  # At Python's default, collecting takes a tenth of the time of our imports.
 
 
 class Commands(Command, click.Group):
@@ -81,7 +81,7 @@ for command in (fit, table, pool, scan, predict, evaluate, export, tour):
 
 def main() -> None:
     """The entry point. It sets up the process, which `commands` alone leaves as it is."""
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    shorten_start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # So that half-written files are removed.
     console.tolerate_narrow_encodings()
     try:

@@ -48,10 +48,13 @@ class GroupFactor:
         """From complete rows, with each one's level."""
         labels, positions = [], list[np.ndarray]()
         for column in (as_categories(table.columns[name]) for name in columns):
-            present = np.zeros(len(column.levels), bool)
-            present[column.codes] = True
-            labels.append(tuple(compress(column.levels, present.tolist())))
-            positions.append((np.cumsum(present, dtype=np.int32) - 1).take(column.codes))
+            present = np.bincount(column.codes, minlength=len(column.levels)) > 0
+            if present.all():
+                labels.append(column.levels)
+                positions.append(column.codes)
+            else:
+                labels.append(tuple(compress(column.levels, present.tolist())))
+                positions.append((np.cumsum(present, dtype=np.int32) - 1).take(column.codes))
         keys, codes = np.arange(len(labels[0])), np.asarray(positions[0])
         if len(columns) > 1:
             if math.prod(shape := shape_of(labels)) > MAX_KEYS:

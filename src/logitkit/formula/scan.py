@@ -198,6 +198,9 @@ def _blocks(columns: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarr
 @np.errstate(all="ignore")  # The caller sees an infinity in the result.
 def _reduce(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     n_rows, n_columns = block.shape
+    if n_columns == 1 and 0 < n_rows <= CACHED_CHUNK and weights is None:  # The loop's setup would take longer.
+        column = np.ascontiguousarray(block)
+        return np.array([column.min(axis=0), column.max(axis=0), np.einsum("ij->j", column, dtype=np.float64)], float)
     fold = max(1, FOLDED_WIDTH // n_columns) if n_columns > 1 else 1  # Rows laid end to end to make a long one.
     step = fold * max(1, CACHED_CHUNK // (fold * n_columns))
     low, high, total = (np.full(fold * n_columns, start) for start in (np.inf, -np.inf, 0.0))

@@ -13,6 +13,7 @@ T = TypeVar("T")
 CACHED_VALUES = 2**15  # They stay in the second-level cache.
 WRITTEN_VALUES = 2**17  # Of a matrix, copied out at a time for BLAS or a kernel to read.
 FEWEST_ROWS = 256  # With fewer, reading the product's other operand costs more than reading the tile.
+FREED_BYTES = 2**23  # Twice this holds all the temporaries of a fit to some tens of thousands of rows.
 QUIET_SECONDS = 1.0  # Work that ends sooner shows no bar.
 
 
@@ -30,6 +31,15 @@ def add(left: T, right: T) -> T:
         build: Any = getattr(left, "_make", tuple)
         return build(map(add, left, right))  # type: ignore[call-overload]
     return left + right  # type: ignore[operator]
+
+
+@cache
+def keep_freed_pages() -> None:
+    """glibc hands freed memory back to the system, but for twice the largest block that it has yet seen freed.
+
+    In a young process that is little, and a small fit spends a tenth of its time getting the same pages again.
+    """
+    bytes(FREED_BYTES)
 
 
 @cache

@@ -27,7 +27,7 @@ from typing import Any, NamedTuple, TypeVar
 import scipy.linalg  # noqa: F401  SciPy brings a second BLAS, which must be loaded to be limited.
 from threadpoolctl import ThreadpoolController
 
-from logitkit.runtime.blocks import add, tiles
+from logitkit.runtime.blocks import add, keep_freed_pages, tiles
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -81,6 +81,7 @@ def thread_pool() -> AbstractContextManager[None]:
 
 @contextmanager
 def _new_pool() -> Iterator[None]:
+    keep_freed_pages()
     with blas_limit.held() as allowed:
         own = _Pool(allowed)
         token = _current.set(own)

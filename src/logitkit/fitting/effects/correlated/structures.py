@@ -13,7 +13,6 @@ from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import brentq
 
 from logitkit.fitting.effects.correlated.visits import Visits
 from logitkit.runtime.compiling import helper, kernel
@@ -146,6 +145,8 @@ class Autoregressive:
 
 def _nearest_minimum(slope: Callable[[float], float], start: float) -> float:
     """Walk downhill in growing strides until the slope turns, and find where it does."""
+    from scipy.optimize import brentq  # Slow to import.
+
     here, stride = start, -math.copysign(FIRST_STRIDE, slope(start))
     while slope(here) * stride < 0:
         if abs(here) > FURTHEST:
