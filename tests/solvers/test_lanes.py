@@ -3,11 +3,14 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
+from sklearn import linear_model
+from sklearn.multiclass import OneVsRestClassifier
 
 import logitkit as lk
 from logitkit.estimators import labels
@@ -84,6 +87,19 @@ def test_losses_gradients_and_products_are_numpys(n, p, is_sparse, has_intercept
         np.testing.assert_allclose(losses.gradient(), after_intercept(residual), atol=1e-4)
     product = Products(rows, space, np.full(LANES, 1e-30)).times(coef.astype(np.float32))[0]
     np.testing.assert_allclose(product, after_intercept(curvature * (A @ coef)), atol=1e-4)
+
+
+def test_rare_levels_beside_raw_numbers_stay_in_the_lanes(only_lanes):
+    random, n = np.random.default_rng(4), 4000
+    numbers = random.normal(size=(n, 30)).cumsum(axis=1).cumsum(axis=1)  # Neighbours nearly repeat each other.
+    levels = {name: pd.Categorical(random.geometric(0.2, n)) for name in "abc"}
+    Y = random.random((n, 3)) < expit(numbers[:, :1] - [0, 2, 4])
+    frame = pd.DataFrame(numbers).add_prefix("x").assign(**levels)
+    fit = lk.LogisticRegression(alpha=0.01).fit(frame, Y)
+    X = pd.get_dummies(frame).to_numpy(float)
+    theirs = linear_model.LogisticRegression(C=100, solver="newton-cholesky", tol=1e-12)
+    wanted = OneVsRestClassifier(theirs).fit(X, Y).predict_proba(X)
+    np.testing.assert_allclose(fit.predict_proba(frame), wanted, atol=1e-6)
 
 
 def test_a_sample_of_rare_labels_rows_leads_to_the_optimum_of_all(only_lanes):

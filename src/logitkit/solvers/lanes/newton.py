@@ -127,10 +127,10 @@ class _Search:
         return wanted
 
     def _renew_preconditioner(self, products: Products, has_moved: bool) -> None:
-        """Dense rows get Hessians whenever the products since the last have cost as much as new ones would."""
+        """Narrow rows get Hessians whenever the products since the last have cost as much as new ones would."""
         rows, inverse_diagonal = self._rows, self._vectors.preconditioner
         if self._products - self._renewed_at > price_of_hessians(rows):
-            self._hessians = Hessians(rows, self._space.curvature, self._alpha, self._open)
+            self._hessians = Hessians(rows, self._space.curvature, products.diagonal(), self._alpha, self._open)
             self._renewed_at, inverse_diagonal[:] = self._products, 1
         elif has_moved and self._hessians is None:
             _invert(products.diagonal(), rows.diagonal_share, self._alpha[None], inverse_diagonal)
@@ -196,7 +196,8 @@ class _Search:
         return list(map(Certificate.by_gap, self._certificates, self._total.tolist(), self._gap.tolist()))
 
     def _most_products(self) -> int:
-        is_wide = len(self._coef) > max(MOST_UNKNOWNS, len(self._rows.order) / FEW_ROWS_PER_COLUMN)
+        n, p = self._rows.shape
+        is_wide = p > max(MOST_UNKNOWNS, n / FEW_ROWS_PER_COLUMN)
         each = PRODUCTS_PER_WIDE_LANE if is_wide else PRODUCTS_PER_LANE
         return max(FEWEST_PRODUCTS, each * int(np.count_nonzero(self._open)))
 

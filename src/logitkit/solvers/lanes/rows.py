@@ -32,6 +32,7 @@ AXES_ROWS_PER_COLUMN = 10  # The axes only steer the solver, so a sample gives t
 BLOCK_COST, MOST_BLOCKS = 4e5, 16  # As `Cost.product`. A cheaper block is not worth handing to a thread.
 BLOCK_VALUES_PER_COLUMN = 20  # Each block has sums for every column, which must be cheap beside its own entries.
 SPARSE_DIAGONAL = 0.2  # The share of the Hessian's diagonal that preconditions best (after Hsia, Chiang and Lin 2018).
+DENSE_VALUES_PER_COST = 2  # So many take as long as one unit of sparse rows' `Cost.product`.
 LEAST_CHANCE = 0.02  # Of a row's being drawn.
 
 
@@ -109,6 +110,10 @@ class _SparseBlock:
     def squares_times(self, factors: Shifted, out: np.ndarray) -> None:
         _sparse_transposed_times(self.rough._replace(values=np.square(self.rough.values)), factors, out)
 
+    def write_rows(self, index: np.ndarray, out: np.ndarray) -> None:
+        """Rough ones, into an array of zeros."""
+        _write_dense(self.rough.rows(index), out)
+
 
 @dataclass(frozen=True, eq=False)
 class _DenseBlock:
@@ -138,6 +143,9 @@ class _DenseBlock:
     def squares_times(self, factors: Shifted, out: np.ndarray) -> None:
         _dense_transposed_times(np.square(self.rough), factors, out)
 
+    def write_rows(self, index: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self.rough[index]
+
 
 RowBlock = _SparseBlock | _DenseBlock
 
@@ -149,8 +157,20 @@ class LaneRows:
     axes: Axes
     has_intercept: bool
     diagonal_share: float  # Of the Hessian's, in the preconditioner.
-    dense: np.ndarray | None = None  # All the rough rows, if they are dense.
+    dense_values: float  # A product takes as long as with so many.
     spare: list[Any] = field(default_factory=list)  # Workspaces that no batch is using.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.order), len(self.axes.scale)
+
+    def to_array(self, index: np.ndarray) -> np.ndarray:
+        """The rough rows at these positions, which rise."""
+        found = np.zeros((len(index), self.shape[1]), np.float32)
+        for block in self.blocks:
+            own = slice(*index.searchsorted([block.rows.start, block.rows.stop]))
+            block.write_rows(index[own] - block.rows.start, found[own])
+        return found
 
 
 def lane_rows(X: Matrix, ridge: np.ndarray, has_intercept: bool) -> LaneRows:
@@ -180,23 +200,23 @@ def _sparse_rows(X: Sparse, scale: np.ndarray, has_intercept: bool) -> LaneRows:
         _copy_rescaled(exact, scale, rough)
         return _SparseBlock(run, rough, exact, None if (scale == 1).all() else scale[:, None], lengths[order[run]])
 
-    blocks = list(in_order(copied, _runs(X)))
-    return LaneRows(blocks, order, Axes(np.zeros(len(scale)), scale), has_intercept, SPARSE_DIAGONAL)
+    blocks, axes = list(in_order(copied, _runs(X))), Axes(np.zeros(len(scale)), scale)
+    return LaneRows(blocks, order, axes, has_intercept, SPARSE_DIAGONAL, DENSE_VALUES_PER_COST * X.cost.product)
 
 
 def _dense_rows(X: Dense, scale: np.ndarray, has_intercept: bool) -> LaneRows:
     axes = _principal_axes(X, scale, has_intercept)
     turn = None if axes.turn is None else axes.turn.astype(np.float32)
-    whole = np.empty(X.shape, np.float32)
 
     def copied(run: slice) -> RowBlock:
-        own, rough = X.rows(run), whole[run]
+        own = X.rows(run)
+        rough = np.empty(own.shape, np.float32)
         for tile in tiles(*own.shape, WRITTEN_VALUES):
             scaled = ((own.rows(tile).to_array() - axes.mean) * scale).astype(np.float32)
             rough[tile] = scaled if turn is None else scaled @ turn
         return _DenseBlock(run, own, axes, rough)
 
-    return LaneRows(list(in_order(copied, _runs(X))), np.arange(X.shape[0]), axes, has_intercept, 1.0, whole)
+    return LaneRows(list(in_order(copied, _runs(X))), np.arange(X.shape[0]), axes, has_intercept, 1.0, X.cost.values)
 
 
 def _principal_axes(X: Dense, scale: np.ndarray, centred: bool) -> Axes:
@@ -257,6 +277,14 @@ def _copy_rescaled(X: Entries, scale: np.ndarray, out: Entries) -> None:
         for entry in range(X.starts[i], X.ends[i]):
             out.columns[filled], out.values[filled] = X.columns[entry], X.values[entry] * scale[X.columns[entry]]
             filled += 1
+
+
+@kernel
+def _write_dense(X: Entries, out: np.ndarray) -> None:
+    """out (n, p), which holds zeros, becomes X."""
+    for i in range(len(out)):
+        for entry in range(X.starts[i], X.ends[i]):
+            out[i, X.columns[entry]] = X.values[entry]
 
 
 @kernel

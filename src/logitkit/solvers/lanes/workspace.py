@@ -27,7 +27,7 @@ class Workspace:
     """Each array's last axis is along lanes. It holds whatever the last batch left in it."""
 
     def __init__(self, rows: LaneRows) -> None:
-        n, p, precisions = len(rows.order), len(rows.axes.scale), (np.float32, np.float64)
+        (n, p), precisions = rows.shape, (np.float32, np.float64)
         self.signed = aligned_zeros(n, LANES, dtype=np.float64)  # Each row's weight, negative for an event.
         self.curvature, self.thinned = aligned_zeros(2, n, LANES)
         self.by_row = {kind: aligned_zeros(n, LANES, dtype=kind) for kind in precisions}
