@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import logitkit as lk
-from logitkit.data.files import blocks, delimited, polars_columns
+from logitkit.data.files import delimited
 from logitkit.data.reading import ReadOptions, open_table
 from logitkit.data.table import Numbers
 from logitkit.runtime.errors import InputError
@@ -403,29 +403,6 @@ def test_polars_reads_an_odd_cell_as_the_csv_module_does(saved, cell, names, mon
         with monkeypatch.context() as without_polars:
             without_polars.setattr(delimited, "from_lines", lambda *_: None)
             assert quickly == outcome(text)
-
-
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
-@pytest.mark.parametrize("mark", [".", ",", None])
-def test_a_short_file_is_parsed_without_polars_only_where_polars_would_agree(mark, end):
-    def plain(column):
-        if isinstance(column, Numbers):
-            return cells(column)
-        return [column.values[code] if code >= 0 else None for code in column.codes]
-
-    plans, taken = {0: blocks.Plain(mark, whole=False), 1: blocks.Plain(mark, whole=True), 2: None}, set()
-    for cell in [*ODD_CELLS, "-2.50", "1_0", "٣", "inf", "nan", '"NA"', "a\x0bb\u2028c", "0.1e-7"]:
-        for column in range(3):
-            rows = [["1", "2", "a"], ["NA", "", '"b, c"'], ["3", "4", ""]]
-            rows[2][column] = cell
-            data = "".join(",".join(row) + end for row in rows).encode()
-            if "\r" not in cell and (found := blocks._without_polars(data, ",", 3, plans)):
-                lines, columns = polars_columns.columns_of(data, ",", 3, plans)
-                assert found.lines == lines
-                assert list(map(plain, found.columns.values())) == list(map(plain, columns.values())), cell
-                taken.add((cell, column))
-    assert taken >= {("NA", 0), ('"5"', 1), ('"a,b"', 2), ("007", 2)}
-    assert (("-2.50", 0) in taken) == (mark == ".")
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -9,7 +9,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -145,18 +145,15 @@ def _open_files(
         file = paths[0] if isinstance(paths[0], Path) else paths[0].open("rb")
         return StatisticalSource(file, labels[0], formats[0], options)
     from logitkit.data.files.delimited import DelimitedFile
-    from logitkit.data.files.sheets import Sheet, SheetSource
+    from logitkit.data.files.sheets import SheetSource
+    from logitkit.data.files.workbook import Worksheet
 
     if formats[0] == "text" and _is_libsvm(paths[0]):
         raise InputError(
             f"{labels[0]} is in LIBSVM's format, whose columns have no names. Read it with X, y = "
             "sklearn.datasets.load_svmlight_file(path), and fit with logitkit.LogisticRegression().fit(X, y)."
         )
-    opener: Callable[[Path | PipedFile, str, ReadOptions], Sheet] = DelimitedFile
-    if formats[0] == "Excel":
-        from logitkit.data.files.workbook import Worksheet
-
-        opener = Worksheet
+    opener = Worksheet if formats[0] == "Excel" else DelimitedFile
     return SheetSource([opener(*named, options) for named in zip(paths, labels, strict=True)], options, files, scored)
 
 

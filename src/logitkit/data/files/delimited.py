@@ -23,10 +23,9 @@ from typing import IO, Any, AnyStr, NamedTuple
 import numpy as np
 
 from logitkit.data.cells import spellings
-from logitkit.data.files.blocks import Parsed, Plans, from_lines, from_rows
+from logitkit.data.files.blocks import Parsed, Plans, from_lines, from_rows, has_bare_return
 from logitkit.data.files.headings import is_spaced
 from logitkit.data.files.layout import SAMPLE_ROWS, find_layout
-from logitkit.data.files.lines import has_bare_return
 from logitkit.data.files.rows import END, Row, RowCutter
 from logitkit.data.files.totals import CLOSING_ROWS, ends_in_summary, mentions_total
 from logitkit.data.options import ReadOptions, setting
