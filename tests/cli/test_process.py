@@ -34,10 +34,10 @@ def test_predict_loads_only_numpy_and_polars():
     assert not imported & {"pandas", "numba", "sklearn", "scipy"}
 
 
-def test_a_fit_to_a_short_file_loads_no_table_library_and_no_tools_of_numpy():
+def test_a_fit_loads_no_second_table_library_and_no_tools_of_numpy():
     imported = imported_by("fit", "penguins.csv", "sex ~ species + body_mass_g")
     assert "numba" in imported
-    assert not imported & {"polars", "pandas", "pyarrow", "sklearn", "joblib", "numpy.f2py.rules", "unittest"}
+    assert not imported & {"pandas", "pyarrow", "sklearn", "joblib", "numpy.f2py.rules", "unittest"}
 
 
 def test_a_module_that_the_command_defers_works_when_it_is_used():

@@ -14,7 +14,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from logitkit.runtime.numba_internals import array_data, array_length, for_range, llvm_type, stack_variable
+from logitkit.runtime.numba_internals import array_data, array_length, cast_number, for_range, llvm_type, stack_variable
 from logitkit.runtime.prefetching import CACHE_LINE, emit_prefetch
 
 AHEAD = 16  # Entries. So far ahead, the same run of the table is prefetched.
@@ -36,7 +36,7 @@ def _by_runs(on_run: Callable[[Any, Any, Callable[[Visit], None]], None], *types
 
         def load(kind: Any, array: Any, entry: Any, wanted: Any) -> Any:
             number = builder.load(builder.gep(array_data(context, builder, kind, array), [entry]))
-            return context.cast(builder, number, kind.dtype, wanted)
+            return cast_number(context, builder, number, kind.dtype, wanted)
 
         def run_of(kind: Any, array: Any, at: Any, lanes: Any) -> Any:
             return builder.bitcast(builder.gep(array_data(context, builder, kind, array), [at]), lanes.as_pointer())

@@ -27,7 +27,7 @@ from logitkit.results.coefficients import (
     missing_information,
     p_values,
 )
-from logitkit.results.degrees import has_posterior_intervals
+from logitkit.results.degrees import has_posterior_intervals, is_posterior
 from logitkit.results.group_effects import as_plain_values, variance_components
 from logitkit.results.ratios import ALIASED
 from logitkit.runtime.errors import INFINITIES
@@ -238,7 +238,7 @@ def term_rows(record: FitRecord) -> list[CoefficientRow]:
 
 def readable_table(record: FitRecord, rows: Sequence[CoefficientRow], most: int | None = None) -> TextTable:
     """Of at most `most` rows. A column with nothing in it, such as p under a penalty, is left out."""
-    curves = list(curves_of(record.design.terms))
+    curves = list(curves_of(record.design.terms)) if is_posterior(record) else []  # A wide design has no terms yet.
     of_curves = {record.design.names[column] for curve in curves for column in curve.columns}
     rows = [row for row in rows if row.is_ancillary or row.mark or row.term not in of_curves]
     shown, notes = _shorten(rows, most, len(rows) if record.groups else MOST_ANCILLARY)

@@ -153,3 +153,7 @@ def array_length(context: Any, builder: Any, array_type: Any, array: Any) -> Any
 
 def make_tuple(context: Any, builder: Any, tuple_type: Any, values: Sequence[Any]) -> Any:
     return context.make_tuple(builder, tuple_type, values)
+
+
+def cast_number(context: Any, builder: Any, value: Any, given_type: Any, wanted_type: Any) -> Any:
+    return context.cast(builder, value, given_type, wanted_type)

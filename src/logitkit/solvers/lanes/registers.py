@@ -14,7 +14,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from logitkit.runtime.numba_internals import array_data
+from logitkit.runtime.numba_internals import array_data, cast_number
 
 LANES = 16  # In float32 they fill one cache line.
 
@@ -44,7 +44,9 @@ def _converted(context: Any, builder: Any, value: Any, given: Any, wanted: _Lane
         return value
     if isinstance(given, _LanesType):
         return (builder.fpext if wanted.dtype == numba.float64 else builder.fptrunc)(value, wanted.vector)
-    first = builder.insert_element(wanted.vector(None), context.cast(builder, value, given, wanted.dtype), _INT32(0))
+    first = builder.insert_element(
+        wanted.vector(None), cast_number(context, builder, value, given, wanted.dtype), _INT32(0)
+    )
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
