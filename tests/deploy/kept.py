@@ -40,6 +40,6 @@ def answers(kept):
     if not isinstance(kept, lk.Model):
         return {"p": numbers(kept)} | (answers(kept.model_) if hasattr(kept, "model_") else {})
     found = {"new": quiet(kept.predict_proba, new, unseen="nan")}
-    if not kept.alpha:
+    if not isinstance(kept, lk.MultiLabelModel) and not kept.alpha:
         found |= {"std_err": kept.std_err, "p_value": kept.p_value, "df": kept.df, "limits": quiet(kept.conf_int)}
     return {name: np.nan_to_num(np.asarray(each, float), nan=-1).ravel().tolist() for name, each in found.items()}
