@@ -29,10 +29,11 @@ def category(n, levels):
     return from_codes([Codes(np.arange(n) % levels, levels)], n)
 
 
-def solvers(X, classes):
+def solvers(X, classes, ridge=1.0):
     """Their names. Only shapes decide, so the outcome may be empty."""
     source, width = MemorySource(Block(X, Outcome(np.empty(0))), np.zeros(X.shape[1])), X.shape[1] + 1
-    penalty, likelihood = Penalty(np.zeros(width), np.ones(width)), Binary() if classes == 2 else Multinomial(classes)
+    penalty = Penalty(np.zeros(width), np.full(width, ridge))
+    likelihood = Binary() if classes == 2 else Multinomial(classes)
     turns = choice._turns(Objective(source, penalty, np.ones(width, bool), likelihood), None, lambda _: 0.0)
     assert turns[-1].patience == np.inf
     names = [getattr(turn.solver, "func", turn.solver).__name__ for turn in turns]
@@ -57,6 +58,10 @@ def solvers(X, classes):
 )
 def test_each_shape_gets_its_solvers(storage, shape, classes, expected):
     assert solvers(storage(*shape), classes) == expected
+
+
+def test_without_a_ridge_an_affordable_hessian_comes_before_conjugate_gradients():
+    assert solvers(dense(100_000, 50), 10, ridge=0.0) == ["WHOLE", "newton"]
 
 
 def test_a_hessian_that_is_cheap_beside_a_pass_but_too_large_to_keep_leaves_a_solver():

@@ -208,9 +208,10 @@ def passes(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize(("n", "p", "classes", "code"), [(40_000, 60, 2, 99_999_999), (20_000, 3, 15, 99_999)])
-def test_a_few_codes_for_missing_cost_few_passes(n, p, classes, code, passes):
-    rng = np.random.default_rng(0)
+def test_a_few_codes_for_missing_cost_few_passes(n, p, classes, code, seed, passes):
+    rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, p))
     case = Case(X, labels(rng, X, classes, 2))
     X[rng.integers(n, size=p // 3 + 2), rng.integers(p, size=p // 3 + 2)] = code

@@ -38,13 +38,12 @@ def on_sample(columns: AnyColumns, sample: Source) -> AnyColumns:
     return replace(columns, source=sample, penalty=replace(columns.penalty, l2=columns.penalty.l2 + ridge))
 
 
-def if_better_than_null(objective: Objective, sample: Objective, theta: np.ndarray) -> Point | None:
-    """A sample's fit, evaluated on all rows. One worse than no model has missed something, such as extreme values."""
-    point = require_finite(_first_pass(objective, theta))
-    return point if point.loss <= NULL_MARGIN * sample.evaluate(sample.null_theta()).loss else None
+def is_better_than_null(point: Point, sample: Objective) -> bool:
+    """For a sample's fit, on all rows. One worse than no model has missed something, such as extreme values."""
+    return require_finite(point).loss <= NULL_MARGIN * sample.evaluate(sample.null_theta()).loss
 
 
-def _first_pass(objective: Objective, theta: np.ndarray) -> Point:
+def first_pass(objective: Objective, theta: np.ndarray) -> Point:
     """`Objective.evaluate`. Where a kernel can, it also sums the columns, whose means a fitted model keeps."""
     source = objective.source
     if not (isinstance(source, MemorySource) and isinstance(objective.likelihood, Binary)):

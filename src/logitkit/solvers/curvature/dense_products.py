@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from logitkit.matrices.memory import GOLDEN
-from logitkit.matrices.row_major import Storage, by_rows, row
+from logitkit.matrices.row_major import RowMajor, Storage, by_rows, row
 from logitkit.matrices.source import Block, Matrix
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import helper, kernel
@@ -118,13 +118,7 @@ class DenseProducts(HostVectors):
         own, width = slice(*by_class.indptr[a : a + 2]), len(self._free)
         rows, variance = by_class.indices[own], by_class.data[own].astype(float)
         chance = np.minimum(variance * self._stretch[rows] * (GRAM_ROWS_PER_COLUMN * width / (variance.sum() or 1)), 1)
-        drawn = np.arange(1, len(rows) + 1) * GOLDEN % 1 < chance
-        rows, root = rows[drawn].astype(np.intp), np.sqrt(variance[drawn] / chance[drawn]).astype(np.float32)
-        gram = np.zeros((width, width), np.float32)
-        for run in tiles(len(rows), width, GRAM_VALUES, width):
-            tile = np.empty((len(rows[run]), width), np.float32)
-            _gather(self._X.storage, self._centre, rows[run], root[run], tile)
-            gram += tile.T @ tile
+        gram = drawn_gram(self._X, rows, variance, chance)
         gram[~self._free] = gram[:, ~self._free] = 0
         diagonal = gram.diagonal() + self._ridge
         for shift in FLOAT32_SHIFT * 100.0 ** np.arange(5):
@@ -134,6 +128,18 @@ class DenseProducts(HostVectors):
             except np.linalg.LinAlgError:
                 continue
         return np.full(width * (width + 1) // 2, np.nan, np.float32)  # NaN ends this solver, and the next takes over.
+
+
+def drawn_gram(X: RowMajor, rows: np.ndarray, weight: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """The Gram matrix of [1, X] over these rows, in float32. Each is drawn by its chance, and stands for those left."""
+    drawn, width = np.arange(1, len(rows) + 1) * GOLDEN % 1 < chance, 1 + X.shape[1]
+    rows, root = rows[drawn].astype(np.intp), np.sqrt(weight[drawn] / chance[drawn]).astype(np.float32)
+    gram, centre = np.zeros((width, width), np.float32), X.centre.astype(X.values.dtype)
+    for run in tiles(len(rows), width, GRAM_VALUES, width):
+        tile = np.empty((len(rows[run]), width), np.float32)
+        _gather(X.storage, centre, rows[run], root[run], tile)
+        gram += tile.T @ tile
+    return gram
 
 
 def _packed(lower: np.ndarray) -> np.ndarray:

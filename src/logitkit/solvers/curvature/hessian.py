@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import combinations
+from math import comb
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from logitkit.matrices.building import from_array
 from logitkit.matrices.dense import Dense, SmallDense
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.pair_grams import cost_together, count_values, pair_grams
-from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums, logits
+from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums
 from logitkit.matrices.sparse import Sparse
-from logitkit.responses.likelihood import Curvature, Likelihood
+from logitkit.responses.likelihood import Likelihood
 from logitkit.responses.multinomial import SoftmaxCurvature
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order, in_runs
@@ -44,36 +45,49 @@ def gram_in_basis(X: Matrix, weight: np.ndarray, basis: np.ndarray | None) -> np
 
 def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.ndarray | None) -> np.ndarray:
     """One block's share at the logits z, without the penalty."""
-    curvature = likelihood.curvature(z, block.outcome)
+    X, curvature = block.X, likelihood.curvature(z, block.outcome)
+    if likelihood.n_logits == 1:
+        return gram_in_basis(X, curvature.entry(0, 0), basis)
     if isinstance(curvature, SoftmaxCurvature) and basis is None:
-        if _has_small_grams(block.X):
-            return _all_pairs_at_once(curvature.root, block.X.to_array())
-        return between_classes(block.X, curvature.root, curvature.root / 2)
-    values = block.X.cost.values if isinstance(z, np.ndarray) else 0  # A device's stream belongs to this thread.
-    width = 1 + block.X.shape[1] if basis is None else basis.shape[1]
-    return _by_pairs(
-        curvature, likelihood, lambda weight: gram_in_basis(block.X, weight, basis), (width, width), values
-    )
+        if _has_small_grams(X):
+            return _all_pairs_at_once(curvature.root, X.to_array())
+        return between_classes(X, curvature.root, curvature.root / 2)
+    return _by_pairs(X, likelihood.n_logits, lambda a, b: -curvature.entry(a, b), basis)
 
 
 def between_classes(X: Matrix, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The Gram matrix of the differences between classes. Each pair's weights are left[a]·right[b] and the reverse."""
-    k, width, pairs = len(left), 1 + X.shape[1], list(combinations(range(len(left)), 2))
+    k, n_pairs = len(left), comb(len(left), 2)
+    if _is_for_threads(X) and cost_together(X.shape, count_values(X), n_pairs) < n_pairs * (CALL + X.cost.gram):
+        return _from_pairs(pair_grams(X, left, right), k, 1 + X.shape[1])
+    return _by_pairs(X, k, lambda a, b: left[a] * right[b] + left[b] * right[a], None)
 
-    def gram(pair: tuple[int, int]) -> np.ndarray:
-        return bordered_gram(X, left[pair[0]] * right[pair[1]] + left[pair[1]] * right[pair[0]])
 
-    if not isinstance(X, Dense | Sparse | Mixed) or isinstance(X, SmallDense):  # A device's stream is this thread's.
-        grams: Iterable[np.ndarray] = map(gram, pairs)
-    elif cost_together(X.shape, count_values(X), len(pairs)) < len(pairs) * (CALL + X.cost.gram):
-        grams = pair_grams(X, left, right)
-    else:
-        grams = in_order(gram, pairs, X.cost.values)
+def _is_for_threads(X: Matrix) -> bool:
+    """A small matrix is not worth them, and a device's stream belongs to the calling thread."""
+    return isinstance(X, Dense | Sparse | Mixed) and not isinstance(X, SmallDense)
+
+
+def _by_pairs(X: Matrix, k: int, weight: Callable[[int, int], np.ndarray], basis: np.ndarray | None) -> np.ndarray:
+    """From a Gram matrix for each pair of the k classes in turn, with the rows' `weight` for that pair."""
+    pairs, values = list(combinations(range(k), 2)), X.cost.values if _is_for_threads(X) else 0
+    grams = in_order(lambda pair: gram_in_basis(X, weight(*pair), basis), pairs, values)
+    return _from_pairs(grams, k, 1 + X.shape[1] if basis is None else basis.shape[1])
+
+
+def _from_pairs(grams: Iterable[np.ndarray], k: int, width: int) -> np.ndarray:
     blocks = np.zeros((k, width, k, width))
-    for (a, b), own in zip(pairs, grams, strict=True):
+    for (a, b), own in zip(combinations(range(k), 2), grams, strict=True):
         blocks[a, :, b] = blocks[b, :, a] = -own
-    np.einsum("aiaj->aij", blocks)[...] = -blocks.sum(axis=2)
-    return blocks.reshape(k * width, -1)
+    return _with_diagonal(blocks)
+
+
+def _with_diagonal(blocks: np.ndarray) -> np.ndarray:
+    """Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0."""
+    own = np.einsum("aiaj->aij", blocks)
+    own[...] = 0
+    own[...] = -blocks.sum(axis=2)
+    return blocks.reshape(len(blocks) * blocks.shape[1], -1)
 
 
 def _has_small_grams(X: Matrix) -> bool:
@@ -88,59 +102,13 @@ def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
     for rows in tiles(n, len(pairs), HESSIAN_TILE):
         scaled = (root[:, None, rows] * columns[:, rows]).reshape(len(pairs), -1)
         pairs -= scaled @ scaled.T
-    blocks = pairs.reshape(k, len(columns), k, -1)
-    own = np.einsum("aiaj->aij", blocks)
-    own[...] = 0
-    own[...] = -blocks.sum(axis=2)
-    return pairs
-
-
-def _by_pairs(
-    curvature: Curvature,
-    likelihood: Likelihood,
-    gram: Callable[[np.ndarray], np.ndarray],
-    shape: tuple[int, int],
-    values: float = 0,
-) -> np.ndarray:
-    """A Gram matrix for each pair of logits, weighted by the curvature between them. Each reads so many `values`."""
-    k = likelihood.n_logits
-    if k == 1:
-        return gram(curvature.entry(0, 0))
-    pairs = np.zeros((k, shape[0], k, shape[1]))
-
-    def fill(pair: tuple[int, int]) -> None:
-        """Logits compete, so no entry between two is positive."""
-        a, b = pair
-        pairs[a, :, b] = pairs[b, :, a] = -gram(-curvature.entry(a, b))
-
-    def fill_diagonal(a: int) -> None:
-        """Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0."""
-        pairs[a, :, a] = -pairs[a].sum(axis=1) if likelihood.symmetric else gram(curvature.entry(a, a))
-
-    list(in_order(fill, list(combinations(range(k), 2)), values))
-    list(in_order(fill_diagonal, range(k), values))
-    return pairs.reshape(-1, k * pairs.shape[-1])
+    return _with_diagonal(pairs.reshape(k, len(columns), k, -1))
 
 
 def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:
     """One pass. The point's `extra` is the loss's Hessian."""
     likelihood, basis = objective.likelihood, objective.basis
     return objective.evaluate(theta, lambda block, z: loss_hessian(block, z, likelihood, basis))
-
-
-def hessian_rows(objective: Objective, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """One pass. The rows of the Hessian, ridge included, for some of theta's columns but not the intercept's."""
-    likelihood, (k, width) = objective.likelihood, objective.shape
-    shape = len(columns), width
-
-    def on_block(block: Block) -> np.ndarray:
-        curvature = likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome)
-        return _by_pairs(curvature, likelihood, lambda weight: bordered_gram(block.X, weight, columns - 1)[1:], shape)
-
-    rows = objective.source.sum(on_block).reshape(k, len(columns), k, width)
-    for a in range(k):
-        rows[a, np.arange(len(columns)), a, columns] += objective.penalty.l2[columns]
-    return rows.reshape(-1, k * width)
 
 
 def penalised_hessian(objective: Objective, of_loss: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from logitkit.solvers.lasso.compiled_path import PathFit, compiled_path
 from logitkit.solvers.lasso.without_hessian import without_hessian
 from logitkit.solvers.lasso.working_set import WorkingSets, pressure
 from logitkit.solvers.objective import Objective, Point, require_finite
-from logitkit.solvers.sampling import if_better_than_null, on_sample
+from logitkit.solvers.sampling import first_pass, is_better_than_null, on_sample
 from logitkit.solvers.smooth.choice import PILOT, approximate, minimise, ridge_path
 from logitkit.solvers.solution import Iterate, Solution, Stopping, sample_rows
 
@@ -71,7 +71,8 @@ def _pilot(objective: Objective) -> Point | None:
         return None
     sample = on_sample(objective, objective.source.sample(rows))
     near = WorkingSets().solve(sample, objective.penalty.confined(sample.null_theta()), PILOT)
-    return if_better_than_null(objective, sample, near.theta)
+    point = first_pass(objective, near.theta)
+    return point if is_better_than_null(point, sample) else None
 
 
 def _lasso_path(
@@ -119,13 +120,12 @@ class _Lasso:
             objective = unit.scaled(alphas[0])
             return [self.solve(objective, _ahead(objective, trail))]
 
-        with self._sets.among(kept) as kept:
-            short, points, found = unit.restricted(kept), [point.restricted(kept) for point in trail], []
-            for alpha in alphas:
-                objective, aim = short.scaled(alpha), self._aim(unit.scaled(alpha), trail[-1])
-                guess = _ahead(objective, points[-2:])
-                found.append(self._sets.solve(objective, guess, Stopping(aim**0.5, self._max_iter)))
-                points.append(found[-1].last._replace(theta=found[-1].theta))
+        short, points = unit.restricted(kept), [point.restricted(kept) for point in trail]
+        sets, found = WorkingSets(), []
+        for alpha in alphas:
+            objective, aim = short.scaled(alpha), self._aim(unit.scaled(alpha), trail[-1])
+            found.append(sets.solve(objective, _ahead(objective, points[-2:]), Stopping(aim**0.5, self._max_iter)))
+            points.append(found[-1].last._replace(theta=found[-1].theta))
         thetas = np.zeros((len(alphas), *unit.shape))
         thetas[:, :, kept] = [near.theta for near in found]
 

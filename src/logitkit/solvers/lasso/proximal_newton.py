@@ -16,7 +16,7 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 from logitkit.runtime.compiling import helper, kernel
 from logitkit.solvers.columns import Bounds
 from logitkit.solvers.curvature.cholesky import Cholesky
-from logitkit.solvers.curvature.hessian import evaluate_with_hessian, hessian_rows, penalised_hessian
+from logitkit.solvers.curvature.hessian import evaluate_with_hessian, penalised_hessian
 from logitkit.solvers.lasso.column_loops import TIE, shrunk
 from logitkit.solvers.lasso.rough_hessian import evaluate_with_rough_hessian
 from logitkit.solvers.line_search import ROUNDING, search
@@ -66,7 +66,7 @@ def proximal_newton(model: LassoModel, objective: Objective, start: np.ndarray |
 class LassoModel:
     """The Hessian at one theta, times a scale that tracks the curvature along later steps.
 
-    It is kept while the working set grows and the penalty changes.
+    It is kept while the penalty changes.
     """
 
     def __init__(self, sampled: bool = False) -> None:
@@ -82,33 +82,23 @@ class LassoModel:
     def measure(self, objective: Objective, point: Point) -> None:
         """From a point that holds the loss's Hessian."""
         self._quadratic = LassoQuadratic(penalised_hessian(objective, point.extra))
-        self._theta, self._scale, self.measured = point.theta, 1.0, True
-        self._order = np.arange(point.theta.size)  # The quadratic's unknowns, as places in theta.
+        self._scale, self.measured = 1.0, True
 
     def target(self, objective: Objective, point: Point) -> np.ndarray:
         """The theta that minimises the model around this point, plus the L1 penalty, within any bounds."""
-        order, scale, target = self._order, self._scale, np.empty(point.theta.shape)
-        l1 = np.tile(np.where(objective.free, objective.penalty.l1, np.inf), len(target))
-        gradient, start = point.gradient.take(order), point.theta.take(order)
-        bounds = objective.penalty.bounds or Bounds(*np.multiply.outer([-1, 1], np.full(objective.shape[1], np.inf)))
-        limits = Bounds(*(side.take(order, mode="wrap") for side in bounds))
-        target.put(order, self._quadratic.minimise(gradient / scale, start, l1[order] / scale, limits))
-        return target
+        (k, width), scale = objective.shape, self._scale
+        l1 = np.tile(np.where(objective.free, objective.penalty.l1, np.inf), k)
+        bounds = objective.penalty.bounds or Bounds(np.full(width, -np.inf), np.full(width, np.inf))
+        limits = Bounds(np.tile(bounds.lower, k), np.tile(bounds.upper, k))
+        target = self._quadratic.minimise(point.gradient.ravel() / scale, point.theta.ravel(), l1 / scale, limits)
+        return target.reshape(k, width)
 
     def learn(self, before: Point, after: Point) -> None:
         """Match the curvature along the last step (Barzilai and Borwein 1988)."""
         move = after.theta - before.theta
-        met, modelled = (np.vdot(move, after.gradient - before.gradient), self._quadratic.bend(move.take(self._order)))
+        met, modelled = np.vdot(move, after.gradient - before.gradient), self._quadratic.bend(move.ravel())
         if met > 0 and modelled > 0:
             self._scale = met / modelled
-
-    def widen(self, objective: Objective, is_new: np.ndarray) -> None:
-        """Add the marked columns, which must be penalised. The objective's other columns are the model's."""
-        places, theta = (np.arange(len(self._theta) * len(is_new)).reshape(objective.shape), np.zeros(objective.shape))
-        theta[:, ~is_new], joining = self._theta, places[:, is_new].ravel()
-        self._theta, self._order = theta, np.append(places[:, ~is_new].take(self._order), joining)
-        if len(joining):
-            self._quadratic.border(hessian_rows(objective, theta, np.flatnonzero(is_new))[:, self._order])
 
 
 class LassoQuadratic:
@@ -119,12 +109,6 @@ class LassoQuadratic:
 
     def bend(self, move: np.ndarray) -> float:
         return float(move @ self._hessian @ move)
-
-    def border(self, rows: np.ndarray) -> None:
-        """Add unknowns after the others, given their rows of H."""
-        size, hessian = len(self._hessian), np.empty(2 * [rows.shape[1]])
-        hessian[:size, :size], hessian[size:], hessian[:, size:] = self._hessian, rows, rows.T
-        self._hessian = hessian
 
     def minimise(self, gradient: np.ndarray, start: np.ndarray, l1: np.ndarray, bounds: Bounds) -> np.ndarray:
         """An infinite `l1` holds its coefficient at 0."""

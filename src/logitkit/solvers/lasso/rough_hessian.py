@@ -6,8 +6,9 @@ import numpy as np
 
 from logitkit.matrices.dense import Dense
 from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.row_major import by_rows
 from logitkit.matrices.source import Block, bordered_sums
-from logitkit.runtime.blocks import WRITTEN_VALUES, tiles
+from logitkit.solvers.curvature.dense_products import drawn_gram
 from logitkit.solvers.objective import Objective, Point
 from logitkit.solvers.solution import hessian_cost, pass_cost
 
@@ -25,20 +26,13 @@ def evaluate_with_rough_hessian(objective: Objective, theta: np.ndarray, sampled
     is_dense = isinstance(source, MemorySource) and isinstance(source.whole.X, Dense)
     if not is_dense or objective.shape[0] > 1 or not objective.penalty.l1.any() or price < FEWEST_PASSES:
         return None
-    width = objective.shape[1]
-    share = max(ROWS_PER_COLUMN * width / source.shape[0], 1 / price) if sampled else 1
+    share = max(ROWS_PER_COLUMN * objective.shape[1] / source.shape[0], 1 / price) if sampled else 1
 
     def on_block(block: Block, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, variance = block.X, objective.likelihood.curvature(z, block.outcome).entry(0, 0)
         chance = np.minimum(share * variance / max(variance.mean(), 1e-300), 1) if share < 1 else np.ones(len(variance))
-        drawn = np.flatnonzero(np.diff(np.floor(chance.cumsum()), prepend=0) > 0)  # Where the sum passes an integer.
-        root, gram = np.sqrt(variance[drawn] / chance[drawn]).astype(np.float32), np.zeros((width, width))
-        for tile in tiles(len(drawn), width, WRITTEN_VALUES, 2 * width):
-            scaled = np.empty((len(root[tile]), width), np.float32)
-            scaled[:, 0], scaled[:, 1:] = 1, X.rows(drawn[tile] if share < 1 else tile).to_array()
-            scaled *= root[tile, None]
-            gram += scaled.T @ scaled
-        return gram, bordered_sums(X, variance[None], squared=True)[0]
+        gram = drawn_gram(by_rows(X, np.float32), np.arange(len(variance)), variance, chance)
+        return gram.astype(float), bordered_sums(X, variance[None], squared=True)[0]
 
     point = objective.evaluate(theta, on_block)
     hessian, diagonal = point.extra

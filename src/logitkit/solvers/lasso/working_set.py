@@ -6,8 +6,6 @@ beyond their penalty. It stops when a pass over every column finds none: the Kar
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -30,7 +28,7 @@ SHORTLIST = 0.12  # The shortlist's share of the columns, when there are that ma
 SLOW_PASS = 2e6  # In the units of `Cost`.
 ROUGH_TOL = 0.1  # The tolerance while many columns are still entering.
 GROWTH = 1.0  # The most columns that enter at once, beside those in use.
-SLACK = 0.5  # A model is kept while its new and its idle columns together are at most this share.
+SLACK = 0.5  # A Hessian serves a later set that lies within its columns, if it has at most this share more.
 SHRINKING_ROUNDS = 10  # After these no column leaves, so that the search must end.
 
 
@@ -71,8 +69,8 @@ class WorkingSets:
             limit = Stopping(stopping.tol if settled else max(stopping.tol, ROUGH_TOL), stopping.max_iter - spent)
             # Among very many columns, a shortlist first: its own working sets then need no pass over them all.
             if len(kept) >= max(SHORTLIST_COLUMNS, 3 * held / SHORTLIST) and objective.source.cost.product > SLOW_PASS:
-                with self.among(needed | strongest(shares, int(SHORTLIST * len(kept)))) as kept:
-                    solution = self.solve(objective.restricted(kept), point.restricted(kept), limit)
+                kept = needed | strongest(shares, int(SHORTLIST * len(kept)))
+                solution = WorkingSets().solve(objective.restricted(kept), point.restricted(kept), limit)
             else:
                 room = max(FEW_UNKNOWNS // 2 // len(theta), int(held * GROWTH), 1)
                 kept = needed | strongest(shares * (shares > ENTERING), room)
@@ -83,34 +81,19 @@ class WorkingSets:
         point = point if attempt else objective.evaluate(theta)
         return Approximation(point.theta, settled and converged and not wanting, min(spent, stopping.max_iter), point)
 
-    @contextmanager
-    def among(self, shortlist: np.ndarray) -> Iterator[np.ndarray]:
-        """For objectives restricted to the columns yielded: the shortlist, and any more that the model has."""
-        kept = shortlist | self._modelled if self._model else shortlist
-        self._modelled = self._modelled[kept] if self._model else self._modelled
-        yield kept
-        modelled, self._modelled = self._modelled, np.zeros(len(kept), bool)
-        if self._model:
-            self._modelled[kept] = modelled
-
     def _solve_on(
         self, objective: Objective, kept: np.ndarray, theta: np.ndarray, stopping: Stopping
     ) -> tuple[Approximation, np.ndarray]:
         """Solve on these columns, or on a few more if that lets the Hessian be reused. It also returns the columns."""
-        model, wider = self._model, kept | self._modelled if self._model else kept
-        if model and wider.sum() <= (1 + SLACK) * (kept & self._modelled).sum():
-            kept = wider
-        else:
-            model = None
+        is_modelled = self._model and self._modelled[kept].all() and self._modelled.sum() <= (1 + SLACK) * kept.sum()
+        model, kept = (self._model, self._modelled) if is_modelled else (None, kept)
         short, theta = objective.restricted(kept), theta.compress(kept, axis=1)
         if not _suits_a_hessian(short):
             turns = _turns_without_hessian(short)
             return until_near(in_turn(turns, short, theta), short, stopping), kept
-        if model:
-            model.widen(short, ~self._modelled[kept])
         model = model or LassoModel(sampled=stopping.tol >= ROUGH_TOL)
         near = until_near(in_turn([Turn(partial(proximal_newton, model))], short, theta), short, stopping)
-        # A sample's Hessian cannot be widened by exact rows, which could leave it indefinite.
+        # A small sample's Hessian would be too rough for a later, finer solve.
         self._model, self._modelled = None if model.is_rough and model.sampled else model, kept
         model.sampled = False
         return near, kept

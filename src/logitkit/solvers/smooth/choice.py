@@ -20,13 +20,14 @@ from logitkit.matrices.sparse import Sparse
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import Certificate
 from logitkit.solvers.curvature.dense_products import DenseProducts
+from logitkit.solvers.curvature.hessian import evaluate_with_hessian
 from logitkit.solvers.curvature.preconditioner import CurvatureModel, Structure
 from logitkit.solvers.curvature.products import HessianProducts, OffersProducts
 from logitkit.solvers.curvature.sparse_products import MOST_TURNED, SparseProducts, TurnedProducts
 from logitkit.solvers.duality import PATH_HESSIAN_PASSES
 from logitkit.solvers.iteration import Aim, Solver, Turn, in_turn, until_certified, until_near
 from logitkit.solvers.objective import Objective, Point
-from logitkit.solvers.sampling import if_better_than_null, importance_sample, on_sample
+from logitkit.solvers.sampling import first_pass, importance_sample, is_better_than_null, on_sample
 from logitkit.solvers.smooth.dual import dual_ascent, suits_dual_ascent
 from logitkit.solvers.smooth.lbfgs import quasi_newton
 from logitkit.solvers.smooth.newton import newton, newton_cg
@@ -141,10 +142,11 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
     if start is not None:
         return start, sample
     theta = fit(sample, theta, rough if important is None and 4 * rough_rows < rows else sample)
-    if _hessian_costs_a_pass(objective):  # Newton's own first pass makes the same check.
-        return theta, sample
-    point = if_better_than_null(objective, rough, theta)
-    return (null, None) if point is None else (point, _for_curvature(objective, sample))
+    by_newton = _hessian_costs_a_pass(objective)
+    point = (evaluate_with_hessian if by_newton else first_pass)(objective, theta)
+    if not is_better_than_null(point, rough):
+        return null, None
+    return point, sample if by_newton else _for_curvature(objective, sample)
 
 
 def _for_curvature(objective: Objective, sample: Objective) -> Objective:
@@ -179,7 +181,9 @@ def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[_R
     cheap_model = modelled if modelled and modelled.price <= MODEL_PASSES else None
     products = [_Rung(partial(newton_cg, make, aim), CG_STEP_PASSES) for make in _hessian_products(objective)]
 
-    if exact and exact.price <= MODEL_PASSES:  # Few columns.
+    # Without a ridge, slow progress suggests separation, which Newton's own steps get through sooner than Newton-CG's.
+    may_separate = not objective.penalty.l2.any()
+    if exact and exact.price <= (CG_PASSES if may_separate and cheap_model else MODEL_PASSES):  # Few columns.
         return [cheap_model, exact]
     if cheap_model and model and model.structure is Structure.ARROW:  # A category of many levels.
         return [cheap_model, exact]
@@ -187,8 +191,7 @@ def _ladder(objective: Objective, sample: Objective | None, aim: Aim) -> list[_R
         return [cheap_model, exact] if cheap_model else [diagonal, modelled, exact]
 
     fast, precise = products[0], products[1] if products[1:] else None
-    # Without a ridge, slow progress suggests separation, which Newton's own steps get through sooner.
-    if objective.penalty.l2.any() or not exact:
+    if not (may_separate and exact):
         fast = fast._replace(needs=CG_PASSES if exact else CG_PASSES_BEFORE_FLOAT64 if precise else CG_PASSES_ALONE)
     strongest = exact or modelled or precise or diagonal
     if cheap_model and (sample or width < MANY_COLUMNS):  # Many classes, and a Gram matrix that is cheap.

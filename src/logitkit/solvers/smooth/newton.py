@@ -32,8 +32,6 @@ ROUGHEST, FINEST = 0.1, 1e-3
 FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
 MOST_PRODUCTS, MOST_PRECISE_PRODUCTS = 250, 2000  # In one solve: of float32, and of float64.
 CG_CAUTION = 3  # A factor on the distance: what a step leaves lies where the preconditioner is least accurate.
-STRIDES = 1.1, 1.6  # A step is lengthened by a factor between these, or not at all,
-STRIDES_END = 1e-5  # until one gains less than this share of the objective.
 
 
 def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]:
@@ -42,7 +40,8 @@ def newton(objective: Objective, start: np.ndarray | Point) -> Iterator[Iterate]
     `flat.descend` can take the same steps, but small fits and cross-validation then take 10 to 16% longer.
     """
     measure, price = partial(evaluate_with_hessian, objective), hessian_cost(objective) / pass_cost(objective)
-    point = require_finite(measure(theta_of(start)))
+    has_hessian = isinstance(start, Point) and start.extra is not None
+    point = objective.at(start) if has_hessian else require_finite(measure(theta_of(start)))
     # Without a penalty, inference wants the Hessian at the last point anyway.
     thrifty = objective.penalty.l2.any() and price > KEPT_HESSIAN
     stride = RIDGE_STRIDE if objective.penalty.l2.any() else FREE_STRIDE
@@ -88,7 +87,7 @@ def newton_cg(
         return objective.evaluate(theta, partial(hessian.of_block, objective, drift))
 
     point = require_finite(evaluate(np.asarray(theta_of(start), order=hessian.order)))
-    passes, products, slack, stride, earlier = 1.0, 0, np.inf, 1.0, 1.0
+    passes, products, slack, earlier = 1.0, 0, np.inf, 1.0
     while True:
         # The gradient is scaled to length 1, so that nothing leaves the range of float32.
         scale = inner(point.gradient, point.gradient) ** 0.5 or 1.0
@@ -108,13 +107,9 @@ def newton_cg(
         with np.errstate(all="ignore"):
             most = MOST_PRECISE_PRODUCTS if residual.dtype is np.dtype(float) else MOST_PRODUCTS
             solution, products, _ = conjugate_gradients(hessian, residual, direction, share, most)
-            step = hessian.unpack(solution, scale * stride)
-            slope = inner(point.gradient, step)
-        gain = -slope / stride / 2
+            step = hessian.unpack(solution, scale)
+            gain = -inner(point.gradient, step) / 2
         earlier, drift = drift or 1.0, gain / point.value
         if not (gain < np.inf and (found := search(objective, point, step, evaluate))):
             return
-        # Where classes nearly separate the loss flattens ahead, and Newton's steps fall short time after time.
-        best = stride / (1 - min(inner(found.point.gradient, step) / slope, 0.5))
-        stride = min(best, STRIDES[1]) if found.passes == 1 and best > STRIDES[0] and drift > STRIDES_END else 1.0
         point, slack, passes = found.point_by(evaluate), gain / promise, found.passes + products * hessian.cost
