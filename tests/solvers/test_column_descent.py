@@ -73,11 +73,12 @@ def test_weights_beyond_the_range_of_float32_act_as_any_others(classes, sweeps):
     np.testing.assert_allclose(scaled.coef_, fit.coef_, atol=1e-6)
 
 
+@pytest.mark.parametrize("alpha", [15, 3])  # At 3 most columns are in use.
 @pytest.mark.parametrize("classes", [2, 3])
-def test_the_copies_take_no_more_room_than_the_input(classes):
+def test_the_copies_take_no_more_room_than_the_input(classes, alpha):
     rng, n, p = np.random.default_rng(0), 3000, 2000
     X = sparse.random_array((n, p), density=0.2, format="csr", random_state=rng)
-    y, model = rng.integers(classes, size=n), lk.LogisticRegression(alpha=15, l1_ratio=1)
+    y, model = rng.integers(classes, size=n), lk.LogisticRegression(alpha=alpha, l1_ratio=1)
     model.fit(X, y)  # Compiling has its own needs.
     tracemalloc.start()
     model.fit(X, y)

@@ -159,11 +159,8 @@ class Conditions:
 
     def __init__(self, objective: Objective, point: Point) -> None:
         slope = objective.penalty.steepest_slope(point.theta, point.gradient)
-        used = (point.theta != 0).any(axis=0) | (slope != 0).any(axis=0)
-        used[0] = True
-        self._whole, self._used = objective, used
-        self._theta, self._slope = point.theta[:, used], slope[:, used]
-        self._active = active_entries(objective, point)[:, used]
+        self._objective, self._theta, self._slope = objective, point.theta, slope
+        self._active = active_entries(objective, point)
 
     @cached_property
     def best_single_gain(self) -> float:
@@ -177,7 +174,8 @@ class Conditions:
         takes the triangles of QR factorisations.
         """
         l2, variances = self._objective.penalty.l2, self._variances
-        columns = np.sort(np.argsort(-self._curvature[:, 1:].sum(axis=0))[:TOGETHER])
+        used = np.flatnonzero((self._theta.any(axis=0) | self._slope.any(axis=0))[1:])
+        columns = np.sort(used[np.argsort(-self._curvature[:, 1 + used].sum(axis=0))[:TOGETHER]])
         places = np.append(0, 1 + columns)
 
         def on_block(block: Block) -> list[np.ndarray]:
@@ -195,13 +193,9 @@ class Conditions:
         return float(np.max(gains))
 
     @cached_property
-    def _objective(self) -> Objective:
-        return self._whole.restricted(self._used)
-
-    @cached_property
     def _variances(self) -> Callable[[Block], np.ndarray]:
         """It may be sent to a cluster's workers, so it holds no source."""
-        likelihood, theta = self._whole.likelihood, self._theta
+        likelihood, theta = self._objective.likelihood, self._theta
         return lambda block: likelihood.curvature(logits(block.X, theta, block.outcome), block.outcome).diagonal
 
     @cached_property

@@ -62,7 +62,7 @@ class Penalty:
         return Penalty(self.l1[kept], self.l2[kept], bounds)
 
     def lasso(self, theta: np.ndarray) -> float:
-        return float(np.abs(theta).sum(axis=0) @ self.l1)
+        return float((np.abs(theta) @ self.l1).sum())
 
     def steepest_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The subgradient of least length, from the smooth part's gradient. It is zero at the optimum."""

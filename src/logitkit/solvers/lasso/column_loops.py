@@ -2,7 +2,7 @@
 
 They take the `rows` and `values` (nnz,) of a `ColumnCopy` first, and the u unknowns of one logit. That logit's
 variance (n,) is the loss's second derivative for each row, sd (n,) is its root, and pull (n,) is the change in the
-first derivative. All are float32. Where `variance` is None, the values have been multiplied by sd and pull divided.
+first derivative. All are float32.
 """
 
 from __future__ import annotations
@@ -54,11 +54,10 @@ def measure(
     values: np.ndarray | None,
     own: Unknowns,
     sd: np.ndarray,
-    scaled: np.ndarray | None,
     keys: np.ndarray,
     span: tuple[int, int],
 ) -> None:
-    """For a span of the unknowns, set `curvature` to Σ variance·x², `coupling` to Σ variance·x, and any scaled (nnz,).
+    """For a span of the unknowns, set `curvature` to Σ variance·x², and `coupling` to Σ variance·x.
 
     keys (u,) is the row of the largest term plus half that term's share, so that parallel columns sort together.
     """
@@ -69,8 +68,6 @@ def measure(
             term = np.float64(sd[i]) * stored_at(values, at)
             total, squares = total + term * sd[i], squares + term * term
             heaviest, largest = i if term * term > largest else heaviest, max(largest, term * term)
-            if scaled is not None:
-                scaled[at] = term
         own.curvature[u], own.coupling[u] = squares, total
         keys[u] = heaviest + (1 + SIZE_IN_KEY * np.log(largest + 1e-300)) * largest / (2 * squares + 1e-300)
 
@@ -134,7 +131,7 @@ def _move(
     values: np.ndarray | None,
     own: Unknowns,
     pull: np.ndarray,
-    variance: np.ndarray | None,
+    variance: np.ndarray,
     u: int,
     new: float,
 ) -> float:
@@ -142,8 +139,8 @@ def _move(
     first, move, own.x[u] = own.first[u], new - own.x[u], new
     if move != 0:
         for at in range(first, own.end[u]):
-            i, change = _row(rows, first, at), np.float32(move) * stored_at(values, at)
-            pull[i] += change if variance is None else change * variance[i]
+            i = _row(rows, first, at)
+            pull[i] += np.float32(move) * stored_at(values, at) * variance[i]
     return move
 
 
@@ -174,7 +171,7 @@ def descend(
     rows: np.ndarray | None,
     values: np.ndarray | None,
     own: Unknowns,
-    variance: np.ndarray | None,
+    variance: np.ndarray,
     pairs: Pairs,
     pull: np.ndarray,
     shift: float,

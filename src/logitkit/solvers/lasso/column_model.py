@@ -89,7 +89,8 @@ class ColumnModel:
         step, move = self._last_move()
         step[:] = self._own.x
         if self._inverse_weight is None:
-            gain, move[:] = self._logits[0].descend(self._whitened[0])
+            gain, of_rows = self._logits[0].descend(self._root[0] * self._whitened[0])
+            np.multiply(of_rows, self._root[0], out=move)
         else:
             gain = self._sweep_in_turn(self._inverse_weight, move.reshape(self._root.shape))
         self._whitened += move.reshape(self._root.shape)
@@ -157,27 +158,18 @@ def _pressed(objective: Objective, point: Point, share: float) -> np.ndarray:
 
 
 class _Logit:
-    """One logit's part of the model.
-
-    A lone logit works on whitened rows, with its values times their rows' sd: each entry then reads one number of its
-    row and not two. For many logits those values would take too much room.
-    """
+    """One logit's part of the model."""
 
     def __init__(
         self, objective: Objective, columns: ColumnCopy, own: Unknowns, column: np.ndarray, sd: np.ndarray
     ) -> None:
         """`column` has each unknown's place in theta, and `sd` the root of each row's curvature."""
         self._own, entries = own, (columns.rows, columns.values, own, sd)
-        # `_unit` is the intercept's column, and `_variance` the rows' curvature, on the scale of the pull.
-        if objective.likelihood.symmetric:
-            scaled, self._unit, self._variance = None, np.ones_like(sd), sd * sd
-            self._model = columns.rows, columns.values, own, self._variance
-        else:
-            scaled, self._unit, self._variance = np.empty(columns.starts[-1], np.float32), sd, np.ones_like(sd)
-            self._model = columns.rows, scaled, own, None
+        self._variance = sd * sd
+        self._model = columns.rows, columns.values, own, self._variance
         keys, ends = np.empty(len(column)), (own.end - own.first).cumsum()
         cuts = np.searchsorted(ends, np.arange(MEASURED_PIECE, int(ends[-1]), MEASURED_PIECE)).tolist()
-        list(in_order(partial(loops.measure, *entries, scaled, keys), list(pairwise([0, *cuts, len(keys)]))))
+        list(in_order(partial(loops.measure, *entries, keys), list(pairwise([0, *cuts, len(keys)]))))
 
         # One over the root of the intercept's curvature, or 0 if it may not move.
         self._scale = objective.free[0] / np.sqrt(max(np.square(sd, dtype=float).sum(), 1e-300))
@@ -194,14 +186,14 @@ class _Logit:
             self._triangle = np.linalg.qr(np.vstack([centred * sd[:, None], floor]), "r")
 
     def descend(self, pull: np.ndarray) -> tuple[float, np.ndarray]:
-        """It returns about what the model fell by, and each row's move, which is whitened if the pull is."""
+        """It returns about what the model fell by, and the move of each row's logit."""
         own, count, before = self._own, len(self._own.x), pull.astype(np.float32)
-        first, after = -self._scale * (own.gradient[0] + float(before @ self._unit)), before.copy()
+        first, after = -self._scale * (own.gradient[0] + float(before.sum())), before.copy()
         shift, gain = loops.descend(*self._model, self._pairs, after, first, np.arange(1, count), np.empty(count))
         if len(self._on_dense):
             shift, gain = self._move_dense(after, shift, gain)
         own.x[0] += shift * self._scale
-        moves = (after - before) / np.maximum(self._variance, SMALLEST) + np.float32(shift * self._scale) * self._unit
+        moves = (after - before) / np.maximum(self._variance, SMALLEST) + np.float32(shift * self._scale)
         return gain + first**2 / 2, moves
 
     def _find_pairs(self, entries: tuple[Any, ...], keys: np.ndarray, squares: np.ndarray) -> Pairs:
@@ -222,7 +214,7 @@ class _Logit:
         They may be nearly dependent, as two timestamps are, so it takes float64 and forms no Gram matrix.
         """
         own = Unknowns(*(each[self._on_dense] for each in self._own))
-        slope = own.gradient + own.l2 * (own.x - own.start) + pull * self._unit @ self._dense + own.coupling * shift
+        slope = own.gradient + own.l2 * (own.x - own.start) + pull @ self._dense + own.coupling * shift
         moving, step = ((own.x != 0) | (own.l1 == 0)) & (own.curvature > 0), np.zeros(len(slope))
         if not moving.any():
             return shift, gain
@@ -234,6 +226,6 @@ class _Logit:
             change = move @ slope + np.sum((self._triangle @ move) ** 2) / 2 + own.l1 @ (abs(own.x + move) - abs(own.x))
             if change < 0:
                 self._own.x[self._on_dense] += move
-                pull += self._variance * self._unit * (self._dense @ move)
+                pull += self._variance * (self._dense @ move)
                 return shift - own.coupling @ move, gain - change
         return shift, gain
