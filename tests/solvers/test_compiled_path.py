@@ -11,7 +11,7 @@ from logitkit.matrices.source import Block
 from logitkit.responses.binary import Binary
 from logitkit.responses.likelihood import Outcome
 from logitkit.solvers.columns import Penalty
-from logitkit.solvers.duality import gap_without_step, gaps_without_step
+from logitkit.solvers.duality import gap_without_step
 from logitkit.solvers.lasso import active_set, choice, compiled_path
 from logitkit.solvers.objective import Objective
 
@@ -100,9 +100,10 @@ def test_many_gaps_at_once_are_those_found_one_by_one(l1_ratio):
     alphas = np.array([4.0, 2.0, 1.0])
     thetas = active_set.follow_path(unit, alphas * [1.1, 0.9, 1], unit.null_theta(), 1000)[0]
     thetas[2, 0] += 1e-6  # An intercept with a slope proves nothing.
-    points = [unit.scaled(alpha).evaluate(theta[None]) for alpha, theta in zip(alphas, thetas, strict=True)]
-    losses, gradients = np.array([p.loss for p in points]), np.concatenate([p.loss_gradient for p in points])
-    totals, gaps = gaps_without_step(unit.penalty, alphas, thetas, losses, gradients)
-    wanted = [gap_without_step(unit.scaled(alpha), point) for alpha, point in zip(alphas, points, strict=True)]
+    totals, gaps, _ = compiled_path._evaluate(unit, alphas, thetas)
+    wanted = []
+    for objective, theta in zip(map(unit.scaled, alphas), thetas[:, None], strict=True):
+        point = objective.evaluate(theta)
+        wanted.append(gap_without_step(objective.penalty, theta, point.gradient, point.loss, objective.total(point)))
     np.testing.assert_allclose(gaps, wanted, rtol=1e-10)
     assert (gaps < totals).tolist() == [True, True, False]

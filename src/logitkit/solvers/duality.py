@@ -66,7 +66,10 @@ class DualityGaps:
 
     def find(self, objective: Objective, point: Point, enough: float, effort: Effort) -> float:
         """From no step, a step in the unpenalised entries, and one in all active entries, until it is small enough."""
-        if (gap := gap_without_step(objective, point)) <= enough:
+        gap = float(
+            gap_without_step(objective.penalty, point.theta, point.gradient, point.loss, objective.total(point))
+        )
+        if gap <= enough:
             return gap
         (l1, l2), active = objective.penalty.strengths, active_entries(objective, point)
         bare = active & (l1 + l2 == 0)
@@ -152,32 +155,20 @@ def divergence_bound(bend: float) -> float:
     return (1 + SHORT_MOVE) * bend / 2
 
 
-def gap_without_step(objective: Objective, point: Point) -> float:
-    """With p′ = p. It needs no rows, and shows something only if the intercepts' slopes are no more than rounding."""
-    total, (l1, l2) = objective.total(point), objective.penalty.strengths
-    if np.abs(point.gradient[:, 0]).max() > SUM_ROUNDING * point.loss or not (l1 + l2)[1:].all():
-        return total
-    # A vast intercept makes a vast loss, beside which any slope looks like rounding. So its term θ·u still counts.
-    of_intercepts = float(np.abs(point.theta[:, 0]) @ np.abs(point.gradient[:, 0]))
-    return min(_gap(objective, point, point.gradient, 0.0) + of_intercepts, total)
+def gap_without_step(
+    penalty: Penalty, theta: np.ndarray, gradient: np.ndarray, loss: float | np.ndarray, total: float | np.ndarray
+) -> np.ndarray:
+    """With p′ = p. It needs no rows, and shows something only if the intercepts' slopes are no more than rounding.
 
-
-def gaps_without_step(
-    unit: Penalty, alphas: np.ndarray, thetas: np.ndarray, losses: np.ndarray, loss_gradients: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The objective and `gap_without_step` at many multiples of a penalty. Each has one logit, and there are no bounds.
-
-    A column may be left out if it is zero and within its L1 penalty at every alpha, as it adds nothing.
+    A first axis may run over the points of a path, in the penalty's strengths too.
     """
-    l1, l2 = (np.outer(alphas, strength) for strength in unit.strengths)
-    totals, gradients = losses + (l1 * np.abs(thetas) + l2 / 2 * thetas**2).sum(axis=1), loss_gradients + l2 * thetas
-    slopes, lasso = Penalty(l1, l2).steepest_slope(thetas, gradients), (l2 == 0) & (l1 > 0)
-    with np.errstate(all="ignore"):
-        excess = (slopes**2 / (2 * l2)).sum(axis=1, where=l2 > 0) + (thetas * slopes).sum(axis=1, where=lasso)
-        feasible = 1 / (np.abs(gradients) / l1).max(axis=1, where=lasso, initial=1)
-        gaps = np.maximum(feasible * excess + (1 - feasible) * totals, 0) + np.abs(thetas[:, 0] * gradients[:, 0])
-    is_shown = (np.abs(gradients[:, 0]) <= SUM_ROUNDING * losses) & (l1 + l2)[:, 1:].all(axis=1) & (gaps < totals)
-    return totals, np.where(is_shown, gaps, totals)
+    slopes = np.abs(gradient[..., 0])
+    shown = (slopes.max(axis=-1) <= SUM_ROUNDING * loss) & (penalty.l1 + penalty.l2)[..., 1:].all()
+    if not shown.any():
+        return np.asarray(total)
+    # A vast intercept makes a vast loss, beside which any slope looks like rounding. So its term θ·u still counts.
+    of_intercepts = (np.abs(theta[..., 0]) * slopes).sum(axis=-1)
+    return np.where(shown, np.fmin(_gap(penalty, theta, gradient, total) + of_intercepts, total), total)
 
 
 def screened_gap(objective: Objective, point: Point, rows: Source, moving: np.ndarray, squares: np.ndarray) -> float:
@@ -200,7 +191,7 @@ def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.nda
     bare = objective.free & (l1 + l2 == 0)
     with np.errstate(all="ignore"):
         if not moving.any():
-            return _gap(objective, point, point.gradient, 0.0)
+            return float(_gap(objective.penalty, point.theta, point.gradient, total))
         step, curvatures = _newton_step(objective, point, rows, moving)
         change, bend, largest_move = _response(objective, point.theta, rows, step)
         gradient = point.gradient + change * objective.free
@@ -212,18 +203,25 @@ def duality_gap(objective: Objective, point: Point, rows: Source, moving: np.nda
         # In a column of huge values, a slope's rounding can exceed its penalty.
         rounding = np.where(sizes < np.inf, SUM_ROUNDING * sizes, 0)
         gradient -= np.clip(slope, -rounding, rounding)
-    # No loss is negative, so the objective itself is always a bound.
-    return _gap(objective, point, gradient, bend) if not unsolved.any() and largest_move <= SHORT_MOVE else total
+    if unsolved.any() or not largest_move <= SHORT_MOVE:
+        return total  # No loss is negative, so the objective itself is always a bound.
+    return float(_gap(objective.penalty, point.theta, gradient, total, bend))
 
 
-def _gap(objective: Objective, point: Point, gradient: np.ndarray, bend: float) -> float:
-    """`gradient` is the objective's with p′ in place of p."""
-    total = objective.total(point)
-    with np.errstate(all="ignore"):
-        excess, feasible = _penalty_gap(objective.penalty, point.theta, gradient)
+@np.errstate(all="ignore")
+def _gap(
+    penalty: Penalty, theta: np.ndarray, gradient: np.ndarray, total: float | np.ndarray, bend: float = 0.0
+) -> np.ndarray:
+    """`gradient` is the objective's with p′ in place of p. The last two axes are theta's."""
+    (l1, l2), slope, both = penalty.strengths, penalty.steepest_slope(theta, gradient), (-2, -1)
+    # The second sum, without the limits ±l1; and the largest multiple of u, up to 1, that keeps within them.
+    excess, feasible = (slope**2 * np.divide(0.5, l2, out=np.zeros(l2.shape), where=l2 > 0)).sum(both), 1.0
+    if (lasso := (l2 == 0) & (l1 > 0)).any():
+        excess += (theta * slope * lasso).sum(both)
+        feasible /= np.where(lasso & ~penalty.pinned(theta, slope), np.abs(gradient) / l1, 0).max(both, initial=1)
     # The dual is concave and not negative at 0, so shrinking its point to be feasible costs at most that share.
     gap = feasible * (divergence_bound(bend) + excess) + (1 - feasible) * total
-    return max(gap, 0.0) if gap < total else total
+    return np.where(gap < total, np.maximum(gap, 0), total)
 
 
 def _newton_step(objective: Objective, point: Point, rows: Source, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -262,13 +260,3 @@ def _response(
 
     change, bend, largest = shared_out(rows, 2 * pass_cost(replace(objective, source=rows))).sum(on_block)
     return change, bend, float(np.max(largest))
-
-
-def _penalty_gap(penalty: Penalty, theta: np.ndarray, gradient: np.ndarray) -> tuple[float, float]:
-    """The second sum, without the limits ±l1; and the largest multiple of u, up to 1, that keeps within them."""
-    (l1, l2), slope = penalty.strengths, penalty.steepest_slope(theta, gradient)
-    excess = np.einsum("kj,kj->j", slope, slope) @ np.divide(0.5, l2, out=np.zeros(len(l2)), where=l2 > 0)
-    if not (lasso := (l2 == 0) & (l1 > 0)).any():
-        return float(excess), 1.0
-    pressure = np.abs(gradient * ~penalty.pinned(theta, slope)).max(axis=0)[lasso] / l1[lasso]
-    return float(excess + np.einsum("kj,kj->j", theta, slope) @ lasso), float(1 / pressure.max(initial=1))

@@ -21,7 +21,8 @@ from logitkit.responses.binary import Binary
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order, shared_sum, thread_pool
 from logitkit.solvers.certificate import Certificate
-from logitkit.solvers.duality import gaps_without_step
+from logitkit.solvers.columns import Penalty
+from logitkit.solvers.duality import gap_without_step
 from logitkit.solvers.lasso.active_set import follow_path
 from logitkit.solvers.lasso.working_set import pressure, strongest
 from logitkit.solvers.objective import Objective, Point
@@ -68,8 +69,7 @@ def compiled_path(
             if not len(found):
                 return
             gave_up, some = len(found) < len(some), some[: len(found)]
-            losses, residuals, gradients = _evaluate(short, found)
-            totals, gaps = gaps_without_step(short.penalty, some, found, losses, gradients * short.free)
+            totals, gaps, residuals = _evaluate(short, some, found)
             count, shares = outside.check(kept, residuals / some[:, None])
 
         places = np.flatnonzero(kept)
@@ -98,12 +98,19 @@ def _shortlist(unit: Objective, theta: np.ndarray, shares: np.ndarray) -> np.nda
     return needed | strongest(np.where(needed, 0, shares), count)
 
 
-def _evaluate(short: Objective, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each theta: the loss, the rows' residuals, and the loss's gradient."""
+def _evaluate(short: Objective, alphas: np.ndarray, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each alpha: the objective, its duality gap, and the rows' residuals.
+
+    A column that is zero and within its L1 penalty adds nothing to the gap, so the shortlist's is the whole problem's.
+    """
     X, outcome, *_ = whole_block(short.source)
-    losses, each = zip(*(short.likelihood.residuals(z[None], outcome) for z in logits(X, thetas, outcome)), strict=True)
-    residuals = np.concatenate(each)
-    return np.array(losses), residuals, bordered_sums(X, residuals)
+    each = [short.likelihood.residuals(z[None], outcome) for z in logits(X, thetas, outcome)]
+    losses, residuals = np.array([loss for loss, _ in each]), np.concatenate([own for _, own in each])
+    l1, l2 = (np.outer(alphas, strength) for strength in short.penalty.strengths)
+    totals = losses + (l1 * np.abs(thetas) + l2 / 2 * thetas**2).sum(axis=1)
+    gradients = (bordered_sums(X, residuals) + l2 * thetas) * short.free
+    gaps = gap_without_step(Penalty(l1[:, None], l2[:, None]), thetas[:, None], gradients[:, None], losses, totals)
+    return totals, gaps, residuals
 
 
 class _Outside:
