@@ -44,7 +44,7 @@ def test_a_saved_or_pickled_model_scores_as_the_estimator_does(fit, tmp_path):
 
 
 def test_a_wide_model_with_an_offset_and_an_empty_label(tmp_path):
-    wide, offset = sparse.random_array((300, 1500), density=0.02, format="csr", rng=0), X.z.to_numpy()
+    wide, offset = sparse.random_array((300, 1500), density=0.02, format="csr", random_state=0), X.z.to_numpy()
     with pytest.warns(lk.SeparationWarning):
         fit = lk.LogisticRegression().fit(wide, Y.assign(never=False).to_numpy(), offset=offset)
     fit.model_.save(tmp_path / "model.json")
@@ -58,7 +58,7 @@ def test_a_wide_model_with_an_offset_and_an_empty_label(tmp_path):
 
 def test_very_many_coefficients_are_stored_as_their_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(estimate_schema, "MOST_IN_DIGITS", 1000)
-    fit = lk.LogisticRegression().fit(sparse.random_array((300, 1500), density=0.02, format="csr", rng=0), Y)
+    fit = lk.LogisticRegression().fit(sparse.random_array((300, 1500), density=0.02, format="csr", random_state=0), Y)
     fit.model_.save(path := tmp_path / "model.json")
     for model in lk.load(path), pickle.loads(pickle.dumps(fit.model_)):
         np.testing.assert_array_equal(model.coef, fit.model_.coef)

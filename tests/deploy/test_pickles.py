@@ -69,7 +69,10 @@ def test_a_stored_estimator_opens_whole(file):
     [(file.stem, name) for file in sorted(FOLDER.glob("*_release.json")) for name in json.loads(file.read_bytes())],
 )
 def test_whatever_a_release_could_pickle_gives_the_same_numbers(release, name):
-    stored = pickle.loads(pickle.loads((FOLDER / f"{release}.pickle").read_bytes())[name])
+    pickled = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())[name]
+    if b"StringDtype" in pickled and pd.__version__ < "2.3":
+        pytest.skip("it holds a frame of pandas 3, which an older pandas cannot open")
+    stored = pickle.loads(pickled)
     wanted = json.loads((FOLDER / f"{release}.json").read_bytes())[name]
     for opened in stored, pickle.loads(pickle.dumps(stored)):
         np.testing.assert_allclose(numbers(opened), wanted, 1e-12)

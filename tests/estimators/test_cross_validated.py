@@ -131,7 +131,7 @@ def test_one_column_in_huge_units_does_not_hide_the_others(ratio):
 
 
 def test_a_ridge_on_many_columns_tries_weak_penalties_only_if_the_score_asks():
-    words = sparse.random_array((3000, 1200), density=0.005, format="csr", rng=0)
+    words = sparse.random_array((3000, 1200), density=0.005, format="csr", random_state=0)
     noise = np.random.default_rng(1).random(3000) < 0.3
     deepest = lk.path(words, noise, alphas=2, l1_ratio=0).alphas.min()
     assert lk.LogisticRegressionCV(cv=2).fit(words, noise).alphas_.min() == pytest.approx(100 * deepest)

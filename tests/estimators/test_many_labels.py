@@ -209,7 +209,7 @@ def test_bad_input_is_named(estimator, y, message):
 
 @pytest.mark.parametrize("count", [0, 1, 3], ids=["empty", "one", "three"])
 def test_a_few_sparse_rows_are_scored_without_a_copy_of_the_coefficients(count):
-    wide = sparse.random_array((200, 50_000), density=4e-4, format="csr", rng=0)
+    wide = sparse.random_array((200, 50_000), density=4e-4, format="csr", random_state=0)
     fit, rows = lk.LogisticRegression().fit(wide, Y[:200]), wide[:count] if count else sparse.csr_array((1, 50_000))
     for scorer in fit, fit.model_:
         np.testing.assert_allclose(scorer.predict_proba(rows), expit(rows.toarray() @ fit.coef_.T + fit.intercept_))
@@ -231,8 +231,8 @@ def test_a_fit_can_be_pickled_warmed_and_replaced():
 
 def test_threads_change_no_bit_and_memory_does_not_follow_rows_times_labels():
     n, count = 6000, 800
-    X = sparse.random_array((n, 50), density=0.1, format="csr", rng=0)
-    Y = sparse.random_array((n, count), density=0.01, format="csr", rng=1) > 0
+    X = sparse.random_array((n, 50), density=0.1, format="csr", random_state=0)
+    Y = sparse.random_array((n, count), density=0.01, format="csr", random_state=1) > 0
     with threadpool_limits(1):
         alone = lk.LogisticRegression().fit(X, Y).coef_
     with threadpool_limits(2):

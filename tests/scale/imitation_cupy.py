@@ -107,6 +107,7 @@ def _imitating(original, name):
 def modules():
     """For `sys.modules`."""
     cupy, linalg, fft = (_imitating(own, own.__name__.replace("numpy", "cupy")) for own in (np, np.linalg, np.fft))
-    cuda = SimpleNamespace(Device=Device)
+    cuda = SimpleNamespace(Device=Device, stream=None)
     vars(cupy).update(ndarray=ndarray, asarray=asarray, cuda=cuda, linalg=linalg, fft=fft, __version__="13.6.0")
-    return {"cupy": cupy, "cupy.linalg": linalg, "cupy.fft": fft, "cupy.cuda": cuda, "cupy.cuda.device": cuda}
+    found = {"cupy": cupy, "cupy.linalg": linalg, "cupy.fft": fft, "cupy.cuda": cuda, "cupy.cuda.device": cuda}
+    return found | {"cupy_backends.cuda.api": SimpleNamespace(runtime=None)}  # An old array-api-compat imports it.

@@ -103,7 +103,7 @@ def test_rare_levels_beside_raw_numbers_stay_in_the_lanes(only_lanes):
 
 
 def test_a_sample_of_rare_labels_rows_leads_to_the_optimum_of_all(only_lanes):
-    X = sparse.random_array((8000, 80), density=0.1, format="csr", rng=0)
+    X = sparse.random_array((8000, 80), density=0.1, format="csr", random_state=0)
     Y = np.random.default_rng(3).random((8000, 4)) < expit(5 * X[:, :4].toarray() - 7)
     fit = lk.LogisticRegression().fit(X, Y)
     for at, y in enumerate(Y.T):
@@ -138,7 +138,7 @@ def test_a_loss_that_overflows_float32_proves_nothing():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_copy_of_sparse_rows_is_no_larger_than_they_are(dtype):
-    X = sparse.random_array((2000, 500), density=0.3, format="csr", dtype=dtype, rng=0)
+    X = sparse.random_array((2000, 500), density=0.3, format="csr", dtype=dtype, random_state=0)
     lane_rows(from_scipy(X), np.ones(500), True)
     tracemalloc.start()
     lane_rows(from_scipy(X), np.ones(500), True)
