@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from logitkit.solvers.curvature.cholesky import Cholesky
 
@@ -52,12 +53,13 @@ class LowRankPrecision:
     core: np.ndarray
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        return self.diagonal * vector + self._combined(self.core @ self._products(vector))
+        return self._plus_combined(self.diagonal * vector, self.core @ self._products(vector))
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """By Woodbury's identity."""
         compliance, core = self._inverse
-        return compliance * (vector - self._combined(core @ self._products(compliance * vector)))
+        rest = self._plus_combined(vector.copy(), -core @ self._products(compliance * vector))
+        return np.multiply(rest, compliance, out=rest)
 
     def marginal(self, present: np.ndarray) -> tuple[Precision, Extension]:
         compliance = 1 / self.diagonal
@@ -66,7 +68,7 @@ class LowRankPrecision:
         own = LowRankPrecision(*vectors, self._relaxed(compliance))  # type: ignore[call-arg]
 
         def extended(move: np.ndarray) -> np.ndarray:
-            whole = compliance * self._combined(-own.core @ own._products(move))
+            whole = compliance * self._plus_combined(np.zeros(compliance.shape), -own.core @ own._products(move))
             whole[:, present] = move
             return whole
 
@@ -85,8 +87,11 @@ class LowRankPrecision:
 
     def _products(self, vector: np.ndarray) -> np.ndarray:
         """Uᵀ·vector"""
-        return np.append(np.einsum("aj,aj->a", self.means, vector), np.vdot(self.shared, vector))
+        return np.array([*map(np.dot, self.means, vector), np.vdot(self.shared, vector)])
 
-    def _combined(self, shares: np.ndarray) -> np.ndarray:
-        """U·shares"""
-        return shares[:-1, None] * self.means + shares[-1] * self.shared
+    def _plus_combined(self, vector: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """vector + U·shares. It may overwrite the vector."""
+        vector = np.ascontiguousarray(vector, float)
+        for row, mean, shared, share in zip(vector, self.means, self.shared, shares[:-1], strict=True):
+            daxpy(shared, daxpy(mean, row, a=share), a=shares[-1])
+        return vector

@@ -47,7 +47,7 @@ def update(past: Past, before: np.ndarray, rows: Objective, forget: float, stopp
     seen = present.copy()
     seen[past.columns] = True
     columns = np.flatnonzero(seen)
-    places, centre = np.searchsorted(columns, past.columns), np.append(0, rows.source.centre)[columns]
+    places, centre = np.cumsum(seen)[past.columns] - 1, np.append(0, rows.source.centre)[columns]
     theta, ridge = placed(before, places, len(columns)), rows.penalty.l2[columns]
     theta[:, 0] += theta @ centre
     old = _carried(past, places, centre, theta, forget)

@@ -22,7 +22,7 @@ from logitkit.solvers.duality import SHORT_MOVE
 from logitkit.solvers.line_search import ROUNDING, search_smooth
 from logitkit.solvers.objective import NotFiniteError, Point, require_finite
 from logitkit.solvers.sampling import NULL_MARGIN
-from logitkit.solvers.smooth.lbfgs import Lbfgs
+from logitkit.solvers.smooth.lbfgs import FEWEST_PAIRS, MOST_PAIRS, Lbfgs
 from logitkit.solvers.solution import Stopping
 
 SUM_ERROR = 2e-15  # The rounding of a sum over rows, relative.
@@ -116,8 +116,6 @@ def learn(memory: Lbfgs, before: LocalModel, after: LocalModel) -> None:
 
 def solved(memory: Lbfgs, point: LocalModel, held: np.ndarray) -> np.ndarray:
     """The corrected inverse times the gradient, and then times each column of `held`."""
-    if point.rough and not held.size:
-        return -memory.step(point.gradient, point.inverse.__matmul__)[:, None]
     return memory.times(np.column_stack([point.gradient, held]), point.inverse.__matmul__)
 
 
@@ -125,6 +123,17 @@ def moved_to(point: LocalModel, held: np.ndarray, values: np.ndarray | float) ->
     """The theta with theta·held = values that the point's curvature takes to be nearest."""
     along = point.inverse @ held
     return point.theta + along @ np.linalg.solve(held.T @ along, values - point.theta @ held)
+
+
+def _step(memory: Lbfgs, point: LocalModel, held: np.ndarray) -> tuple[np.ndarray, float]:
+    """The step that keeps theta·held as it is, and the loss's slope along it."""
+    if point.rough and not held.size:
+        step = memory.step(point.gradient, point.inverse.__matmul__)
+        return step, point.gradient @ step
+    along = solved(memory, point, held)
+    pull = np.linalg.solve(held.T @ along[:, 1:], held.T @ along[:, 0])
+    step = along[:, 1:] @ pull - along[:, 0]
+    return step, (point.gradient - held @ pull) @ step  # The part of the gradient that is held only adds rounding.
 
 
 def descend(
@@ -135,12 +144,9 @@ def descend(
     most_steps: int = MOST_DESCENT_STEPS,
 ) -> Descent:
     """Go down from the point, keeping theta·held as it is, until a step promises no more than `settled`."""
-    memory, best_promise, stalled = Lbfgs(point.theta.size), np.inf, 0
+    memory, best_promise, stalled = Lbfgs(point.theta.size, FEWEST_PAIRS if point.rough else MOST_PAIRS), np.inf, 0
     for iteration in range(most_steps):
-        along = solved(memory, point, held)
-        pull = np.linalg.solve(held.T @ along[:, 1:], held.T @ along[:, 0])
-        step = along[:, 1:] @ pull - along[:, 0]
-        slope = (point.gradient - held @ pull) @ step  # The part of the gradient that is held only adds rounding.
+        step, slope = _step(memory, point, held)
         promise = -slope / 2
         # Below what the value can show, only the gradient tells of progress, until it too is rounding.
         stalled = stalled + 1 if best_promise <= promise <= point.noise else 0

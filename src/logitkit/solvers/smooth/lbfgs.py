@@ -67,8 +67,8 @@ class _Pair(NamedTuple):
 class Lbfgs:
     """What it remembers of its last steps (Nocedal and Wright 2006, algorithm 7.4)."""
 
-    def __init__(self, size: int) -> None:
-        self.pairs: deque[_Pair] = deque(maxlen=min(MOST_PAIRS, max(MEMORY_VALUES // max(2 * size, 1), FEWEST_PAIRS)))
+    def __init__(self, size: int, most_pairs: int = MOST_PAIRS) -> None:
+        self.pairs: deque[_Pair] = deque(maxlen=min(most_pairs, max(MEMORY_VALUES // max(2 * size, 1), FEWEST_PAIRS)))
 
     def add(self, before: Evaluated, after: Evaluated, moving: np.ndarray | bool = True) -> bool:
         """Whether the step showed positive curvature, without which it is not kept."""
