@@ -10,13 +10,14 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.special import expit
-from sklearn import linear_model, metrics
+from sklearn import metrics
 from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from threadpoolctl import threadpool_limits
 
 import logitkit as lk
+from tests.estimators.problems import reference
 
 RANDOM = np.random.default_rng(0)
 N, P, NAMES = 2500, 20, ["a", "b", "c", "d"]
@@ -43,7 +44,7 @@ def assert_as_single_fits(estimator, X, Y=Y, **given):
 
 
 def test_the_answer_is_scikit_learns_one_against_the_rest():
-    theirs = OneVsRestClassifier(linear_model.LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)).fit(X, Y)
+    theirs = OneVsRestClassifier(reference(2.0)).fit(X, Y)
     fit = lk.LogisticRegression(C=0.5).fit(X, Y)
     np.testing.assert_allclose(fit.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
     np.testing.assert_allclose(fit.predict_log_proba(X), np.log(theirs.predict_proba(X)), atol=1e-8)

@@ -3,6 +3,7 @@
 import pickle
 import sqlite3
 import tracemalloc
+from contextlib import closing
 
 import dask.array as da
 import numpy as np
@@ -162,7 +163,7 @@ def test_the_fit_survives_every_way_of_keeping_it(alpha, k, tmp_path):
     model = lk.load(tmp_path / "model.json")
     np.testing.assert_allclose(model.predict_proba(frame), wanted)
     assert str(model.summary()) == str(fit.model_.summary())
-    with sqlite3.connect(":memory:") as database:
+    with closing(sqlite3.connect(":memory:")) as database:
         frame.to_sql("rows", database)
         by_sql = pd.read_sql(model.to_sql("sqlite", "rows"), database)
     np.testing.assert_allclose(by_sql[f"p_{k - 1}"], wanted[:, -1])

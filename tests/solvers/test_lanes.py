@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
-from sklearn import linear_model
 from sklearn.multiclass import OneVsRestClassifier
 
 import logitkit as lk
@@ -23,6 +22,7 @@ from logitkit.solvers.lanes.products import Products
 from logitkit.solvers.lanes.registers import LANES
 from logitkit.solvers.lanes.rows import lane_rows
 from logitkit.solvers.lanes.workspace import Workspace
+from tests.estimators.problems import reference
 from tests.solvers.judge import Case, assert_promises_kept
 
 
@@ -97,8 +97,7 @@ def test_rare_levels_beside_raw_numbers_stay_in_the_lanes(only_lanes):
     frame = pd.DataFrame(numbers).add_prefix("x").assign(**levels)
     fit = lk.LogisticRegression(alpha=0.01).fit(frame, Y)
     X = pd.get_dummies(frame).to_numpy(float)
-    theirs = linear_model.LogisticRegression(C=100, solver="newton-cholesky", tol=1e-12)
-    wanted = OneVsRestClassifier(theirs).fit(X, Y).predict_proba(X)
+    wanted = OneVsRestClassifier(reference(0.01)).fit(X, Y).predict_proba(X)
     np.testing.assert_allclose(fit.predict_proba(frame), wanted, atol=1e-6)
 
 
