@@ -23,7 +23,15 @@ from logitkit.formula.recipes import AsCategory, Learnt, Orthogonal, Products, R
 from logitkit.formula.scan import Findings, Scan
 from logitkit.formula.smooths import check_curves, smooth_factor
 from logitkit.formula.summaries import LevelCounts, Moments
-from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, code_terms, offer
+from logitkit.formula.terms import (
+    MISSING_LEVEL,
+    CategoricalFactor,
+    Factor,
+    NumericFactor,
+    code_terms,
+    held_by_smooths,
+    offer,
+)
 from logitkit.runtime.errors import InputError, suggestion
 
 WEIGHT_ROUNDING = 1e-12  # Of a sum of weights, relative.
@@ -147,7 +155,9 @@ def _design(
             else _filled_with_mean(f, answers.get(r), variables)
             for f, r in zip(factors, recipes, strict=True)
         ]
-    factors, products = with_indicators(*_with_common_curves(factors, formula), twins)
+    factors, products = _with_common_curves(factors, formula)
+    repeats = {(at,) for at in held_by_smooths(factors, products)}  # As x is in s(x) + x, which a dot may bring.
+    factors, products = with_indicators(factors, [term for term in products if term not in repeats], twins)
     terms = code_terms(factors, products, formula.intercept)
     check_curves(terms)
     design = Design(formula.intercept, terms, variables)

@@ -154,8 +154,17 @@ class Term:
         return [sum(c.reduced or isinstance(c.factor, NumericFactor) for c in block) for block, _ in self._columns()]
 
     def contains(self, other: Term) -> bool:
-        """Whether this is an interaction of all the other's factors with more."""
-        return {factor.name for factor in self.factors} > {factor.name for factor in other.factors}
+        """Whether this is an interaction of all the other's factors with more. A smooth stands for its argument."""
+        if {factor.name for factor in self.factors} > {factor.name for factor in other.factors}:
+            return True
+        if len(self.factors) <= len(other.factors) or not (self.has_smooth or other.has_smooth):
+            return False
+        return set(map(_subject, self.factors)) > set(map(_subject, other.factors))
+
+    def multiplies_smooth_of(self, other: Term) -> bool:
+        """Whether the other term has a smooth, whose argument is not among this one's factors."""
+        own = set(map(_subject, self.factors))
+        return any(factor.is_smooth and smoothed(factor) not in own for factor in other.factors)
 
     def _columns(self) -> Iterator[tuple[Product, tuple[tuple[str, Label | None], ...]]]:
         for block in self.blocks:
@@ -178,6 +187,8 @@ def code_terms(factors: Sequence[Factor], products: Sequence[Sequence[int]], int
     # Beside s(x), the curves of s(x, by=g) are differences from it, as those of s(x):g would be.
     common = {smoothed(factors[first]) for first, *others in products if not others}
     spanned |= {frozenset([(i, False)]) for i, factor in enumerate(factors) if factor.by and smoothed(factor) in common}
+    # And the slopes of x:g are differences from its straight line.
+    spanned |= {frozenset([(i, False)]) for i in held_by_smooths(factors, products)}
     terms, start = [], 0
     for positions in products:
         choices = [[(i, True), None] if isinstance(factors[i], CategoricalFactor) else [(i, False)] for i in positions]
@@ -200,6 +211,20 @@ def smoothed(factor: Factor) -> Node | None:
     """A smooth's argument."""
     first = factor.nodes[0]
     return first.argument if factor.is_smooth and isinstance(first, Piecewise) else None
+
+
+def _subject(factor: Factor) -> Node | str:
+    """What a number or a smooth is a function of. Any other factor is known by its name."""
+    if isinstance(factor, NumericFactor) and not factor.labels:
+        return factor.nodes[0]
+    return smoothed(factor) or factor.name
+
+
+def held_by_smooths(factors: Sequence[Factor], products: Sequence[Sequence[int]]) -> set[int]:
+    """The positions of the numbers whose straight line is part of a smooth, alone or by categories."""
+    numbers = ([factors[i] for i in product if isinstance(factors[i], NumericFactor)] for product in products)
+    lines = {smoothed(own[0]) for own in numbers if len(own) == 1 and own[0].is_smooth}
+    return {i for i, factor in enumerate(factors) if lines and not factor.is_smooth and _subject(factor) in lines}
 
 
 def _join(subspaces: list[Subspace]) -> list[Subspace]:

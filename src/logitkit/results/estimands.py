@@ -7,6 +7,8 @@ ancillary parameters may be left off. One that the data does not determine is Na
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +17,7 @@ from scipy.linalg import qr
 
 from logitkit.deploy.group_effects import averaged_at
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.terms import Term
 from logitkit.inference.estimability import FlatDirections, combinations_clear_of, moves, without_rounding
 from logitkit.inference.estimates import IDENTITY, LOGIT, Estimates, Scale, Test
 from logitkit.matrices import parts
@@ -22,7 +25,7 @@ from logitkit.matrices.building import from_parts
 from logitkit.matrices.parts import Part
 from logitkit.matrices.source import Matrix
 from logitkit.responses.response import Slopes
-from logitkit.results.degrees import aliased, degrees, divergence, joint_test
+from logitkit.results.degrees import aliased, degrees, divergence, joint_test, positions
 from logitkit.results.variances import Variances
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.errors import warn
@@ -62,6 +65,18 @@ class Estimands:
     @cached_property
     def variances(self) -> Variances:
         return Variances(self.record)
+
+    def as_listed(self, term: Term) -> Estimands:
+        """For a term's row in a table, which shows the model without any other term that is wholly aliased."""
+        record = self.record
+        if record.estimate.flat is None or not len(null := self.flat.aliased):
+            return self
+        names = set(record.estimate.diagnosis.aliased)
+        others = (other for other in record.design.terms if other is not term and names.issuperset(other.names))
+        left_out = positions(record, *(other for other in others if not other.contains(term)), with_aliased=True)
+        listed = copy(self)
+        listed.flat = replace(self.flat, aliased=null[~null[:, left_out].any(axis=1)])
+        return listed
 
     def estimable(self, gradients: np.ndarray) -> np.ndarray:
         return ~np.any(moves(gradients, self.flat.every), axis=1)

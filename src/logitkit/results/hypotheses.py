@@ -19,7 +19,7 @@ from logitkit.inference.estimates import PENALISED_RATIO, RATIO, Test, check_lev
 from logitkit.results.coefficients import listing
 from logitkit.results.degrees import has_likelihood, is_firth, positions, require_covariance
 from logitkit.results.estimands import Estimands
-from logitkit.results.smooths import test_of_columns
+from logitkit.results.smooths import flatness_test
 from logitkit.runtime.errors import InputError, InputTypeError, suggestion
 
 if TYPE_CHECKING:
@@ -57,10 +57,11 @@ def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence
     estimands = Estimands(record)
 
     def p_value(term: Term, logit: int) -> float:
+        listed = estimands.as_listed(term)
         if term.has_smooth:
-            return test_of_columns(estimands, term.columns).p_value
+            return flatness_test(listed, term.columns).p_value
         own = positions(record, term, with_aliased=True)
-        return estimands.test_of_coefficients(own[own // coef.shape[1] == logit], own[:0]).p_value
+        return listed.test_of_coefficients(own[own // coef.shape[1] == logit], own[:0]).p_value
 
     return [[p_value(term, logit) for logit in range(len(coef))] for term in terms]
 
@@ -71,11 +72,11 @@ def _by_wald(record: FitRecord) -> Tester:
     estimands, of_terms = Estimands(record), partial(positions, record, with_aliased=True)
 
     def test(term: Term, containing: Sequence[Term]) -> Test:
-        """Curves have a mean of 0, so a term within a smooth one is tested beside it."""
+        """Curves have a mean of 0, so a term that multiplies a smooth is tested beside their product."""
+        given = of_terms(*(other for other in containing if not term.multiplies_smooth_of(other)))
         if term.has_smooth:
-            return test_of_columns(estimands, term.columns)
-        given = (other for other in containing if not other.has_smooth)
-        return estimands.test_of_coefficients(of_terms(term), of_terms(*given))
+            return flatness_test(estimands, term.columns, given)
+        return estimands.test_of_coefficients(of_terms(term), given)
 
     return test
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,8 +16,18 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.table import Categories, Column, Label, Numbers, Table
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.nodes import inputs
-from logitkit.formula.terms import CategoricalFactor, Coded, Factor, Product, Term, as_categories, offer, plain
+from logitkit.formula.nodes import Node, inputs
+from logitkit.formula.terms import (
+    CategoricalFactor,
+    Coded,
+    Factor,
+    Product,
+    Term,
+    as_categories,
+    offer,
+    plain,
+    smoothed,
+)
 from logitkit.matrices.parts import to_array
 from logitkit.runtime.errors import CURVE_CALL, InputError, suggestion
 
@@ -99,6 +110,9 @@ def constant_column(name: str, variable: Variable, value: Label | None, n_rows: 
 # The levels of a column as subgroups: the rows of each, and the combinations of coefficients that hold there.
 
 
+_Key = str | tuple[Node, ...]
+
+
 class WithinLevel(NamedTuple):
     level: Label
     design: Design  # Of the terms that interact with the column, without that column.
@@ -114,9 +128,21 @@ def within_levels(record: FitRecord, by: str) -> Iterator[WithinLevel]:
         raise InputError(
             f'No term interacts with "{by}", so every odds ratio is the same in all its levels. Write {by} * x.'
         )
+    _require_one_basis(design, stripped, by)
     for level in _levels(record, by):
         table = Table({by: constant_column(by, design.variables[by], level, 1)}, range(1))
         yield WithinLevel(level, stripped, _weights(design, stripped, own, table))
+
+
+def _require_one_basis(design: Design, stripped: Design, by: str) -> None:
+    """A level's curve is the common one plus its own difference, and they can be added only if their columns agree."""
+    smooths = [factor for factor in design.factors if factor.is_smooth]
+    for common, factor in product(smooths, stripped.factors):
+        if _key(factor) != _key(common) and smoothed(common) in (smoothed(factor), factor.nodes[0]):
+            raise InputError(
+                f'Within a level of "{by}", {factor.name} adds to {common.name}, so it has no ratio of its own. '
+                f"Hold {by} at each level in {CURVE_CALL}."
+            )
 
 
 def _levels(record: FitRecord, by: str) -> list[Label]:
@@ -131,11 +157,11 @@ def _levels(record: FitRecord, by: str) -> list[Label]:
 
 def _without(design: Design, own: set[str]) -> Design:
     """The interactions with these factors, less those factors. Each level stands against its reference."""
-    terms, start = dict[frozenset[str], Term](), 0
+    terms, start = dict[frozenset[_Key], Term](), 0
     for term in design.terms:
         factors = tuple(factor for factor in term.factors if factor.name not in own)
         rest = Term(factors, (tuple(Coded(f, isinstance(f, CategoricalFactor)) for f in factors),), start)
-        if 0 < len(factors) < len(term.factors) and rest.names and (key := _names(factors)) not in terms:
+        if 0 < len(factors) < len(term.factors) and rest.names and (key := _keys(factors)) not in terms:
             terms[key], start = rest, rest.columns.stop
     return replace(design, intercept=False, terms=tuple(terms.values()))
 
@@ -144,22 +170,22 @@ def _weights(design: Design, stripped: Design, own: set[str], table: Table) -> n
     """The stripped design's columns by the design's: the change in each, with the modifier as in this one row."""
     variables = {name: design.variables[name] for name in table.columns}
 
-    def change(coded: Coded, varied: frozenset[str]) -> np.ndarray:
+    def change(coded: Coded, varied: frozenset[_Key]) -> np.ndarray:
         factor = coded.factor
         if factor.name in own:
             return to_array(Design(False, (Term((factor,), ((coded,),), 0),), variables).encode(table).parts, 1)
         if not isinstance(factor, CategoricalFactor):
-            return np.eye(coded.width) if factor.name in varied else np.zeros((1, coded.width))
+            return np.eye(coded.width) if _key(factor) in varied else np.zeros((1, coded.width))
         levels, reference = np.eye(len(factor.levels)), factor.levels.index(factor.reference)
         rows = np.delete(levels - levels[reference], reference, 0) if factor.name in varied else levels[[reference]]
         return np.delete(rows, reference, 1) if coded.reduced else rows
 
     def of_block(block: Product, term: Term) -> np.ndarray:
-        names, varied = [coded.factor.name for coded in block], _names(term.factors)
-        if not varied <= set(names):
+        keys, varied = [_key(coded.factor) for coded in block], _keys(term.factors)
+        if not varied <= set(keys):
             return np.zeros((len(term.names), math.prod(coded.width for coded in block)))
         axes = [item for at, coded in enumerate(block) for item in (change(coded, varied), [at, len(block) + at])]
-        rows = [names.index(factor.name) for factor in term.factors]
+        rows = [keys.index(_key(factor)) for factor in term.factors]
         found = np.einsum(*axes, [*rows, *range(len(block), 2 * len(block))])
         return found.reshape(len(term.names), -1, order="F")  # The first factor varies fastest.
 
@@ -168,8 +194,13 @@ def _weights(design: Design, stripped: Design, own: set[str], table: Table) -> n
     return np.pad(weights, [(0, 0), (int(design.intercept), 0)])
 
 
-def _names(factors: Sequence[Factor]) -> frozenset[str]:
-    return frozenset(factor.name for factor in factors)
+def _key(factor: Factor) -> _Key:
+    """s(x) and s(x, by=g) have two names for the same columns."""
+    return factor.nodes if factor.is_smooth else factor.name
+
+
+def _keys(factors: Sequence[Factor]) -> frozenset[_Key]:
+    return frozenset(map(_key, factors))
 
 
 def check_by(by: object, names: Sequence[str]) -> None:

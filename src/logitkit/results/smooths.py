@@ -35,8 +35,8 @@ def curve_tests(record: FitRecord) -> list[tuple[str, float, float]]:
         return [(curve.name, math.nan, math.nan) for curve in curves]
     estimands = Estimands(record)
     return [
-        (name, float(by_column[columns].sum()), test_of_columns(estimands, columns).p_value)
-        for name, _, columns in curves
+        (name, float(by_column[columns].sum()), flatness_test(estimands.as_listed(term), columns).p_value)
+        for name, term, columns in curves
     ]
 
 
@@ -44,15 +44,16 @@ def _by_column(record: FitRecord) -> np.ndarray:
     return np.sum(~aliased(record) - record.estimate.shrinkage, axis=0)[int(record.design.intercept) :]
 
 
-def test_of_columns(estimands: Estimands, columns: slice | np.ndarray) -> Test:
-    """That the curves of these design columns are flat."""
+def flatness_test(estimands: Estimands, columns: slice | np.ndarray, given: np.ndarray | None = None) -> Test:
+    """That the curves of these design columns are flat, in a model without the coefficients at the `given` places."""
     record = estimands.record
-    picking = np.eye(record.estimate.coef.size)[int(record.design.intercept) :][columns]
-    return smooth_test(estimands, picking)
+    picking = np.eye(record.estimate.coef.size)
+    tested = picking[int(record.design.intercept) :][columns]
+    return smooth_test(estimands, tested, None if given is None else picking[given])
 
 
-def smooth_test(estimands: Estimands, weights: np.ndarray) -> Test:
-    """That these combinations of a smooth's coefficients are all 0, after Wood (2013).
+def smooth_test(estimands: Estimands, weights: np.ndarray, given: np.ndarray | None = None) -> Test:
+    """That these combinations of a smooth's coefficients are all 0, if those `given` are. It is after Wood (2013).
 
     Wald's statistic would spend most of its degrees of freedom on bends that the penalty has all but removed. So the
     combinations are made independent and ranked by the share of their precision that comes from the rows, and only
@@ -61,9 +62,10 @@ def smooth_test(estimands: Estimands, weights: np.ndarray) -> Test:
     record, variances = estimands.record, estimands.variances
     estimate, weights = record.estimate, weights[estimands.estimable(weights)]
     assert estimate.strengths is not None
-    if not len(weights) or (lower := variances.cholesky(variances.for_centred(weights))) is None:
+    both = weights if given is None else np.vstack([given[estimands.estimable(given)], weights])
+    if not len(weights) or (lower := variances.cholesky(variances.for_centred(both))) is None:
         return Test(math.nan, len(weights), math.nan, SMOOTH_WALD)
-    whitened = solve_triangular(lower, weights, lower=True)
+    whitened = solve_triangular(lower, both, lower=True)[-len(weights) :]
     penalised = int(record.design.intercept) + np.flatnonzero(estimate.strengths)
     across = np.nan_to_num(require_covariance(record)[: weights.shape[1], penalised])
     pulls = whitened @ across * np.sqrt(estimate.strengths[estimate.strengths > 0])
