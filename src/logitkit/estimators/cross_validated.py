@@ -202,8 +202,8 @@ class LogisticRegressionCV(ExactClassifier):
         tuning.warn_unconverged(table.converged, table.alphas, ConvergenceWarning)
         alpha, ratio, theta, converged = self._choice(table)
         if refit:
-            options = replace(task.problem.options, alpha=alpha, l1_ratio=ratio)
-            self._solve(task._replace(problem=replace(task.problem, options=options, start=theta)))
+            chosen = task.problem.with_options(alpha=alpha, l1_ratio=ratio)
+            self._solve(task._replace(problem=replace(chosen, start=theta)))
         else:
             self._keep(task, theta, Diagnosis(converged, notes=[MEAN_OF_FOLDS]))
 

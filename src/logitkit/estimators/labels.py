@@ -111,7 +111,7 @@ class LabelFits:
         order = order if wanted is None else order[wanted[order]]
         is_ridge = (self.alphas[order] > 0) & (self.l1_ratios[order] == 0)
         ridges = order[is_ridge]
-        ridge = replace(shared.problem, options=replace(shared.problem.options, l1_ratio=0.0))
+        ridge = shared.problem.with_options(l1_ratio=0.0)
         rows = rows_for_lanes(ridge, len(ridges), same_weights=not ridge.class_weighted)
         batches = [] if rows is None else np.array_split(ridges, -(-len(ridges) // LANES))
         batches += list((order if rows is None else order[~is_ridge])[:, None])
@@ -132,8 +132,8 @@ class LabelFits:
         problem, kept, start = self.tasks.task(at).problem, self.tasks.shared.features.kept, None
         if self.has_starts:
             start = np.append(self.intercept[at], self.coef[at, slice(None) if kept is None else kept])[None]
-        options = replace(problem.options, alpha=float(self.alphas[at]), l1_ratio=float(self.l1_ratios[at]))
-        return replace(problem, options=options, start=start)
+        problem = problem.with_options(alpha=float(self.alphas[at]), l1_ratio=float(self.l1_ratios[at]))
+        return replace(problem, start=start)
 
     def _keep(self, at: int, problem: Problem, estimate: Estimate, alarms: list[Alarm]) -> None:
         assert estimate.theta is not None

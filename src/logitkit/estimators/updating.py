@@ -26,7 +26,7 @@ from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import Diagnosis, Estimate, with_notes
 from logitkit.fitting.updating.curvature import placed
 from logitkit.fitting.updating.order import Order
-from logitkit.fitting.updating.past import Past, Unmeasured, objective_of, past_of_fit
+from logitkit.fitting.updating.past import Past, Unmeasured, past_of_fit
 from logitkit.fitting.updating.update import Update, update
 from logitkit.formula.design import Design, PlainDesign
 from logitkit.matrices.memory import MemorySource
@@ -136,7 +136,8 @@ def _read_target(estimator: LogisticRegression, data: Data, classes: Any, featur
 
 
 def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: _Result | None) -> None:
-    problem, rows = task.problem, objective_of(task.problem)
+    problem = task.problem
+    rows = problem.objective(float(problem.options.alpha))
     if earlier is None:
         past, before = Past.empty(rows.shape[0]), np.zeros((rows.shape[0], 1))
     else:

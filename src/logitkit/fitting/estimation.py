@@ -97,7 +97,7 @@ def _null_loss(problem: Problem) -> float:
         return nan
     if problem.has_offset:
         source = problem.source.columns(np.empty(0, np.intp))
-        fitter = replace(problem, options=replace(problem.options, nominal=None)).plain_fitter
+        fitter = problem.with_options(nominal=None).plain_fitter
         return float(fitter.least_loss(Columns(source, Penalty.none(0), np.array([problem.intercept]))))
     if not problem.intercept:
         return total * log(len(totals))

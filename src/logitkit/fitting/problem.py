@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,10 +27,12 @@ from logitkit.inference.variance.survey import Surveyed
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.source import Block, Membership, Source
 from logitkit.responses.binary import Binary
+from logitkit.responses.likelihood import Likelihood
 from logitkit.responses.multinomial import Multinomial
 from logitkit.responses.response import Classes, Response
 from logitkit.runtime.errors import InputError
 from logitkit.solvers.columns import Bounds, Columns, Penalty
+from logitkit.solvers.objective import Objective
 from logitkit.solvers.solution import Stopping
 
 
@@ -108,8 +110,13 @@ class Problem:
             return OrdinalFitter(np.array(self.classes.totals))
         from logitkit.fitting.softmax.fitter import FirthFitter, SoftmaxFitter
 
-        likelihood = Binary() if len(self.response.logits) == 1 else Multinomial(len(self.classes.labels))
-        return (FirthFitter if self.options.method == "firth" else SoftmaxFitter)(likelihood, self.classes.baseline)
+        kind = FirthFitter if self.options.method == "firth" else SoftmaxFitter
+        return kind(self.likelihood, self.classes.baseline)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """Of a response without thresholds."""
+        return Binary() if len(self.response.logits) == 1 else Multinomial(len(self.classes.labels))
 
     @property
     def fitter(self) -> Fitter:
@@ -180,6 +187,14 @@ class Problem:
         ratio = self.options.l1_ratio
         penalty = Penalty(factor * ratio * spread, factor * (1 - ratio) * spread**2, self.bounds)
         return Columns(self.source, penalty, np.append(self.intercept, np.ones(width, bool)))
+
+    def objective(self, alpha: float) -> Objective:
+        """For paths and updates, which serve only a model without thresholds, effects or a prior."""
+        columns = self.columns(alpha)
+        return Objective(columns.source, columns.penalty, columns.free, self.likelihood)
+
+    def with_options(self, **changes: Any) -> Problem:
+        return replace(self, options=replace(self.options, **changes))
 
     def _scales(self) -> np.ndarray:
         if self.options.standardize is False:

@@ -12,7 +12,6 @@ import numpy as np
 
 from logitkit.fitting.problem import Problem, column_spreads
 from logitkit.fitting.refits import Fold, only, stratified_folds
-from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.together import in_lanes, resumed, rows_for_lanes
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
@@ -20,7 +19,6 @@ from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.lanes.registers import LANES
 from logitkit.solvers.lanes.rows import LaneRows
 from logitkit.solvers.lasso.choice import largest_alpha, losses, solve_path
-from logitkit.solvers.objective import Objective
 from logitkit.solvers.solution import sample_rows
 
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
@@ -133,7 +131,7 @@ class GridSearch:
         def training_of(at: int, start: np.ndarray | None) -> Problem:
             (fold, _), ratio = paths[at]
             start = starts[at] if starts else start
-            return replace(only(_with_ratio(self.problem, ratio), fold.train, start), stopping=stopping)
+            return replace(only(self.problem.with_options(l1_ratio=ratio), fold.train, start), stopping=stopping)
 
         has_lanes = self.rows is not None and alphas.all()
         ridges = [at for at, ((_, can_fit), ratio) in enumerate(paths) if has_lanes and can_fit and not ratio]
@@ -144,7 +142,7 @@ class GridSearch:
                 start = fits.thetas[alphas.argmax()]
                 yield Trial(fits, self.scorer(fold, fits.thetas))
             else:
-                thetas = np.full((len(alphas), *_objective(self.problem, 0).shape), np.nan)
+                thetas = np.full((len(alphas), *self.problem.objective(0).shape), np.nan)
                 fits = PathFits(thetas, np.zeros(len(alphas), np.int32), np.ones(len(alphas), bool))
                 yield Trial(fits, np.full(len(alphas), np.nan))
 
@@ -195,7 +193,7 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float], may_gro
     noise = (1 - np.sum((totals / totals.sum()) ** 2)) / 2  # With two classes, the variance of y.
     spread, largest, smallest = column_spreads(problem.source, if_constant=0.0), 0.0, np.inf
     for ratio in l1_ratios:
-        objective = _objective(_with_ratio(problem, ratio), 1.0)
+        objective = problem.with_options(l1_ratio=ratio).objective(1.0)
         strength = (objective.penalty.l1 if ratio else objective.penalty.l2)[1:]
         if not strength.any():
             raise InputError("No column is penalised, so there is no alpha to choose.")
@@ -214,7 +212,7 @@ def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float], may_gro
 
 def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> PathFits:
     """Alphas may come in any order. `what` names a progress bar."""
-    objective, order = _objective(problem, 1.0), np.argsort(-alphas, kind="stable")
+    objective, order = problem.objective(1.0), np.argsort(-alphas, kind="stable")
     start = None if problem.start is None else objective.from_original(problem.start)
     fits = PathFits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
     with thread_pool():
@@ -233,7 +231,7 @@ def rows_for_folds(problem: Problem, l1_ratios: Sequence[float], n_folds: int) -
     has_sample = values == n * width and sample_rows(problem.columns(0)) > 0
     if all(l1_ratios) or has_sample or width > WIDEST_FOR_FOLDS:
         return None
-    return rows_for_lanes(_with_ratio(problem, 0.0), n_folds, same_weights=False)
+    return rows_for_lanes(problem.with_options(l1_ratio=0.0), n_folds, same_weights=False)
 
 
 def _ridge_paths(
@@ -253,7 +251,7 @@ def _paths_in_lanes(rows: LaneRows, folds: list[Problem], alphas: np.ndarray) ->
     # The weakest alphas take longest, so it is the first round that has any lanes to spare.
     for run in np.split(order, range(len(order) % at_once or at_once, len(order), at_once)):
         places = list(product(range(len(folds)), run))
-        each = [replace(folds[k], options=replace(folds[k].options, alpha=alphas[at])) for k, at in places]
+        each = [folds[k].with_options(alpha=alphas[at]) for k, at in places]
         for (k, at), problem, reached in zip(places, each, in_lanes(rows, each), strict=True):
             thetas[k, at], iterations[k, at] = reached.theta, reached.iterations
             if not reached.converged:
@@ -269,7 +267,7 @@ def log_loss_scorer(problem: Problem) -> FoldScorer:
 
     Rows of a class that the fold did not train on are left out, as their loss is infinite at every alpha.
     """
-    plain = _objective(problem, 0)
+    plain = problem.objective(0)
 
     def score(fold: Fold, thetas: np.ndarray) -> np.ndarray:
         test = only(problem, fold.test)
@@ -321,19 +319,9 @@ def _unconverged(converged: np.ndarray, alphas: np.ndarray) -> str | None:
     )
 
 
-def _objective(problem: Problem, alpha: float) -> Objective:
-    fitter = problem.fitter
-    assert isinstance(fitter, SoftmaxFitter)  # No other family supports tuning.
-    return fitter.objective(problem.columns(alpha))
-
-
-def _with_ratio(problem: Problem, l1_ratio: float) -> Problem:
-    return replace(problem, options=replace(problem.options, l1_ratio=l1_ratio))
-
-
 def _classes_among(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """Whether each class has some weight in these rows."""
-    likelihood = _objective(problem, 0).likelihood
+    likelihood = problem.likelihood
     return only(problem, rows).source.sum(lambda block: likelihood.class_totals(block.outcome)) > 0
 
 

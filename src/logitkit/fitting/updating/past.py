@@ -11,14 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.fitting.problem import Problem
-from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.updating.curvature import Brief, Whole, whole_ahead
 from logitkit.fitting.updating.order import Order
 from logitkit.matrices.dense import SmallDense
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.pickling import stored_as, stored_as_call
-from logitkit.solvers.objective import Objective
 
 MOST_WHOLE = 1000  # Entries of theta, for a whole Hessian. It takes 8 MB, and some milliseconds to factor.
 MOST_WHOLE_AFTER_FIT = 250  # Half a megabyte in a pickle.
@@ -45,7 +43,7 @@ class Past(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, theta: np.ndarray, columns: np.ndarray, may_be_whole: bool = True) -> Past:
         """From a problem and its solution for the columns as given. They have these places in the whole theta."""
-        rows = objective_of(problem)
+        rows = problem.objective(float(problem.options.alpha))
         theta, ridge = rows.from_original(theta), rows.penalty.l2
         is_whole = may_be_whole and theta.size <= MOST_WHOLE
         curvature = whole_ahead(rows, theta, ridge) if is_whole else Brief.of(rows, theta)
@@ -99,12 +97,6 @@ def _copy_for_whole(source: MemorySource) -> MemorySource:
     wanted = min(max(SAMPLED_SHARE * values, SAMPLED_VALUES[0]), SAMPLED_VALUES[1])
     size = int(max(n * wanted / values, ROWS_PER_COLUMN * width, FEWEST_SAMPLED))
     return source.sample(size) if size < n else MemorySource(whole.take(np.arange(n)), source.centre)
-
-
-def objective_of(problem: Problem) -> Objective:
-    fitter = problem.plain_fitter
-    assert isinstance(fitter, SoftmaxFitter)
-    return fitter.objective(problem.columns(float(problem.options.alpha)))
 
 
 def compact(values: np.ndarray) -> np.ndarray:
