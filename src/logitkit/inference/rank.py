@@ -95,6 +95,20 @@ def inverse_factor(factor: Cholesky, scaled: bool = False) -> np.ndarray:
     return inverse if scaled else inverse * factor.scale
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def inverse_of(factor: Cholesky) -> np.ndarray:
+    whiten = inverse_factor(factor)
+    return whiten.T @ whiten
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def is_ill_conditioned(factor: Cholesky, inverse: np.ndarray | None = None) -> bool:
+    """Whether a variance inflation is above `ILL_CONDITIONED`. It is quicker with the matrix's `inverse`."""
+    if inverse is None:
+        return not ((inverse_factor(factor, scaled=True) ** 2).sum(axis=0) <= ILL_CONDITIONED).all()
+    return not (inverse.diagonal() <= ILL_CONDITIONED * factor.scale**2).all()
+
+
 def _regress(gram: np.ndarray, suspects: np.ndarray, sound: np.ndarray) -> np.ndarray:
     """Each suspect's coefficients on the sound columns before it."""
     whiten = inverse_factor(Cholesky(gram[np.ix_(sound, sound)]))

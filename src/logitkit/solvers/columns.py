@@ -118,3 +118,10 @@ class Columns:
 
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
+
+
+def widened(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Along the last axis: the values where the mask `kept` is true, and zeros elsewhere."""
+    wide = np.zeros((*values.shape[:-1], len(kept)), values.dtype)
+    wide[..., kept] = values
+    return wide

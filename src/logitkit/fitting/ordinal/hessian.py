@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve_banded
 
-from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
+from logitkit.inference.rank import is_ill_conditioned
 from logitkit.runtime.compiling import kernel
 from logitkit.solvers.curvature.cholesky import Cholesky
 
@@ -22,6 +22,9 @@ class Curvatures(NamedTuple):
     columns: np.ndarray  # Columns by columns.
     across: np.ndarray  # Intercepts by columns.
     intercepts: np.ndarray  # A diagonal.
+
+    def to_array(self) -> np.ndarray:
+        return np.block([[self.columns, self.across.T], [self.across, np.diag(self.intercepts)]])
 
 
 class OrdinalHessian:
@@ -49,8 +52,7 @@ class OrdinalHessian:
 
     @cached_property
     def ill_conditioned(self) -> bool:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return not ((inverse_factor(self._schur, scaled=True) ** 2).sum(axis=0) <= ILL_CONDITIONED).all()
+        return is_ill_conditioned(self._schur)
 
     def _solve_chain(self, right: np.ndarray) -> np.ndarray:
         return cho_solve_banded((self._band, True), right, check_finite=False) if right.size else right

@@ -22,7 +22,7 @@ from logitkit.responses.response import Gaps
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.compiling import kernel
 from logitkit.runtime.elementary import SMALLEST_EXPONENT
-from logitkit.solvers.columns import Columns
+from logitkit.solvers.columns import Columns, widened
 from logitkit.solvers.objective import Point
 from logitkit.solvers.smooth.flat import NEGLIGIBLE_MOVE
 
@@ -140,16 +140,14 @@ class Neighbours:
         return np.hstack([block.X.transposed_times(signed.sum(axis=1))[:, self._free], of_intercepts])
 
     def gram(self, block: Block, weight: np.ndarray) -> np.ndarray:
-        columns, across, intercepts = curvatures_of(block.X, classes_of(block), weight, self.n_thresholds)
-        return np.block([[columns, across.T], [across, np.diag(intercepts)]])[np.ix_(self.moving, self.moving)]
+        curvatures = curvatures_of(block.X, classes_of(block), weight, self.n_thresholds)
+        return curvatures.to_array()[np.ix_(self.moving, self.moving)]
 
     def chances(self, margins: np.ndarray, present: np.ndarray) -> np.ndarray:
         return expit(-margins)
 
     def to_theta(self, directions: np.ndarray) -> np.ndarray:
-        thetas = np.zeros((*directions.shape[:-1], len(self.moving)), directions.dtype)
-        thetas[..., self.moving] = directions
-        return thetas
+        return widened(directions, self.moving)
 
     @cached_property
     def _free(self) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from logitkit.fitting.ordinal.loss import SIGNS, SLOTS, Neighbours, classes_of
-from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
+from logitkit.inference.rank import inverse_of, is_ill_conditioned
 from logitkit.matrices.source import Block, Matrix, Source, bordered_gram, bordered_sums
 from logitkit.responses.cumulative import BEYOND
 from logitkit.responses.response import gap_curvatures
@@ -106,10 +106,7 @@ class PartialRows(NamedTuple):
 class PartialHessian:
     def __init__(self, whole: np.ndarray, moving: np.ndarray) -> None:
         factor, self.inverse = Cholesky(whole[np.ix_(moving, moving)]), np.zeros(whole.shape)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.ill_conditioned = not ((inverse_factor(factor, scaled=True) ** 2).sum(axis=0) <= ILL_CONDITIONED).all()
-            root = inverse_factor(factor)
-            self.inverse[np.ix_(moving, moving)] = root.T @ root
+        self.ill_conditioned, self.inverse[np.ix_(moving, moving)] = is_ill_conditioned(factor), inverse_of(factor)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         return -self.inverse @ gradient

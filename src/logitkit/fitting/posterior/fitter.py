@@ -23,7 +23,7 @@ from logitkit.inference.rank import TRACE, Aliases, without_aliases
 from logitkit.inference.separation import Separation, most_moved
 from logitkit.inference.variance.information import Information
 from logitkit.runtime.errors import Caution, InputError
-from logitkit.solvers.columns import Columns
+from logitkit.solvers.columns import Columns, widened
 from logitkit.solvers.line_search import ROUNDING, search_smooth
 from logitkit.solvers.objective import require_finite
 from logitkit.solvers.sampling import on_sample
@@ -158,14 +158,8 @@ class PosteriorFitter:
             return None
         first = int(kept.sum() > parameters.coef.shape[1])  # The intercept's column may have no coefficient.
         places = np.append(np.tile(kept[first:], len(parameters.coef)), np.ones(len(parameters.ancillary), bool))
-
-        def widened(values: np.ndarray) -> np.ndarray:
-            wide = np.zeros((*values.shape[:-1], len(places)), values.dtype)
-            wide[..., places] = values
-            return wide
-
-        flat = None if found.flat is None else widened(found.flat)
-        return replace(found, signs=widened(found.signs), theta=widened(parameters.flat), flat=flat)
+        flat = None if found.flat is None else widened(found.flat, places)
+        return replace(found, signs=widened(found.signs, places), theta=widened(parameters.flat, places), flat=flat)
 
     def _curve_separates(self, posterior: Posterior, theta: np.ndarray, loss: float) -> bool:
         """Whether every row is fitted into its own class, so that a far steeper curve would lose less."""

@@ -14,7 +14,7 @@ from logitkit.fitting.ordinal.loss import OrdinalLoss
 from logitkit.fitting.posterior.prior import Prior, ThetaPrior
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
 from logitkit.fitting.softmax.loss import Exact
-from logitkit.inference.rank import ILL_CONDITIONED, in_basis, inverse_factor
+from logitkit.inference.rank import in_basis, inverse_of, is_ill_conditioned
 from logitkit.matrices.source import Source
 from logitkit.solvers.columns import Columns
 from logitkit.solvers.curvature.cholesky import Cholesky
@@ -95,8 +95,7 @@ class Posterior:
 
 
 def _ordinal_hessian(loss: OrdinalLoss, point: Point) -> np.ndarray:
-    columns, across, intercepts = point.extra
-    return np.block([[columns, across.T], [across, np.diag(intercepts)]]) + loss.gaps.hessian(point.theta)
+    return point.extra.to_array() + loss.gaps.hessian(point.theta)
 
 
 class PosteriorHessian:
@@ -116,10 +115,8 @@ class PosteriorHessian:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        whiten = inverse_factor(self._factor)
-        return whiten.T @ whiten
+        return inverse_of(self._factor)
 
     @property
     def ill_conditioned(self) -> bool:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return not (self.covariance.diagonal() <= ILL_CONDITIONED * self._factor.scale**2).all()
+        return is_ill_conditioned(self._factor, self.covariance)

@@ -11,7 +11,7 @@ from operator import iadd
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitkit.inference.rank import ILL_CONDITIONED, inverse_factor
+from logitkit.inference.rank import inverse_of, is_ill_conditioned
 from logitkit.inference.separation import most_moved
 from logitkit.inference.variance.information import TILE, ClusterSums
 from logitkit.inference.variance.totals import Members, Totals, cluster_sums
@@ -64,13 +64,11 @@ class SoftmaxInformation:
     @cached_property
     def inverse(self) -> np.ndarray:
         """Over the coordinates that move."""
-        whiten = inverse_factor(self.factor)
-        return whiten.T @ whiten
+        return inverse_of(self.factor)
 
     @property
     def ill_conditioned(self) -> bool:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return not (self.inverse.diagonal() <= ILL_CONDITIONED * self.factor.scale**2).all()
+        return is_ill_conditioned(self.factor, self.inverse)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """Newton's, shaped as theta."""

@@ -16,6 +16,7 @@ from logitkit.inference.separation import FAR, SEARCH, Separation, find_separati
 from logitkit.matrices.source import Block, Source
 from logitkit.runtime.threads import thread_pool
 from logitkit.solvers.certificate import FINEST_TOL, lightest_weight
+from logitkit.solvers.columns import widened
 from logitkit.solvers.lasso.choice import minimise_penalised
 from logitkit.solvers.objective import Objective
 from logitkit.solvers.smooth.choice import approximate, minimise
@@ -153,9 +154,9 @@ def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
     if bare[1:].any():
         alone = maximise_plain(objective.restricted(bare), Stopping(), None, baseline)
         separation, extremes = alone.separation, alone.unchecked_extremes
-        aliases = Aliases(np.flatnonzero(bare)[alone.aliases.columns], _widened(alone.aliases.null, bare))
+        aliases = Aliases(np.flatnonzero(bare)[alone.aliases.columns], widened(alone.aliases.null, bare))
         if separation is not None:
-            separation = replace(separation, signs=_widened(separation.signs, bare))
+            separation = replace(separation, signs=widened(separation.signs, bare))
         objective = replace(objective, free=objective.free & ~np.isin(np.arange(len(l1)), aliases.columns))
         start = None if start is None else aliases.removed_from(start)
     found = minimise_penalised(objective, stopping, start, has_minimum=separation is None and extremes is None)
@@ -168,12 +169,6 @@ def maximise_penalised(objective: Objective, stopping: Stopping, start: np.ndarr
         found = again._replace(iterations=min(found.iterations + again.iterations, stopping.max_iter))
     point, converged, gap, iterations = found
     return Maximum(point.theta, point.loss, converged, gap, iterations, aliases, separation, None, extremes)
-
-
-def _widened(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    wide = np.zeros((len(values), len(columns)), values.dtype)
-    wide[:, columns] = values
-    return wide
 
 
 # The maximum within bounds. Once it is known which coefficients they hold, the rest make an ordinary fit.
