@@ -56,11 +56,6 @@ def effect_if_new(group: GroupFactor, effects: GroupEffects, unseen: Unseen) -> 
     return float(np.nanmean(effects.values)) if unseen in ("reference", "ignore") else np.nan
 
 
-def new_variances(record: FitRecord, table: Table, unseen: Unseen) -> np.ndarray:
-    """Factors by rows: each `GroupTerm.variance`."""
-    return np.array([term.variance for term in group_terms(record, table, unseen)])
-
-
 def with_effects(record: FitRecord, effects: NewGroupEffects) -> FitRecord:
     """The record to score with. With no variance to average over, a new group is scored as a typical one."""
     if effects not in ("average", "typical"):

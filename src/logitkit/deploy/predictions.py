@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,10 +25,10 @@ from logitkit.deploy.scoring import (
     without_offset_column,
 )
 from logitkit.fitting.record import FitRecord
+from logitkit.formula.design import UNSEEN_ACTIONS
 from logitkit.formula.encoding import Unseen
 
 FEW_ROWS = 20  # More dicts than this are quicker as a table.
-_UNSEEN = get_args(Unseen)
 _ONE_POSITION = pd.RangeIndex(1)  # A view of it is three times quicker to make than a new index.
 
 
@@ -70,7 +70,7 @@ class Scorer:
 
     def _of_dicts(self, data: Any, unseen: Unseen, options: ReadOptions | None) -> np.ndarray | None:
         """The probabilities of a few dicts, if all are plain enough for `OneRow`."""
-        if options is not None or unseen not in _UNSEEN:
+        if options is not None or unseen not in UNSEEN_ACTIONS:
             return None
         if type(data) is dict and data and not is_column(next(iter(data.values()))):
             data = [data]
@@ -88,7 +88,7 @@ def _scored(record: FitRecord, data: Any, unseen: Unseen, offset: Any, options: 
     if offset is not None:
         scored = _scored(without_offset_column(record), data, unseen, None, options)
         return scored._replace(logits=scored.logits + offsets(offset, scored.logits.shape[1]))
-    if is_array(data) and options is None and unseen in _UNSEEN:
+    if is_array(data) and options is None and unseen in UNSEEN_ACTIONS:
         return Scored(array_logits(record, data))
     source = open_rows(record, data, options)
     table = new_rows(record, source)

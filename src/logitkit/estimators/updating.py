@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import nan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from logitkit.fitting.inputs.features import (
 )
 from logitkit.fitting.inputs.labels import read_classes
 from logitkit.fitting.problem import column_means
-from logitkit.fitting.record import Diagnosis, Estimate, with_notes
+from logitkit.fitting.record import NO_STATISTICS, Diagnosis, Estimate, with_notes
 from logitkit.fitting.updating.curvature import placed
 from logitkit.fitting.updating.order import Order
 from logitkit.fitting.updating.past import Past, Unmeasured, past_of_fit
@@ -211,7 +210,7 @@ def _result(task: Task, found: Update, earlier: _Result | None, notes: list[str]
         alpha=float(problem.options.alpha),
         iterations=found.iterations,
         diagnosis=with_notes(Diagnosis(found.converged, gap=found.gap), [*notes, *task.features.cautions]),
-        **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
+        **NO_STATISTICS,
     )
     classes = replace(problem.classes, baseline=0, totals=tuple(totals.tolist()))
     name = task.target_name if earlier is None else earlier.target

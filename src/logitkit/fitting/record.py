@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from logitkit.data.table import Label, Spellings
 from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.fitter import GroupEffects, Parameters, WorkingCorrelation
 from logitkit.fitting.options import FitOptions
-from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
+from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.groups import GroupFactor
 from logitkit.formula.nodes import inputs
@@ -28,6 +29,9 @@ from logitkit.runtime.errors import Caution
 from logitkit.runtime.pickling import PlainState, stored_as
 
 POSTERIOR = "posterior"  # The kind of covariance under a prior or with a smooth.
+STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
+STATISTICS = "log_likelihood", "deviance", "null_deviance", "aic", "bic"  # The fields of `Estimate` that need a loss.
+NO_STATISTICS: Mapping[str, Any] = dict.fromkeys(STATISTICS, math.nan)
 
 
 @stored_as("diagnosis")
@@ -257,7 +261,7 @@ class FitRecord(PlainState):
 
     @property
     def terms(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self.design.intercept + self.design.names
+        return self.design.coefficient_names
 
 
 def nominal_columns(design: Design, names: Iterable[str]) -> np.ndarray:

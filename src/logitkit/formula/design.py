@@ -23,7 +23,7 @@ INTERCEPT = "Intercept"
 FAR_SHARE = 0.5  # A value is far outside the training range when it misses it by more than this share of it.
 FAR_DAYS = 3653  # Dates are expected to move on, but not by ten years.
 WIDE = 1000  # A model with more plain numeric columns keeps them as a `WideDesign`.
-_UNSEEN = get_args(Unseen)
+UNSEEN_ACTIONS = get_args(Unseen)
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ class Design:
     def names(self) -> tuple[str, ...]:
         return tuple(name for term in self.terms for name in term.names)
 
+    @property
+    def coefficient_names(self) -> tuple[str, ...]:
+        """The columns' names, after that of any intercept."""
+        return (INTERCEPT,) * self.intercept + self.names
+
     @cached_property
     def has_ratio(self) -> list[bool]:
         """For each column, whether its coefficient is a log odds ratio. That of one column of a curve is not."""
@@ -98,7 +103,7 @@ class Design:
         With `caller_checks`, a numeric column that is only passed through is not read at all, so a missing or
         infinite value in it is the caller's to find.
         """
-        if unseen not in _UNSEEN:
+        if unseen not in UNSEEN_ACTIONS:
             raise InputError(f'unseen must be "error", "reference", "ignore" or "nan", not {unseen!r}.')
         valid = self._complete(table, caller_checks)
         encoder = Encoder(Calculator(table, self.levels), valid, self.optional, unseen, caller_checks)

@@ -31,7 +31,7 @@ class Varying(NamedTuple):
 
     @property
     def terms(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self.design.intercept + self.design.names
+        return self.design.coefficient_names
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.data.table import Label
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import STATISTICS, FitRecord
 from logitkit.formula.smooths import curves_of
 from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, Figure, TextTable, ratio_figure, wrap
@@ -98,7 +98,6 @@ class Summary(PlainState):
         """
         record, estimate, classes = self._record, self._record.estimate, self._record.classes
         diagnosis = estimate.diagnosis
-        statistics = "log_likelihood", "deviance", "null_deviance", "aic", "bic"
         has_loss = "deviance" in record.family.supports
         return {
             "formula": record.formula,
@@ -119,7 +118,7 @@ class Summary(PlainState):
             **self._degrees(),
             **self._smooths(),
             "alpha": _finite(estimate.alpha),
-            **{name: _finite(getattr(estimate, name)) if has_loss else None for name in statistics},
+            **{name: _finite(getattr(estimate, name)) if has_loss else None for name in STATISTICS},
             "diagnosis": dataclasses.asdict(diagnosis)
             | {"gap": _finite(diagnosis.gap), "cautions": list(diagnosis.cautions)},
         }

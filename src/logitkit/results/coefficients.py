@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from logitkit.fitting.family import require
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import STORED_LEVEL, FitRecord
 from logitkit.inference import rubin
 from logitkit.inference.estimates import Estimates, check_level
 from logitkit.results.degrees import (
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
     from logitkit.fitting.problem import Training
 
-STORED_LEVEL = 0.95  # Of `Estimate.firth_limits`.
 MOST_PROFILED = 20  # Separated coefficients whose limits are found unasked. Each takes several refits.
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.fitting.fitter import GroupEffects, WorkingCorrelation
 from logitkit.fitting.posterior.prior import strengths_for
-from logitkit.fitting.record import Diagnosis, Estimate, FitRecord, Pooling, with_notes
+from logitkit.fitting.record import NO_STATISTICS, Diagnosis, Estimate, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
@@ -45,7 +45,7 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         correlation=_mean_correlation([each.correlation for each in estimates if each.correlation]),
         pooling=Pooling(m, min(map(_complete_df, records)), between),
         diagnosis=with_notes(_joined([each.diagnosis for each in estimates]), _unequal_rows(records)),
-        **dict.fromkeys(["log_likelihood", "deviance", "null_deviance", "aic", "bic"], nan),  # type: ignore[arg-type]
+        **NO_STATISTICS,
         **dict.fromkeys(["covariance_root", "firth_p_value", "firth_limits", "theta"]),  # type: ignore[arg-type]
     )
     if estimate.strengths is not None:  # Each term then has the mean of its effective degrees of freedom.

@@ -25,8 +25,8 @@ from logitkit.deploy.stored.forms import (
 )
 from logitkit.deploy.stored.strict_json import Field
 from logitkit.fitting.fitter import WorkingCorrelation
-from logitkit.fitting.record import CovarianceRoot, Diagnosis, Estimate, Pooling
-from logitkit.formula.design import INTERCEPT, Design, WideDesign
+from logitkit.fitting.record import STATISTICS, CovarianceRoot, Diagnosis, Estimate, Pooling
+from logitkit.formula.design import Design, WideDesign
 from logitkit.formula.groups import GroupFactor
 from logitkit.inference.estimability import FlatDirections
 from logitkit.inference.variance.small_sample import MOST_WITH_MOMENTS, FewGroups, SandwichMoments, Satterthwaite
@@ -44,14 +44,14 @@ _CORRELATION = sized_by(
     "times",
     lambda count: keyed(WorkingCorrelation, times=forms.labels(0), values=triangle(max(count, 1), finite=False)),
 )
-_STATISTICS = keyed(
+_FIT = keyed(
     dict,
     correlation=_CORRELATION.or_null(),
     n_effects=COUNT,
     n_repeated=COUNT,
     alpha=FINITE,
     iterations=COUNT,
-    **dict.fromkeys(("log_likelihood", "deviance", "null_deviance", "aic", "bic"), NUMBER),
+    **dict.fromkeys(STATISTICS, NUMBER),
 )
 
 
@@ -75,14 +75,14 @@ class EstimateSchema:
             "diagnosis": self._diagnosis().write(estimate.diagnosis),
             "coefficients": self._write_coefficients(estimate.coef),
             "ancillary": list(zip(self._response.ancillary, estimate.ancillary, strict=True)),
-            "fit": _STATISTICS.write(estimate),
+            "fit": _FIT.write(estimate),
             "inference": {"firth": firth, **self._inference().write(estimate)},
             "means": None if estimate.means is None else estimate.means[self._with_means(estimate.coef)],
         }
 
     def read(self, document: Field) -> Estimate:
         coef, inference = self._read_coefficients(document["coefficients"]), document["inference"]
-        found = _STATISTICS.read(document["fit"]) | self._inference().read(inference)
+        found = _FIT.read(document["fit"]) | self._inference().read(inference)
         if inference["covariance"]:
             if (inference["covariance_kind"].text() == "pooled") != bool(inference["pooled"]):
                 inference["pooled"].refuse('given if the kind of covariance is "pooled", and otherwise null')
@@ -98,9 +98,6 @@ class EstimateSchema:
         ancillary = self._read_ancillary(document["ancillary"])
         return Estimate(coef, diagnosis=self._diagnosis().read(document["diagnosis"]), ancillary=ancillary, **found)
 
-    def _terms(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self._design.intercept + self._design.names
-
     def _with_means(self, coef: np.ndarray) -> np.ndarray:
         """The columns whose means are stored."""
         has_coefficient = coef[:, int(self._design.intercept) :].any(axis=0)
@@ -109,7 +106,7 @@ class EstimateSchema:
     def _write_coefficients(self, coef: np.ndarray) -> Any:
         """A wide model's take a size that follows those that are not 0."""
         if not isinstance(self._design, WideDesign):
-            return [[name, *row] for name, row in zip(self._terms(), coef.T.tolist(), strict=True)]
+            return [[name, *row] for name, row in zip(self._design.coefficient_names, coef.T.tolist(), strict=True)]
         if coef.size >= MOST_COEFFICIENTS:
             raise InputError(f"A model file holds fewer than {MOST_COEFFICIENTS:,} coefficients. Fit fewer columns.")
         positions = np.flatnonzero(coef.any(axis=0))
@@ -122,7 +119,7 @@ class EstimateSchema:
         n_logits, count = self._shape
         if not isinstance(self._design, WideDesign):
             # Counted before they are named: a few damaged terms can multiply out to billions of columns.
-            return _named_rows(field.items(count, count), self._terms(), n_logits).T.copy()
+            return _named_rows(field.items(count, count), self._design.coefficient_names, n_logits).T.copy()
         if self._n_coefficients >= MOST_COEFFICIENTS:
             field.refuse(f"those of a model with fewer than {MOST_COEFFICIENTS:,}")
         coef, positions = np.zeros(self._shape), field["positions"].positions(below=count)
@@ -142,7 +139,9 @@ class EstimateSchema:
 
     def _diagnosis(self) -> Form:
         logits = self._response.logits
-        known = cache(lambda: {*self._terms(), *self._response.ancillary})  # Naming all is slow, and seldom needed.
+        known = cache(
+            lambda: {*self._design.coefficient_names, *self._response.ancillary}
+        )  # Naming all is slow, and seldom needed.
         names = TEXT.where(lambda name: name in known(), "the name of a coefficient").listed(into=list)
         by_logit = forms.pairs(forms.label_among(logits), _SIGN)
         signs = Form(

@@ -81,7 +81,7 @@ def _after(prior: Prior, earlier: FitRecord, design: Design) -> Prior:
     """The earlier posterior, for the columns that it had. The others keep this prior."""
     _require_same_terms(earlier, design)
     estimate, first = earlier.estimate, int(design.intercept)
-    position = {name: at for at, name in enumerate((INTERCEPT,) * first + design.names)}
+    position = {name: at for at, name in enumerate(design.coefficient_names)}
     columns = np.array([position[name] for name in earlier.terms], np.intp)
     size, of_logits = prior.rows.shape[1], columns + len(position) * np.arange(len(estimate.coef))[:, None]
     places = np.append(of_logits, np.arange(size - len(estimate.ancillary), size))

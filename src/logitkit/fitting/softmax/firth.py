@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc
 
+from logitkit.fitting.record import STORED_LEVEL
 from logitkit.fitting.softmax.multistart import LOOSE, Multistart, row_variances
 from logitkit.inference.profiles import Profile, side_by_side
 from logitkit.inference.rank import in_basis, whitened
@@ -33,7 +34,6 @@ from logitkit.solvers.smooth.flat import SUM_ERROR, Descent, LocalModel, descend
 from logitkit.solvers.solution import Stopping
 
 MOST_COEFFICIENTS = 1000  # Each has three refits, whose every step inverts the Hessian.
-STORED_LEVEL = 0.95
 ESTIMATE_PROMISE = 1e-22  # A promised decrease that puts the estimate within 1e-10 of a standard error.
 LOST_PIVOT = 10 * SMALLEST_SHIFT  # Below this the determinant is rounding, and its barrier would give way.
 NOISY_DETERMINANT = 1e-10  # With more rounding than this in the determinant, a change of basis pays.

@@ -16,7 +16,7 @@ from logitkit.fitting.updating.curvature import Brief, Whole, placed, whole_ahea
 from logitkit.fitting.updating.past import MOST_WHOLE, Past, compact
 from logitkit.fitting.updating.precision import Precision
 from logitkit.matrices.building import occupied_columns, renumbered
-from logitkit.matrices.memory import MemorySource
+from logitkit.matrices.memory import MemorySource, whole_block
 from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.sparse import Sparse
 from logitkit.solvers.certificate import Certificate
@@ -151,23 +151,18 @@ class _Inverse(NamedTuple):
 
 def _occupied(rows: Objective) -> np.ndarray:
     """A mask of theta's columns that have an entry."""
-    X = _in_memory(rows).whole.X
+    X = whole_block(rows.source).X
     return np.append(True, occupied_columns(X) if isinstance(X, Sparse | Mixed) else np.ones(X.shape[1], bool))
 
 
 def _restricted(rows: Objective, kept: np.ndarray) -> Objective:
     """Without a penalty, and with the columns marked, which include all the occupied ones."""
-    source = _in_memory(rows)
-    if isinstance(X := source.whole.X, Sparse | Mixed) and not kept.all():
-        source = MemorySource(source.whole._replace(X=renumbered(X, kept[1:])), source.centre[kept[1:]])
+    source, whole = rows.source, whole_block(rows.source)
+    if isinstance(whole.X, Sparse | Mixed) and not kept.all():
+        source = MemorySource(whole._replace(X=renumbered(whole.X, kept[1:])), source.centre[kept[1:]])
     return Objective(source, Penalty.none(source.shape[1]), rows.free[kept], rows.likelihood)
 
 
 def _intercept_tie(rows: Objective) -> float:
-    outcome = _in_memory(rows).whole.outcome
+    outcome = whole_block(rows.source).outcome
     return (LOOSE_TIE if rows.likelihood.class_totals(outcome).all() else FIRM_TIE) * float(outcome.weights().mean())
-
-
-def _in_memory(rows: Objective) -> MemorySource:
-    assert isinstance(rows.source, MemorySource)
-    return rows.source

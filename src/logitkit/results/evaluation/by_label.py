@@ -21,11 +21,11 @@ from logitkit.formula.encoding import Unseen
 from logitkit.formula.terms import as_categories
 from logitkit.results.evaluation.scores import EXACT_SCORES, ClassScores, auc_with_interval, average_precision, expit
 from logitkit.results.evaluation.tally import LARGEST_LOGIT
+from logitkit.results.label_tables import LABELS_SHOWN, label_index
 from logitkit.runtime.blocks import add, tiles
 from logitkit.runtime.errors import InputError, counted, listed, suggestion
 
 LOGITS_AT_ONCE = 2**21  # Rows times labels: 16 MB.
-LABELS_SHOWN = 20
 COUNTS = ["n_used", "events"]
 
 
@@ -123,7 +123,7 @@ def evaluate_labels(
         joined = np.concatenate([own.logits for own in scores]), np.hstack([own.weights for own in scores])
         pooled = add(pooled, ClassScores.of(*joined, EXACT_SCORES, pooled.bin_width if pooled else 0.0))
 
-    by_label, total = pd.DataFrame(figures, pd.Index(record.classes.labels, name="label")), reduce(add, tallies)
+    by_label, total = pd.DataFrame(figures, label_index(record)), reduce(add, tallies)
     if pooled is None or not total.confusion.any():
         raise InputError("There are no rows to evaluate: none has both a prediction and an outcome.")
     notes = [*rows.notes, *_notes(by_label, rows.n_rows, pooled)]
