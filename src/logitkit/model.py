@@ -11,13 +11,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from logitkit.data.reading import ReadOptions, TableSource
+from logitkit.data.reading import TableSource
 from logitkit.data.table import Label
 from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
 from logitkit.fitting.labels_record import LabelsRecord
-from logitkit.fitting.options import OPTIONS, CorrelationName, CovarianceName, FamilyName, FitOptions, ReplicateMethod
+from logitkit.fitting.options import (
+    OPTIONS,
+    CorrelationName,
+    CovarianceName,
+    FamilyName,
+    FitOptions,
+    ReplicateMethod,
+    read_options,
+)
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.errors import InputAttributeError, InputError, InputTypeError, suggestion
@@ -146,7 +154,7 @@ def fit(
     earlier = load(prior) if isinstance(prior, str | os.PathLike) else prior
     given["prior"] = earlier._record if isinstance(earlier, Model) else earlier
     options = FitOptions(**{option.name: given[option.name] for option in OPTIONS})
-    return Model(*fit_data(formula, data, options, _read_options(reading), memory_limit, scheduler))
+    return Model(*fit_data(formula, data, options, read_options(reading), memory_limit, scheduler))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -566,7 +574,7 @@ class Model:
                 whose effects are 0.
             offset: For an estimator's model: a number, or one for each row, in place of the column "offset".
         """
-        return self._scorer.probabilities(data, unseen, effects, offset, _read_options(reading) if reading else None)
+        return self._scorer.probabilities(data, unseen, effects, offset, read_options(reading) if reading else None)
 
     def predict(
         self,
@@ -582,7 +590,7 @@ class Model:
 
         Without a threshold, a conditional model predicts the event for the likeliest row of each set.
         """
-        options = _read_options(reading) if reading else None
+        options = read_options(reading) if reading else None
         return self._scorer.labels(data, threshold, unseen, effects, offset, options)
 
     def contributions(
@@ -724,7 +732,7 @@ class Model:
         return Scorer(self._record)
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> TableSource:
-        return open_rows(self._record, data, _read_options(reading))
+        return open_rows(self._record, data, read_options(reading))
 
     def _fits(self, what: str) -> Fits:
         return [(model._record, model._rows(what)) for model in self._members or [self]]
@@ -843,7 +851,7 @@ class MultiLabelModel(Model):
                     f"{name} is for one label. Judge that alone, as in model[{self.labels[0]!r}].evaluate."
                 )
         unseen = unseen or self._labels.unseen
-        return evaluate_labels(self._labels, data, y, threshold, unseen, offset, _read_options(reading))
+        return evaluate_labels(self._labels, data, y, threshold, unseen, offset, read_options(reading))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one model file for all the labels."""
@@ -856,10 +864,3 @@ class MultiLabelModel(Model):
     def to_onnx(self, **options: Any) -> Any:
         """As `Model.to_onnx`. Its output is rows by labels."""
         return self._whole.to_onnx(**options)
-
-
-def _read_options(given: Mapping[str, Any]) -> ReadOptions:
-    for name in given.keys() - ReadOptions.__dataclass_fields__.keys():
-        known = [*ReadOptions.__dataclass_fields__, *FitOptions.__dataclass_fields__]
-        raise InputTypeError(f'There is no option "{name}".{suggestion(name, known)}')
-    return ReadOptions(**given)

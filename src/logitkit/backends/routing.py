@@ -7,7 +7,6 @@ import os
 import re
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from logitkit.data.cells.cells import is_dask
@@ -17,7 +16,7 @@ from logitkit.data.reading import ReadOptions, TableSource, open_table
 from logitkit.fitting.checks import checked
 from logitkit.fitting.family import family_of
 from logitkit.fitting.formula_fit import fit_table
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import FitOptions, is_number
 from logitkit.fitting.preparation import Preparation
 from logitkit.fitting.problem import Training
 from logitkit.fitting.record import FitRecord
@@ -39,7 +38,12 @@ def fit_data(
 ) -> tuple[FitRecord, Training]:
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes(memory_limit)
     if scheduler is not None:
-        data = _for_workers(data, scheduler)
+        data = for_workers(data, scheduler)
+        if not (is_dask(data) or _is_path(data)):
+            raise InputError(
+                "With a scheduler, the data must be a Dask frame, or files that the workers can read. "
+                "For other data, leave out the scheduler."
+            )
     earlier = options.prior if isinstance(options.prior, FitRecord) else None
     if earlier is not None:  # The rows are read as that model reads new ones.
         read_options = read_options.with_lasting(earlier.reading)
@@ -104,17 +108,15 @@ def _needing_memory(formula: Formula, options: FitOptions) -> tuple[str, str] | 
     return None
 
 
-def _for_workers(data: Any, scheduler: Any) -> Any:
+def for_workers(data: Any, scheduler: Any) -> Any:
+    """Check the address, and make any path absolute, since workers have their own working folders."""
     if not isinstance(scheduler, str) or not scheduler.strip():
         raise InputTypeError(f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.')
-    if is_dask(data):
-        return data
-    if not isinstance(data, str | os.PathLike) or data == "-":
-        raise InputError(
-            "With a scheduler, the data must be a Dask frame, or files that the workers can read. "
-            "For other data, leave out the scheduler."
-        )
-    return os.path.abspath(os.path.expanduser(data))  # Workers have their own working folders.
+    return os.path.abspath(os.path.expanduser(data)) if _is_path(data) else data
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and data != "-"
 
 
 def _bytes(given: Any) -> int:
@@ -122,7 +124,7 @@ def _bytes(given: Any) -> int:
     if isinstance(given, str) and (match := _SIZE.fullmatch(given)):
         number, prefix, binary = match.groups()
         size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
-    elif isinstance(given, Real) and not isinstance(given, bool):
+    elif is_number(given):
         size = float(given)
     if not 1 <= size < math.inf:
         raise InputError(f'memory_limit must be a size such as "500MB" or "2GiB", or bytes, not {given!r}.')

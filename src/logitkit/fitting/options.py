@@ -4,10 +4,13 @@ follow from its `OptionKind`. It imports no numerical library, so that the comma
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
+from logitkit.data.options import ReadOptions
+from logitkit.runtime.errors import InputTypeError, suggestion
 from logitkit.runtime.pickling import stored_as
 
 if TYPE_CHECKING:
@@ -161,3 +164,16 @@ def _names(value: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 OPTIONS = [Option(each.name, each.default, **each.metadata) for each in fields(FitOptions)]
+
+
+def read_options(given: Mapping[str, Any], others: Iterable[str] = ()) -> ReadOptions:
+    """From a call's spare keywords. One that is misspelt may have been meant for the fit, or as one of `others`."""
+    for name in sorted(given.keys() - ReadOptions.__dataclass_fields__.keys()):
+        known = [*ReadOptions.__dataclass_fields__, *FitOptions.__dataclass_fields__, *others]
+        raise InputTypeError(f'There is no option "{name}".{suggestion(name, known)}')
+    return ReadOptions(**given)
+
+
+def is_number(value: Any) -> bool:
+    """Python counts True as a number, but an option that is given it has been mistaken for a switch."""
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import erfc, log_ndtr
 
-from logitkit.data.reading import ReadOptions, open_table
+from logitkit.backends.routing import for_workers
+from logitkit.data.reading import open_table
 from logitkit.data.source import TableSource
 from logitkit.data.table import Label, Table
 from logitkit.fitting.checks import checked
 from logitkit.fitting.formula_fit import fit_table
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import FitOptions, is_number, read_options
 from logitkit.fitting.preparation import Preparation
 from logitkit.fitting.problem import Problem
 from logitkit.formula.nodes import inputs
@@ -31,7 +30,6 @@ from logitkit.runtime.errors import (
     SeparationWarning,
     counted,
     listed,
-    suggestion,
     warn,
 )
 from logitkit.runtime.threads import in_order, thread_pool
@@ -109,10 +107,9 @@ def scan(
         missing=missing,
         method=method or "mle",
     )
-    _check(options, missing_code, scheduler, reading)
-    if scheduler is not None and isinstance(data, str | os.PathLike) and data != "-":
-        data = os.path.abspath(os.path.expanduser(data))  # Workers have their own working folders.
-    source = open_table(data, ReadOptions(**reading))
+    _check(options, missing_code, reading)
+    data = data if scheduler is None else for_workers(data, scheduler)
+    source = open_table(data, read_options(reading, scan.__kwdefaults__ or ()))
     paired = pair(columns, data, source, id, _mentioned(formula, options))
     about = paired.store.about
     if not len(about):
@@ -137,21 +134,16 @@ def scan(
     return _table(found, about, problem.classes.event)
 
 
-def _check(options: FitOptions, missing_code: Any, scheduler: Any, reading: Mapping[str, Any]) -> None:
-    for name in sorted(reading.keys() - ReadOptions.__dataclass_fields__.keys()):
-        if name in FitOptions.__dataclass_fields__:
-            raise InputError(
-                f"A scan fits two classes on independent rows, with no penalty or prior, so {name} cannot apply. "
-                "Leave it out, and fit the columns that the scan picks out with logitkit.fit."
-            )
-        known = [*ReadOptions.__dataclass_fields__, *(scan.__kwdefaults__ or ())]
-        raise InputTypeError(f'There is no option "{name}".{suggestion(name, known)}')
+def _check(options: FitOptions, missing_code: Any, reading: Mapping[str, Any]) -> None:
+    for name in sorted(reading.keys() & FitOptions.__dataclass_fields__.keys()):
+        raise InputError(
+            f"A scan fits two classes on independent rows, with no penalty or prior, so {name} cannot apply. "
+            "Leave it out, and fit the columns that the scan picks out with logitkit.fit."
+        )
     if options.weight_kind == "sampling":
         raise InputError("A scan's tests rest on the likelihood, so its weights must be counts, not sampling weights.")
-    if missing_code is not None and (not isinstance(missing_code, Real) or isinstance(missing_code, bool)):
+    if missing_code is not None and not is_number(missing_code):
         raise InputTypeError(f"missing_code must be one number, such as -1, not {missing_code!r}.")
-    if scheduler is not None and not (isinstance(scheduler, str) and scheduler.strip()):
-        raise InputTypeError(f'scheduler must be an address, such as "tcp://127.0.0.1:8786", not {scheduler!r}.')
 
 
 def _mentioned(formula: str, options: FitOptions) -> set[str]:
