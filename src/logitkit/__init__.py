@@ -14,11 +14,13 @@ from logitkit.runtime.errors import AliasWarning, ConvergenceWarning, DataWarnin
 
 if TYPE_CHECKING:
     from logitkit import plot
+    from logitkit.api import compare, fit, load, pool
     from logitkit.estimators.cross_validated import LogisticRegressionCV
     from logitkit.estimators.logistic import LogisticRegression
     from logitkit.estimators.ordinal import OrdinalLogisticRegression
     from logitkit.estimators.penalty_path import path
-    from logitkit.model import Model, MultiLabelModel, compare, fit, load, pool
+    from logitkit.model import Model
+    from logitkit.multilabel import MultiLabelModel
     from logitkit.scans.scanning import scan
     from logitkit.teaching.descent_classifier import GradientDescentClassifier
     from logitkit.teaching.gaussian import GaussianClassifier
@@ -56,14 +58,14 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validated",
     "Model": "model",
-    "MultiLabelModel": "model",
+    "MultiLabelModel": "multilabel",
     "OrdinalLogisticRegression": "estimators.ordinal",
-    "compare": "model",
-    "fit": "model",
+    "compare": "api",
+    "fit": "api",
     "learning_curves": "teaching.learning_curves",
-    "load": "model",
+    "load": "api",
     "path": "estimators.penalty_path",
-    "pool": "model",
+    "pool": "api",
     "scan": "scans.scanning",
     # The kinds of `InputError` are not public, but pickles look for them here.
     "InputAttributeError": "runtime.errors",

@@ -1,13 +1,12 @@
-"""`fit`, `load` and `compare`, and the result that users hold.
+"""The result that users hold.
 
 Each method imports what it needs when it is called, so that scoring with a saved model starts quickly.
 """
 
 from __future__ import annotations
 
-import html
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -16,19 +15,12 @@ from logitkit.data.table import Label
 from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
-from logitkit.fitting.labels_record import LabelsRecord
 from logitkit.fitting.options import (
-    OPTIONS,
-    CorrelationName,
-    CovarianceName,
-    FamilyName,
-    FitOptions,
-    ReplicateMethod,
     read_options,
 )
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 from logitkit.formula.encoding import Unseen
-from logitkit.runtime.errors import InputAttributeError, InputError, InputTypeError, suggestion
+from logitkit.runtime.errors import InputAttributeError, InputError
 from logitkit.runtime.pickling import public
 
 if TYPE_CHECKING:
@@ -41,152 +33,9 @@ if TYPE_CHECKING:
     from logitkit.report.odds_ratios import OddsRatios
     from logitkit.report.paper import PaperTable
     from logitkit.report.summary import Summary
-    from logitkit.results.evaluation.by_label import LabelsEvaluation
     from logitkit.results.evaluation.metrics import Evaluation
 
 Interval = Literal["wald", "profile"]
-
-
-def fit(
-    formula: str,
-    data: Any,
-    *,
-    family: FamilyName | None = None,
-    order: Sequence[Label] | None = None,
-    nominal: Sequence[str] | None = None,
-    group: str | None = None,
-    absorb: Sequence[str] | None = None,
-    event: Label | None = None,
-    baseline: Label | None = None,
-    reference: Mapping[str, Label] | None = None,
-    weights: str | None = None,
-    weight_kind: Literal["frequency", "sampling"] | None = None,
-    trials: str | None = None,
-    offset: str | None = None,
-    method: Literal["mle", "firth"] = "mle",
-    bias_correction: bool = True,
-    quadrature: int | None = None,
-    cov: CovarianceName | None = None,
-    cluster: str | Sequence[str] | None = None,
-    correlation: CorrelationName | None = None,
-    time: str | None = None,
-    strata: str | None = None,
-    fpc: str | None = None,
-    lonely: Literal["centre"] | None = None,
-    replicates: str | Sequence[str] | None = None,
-    replicate_scale: ReplicateMethod | float | Sequence[float] | None = None,
-    df: float | None = None,
-    subset: str | None = None,
-    alpha: float | Literal["cv"] = 0.0,
-    l1_ratio: float = 0.0,
-    prior: float | Mapping[str, tuple[float, float]] | Model | str | os.PathLike[str] | None = None,
-    standardize: bool | None = None,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-    missing: Literal["drop", "error", "level"] = "drop",
-    memory_limit: str | int | None = None,
-    scheduler: str | None = None,
-    **reading: Any,
-) -> Model:
-    """Fit a logistic regression to a table.
-
-    Args:
-        formula: Such as "low ~ age + C(race) + smoke". A dot stands for every column that no option uses.
-            Random effects are written as in lme4: "+ (1 + age | clinic)". A smooth is "s(age)".
-        data: A pandas, polars or Arrow table, a dict of columns, a path or glob, a LazyFrame or a Dask frame.
-        family: "ordinal" for classes with an order, "fractional" for shares from 0 to 1, or "conditional" for matched
-            sets. By default the number of classes decides: binary or multinomial.
-        order: An ordinal target's labels, from low to high. Numbers and ordered categories need none.
-        nominal: Terms or columns of an ordinal model's formula that get a slope for each threshold.
-        group: The column that says which rows form a set, for the conditional model.
-        absorb: Columns that get an effect for every level. The effects are kept out of `coef`.
-        event: With two labels, the one counted as 1. By default the one that means yes or case, or else the last.
-        baseline: With more, the one that the others are compared with. By default the first.
-        reference: Reference levels by column, such as {"arm": "placebo"}.
-        weights: A column of weights.
-        weight_kind: "frequency" for repeat counts, or "sampling" for survey weights. It can be left out for a
-            table of counts, and in a penalised fit.
-        trials: A column of trials. The target then counts successes.
-        offset: A column added to the logit.
-        method: "mle", or "firth" for estimates that stay finite when the classes are separated.
-        bias_correction: An effect for each of many small groups pushes the other coefficients away from 0. By default
-            that bias is removed, or the fit is refused. False gives the plain maximum of the likelihood.
-        quadrature: Adaptive Gauss-Hermite points for each random effect. By default, as many as make the estimates
-            stop moving. 1 is Laplace's approximation.
-        cov: "model", "HC0", "HC1" or "HC3"; with clusters, "CR1" or "CR2". By default what the weights and clusters
-            call for: CR2 with Satterthwaite's degrees of freedom up to 500 clusters, and CR1 above.
-        cluster: A column of cluster ids, for cluster-robust errors, or two that cross. In a survey, its primary units.
-        correlation: "exchangeable", "ar1" or "unstructured": the working correlation within each `cluster`, for
-            generalised estimating equations. For two classes.
-        time: The column that says which visit each row is. "ar1" and "unstructured" need it.
-        strata: A survey's strata, inside which `cluster` names the units. It needs sampling weights.
-        fpc: A column of each stratum's units in the population or, if none is above 1, of its sampling fraction.
-        lonely: "centre" centres a stratum's only unit at the mean of all. Without it such a stratum is refused.
-        replicates: A survey's replicate weights: a list of columns, or a pattern such as "repwt*".
-        replicate_scale: "jackknife", "brr", "sdr" or "bootstrap"; or what multiplies the replicates' squared
-            deviations, as one number or one for each.
-        df: The degrees of freedom of t and F with sandwich errors, in place of those that the design gives.
-        subset: The rows to fit, as in "age >= 20". In a survey the other rows keep their place in the design.
-        alpha: The strength of the penalty, or "cv" to choose it by cross-validation.
-        l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
-        prior: Normal priors, with posterior intervals. A number is the sd of each standardised slope. A dict gives a
-            mean and an sd by coefficient or term, as in {"dose": (0, 0.5)}. An earlier model, or the path of its file,
-            gives its estimates and their covariance.
-        standardize: Penalise as if each column had a standard deviation of 1. By default that holds for numbers,
-            and not for a category's indicators.
-        bounds: Lower and upper limits by coefficient or term, such as {"income": (None, 0)}. For two classes.
-        missing: "drop" the rows that miss a value, raise an "error", or make it a "level" of its own. A missing
-            number is then 0 beside an indicator, such as `missing(age)`.
-        memory_limit: Such as "1GB". Files that would take more are streamed.
-        scheduler: The address of a Dask scheduler, whose cluster then reads the files and fits.
-        **reading: How to read a file: `encoding`, `separator`, `decimal`, `header_row`, `footer_rows`, `fill`,
-            `multiline`, `sheet`, `amounts`, `na_values` (a list, or lists by column) and `exact_labels`. Every
-            method that takes data takes these too.
-
-    Example:
-        >>> data = {"dose": [1, 2, 3, 4, 5, 6], "cured": ["no", "no", "yes", "no", "yes", "yes"]}
-        >>> model = fit("cured ~ dose", data)
-        >>> model.event, round(float(model.coef["dose"]), 4)
-        ('yes', 1.214)
-    """
-    given = locals()
-    from logitkit.backends.routing import fit_data
-
-    earlier = load(prior) if isinstance(prior, str | os.PathLike) else prior
-    given["prior"] = earlier._record if isinstance(earlier, Model) else earlier
-    options = FitOptions(**{option.name: given[option.name] for option in OPTIONS})
-    return Model(*fit_data(formula, data, options, read_options(reading), memory_limit, scheduler))
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. No code from the file is run."""
-    from logitkit.deploy.stored.model_file import read_model
-
-    return model_of(read_model(path))
-
-
-def model_of(record: FitRecord) -> Model:
-    return MultiLabelModel(record) if isinstance(record, LabelsRecord) else Model(record)
-
-
-def compare(a: Model, b: Model) -> pd.Series:
-    """Test the smaller of two nested models, fitted to the same rows, against the larger."""
-    from logitkit.results.comparison import compare_nested, compare_pooled
-
-    if a._members or b._members:
-        return compare_pooled((a._record, a._fits("compare")), (b._record, b._fits("compare")))
-    return compare_nested((a._record, a._rows("compare")), (b._record, b._rows("compare")))
-
-
-def pool(models: Iterable[Model]) -> Model:
-    """One result from the fits to imputed tables, by Rubin's rules with Barnard and Rubin's degrees of freedom."""
-    from logitkit.results.pooling import pooled_record
-
-    members = tuple(models) if isinstance(models, Iterable) else ()
-    if not members or not all(isinstance(model, Model) for model in members):
-        raise InputTypeError("pool takes a list of models from logitkit.fit, one for each imputed table.")
-    pooled = Model(pooled_record([model._record for model in members]))
-    pooled._members = members
-    return pooled
 
 
 @public
@@ -599,16 +448,14 @@ class Model:
         """Each term's part of each row's logit, against its training mean. With the column `base` they add up to it."""
         from logitkit.results.contributions import contributions
 
-        return contributions(
-            with_effects(self._record, effects), self._open(data, reading), unseen or self._record.unseen
-        )
+        return contributions(*self._new_rows(data, unseen, effects, reading))
 
     def new_groups(self, data: Any, **reading: Any) -> pd.DataFrame:
         """For each row and each factor with random effects: whether the fit never saw its group."""
         from logitkit.deploy.predictions import new_group_frame
 
         require(self._record.family, "random")
-        return new_group_frame(self._record, self._open(data, reading))
+        return new_group_frame(self._record, open_rows(self._record, data, read_options(reading)))
 
     def proba_interval(
         self,
@@ -622,8 +469,8 @@ class Model:
         """Confidence limits `lower` and `upper` for the event's probability in each row."""
         from logitkit.results.curves import probability_intervals
 
-        record = with_effects(self._record, effects)
-        return probability_intervals(record, self._open(data, reading), level, unseen or record.unseen)
+        record, rows, unseen = self._new_rows(data, unseen, effects, reading)
+        return probability_intervals(record, rows, level, unseen)
 
     @overload
     def evaluate(self, data: Any, *, by: str, **others: Any) -> pd.DataFrame: ...
@@ -647,14 +494,14 @@ class Model:
         `costs` are those of a false positive and of a false negative, for finding the best threshold.
         With `by`, the result is a frame of the figures for each level of that column, with `psi` against the first.
         """
-        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
+        record, rows, unseen = self._new_rows(data, unseen, effects, reading)
         if by is not None:
             from logitkit.results.evaluation.monitoring import evaluate_by
 
-            return evaluate_by(record, self._open(data, reading), by, threshold, costs, unseen)
+            return evaluate_by(record, rows, by, threshold, costs, unseen)
         from logitkit.results.evaluation.metrics import evaluate
 
-        return evaluate(record, self._open(data, reading), threshold=threshold, costs=costs, unseen=unseen)
+        return evaluate(record, rows, threshold=threshold, costs=costs, unseen=unseen)
 
     def decision_curve(
         self,
@@ -668,8 +515,8 @@ class Model:
         """The `net_benefit` of treating from each threshold of risk up, beside `treat_all` and `treat_none`."""
         from logitkit.results.evaluation.metrics import decision_curve
 
-        record, unseen = with_effects(self._record, effects), unseen or self._record.unseen
-        return decision_curve(record, self._open(data, reading), thresholds, unseen)
+        record, rows, unseen = self._new_rows(data, unseen, effects, reading)
+        return decision_curve(record, rows, thresholds, unseen)
 
     # Taking the model elsewhere
 
@@ -731,8 +578,11 @@ class Model:
 
         return Scorer(self._record)
 
-    def _open(self, data: Any, reading: Mapping[str, Any]) -> TableSource:
-        return open_rows(self._record, data, read_options(reading))
+    def _new_rows(
+        self, data: Any, unseen: Unseen | None, effects: NewGroupEffects, reading: Mapping[str, Any]
+    ) -> tuple[FitRecord, TableSource, Unseen]:
+        record = with_effects(self._record, effects)
+        return record, open_rows(self._record, data, read_options(reading)), unseen or record.unseen
 
     def _fits(self, what: str) -> Fits:
         return [(model._record, model._rows(what)) for model in self._members or [self]]
@@ -741,126 +591,3 @@ class Model:
         from logitkit.fitting.problem import require_rows
 
         return require_rows(self._training, what)
-
-
-@public
-class MultiLabelModel(Model):
-    """The `model_` of an estimator that was fitted to many labels. It scores, saves and exports them all as one.
-
-    `model[label]` is one label's own `Model`, which answers every other question.
-    """
-
-    def __init__(self, record: LabelsRecord) -> None:
-        self._labels, self._whole, self._training = record, Model(record), None
-
-    @property
-    def _record(self) -> FitRecord:  # type: ignore[override]
-        """Whatever reads this is about one label."""
-        raise InputAttributeError(
-            f"That needs a model of one label, and this one has {len(self.labels):,}. "
-            f"Take one from it in Python, as in model[{self.labels[0]!r}]."
-        )
-
-    def __getitem__(self, label: Label) -> Model:
-        if label not in (labels := self._labels.classes.labels):
-            raise InputError(f"The model has no label {label!r}.{suggestion(str(label), map(str, labels))}")
-        return Model(self._labels.alone(labels.index(label)))
-
-    def __iter__(self) -> Iterator[Label]:
-        return iter(self.labels)
-
-    def __repr__(self) -> str:
-        from logitkit.results.label_tables import label_text
-
-        return label_text(self._labels)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self._whole.__getstate__()
-
-    def __setstate__(self, document: dict[str, Any]) -> None:
-        from logitkit.deploy.stored.model_file import from_document
-
-        vars(self).update(vars(model_of(from_document(document, "The pickled model"))))
-
-    @property
-    def labels(self) -> list[Label]:
-        """The names of y's columns or, if it had none, their positions."""
-        return self._whole.classes
-
-    @property
-    def n_used(self) -> int:
-        """Rows in the fit."""
-        return self._whole.n_used
-
-    @property
-    def diagnosis(self) -> Diagnosis:
-        """Of all the labels. Its notes name those that they concern."""
-        return self._whole.diagnosis
-
-    @property
-    def alpha(self) -> Any:
-        """A Series by label."""
-        return self.summary().alpha
-
-    @property
-    def coef(self) -> pd.DataFrame:
-        """Terms by labels."""
-        from logitkit.results.label_tables import label_coefficients
-
-        return label_coefficients(self._labels)
-
-    def summary(self) -> Any:
-        """A frame with a line for each label."""
-        from logitkit.results.label_tables import label_summary
-
-        return label_summary(self._labels)
-
-    def predict_proba(self, data: Any, **options: Any) -> pd.DataFrame:
-        """A column for each label. The arguments are those of `Model.predict_proba`."""
-        return self._whole.predict_proba(data, **options)
-
-    def predict(self, data: Any, threshold: float | None = None, **options: Any) -> Any:
-        """A frame with a column for each label: 1 where its probability reaches the threshold, by default 0.5."""
-        from logitkit.results.label_tables import label_predictions
-
-        return label_predictions(self._labels, self.predict_proba(data, **options), threshold)
-
-    def evaluate(  # type: ignore[override]
-        self,
-        data: Any,
-        y: Any = None,
-        *,
-        threshold: float = 0.5,
-        unseen: Unseen | None = None,
-        offset: Any = None,
-        **reading: Any,
-    ) -> LabelsEvaluation:
-        """Each label's figures as `by_label`, with their `micro` and `macro` means.
-
-        The outcomes are `y`, as the estimator takes it, or else the data's columns that have the labels' names.
-        """
-        from logitkit.results.evaluation.by_label import evaluate_labels
-
-        with_effects(self._labels, reading.pop("effects", "average"))
-        for name in "by", "costs":
-            if reading.pop(name, None) is not None:
-                raise InputError(
-                    f"{name} is for one label. Judge that alone, as in model[{self.labels[0]!r}].evaluate."
-                )
-        unseen = unseen or self._labels.unseen
-        return evaluate_labels(self._labels, data, y, threshold, unseen, offset, read_options(reading))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one model file for all the labels."""
-        self._whole.save(path)
-
-    def to_sql(self, *arguments: Any, **options: Any) -> str:
-        """As `Model.to_sql`, with a probability or a logit for each label."""
-        return self._whole.to_sql(*arguments, **options)
-
-    def to_onnx(self, **options: Any) -> Any:
-        """As `Model.to_onnx`. Its output is rows by labels."""
-        return self._whole.to_onnx(**options)

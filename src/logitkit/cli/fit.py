@@ -63,9 +63,9 @@ def fit(data: str, formula: str | None, target: str | None, style: str, **given:
     save, report = given.pop("save"), given.pop("report")
     check_outputs({"--save": save, "--report": report}, [data])
 
+    from logitkit.api import fit as fit_model
     from logitkit.cli.printing import print_fit
     from logitkit.formula.syntax import quote
-    from logitkit.model import fit as fit_model
 
     if report:  # Imported before the work, which a missing extra would waste.
         from logitkit.report.page import require_extra, write_report
@@ -108,10 +108,10 @@ def pool(models: tuple[str, ...], save: str | None, style: str) -> None:
     """Pool the saved fits to imputed tables, by Rubin's rules."""
     check_outputs({"--save": save}, models)
 
-    from logitkit import model
+    from logitkit import api
     from logitkit.cli.printing import print_fit
 
-    pooled = model.pool(map(model.load, models))
+    pooled = api.pool(map(api.load, models))
     if save:
         pooled.save(save)
     print_fit(pooled, None, style)

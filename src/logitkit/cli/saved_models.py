@@ -99,8 +99,8 @@ def evaluate(
     if decision_curve and (idle := options.typed("by", "report", "threshold", "costs")):
         raise click.UsageError(f"{idle[0]} does not apply to --decision-curve.")
 
+    from logitkit.api import load
     from logitkit.cli.printing import frame_writer, print_evaluation, print_levels
-    from logitkit.model import load
 
     if report:  # Imported before the work, which a missing extra would waste.
         from logitkit.report.page import require_extra, write_report
@@ -161,7 +161,7 @@ def export(model: str, to: str, output: str | None, **given: Any) -> None:
         raise click.UsageError("An ONNX graph is not text. Name a file for it with -o.")
     check_outputs({"--output": output}, [model])
 
-    from logitkit.model import load
+    from logitkit.api import load
 
     loaded, scoring = load(model), {name: given[name] for name in ("unseen", "effects")}
     if to == "onnx":

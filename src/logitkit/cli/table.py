@@ -99,8 +99,8 @@ def table(kind: str, data: str, formula: str | None, output: str | None, style: 
         raise click.UsageError("compare reads DATA twice, so it needs a file.")
     check_outputs({"--output": output}, [data])
 
+    from logitkit.api import fit, load, pool
     from logitkit.cli.printing import frame_writer
-    from logitkit.model import fit, load, pool
 
     def fitted(formula: str) -> Model:
         if not imputed:
@@ -114,7 +114,7 @@ def table(kind: str, data: str, formula: str | None, output: str | None, style: 
 
 
 def _tabulate(model: Model, method: str, asked: dict[str, Any], fitted: Callable[[str], Model]) -> pd.DataFrame:
-    from logitkit.model import compare
+    from logitkit.api import compare
 
     def value(column: str, text: str) -> Any:
         return text if column in model._record.levels else _number(column, text)

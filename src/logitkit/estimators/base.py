@@ -251,7 +251,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
 
         If the fit had an offset, the model reads it from a column named "offset".
         """
-        from logitkit.model import model_of
+        from logitkit.api import model_of
 
         self._require_fitted()
         if self._result is None:

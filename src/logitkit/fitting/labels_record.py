@@ -13,6 +13,8 @@ from logitkit.responses.response import Classes, Operations, V
 from logitkit.responses.softmax import BinaryResponse
 from logitkit.runtime.pickling import stored_as
 
+LABELS_SHOWN = 20  # In a table on a screen.
+
 
 @stored_as("label set")
 @dataclass(frozen=True)

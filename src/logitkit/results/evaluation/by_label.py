@@ -15,13 +15,12 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.options import ReadOptions
 from logitkit.data.table import Table
 from logitkit.deploy import scoring
-from logitkit.fitting.labels_record import LabelsRecord
+from logitkit.fitting.labels_record import LABELS_SHOWN, LabelsRecord
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.formula.terms import as_categories
 from logitkit.results.evaluation.scores import EXACT_SCORES, ClassScores, auc_with_interval, average_precision, expit
 from logitkit.results.evaluation.tally import LARGEST_LOGIT
-from logitkit.results.label_tables import LABELS_SHOWN, label_index
 from logitkit.runtime.blocks import add, tiles
 from logitkit.runtime.errors import InputError, counted, listed, suggestion
 
@@ -123,7 +122,7 @@ def evaluate_labels(
         joined = np.concatenate([own.logits for own in scores]), np.hstack([own.weights for own in scores])
         pooled = add(pooled, ClassScores.of(*joined, EXACT_SCORES, pooled.bin_width if pooled else 0.0))
 
-    by_label, total = pd.DataFrame(figures, label_index(record)), reduce(add, tallies)
+    by_label, total = pd.DataFrame(figures, pd.Index(record.classes.labels, name="label")), reduce(add, tallies)
     if pooled is None or not total.confusion.any():
         raise InputError("There are no rows to evaluate: none has both a prediction and an outcome.")
     notes = [*rows.notes, *_notes(by_label, rows.n_rows, pooled)]
