@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, process_routing
 from logitkit.runtime.errors import InputTypeError
 
 if TYPE_CHECKING:
-    from logitkit.estimators.settings import Data
+    from logitkit.estimators.task import Data
 
 try:
     from sklearn.callback import CallbackSupportMixin as CallbackSupport

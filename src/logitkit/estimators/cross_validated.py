@@ -15,10 +15,11 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import paired, within_device
 from logitkit.estimators import model_selection, settings
-from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import CALLBACKS_ARE_ROUTED, as_steps, fit_task, require_routing_for, routing_enabled
+from logitkit.estimators.exact import ExactClassifier
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.estimators.settings import ConvergenceWarning, Data, Task
+from logitkit.estimators.settings import ConvergenceWarning
+from logitkit.estimators.task import Data, Task
 from logitkit.fitting import tuning
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import naming_bad_values, require_finite

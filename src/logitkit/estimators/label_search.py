@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import config_context, get_config
 
 from logitkit.estimators.labels import LabelFits, for_each
-from logitkit.estimators.settings import Task
+from logitkit.estimators.task import Task
 from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.tuning import Choice, NoFoldError, Table
 from logitkit.runtime.errors import ConvergenceWarning

@@ -13,7 +13,7 @@ import numpy as np
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import paired
 from logitkit.data.table import Label
-from logitkit.estimators.settings import CERTAIN_LOGIT, Data, Setup, Task
+from logitkit.estimators.task import Data, Setup, Task, certain_theta
 from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.estimation import estimate_at, solve
 from logitkit.fitting.fitter import Parameters
@@ -234,11 +234,7 @@ def _solve_together(rows: LaneRows | None, problems: Sequence[Problem]) -> Itera
 
 
 def _constant_label(problem: Problem) -> tuple[Estimate, list[Alarm]]:
-    """Its objective falls to 0 as its intercept goes to infinity, whatever the columns."""
-    has_events = problem.classes.totals[1] > 0
-    theta = np.zeros((1, 1 + problem.source.shape[1]))
-    theta[0, 0] = CERTAIN_LOGIT if has_events else -CERTAIN_LOGIT
-    theta = theta.clip(*problem.bounds) if problem.bounds else theta
+    theta, has_events = certain_theta(problem), problem.classes.totals[1] > 0
     maximum = Maximum(theta, 0.0, True, 0.0, 0, Aliases.none(theta.shape[1]), null_loss=0.0)
     estimate, _ = estimate_at(problem, Parameters(theta, theta=theta), maximum, float(problem.options.alpha), True)
     alarm = ONLY_EVENTS if has_events else NO_EVENTS

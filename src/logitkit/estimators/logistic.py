@@ -9,9 +9,9 @@ import numpy as np
 
 from logitkit.backends.dispatch import within_device
 from logitkit.estimators import settings, updating
-from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
-from logitkit.estimators.settings import CERTAIN_LOGIT, Data, Setup, Task, weightless
+from logitkit.estimators.exact import ExactClassifier
+from logitkit.estimators.task import Data, Setup, Task, certain_theta, weightless
 from logitkit.fitting.record import Diagnosis
 from logitkit.fitting.updating.past import Past, Unmeasured
 from logitkit.runtime.errors import InputError, SeparationWarning, warn
@@ -169,12 +169,10 @@ class LogisticRegression(ExactClassifier):
         return np.average(shares[np.arange(len(shares)), predicted], weights=sample_weight)
 
     def _keep_one_class(self, task: Task) -> int:
-        """As in a resample of rare events. The objective falls to 0 as the intercepts part, whatever the columns."""
-        (_, width), present, bounds = task.problem.source.shape, task.target.totals > 0, task.problem.bounds
-        logits = CERTAIN_LOGIT * (present - 0.5 if len(present) > 2 else 2 * present[1:] - 1.0)
-        theta = np.column_stack([logits, np.zeros((len(logits), width))])
-        note = f"{weightless(task.target)} Every row is predicted to be of class {task.target.classes[present][0]}."
-        self._keep(task, theta.clip(*bounds) if bounds else theta, Diagnosis(notes=[note]))
+        """As in a resample of rare events."""
+        only = task.target.classes[task.target.totals.argmax()]
+        note = f"{weightless(task.target)} Every row is predicted to be of class {only}."
+        self._keep(task, certain_theta(task.problem), Diagnosis(notes=[note]))
         warn(note, SeparationWarning)
         return 0
 

@@ -15,10 +15,10 @@ from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from logitkit.backends.device.arrays import Resident
 from logitkit.estimators import settings
-from logitkit.estimators.base import LinearClassifier, from_logits
 from logitkit.estimators.callbacks import routing_enabled
+from logitkit.estimators.linear import LinearClassifier, from_logits
 from logitkit.estimators.logistic import LogisticRegression
-from logitkit.estimators.settings import Task, shares_of
+from logitkit.estimators.task import Task, shares_of
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import SOFT, remember
 from logitkit.fitting.refits import Fold

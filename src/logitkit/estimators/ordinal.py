@@ -12,9 +12,9 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from logitkit.backends.dispatch import anywhere
 from logitkit.data.cells.cells import Cells, is_dask, library_of, raw_column
 from logitkit.estimators import settings
-from logitkit.estimators.base import ExactClassifier
 from logitkit.estimators.callbacks import fit_task
-from logitkit.estimators.settings import Data, Setup, Task, labels_of
+from logitkit.estimators.exact import ExactClassifier
+from logitkit.estimators.task import Data, Setup, Task, labels_of
 from logitkit.fitting.checks import label_list
 from logitkit.matrices.source import Block
 from logitkit.responses.cumulative import Cumulative

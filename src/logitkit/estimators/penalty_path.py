@@ -9,7 +9,8 @@ import numpy as np
 
 from logitkit.backends.dispatch import within_device
 from logitkit.estimators import settings
-from logitkit.estimators.settings import ConvergenceWarning, Data, Setup
+from logitkit.estimators.settings import ConvergenceWarning
+from logitkit.estimators.task import Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import naming_bad_values
 from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.estimators import settings
-from logitkit.estimators.base import _Result
-from logitkit.estimators.settings import ConvergenceWarning, Data, Task
+from logitkit.estimators.exact import ModelParts
+from logitkit.estimators.settings import ConvergenceWarning
+from logitkit.estimators.task import Data, Task
 from logitkit.fitting.inputs.features import (
     SOFT,
     Features,
@@ -134,7 +135,7 @@ def _read_target(estimator: LogisticRegression, data: Data, classes: Any, featur
     return target
 
 
-def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: _Result | None) -> None:
+def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: ModelParts | None) -> None:
     problem = task.problem
     rows = problem.objective(float(problem.options.alpha))
     if earlier is None:
@@ -164,7 +165,7 @@ def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: _
         warn(message, category)
 
 
-def _checked_order(task: Task, found: Update, earlier: _Result) -> Order:
+def _checked_order(task: Task, found: Update, earlier: ModelParts) -> Order:
     totals, n_rows = np.array(earlier.classes.totals), earlier.n_rows + task.problem.source.shape[0]
     order = found.past.order.after(totals, task.target.totals, n_rows, found.earlier_move)
     if order.is_lost:
@@ -194,7 +195,7 @@ def _alarms(task: Task, found: Update, order: Order) -> dict[str, type[Warning]]
     return alarms
 
 
-def _result(task: Task, found: Update, earlier: _Result | None, notes: list[str]) -> _Result:
+def _result(task: Task, found: Update, earlier: ModelParts | None, notes: list[str]) -> ModelParts:
     """Its counts and means are of all rows so far. Their loss at the new estimate is not known."""
     problem, used = task.problem, found.past.columns[1:] - 1
     totals, n_rows, means = task.target.totals, problem.source.shape[0], column_means(problem.source)[used]
@@ -214,7 +215,7 @@ def _result(task: Task, found: Update, earlier: _Result | None, notes: list[str]
     )
     classes = replace(problem.classes, baseline=0, totals=tuple(totals.tolist()))
     name = task.target_name if earlier is None else earlier.target
-    return _Result(name, problem.intercept, problem.options, classes, estimate, n_rows, (used, means))
+    return ModelParts(name, problem.intercept, problem.options, classes, estimate, n_rows, (used, means))
 
 
 def _theta(estimator: LogisticRegression, columns: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from logitkit.estimators import settings
-from logitkit.estimators.base import LinearClassifier
+from logitkit.estimators.linear import LinearClassifier
 from logitkit.fitting.inputs.arrays import as_array, as_floats
 from logitkit.fitting.inputs.features import (
     Features,

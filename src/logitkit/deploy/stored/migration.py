@@ -148,8 +148,8 @@ def _classes_of_results() -> State:
 
 
 def _classes_of_estimators() -> State:
-    from logitkit.estimators.base import _Result
     from logitkit.estimators.cross_validated import LogisticRegressionCV
+    from logitkit.estimators.exact import ModelParts as _Result
     from logitkit.estimators.logistic import LogisticRegression
     from logitkit.estimators.penalty_path import PenaltyPath
     from logitkit.teaching.descent import History, Trail, _Log
