@@ -12,8 +12,8 @@ from scipy.special import expit
 from sklearn.multiclass import OneVsRestClassifier
 
 import logitkit as lk
-from logitkit.estimators import labels
-from logitkit.fitting import tuning
+from logitkit.estimators import cross_validated, labels
+from logitkit.fitting import lanes, tuning
 from logitkit.matrices.building import from_array, from_scipy
 from logitkit.responses.likelihood import Outcome
 from logitkit.solvers.lanes import newton
@@ -151,7 +151,8 @@ def test_folds_in_lanes_score_as_they_do_one_by_one(cv, monkeypatch):
     X, Y = problem("sparse")
     search = lk.LogisticRegressionCV(alphas=[0.1, 300, 3, 1, 30, 10, 100], l1_ratios=[0], cv=cv)
     with monkeypatch.context() as patch:
-        patch.setattr(tuning, "fit_path", lambda *_: pytest.fail("A fold was fitted alone."))
+        for module in lanes, tuning:
+            patch.setattr(module, "fit_path", lambda *_: pytest.fail("A fold was fitted alone."))
         together = search.fit(X, Y[:, 1]).scores_
-    monkeypatch.setattr(tuning, "rows_for_folds", lambda *_: None)
+    monkeypatch.setattr(cross_validated, "rows_for_folds", lambda *_: None)
     np.testing.assert_allclose(together, search.fit(X, Y[:, 1]).scores_, rtol=1e-5)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,14 +21,14 @@ from logitkit.estimators.task import Data, Task
 from logitkit.fitting import tuning
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import naming_bad_values, require_finite
+from logitkit.fitting.lanes import rows_for_folds
+from logitkit.fitting.paths import warn_unconverged
 from logitkit.fitting.record import Diagnosis
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import public
 from logitkit.runtime.threads import thread_pool
 
 DEFAULT_ALPHAS = 10
-# In powers of ten: about one and a half times the steps of that many alphas over columns in like units.
-COARSE_RIDGE_STEP, COARSE_LASSO_STEP = 1.25, 0.75
 LEGACY_GRID = (1e4, 1e-4)  # The alphas that a whole number of Cs has always spanned.
 MEAN_OF_FOLDS = "The coefficients are a mean over folds, not a fit to all rows. For that, use refit=True."
 
@@ -148,9 +146,9 @@ class LogisticRegressionCV(ExactClassifier):
         with fit_task(self, data, params, n_paths) as context:
             with thread_pool(), naming_bad_values(task.features):
                 require_finite(task.features)  # Some rows may be in no fold's training set.
-                search = replace(search, rows=tuning.rows_for_folds(task.problem, ratios, len(search.folds)))
-                table = _tried(search, grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
-            self._conclude(task, table, refit)
+                search = replace(search, rows=rows_for_folds(task.problem, ratios, len(search.folds)))
+                results = search.results(grid, lambda paths: as_steps(paths, context, self, "fold", n_paths))
+            self._conclude(task, results, refit)
         return self
 
     def _fit_labels(self, data: Data, groups: Any, params: dict[str, Any]) -> Self:
@@ -163,15 +161,15 @@ class LogisticRegressionCV(ExactClassifier):
         grid, groups = self._grid(), paired(data.X, groups=groups)[1]
         cv = model_selection.splitter(self.cv, groups is not None)  # A generator of folds is read once, here.
 
-        def search(task: Task, tell: Callable[[str], None]) -> tuple[tuning.Table, tuning.Choice]:
+        def search(task: Task, tell: Callable[[str], None]) -> tuple[tuning.Results, tuning.Choice]:
             own = replace(self._search(deepcopy(cv), scoring, data.X, task, groups, params), tell=tell, rows=rows)
-            return (table := _tried(own, grid)), self._choice(table)
+            return (results := own.results(grid)), self._choice(results)
 
         with fit_task(self, data, params), thread_pool():
             # A label that cannot be scored gets the largest of these.
             alphas = np.array([LogisticRegression().alpha]) if isinstance(grid, int) else grid
             fits = LabelFits.unfitted(LabelTasks.of(self._setup(), data, alphas, self._l1_ratios()[0]))
-            rows = tuning.rows_for_folds(fits.tasks.shared.problem, self._l1_ratios(), tuning.FOLDS * len(fits.coef))
+            rows = rows_for_folds(fits.tasks.shared.problem, self._l1_ratios(), tuning.FOLDS * len(fits.coef))
             with naming_bad_values(fits.tasks.shared.features):
                 tried = search_labels(fits, search)
             fits.solve(None if self.refit else tried.unscored)  # Such a label has no folds to average.
@@ -189,28 +187,28 @@ class LogisticRegressionCV(ExactClassifier):
         scorer = model_selection.fold_scorer(scoring, X, task, for_scorer)
         return tuning.GridSearch(task.problem, self._l1_ratios(), folds, scorer)
 
-    def _choice(self, table: tuning.Table) -> tuning.Choice:
-        scores, alphas, ratios = table.scores, table.alphas, self._l1_ratios()
+    def _choice(self, results: tuning.Results) -> tuning.Choice:
+        scores, alphas, ratios = results.scores, results.alphas, self._l1_ratios()
         scored = tuning.scored_folds(scores)
         if self.refit:
             r, a = tuning.best(scores, alphas, self.rule == "1se")
-            return tuning.Choice(float(alphas[a]), ratios[r], table.thetas[scored, r, a].mean(axis=0), True)
+            return tuning.Choice(float(alphas[a]), ratios[r], results.thetas[scored, r, a].mean(axis=0), True)
         rs, at = np.transpose([tuning.best(scores[k, None], alphas) for k in scored])
-        theta, converged = table.thetas[scored, rs, at].mean(axis=0), bool(table.converged[scored, rs, at].all())
+        theta, converged = results.thetas[scored, rs, at].mean(axis=0), bool(results.converged[scored, rs, at].all())
         return tuning.Choice(self._mean_alpha(alphas[at]), float(np.take(ratios, rs).mean()), theta, converged)
 
-    def _conclude(self, task: Task, table: tuning.Table, refit: bool) -> None:
-        tuning.warn_unconverged(table.converged, table.alphas, ConvergenceWarning)
-        alpha, ratio, theta, converged = self._choice(table)
+    def _conclude(self, task: Task, results: tuning.Results, refit: bool) -> None:
+        warn_unconverged(results.converged, results.alphas, ConvergenceWarning)
+        alpha, ratio, theta, converged = self._choice(results)
         if refit:
             chosen = task.problem.with_options(alpha=alpha, l1_ratio=ratio)
             self._solve(task._replace(problem=replace(chosen, start=theta)))
         else:
             self._keep(task, theta, Diagnosis(converged, notes=[MEAN_OF_FOLDS]))
 
-        self._keep_search(alpha, ratio, table.alphas, table.scores, table.iterations)
-        self.coefs_paths_ = task.coefficients(table.thetas, then_intercept=task.problem.intercept)
-        scoring, scored = self._scoring(model_selection.LOG_LOSS), table.scores[tuning.scored_folds(table.scores)]
+        self._keep_search(alpha, ratio, results.alphas, results.scores, results.iterations)
+        self.coefs_paths_ = task.coefficients(results.thetas, then_intercept=task.problem.intercept)
+        scoring, scored = self._scoring(model_selection.LOG_LOSS), results.scores[tuning.scored_folds(results.scores)]
         self._scores = scoring if isinstance(scoring, str) else "score", scored  # For plots.
         if self._has_legacy_shapes():
             self._use_legacy_shapes()
@@ -307,36 +305,6 @@ class LogisticRegressionCV(ExactClassifier):
         self.n_iter_ = by_alpha(self.n_iter_)[None]
         for name in ("alpha_", "C_", "l1_ratio_"):
             setattr(self, name, np.full(len(labels), getattr(self, name)))
-
-
-def _tried(search: tuning.GridSearch, grid: int | np.ndarray, watch: Any = iter) -> tuning.Table:
-    alphas, trials = search.run(grid, watch)
-    if isinstance(grid, int) and grid >= DEFAULT_ALPHAS:
-        alphas, trials = _refined(search, alphas, trials)
-    return tuning.Table.of(alphas, trials, len(search.l1_ratios))
-
-
-def _refined(
-    search: tuning.GridSearch, alphas: np.ndarray, trials: list[tuning.Trial]
-) -> tuple[np.ndarray, list[tuning.Trial]]:
-    """With more alphas around the best, if columns in very different units have stretched the grid."""
-    ratio, at = tuning.best(search.scores(trials), alphas)
-    decades = np.log10(alphas[max(at - 1, 0) : at + 2])
-    coarse = COARSE_LASSO_STEP if search.l1_ratios[ratio] else COARSE_RIDGE_STEP
-    steps = [(high, low) for high, low in pairwise(decades) if high - low > coarse]
-    if not steps:
-        return alphas, trials
-    between = [np.logspace(high, low, 1 + math.ceil(2 * (high - low) / coarse))[1:-1] for high, low in steps]
-    more, further = search.run(np.concatenate(between))
-    order = np.argsort(-np.append(alphas, more))
-
-    def merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.concatenate([first, second])[order]
-
-    return merged(alphas, more), [
-        tuning.Trial(tuning.PathFits(*map(merged, old.fits, new.fits)), merged(old.scores, new.scores))
-        for old, new in zip(trials, further, strict=True)
-    ]
 
 
 def _routes(params: dict[str, Any]) -> bool:

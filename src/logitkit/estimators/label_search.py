@@ -11,10 +11,11 @@ from sklearn import config_context, get_config
 from logitkit.estimators.labels import LabelFits, for_each
 from logitkit.estimators.task import Task
 from logitkit.fitting.diagnosis import Alarm
-from logitkit.fitting.tuning import Choice, NoFoldError, Table
+from logitkit.fitting.paths import unconverged_note
+from logitkit.fitting.tuning import Choice, NoFoldError, Results
 from logitkit.runtime.errors import ConvergenceWarning
 
-Search = Callable[[Task, Callable[[str], None]], tuple[Table, Choice]]  # It tells of its folds through the function.
+Search = Callable[[Task, Callable[[str], None]], tuple[Results, Choice]]  # It tells of its folds through the function.
 
 UNSCORED = "No fold could be scored, as the rarer outcome is in too few rows or groups. So alpha was not chosen."
 
@@ -41,15 +42,15 @@ def search_labels(fits: LabelFits, search: Search) -> LabelScores:
             return
         try:
             with config_context(**config):  # Each thread has its own.
-                table, choice = search(task, lambda message: alarms.append(Alarm(message, UserWarning)))
+                results, choice = search(task, lambda message: alarms.append(Alarm(message, UserWarning)))
         except NoFoldError:
             alarms[:] = [Alarm(UNSCORED, UserWarning)]
             return
-        if message := table.unconverged():
+        if message := unconverged_note(results.converged, results.alphas):
             alarms.append(Alarm(message, ConvergenceWarning))
         fits.alphas[at], fits.l1_ratios[at] = choice.alpha, choice.l1_ratio
         fits.place(at, choice.theta)
-        found[at] = LabelScores(table.alphas, table.scores, table.iterations)
+        found[at] = LabelScores(results.alphas, results.scores, results.iterations)
 
     count = len(fits.coef)
     for_each(search_one, range(count), fits.tasks.shared.problem, "Cross-validating labels")

@@ -22,10 +22,10 @@ from logitkit.fitting.inputs.features import Target, naming_bad_values, require_
 from logitkit.fitting.inputs.indicators import Indicators, read_indicators
 from logitkit.fitting.inputs.labels import weigh_classes
 from logitkit.fitting.labels_record import LabelFit
+from logitkit.fitting.lanes import FEWEST_LANES, in_lanes, resumed, rows_for_lanes
 from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import Diagnosis, Estimate, with_notes
-from logitkit.fitting.together import FEWEST_LANES, in_lanes, resumed, rows_for_lanes
 from logitkit.formula.design import INTERCEPT
 from logitkit.inference.rank import Aliases
 from logitkit.responses.binary import Binary

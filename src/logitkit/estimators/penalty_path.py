@@ -13,7 +13,7 @@ from logitkit.estimators.settings import ConvergenceWarning
 from logitkit.estimators.task import Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
 from logitkit.fitting.inputs.features import naming_bad_values
-from logitkit.fitting.tuning import alpha_grid, fit_path, warn_unconverged
+from logitkit.fitting.paths import alpha_grid, fit_path, warn_unconverged
 from logitkit.formula.design import Design
 from logitkit.runtime.pickling import PlainState
 from logitkit.runtime.threads import thread_pool

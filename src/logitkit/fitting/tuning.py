@@ -1,45 +1,34 @@
-"""Paths over the penalty's strength, and its choice by cross-validation."""
+"""Choosing the penalty's strength by cross-validation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import pairwise, product
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.fitting.problem import Problem, column_spreads
+from logitkit.fitting.lanes import ridge_paths
+from logitkit.fitting.paths import PathFits, alpha_grid, fit_path, warn_unconverged
+from logitkit.fitting.problem import Problem
 from logitkit.fitting.refits import Fold, only, stratified_folds
-from logitkit.fitting.together import in_lanes, resumed, rows_for_lanes
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import ConvergenceWarning, InputError, warn
 from logitkit.runtime.threads import thread_pool
-from logitkit.solvers.lanes.registers import LANES
 from logitkit.solvers.lanes.rows import LaneRows
-from logitkit.solvers.lasso.choice import largest_alpha, losses, solve_path
-from logitkit.solvers.solution import sample_rows
+from logitkit.solvers.lasso.choice import losses
 
 FOLDS, ALPHAS = 5, 40  # For alpha="cv".
-# How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
-TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
-MANY_COLUMNS = 1000  # With more, weak ridges are most of a search's time. So they wait until its score asks for them.
-RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
-WIDEST_FOR_FOLDS = 2**16  # With more columns the lanes' vectors leave the cache, and a few folds no longer gain.
-
 LARGEST, SMALLEST = 0, -1  # The ends of a grid that we chose.
 FEWEST_TO_EXTEND = 3  # In a shorter grid every alpha is at an end.
+FEWEST_TO_REFINE = 10  # A grid of fewer alphas is meant to be coarse.
+# In powers of ten: about one and a half times the steps of that many alphas over columns in like units.
+COARSE_RIDGE_STEP, COARSE_LASSO_STEP = 1.25, 0.75
 DECADES_ADDED, MOST_EXTENSIONS = 2, 4  # So a grid grows by at most about eight powers of ten.
 NEGLIGIBLE_GAIN = 1e-4  # For each power of ten in alpha, relative to the largest score in size.
-
-
-class PathFits(NamedTuple):
-    """One fit for each alpha."""
-
-    thetas: np.ndarray  # For the columns as given.
-    iterations: np.ndarray
-    converged: np.ndarray
 
 
 class Trial(NamedTuple):
@@ -48,8 +37,11 @@ class Trial(NamedTuple):
     fits: PathFits
     scores: np.ndarray
 
+    def at(self, places: np.ndarray) -> Trial:
+        return Trial(PathFits(*(each[places] for each in self.fits)), self.scores[places])
 
-class Table(NamedTuple):
+
+class Results(NamedTuple):
     """All the trials. Each array but the first is by fold, ratio and alpha."""
 
     alphas: np.ndarray
@@ -57,14 +49,6 @@ class Table(NamedTuple):
     iterations: np.ndarray
     converged: np.ndarray
     scores: np.ndarray
-
-    @classmethod
-    def of(cls, alphas: np.ndarray, trials: Sequence[Trial], n_ratios: int) -> Table:
-        fields = zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
-        return cls(alphas, *(np.reshape(each, (-1, n_ratios, *each[0].shape)) for each in fields))
-
-    def unconverged(self) -> str | None:
-        return _unconverged(self.converged, self.alphas)
 
 
 class Choice(NamedTuple):
@@ -83,6 +67,7 @@ class NoFoldError(InputError):
 
 
 FoldScorer = Callable[[Fold, np.ndarray], np.ndarray]  # From thetas to their scores. Higher is better.
+Watch = Callable[[Iterator[Trial]], Iterable[Trial]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +81,7 @@ class GridSearch:
     tell: Callable[[str], None] = warn  # Of folds that lack a class.
     rows: LaneRows | None = None  # With these, the folds and alphas of a ridge are solved side by side.
 
-    def run(
-        self, grid: int | np.ndarray, watch: Callable[[Iterator[Trial]], Iterable[Trial]] = iter
-    ) -> tuple[np.ndarray, list[Trial]]:
+    def run(self, grid: int | np.ndarray, watch: Watch = iter) -> tuple[np.ndarray, list[Trial]]:
         """The alphas tried, and the trials. `watch` passes on those of the first grid as they finish.
 
         If `grid` is a count, the alphas are ours to choose, and are extended while the best lies at an end.
@@ -115,6 +98,18 @@ class GridSearch:
             alphas = np.concatenate([alphas, more][::order])
             trials = [_joined(*pair[::order]) for pair in zip(trials, further, strict=True)]
         return alphas, trials
+
+    def results(self, grid: int | np.ndarray, watch: Watch = iter) -> Results:
+        """As `run`, with more alphas around the best if columns in very different units have stretched our grid."""
+        alphas, trials = self.run(grid, watch)
+        if isinstance(grid, int) and grid >= FEWEST_TO_REFINE:
+            ratio, at = best(self.scores(trials), alphas)
+            if between := _between(alphas[max(at - 1, 0) : at + 2], is_lasso=bool(self.l1_ratios[ratio])):
+                more, further = self.run(np.array(between))
+                order = np.argsort(-(alphas := np.append(alphas, more)))
+                alphas, trials = alphas[order], [trial.at(order) for trial in map(_joined, trials, further)]
+        fields = zip(*((*trial.fits, trial.scores) for trial in trials), strict=True)
+        return Results(alphas, *(np.reshape(each, (-1, len(self.l1_ratios), *each[0].shape)) for each in fields))
 
     def scores(self, trials: Sequence[Trial]) -> np.ndarray:
         """By fold, ratio and alpha."""
@@ -135,7 +130,7 @@ class GridSearch:
 
         has_lanes = self.rows is not None and alphas.all()
         ridges = [at for at, ((_, can_fit), ratio) in enumerate(paths) if has_lanes and can_fit and not ratio]
-        together = _ridge_paths(self.rows, (training_of(at, None) for at in ridges), len(ridges), alphas)
+        together = ridge_paths(self.rows, (training_of(at, None) for at in ridges), len(ridges), alphas)
         for at, ((fold, can_fit), _) in enumerate(progress(paths, "Cross-validating", len(paths))):
             if can_fit:
                 fits = next(together) if at in ridges else fit_path(training_of(at, start), alphas)
@@ -184,84 +179,6 @@ def tune_alpha(problem: Problem) -> float:
     return float(alphas[best(search.scores(trials), alphas)[1]])
 
 
-def alpha_grid(problem: Problem, count: int, l1_ratios: Sequence[float], may_grow: bool = False) -> np.ndarray:
-    """Evenly spaced in logarithm, from where the penalty is all that matters to where it hardly does.
-
-    Columns that do not vary have no say, as the empty ones that hashing leaves.
-    """
-    totals = np.array(problem.classes.totals)
-    noise = (1 - np.sum((totals / totals.sum()) ** 2)) / 2  # With two classes, the variance of y.
-    spread, largest, smallest = column_spreads(problem.source, if_constant=0.0), 0.0, np.inf
-    for ratio in l1_ratios:
-        objective = problem.with_options(l1_ratio=ratio).objective(1.0)
-        strength = (objective.penalty.l1 if ratio else objective.penalty.l2)[1:]
-        if not strength.any():
-            raise InputError("No column is penalised, so there is no alpha to choose.")
-        # The loss's steepest slope by each column, for the lasso, or its curvature, for ridge. The median
-        # takes the grid down to the usual column even if a few are in far larger units.
-        pull = totals.sum() * (np.sqrt(noise) * spread if ratio else noise * spread**2)
-        counted = (strength > 0) & (spread > 0)
-        matching = pull[counted] / strength[counted] if counted.any() else np.ones(1)
-        typical = float(np.median(matching))
-        top = (largest_alpha(objective) or typical) if ratio else RIDGE_HEIGHT * float(matching.sum())
-        largest, smallest = max(largest, top), min(smallest, top, typical)
-    width = np.count_nonzero(spread)
-    is_wide = width >= problem.source.shape[0] or (may_grow and width > MANY_COLUMNS and not any(l1_ratios))
-    return np.geomspace(largest, smallest * (WIDE_DEPTH if is_wide else TALL_DEPTH), count)
-
-
-def fit_path(problem: Problem, alphas: np.ndarray, what: str | None = None) -> PathFits:
-    """Alphas may come in any order. `what` names a progress bar."""
-    objective, order = problem.objective(1.0), np.argsort(-alphas, kind="stable")
-    start = None if problem.start is None else objective.from_original(problem.start)
-    fits = PathFits(np.empty((len(alphas), *objective.shape)), np.empty(len(alphas), np.int32), alphas < 0)
-    with thread_pool():
-        solutions = solve_path(objective, alphas[order], problem.stopping, start)
-        for at, solution in zip(order, progress(solutions, what, len(alphas)) if what else solutions, strict=True):
-            fits.thetas[at] = objective.to_original(solution.theta)
-            fits.iterations[at], fits.converged[at] = solution.iterations, solution.converged
-    if objective.likelihood.symmetric:  # What all classes' intercepts share changes no probability.
-        fits.thetas[..., 0] -= fits.thetas[..., 0].mean(axis=1, keepdims=True)
-    return fits
-
-
-def rows_for_folds(problem: Problem, l1_ratios: Sequence[float], n_folds: int) -> LaneRows | None:
-    """None where lanes do not suit the problem, or were measured to be no quicker than a path for each fold."""
-    (n, width), values = problem.source.shape, problem.source.cost.values
-    has_sample = values == n * width and sample_rows(problem.columns(0)) > 0
-    if all(l1_ratios) or has_sample or width > WIDEST_FOR_FOLDS:
-        return None
-    return rows_for_lanes(problem.with_options(l1_ratio=0.0), n_folds, same_weights=False)
-
-
-def _ridge_paths(
-    rows: LaneRows | None, problems: Iterator[Problem], count: int, alphas: np.ndarray
-) -> Iterator[PathFits]:
-    """`fit_path` for so many folds, as many at a time as the lanes hold."""
-    assert rows is not None
-    for group in np.array_split(range(count), -(-count // LANES)):
-        yield from _paths_in_lanes(rows, list(islice(problems, len(group))), alphas)
-
-
-def _paths_in_lanes(rows: LaneRows, folds: list[Problem], alphas: np.ndarray) -> Iterator[PathFits]:
-    """Each round has a few alphas of every fold, which start from the last of the round before."""
-    order, at_once = np.argsort(-alphas, kind="stable"), LANES // len(folds)
-    shape, width = (len(folds), len(alphas)), 1 + folds[0].source.shape[1]
-    thetas, iterations, converged = np.empty((*shape, 1, width)), np.empty(shape, np.int32), np.ones(shape, bool)
-    # The weakest alphas take longest, so it is the first round that has any lanes to spare.
-    for run in np.split(order, range(len(order) % at_once or at_once, len(order), at_once)):
-        places = list(product(range(len(folds)), run))
-        each = [folds[k].with_options(alpha=alphas[at]) for k, at in places]
-        for (k, at), problem, reached in zip(places, each, in_lanes(rows, each), strict=True):
-            thetas[k, at], iterations[k, at] = reached.theta, reached.iterations
-            if not reached.converged:
-                alone = fit_path(resumed(problem, reached), alphas[[at]])
-                thetas[k, at], converged[k, at] = alone.thetas[0], alone.converged[0]
-                iterations[k, at] += alone.iterations[0]
-        folds = [replace(fold, start=thetas[k, run[-1]]) for k, fold in enumerate(folds)]
-    return map(PathFits, thetas, iterations, converged)
-
-
 def log_loss_scorer(problem: Problem) -> FoldScorer:
     """Minus the weighted mean of the log loss.
 
@@ -303,22 +220,6 @@ def scored_folds(scores: np.ndarray) -> np.ndarray:
     return scored
 
 
-def warn_unconverged(converged: np.ndarray, alphas: np.ndarray, category: type[Warning]) -> None:
-    if message := _unconverged(converged, alphas):
-        warn(message, category)
-
-
-def _unconverged(converged: np.ndarray, alphas: np.ndarray) -> str | None:
-    """Alphas run along the last axis."""
-    if converged.all():
-        return None
-    worst = np.broadcast_to(alphas, converged.shape)[~converged].max()
-    return (
-        f"{np.count_nonzero(~converged)} of {converged.size} fits along the path did not converge, "
-        f"at alpha={worst:.3g} or below. Use larger alphas, or raise max_iter."
-    )
-
-
 def _classes_among(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """Whether each class has some weight in these rows."""
     likelihood = problem.likelihood
@@ -332,9 +233,16 @@ def _beyond(alphas: np.ndarray, end: int) -> np.ndarray:
     return alphas[end] * 10 ** (-decades if end == SMALLEST else decades[::-1])
 
 
-def _joined(larger: Trial, smaller: Trial) -> Trial:
-    fits = PathFits(*map(np.concatenate, zip(larger.fits, smaller.fits, strict=True)))
-    return Trial(fits, np.concatenate([larger.scores, smaller.scores]))
+def _between(alphas: np.ndarray, is_lasso: bool) -> list[float]:
+    """Alphas that fill in any coarse steps among these."""
+    coarse = COARSE_LASSO_STEP if is_lasso else COARSE_RIDGE_STEP
+    steps = [(high, low) for high, low in pairwise(np.log10(alphas)) if high - low > coarse]
+    return [alpha for high, low in steps for alpha in np.logspace(high, low, 1 + ceil(2 * (high - low) / coarse))[1:-1]]
+
+
+def _joined(first: Trial, second: Trial) -> Trial:
+    fits = PathFits(*map(np.concatenate, zip(first.fits, second.fits, strict=True)))
+    return Trial(fits, np.concatenate([first.scores, second.scores]))
 
 
 def _with_only_its_ends(trial: Trial) -> Trial:
