@@ -55,3 +55,33 @@ def log1p(x: float) -> float:
     k = (np.float64(1 + x).view(np.int64) >> 52) - 1023
     shrink = np.int64((1023 - k) << 52).view(np.float64)
     return log1p_unit(x if k == 0 else (1 + x) * shrink - 1) + np.int32(k) * _LN2
+
+
+# The same in float32, which takes half the terms.
+
+_SINGLE_LN2, _SINGLE_LOG2_E, _SINGLE_ROUNDER = np.float32(_LN2), np.float32(1 / _LN2), np.float32(1.5 * 2**23)
+_SINGLE_EXP = tuple(np.float32(1 / factorial(k)) for k in range(6, -1, -1))
+_SINGLE_ATANH = tuple(np.float32(2 / k) for k in range(11, 0, -2))
+
+
+@formula
+def _horner(x: np.float32, coefficients: tuple[np.float32, ...]) -> np.float32:
+    total = coefficients[0]
+    for k in range(1, len(coefficients)):
+        total = total * x + coefficients[k]
+    return total
+
+
+@formula
+def exp_single(x: np.float32) -> np.float32:
+    """eˣ for |x| < 87. The caller keeps it so."""
+    shifted = x * _SINGLE_LOG2_E + _SINGLE_ROUNDER
+    power = np.int32((np.float32(shifted).view(np.int32) + 127) << 23).view(np.float32)
+    return _horner(x - (shifted - _SINGLE_ROUNDER) * _SINGLE_LN2, _SINGLE_EXP) * power
+
+
+@formula
+def log1p_single(x: np.float32) -> np.float32:
+    """log(1 + x) for 0 ≤ x ≤ 1."""
+    s = x / (x + np.float32(2))
+    return s * _horner(s * s, _SINGLE_ATANH)

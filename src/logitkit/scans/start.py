@@ -6,11 +6,10 @@ block of the Hessian, so a step needs only the gradient and the Hessian's last r
 
 from __future__ import annotations
 
-from math import factorial, log
-
 import numpy as np
 
 from logitkit.runtime.compiling import formula, helper
+from logitkit.runtime.elementary import exp_single
 from logitkit.runtime.simd import dot
 from logitkit.scans.sums import Rows, add_last_row, add_products, begin_tile
 
@@ -22,21 +21,12 @@ LOST = 1.0  # If the last step still moved a logit this far, the null fit is a s
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _FARTHEST = np.float32(30)  # Of a logit.
-_LN2, _LOG2_E = np.float32(log(2)), np.float32(1 / log(2))
-_ROUNDER = np.float32(1.5 * 2**23)  # Adding it rounds to a whole number, which lands in the lowest bits.
-_EXP = tuple(np.float32(1 / factorial(power)) for power in range(6, -1, -1))
 
 
 @formula
 def _odds_against(z: np.float32) -> np.float32:
     x = _FARTHEST if z < -_FARTHEST else -z
-    x = -_FARTHEST if x < -_FARTHEST else x
-    shifted = x * _LOG2_E + _ROUNDER
-    rest, series = x - (shifted - _ROUNDER) * _LN2, _EXP[0]
-    for at in range(1, len(_EXP)):
-        series = series * rest + _EXP[at]
-    power = np.int32((np.float32(shifted).view(np.int32) + 127) << 23).view(np.float32)
-    return series * power
+    return exp_single(-_FARTHEST if x < -_FARTHEST else x)
 
 
 @helper

@@ -8,14 +8,13 @@ So the gradient is that after a Newton step in the intercept alone, which is als
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import factorial, log
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitkit.responses.likelihood import Outcome
 from logitkit.runtime.compiling import formula, helper, kernel
-from logitkit.runtime.elementary import exp_negative, log1p_unit
+from logitkit.runtime.elementary import exp_negative, exp_single, log1p_single, log1p_unit
 from logitkit.runtime.threads import shared_sum
 from logitkit.solvers.duality import SHORT_MOVE, divergence_bound
 from logitkit.solvers.lanes.registers import LANES, get, like, put
@@ -27,12 +26,7 @@ NEGLIGIBLE_VARIANCE = np.float32(1e-17)  # Less counts as none, so that float32 
 # A row whose logit is far on the wrong side curves so slightly that Newton's step would throw it far past its place.
 # Beyond this logit, a cautious step gives it about the mean curvature of its way back, which is so much over the logit.
 SURPRISING_LOGIT, CURVATURE_ON_THE_WAY = 2.0, 0.75
-
-# For exp and log1p in float32, by the methods of `runtime/elementary.py`.
-_LN2, _LOG2_E = np.float32(log(2)), np.float32(1 / log(2))
-_LOWEST, _ROUNDER = np.float32(-40), np.float32(1.5 * 2**23)
-_EXP = tuple(np.float32(1 / factorial(k)) for k in range(6, -1, -1))
-_ATANH = tuple(np.float32(2 / k) for k in range(11, 0, -2))
+LOWEST_EXPONENT = np.float32(-40)  # In float32, where eˣ is then below `NEGLIGIBLE_VARIANCE`.
 
 
 class Sums(NamedTuple):
@@ -156,29 +150,16 @@ def _of_logits(z: np.ndarray, signed: np.ndarray, loss: np.ndarray, residual: np
 
 @formula
 def _exp_negative(x: Any) -> Any:
-    """In float32 it takes half the terms."""
     if isinstance(x, np.float32):
-        x = max(x, _LOWEST)
-        shifted = x * _LOG2_E + _ROUNDER
-        power = np.int32((np.float32(shifted).view(np.int32) + 127) << 23).view(np.float32)
-        return _polynomial(x - (shifted - _ROUNDER) * _LN2, _EXP) * power
+        return exp_single(max(x, LOWEST_EXPONENT))
     return exp_negative(x)
 
 
 @formula
 def _log1p_unit(x: Any) -> Any:
     if isinstance(x, np.float32):
-        s = x / (x + np.float32(2))
-        return s * _polynomial(s * s, _ATANH)
+        return log1p_single(x)
     return log1p_unit(x)
-
-
-@formula
-def _polynomial(x: np.float32, coefficients: tuple[np.float32, ...]) -> np.float32:
-    total = coefficients[0]
-    for k in range(1, len(coefficients)):
-        total = total * x + coefficients[k]
-    return total
 
 
 @helper
