@@ -16,7 +16,7 @@ from logitkit.fitting.estimation import solve
 from logitkit.fitting.fitter import NeedsClustersError
 from logitkit.fitting.notes import identifier_cautions
 from logitkit.fitting.options import FitOptions
-from logitkit.fitting.posterior.asked import carried
+from logitkit.fitting.posterior.building import carried
 from logitkit.fitting.posterior.knots import curve_notes
 from logitkit.fitting.preparation import Census, Dropped, Preparation
 from logitkit.fitting.problem import Problem, Training, column_means

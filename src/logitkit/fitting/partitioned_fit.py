@@ -58,11 +58,11 @@ class Extent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ids:
+class ClusterIds:
     labels: frozenset[Label]
 
-    def __add__(self, other: Ids) -> Ids:
-        return self if other.labels <= self.labels else Ids(self.labels | other.labels)
+    def __add__(self, other: ClusterIds) -> ClusterIds:
+        return self if other.labels <= self.labels else ClusterIds(self.labels | other.labels)
 
 
 class Scanned(NamedTuple):
@@ -72,7 +72,7 @@ class Scanned(NamedTuple):
     dropped: Dropped
     census: Census | None
     drawn: Drawn  # From the complete rows. Each sample is a `Table`.
-    clusters: tuple[Ids, ...]  # For each column of them: those that hold weight or, in a survey, all.
+    clusters: tuple[ClusterIds, ...]  # For each column of them: those that hold weight or, in a survey, all.
 
 
 def agree(
@@ -152,8 +152,8 @@ def _first_scan(preparation: Preparation, scan: Scan, rate: float, table: Table)
     return Scanned(scan(used), dropped, census, _draw(preparation, used, rate), clusters)
 
 
-def _ids(column: Categories, rows: np.ndarray | slice) -> Ids:
-    return Ids(frozenset(plain(column.levels[code]) for code in np.unique(column.codes[rows]) if code >= 0))
+def _ids(column: Categories, rows: np.ndarray | slice) -> ClusterIds:
+    return ClusterIds(frozenset(plain(column.levels[code]) for code in np.unique(column.codes[rows]) if code >= 0))
 
 
 def _weights(options: FitOptions, table: Table) -> np.ndarray:

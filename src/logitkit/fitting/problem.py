@@ -92,7 +92,7 @@ class Problem:
         """From the option, and from any smooths."""
         if self.options.prior is None and not self.has_smooths:
             return None
-        from logitkit.fitting.posterior.asked import prior_of
+        from logitkit.fitting.posterior.building import prior_of
 
         return prior_of(self.options, self.describe(), self.response, self._scales)
 

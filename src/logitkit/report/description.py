@@ -18,7 +18,7 @@ from logitkit.formula.summaries import Moments, Quantiles
 from logitkit.formula.terms import MISSING_LEVEL, as_categories
 from logitkit.report import facts, formats
 from logitkit.report.paper import Line, PaperLayout, PaperTable
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.results.training_rows import observations, unchanged_rows
 
 MOST_OUTCOMES = 10  # With more there is only the column for all rows.

@@ -16,7 +16,7 @@ from logitkit.inference.estimates import LOG, Estimates, check_level
 from logitkit.report import facts, formats
 from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.results.margins import effects
 from logitkit.results.margins.delta_method import MOST_HELD, MOST_JOINT, Margins
 from logitkit.runtime.errors import InputAttributeError

@@ -19,7 +19,7 @@ from logitkit.report.formats import Cell, ratio_figure
 from logitkit.report.paper import Line, PaperLayout, PaperTable
 from logitkit.results.coefficients import choose_method
 from logitkit.results.degrees import has_posterior_intervals, is_posterior
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.results.ratios import (
     ALIASED,
     NOT_ESTIMABLE,

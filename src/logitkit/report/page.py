@@ -20,7 +20,7 @@ from logitkit.report.performance import classes_table, confusion_table, figures_
 from logitkit.report.proportional_odds import check_odds
 from logitkit.report.summary import MOST_COEFFICIENTS, readable_table, term_rows
 from logitkit.responses.response import MANY_CLASSES
-from logitkit.results.labels import DisplayNames, column_of
+from logitkit.results.display_names import DisplayNames, column_of
 from logitkit.results.ratios import NOT_ESTIMABLE
 from logitkit.runtime.errors import InputError, import_extra, in_flags
 from logitkit.runtime.files import atomic_write

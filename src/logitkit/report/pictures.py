@@ -21,7 +21,7 @@ from logitkit.formula.nodes import inputs
 from logitkit.report.plots import performance, ratios, style
 from logitkit.report.plots.effects import MARGINS, caterpillar, effect, holds_flags, rows_beside
 from logitkit.report.plots.style import FittedModel
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.results.ratios import CURVE, ratio_rows
 from logitkit.runtime.errors import InputError
 

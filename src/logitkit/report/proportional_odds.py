@@ -12,7 +12,7 @@ from logitkit.fitting.record import FitRecord
 from logitkit.report import formats
 from logitkit.report.formats import Cell, TextTable
 from logitkit.results.diagnostics import proportional_odds
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.runtime.errors import InputError
 
 if TYPE_CHECKING:

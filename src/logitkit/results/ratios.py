@@ -22,7 +22,7 @@ from logitkit.inference.estimates import check_level
 from logitkit.responses.ordinal import EVERY_THRESHOLD
 from logitkit.results.coefficients import p_values, table_limits
 from logitkit.results.degrees import aliased, divergence, require_covariance
-from logitkit.results.labels import DisplayNames, column_of
+from logitkit.results.display_names import DisplayNames, column_of
 from logitkit.runtime.errors import CURVE_CALL, InputError, InputTypeError, RowsGoneError, listed, suggestion
 
 if TYPE_CHECKING:

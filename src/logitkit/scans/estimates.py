@@ -27,7 +27,7 @@ NEAR_END = 0.1  # Standard deviations. An imputed dosage is near 0, and not at i
 ROUNDING = 1e-6  # A penalised likelihood ratio further below 0 shows that a higher maximum was missed.
 
 
-class Estimates(NamedTuple):
+class ColumnEstimates(NamedTuple):
     """Each array has an entry for each column."""
 
     status: np.ndarray  # As in `newton`.
@@ -37,12 +37,12 @@ class Estimates(NamedTuple):
     statistic: np.ndarray  # Chi-squared on one degree of freedom.
     by_firth: np.ndarray
 
-    def put(self, columns: np.ndarray | list[int], theirs: Estimates) -> None:
+    def put(self, columns: np.ndarray | list[int], theirs: ColumnEstimates) -> None:
         for of_all, of_some in zip(self, theirs, strict=True):
             of_all[columns] = of_some
 
 
-def estimate(covariates: Covariates, values: np.ndarray, method: Method) -> Estimates:
+def estimate(covariates: Covariates, values: np.ndarray, method: Method) -> ColumnEstimates:
     """`values` is as for `fit_each`. Without a `method`, each column gets the one that suits it."""
     found = _fitted(covariates, values, penalised=method == "firth")
     if method == "firth":
@@ -62,7 +62,7 @@ def estimate(covariates: Covariates, values: np.ndarray, method: Method) -> Esti
     return found
 
 
-def _fitted(covariates: Covariates, values: np.ndarray, penalised: bool) -> Estimates:
+def _fitted(covariates: Covariates, values: np.ndarray, penalised: bool) -> ColumnEstimates:
     """With likelihood ratios as the statistics. The kernel fits nearly all columns, and ordinary fits the rest."""
     null, has_rivals = covariates.firth_null if penalised else (covariates.null, False)
     in_kernel = _by_firth if penalised else _by_likelihood
@@ -87,18 +87,18 @@ def _by_gaps(values: np.ndarray, columns: np.ndarray) -> Iterable[tuple[np.ndarr
     return groups.values()
 
 
-def _by_likelihood(null: NullFit, values: np.ndarray) -> Estimates:
+def _by_likelihood(null: NullFit, values: np.ndarray) -> ColumnEstimates:
     status, n, coef, variance, loss, null_loss = fit_each(null, values)
-    return Estimates(status, n, coef, variance, 2 * (null_loss - loss), np.zeros(len(n), bool))
+    return ColumnEstimates(status, n, coef, variance, 2 * (null_loss - loss), np.zeros(len(n), bool))
 
 
-def _by_firth(null: NullFit, values: np.ndarray) -> Estimates:
+def _by_firth(null: NullFit, values: np.ndarray) -> ColumnEstimates:
     status, n, coef, variance, loss, _ = fit_each(null, values, penalised=True)
     statistic = 2 * (fit_each(null, values, penalised=True, held=True).loss - loss)
     fitted = np.flatnonzero(status == CONVERGED)
     is_highest = _are_highest(null, values[fitted], coef[fitted], variance[fitted]) & (statistic[fitted] > -ROUNDING)
     status[fitted[~is_highest]] = UNDECIDED
-    return Estimates(status, n, coef, variance, statistic, np.ones(len(n), bool))
+    return ColumnEstimates(status, n, coef, variance, statistic, np.ones(len(n), bool))
 
 
 def _are_highest(null: NullFit, values: np.ndarray, coef: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ from logitkit.runtime.errors import (
 )
 from logitkit.runtime.threads import in_order, thread_pool
 from logitkit.scans.covariates import Covariates
-from logitkit.scans.estimates import Estimates, Method, estimate
+from logitkit.scans.estimates import ColumnEstimates, Method, estimate
 from logitkit.scans.gaps import with_gaps_marked
 from logitkit.scans.newton import CONVERGED, EMPTY, NOT_FINITE, SEPARATED, UNDECIDED
 from logitkit.scans.pairing import Paired, pair
@@ -123,7 +123,7 @@ def scan(
         work = _Work(Covariates.of(problem), method, has_codes, missing_code, table)
         width = _width(len(rows), len(about), scheduler is not None)
         readers = enumerate(paired.store.readers(rows, width, scheduler is not None))
-        blocks = (_Block(read, about.index[at * width : (at + 1) * width]) for at, read in readers)
+        blocks = (_ColumnBlock(read, about.index[at * width : (at + 1) * width]) for at, read in readers)
         if scheduler is None:
             results = in_order(work, blocks)
         else:
@@ -181,7 +181,7 @@ def _null_model(
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
+class _ColumnBlock:
     read: Reader
     names: pd.Index
 
@@ -199,7 +199,7 @@ class _Work:
     def __post_init__(self) -> None:
         _ = self.covariates.firth_null if self.method == "firth" else self.covariates.null  # Once, for all threads.
 
-    def __call__(self, block: _Block) -> Estimates:
+    def __call__(self, block: _ColumnBlock) -> ColumnEstimates:
         values = block.read()
         if self.has_codes:
             values = with_gaps_marked(values, self.missing_code, block.names)
@@ -214,8 +214,8 @@ class _Work:
         return found
 
 
-def _gathered(results: Iterable[Estimates], count: int) -> Estimates:
-    return Estimates(*map(np.concatenate, zip(*progress(results, "Scanning blocks", count), strict=True)))
+def _gathered(results: Iterable[ColumnEstimates], count: int) -> ColumnEstimates:
+    return ColumnEstimates(*map(np.concatenate, zip(*progress(results, "Scanning blocks", count), strict=True)))
 
 
 def _width(n_rows: int, n_columns: int, remote: bool) -> int:
@@ -224,7 +224,7 @@ def _width(n_rows: int, n_columns: int, remote: bool) -> int:
     return min(TASK_BLOCKS * width, -(-n_columns // FEWEST_TASKS)) if remote else width
 
 
-def _table(found: Estimates, about: pd.DataFrame, event: Label | None) -> pd.DataFrame:
+def _table(found: ColumnEstimates, about: pd.DataFrame, event: Label | None) -> pd.DataFrame:
     """It warns of the columns that have no estimate."""
     for status, (reason, category) in _WITHOUT_ESTIMATE.items():
         if len(names := about.index[found.status == status]):

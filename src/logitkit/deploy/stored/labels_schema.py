@@ -35,14 +35,14 @@ class _LabelSchema(EstimateSchema):
         return self._coef
 
 
-def write_labels(record: LabelsRecord) -> list[dict[str, Any]]:
+def write_by_label(record: LabelsRecord) -> list[dict[str, Any]]:
     return [
         _OWN.write(fit) | _LabelSchema(record, at).write(replace(fit.estimate, means=None))
         for at, fit in enumerate(record.fits)
     ]
 
 
-def read_labels(field: Field, record: FitRecord) -> LabelsRecord:
+def read_by_label(field: Field, record: FitRecord) -> LabelsRecord:
     if record.formula is not None or record.options.family is not None or record.groups:
         field.refuse("in the file of an estimator's plain model")
     items = field.items(count := len(record.classes.labels), count)

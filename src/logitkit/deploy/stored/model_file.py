@@ -22,7 +22,7 @@ from logitkit.deploy.stored import forms
 from logitkit.deploy.stored.design_schema import read_design, write_design
 from logitkit.deploy.stored.estimate_schema import EstimateSchema
 from logitkit.deploy.stored.forms import COUNT, FINITE, FLAG, LABEL, NUMBER, TEXT, Form, choice, keyed, matrix, row
-from logitkit.deploy.stored.labels_schema import read_labels, write_labels
+from logitkit.deploy.stored.labels_schema import read_by_label, write_by_label
 from logitkit.deploy.stored.migration import upgraded_document
 from logitkit.deploy.stored.strict_json import Field, SchemaError, json_types, lay_out
 from logitkit.fitting.family import Family, family_of
@@ -131,7 +131,7 @@ def _write_record(record: FitRecord) -> dict[str, Any]:
         "options": _OPTIONS.write(record.options),
         "reading": _write_reading(record),
         **last,
-        **({"by_label": write_labels(record)} if isinstance(record, LabelsRecord) else {}),
+        **({"by_label": write_by_label(record)} if isinstance(record, LabelsRecord) else {}),
     }
 
 
@@ -157,7 +157,7 @@ def _read_record(document: Field) -> FitRecord:
         groups=groups,
     )
     if "by_label" in document:
-        record = read_labels(document["by_label"], record)
+        record = read_by_label(document["by_label"], record)
     if not (entries := document["reading"]["spellings"].entries()):  # A wide model's columns are slow to list.
         return record
     levels = record.levels | {record.target: classes.labels}

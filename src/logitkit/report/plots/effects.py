@@ -21,7 +21,7 @@ from logitkit.report.plots.style import (
     space_ticks,
 )
 from logitkit.report.plots.text import LABEL_POINTS, POINTS_IN_INCH, shortened, width, wrapped
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.runtime.errors import InputError, listed
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from logitkit.report.odds_ratios import interval_text, ratio_text, title
 from logitkit.report.plots import style
 from logitkit.report.plots.style import MOST_ROWS, PADDING, FittedModel, NamedRows, record_of, size_of, space_ticks
 from logitkit.report.plots.text import LABEL_POINTS, shortened, wrapped
-from logitkit.results.labels import DisplayNames
+from logitkit.results.display_names import DisplayNames
 from logitkit.results.ratios import Ratio, RatioRow, ratio_rows, steps_by_factor
 from logitkit.runtime.errors import InputError
 
