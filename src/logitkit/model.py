@@ -15,9 +15,7 @@ from logitkit.data.table import Label
 from logitkit.deploy.group_effects import NewGroupEffects, with_effects
 from logitkit.deploy.scoring import open_rows
 from logitkit.fitting.family import require
-from logitkit.fitting.options import (
-    read_options,
-)
+from logitkit.fitting.options import read_options
 from logitkit.fitting.record import Diagnosis, Estimate, FitRecord
 from logitkit.formula.encoding import Unseen
 from logitkit.runtime.errors import InputAttributeError, InputError

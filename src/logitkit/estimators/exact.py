@@ -16,11 +16,7 @@ from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.settings import ConvergenceWarning
 from logitkit.estimators.task import Setup, Task
 from logitkit.fitting.estimation import solve
-from logitkit.fitting.inputs.features import (
-    naming_bad_values,
-    read_offset,
-    remember,
-)
+from logitkit.fitting.inputs.features import naming_bad_values, read_offset, remember
 from logitkit.fitting.inputs.indicators import has_many_labels, refuse_tags
 from logitkit.fitting.inputs.labels import read_shares
 from logitkit.fitting.labels_record import LabelFit, LabelSet, LabelsRecord
@@ -176,7 +172,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         self._keep(task, theta, estimate.diagnosis)
         rest = replace(estimate, coef=ABSENT, theta=None)
         self._result = _result_of(task, problem.classes, rest, theta[:, 1:].any(axis=0))
-        _warn_of(warnings)
+        warn_of(warnings)
         return estimate
 
     def _keep_labels(self, fits: LabelFits, diagnosis: Diagnosis | None = None) -> None:
@@ -191,7 +187,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         self.classes_, self.label_names_ = np.arange(len(fits.coef)), np.array(indicators.names, object)
         self.coef_, self.intercept_ = fits.coef, fits.intercept
         self._result, self._label_type = result, indicators.dtype.name
-        _warn_of(fits.named_alarms())
+        warn_of(fits.named_alarms())
 
     def _keep(self, task: Task, theta: np.ndarray, diagnosis: Diagnosis) -> None:
         """Nothing is set before this, so bad input leaves the estimator as it was."""
@@ -217,7 +213,7 @@ def _result_of(task: Task, classes: Classes, estimate: Estimate, is_used: np.nda
     )
 
 
-def _warn_of(alarms: Iterable[tuple[str, type[Warning]]]) -> None:
+def warn_of(alarms: Iterable[tuple[str, type[Warning]]]) -> None:
     for message, category in alarms:
         errors.warn(message, ConvergenceWarning if category is errors.ConvergenceWarning else category)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
@@ -14,12 +14,7 @@ from sklearn.metrics import accuracy_score
 from logitkit.backends.device.arrays import on_host
 from logitkit.backends.dispatch import anywhere, paired
 from logitkit.deploy.scoring import has_few_entries
-from logitkit.fitting.inputs.features import (
-    bad_value,
-    not_finite,
-    read_like_training,
-    read_offset,
-)
+from logitkit.fitting.inputs.features import bad_value, not_finite, read_like_training, read_offset
 from logitkit.fitting.inputs.indicators import outcomes_of
 from logitkit.fitting.options import FamilyName
 from logitkit.matrices.building import occupied_columns, renumbered
@@ -33,9 +28,6 @@ from logitkit.responses.response import ARRAYS
 from logitkit.runtime.errors import InputError
 from logitkit.runtime.pickling import PlainState
 from logitkit.solvers.objective import NotFiniteError
-
-if TYPE_CHECKING:
-    pass
 
 LARGEST_LOGIT = 709.0  # Its exponential is still finite.
 WORTH_THREADS = 1e6  # In the nanoseconds of `Cost`: several times what starting them takes.

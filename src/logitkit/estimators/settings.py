@@ -11,10 +11,7 @@ from sklearn import exceptions
 
 from logitkit.fitting.bounds import bounds_by_name, checked_limits, with_intercept
 from logitkit.fitting.inputs.arrays import as_array, as_floats
-from logitkit.fitting.inputs.features import (
-    place,
-    widths,
-)
+from logitkit.fitting.inputs.features import place, widths
 from logitkit.formula.design import Design
 from logitkit.runtime import errors
 from logitkit.runtime.errors import InputError, InputTypeError, warn

@@ -14,15 +14,7 @@ from logitkit.data.table import Label
 from logitkit.estimators import settings
 from logitkit.fitting.family import require
 from logitkit.fitting.inputs.arrays import is_elsewhere, is_remote
-from logitkit.fitting.inputs.features import (
-    SOFT,
-    Features,
-    Target,
-    read_features,
-    read_offset,
-    read_target,
-    rows_of,
-)
+from logitkit.fitting.inputs.features import SOFT, Features, Target, read_features, read_offset, read_target, rows_of
 from logitkit.fitting.inputs.labels import read_weights
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem, TrialSums

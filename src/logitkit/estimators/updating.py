@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from logitkit.estimators import settings
-from logitkit.estimators.exact import ModelParts
-from logitkit.estimators.settings import ConvergenceWarning
+from logitkit.estimators.exact import ModelParts, warn_of
 from logitkit.estimators.task import Data, Task
+from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.inputs.features import (
     SOFT,
     Features,
@@ -31,7 +31,14 @@ from logitkit.fitting.updating.update import Update, update
 from logitkit.formula.design import Design, PlainDesign
 from logitkit.matrices.memory import MemorySource
 from logitkit.responses.likelihood import ABSENT
-from logitkit.runtime.errors import Caution, DataWarning, InputAttributeError, InputError, counted, warn
+from logitkit.runtime.errors import (
+    Caution,
+    ConvergenceWarning,
+    DataWarning,
+    InputAttributeError,
+    InputError,
+    counted,
+)
 from logitkit.runtime.threads import thread_pool
 
 if TYPE_CHECKING:
@@ -155,14 +162,13 @@ def _update(estimator: LogisticRegression, task: Task, forget: float, earlier: M
         found = update(past, before, rows, forget, problem.stopping)
     # A fit that forgets is meant to follow the order of its rows.
     order = _checked_order(task, found, earlier) if earlier is not None and forget == 1 else Order()
-    alarms = _alarms(task, found, order)
-    result = _result(task, found, earlier, list(alarms))
+    alarms = list(_alarms(task, found, order))
+    result = _result(task, found, earlier, [alarm.message for alarm in alarms])
     kept = task._replace(features=task.features._replace(kept=found.past.columns[1:] - 1))
     estimator._keep(kept, found.theta, result.estimate.diagnosis)
     estimator._result, estimator._past = result, found.past._replace(order=order)
     estimator.n_iter_ = np.array([found.iterations], np.int32)
-    for message, category in alarms.items():
-        warn(message, category)
+    warn_of(alarms)
 
 
 def _checked_order(task: Task, found: Update, earlier: ModelParts) -> Order:
@@ -181,18 +187,16 @@ def _in_order(task: Task, order: Order) -> str:
     return f"The batches are in order of class: rows of class {early} come early, and those of class {late} late."
 
 
-def _alarms(task: Task, found: Update, order: Order) -> dict[str, type[Warning]]:
-    alarms: dict[str, type[Warning]] = {}
+def _alarms(task: Task, found: Update, order: Order) -> Iterator[Alarm]:
     if not found.converged:
         stopped = (
             f"The update did not converge in {counted(found.iterations, 'iteration')}. Raise max_iter if that was the "
             "limit. Otherwise look for extreme values, or use a stronger penalty."
         )
-        alarms[stopped] = ConvergenceWarning
+        yield Alarm(stopped, ConvergenceWarning)
     if order.is_doubtful:
         doubt = f"{_in_order(task, order)} Until mixed batches mend it, this may be far from one fit. {MIX_THEM}"
-        alarms[Caution(doubt)] = DataWarning
-    return alarms
+        yield Alarm(Caution(doubt), DataWarning)
 
 
 def _result(task: Task, found: Update, earlier: ModelParts | None, notes: list[str]) -> ModelParts:

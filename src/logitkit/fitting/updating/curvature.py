@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit.fitting.problem import column_means
 from logitkit.fitting.updating.precision import LowRankPrecision, MatrixPrecision
-from logitkit.matrices.source import Block, bordered_sums
+from logitkit.matrices.source import Block, bordered_sums, logits
 from logitkit.runtime.pickling import stored_as
 from logitkit.solvers.curvature.hessian import loss_hessian
 from logitkit.solvers.objective import NotFiniteError, Objective
@@ -27,7 +28,7 @@ class Whole(NamedTuple):
     @classmethod
     def of(cls, rows: Objective, theta: np.ndarray) -> Whole:
         def on_block(block: Block) -> np.ndarray:
-            return loss_hessian(block, _logits(block, theta)[1], rows.likelihood, None)
+            return loss_hessian(block, logits(block.X, theta, block.outcome), rows.likelihood, None)
 
         return cls(_finite(rows.source.sum(on_block)).reshape(2 * theta.shape))
 
@@ -44,9 +45,9 @@ class Whole(NamedTuple):
 
     def placed(self, places: np.ndarray, width: int) -> Whole:
         """Among more columns, which were 0 in these rows."""
-        logits = np.arange(len(self.blocks))
-        blocks = np.zeros(2 * (len(logits), width))
-        blocks[np.ix_(logits, places, logits, places)] = self.blocks
+        every = np.arange(len(self.blocks))
+        blocks = np.zeros(2 * (len(every), width))
+        blocks[np.ix_(every, places, every, places)] = self.blocks
         return Whole(blocks)
 
     def precision(self, ridge: np.ndarray, theta: np.ndarray, has_intercept: bool) -> MatrixPrecision:
@@ -86,8 +87,8 @@ class Brief(NamedTuple):
     @classmethod
     def of(cls, rows: Objective, theta: np.ndarray) -> Brief:
         def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, float]:
-            moves, z = _logits(block, theta)
-            curvature = rows.likelihood.curvature(z, block.outcome)
+            moves = block.X.times(theta[:, 1:]) + theta[:, :1]
+            curvature = rows.likelihood.curvature(_with_offset(moves, block), block.outcome)
             sums, squares = (bordered_sums(block.X, curvature.diagonal, squared) for squared in (False, True))
             return sums, squares, float(np.vdot(moves, curvature.times(moves)[0]))
 
@@ -165,11 +166,11 @@ def whole_ahead(rows: Objective, theta: np.ndarray, ridge: np.ndarray, old: Whol
     """
     direction = theta * rows.free
     if rows.free[0]:
-        direction[:, 0] -= _mean_logits(rows, theta)
+        direction[:, 0] = -theta[:, 1:] @ (column_means(rows.source) - rows.source.centre)
 
     def along(block: Block) -> float:
         moves = block.X.times(direction[:, 1:]) + direction[:, :1]
-        z = moves + (theta - direction)[:, :1] + (block.outcome.offset if block.outcome.offset.size else 0)
+        z = _with_offset(moves + (theta - direction)[:, :1], block)
         return float(np.vdot(moves, rows.likelihood.curvature(z, block.outcome).times(moves)[0]))
 
     slope = float(np.sum(theta**2 @ ridge))
@@ -185,19 +186,8 @@ def placed(values: np.ndarray, places: np.ndarray, width: int) -> np.ndarray:
     return wide
 
 
-def _logits(block: Block, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Without and with the offset."""
-    z = block.X.times(theta[:, 1:]) + theta[:, :1]
-    return z, z + block.outcome.offset if block.outcome.offset.size else z
-
-
-def _mean_logits(rows: Objective, theta: np.ndarray) -> np.ndarray:
-    def on_block(block: Block) -> tuple[float, np.ndarray]:
-        weights = block.outcome.weights()
-        return weights.sum(), block.X.times(theta[:, 1:]) @ weights
-
-    weight, sums = rows.source.sum(on_block)
-    return theta[:, 0] + sums / weight
+def _with_offset(z: np.ndarray, block: Block) -> np.ndarray:
+    return z + block.outcome.offset if block.outcome.offset.size else z
 
 
 def _finite(sums: np.ndarray) -> np.ndarray:
