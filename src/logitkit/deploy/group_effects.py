@@ -105,9 +105,8 @@ def group_cautions(record: FitRecord, table: Table) -> Counter[str]:
             )
             said[clause] = int(np.isnan(effects.values[codes[codes > MISSING], 0]).sum())
     if (name := record.options.group) is not None:
-        if record.options.weights is None and record.classes.totals[1 - record.classes.baseline] > sum(
-            record.n_groups.values()
-        ):
+        n_events = record.classes.totals[1 - record.classes.baseline]
+        if record.options.weights is None and n_events > sum(record.n_groups.values()):
             said["the probability supposes one event in the set, though the fitted sets had more"] = table.n_rows
         sets = as_categories(table.columns[name]).codes
         gaps = np.any([c.missing() for own, c in table.columns.items() if own not in record.design.optional], axis=0)

@@ -80,10 +80,8 @@ class OneRow:
         if not self._usable:
             return None
         try:
-            row, totals = (
-                {name: read(given[name]) for name, read in self._readers},
-                [0.0] * len(self._record.estimate.coef),
-            )
+            row = {name: read(given[name]) for name, read in self._readers}
+            totals = [0.0] * len(self._record.estimate.coef)
             with np.errstate(all="raise"):
                 for summand in self._summands:
                     coefficients, product = summand(row)

@@ -279,9 +279,8 @@ class Cautions(NamedTuple):
         clauses = group_cautions(record, table)
         if record.options.missing == "level":
             for name in filter(missing.get, record.design.variables):
-                clauses[f'there is no prediction, because "{name}" is missing, as it was in no fitted row'] = missing[
-                    name
-                ]
+                cause = f'"{name}" is missing, as it was in no fitted row'
+                clauses[f"there is no prediction, because {cause}"] = missing[name]
             for (first, second), rows in record.design.lone_gaps(table).items():
                 cause = f'only one of "{first}" and "{second}" is missing, as in no fitted row'
                 clauses += Counter({f"there is no prediction, because {cause}": int(rows.sum())})

@@ -160,12 +160,8 @@ def record_of(
 
 
 def _notes(preparation: Preparation, problem: Problem, census: Census, dropped: Dropped) -> Iterator[str]:
-    design, options, target, classes = (
-        problem.describe(),
-        preparation.options,
-        preparation.formula.target,
-        problem.classes,
-    )
+    design, classes = problem.describe(), problem.classes
+    options, target = preparation.options, preparation.formula.target
     yield from dropped.notes
     yield from notes.dropped_rows(dropped.n_rows, census.n_rows + dropped.n_unvarying, dropped.by_column)
     yield from notes.filled_gaps(design, preparation.formula.fills_means)

@@ -93,10 +93,8 @@ def fit_parts(
     preparation: Preparation, tables: Parts[Table], extent: Extent, spellings: Mapping[str, Spellings]
 ) -> tuple[FitRecord, Training]:
     with thread_pool():
-        learning, rate = (
-            Learning(preparation.formula, preparation.options.weights),
-            sampling_rate(extent.expected_rows, len(preparation.columns)),
-        )
+        learning = Learning(preparation.formula, preparation.options.weights)
+        rate = sampling_rate(extent.expected_rows, len(preparation.columns))
         scan = learning.scan
         assert scan is not None
         scanned = tables.sum(partial(_first_scan, preparation, scan, rate))
@@ -113,9 +111,8 @@ def fit_parts(
         problem = preparation.problem(source, design, classes, scanned.census)
         problem = replace(problem, sampling=_sampling(preparation.options, scanned))
         found = estimate(problem)
-    return record_of(preparation, problem, found, scanned.census, scanned.dropped, spellings), Training(
-        problem, None, None, preparation.formula
-    )
+    record = record_of(preparation, problem, found, scanned.census, scanned.dropped, spellings)
+    return record, Training(problem, None, None, preparation.formula)
 
 
 def _sampling(options: FitOptions, scanned: Scanned) -> Variance | None:

@@ -113,10 +113,8 @@ def _numbers(
         [*[row.events, row.total] * counted, *(number for ratio in _ratios(row) for number in ratio[: len(NUMBERS)])]
         for row in rows
     ]
-    index, names = (
-        pd.Index([row.name for row in rows], name="term"),
-        [*filter(None, [by]), *["class"] * record.by_class],
-    )
+    index = pd.Index([row.name for row in rows], name="term")
+    names = [*filter(None, [by]), *["class"] * record.by_class]
     if names:
         keys = [(*level, *[row.label] * record.by_class, row.name) for level, row in zip(levels, rows, strict=True)]
         index = pd.MultiIndex.from_tuples(keys, names=[*names, "term"])

@@ -80,11 +80,8 @@ class FractionalResponse(BinaryResponse):
 
 
 class MultinomialResponse(_SoftmaxResponse):
-    name, title, chosen_by = (
-        "multinomial",
-        "multinomial logistic regression",
-        "a target with three or more unordered labels",
-    )
+    name, title = "multinomial", "multinomial logistic regression"
+    chosen_by = "a target with three or more unordered labels"
     supports = _OF_SOFTMAX | OF_CLASSES | {"baseline", "counts"}
 
     def outcome(self, target: str, classes: Sequence[str]) -> tuple[str, str]:

@@ -222,9 +222,8 @@ def _restrictions(small: _Side, large: _Side, span: Span) -> np.ndarray:
 def _wald(record: FitRecord, small: _Side, large: _Side, span: Span) -> Test:
     (k, width), held = record.estimate.coef.shape, _restrictions(small, large, span)
     weights = np.kron(np.eye(k), held[-width:].T)
-    if (
-        record.response.shares_slopes
-    ):  # The first logit's restrictions, and then those on how the others differ from it.
+    if record.response.shares_slopes:
+        # The first logit's restrictions, and then those on how the others differ from it.
         differing = _restrictions(small.unshared, large.unshared, Span(large.unshared.fit.columns))[-width:].T
         weights = np.vstack([weights[: held.shape[1]], np.kron(np.diff(np.eye(k), axis=0), differing)])
     estimands, strengths = Estimands(record), record.estimate.strengths

@@ -173,10 +173,8 @@ def _hosmer_lemeshow(record: FitRecord, table: Table, outcome: Outcome) -> dict[
 
 def _dispersion(record: FitRecord, training: Training, table: Table, outcome: Outcome) -> dict[str, float]:
     """Pearson's statistic over its degrees of freedom. Well above 1, the model's own errors are too small."""
-    p, weights = (
-        scoring.probabilities(record, table, "reference")[:, 1],
-        outcome.weights() / training.problem.mean_weight,
-    )
+    p = scoring.probabilities(record, table, "reference")[:, 1]
+    weights = outcome.weights() / training.problem.mean_weight
     variance = p * (1 - p)
     pearson = np.divide(weights * (outcome.y - p) ** 2, variance, out=np.zeros(len(p)), where=variance > 0).sum()
     df = training.problem.observations - record.estimate.edf

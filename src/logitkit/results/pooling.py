@@ -28,10 +28,8 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
     estimates = [record.estimate for record in records]
     within = np.mean(np.array([each.covariance for each in estimates]), axis=0)
     flat = np.array([np.append(each.coef, each.ancillary) for each in estimates])
-    (coef, ancillary), between = (
-        np.split(flat.mean(axis=0), [first.estimate.coef.size]),
-        np.cov(flat[:, : len(within)].T),
-    )
+    coef, ancillary = np.split(flat.mean(axis=0), [first.estimate.coef.size])
+    between = np.cov(flat[:, : len(within)].T)
     between = np.where(np.isnan(within), nan, np.reshape(between + between.T, within.shape) / 2)
     total = within + (1 + 1 / m) * between
     estimate = replace(

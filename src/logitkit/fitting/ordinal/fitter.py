@@ -26,9 +26,8 @@ from logitkit.solvers.sampling import on_sample
 from logitkit.solvers.smooth.flat import Descent, Optimum, approach, polish
 from logitkit.solvers.solution import FEWEST_ROWS_PER_COLUMN, MOST_UNKNOWNS, REFIT, Stopping, sample_rows
 
-THRESHOLD_SIGN_WORK = (
-    2e8  # Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
-)
+# Hundreds of thresholds can diverge together, and which way each does is not worth waiting for.
+THRESHOLD_SIGN_WORK = 2e8
 WIDE = 1000  # With more columns and a ridge, no Hessian is formed.
 
 # The share of the gradient that a step leaves: on the way, and for a last step, which must stand for Newton's own.

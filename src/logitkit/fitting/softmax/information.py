@@ -145,10 +145,8 @@ class SoftmaxInformation:
         basis, free = self.objective.basis, self.objective.free
         if basis is not None:
             flat = solve_triangular(basis[free], flat[..., free].reshape(-1, basis.shape[1]).T).T
-        moves, curvatures = (
-            flat.reshape(-1, self.kept.size)[:, self.kept.ravel()],
-            hessian.diagonal()[self.kept.ravel()],
-        )
+        moves = flat.reshape(-1, self.kept.size)[:, self.kept.ravel()]
+        curvatures = hessian.diagonal()[self.kept.ravel()]
         return np.flatnonzero(self.kept)[most_moved(moves, curvatures)]
 
 

@@ -62,10 +62,8 @@ def forest(
     draw_forest(ax, lines, rows)
     for y, (_, row, _) in zip(rows.middles, lines, strict=True):
         if row is not None:
-            interval, colour = (
-                interval_text(row.adjusted),
-                style.GREY if row.adjusted.mark == "reference" else style.INK,
-            )
+            interval = interval_text(row.adjusted)
+            colour = style.GREY if row.adjusted.mark == "reference" else style.INK
             words = ratio_text(row.adjusted) + (f" ({interval})" if interval else "")
             ax.annotate(
                 words, (1, y), (8, 0), ax.get_yaxis_transform(), "offset points", va="center", fontsize=9, color=colour

@@ -23,9 +23,8 @@ from logitkit.results.margins.populations import Mean, Population, Sample
 from logitkit.results.reference_grid import checked_values, settable_levels
 from logitkit.runtime.errors import InputError, InputTypeError
 
-MOST_VALUES_SHOWN = (
-    10  # A number with no more is shown at each. Others are shown at their quartiles, or each band's median.
-)
+# A number with no more is shown at each. Others are shown at their quartiles, or each band's median.
+MOST_VALUES_SHOWN = 10
 RATIO_OF_RATIOS = "ratio_of_risk_ratios"  # Its value is a logarithm.
 SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # Of the risks with neither, only the second, only the first, and both.
 MOST_SETTINGS = 100_000
