@@ -123,7 +123,7 @@ class LabelFits:
             for at, problem in problems.items():
                 self._keep(at, problem, *(solved.get(at) or _constant_label(problem)))
 
-        # Where the batches are few, each has the threads for its own blocks of rows.
+        # Threads share out the batches if those are many. Otherwise they share out each batch's blocks of rows.
         is_shared_out = rows is None or len(batches) > len(rows.blocks)
         with naming_bad_values(shared.features):
             for_each(solve_batch, batches, shared.problem if is_shared_out else None, "Fitting labels")

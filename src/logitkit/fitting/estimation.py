@@ -82,7 +82,7 @@ def estimate_at(
 
 
 def _beside_sandwich(found: Estimate, maximum: Maximum, intercept: bool) -> np.ndarray:
-    """The strengths for the sandwich's covariance. What the penalty has taken shows in the model's own."""
+    """`Estimate.strengths` for a sandwich. The shrinkage that they must keep comes from the model's own covariance."""
     assert maximum.information is not None
     assert found.covariance is not None
     own = replace(found, covariance=maximum.information.reported(maximum.information.inverse))

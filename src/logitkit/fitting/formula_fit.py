@@ -52,6 +52,7 @@ def _fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[Fit
         assert census is not None
         preparation = preparation.settled(census)
         options = preparation.options
+        # Groups of one outcome are dropped. If that loses a class, more groups may then have one outcome.
         while preparation.family(classes).effects.within:
             learnt, kept = fixed_groups(options, used, preparation.outcome(used, classes), len(classes.labels))
             groups, labels = groups if groups.members else learnt, classes.labels
@@ -61,7 +62,7 @@ def _fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[Fit
                 dropped = dropped._replace(n_unvarying=dropped.n_unvarying + len(kept) - len(rows))
                 census = preparation.census(used)
                 classes = preparation.classes(census, dropped)
-            if classes.labels == labels:  # If not, the class that is now at one end may have groups to itself.
+            if classes.labels == labels:
                 break
             dropped = dropped._replace(notes=[*dropped.notes, *_lost_classes(labels, classes.labels)])
         assert census is not None

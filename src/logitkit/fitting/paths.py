@@ -15,7 +15,7 @@ from logitkit.solvers.lasso.choice import largest_alpha, solve_path
 
 # How far a grid descends, as in glmnet. With more columns than rows, weak penalties only fit noise, slowly.
 TALL_DEPTH, WIDE_DEPTH = 1e-4, 1e-2
-MANY_COLUMNS = 1000  # With more, weak ridges are most of a search's time. So they wait until its score asks for them.
+MANY_COLUMNS = 1000  # With more, weak ridges are slow, so a grid that may grow starts without them.
 RIDGE_HEIGHT = 30  # A ridge this many times the trace of the curvature leaves about 3% of any coefficient.
 
 

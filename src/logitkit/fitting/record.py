@@ -104,7 +104,7 @@ class Estimate:
     coef: np.ndarray  # `Response.logits` by `FitRecord.terms`.
     # Over `coef.ravel()` and then, up to `MANY_CLASSES`, `ancillary`. NaN for separated and aliased terms.
     covariance: np.ndarray | None
-    covariance_kind: str | None  # "model", "HC0", "HC1", "HC3", "cluster", "sampling", "survey" or "pooled".
+    covariance_kind: str | None  # Such as "model", "CR2" or "pooled". The model file's schema lists them all.
     why_no_inference: str | None  # A sentence, whenever there is no covariance.
     alpha: float  # As given, or as tuned.
     log_likelihood: float
@@ -134,6 +134,7 @@ class Estimate:
     flat: FlatDirections | None = None
     correlation: WorkingCorrelation | None = None  # Of estimating equations, unless separation is complete.
     # By column of the design: the precision of an independent prior on its coefficients, or a smooth's penalty.
+    # Beside a sandwich or a pooled covariance they are rescaled, so that `shrinkage` stays that of the fit.
     strengths: np.ndarray | None = None
 
     @property

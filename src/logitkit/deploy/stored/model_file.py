@@ -37,7 +37,7 @@ from logitkit.runtime.errors import InputError
 from logitkit.runtime.files import atomic_write
 
 FORMAT = "logitkit-model"
-VERSION = 3  # Raise it only when a reader of this version would score a new file wrongly.
+VERSION = 3  # Once it is released, any new key needs the next, and a default in `migration`.
 MAX_BYTES = 500_000_000  # Room for the covariance of 6,000 coefficients, or a million columns without one.
 
 _LIMIT = f"a model file may have at most {MAX_BYTES // 10**6} MB"
