@@ -18,10 +18,12 @@ from logitkit.formula.terms import as_categories
 from logitkit.inference.variance.totals import distinct
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Outcome
-from logitkit.runtime.errors import InputError
+from logitkit.responses.ordinal import is_only_alphabetical
+from logitkit.runtime.errors import InputError, listed
 
 MOST_UNSTRUCTURED = 50  # Visits. They have 1,225 correlations, and each cluster costs the cube of its size.
 EVEN = 1e-6  # Steps between times that differ by less than this share are equal but for rounding.
+_ORDERED = (Ranking.STATED, Ranking.IMPLIED)
 _NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+(?![.\d]))?")  # A hyphen after a word or a number is no sign.
 _YEAR_FIRST = re.compile(r"\d{4}[-/Q][-/:.+ \dTZQW]+")  # Such as 2024-03, 2024Q1 or a timestamp.
 
@@ -130,6 +132,11 @@ def _ranked(options: FitOptions, column: Categories) -> tuple[np.ndarray, tuple[
     labels = [levels[code] for code in kept.tolist()]
     if (keys := _sort_keys(column, labels)) is not None:
         kept = kept[sorted(range(len(kept)), key=keys.__getitem__)]
+    elif is_lagged and column.ranking in _ORDERED:
+        raise InputError(
+            f'The times in "{options.time}" are in the order of the alphabet, which may not be their own: '
+            f"{listed(list(map(str, labels)))}. Number the visits."
+        )
     elif is_lagged:
         raise InputError(
             f'The time column "{options.time}" holds text, such as "{labels[0]}", which does not say which visit came '
@@ -144,16 +151,26 @@ def _sort_keys(column: Categories, labels: list[Label]) -> Sequence[Any] | None:
     """They put the labels in order of time. None if nothing tells that order."""
     if _are_numbers(labels):
         return labels
-    is_arranged = labels != sorted_levels(labels) and column.ranking is not Ranking.LOST  # Not merely alphabetical.
-    if is_arranged or column.ranking in (Ranking.STATED, Ranking.IMPLIED):
-        return range(len(labels))
     texts = list(map(str, labels))
-    numbers = [list(map(float, _NUMBER.findall(text))) for text in texts]
-    if all(map(_YEAR_FIRST.fullmatch, texts)):
+    # An order that is only the alphabet's is what Stata's encode and pandas' ordered=True give when none is listed.
+    is_arranged = labels != sorted_levels(labels) and texts != sorted(texts, key=str.casefold)
+    if is_arranged and column.ranking is not Ranking.LOST:
+        return range(len(labels))
+    if (numbers := _numbers_in_order(texts)) is not None:
         return numbers
-    # Such as "week 2" and "week 10", which differ in one number.
-    is_one_pattern = len({_NUMBER.sub("0", text) for text in texts}) == 1
-    return numbers if is_one_pattern and np.count_nonzero(np.ptp(numbers, axis=0)) == 1 else None
+    is_meant = column.ranking in _ORDERED and not is_only_alphabetical(labels)
+    return range(len(labels)) if is_meant or len(labels) == 2 else None  # Two times are a step apart either way.
+
+
+def _numbers_in_order(texts: list[str]) -> list[list[float]] | None:
+    """Those in each label, if they tell its time. A baseline is at 0."""
+    numbers = {text: list(map(float, _NUMBER.findall(text))) for text in texts if text.casefold() != "baseline"}
+    # Such as "week 2" and "week 10", or "1 week" and "2 weeks", which differ in one number.
+    is_one_pattern = len({_NUMBER.sub("0", text).removesuffix("s") for text in numbers}) == 1
+    is_counted = is_one_pattern and np.count_nonzero(np.ptp(list(numbers.values()), axis=0)) == 1
+    if is_counted or all(map(_YEAR_FIRST.fullmatch, texts)):
+        return [numbers.get(text, [0.0]) for text in texts]
+    return None
 
 
 def _are_numbers(labels: Sequence[Label]) -> bool:
