@@ -84,9 +84,14 @@ def with_earlier(formula: Formula, options: FitOptions) -> Formula:
             f'The model given as prior is of "{earlier.target}", and this one of "{formula.target}". Use its formula, '
             f'"{earlier.formula}".'
         )
+    if earlier.options.offset is not None and options.offset is None:
+        raise InputError(
+            f'The model given as prior has the offset "{earlier.options.offset}", so this fit needs one too. Give '
+            "offset, with a column of zeros if these rows have none."
+        )
     design = earlier.design
     categorical = dict.fromkeys([*formula.categorical, *filter(formula.columns.__contains__, design.levels)])
-    fills_means = formula.fills_means and (not design.optional or any(getattr(f, "fill", 0) for f in design.factors))
+    fills_means = any(getattr(f, "fill", 0) for f in design.factors) if design.optional else formula.fills_means
     return replace(formula, earlier=design, categorical=tuple(categorical), fills_means=fills_means)
 
 
