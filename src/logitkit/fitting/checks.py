@@ -23,13 +23,17 @@ from logitkit.formula.conditions import on_codes, parse_condition
 from logitkit.formula.nodes import Input, inputs
 from logitkit.formula.parsing import Formula, mentions, parse, quote
 from logitkit.responses.softmax import BinaryResponse
-from logitkit.runtime.errors import InputError, InputTypeError, counted, listed, suggestion
+from logitkit.runtime.errors import InputError, InputTypeError, counted, list_suggestion, listed, suggestion
 
 MOST_POINTS = 100  # Of a quadrature. Far fewer are exact to rounding.
 
 
 _WITHOUT_EFFECTS = "For errors that allow for groups, use cluster."
 _ONE_MODEL = "Keep one, and write a factor of few levels as a term, such as C(year)."
+_WHEN_LEFT_OUT = {
+    "family": " Leave it out for a binomial or multinomial model.",
+    "correlation": " For independence, give cluster alone.",
+}
 METHODS = get_args(ReplicateMethod)
 
 
@@ -41,7 +45,8 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     names = source.names_as_written(mentions(text) | mentions(options.subset or "") | set(options.columns))
     for option, name in options.named_columns():
         if name not in names:
-            raise InputError(f'{option} names "{name}", but there is no such column.{suggestion(name, names)}')
+            hint = (list_suggestion if option in ("absorb", "cluster") else suggestion)(name, names)
+            raise InputError(f'{option} names "{name}", but there is no such column.{hint}')
     check_named_columns(source.conventions.options, names)
     formula = parse(text, names, (*options.columns, *source.index_names))
     for option, name in options.named_columns():
@@ -144,7 +149,8 @@ def _plain(option: Option, value: Any) -> Any:
         case "choice" if not (isinstance(value, str) and value in option.choices):
             *others, last = (f'"{word}"' for word in option.choices)
             allowed = " or ".join(filter(None, [", ".join(others), last]))
-            raise InputError(f"{name} must be {allowed}, not {value!r}.{suggestion(str(value), option.choices)}")
+            advice = suggestion(str(value), option.choices) or _WHEN_LEFT_OUT.get(name, "")
+            raise InputError(f"{name} must be {allowed}, not {value!r}.{advice}")
         case "column" if not isinstance(value, str):
             raise InputTypeError(
                 f"{name} must be the name of a column, not a {type(value).__name__}. "

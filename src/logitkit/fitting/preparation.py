@@ -37,7 +37,7 @@ from logitkit.matrices.source import Block, Matrix, Source
 from logitkit.matrices.splines import Cubics, WithSplines
 from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
-from logitkit.runtime.errors import InputError, counted, significant, suggestion
+from logitkit.runtime.errors import InputError, counted, list_suggestion, significant
 from logitkit.runtime.threads import in_order
 
 WHOLE = 1e-9  # A count computed as share × total may miss a whole number by this much, relative.
@@ -306,10 +306,8 @@ def _matrix(design: Design, table: Table) -> Matrix:
 def _check_nominal(design: Design, names: Sequence[str]) -> None:
     for name in names:
         if not terms_named(design, name):
-            raise InputError(
-                f'nominal names "{name}", which is no term or column of the formula. Write it there too.'
-                f"{suggestion(name, [term.name for term in design.terms])}"
-            )
+            advice = list_suggestion(name, [term.name for term in design.terms]) or " Write it there too."
+            raise InputError(f'nominal names "{name}", which is no term or column of the formula.{advice}')
 
 
 def _finite(table: Table, name: str) -> np.ndarray:

@@ -177,6 +177,9 @@ def _spline(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansi
 def _smooth(expression: Expression, call: ast.Call) -> tuple[list[Node], Expansion | None]:
     if len(call.args) > 1 and not isinstance(call.args[1], ast.Constant):
         raise expression.error("s() takes one column. For a curve in each group, write s(x, by=g).", call.args[1])
+    for basis in (keyword for keyword in call.keywords if keyword.arg == "bs"):
+        problem = 's() is always a cubic regression spline, so leave out bs. For mgcv\'s bs="re", write (1 | g).'
+        raise expression.error(problem, basis)
     given, by = expression.arguments(call, "x", "k", "by"), None
     x = expression.node(given["x"])
     n_knots = expression.whole(given["k"], FEWEST_KNOTS, MAX_KNOTS) if "k" in given else USUAL_KNOTS

@@ -127,6 +127,7 @@ FUNCTIONS = ("I", *ELEMENTWISE, *LOG_BASES, "center", "scale", "clip", "days", *
 INSTEAD = {
     "offset": "Give the column as the offset option.",
     **dict.fromkeys(("factor", "as.factor"), "Write C() for it."),
+    **dict.fromkeys(("te", "ti", "t2"), "For a surface, cross two splines: ns(a, df=3) * ns(b, df=3)."),
     **dict.fromkeys(("missing", "is.na"), 'With missing="level", a column that has gaps gets such a term.'),
 }
 

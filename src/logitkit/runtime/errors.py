@@ -88,6 +88,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 
 
+def list_suggestion(name: str, known: Iterable[str]) -> str:
+    """As `suggestion`, for an option that takes several names, which may have been joined by commas."""
+    names = list(known)
+    if "," in name and all(part.strip() in names for part in name.split(",")):
+        return " Give the names one by one: in a list, or by repeating the flag."
+    return suggestion(name, names)
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
