@@ -78,3 +78,10 @@ def test_an_update_says_what_fills_the_gaps_of_the_earlier_model():
 def test_a_habit_from_elsewhere_gets_advice(formula, options, advice):
     with pytest.raises(lk.InputError, match=advice):
         lk.fit(formula, visits(), **options)
+
+
+def test_a_scan_matches_ids_that_pandas_wrote_with_a_point(tmp_path):
+    people = visits().query("visit == 1").assign(id=lambda rows: rows.patient)
+    people[["id", "age"]][::-1].astype(float).to_csv(tmp_path / "ages.csv", index=False)
+    found = lk.scan("outcome ~ treat", people[["id", "outcome", "treat"]], columns=tmp_path / "ages.csv")
+    assert found.coef["age"] == pytest.approx(lk.fit("outcome ~ treat + age", people).coef["age"], rel=1e-5)

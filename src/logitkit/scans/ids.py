@@ -91,7 +91,8 @@ def _texts(cells: Cells) -> pd.Index:
 
 def _as_text(id: Any) -> str | None:
     if isinstance(id, str):
-        return id.strip() or None
+        whole = id.strip().removesuffix(".0")  # pandas writes whole numbers so if their column has a gap.
+        return whole if whole.isdecimal() else id.strip() or None
     return None if is_absent(id) else str(as_label(id))
 
 
