@@ -21,17 +21,10 @@ from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inpu
 from logitkit.formula.parsing import Formula
 from logitkit.formula.recipes import AsCategory, Learnt, Orthogonal, Products, Recipe, Smoothed, Spline, Unit
 from logitkit.formula.scan import Findings, Scan
+from logitkit.formula.smooth_terms import beside_smooths, multipliers
 from logitkit.formula.smooths import check_curves, smooth_factor
 from logitkit.formula.summaries import LevelCounts, Moments
-from logitkit.formula.terms import (
-    MISSING_LEVEL,
-    CategoricalFactor,
-    Factor,
-    NumericFactor,
-    code_terms,
-    held_by_smooths,
-    offer,
-)
+from logitkit.formula.terms import MISSING_LEVEL, CategoricalFactor, Factor, NumericFactor, code_terms, offer
 from logitkit.runtime.errors import InputError, suggestion
 
 WEIGHT_ROUNDING = 1e-12  # Of a sum of weights, relative.
@@ -46,6 +39,7 @@ class Learning:
 
     def __init__(self, formula: Formula, weights: str | None = None) -> None:
         self._formula, self._weights, self._recipes = formula, weights, as_learnt(formula.factors, formula.earlier)
+        self._multipliers = multipliers(formula)
         self._answers: dict[Recipe, Any] = {}
         self._first: Findings | None = None
 
@@ -93,10 +87,11 @@ class Learning:
         return _design(self._formula, self._recipes, self._answers, self._first, reference)
 
     def _needs_mean(self, recipe: Recipe) -> bool:
-        """Of a computed number, to fill its gaps. That of a plain column is among the first scan's findings."""
+        """Of a computed number, to fill its gaps or centre it for a smooth. The first scan finds a plain column's."""
         first = recipe.arguments[0]
         computed = recipe.expansion is None and not isinstance(first, Input) and not is_logical(first)
-        return computed and self._formula.fills_means and not self._formula.optional.isdisjoint(inputs(first))
+        is_filled = self._formula.fills_means and not self._formula.optional.isdisjoint(inputs(first))
+        return computed and (is_filled or recipe.name in self._multipliers)
 
     def _innermost(self) -> dict[Apply, Recipe]:
         return {
@@ -155,9 +150,8 @@ def _design(
             else _filled_with_mean(f, answers.get(r), variables)
             for f, r in zip(factors, recipes, strict=True)
         ]
-    factors, products = _with_common_curves(factors, formula)
-    repeats = {(at,) for at in held_by_smooths(factors, products)}  # As x is in s(x) + x, which a dot may bring.
-    factors, products = with_indicators(factors, [term for term in products if term not in repeats], twins)
+    factors, products = beside_smooths(formula, factors, list(map(answers.get, recipes)), variables)
+    factors, products = with_indicators(factors, products, twins)
     terms = code_terms(factors, products, formula.intercept)
     check_curves(terms)
     design = Design(formula.intercept, terms, variables)
@@ -166,19 +160,6 @@ def _design(
         if count > 1:
             raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')
     return design
-
-
-def _with_common_curves(factors: Sequence[Factor], formula: Formula) -> tuple[list[Factor], list[tuple[int, ...]]]:
-    """A smooth by a number brings the smooth alone, or else x would have no effect wherever that number is 0."""
-    factors, products = list(factors), list(formula.terms)
-    numeric = {factor.name for factor in factors if isinstance(factor, NumericFactor)}
-    for factor, recipe in zip(factors, formula.factors, strict=False):
-        if not (isinstance(factor, NumericFactor) and isinstance(recipe.expansion, Smoothed) and factor.by in numeric):
-            continue
-        if inputs(*factor.nodes) not in (inputs(*factors[first].nodes) for first, *others in products if not others):
-            products.append((len(factors),))
-            factors.append(replace(factor, name=recipe.expansion.alone, by=None))
-    return factors, sorted(products, key=len)
 
 
 def _filled_with_mean(factor: Factor, summary: Any, variables: Mapping[str, Variable]) -> Factor:

@@ -14,7 +14,7 @@ from logitkit.data.cells.spellings import as_level
 from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.options import setting
 from logitkit.data.table import Categories, Column, Label
-from logitkit.formula.nodes import MAX_COLUMNS, Node, Piecewise
+from logitkit.formula.nodes import MAX_COLUMNS, Apply, Constant, Node, Piecewise
 from logitkit.runtime.errors import InputError, suggestion
 
 MISSING_LEVEL = "(missing)"
@@ -164,7 +164,7 @@ class Term:
     def multiplies_smooth_of(self, other: Term) -> bool:
         """Whether the other term has a smooth, whose argument is not among this one's factors."""
         own = set(map(_subject, self.factors))
-        return any(factor.is_smooth and smoothed(factor) not in own for factor in other.factors)
+        return any(factor.is_smooth and _subject(factor) not in own for factor in other.factors)
 
     def _columns(self) -> Iterator[tuple[Product, tuple[tuple[str, Label | None], ...]]]:
         for block in self.blocks:
@@ -214,16 +214,18 @@ def smoothed(factor: Factor) -> Node | None:
 
 
 def _subject(factor: Factor) -> Node | str:
-    """What a number or a smooth is a function of. Any other factor is known by its name."""
-    if isinstance(factor, NumericFactor) and not factor.labels:
-        return factor.nodes[0]
-    return smoothed(factor) or factor.name
+    """What a number or a smooth is a function of, from whatever origin. Any other factor is known by its name."""
+    subject = factor.nodes[0] if isinstance(factor, NumericFactor) and not factor.labels else smoothed(factor)
+    match subject:
+        case Apply("-", (unshifted, Constant())):
+            return unshifted
+    return subject or factor.name
 
 
 def held_by_smooths(factors: Sequence[Factor], products: Sequence[Sequence[int]]) -> set[int]:
     """The positions of the numbers whose straight line is part of a smooth, alone or by categories."""
     numbers = ([factors[i] for i in product if isinstance(factors[i], NumericFactor)] for product in products)
-    lines = {smoothed(own[0]) for own in numbers if len(own) == 1 and own[0].is_smooth}
+    lines = {_subject(own[0]) for own in numbers if len(own) == 1 and own[0].is_smooth}
     return {i for i, factor in enumerate(factors) if lines and not factor.is_smooth and _subject(factor) in lines}
 
 
