@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from math import nan
 from typing import Any, NamedTuple
@@ -18,9 +19,9 @@ from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.estimation import estimate_at, solve
 from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.inputs.arrays import is_on_device, is_remote
-from logitkit.fitting.inputs.features import Target, naming_bad_values, require_finite, with_class_weights
+from logitkit.fitting.inputs.features import Target, naming_bad_values, read_offset, require_finite, with_class_weights
 from logitkit.fitting.inputs.indicators import Indicators, read_indicators
-from logitkit.fitting.inputs.labels import weigh_classes
+from logitkit.fitting.inputs.labels import read_weights, weigh_classes
 from logitkit.fitting.labels_record import LabelFit
 from logitkit.fitting.lanes import FEWEST_LANES, in_lanes, resumed, rows_for_lanes
 from logitkit.fitting.maximum import Maximum
@@ -29,7 +30,7 @@ from logitkit.fitting.record import Diagnosis, Estimate, with_notes
 from logitkit.formula.design import INTERCEPT
 from logitkit.inference.rank import Aliases
 from logitkit.responses.binary import Binary
-from logitkit.responses.likelihood import ABSENT
+from logitkit.responses.likelihood import ABSENT, Outcome
 from logitkit.responses.response import Classes
 from logitkit.runtime.blocks import progress
 from logitkit.runtime.errors import ConvergenceWarning, InputError, SeparationWarning, listed
@@ -56,7 +57,7 @@ class LabelTasks(NamedTuple):
                 "Many labels cannot be fitted on Dask or on a device. Give X in memory, or y a column at a time."
             )
         data = Data(*paired(**data._asdict()))
-        shared = setup.task(data, float(alphas.max()), l1_ratio, many_labels=True)
+        shared = setup.task(data, float(alphas.max()), l1_ratio, read_y=partial(_target_without_y, data))
         y = on_host(data.y) if is_on_device(data.y) else data.y
         indicators = read_indicators(y, shared.problem.source.shape[0])
         require_finite(shared.features)  # A label without events reads no rows.
@@ -196,6 +197,13 @@ class LabelFits:
             diagnosis=with_notes(diagnosis, self.tasks.shared.features.cautions),
             **totals,
         )
+
+
+def _target_without_y(data: Data, n_rows: int) -> Target:
+    """What many labels share: the weights and the offset. Until a label's own y comes, each row is half an event."""
+    weight, offset = read_weights(data.sample_weight, n_rows), read_offset(data.offset, n_rows, 2)
+    outcome = Outcome(np.full(n_rows, 0.5), weight, offset)
+    return Target(outcome, np.arange(2), np.full(2, outcome.weights().sum() / 2))
 
 
 def _class_weights(given: Any, count: int) -> Sequence[Any]:

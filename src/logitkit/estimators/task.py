@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,8 +15,7 @@ from logitkit.data.table import Label
 from logitkit.estimators import settings
 from logitkit.fitting.family import require
 from logitkit.fitting.inputs.arrays import is_elsewhere, is_remote
-from logitkit.fitting.inputs.features import SOFT, Features, Target, read_features, read_offset, read_target, rows_of
-from logitkit.fitting.inputs.labels import read_weights
+from logitkit.fitting.inputs.features import SOFT, Features, Target, read_features, read_target, rows_of
 from logitkit.fitting.options import FamilyName, FitOptions
 from logitkit.fitting.problem import Problem, TrialSums
 from logitkit.formula.design import WideDesign, for_model
@@ -109,12 +109,12 @@ class Setup:
         alpha: float,
         l1_ratio: float,
         anywhere: bool = False,
-        many_labels: bool = False,
-        read: tuple[Features, Target] | None = None,
+        features: Features | None = None,
+        read_y: Callable[[int], Target] | None = None,
     ) -> Task:
-        """With `anywhere`, rows on a Dask cluster or a device stay there. With `many_labels`, y is left unread.
+        """With `anywhere`, rows on a Dask cluster or a device stay there.
 
-        `read` is X and y, if the caller has read them already.
+        A caller that reads X or y in its own way gives `features`, or `read_y`, which takes the number of rows.
         """
         intercept = settings.flag("fit_intercept", self.fit_intercept)
         standardize = settings.flag("standardize", self.standardize)
@@ -128,14 +128,9 @@ class Setup:
         if anywhere and not soft and is_elsewhere(data.X):
             features, target, source, kind = read_elsewhere(data, self.class_weight, intercept, family)
         else:
-            features = (
-                read[0] if read else read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
-            )
+            features = features or read_features(data.X, alpha > 0 and (factors is None or factors > 0), intercept)
             n_rows = features.matrix.shape[0]
-            if many_labels:
-                target = _target_without_y(data, n_rows)
-            else:
-                target = read[1] if read else read_target(data.y, n_rows, *data[2:], self.class_weight, family)
+            target = read_y(n_rows) if read_y else read_target(data.y, n_rows, *data[2:], self.class_weight, family)
             source, kind = MemorySource.of(rows_of(features, target.outcome), intercept), Problem
         problem = kind(
             source,
@@ -158,13 +153,6 @@ class Setup:
             raise InputError(f"{weightless(target)} This fit needs at least 2 classes with some weight.")
         name = getattr(data.y, "name", None)
         return Task(problem, features, target, name if isinstance(name, str) and name else "y")
-
-
-def _target_without_y(data: Data, n_rows: int) -> Target:
-    """What many labels share: the weights and the offset. Until a label's own y comes, each row is half an event."""
-    weight, offset = read_weights(data.sample_weight, n_rows), read_offset(data.offset, n_rows, 2)
-    outcome = Outcome(np.full(n_rows, 0.5), weight, offset)
-    return Target(outcome, np.arange(2), np.full(2, outcome.weights().sum() / 2))
 
 
 def _trial_sums(target: Target) -> TrialSums:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from logitkit.estimators.task import Data, Task
 from logitkit.fitting.diagnosis import Alarm
 from logitkit.fitting.inputs.features import (
     SOFT,
-    Features,
     Target,
     naming_bad_values,
     read_features,
@@ -112,10 +112,9 @@ def partial_fit(estimator: LogisticRegression, data: Data, classes: Any) -> None
         raise InputError("partial_fit takes one label for each row. For many labels, update an estimator for each.")
     with thread_pool():
         features = read_features(data.X) if is_first else read_like_training(estimator, data.X, learning=True)
-        target = _read_target(estimator, data, classes, features)
-        setup = estimator._setup(allows_one_class=True)
-        task = setup.task(data, alpha, estimator._l1_ratio(), read=(features, target))
-        if is_first and target.totals.all():
+        setup, read_y = estimator._setup(allows_one_class=True), partial(_read_target, estimator, data, classes)
+        task = setup.task(data, alpha, estimator._l1_ratio(), features=features, read_y=read_y)
+        if is_first and task.target.totals.all():
             task = task.without_empty_columns(alpha)
             estimator.n_iter_ = np.array([estimator._solve(task).iterations], np.int32)
             keep_past(estimator, task, Past.of)
@@ -123,8 +122,8 @@ def partial_fit(estimator: LogisticRegression, data: Data, classes: Any) -> None
             _update(estimator, task, forget, None if is_first else estimator._result)
 
 
-def _read_target(estimator: LogisticRegression, data: Data, classes: Any, features: Features) -> Target:
-    known, n_rows = None if classes is None else read_classes(classes), features.matrix.shape[0]
+def _read_target(estimator: LogisticRegression, data: Data, classes: Any, n_rows: int) -> Target:
+    known = None if classes is None else read_classes(classes)
     if hasattr(estimator, "_past"):
         estimator._require_offset(data.offset)
         if known is not None and not np.array_equal(known, estimator.classes_):
