@@ -19,6 +19,7 @@ from logitkit.matrices.forms import QuadraticForm
 from logitkit.matrices.source import Block, Matrix, logits
 from logitkit.responses.likelihood import Likelihood
 from logitkit.runtime.blocks import tiles
+from logitkit.solvers.columns import widened
 from logitkit.solvers.curvature.cholesky import Cholesky
 from logitkit.solvers.curvature.hessian import gram_in_basis, penalised_hessian
 from logitkit.solvers.objective import Objective
@@ -72,10 +73,14 @@ class SoftmaxInformation:
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """Newton's, shaped as theta."""
-        basis, step = self.objective.basis, np.zeros(self.kept.shape)
-        step[self.kept] = -self.factor.solve((gradient if basis is None else gradient @ basis)[self.kept])
-        step = step if basis is None else step @ basis.T
-        return self.objective.summing_to_zero(step)
+        basis = self.objective.basis
+        move = -self.factor.solve((gradient if basis is None else gradient @ basis)[self.kept])
+        return self.objective.summing_to_zero(self.to_theta(move))
+
+    def to_theta(self, move: np.ndarray) -> np.ndarray:
+        """A change of theta, from one of the coordinates that are kept."""
+        full = widened(move, self.kept.ravel()).reshape(self.kept.shape)
+        return full if self.objective.basis is None else full @ self.objective.basis.T
 
     def scores(self, left_out: bool = False) -> SoftmaxScores:
         inverse = self._widened(self.inverse) if left_out else None
@@ -90,9 +95,7 @@ class SoftmaxInformation:
         return cluster_sums(self.source, partial(self.scores().by_cluster, self.kept))
 
     def gradient_at(self, move: np.ndarray) -> Callable[[Block], np.ndarray]:
-        likelihood, basis, step = self.objective.likelihood, self.objective.basis, np.zeros(self.kept.shape)
-        step[self.kept] = move
-        theta = self.theta + (step if basis is None else step @ basis.T)
+        likelihood, basis, theta = self.objective.likelihood, self.objective.basis, self.theta + self.to_theta(move)
 
         def gradient(block: Block) -> np.ndarray:
             found = block.X.sweep(likelihood, theta, block.outcome).gradient

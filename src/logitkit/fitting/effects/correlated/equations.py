@@ -63,15 +63,9 @@ class Equations:
         sums = source.sum(lambda block: bordered_sums(block.X, _of_block(residuals, block)[None]))
         return State(theta, z, spreads, structure, residuals, self._working(sums)[0])
 
-    def moved(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """By a step in the working coordinates."""
-        basis, full = self.independent.objective.basis, np.zeros(self.independent.kept.shape)
-        full[self.independent.kept] = step
-        return theta + (full if basis is None else full @ basis.T)
-
     def shifts(self, step: np.ndarray) -> np.ndarray:
-        """How such a step moves the visits' logits."""
-        move = self.moved(np.zeros(1), step)
+        """How a step in the working coordinates moves the visits' logits."""
+        move = self.independent.to_theta(step)
         by_block = self.independent.source.sum(lambda block: [block.X.times(move[:, 1:])[0]])
         return np.concatenate(by_block)[self.visits.rows] + move[0, 0]
 

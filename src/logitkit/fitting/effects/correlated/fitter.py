@@ -153,7 +153,7 @@ def _accelerated(equations: Equations, state: State, whiten: np.ndarray) -> tupl
         if length <= HOLDS / 10:
             return state, steps
         move = move / max(length / LONGEST_MOVE, 1)
-        state = equations.at(equations.moved(state.theta, move @ whiten), state.structure)
+        state = equations.at(state.theta + equations.independent.to_theta(move @ whiten), state.structure)
         before, score = score, whiten @ state.score
         moves, changes = [*moves, move][-REMEMBERED:], [*changes, score - before][-REMEMBERED:]
     return state, STEPS_IN_ROUND

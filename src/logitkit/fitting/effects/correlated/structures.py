@@ -50,18 +50,6 @@ class Structure(Protocol):
         """R⁻¹·columns within each cluster, added up over each row's copies. `columns` has a row for each visit."""
 
 
-class Independent:
-    @property
-    def values(self) -> np.ndarray:
-        return np.zeros((1, 1))
-
-    def estimated(self, visits: Visits, residuals: Residuals) -> Independent:
-        return self
-
-    def solve(self, visits: Visits, columns: np.ndarray) -> np.ndarray:
-        return columns * visits.copies[:, None]
-
-
 @dataclass(frozen=True)
 class Exchangeable:
     """Any two observations of a cluster have the same correlation."""
@@ -86,6 +74,13 @@ class Exchangeable:
         solved = np.empty(columns.shape)
         _solve_exchangeable(self.correlation, visits.starts, visits.copies, columns, np.empty(columns.shape[1]), solved)
         return solved
+
+
+class Independent(Exchangeable):
+    """Its correlation stays 0."""
+
+    def estimated(self, visits: Visits, residuals: Residuals) -> Independent:
+        return self
 
 
 @kernel
