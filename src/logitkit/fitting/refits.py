@@ -52,8 +52,7 @@ class _Counted:
     counts: np.ndarray
 
     def __call__(self, block: Block) -> Block:
-        outcome = block.outcome
-        return _weighted(block, outcome.weights() * self.counts[block.start : block.start + len(outcome.y)])
+        return _weighted(block, block.outcome.weights() * self.counts[block.span])
 
 
 def _weighted(block: Block, weights: np.ndarray) -> Block:
@@ -131,8 +130,7 @@ def in_lockstep(equations: Refittable, weights: Sequence[np.ndarray]) -> tuple[n
         functions = [equations.gradient_at(move) for move in moves @ root.T]
 
         def on_block(block: Block) -> np.ndarray:
-            rows = slice(block.start, block.start + block.X.shape[0])
-            blocks = (_weighted(block, weights[at][rows]) for at in replicates)
+            blocks = (_weighted(block, weights[at][block.span]) for at in replicates)
             return np.array([function(each) for function, each in zip(functions, blocks, strict=True) if function])
 
         return equations.source.sum(on_block) @ root

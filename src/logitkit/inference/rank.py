@@ -219,7 +219,7 @@ class Span:
         theta = np.zeros((1, len(self.gram)))
 
         def on_block(block: Block) -> tuple[float, np.ndarray]:
-            rest = values[block.start : block.start + block.X.shape[0]] - theta[0, 0] - block.X.times(theta[:, 1:])
+            rest = values[block.span] - theta[0, 0] - block.X.times(theta[:, 1:])
             weighted = rest * block.outcome.weights()
             return np.vdot(weighted, rest), np.append(weighted.sum(), block.X.transposed_times(weighted))
 

@@ -120,6 +120,11 @@ class Block(NamedTuple):
     start: int = 0  # The position of the first among all the source's rows.
     clusters: np.ndarray | None = None  # Each row's cluster, numbered from 0 over the whole source.
 
+    @property
+    def span(self) -> slice:
+        """Its rows among all the source's."""
+        return slice(self.start, self.start + self.X.shape[0])
+
     def take(self, rows: slice | np.ndarray) -> Block:
         start = self.start + (rows.start or 0) if isinstance(rows, slice) else 0
         clusters = None if self.clusters is None else self.clusters[rows]

@@ -28,6 +28,11 @@ class Outcome(NamedTuple):
         """The weights, written out even if they are all 1."""
         return self.weight if self.weight.size else np.ones(len(self.y))
 
+    @property
+    def shift(self) -> np.ndarray | float:
+        """What to add to the logits: the offset, or 0."""
+        return self.offset if self.offset.size else 0.0
+
 
 class Curvature(Protocol):
     """Each row's weighted second derivatives of the loss by its logits."""

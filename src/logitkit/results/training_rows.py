@@ -83,7 +83,7 @@ def unchanged_rows(record: FitRecord, training: Training, what: str) -> tuple[Ta
     outcome, coef, first = source.whole.outcome, record.estimate.coef, int(record.design.intercept)
     encoded = record.design.encode(table, "reference")
     logits = parts.logits(encoded.parts, coef[:, first:], coef[:, :first].sum(axis=1), table.n_rows)
-    logits += outcome.offset if outcome.offset.size else 0
+    logits += outcome.shift
     # The logits, as columns with a coefficient of 1 each, have the loss of the fit.
     problem, k = training.problem, len(logits)
     as_columns = MemorySource.of(Block(from_array(logits.T), outcome._replace(offset=ABSENT)), centred=False)

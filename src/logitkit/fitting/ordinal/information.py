@@ -143,7 +143,7 @@ def totals_by_cluster(influences: Scores, theta: np.ndarray, moving: np.ndarray,
     """
     (n, width), weights = block.X.shape, block.outcome.weights()
     members, logit = Members(block.clusters, weights), block.X.times(theta[None, :width])[0]
-    logit += block.outcome.offset if block.outcome.offset.size else 0
+    logit += block.outcome.shift
     intercepts, n_thresholds = np.concatenate([[np.inf], theta[width:], [-np.inf]]), len(theta) - width
     # By cluster and threshold, for the columns [1, X]: the rows' curvatures, and their chances of the class above.
     across, classes = np.empty((2, len(members), n_thresholds, 1 + width))

@@ -128,8 +128,7 @@ class Neighbours:
         return SIGNS * self._at_neighbours(block, directions, squared=False)
 
     def fitted(self, block: Block, parameters: np.ndarray) -> np.ndarray:
-        margins = self.margins(block, parameters[None])[0]
-        return margins + SIGNS * block.outcome.offset if block.outcome.offset.size else margins
+        return self.margins(block, parameters[None])[0] + SIGNS * block.outcome.shift
 
     def magnitudes(self, block: Block, directions: np.ndarray) -> np.ndarray:
         return np.sqrt(self._at_neighbours(block, directions**2, squared=True))

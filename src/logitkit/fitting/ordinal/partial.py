@@ -275,7 +275,7 @@ def _cluster_sums(source: Source, influences: _Influences, most_coordinates: int
 def _by_cluster(influences: _Influences, block: Block) -> tuple[Totals, Totals]:
     """Each cluster's sum of the influences, and its expected information."""
     sides, weights = influences.sides, block.outcome.weights()
-    logits = sides.logits(block.X, influences.theta) + (block.outcome.offset if block.outcome.offset.size else 0)
+    logits = sides.logits(block.X, influences.theta) + block.outcome.shift
     masses = ByThreshold(np.zeros(len(logits))).probabilities(logits, ARRAYS) * weights
     of_thresholds = expit(logits) * expit(-logits) * (masses[:-1] + masses[1:])
     of_gaps, members = gap_curvatures(masses[1:-1], -np.diff(logits, axis=0)), Members(block.clusters, weights)

@@ -211,7 +211,5 @@ def maximise_bounded(
 
 
 def _with_offset(theta: np.ndarray, block: Block) -> Block:
-    offset = block.X.times(theta[:, 1:])[0]
-    return block._replace(
-        outcome=block.outcome._replace(offset=offset + block.outcome.offset if block.outcome.offset.size else offset)
-    )
+    offset = block.X.times(theta[:, 1:])[0] + block.outcome.shift
+    return block._replace(outcome=block.outcome._replace(offset=offset))

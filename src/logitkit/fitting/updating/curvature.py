@@ -88,7 +88,7 @@ class Brief(NamedTuple):
     def of(cls, rows: Objective, theta: np.ndarray) -> Brief:
         def on_block(block: Block) -> tuple[np.ndarray, np.ndarray, float]:
             moves = block.X.times(theta[:, 1:]) + theta[:, :1]
-            curvature = rows.likelihood.curvature(_with_offset(moves, block), block.outcome)
+            curvature = rows.likelihood.curvature(moves + block.outcome.shift, block.outcome)
             sums, squares = (bordered_sums(block.X, curvature.diagonal, squared) for squared in (False, True))
             return sums, squares, float(np.vdot(moves, curvature.times(moves)[0]))
 
@@ -170,7 +170,7 @@ def whole_ahead(rows: Objective, theta: np.ndarray, ridge: np.ndarray, old: Whol
 
     def along(block: Block) -> float:
         moves = block.X.times(direction[:, 1:]) + direction[:, :1]
-        z = _with_offset(moves + (theta - direction)[:, :1], block)
+        z = moves + (theta - direction)[:, :1] + block.outcome.shift
         return float(np.vdot(moves, rows.likelihood.curvature(z, block.outcome).times(moves)[0]))
 
     slope = float(np.sum(theta**2 @ ridge))
@@ -184,10 +184,6 @@ def placed(values: np.ndarray, places: np.ndarray, width: int) -> np.ndarray:
     wide = np.zeros((*values.shape[:-1], width))
     wide[..., places] = values
     return wide
-
-
-def _with_offset(z: np.ndarray, block: Block) -> np.ndarray:
-    return z + block.outcome.offset if block.outcome.offset.size else z
 
 
 def _finite(sums: np.ndarray) -> np.ndarray:

@@ -117,7 +117,7 @@ class Replicated:
     def _score_totals(self, scores: Scores, block: Block) -> np.ndarray:
         """What each replicate's weights add to the sum of the scores."""
         own = block.outcome.weights()
-        changes = self._of_rows(slice(block.start, block.start + len(own))) / np.where(own > 0, own, 1) - 1
+        changes = self._of_rows(block.span) / np.where(own > 0, own, 1) - 1
         return np.sum([changes[:, rows] @ values for rows, values in scores.by_row(block)], axis=0)
 
     def _diverged(self, count: int) -> str:

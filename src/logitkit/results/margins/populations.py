@@ -160,7 +160,7 @@ class Population:
     @cached_property
     def offset(self) -> np.ndarray | float:
         """All that the logits have beside the design's columns. NaN where infinite effects are at odds."""
-        offset = self.outcome.offset if self.outcome.offset.size else 0.0
+        offset = self.outcome.shift
         if not self.absorbed:
             return offset
         with np.errstate(invalid="ignore"):

@@ -115,7 +115,7 @@ class PairwiseLoss(ConditionedLoss):
         within, axes = self.within, self.within.thresholds.axes
         outcome, own = within.outcome.take(batch.rows), within.thresholds.of_terms[batch.rows]
         X = within.X[batch.rows] - axes[own]
-        z, weight = X @ theta + outcome.offset if outcome.offset.size else X @ theta, outcome.weights()
+        z, weight = X @ theta + outcome.shift, outcome.weights()
         copies = np.zeros(len(z)) if self.sampling else (weight - 1).clip(0)
         # A term reaches outwards to the last threshold that no infinite gap parts from its own.
         runs = within.thresholds.runs

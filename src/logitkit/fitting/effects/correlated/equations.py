@@ -60,7 +60,7 @@ class Equations:
         structure = start.estimated(visits, Residuals(pearson / np.sqrt(scale), squares / scale))
         spreads, residuals = 1 / (root_odds + of_event), np.zeros(source.shape[0])
         residuals[visits.rows] = visits.weights * spreads * structure.solve(visits, pearson[:, None])[:, 0]
-        sums = source.sum(lambda block: bordered_sums(block.X, _of_block(residuals, block)[None]))
+        sums = source.sum(lambda block: bordered_sums(block.X, residuals[None, block.span]))
         return State(theta, z, spreads, structure, residuals, self._working(sums)[0])
 
     def shifts(self, step: np.ndarray) -> np.ndarray:
@@ -106,10 +106,6 @@ class Part(NamedTuple):
     span: slice  # Among all the visits.
 
 
-def _of_block(values: np.ndarray, block: Block) -> np.ndarray:
-    return values[block.start : block.start + block.X.shape[0]]
-
-
 class CorrelatedInformation(Scores):
     """An `Information`. A row's score means something only in its cluster's sum."""
 
@@ -141,7 +137,7 @@ class CorrelatedInformation(Scores):
         return self
 
     def by_row(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
-        residuals = _of_block(self.state.residuals, block)
+        residuals = self.state.residuals[block.span]
         for rows in tiles(block.X.shape[0], 1 + block.X.shape[1], TILE):
             yield rows, -residuals[rows, None] * self._equations.columns(block.X.rows(rows))
 

@@ -81,7 +81,7 @@ class Within:
 
     def holding(self, coef: np.ndarray) -> Within:
         """Without columns: their logits at these coefficients join the offset, so that a theta is the effects alone."""
-        offset = self.X @ coef + (self.outcome.offset if self.outcome.offset.size else 0)
+        offset = self.X @ coef + self.outcome.shift
         X, axes, means = (np.empty((len(each), 0)) for each in (self.X, self.axes, self.means))
         outcome = self.outcome._replace(offset=offset)
         return replace(self, outcome=outcome, X=X, axes=axes, means=means, thresholds=Thresholds.none(0))
@@ -153,7 +153,7 @@ class Within:
         return z
 
     def fitted_logits(self, theta: np.ndarray) -> np.ndarray:
-        return self.logits(theta) + (self.outcome.offset if self.outcome.offset.size else 0)
+        return self.logits(theta) + self.outcome.shift
 
     def expected(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For the rows at `table_places`, weighted: each class's chance, and each threshold's expected curvature."""
@@ -194,7 +194,7 @@ def _gathered(columns: Columns, free: np.ndarray, order: np.ndarray) -> tuple[np
     places[order] = np.arange(len(order), dtype=np.int32)
 
     def on_block(block: Block) -> np.ndarray:
-        squares, own = np.zeros(len(free)), places[block.start : block.start + block.X.shape[0]]
+        squares, own = np.zeros(len(free)), places[block.span]
         for rows in tiles(*block.X.shape):
             _place_rows(np.ascontiguousarray(block.X.rows(rows).to_array().T), own[rows], X, squares)
         return squares
