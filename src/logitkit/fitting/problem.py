@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -27,13 +27,15 @@ from logitkit.inference.variance.survey import Surveyed
 from logitkit.matrices.memory import MemorySource
 from logitkit.matrices.source import Block, Membership, Source
 from logitkit.responses.binary import Binary
-from logitkit.responses.likelihood import Likelihood
 from logitkit.responses.multinomial import Multinomial
 from logitkit.responses.response import Classes, Response
 from logitkit.runtime.errors import InputError
 from logitkit.solvers.columns import Bounds, Columns, Penalty
 from logitkit.solvers.objective import Objective
 from logitkit.solvers.solution import Stopping
+
+if TYPE_CHECKING:
+    from logitkit.fitting.softmax.fitter import SoftmaxFitter
 
 
 class TrialSums(NamedTuple):
@@ -110,13 +112,8 @@ class Problem:
             return OrdinalFitter(np.array(self.classes.totals))
         from logitkit.fitting.softmax.fitter import FirthFitter, SoftmaxFitter
 
-        kind = FirthFitter if self.options.method == "firth" else SoftmaxFitter
-        return kind(self.likelihood, self.classes.baseline)
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """Of a response without thresholds."""
-        return Binary() if len(self.response.logits) == 1 else Multinomial(len(self.classes.labels))
+        likelihood = Binary() if len(self.response.logits) == 1 else Multinomial(len(self.classes.labels))
+        return (FirthFitter if self.options.method == "firth" else SoftmaxFitter)(likelihood, self.classes.baseline)
 
     @property
     def fitter(self) -> Fitter:
@@ -190,8 +187,7 @@ class Problem:
 
     def objective(self, alpha: float) -> Objective:
         """For paths and updates, which serve only a model without thresholds, effects or a prior."""
-        columns = self.columns(alpha)
-        return Objective(columns.source, columns.penalty, columns.free, self.likelihood)
+        return cast("SoftmaxFitter", self.plain_fitter).objective(self.columns(alpha))
 
     def with_options(self, **changes: Any) -> Problem:
         return replace(self, options=replace(self.options, **changes))

@@ -222,7 +222,7 @@ def scored_folds(scores: np.ndarray) -> np.ndarray:
 
 def _classes_among(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """Whether each class has some weight in these rows."""
-    likelihood = problem.likelihood
+    likelihood = problem.objective(0).likelihood
     return only(problem, rows).source.sum(lambda block: likelihood.class_totals(block.outcome)) > 0
 
 
