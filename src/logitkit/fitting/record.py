@@ -18,7 +18,7 @@ from logitkit.fitting.family import Family, family_of
 from logitkit.fitting.fitter import GroupEffects, Parameters, WorkingCorrelation
 from logitkit.fitting.options import FitOptions
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.encoding import Unseen
+from logitkit.formula.encoding import Unseen, indicators_of
 from logitkit.formula.groups import GroupFactor
 from logitkit.formula.nodes import inputs
 from logitkit.formula.terms import Term
@@ -268,8 +268,10 @@ class FitRecord(PlainState):
 def nominal_columns(design: Design, names: Iterable[str]) -> np.ndarray:
     """A mask of the design's columns. A term brings those within it, or the model would depend on reference levels."""
     named, mask = [term for name in names for term in terms_named(design, name)], np.zeros(design.width, bool)
-    for term in design.terms:
-        mask[term.columns] = any(term is other or other.contains(term) for other in named)
+    within = [term for term in design.terms if any(term is other or other.contains(term) for other in named)]
+    for term in within:
+        for own in term, *indicators_of(term, design.indicators):  # Or else a gap's thresholds would be those of 0.
+            mask[own.columns] = True
     return mask
 
 
