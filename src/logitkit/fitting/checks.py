@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, get_args
 
 import numpy as np
@@ -17,7 +17,7 @@ from logitkit.data.source import TableSource
 from logitkit.data.table import Label
 from logitkit.fitting.bounds import checked_limits
 from logitkit.fitting.family import Family, Feature, family_of, needed_for, require
-from logitkit.fitting.options import FitOptions, Option, ReplicateMethod
+from logitkit.fitting.options import FitOptions, Option, ReplicateMethod, is_number
 from logitkit.fitting.posterior.checks import check_posterior, checked_prior, with_earlier
 from logitkit.formula.conditions import on_codes, parse_condition
 from logitkit.formula.nodes import Input, inputs
@@ -41,7 +41,7 @@ def checked(text: str, source: TableSource, options: FitOptions) -> tuple[Formul
     """The parsed formula, and the options as plain Python values, for this source's columns."""
     options = FitOptions(**{option.name: _plain(option, value) for option, value in options.items()})
     _check_combinations(options)
-    options = with_replicates_named(options, source.names_as_written(options.columns))
+    options = _with_replicates_named(options, source.names_as_written(options.columns))
     names = source.names_as_written(mentions(text) | mentions(options.subset or "") | set(options.columns))
     for option, name in options.named_columns():
         if name not in names:
@@ -165,9 +165,9 @@ def _plain(option: Option, value: Any) -> Any:
             columns = _plain(option._replace(kind="columns"), value)
             return columns[0] if columns and len(columns) == 1 else columns
         case "scale":
-            return checked_scale(value)
+            return _checked_scale(value)
         case "positive":
-            if not (_is_number(value, 0, math.inf) and value > 0):
+            if not (_is_within(value, 0, math.inf) and value > 0):
                 raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
             return float(value)
         case "condition" if not isinstance(value, str):
@@ -175,7 +175,7 @@ def _plain(option: Option, value: Any) -> Any:
                 f'{name} must be a condition as text, such as "age >= 20", not a {type(value).__name__}.'
             )
         case "count":
-            if not (isinstance(value, Integral) and _is_number(value, 1, MOST_POINTS)):
+            if not (isinstance(value, Integral) and _is_within(value, 1, MOST_POINTS)):
                 raise InputError(f"{name} must be a whole number from 1 to {MOST_POINTS}, not {value!r}.")
             return int(value)
         case "label":
@@ -189,11 +189,11 @@ def _plain(option: Option, value: Any) -> Any:
         case "limits":
             return checked_limits(value) or None
         case "strength" if not (isinstance(value, str) and value == "cv"):
-            if not _is_number(value, 0, math.inf):
+            if not _is_within(value, 0, math.inf):
                 raise InputError(f'{name} must be a finite number that is 0 or more, or "cv", not {value!r}.')
             return float(value)
         case "share":
-            if not _is_number(value, 0, 1):
+            if not _is_within(value, 0, 1):
                 raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
             return float(value)
         case "switch":
@@ -209,10 +209,8 @@ def label_list(name: str, value: Any) -> tuple[Label, ...]:
     return tuple(_label(f"Each entry of {name}", label) for label in value)
 
 
-def _is_number(value: Any, low: float, high: float) -> bool:
-    return (
-        isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value) and low <= float(value) <= high
-    )
+def _is_within(value: Any, low: float, high: float) -> bool:
+    return is_number(value) and math.isfinite(value) and low <= value <= high
 
 
 def _label(option: str, value: Any) -> Any:
@@ -238,7 +236,7 @@ def _check_combinations(options: FitOptions) -> None:
         'time orders the visits for a working correlation. Give correlation too, such as "ar1", or leave out time.': (
             options.time is not None and options.correlation is None
         ),
-        **design_clashes(options),
+        **_sampling_clashes(options),
         "With trials the target counts events, so event and baseline cannot apply. Leave them out.": (
             options.trials is not None and (options.event, options.baseline) != (None, None)
         ),
@@ -265,16 +263,13 @@ def _check_combinations(options: FitOptions) -> None:
 # Checks of the options that say how the rows were sampled, and which errors follow.
 
 
-def checked_scale(value: Any) -> str | float | tuple[float, ...]:
+def _checked_scale(value: Any) -> str | float | tuple[float, ...]:
     """`replicate_scale` in plain Python types."""
     if isinstance(value, str) and value in METHODS:
         return value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     numbers = list(value) if several else [value]
-    sound = all(
-        isinstance(each, Real) and not isinstance(each, bool) and 0 <= float(each) < math.inf for each in numbers
-    )
-    if not sound or not any(numbers):
+    if not all(_is_within(each, 0, math.inf) for each in numbers) or not any(numbers):
         methods = ", ".join(f'"{method}"' for method in METHODS)
         raise InputError(
             f"replicate_scale must be {methods}, a number above 0, or a number for each replicate, not {value!r}."
@@ -283,7 +278,7 @@ def checked_scale(value: Any) -> str | float | tuple[float, ...]:
     return tuple(map(float, numbers)) if several else float(value)
 
 
-def with_replicates_named(options: FitOptions, names: Sequence[str]) -> FitOptions:
+def _with_replicates_named(options: FitOptions, names: Sequence[str]) -> FitOptions:
     """A pattern stands for the columns that match it, in their order, but for those that other options name."""
     if options.replicates is None:
         return options
@@ -311,7 +306,7 @@ def with_replicates_named(options: FitOptions, names: Sequence[str]) -> FitOptio
     return replace(options, replicates=replicates)
 
 
-def design_clashes(options: FitOptions) -> dict[str, bool]:
+def _sampling_clashes(options: FitOptions) -> dict[str, bool]:
     """Each refusal, and whether these options call for it."""
     sampling, cov, n_clusters = options.weight_kind == "sampling", options.cov, len(options.clusters)
     for_clusters, replicated = cov in ("CR1", "CR2"), options.replicates is not None

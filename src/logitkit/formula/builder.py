@@ -15,7 +15,7 @@ from logitkit.data.table import Label, Table
 from logitkit.formula.bases import orthogonal_basis, spline_basis
 from logitkit.formula.calculator import resolve_levels
 from logitkit.formula.carrying import as_learnt, joined_counts, joined_twins, joined_variables
-from logitkit.formula.design import INTERCEPT, CategoryVariable, Design, NumberVariable, Variable
+from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
 from logitkit.formula.encoding import with_indicators
 from logitkit.formula.nodes import Apply, Constant, Input, Is, Node, apply, inputs, is_logical, rewrite, walk
 from logitkit.formula.parsing import Formula
@@ -155,7 +155,7 @@ def _design(
     terms = code_terms(factors, products, formula.intercept)
     check_curves(terms)
     design = Design(formula.intercept, terms, variables)
-    names = Counter(design.names + (INTERCEPT,) * design.intercept)
+    names = Counter(design.coefficient_names)
     for name, count in (names | Counter(factor.name for factor in factors)).items():
         if count > 1:
             raise InputError(f'Two columns of the design would both be named "{name}". Rename or remove one.')

@@ -44,7 +44,6 @@ def term_tests(record: FitRecord, training: Training | None) -> pd.DataFrame:
 
 def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence[Term]) -> list[list[float]]:
     """By term and class, that its coefficients are all 0: Wald's test, or with Firth's method the penalised ratio."""
-    from logitkit.results.estimands import Estimands
     from logitkit.runtime.threads import thread_pool
 
     coef = record.estimate.coef
@@ -67,8 +66,6 @@ def joint_p_values(record: FitRecord, training: Training | None, terms: Sequence
 
 
 def _by_wald(record: FitRecord) -> Tester:
-    from logitkit.results.estimands import Estimands
-
     estimands, of_terms = Estimands(record), partial(positions, record, with_aliased=True)
 
     def test(term: Term, containing: Sequence[Term]) -> Test:

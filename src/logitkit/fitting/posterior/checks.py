@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from logitkit.fitting.family import NO_EFFECTS, Family
-from logitkit.fitting.options import FitOptions
+from logitkit.fitting.options import FitOptions, is_number
 from logitkit.fitting.record import POSTERIOR, FitRecord
 from logitkit.formula.parsing import Formula
 from logitkit.runtime.errors import InputError, InputTypeError, listed
@@ -26,20 +25,16 @@ def checked_prior(given: Any) -> float | Mapping[str, tuple[float, float]] | Fit
         return given
     if hasattr(given, "items"):
         return {str(name): _mean_and_sd(name, pair) for name, pair in given.items()} or None
-    if not _is_number(given):
+    if not is_number(given):
         raise InputTypeError(f"prior must be {_EXAMPLE}, not a {type(given).__name__}.")
     if not SMALLEST_SD < float(given) < LARGEST_SD:
         raise InputError(f"prior is a standard deviation, so it must be a finite number above 0, not {given!r}.")
     return float(given)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
 def _mean_and_sd(name: str, pair: Any) -> tuple[float, float]:
     numbers = list(pair) if hasattr(pair, "__len__") and not isinstance(pair, Mapping | set) else []
-    if len(numbers) == 2 and all(map(_is_number, numbers)):
+    if len(numbers) == 2 and all(map(is_number, numbers)):
         mean, sd = map(float, numbers)
         if math.isfinite(mean) and SMALLEST_SD < sd < LARGEST_SD:
             return mean, sd
