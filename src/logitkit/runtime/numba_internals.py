@@ -23,11 +23,13 @@ from logitkit.runtime.blocks import say_once
 COMPILING = "logitkit is compiling its loops for this kind of fit, which takes a few seconds the first time."
 # Kernels allocate nothing, so Numba's reference counting (`_nrt`), on which threads would contend, is off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Kernels have no closures and no expressions of whole arrays, so these passes would search them in vain.
+_IDLE_PASSES = {"InlineClosureLikes", "NopythonRewrites"}
 
 
 def jit_cached(function: Callable[..., Any], fastmath: set[str], checksum: Callable[[Any], str]) -> Any:
     """A function for Python to call. Its machine code is cached on disk, under its `checksum`, where possible."""
-    compiled = _jit(function, fastmath=fastmath)
+    compiled = _jit(function, fastmath=fastmath, pipeline_class=_KernelCompiler)
     compiled._compiler.compile = partial(_announced, compiled._compiler.compile)
     with suppress(RuntimeError):  # Neither the install nor home is writable: each process compiles anew.
         compiled._cache = _KernelCache(function, checksum)
@@ -68,6 +70,14 @@ def _garbage_left() -> Iterator[None]:
             gc.enable()
 
 
+class _KernelLibrary(JITCodeLibrary):
+    """A kernel's LLVM code, with the wrapper that unpacks its arguments."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        if module.name != "wrapper":  # It is optimised with the whole library, and once is enough.
+            super()._optimize_functions(module)
+
+
 class _HelperLibrary(JITCodeLibrary):
     """A helper's LLVM code. Each kernel takes a copy, so the original needs no machine code."""
 
@@ -77,11 +87,23 @@ class _HelperLibrary(JITCodeLibrary):
                 function.linkage = binding.Linkage.available_externally
 
 
-class _HelperCompiler(Compiler):
+class _KernelCompiler(Compiler):
+    library_class: type = _KernelLibrary
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+    def define_pipelines(self) -> list[Any]:
+        pipelines = super().define_pipelines()
+        for pipeline in pipelines:
+            pipeline.passes = [(step, about) for step, about in pipeline.passes if step.__name__ not in _IDLE_PASSES]
+        return pipelines
+
+
+class _HelperCompiler(_KernelCompiler):
+    library_class = _HelperLibrary
 
 
 class _KernelCache(FunctionCache):
