@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from logitkit.fitting.effects.random.fitter import MixedFitter
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.family import ABSORBED, CORRELATED, NO_EFFECTS, RANDOM
 from logitkit.fitting.problem import Training
-from logitkit.fitting.record import FitRecord
+from logitkit.fitting.record import Estimate, FitRecord
 from logitkit.formula.terms import as_categories
 from logitkit.results.estimands import Estimands
 from logitkit.results.margins.fitted import FittedAverager
@@ -24,6 +25,9 @@ from logitkit.results.margins.short_groups import ShortGroups, has_short_groups,
 from logitkit.results.margins.surveys import design_covariance, survey_covariance
 from logitkit.results.training_rows import fitted
 from logitkit.runtime.errors import InputError
+
+# Each takes a fit, and serves all of its model's margins. It holds no rows, and goes when the record does.
+_JOINT_MAXIMA: WeakKeyDictionary[FitRecord, Estimate] = WeakKeyDictionary()
 
 
 class Method(NamedTuple):
@@ -113,8 +117,9 @@ def _joint_maximum(record: FitRecord, training: Training, what: str) -> tuple[Fi
     (Fernández-Val 2009). Corrected slopes beside such effects would shrink marginal effects by one part in T.
     """
     problem = replace(fitted(record, training, what).problem, options=replace(record.options, bias_correction=False))
-    estimate, _ = solve(replace(problem, sampling=None))  # Margins find their own errors.
-    return replace(record, estimate=estimate), replace(training, problem=problem)
+    if record not in _JOINT_MAXIMA:
+        _JOINT_MAXIMA[record], _ = solve(replace(problem, sampling=None))  # Margins find their own errors.
+    return replace(record, estimate=_JOINT_MAXIMA[record]), replace(training, problem=problem)
 
 
 def _for_effects(rows: Population) -> float:
