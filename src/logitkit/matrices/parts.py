@@ -34,7 +34,8 @@ def logits(parts: Sequence[Part], coef: np.ndarray, intercept: np.ndarray, n_row
     total = np.tile(np.asarray(intercept, dtype=float)[:, None], n_rows)
     for part, span in spans(parts):
         if isinstance(part, Codes):
-            gathered = np.pad(coef[:, span], ((0, 0), (0, 1)))[:, part.codes]  # Code -1 reads the padding.
+            padded = np.concatenate([coef[:, span], np.zeros((len(coef), 1))], axis=1)
+            gathered = padded[:, part.codes]  # Code -1 reads the padding.
             total += gathered if part.values is None else gathered * part.values
         else:
             total += coef[:, span] * part

@@ -88,7 +88,10 @@ class Gaps:
         if not (gaps > 0).all():
             return np.inf, gradient
         with np.errstate(over="ignore"):
-            gradient[-len(gaps) - 1 :] = -np.diff(self.totals / np.expm1(gaps), prepend=0, append=0)
+            pushes = self.totals / np.expm1(gaps)  # Each gap pushes its two intercepts apart.
+        intercepts = gradient[-len(gaps) - 1 :]
+        intercepts[:-1] -= pushes
+        intercepts[1:] += pushes
         return -float(self.totals @ np.log(-np.expm1(-gaps))), gradient
 
     def curvatures(self, theta: np.ndarray) -> np.ndarray:
@@ -104,7 +107,8 @@ class Gaps:
         return float(np.abs(self._of(step) / np.tanh(self._of(theta) / 2)).max(initial=0))
 
     def _of(self, theta: np.ndarray) -> np.ndarray:
-        return -np.diff(theta[..., -len(self.totals) - 1 :])
+        intercepts = theta[..., -len(self.totals) - 1 :]
+        return intercepts[..., :-1] - intercepts[..., 1:]
 
 
 class LogisticTerms(NamedTuple):

@@ -25,6 +25,7 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,100}")  # Python refuses to parse integers of thousands of digits.
 _USUAL_FRACTION = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")  # Thousands come in threes.
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _CODE = re.compile(r"0[0-9]+")
 _EXCEL_TEXT = re.compile(r'="(.*)"')  # Exporters write ="007" to stop Excel from dropping the zeros.
 _EXACT_INTEGERS = 2**53
@@ -177,7 +178,7 @@ def number(text: str, mark: str) -> float | None:
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY) if _is_unraised(text) else ""
     parts = _DRESSED.fullmatch(text)
     if parts is None:
-        return float(text) if re.fullmatch(r"[+-]?inf(inity)?", text, re.IGNORECASE | re.ASCII) else None
+        return float(text) if _INFINITY.fullmatch(text) else None
     digits = _DIGITS[mark].fullmatch(parts["digits"])
     if digits is None:
         return None
