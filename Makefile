@@ -8,8 +8,11 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.has-plot
 	$(BIN)/logitkit fit examples/data/penguins.csv "sex ~ species + bill_length_mm + body_mass_g"
 
+# Both start many processes, and each would compile the source again.
+test bench: export PYTHONDONTWRITEBYTECODE =
+
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup --no-loadscope-reorder
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -21,7 +24,6 @@ docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
 # Some rows only: make bench ROWS="tall raw"
-bench: export PYTHONDONTWRITEBYTECODE =
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ROWS)
 

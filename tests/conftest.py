@@ -1,7 +1,11 @@
 """What tests of every layer share: seeded property tests, no stray figures, and one design in each kind of storage."""
 
+import gc
 import os
 import sys
+
+# After each product, OpenBLAS's idle threads would spin on the cores that the other test processes need.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 import numpy as np
 import pytest
@@ -17,6 +21,31 @@ settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "agg"  # No test opens a window.
 
 STORAGES = ["rows", "rows32", "rows-apart", "columns", "columns32", "frame", "little", "csr", "csr64", "codes", "mixed"]
+# The files in each of these folders use the same kernels, which two processes would both compile.
+KEPT_TOGETHER = ["scans", "teaching"]
+OBJECTS_PER_COLLECTION = 20_000  # Python looks for garbage after every 700 or 2,000, when most are still in use.
+
+
+def pytest_configure():
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
+def pytest_collection_modifyitems(config, items):
+    """Under `--dist=loadgroup` one process runs a whole file, so that its tests share their fits."""
+    if not hasattr(config, "workerinput"):
+        return
+    # From Z to A the short files come last, so the processes end together.
+    items.sort(key=lambda item: item.path, reverse=True)
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder in KEPT_TOGETHER else f"{folder}/{item.path.stem}"))
+
+
+def pytest_collection_finish():
+    """The libraries and the collected tests last to the end, so searching them for garbage is time lost."""
+    gc.collect()
+    gc.freeze()
 
 
 def _store(kind, n, rng):
@@ -63,6 +92,18 @@ def _close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def one_blas_thread():
+    """For much linear algebra outside fits, where BLAS's threads would wait for each other on busy cores.
+
+    Unlike `threadpool_limits`, it leaves each fit its own threads. It does not suit a test that sets their number.
+    """
+    from logitkit.runtime.threads import blas_limit
+
+    with blas_limit.held():
+        yield
 
 
 @pytest.fixture(params=STORAGES)

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -18,7 +18,7 @@ TYPES = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}
 
 @pytest.fixture(scope="session")
 def postgresql():
-    """A throwaway cluster that listens only on a Unix socket in its own folder."""
+    """A connection to a throwaway cluster that listens only on a Unix socket in its own folder."""
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server is not installed.")
@@ -34,9 +34,17 @@ def postgresql():
         run("initdb", "--no-sync", "--auth=trust", "--username=tester", "--encoding=UTF8", "--locale=C")
         run("pg_ctl", "start", "--log=log", "-o", f"-k {folder} -c listen_addresses='' -c fsync=off")
         try:
-            yield f"host={folder} user=tester dbname=postgres"
+            address = f"host={folder} user=tester dbname=postgres"
+            with psycopg.connect(address, cursor_factory=psycopg.RawCursor, prepare_threshold=None) as connection:
+                yield connection
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
+
+
+@pytest.fixture(scope="session")
+def duckdb_database():
+    with duckdb.connect(":memory:") as database:
+        yield database
 
 
 @pytest.fixture(params=DIALECTS)
@@ -55,20 +63,32 @@ def engines(request):
 
 
 def _engine(dialect, request):
-    def connect():
+    @contextmanager
+    def new_cursor():
+        """Its temporary tables go with it."""
         if dialect == "postgresql":
-            return psycopg.connect(request.getfixturevalue("postgresql"), cursor_factory=psycopg.RawCursor)
-        return {"sqlite": sqlite3, "duckdb": duckdb}[dialect].connect(":memory:")
+            connection = request.getfixturevalue("postgresql")
+            with connection.transaction(force_rollback=True), connection.cursor() as cursor:
+                yield cursor
+        elif dialect == "duckdb":
+            with request.getfixturevalue("duckdb_database").cursor() as cursor:
+                yield cursor
+        else:
+            with closing(sqlite3.connect(":memory:")) as connection:
+                yield connection.cursor()
 
     def run(frame, sql, table='"data"'):
         names = ['"' + name.replace('"', '""') + '"' for name in frame]
         types = ["REAL" if dtype == "float32" else TYPES.get(dtype.kind, "TEXT") for dtype in frame.dtypes]
         marks = ", ".join(f"${i + 1}" if dialect == "postgresql" else "?" for i in range(len(names)))
-        with closing(connect()) as connection:
-            cursor = connection.cursor()
+        cells = frame.astype(object).where(frame.notna(), None).to_numpy()
+        with new_cursor() as cursor:
             cursor.execute(f"CREATE TEMP TABLE {table} ({', '.join(map('{} {}'.format, names, types))})")
-            cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-            cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", cells)
+            if dialect == "duckdb":  # It takes a millisecond for each statement.
+                rows = ", ".join([f"({marks})"] * len(cells))
+                cursor.execute(f"INSERT INTO {table} VALUES {rows}", cells.ravel().tolist())
+            else:
+                cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", cells.tolist())
             cursor.execute(sql)
             return [column[0] for column in cursor.description], cursor.fetchall()
 

@@ -66,7 +66,7 @@ def as_a_reader(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.usefixtures("as_a_reader")
+@pytest.mark.usefixtures("as_a_reader", "one_blas_thread")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_on_a_page_print_what_it_shows(page, capsys):
     if wrong := list(wrong_outputs(page, capsys)):

@@ -51,6 +51,11 @@ GROUPED = {
 
 
 def rows(n_rows=240, seed=0):
+    return _rows(n_rows, seed).copy()
+
+
+@cache
+def _rows(n_rows, seed):
     rng = np.random.default_rng(seed)
     x, z = rng.uniform(0.5, 3, n_rows), rng.normal(size=n_rows)
     event = rng.random(n_rows) < 1 / (1 + np.exp(1.5 - x + z / 2))
@@ -113,6 +118,11 @@ def fitted(case):
 
 def new_rows():
     """With missing values, unseen levels, and values far enough out to overflow a bare exp()."""
+    return _new_rows().copy()
+
+
+@cache
+def _new_rows():
     frame = rows(16, seed=1)
     frame.loc[0, "x"], frame.loc[1, "g"], frame.loc[2, "g"], frame.loc[3, "k"] = np.nan, None, "new", 7
     frame.loc[4, "x"], frame.loc[5, "z"], frame.loc[6, "shift"], frame.loc[7, "shift"] = 1e5, -3.5, 5e3, -5e3

@@ -210,7 +210,7 @@ def test_bad_input_is_named(estimator, y, message):
 
 @pytest.mark.parametrize("count", [0, 1, 3], ids=["empty", "one", "three"])
 def test_a_few_sparse_rows_are_scored_without_a_copy_of_the_coefficients(count):
-    wide = sparse.random_array((200, 50_000), density=4e-4, format="csr", random_state=0)
+    wide = sparse.random_array((200, 50_000), density=4e-4, format="csr", random_state=np.random.default_rng(0))
     fit, rows = lk.LogisticRegression().fit(wide, Y[:200]), wide[:count] if count else sparse.csr_array((1, 50_000))
     for scorer in fit, fit.model_:
         np.testing.assert_allclose(scorer.predict_proba(rows), expit(rows.toarray() @ fit.coef_.T + fit.intercept_))

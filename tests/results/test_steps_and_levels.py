@@ -55,8 +55,9 @@ def test_many_levels_have_the_effects_of_their_definition(formula, event, separa
         return share @ p, (share * p * (1 - p)) @ X
 
     found, covariance = model.marginal_effects(), model.covariance.fillna(0).to_numpy()
+    at_reference = mean_and_gradient("g20")
     for level in set(design.levels["g"]) - {"g20"}:
-        change, gradient = (a - b for a, b in zip(mean_and_gradient(level), mean_and_gradient("g20"), strict=True))
+        change, gradient = (a - b for a, b in zip(mean_and_gradient(level), at_reference, strict=True))
         error = np.nan if separated and level == "g50" else np.sqrt(gradient @ covariance @ gradient)
         within = 1e-9 if separated else 1e-13  # A separated fit counts a few rows' tiny probabilities as 0.
         assert found.loc[f"g[T.{level}]"].iloc[:2].tolist() == pytest.approx([change, error], abs=within, nan_ok=True)

@@ -31,16 +31,24 @@ def test_a_second_process_loads_a_kernel_without_the_compiler_and_can_still_comp
     assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\nTrue\n3.0\n", "1\nFalse\n3.0\n"]
 
 
+CACHE_HITS = (
+    "import numpy as np; from logitkit.matrices.memory import _pick\n"
+    "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))"
+)
+
+
+@pytest.fixture(scope="module")
+def filled_cache(tmp_path_factory):
+    output(CACHE_HITS, NUMBA_CACHE_DIR=str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbc", 0), ("nbc", 100)])
-def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(suffix, kept, tmp_path):
-    code = (
-        "import numpy as np; from logitkit.matrices.memory import _pick\n"
-        "_pick(np.ones(3), 1.0, 0, np.empty(3, np.intp)); print(sum(_pick.stats.cache_hits.values()))"
-    )
-    output(code, NUMBA_CACHE_DIR=str(tmp_path))
+def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(suffix, kept, filled_cache, tmp_path):
+    shutil.copytree(filled_cache, tmp_path, dirs_exist_ok=True)
     (file,) = tmp_path.rglob(f"*.{suffix}")
     file.write_bytes(file.read_bytes()[:kept])
-    assert [output(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\n", "1\n"]
+    assert [output(CACHE_HITS, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0\n", "1\n"]
 
 
 CHECKSUMS = """

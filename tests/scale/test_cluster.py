@@ -13,24 +13,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import logitkit as lk
 from logitkit.backends.dask.parts import FAN_IN, DaskParts
+from tests.clusters import local_cluster
 from tests.scale.cases import EDGES, FITS, assert_same_fit, awkward_table, partitioned_frame
 
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **settings) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster(n_workers=2, threads_per_worker=1) as cluster, Client(cluster) as client:
         yield client
 
 

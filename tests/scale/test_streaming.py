@@ -24,12 +24,17 @@ def frame():
     return awkward_table()
 
 
+@pytest.fixture(scope="module")
+def csv_file(frame, tmp_path_factory):
+    frame.to_csv(file := tmp_path_factory.mktemp("csv") / "all.csv", index=False)
+    return file
+
+
 @pytest.fixture
-def files(frame, tmp_path):
+def files(frame, csv_file, tmp_path):
     for part, rows in enumerate([slice(0, 2500), slice(0, 0), slice(2500, N)]):
         frame[rows].to_parquet(tmp_path / f"{part}.parquet", index=False)
-    frame.to_csv(tmp_path / "all.csv", index=False)
-    return {"parquet": str(tmp_path / "*.parquet"), "csv": tmp_path / "all.csv"}
+    return {"parquet": str(tmp_path / "*.parquet"), "csv": csv_file}
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pytest
 from bed_reader import to_bed
 from click.testing import CliRunner
-from distributed import LocalCluster
 from matplotlib.figure import Figure
 from scipy import sparse
 from threadpoolctl import threadpool_limits
@@ -18,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import logitkit as lk
 from logitkit.cli.main import commands
 from logitkit.scans import scanning, stores
+from tests.clusters import local_cluster
 from tests.scans.studies import FORMULA, as_frame, study
 
 PEOPLE, COUNTS = study()
@@ -250,12 +250,7 @@ def test_memory_does_not_grow_with_the_columns_and_threads_change_no_bit():
 
 
 def test_a_cluster_gives_the_same_bits():
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with LocalCluster(n_workers=1, threads_per_worker=2, silence_logs=50, **settings) as cluster:
+    with local_cluster(n_workers=1, threads_per_worker=2) as cluster:
         for columns in "study.bed", "columns.parquet", COUNTS:
             found = lk.scan(FORMULA, PEOPLE, columns, scheduler=cluster.scheduler_address)
             pd.testing.assert_frame_equal(found, lk.scan(FORMULA, PEOPLE, columns), check_exact=True)

@@ -1,6 +1,7 @@
 """The objective, its optimality conditions and its optimum in plain NumPy, for coefficients as users get them."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
@@ -55,8 +56,10 @@ class Judged:
 
     def hessian(self):
         A, k = self.A.toarray() if sparse.issparse(self.A) else self.A, len(self.theta)
-        between = [[-self.weight * self.p[:, a] * self.p[:, b] for b in range(k)] for a in range(k)]
-        blocks = [[A.T * (self.variance[:, a] if a == b else between[a][b]) @ A for b in range(k)] for a in range(k)]
+        blocks = [[None] * k for _ in range(k)]
+        for a, b in combinations_with_replacement(range(k), 2):
+            weight = self.variance[:, a] if a == b else -self.weight * self.p[:, a] * self.p[:, b]
+            blocks[a][b] = blocks[b][a] = A.T * weight @ A
         return np.block(blocks) + np.diag(np.tile(self.l2, k))
 
     def optimum(self):

@@ -45,7 +45,7 @@ def objective_for(X, array, classes=2, l1=0.0, l2=0.0, weighted=False, intercept
     offset = rng.standard_normal(n) if weighted and classes == 2 else ABSENT
     centre = X.typical_values() * intercept  # Not `MemorySource.of`, which would copy a small matrix.
     source = MemorySource(Block(X.centred(centre), Outcome(y, weight, offset)), centre)
-    factor = np.append(0, np.resize([1, 0, 2, 0.5] if weighted else [1], p))
+    factor = np.append(0.0, np.resize([1, 0, 2, 0.5] if weighted else [1], p))
     likelihood = Binary() if classes == 2 else Multinomial(classes)
     return Objective(source, Penalty(l1 * factor, l2 * factor), np.append(intercept, np.ones(p, bool)), likelihood)
 

@@ -14,7 +14,7 @@ from tests.fitting.test_derivatives import derivative
 def laplace(rows, X, factors, coef, roots):
     """Minus the log-likelihood with dense matrices. Each factor is its codes and its random columns."""
     loadings = [
-        np.einsum("il,it->ilt", pd.get_dummies(codes).to_numpy(float), Z @ root).reshape(len(X), -1)
+        np.einsum("il,it->ilt", np.equal.outer(codes, np.unique(codes)), Z @ root).reshape(len(X), -1)
         for (codes, Z), root in zip(factors, roots, strict=True)
     ]
     A, y = np.hstack(loadings), rows.y.to_numpy()
@@ -31,16 +31,18 @@ def root_of(model, group):
     return deviations[:, None] * np.linalg.cholesky(model.random_corr(group))
 
 
+@pytest.mark.usefixtures("one_blas_thread")
 @pytest.mark.parametrize("bar", ["|", "||"])
 def test_crossed_slopes_are_at_the_maximum_and_have_its_curvature(bar):
     rows = panel(16, 25, 1)
     model, X = lk.fit(f"y ~ x + (x {bar} g) + (1 | h)", rows, quadrature=1), np.vander(rows.x, 2, increasing=True)
     free = np.tril(block_diag(np.ones((2, 2)) if bar == "|" else np.eye(2), 1)) > 0
+    factors = [(rows.g.to_numpy(), X), (rows.h.to_numpy(), X[:, :1])]
 
     def loss(parameters):
         root = np.zeros((3, 3))
         root[free] = parameters[2:]
-        return laplace(rows, X, [(rows.g, X), (rows.h, X[:, :1])], parameters[:2], [root[:2, :2], root[2:, 2:]])
+        return laplace(rows, X, factors, parameters[:2], [root[:2, :2], root[2:, 2:]])
 
     at = np.append(model.coef, block_diag(root_of(model, "g"), root_of(model, "h"))[free])
     assert loss(at) == pytest.approx(-model.log_likelihood, rel=1e-11)

@@ -21,6 +21,9 @@ def panel(groups=40, size=6):
     return pd.DataFrame({"grade": np.digitize(latent, [-1.5, 0, 1]), "x": x, "g": g, "inner": inner})
 
 
+ROWS = panel()
+
+
 def fit(bars, data=None, **options):
     return quiet(lk.fit, f"grade ~ x + {bars}", panel() if data is None else data, family="ordinal", **options)
 
@@ -32,9 +35,9 @@ def class_probabilities(logits, thresholds):
 
 def log_probabilities(parameters, effects):
     """Of each row's own class, for effects with the rows along their last axis."""
-    rows = panel()
-    every = class_probabilities(parameters[0] * rows.x.to_numpy() + effects, parameters[1:4])
-    return np.log(every[..., np.arange(len(rows)), rows.grade].clip(1e-300))
+    logits, grade = parameters[0] * ROWS.x.to_numpy() + effects, ROWS.grade.to_numpy()
+    cuts = np.r_[-np.inf, parameters[1:4], np.inf]
+    return np.log((expit(logits - cuts[grade]) - expit(logits - cuts[grade + 1])).clip(1e-300))
 
 
 def integrated(logs, size):
@@ -53,7 +56,7 @@ def of_nested(parameters):
 
 
 def of_slopes(parameters):
-    effects = parameters[5] * NODES[:, None, None] * panel().x.to_numpy() + parameters[4] * NODES[:, None]
+    effects = parameters[5] * NODES[:, None, None] * ROWS.x.to_numpy() + parameters[4] * NODES[:, None]
     return integrated(integrated(log_probabilities(parameters, effects), 6), 1).sum()
 
 
