@@ -123,3 +123,13 @@ def test_a_models_pickle_names_no_private_module(case):
     opened = pickle.loads(data)
     assert str(opened) == str(model)
     pd.testing.assert_frame_equal(*(quiet(each.predict_proba, new_rows(), unseen="nan") for each in (opened, model)))
+
+
+@pytest.mark.parametrize("release", ["first_release", "second_release"])
+def test_an_old_path_predicts_as_a_new_one_does(release):
+    old = pickle.loads(pickle.loads((FOLDER / f"{release}.pickle").read_bytes())["path"])
+    frame = rows()[["x", "z", "g"]]
+    wanted = lk.path(frame, rows().y, alphas=old.alphas).predict_proba(frame)
+    np.testing.assert_allclose(old.predict_proba(frame), wanted, atol=1e-5)
+    with pytest.raises(lk.InputError, match="same order"):
+        old.predict_proba(frame[["z", "x", "g"]])

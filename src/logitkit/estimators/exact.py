@@ -196,7 +196,7 @@ class ExactClassifier(CallbackSupport, LinearClassifier):
         self.coef_, self.intercept_ = task.coefficients(theta), theta[:, 0].copy()
 
     def _remember(self, task: Task, diagnosis: Diagnosis) -> None:
-        remember(self, task.features)
+        remember(self, task.features.design, task.features.names)
         self.diagnosis_, self.solver_ = diagnosis, "auto"
         self._result, self._has_offset = None, task.problem.has_offset
         for name in "label_names_", "_label_type", "_past":

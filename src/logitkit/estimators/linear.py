@@ -117,15 +117,17 @@ class LinearClassifier(PlainState, ClassifierMixin, BaseEstimator):
         coef = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_
         return np.array(coef, np.float64, copy=None, ndmin=2)
 
+    def _logits_per_model(self, coef: np.ndarray) -> int:
+        """Each of many labels is a model of its own. Only a model with one logit takes an offset."""
+        return 1 if self._label_type else len(coef)
+
     def _for_each_row(self, finish: Finish, X: Any, offset: Any) -> np.ndarray:
         self._require_fitted()
         features, coef = read_like_training(self, X), self._dense_coef()
         n, width = features.matrix.shape
         if coef.shape[1] != width:  # The kernels trust their shapes, and anyone can assign to coef_.
             raise InputError(f"coef_ has {coef.shape[1]} columns, but X gives {width}.")
-        rows = Block(
-            features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, 2 if self._label_type else len(coef)))
-        )
+        rows = Block(features.matrix, Outcome(ABSENT, offset=read_offset(offset, n, self._logits_per_model(coef))))
         try:
             return from_logits(finish, rows, coef, np.asarray(self.intercept_))
         except NotFiniteError:

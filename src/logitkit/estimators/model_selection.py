@@ -205,5 +205,5 @@ def _decisions(theta: np.ndarray, task: Task, outcome: Outcome, fold: Fold) -> n
 def _fitted(theta: np.ndarray, classes: np.ndarray, task: Task) -> LogisticRegression:
     model = LogisticRegression()
     model.classes_, model.coef_, model.intercept_ = classes, task.coefficients(theta), theta[:, 0]
-    remember(model, task.features)
+    remember(model, task.features.design, task.features.names)
     return model

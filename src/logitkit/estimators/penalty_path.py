@@ -1,4 +1,4 @@
-"""The coefficients at every strength of a penalty."""
+"""The coefficients and the predictions at every strength of a penalty."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.backends.dispatch import within_device
+from logitkit.backends.device.arrays import Device
+from logitkit.backends.dispatch import anywhere, within_device
 from logitkit.estimators import settings
+from logitkit.estimators.linear import LinearClassifier
 from logitkit.estimators.settings import ConvergenceWarning
 from logitkit.estimators.task import Data, Setup
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.fitting.inputs.features import naming_bad_values
+from logitkit.fitting.inputs.features import naming_bad_values, remember
 from logitkit.fitting.paths import alpha_grid, fit_path, warn_unconverged
 from logitkit.formula.design import Design
+from logitkit.responses.response import ARRAYS
 from logitkit.runtime.pickling import PlainState
 from logitkit.runtime.threads import thread_pool
 
@@ -37,11 +40,54 @@ class PenaltyPath(PlainState):
     classes: np.ndarray
     converged: np.ndarray
     _design: Design = field(repr=False)
+    _names: tuple[str, ...] | None = field(repr=False)  # Of X's columns, if it was a frame that had names.
+    _has_offset: bool = field(repr=False)
 
     @property
     def terms(self) -> tuple[str, ...]:
         """The name of each column of `coefs`."""
         return self._design.names
+
+    def predict_proba(self, X: Any, offset: Any = None, *, handle_unknown: str = "error") -> np.ndarray:
+        """The probabilities of `classes[1]`, as rows by alphas. With more classes, rows by classes by alphas.
+
+        X and `offset` are as for `LogisticRegression.predict_proba`. A level that the fit did not see is an "error"
+        or, with `handle_unknown="ignore"`, adds nothing to the logit.
+        """
+        settings.choice("handle_unknown", handle_unknown, ("error", "ignore"))
+        if is_on_device(X):  # A device scores one model at a time.
+            singles = (self._filled(LinearClassifier(), at) for at in range(len(self.alphas)))
+            each = [single.predict_proba(X, offset) for single in singles]
+            return Device.of(X).xp.stack([own[:, 1] if len(self.classes) == 2 else own for own in each], axis=-1)
+        return self._filled(PathClassifier(handle_unknown), slice(None)).predict_proba(X, offset)
+
+    def _filled(self, estimator: LinearClassifier, alphas: int | slice) -> LinearClassifier:
+        """As if it had been fitted, with a row of `coef_` for each logit at each of these alphas."""
+        remember(estimator, self._design, self._names)
+        estimator.classes_, estimator._has_offset = self.classes, self._has_offset
+        estimator.coef_ = np.ascontiguousarray(self.coefs[alphas].reshape(-1, self.coefs.shape[-1]))
+        estimator.intercept_ = np.ravel(self.intercepts[alphas])
+        return estimator
+
+
+class PathClassifier(LinearClassifier):
+    """The fits of a path side by side, so that X is read once for them all."""
+
+    def __init__(self, handle_unknown: str) -> None:
+        self.handle_unknown = handle_unknown
+
+    @anywhere
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        return self._for_each_row(self._by_alpha, X, offset)
+
+    def _logits_per_model(self, coef: np.ndarray) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
+
+    def _by_alpha(self, logits: np.ndarray) -> np.ndarray:
+        if len(self.classes_) == 2:
+            return ARRAYS.sigmoid(logits).T
+        by_class = logits.reshape(-1, len(self.classes_), logits.shape[1]).swapaxes(0, 1)
+        return np.moveaxis(ARRAYS.softmax(by_class), -1, 0)
 
 
 @within_device
@@ -87,4 +133,6 @@ def path(
     warn_unconverged(fits.converged, grid, ConvergenceWarning)
     thetas = fits.thetas[:, 0] if len(target.classes) == 2 else fits.thetas
     coefs = thetas[..., 1:] if features.kept is None else task.coefficients(thetas)  # A wide path is slow to copy.
-    return PenaltyPath(grid, coefs, thetas[..., 0], target.classes, fits.converged, features.design)
+    return PenaltyPath(
+        grid, coefs, thetas[..., 0], target.classes, fits.converged, features.design, features.names, problem.has_offset
+    )

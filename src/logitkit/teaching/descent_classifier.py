@@ -152,7 +152,7 @@ class GradientDescentClassifier(LinearClassifier):
             end = descend(
                 landscape, schedule, trail, passes, shuffler if settings.flag("shuffle", self.shuffle) else None
             )
-        remember(self, features)
+        remember(self, features.design, features.names)
         self._trail, self._shuffler, self.classes_, self.n_iter_ = trail, shuffler, classes, trail.passes
         self.coef_, self.intercept_ = trail.theta[:, 1:].copy(), trail.theta[:, 0].copy()
         return Review(landscape, schedule, trail, features.design), end

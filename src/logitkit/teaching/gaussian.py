@@ -95,7 +95,7 @@ class GaussianClassifier(PlainState, ClassifierMixin, BaseEstimator):
         self.means_[:, varies] += means * width[varies]
         shrinkages = np.array([spread.rest for spread in self._spreads])
         self.shrinkage_ = shrinkages[0] if self.covariance == "shared" else shrinkages
-        remember(self, features)
+        remember(self, features.design, features.names)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -87,9 +87,9 @@ def predict_lazily(predict: Callable[[Any, Any], np.ndarray], X: Any, offset: An
     require_width(X.shape[1], width)
     work = partial(_predict_chunk, predict, names)
     like = work(np.zeros((1, width)), None if offset is None else np.zeros(1))[:0]
-    offset, axes = _like_rows(offset, "offset", X), "ik"[: like.ndim]
+    offset, axes = _like_rows(offset, "offset", X), "ikl"[: like.ndim]
     arguments = X, "ij", offset, None if offset is None else "i"
-    new_axes = {"k": like.shape[1]} if like.ndim > 1 else None
+    new_axes = dict(zip(axes[1:], like.shape[1:], strict=True))
     return da.blockwise(
         partial(_unless_empty, work, like), axes, *arguments, new_axes=new_axes, concatenate=True, meta=like
     )

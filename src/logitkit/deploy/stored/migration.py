@@ -215,6 +215,8 @@ def _upgraded_state(owner: Any, state: State) -> State:
     state = {name: value for name, value in state.items() if name != "_rows"}  # A summary's cache.
     layout = state.pop("_layout", None)
     state = _rebuilt(unpacked_state(state), {}) | ({} if layout is None else {"_design": _design(layout)})
+    if type(owner).__name__ == "PenaltyPath":  # It did not record whether the fit had an offset.
+        state |= {"_names": _column_names(state["_design"]), "_has_offset": False}
     if is_dataclass(owner):
         return vars(_from_fields(type(owner), state))
     parameters = signature(type(owner)).parameters.values()
@@ -234,6 +236,16 @@ def _design(layout: Any) -> Any:
     pairs = zip(names or numbered(n_inputs), codings, strict=True)
     columns = (PlainColumn(name, *values(own, "levels", "every_level")) if own else name for name, own in pairs)
     return plain_design(columns, intercept=False)
+
+
+def _column_names(design: Any) -> tuple[str, ...] | None:
+    """Of the frame that an estimator's design was learnt from. Columns without names were numbered."""
+    from logitkit.formula.design import WideDesign, numbered
+
+    if isinstance(design, WideDesign):
+        return design.given
+    names = tuple(design.variables)
+    return None if names == tuple(numbered(len(names))) else names
 
 
 def _rebuilt(value: Any, done: dict[int, Any]) -> Any:

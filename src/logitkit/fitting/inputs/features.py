@@ -167,11 +167,11 @@ def require_finite(features: Features) -> None:
         raise bad_value(features)
 
 
-def remember(estimator: Any, features: Features) -> None:
+def remember(estimator: Any, design: Design, names: tuple[str, ...] | None) -> None:
     """Set `n_features_in_` and `feature_names_in_`, and keep what `read_like_training` needs."""
-    estimator._design, estimator.n_features_in_ = features.design, _n_inputs(features.design)
-    if features.names:
-        estimator.feature_names_in_ = np.array(features.names, object)
+    estimator._design, estimator.n_features_in_ = design, _n_inputs(design)
+    if names:
+        estimator.feature_names_in_ = np.array(names, object)
     else:
         vars(estimator).pop("feature_names_in_", None)
 
