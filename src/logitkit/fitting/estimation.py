@@ -11,7 +11,6 @@ from logitkit.fitting.covariance import uncertainty
 from logitkit.fitting.diagnosis import Alarm, diagnose
 from logitkit.fitting.fitter import Parameters
 from logitkit.fitting.maximum import Maximum
-from logitkit.fitting.posterior.prior import strengths_for
 from logitkit.fitting.problem import Problem
 from logitkit.fitting.record import POSTERIOR, Estimate, with_notes
 from logitkit.runtime.threads import thread_pool
@@ -67,11 +66,10 @@ def estimate_at(
         effects=effects,
         n_effects=int(maximum.n_effects),
         n_repeated=maximum.n_repeated,
-        strengths=None if maximum.prior is None else maximum.prior.strengths[1:],
         correlation=maximum.correlation,
     )
-    if maximum.prior is not None and found.covariance_kind not in (None, POSTERIOR):
-        found = replace(found, strengths=_beside_sandwich(found, maximum, not problem.first_term))
+    if maximum.prior is not None:
+        found = replace(found, shrinkage=_shrinkage(found, maximum, maximum.prior.strengths[problem.first_term :]))
     # The criteria need a true likelihood, and a count of parameters. Only a smooth's are counted when shrunk.
     penalised |= problem.options.prior is not None
     reweighted = problem.class_weighted or problem.options.weight_kind == "sampling"
@@ -81,12 +79,15 @@ def estimate_at(
     return found, alarms
 
 
-def _beside_sandwich(found: Estimate, maximum: Maximum, intercept: bool) -> np.ndarray:
-    """`Estimate.strengths` for a sandwich. The shrinkage that they must keep comes from the model's own covariance."""
-    assert maximum.information is not None
-    assert found.covariance is not None
-    own = replace(found, covariance=maximum.information.reported(maximum.information.inverse))
-    return strengths_for(own.shrinkage, found.covariance, intercept)
+def _shrinkage(found: Estimate, maximum: Maximum, strengths: np.ndarray) -> np.ndarray:
+    """Each coefficient's penalty times its variance. That is the posterior's own, even if the errors are a sandwich."""
+    if (covariance := found.covariance) is None:
+        return np.where(strengths > 0, np.full(found.coef.shape, nan), 0.0)
+    if found.covariance_kind != POSTERIOR:
+        assert maximum.information is not None
+        covariance = maximum.information.reported(maximum.information.inverse)
+    variances = covariance.diagonal()[: found.coef.size].reshape(found.coef.shape)
+    return np.where(strengths > 0, strengths * variances, 0.0)
 
 
 def _null_loss(problem: Problem) -> float:

@@ -133,27 +133,29 @@ class Estimate:
     # None without aliases and separation, and without a covariance. A loaded model may lack it even with them.
     flat: FlatDirections | None = None
     correlation: WorkingCorrelation | None = None  # Of estimating equations, unless separation is complete.
-    # By column of the design: the precision of an independent prior on its coefficients, or a smooth's penalty.
-    # Beside a sandwich or a pooled covariance they are rescaled, so that `shrinkage` stays that of the fit.
-    strengths: np.ndarray | None = None
+    # With a prior or a smooth, and shaped as `coef`: the share of a degree of freedom that each has lost to its own
+    # independent prior, or to its curve's penalty. NaN for such a coefficient if there is no covariance.
+    shrinkage: np.ndarray | None = None
 
     @property
     def parameters(self) -> Parameters:
         return Parameters(self.coef, np.array(self.ancillary), effects=self.effects)
 
     @property
-    def shrinkage(self) -> np.ndarray:
-        """Shaped as the coefficients: the share of a degree of freedom that each has lost to its prior."""
-        if self.strengths is None:
-            return np.zeros(self.coef.shape)
-        strengths = np.pad(self.strengths, (self.coef.shape[1] - len(self.strengths), 0))
-        variances = np.full(self.coef.size, np.nan) if self.covariance is None else self.covariance.diagonal()
-        return np.where(strengths > 0, strengths * variances[: self.coef.size].reshape(self.coef.shape), 0.0)
+    def strengths(self) -> np.ndarray:
+        """For each coefficient of a model with one logit: the penalty that gives its `shrinkage` at its variance.
+
+        With the posterior's own covariance, and not a sandwich or a pooled one, that is the penalty of the fit.
+        """
+        assert self.shrinkage is not None
+        assert self.covariance is not None
+        lost, variances = self.shrinkage[0], self.covariance.diagonal()[: self.coef.size]
+        return np.divide(lost, variances, out=np.zeros(len(lost)), where=(lost > 0) & (variances > 0))
 
     @property
     def edf(self) -> float:
         """Effective degrees of freedom: the parameters, of which those with a prior count only in part."""
-        return self.n_parameters - float(self.shrinkage.sum())
+        return self.n_parameters - (0.0 if self.shrinkage is None else float(self.shrinkage.sum()))
 
     @property
     def n_parameters(self) -> int:

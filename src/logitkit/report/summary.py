@@ -152,7 +152,7 @@ class Summary(PlainState):
         return found | ({"fmi": self._by_term(lambda row: _finite(row.fmi))} if estimate.pooling else {})
 
     def _smooths(self) -> dict[str, Any]:
-        if self._record.estimate.strengths is None or self._record.estimate.covariance is None:
+        if self._record.estimate.shrinkage is None or self._record.estimate.covariance is None:
             return {}
         from logitkit.results.smooths import curve_tests, effective_df
 

@@ -226,9 +226,10 @@ def _wald(record: FitRecord, small: _Side, large: _Side, span: Span) -> Test:
         # The first logit's restrictions, and then those on how the others differ from it.
         differing = _restrictions(small.unshared, large.unshared, Span(large.unshared.fit.columns))[-width:].T
         weights = np.vstack([weights[: held.shape[1]], np.kron(np.diff(np.eye(k), axis=0), differing)])
-    estimands, strengths = Estimands(record), record.estimate.strengths
+    estimands, shrinkage = Estimands(record), record.estimate.shrinkage
     weights = estimands.with_aliased(weights)
-    if strengths is not None and held[-len(strengths) :][strengths > 0].any() and estimands.estimable(weights).all():
+    tests_curve = shrinkage is not None and held[-width:][shrinkage.any(axis=0)].any()
+    if tests_curve and estimands.estimable(weights).all():
         return smooth_test(estimands, weights)
     return estimands.test(weights)
 

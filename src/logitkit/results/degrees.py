@@ -121,7 +121,7 @@ def has_likelihood(record: FitRecord) -> bool:
 
 def is_posterior(record: FitRecord) -> bool:
     """Whether it has a prior or a smooth."""
-    return record.options.prior is not None or record.estimate.strengths is not None
+    return record.options.prior is not None or record.estimate.shrinkage is not None
 
 
 def has_posterior_intervals(record: FitRecord) -> bool:

@@ -9,8 +9,7 @@ from math import nan
 import numpy as np
 
 from logitkit.fitting.fitter import GroupEffects, WorkingCorrelation
-from logitkit.fitting.posterior.prior import strengths_for
-from logitkit.fitting.record import NO_STATISTICS, Diagnosis, Estimate, FitRecord, Pooling, with_notes
+from logitkit.fitting.record import NO_STATISTICS, Diagnosis, FitRecord, Pooling, with_notes
 from logitkit.formula.terms import Factor
 from logitkit.inference.estimates import triangular
 from logitkit.results.coefficients import coefficient_df
@@ -39,16 +38,14 @@ def pooled_record(records: Sequence[FitRecord]) -> FitRecord:
         effects=tuple(map(_mean_effects, zip(*(each.effects for each in estimates), strict=True))),
         covariance=total,
         covariance_kind="pooled",
-        means=_mean_of_means(estimates),
+        means=_mean_if_known([each.means for each in estimates]),
+        shrinkage=_mean_if_known([each.shrinkage for each in estimates]),
         correlation=_mean_correlation([each.correlation for each in estimates if each.correlation]),
         pooling=Pooling(m, min(map(_complete_df, records)), between),
         diagnosis=with_notes(_joined([each.diagnosis for each in estimates]), _unequal_rows(records)),
         **NO_STATISTICS,
         **dict.fromkeys(["covariance_root", "firth_p_value", "firth_limits", "theta"]),  # type: ignore[arg-type]
     )
-    if estimate.strengths is not None:  # Each term then has the mean of its effective degrees of freedom.
-        shrinkage = np.mean([each.shrinkage for each in estimates], axis=0)
-        estimate = replace(estimate, strengths=strengths_for(shrinkage, total, first.design.intercept))
     df = coefficient_df(replace(first, estimate=estimate))
     return replace(first, estimate=replace(estimate, df=float(np.nanmin(df, initial=np.inf))))
 
@@ -125,9 +122,9 @@ def _complete_df(record: FitRecord) -> float:
     return float(max((sum(record.classes.totals) if repeats else record.n_used) - record.estimate.n_parameters, 1))
 
 
-def _mean_of_means(estimates: Sequence[Estimate]) -> np.ndarray | None:
-    known = [each.means for each in estimates if each.means is not None]
-    return np.mean(known, axis=0) if len(known) == len(estimates) else None
+def _mean_if_known(each: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    known = [own for own in each if own is not None]
+    return np.mean(known, axis=0) if len(known) == len(each) else None
 
 
 def _mean_correlation(each: Sequence[WorkingCorrelation]) -> WorkingCorrelation | None:

@@ -21,7 +21,7 @@ SMOOTH_WALD = "smooth Wald"
 
 def effective_df(record: FitRecord) -> pd.Series:
     """By term, over all logits."""
-    if record.estimate.strengths is None:
+    if record.estimate.shrinkage is None:
         raise InputAttributeError("edf needs a smooth such as s(x), or a prior. Each coefficient here counts as 1.")
     require_covariance(record)
     by_column, terms = _by_column(record), record.design.terms
@@ -41,7 +41,8 @@ def curve_tests(record: FitRecord) -> list[tuple[str, float, float]]:
 
 
 def _by_column(record: FitRecord) -> np.ndarray:
-    return np.sum(~aliased(record) - record.estimate.shrinkage, axis=0)[int(record.design.intercept) :]
+    lost = 0.0 if record.estimate.shrinkage is None else record.estimate.shrinkage
+    return np.sum(~aliased(record) - lost, axis=0)[int(record.design.intercept) :]
 
 
 def flatness_test(estimands: Estimands, columns: slice | np.ndarray, given: np.ndarray | None = None) -> Test:
@@ -61,14 +62,13 @@ def smooth_test(estimands: Estimands, weights: np.ndarray, given: np.ndarray | N
     """
     record, variances = estimands.record, estimands.variances
     estimate, weights = record.estimate, weights[estimands.estimable(weights)]
-    assert estimate.strengths is not None
     both = weights if given is None else np.vstack([given[estimands.estimable(given)], weights])
     if not len(weights) or (lower := variances.cholesky(variances.for_centred(both))) is None:
         return Test(math.nan, len(weights), math.nan, SMOOTH_WALD)
     whitened = solve_triangular(lower, both, lower=True)[-len(weights) :]
-    penalised = int(record.design.intercept) + np.flatnonzero(estimate.strengths)
+    penalised = np.flatnonzero(strengths := estimate.strengths)
     across = np.nan_to_num(require_covariance(record)[: weights.shape[1], penalised])
-    pulls = whitened @ across * np.sqrt(estimate.strengths[estimate.strengths > 0])
+    pulls = whitened @ across * np.sqrt(strengths[penalised])
     from_penalty, axes = np.linalg.eigh(pulls @ pulls.T)
     tested, df = axes.T @ whitened, max(float(np.sum(1 - from_penalty.clip(0, 1) ** 2)), 1.0)
     statistic = float(np.clip(df - np.arange(len(tested)), 0, 1) @ (tested @ estimate.coef.ravel()) ** 2)

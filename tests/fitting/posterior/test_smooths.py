@@ -77,7 +77,7 @@ def test_the_smoothness_maximises_the_marginal_likelihood_of_the_working_model()
     record, data = fitted("binary")._record, rows()
     parts = record.design.encode(fitted("binary")._training.table).parts
     X = np.column_stack([np.ones(len(data)), *parts[:-1], data.g == "b"])
-    coef, strengths = record.estimate.coef[0], np.append(0, record.estimate.strengths)
+    coef, strengths = record.estimate.coef[0], record.estimate.strengths
     p = expit(X @ coef)
     covariance = np.linalg.inv(X.T * (p * (1 - p)) @ X + np.diag(strengths))
     assert_allclose(X.T @ (data.y - p), strengths * coef, atol=1e-7)

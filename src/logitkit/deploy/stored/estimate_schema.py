@@ -161,6 +161,8 @@ class EstimateSchema:
 
     def _inference(self) -> Form:
         size, count = self._size, COUNT.where(lambda count: count >= 2, "at least 2")
+        n_logits, width = self._shape
+        shrinkage = matrix(n_logits, n_logits, width, finite=False)
         pooling = keyed(Pooling, count=count, complete_df=NUMBER, between=triangle(size, finite=False))
         return keyed(
             dict,
@@ -170,7 +172,7 @@ class EstimateSchema:
             small_sample=_small_sample(size, self._n_entries).or_null(),
             why_none=("why_no_inference", TEXT.or_null()),
             covariance=triangle(size, finite=False).or_null(),
-            strengths=forms.vector(self._design.width).where(lambda own: (own >= 0).all(), "not negative").or_null(),
+            shrinkage=shrinkage.where(lambda own: not (own < 0).any(), "numbers that are not negative").or_null(),
             flat=self._flat_directions().or_null(),
             covariance_root=self._covariance_root().or_null(),
         )

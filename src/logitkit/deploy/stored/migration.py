@@ -27,7 +27,7 @@ _ADDED_KEYS: dict[str, State] = {
     "diagnosis": {"at_bound": [], "cautions": [], "gap": "NaN"},
     "fit": {"correlation": None, "groups": {}, "n_effects": 0, "n_repeated": 0, "rows_outside": 0, "rows_unvarying": 0},
     "groups *": {"points": []},
-    "inference": dict.fromkeys(("covariance_root", "df", "flat", "pooled", "small_sample", "strengths")),
+    "inference": dict.fromkeys(("covariance_root", "df", "flat", "pooled", "shrinkage", "small_sample")),
     "reading": {"amounts": [], "missing_ranges": [], "na_values_by_column": [], "spellings": {}},
     "reading spellings *": {"day_first": None, "iso_dates": True, "numerals": False},
     "design columns *": {"missing": 0, "missing_with": None},

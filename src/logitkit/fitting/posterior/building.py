@@ -125,9 +125,8 @@ def _evidence(earlier: FitRecord) -> tuple[np.ndarray, np.ndarray]:
     if not bends:
         return rows, targets
     # Taking their penalty out lets all the rows so far choose the smoothness: a straight line may yet bend.
-    assert estimate.strengths is not None
-    places = (np.cumsum(known) - 1)[earlier.design.intercept + np.array(bends)]
-    penalised = np.sqrt(estimate.strengths[bends])[:, None] * lower[places]
+    of_bends = earlier.design.intercept + np.array(bends)
+    penalised = np.sqrt(estimate.strengths[of_bends])[:, None] * lower[(np.cumsum(known) - 1)[of_bends]]
     shares, axes = np.linalg.eigh(np.eye(len(lower)) - penalised.T @ penalised)
     roots, axes = np.sqrt(shares[shares > NO_INFORMATION]), axes[:, shares > NO_INFORMATION]
     return roots[:, None] * (axes.T @ rows), targets @ axes / roots

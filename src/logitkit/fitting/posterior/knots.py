@@ -25,6 +25,7 @@ def _too_few(formula: Formula, design: Design, estimate: Estimate) -> Iterator[s
     asked = {r.name: r.expansion.n_knots for r in formula.factors if isinstance(r.expansion, Smoothed)}
     for name, term, columns in curves_of(design.terms):
         k = max(asked.get(factor.name, 0) for factor in term.factors)
+        assert estimate.shrinkage is not None
         edf = len(columns) - estimate.shrinkage[0, design.intercept + columns].sum()
         if len(columns) + 1 >= k > 0 and edf > NEARLY_ALL * len(columns):
             yield (

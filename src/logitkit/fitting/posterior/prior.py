@@ -76,10 +76,3 @@ class ThetaPrior:
     @cached_property
     def _of_rows(self) -> np.ndarray | float:
         return self.rows.T @ self.rows if len(self.rows) else 0.0
-
-
-def strengths_for(shrinkage: np.ndarray, covariance: np.ndarray, intercept: bool) -> np.ndarray:
-    """The `Estimate.strengths` that keep this shrinkage beside another covariance, such as a sandwich."""
-    variances = covariance.diagonal()[: shrinkage.size].reshape(shrinkage.shape).sum(axis=0)
-    lost = shrinkage.sum(axis=0)
-    return np.divide(lost, variances, out=np.zeros(len(lost)), where=(lost > 0) & (variances > 0))[int(intercept) :]
