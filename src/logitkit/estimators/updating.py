@@ -21,7 +21,7 @@ from logitkit.fitting.inputs.features import (
     read_like_training,
     read_target,
 )
-from logitkit.fitting.inputs.labels import read_classes
+from logitkit.fitting.inputs.labels import OneClassError, read_classes
 from logitkit.fitting.problem import column_means
 from logitkit.fitting.record import NO_STATISTICS, Diagnosis, Estimate, with_notes
 from logitkit.fitting.updating.curvature import placed
@@ -132,10 +132,8 @@ def _read_target(estimator: LogisticRegression, data: Data, classes: Any, n_rows
     family = SOFT if settings.flag("soft_labels", estimator.soft_labels) else None
     try:
         target = read_target(data.y, n_rows, *data[2:], estimator.class_weight, family, known)
-    except InputError as error:
-        if known is None and "only one class" in str(error):
-            raise InputError(f"{error} Name them all in the first call, as in classes=[0, 1].") from None
-        raise
+    except OneClassError as error:
+        raise InputError(f"{error} Name them all in the first call, as in classes=[0, 1].") from None
     if known is not None and len(known) != len(target.classes):
         raise InputError(f"y has probabilities for {len(target.classes)} classes, and the model has {len(known)}.")
     return target

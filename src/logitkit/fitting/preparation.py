@@ -45,6 +45,10 @@ WHOLE = 1e-9  # A count computed as share × total may miss a whole number by th
 MOST_ROWS_OF_COUNTS, LARGEST_MEAN_COUNT = 500, 5
 
 
+class UnclearWeightsError(InputError):
+    """The weights may be counts or sampling weights, and the user has not said which."""
+
+
 class Dropped(NamedTuple):
     """What was left out of some rows, and what the reader said of them."""
 
@@ -207,7 +211,7 @@ class Preparation:
                 if census.fractional
                 else f"average {significant(mean, 3)} over {census.n_weighted:,} rows"
             )
-            raise InputError(
+            raise UnclearWeightsError(
                 f'The weights in "{options.weights}" {sign}, and the standard errors depend on what they mean. '
                 f"For survey or inverse-probability weights use {setting('weight_kind', 'sampling')}. "
                 f"If each row stands for that many observations, use {setting('weight_kind', 'frequency')}."

@@ -171,9 +171,10 @@ def _opened(table: Any, given: ReadOptions) -> TableSource:
     try:
         return open_table(table, ReadOptions(encoding=given.encoding, decimal=given.decimal, na_values=given.na_values))
     except InputError as error:
-        if "(--" not in str(error):
+        if not (isinstance(table, Path) and table.exists()):
             raise
-        raise InputError(f"{error} Only encoding, decimal and na_values apply to the file of columns.") from error
+        limit = "Of the options for reading, only encoding, decimal and na_values apply to the file of columns."
+        raise InputError(f"{error} {limit}") from error
 
 
 def _refuse_dask(*sources: TableSource) -> None:

@@ -11,13 +11,14 @@ import pandas as pd
 from scipy.special import erfc, log_ndtr
 
 from logitkit.backends.routing import for_workers
+from logitkit.data.options import setting
 from logitkit.data.reading import open_table
 from logitkit.data.source import TableSource
 from logitkit.data.table import Label, Table
 from logitkit.fitting.checks import checked
 from logitkit.fitting.formula_fit import fit_table
 from logitkit.fitting.options import FitOptions, is_number, read_options
-from logitkit.fitting.preparation import Preparation
+from logitkit.fitting.preparation import Preparation, UnclearWeightsError
 from logitkit.fitting.problem import Problem
 from logitkit.formula.nodes import inputs
 from logitkit.formula.parsing import mentions
@@ -168,7 +169,14 @@ def _null_model(
     rows = paired.rows_for(table.n_rows)
     if (rows < 0).any():
         table, rows = table.take(np.flatnonzero(rows >= 0)), rows[rows >= 0]
-    record, training = fit_table(formula, table, options)
+    try:
+        record, training = fit_table(formula, table, options)
+    except UnclearWeightsError:
+        raise InputError(
+            f'The weights in "{options.weights}" are fractions or are large, so they may not be counts. A scan takes no '
+            f"other kind. If each row stands for that many observations, use {setting('weight_kind', 'frequency')}. "
+            "For survey weights, fit each column with logitkit.fit."
+        ) from None
     if len(labels := record.classes.labels) != 2:
         raise InputError(
             f'A scan needs a target of two classes, and "{formula.target}" has {len(labels):,}: '

@@ -23,6 +23,10 @@ FIRST_LABELS = 20  # So many usually show a third class, if there is one.
 ROW_SUM_ERROR = 1e-5  # How far from 1 a row of probabilities may add up. A float32 softmax is well within it.
 
 
+class OneClassError(InputError):
+    """y has a single class."""
+
+
 class Labels(NamedTuple):
     classes: np.ndarray  # Sorted, and of y's own type.
     codes: np.ndarray  # Each row's position among them, as float64.
@@ -141,7 +145,9 @@ def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -
 
 def require_two_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
-        raise InputError(f"The fit needs at least 2 classes in y, but the data contains only one class: {classes[0]}.")
+        raise OneClassError(
+            f"The fit needs at least 2 classes in y, but the data contains only one class: {classes[0]}."
+        )
 
 
 def _as_column(y: Any, n_rows: int) -> np.ndarray:
