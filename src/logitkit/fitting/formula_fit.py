@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.data.cells.labels import merge_notes
 from logitkit.data.table import Categories, Label, Ranking, Spellings, Table
 from logitkit.fitting import notes
-from logitkit.fitting.effects.correlated.visits import schedule_of
+from logitkit.fitting.effects.correlated.visits import timetable_of
 from logitkit.fitting.effects.groups import Groups, count_sets, fixed_groups, random_groups
 from logitkit.fitting.estimation import solve
 from logitkit.fitting.fitter import NeedsClustersError
@@ -77,7 +77,7 @@ def _fit_table(formula: Formula, table: Table, options: FitOptions) -> tuple[Fit
         if options.group is not None:
             problem = replace(problem, n_observations=count_sets(groups.members[0], block, options, used))
         if options.correlation is not None:
-            problem = replace(problem, schedule=schedule_of(options, used, block))
+            problem = replace(problem, timetable=timetable_of(options, used, block))
         found = estimate(problem)
         record = record_of(
             preparation, problem, found, census, dropped, table.spellings, groups.factors, groups.counts(block.outcome)

@@ -12,7 +12,7 @@ import numpy as np
 
 from logitkit.data.source import TableSource
 from logitkit.data.table import Table
-from logitkit.fitting.effects.correlated.visits import Schedule
+from logitkit.fitting.effects.correlated.visits import Timetable
 from logitkit.fitting.family import ABSORBED, NO_EFFECTS, RANDOM, Family, family_of
 from logitkit.fitting.fitter import Fitter, FitterSetup, Parameters
 from logitkit.fitting.options import CovarianceName, FitOptions
@@ -71,7 +71,7 @@ class Problem:
     sampling: Variance | None = None  # What the clusters or a survey's design call for.
     bounds: Bounds | None = None
     has_smooths: bool = False
-    schedule: Schedule | None = None  # The clusters' visits, for a working correlation.
+    timetable: Timetable | None = None  # The clusters' visits, for a working correlation.
 
     @property
     def observations(self) -> float:
@@ -122,10 +122,10 @@ class Problem:
             plain = self._under_prior(plain, self.prior)
         if effects is NO_EFFECTS:
             return plain
-        if self.schedule is not None:
+        if self.timetable is not None:
             from logitkit.fitting.effects.correlated.fitter import CorrelatedFitter
 
-            return CorrelatedFitter(Binary(), self.classes.baseline, self.schedule)
+            return CorrelatedFitter(Binary(), self.classes.baseline, self.timetable)
         if effects is RANDOM:
             from logitkit.fitting.effects.random.fitter import fitter_for
         elif effects is ABSORBED:

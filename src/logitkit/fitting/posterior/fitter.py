@@ -13,7 +13,6 @@ import numpy as np
 
 from logitkit.fitting.fitter import Fitter, Parameters
 from logitkit.fitting.maximum import Maximum
-from logitkit.fitting.ordinal.fitter import OrdinalFitter
 from logitkit.fitting.posterior.information import PosteriorInformation
 from logitkit.fitting.posterior.loss import Posterior
 from logitkit.fitting.posterior.prior import Prior
@@ -109,11 +108,10 @@ class PosteriorFitter:
     def _search(self, posterior: Posterior, columns: Columns, start: np.ndarray | None, stopping: Stopping) -> _Near:
         """From these flat parameters, or else from the null model."""
         theta = posterior.null_theta() if start is None else posterior.axes.from_flat(start)
-        lacking = self.plain.totals[1:-1] == 0 if isinstance(self.plain, OrdinalFitter) else np.empty(0, bool)
-        if lacking.any():  # A search that has run into a closed gap would go on for thousands of passes.
+        if posterior.lacking.any():  # A search that has run into a closed gap would go on for thousands of passes.
             surface, nothing = loss_surface(posterior), np.empty((len(theta), 0))
             first = descend(surface, surface(theta), nothing, most_steps=STEPS_TO_CLOSE)
-            _require_open_gaps(posterior.axes.parameters(first.point.theta).ancillary, lacking)
+            _require_open_gaps(posterior, first.point.theta)
         if not self.prior.bends:
             descent = approach(posterior, theta, self._sample(columns) if start is None else None)
             near = _Near(posterior, descent.point.theta, descent.iterations, descent.converged)
@@ -124,7 +122,7 @@ class PosteriorFitter:
             near = _with_smoothness(fewer, theta)
             theta = _polished(near, stopping, known_finite=False).theta  # All the rows then need only one pass.
             near = near._replace(posterior=replace(posterior, prior=near.posterior.prior), theta=theta)
-        _require_open_gaps(near.posterior.axes.parameters(near.theta).ancillary, lacking)
+        _require_open_gaps(near.posterior, near.theta)
         return near
 
     def _sample(self, columns: Columns) -> Posterior | None:
@@ -218,9 +216,9 @@ def _require_intercept_clear(prior: Prior, columns: Columns, aliases: Aliases, s
         )
 
 
-def _require_open_gaps(thresholds: np.ndarray, lacking: np.ndarray) -> None:
-    """Only the rows of a class keep its thresholds apart. `lacking` marks the middle classes that have none."""
-    if (np.diff(thresholds)[lacking] < CLOSED_GAP).any():
+def _require_open_gaps(posterior: Posterior, theta: np.ndarray) -> None:
+    """Only the rows of a class keep its thresholds apart."""
+    if (np.diff(posterior.axes.parameters(theta).ancillary)[posterior.lacking] < CLOSED_GAP).any():
         raise InputError(
             "These rows lack a class that the model given as prior has, and would close the gap between its "
             "thresholds. Update with rows that have every class, or merge rare classes and fit again."

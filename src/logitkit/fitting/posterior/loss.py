@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -32,6 +32,7 @@ class Posterior:
     axes: ThetaAxes
     prior: ThetaPrior
     moving: np.ndarray  # Those of `axes.moving` that no separation holds still.
+    lacking: np.ndarray = field(default_factory=lambda: np.empty(0, bool))  # Marks the middle classes without rows.
 
     @classmethod
     def of(cls, plain: Fitter, columns: Columns, prior: Prior) -> Posterior:
@@ -42,7 +43,8 @@ class Posterior:
             axes = theta_axes(columns, basis, count)
             axes = axes._replace(centred=axes.centred[:, 1:], moving=axes.moving[1:])
             on_theta = prior.on(axes, np.pad(np.arange(1, width), (0, count)))
-            return cls(loss, partial(_ordinal_hessian, loss), loss.null_theta, axes, on_theta, axes.moving)
+            lacking = plain.totals[1:-1] == 0
+            return cls(loss, partial(_ordinal_hessian, loss), loss.null_theta, axes, on_theta, axes.moving, lacking)
         assert isinstance(plain, SoftmaxFitter)
         objective, one = plain.objective(turned), theta_axes(columns, basis, 0)
         # With many classes theta has a row for the baseline, which stays at 0.

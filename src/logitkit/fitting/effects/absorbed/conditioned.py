@@ -82,7 +82,7 @@ class ConditionedFitter(CorrectedFitter):
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         """No effect of the first factor was spent on the slopes."""
         hessian = fit.optimum.hessian
-        scores = RowScores(hessian, hessian.loss.table, hessian.loss.origins, self.sampling, self.design)
+        scores = RowScores(hessian, hessian.loss.table, hessian.loss.origins, self.sampling, self.variance)
         return fit.information(len(hessian.theta), partial(scores.influences, fit.within.width), scores.cluster_sums)
 
     def _notes(self, within: Within) -> Iterator[str]:

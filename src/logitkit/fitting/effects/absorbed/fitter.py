@@ -33,7 +33,7 @@ class AbsorbedFitter(WithinFitter):
 
     layout: Layout
     sampling: bool  # The weights do not count observations.
-    design: Variance | None  # As `FitterSetup.design`.
+    variance: Variance | None  # As `FitterSetup.variance`.
 
     def posed(self, within: Within) -> AbsorbedLoss:
         return AbsorbedLoss(within)
@@ -55,7 +55,7 @@ class AbsorbedFitter(WithinFitter):
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         within, hessian = fit.within, fit.optimum.hessian
-        by_cluster = isinstance(self.design, Clustered | TwoWay)
+        by_cluster = isinstance(self.variance, Clustered | TwoWay)
         influences = partial(cluster_influences, within, hessian) if by_cluster else hessian.influences
         return fit.information(within.width + n_effects, influences, partial(cluster_sums, within, hessian))
 
@@ -100,7 +100,7 @@ class CorrectedFitter(AbsorbedFitter):
 
     def require_clusters(self, columns: Columns) -> None:
         """If the fit will have errors."""
-        if self.design is None and not columns.penalty.is_active:
+        if self.variance is None and not columns.penalty.is_active:
             raise NeedsClustersError(self.groups[0].name)
 
     def require_small(self, share: float, within: Within, coef: np.ndarray, covariance: np.ndarray) -> None:

@@ -69,7 +69,7 @@ class PairwiseFitter(ConditionedFitter):
 
     def informed(self, fit: Fit, n_effects: int) -> LinearInformation:
         hessian = fit.optimum.hessian
-        scores = PairScores(hessian, hessian.loss.table, hessian.loss.origins, self.sampling, self.design)
+        scores = PairScores(hessian, hessian.loss.table, hessian.loss.origins, self.sampling, self.variance)
         return fit.information(len(hessian.theta), partial(scores.influences, fit.within.width), scores.cluster_sums)
 
     def _notes(self, within: Within) -> Iterator[str]:

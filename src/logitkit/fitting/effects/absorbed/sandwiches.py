@@ -137,7 +137,7 @@ class RowScores:
     table: Within  # With one row for any number of trials or copies.
     origins: np.ndarray  # The row there of each of the likelihood's observations.
     sampling: bool
-    design: Variance | None
+    variance: Variance | None  # As `FitterSetup.variance`.
 
     def influences(self, width: int) -> Source:
         """On the first `width` coefficients."""
@@ -166,10 +166,10 @@ class RowScores:
     @cached_property
     def _cut(self) -> np.ndarray:
         """For each row, whether its group lies in several of the independent units."""
-        groups, clusters, design = self.table.factors.first, self.table.clusters, self.design
-        if clusters is None or (isinstance(design, Surveyed) and design.strata is None):
+        groups, clusters, variance = self.table.factors.first, self.table.clusters, self.variance
+        if clusters is None or (isinstance(variance, Surveyed) and variance.strata is None):
             return np.ones(len(groups), bool)
-        kinds = np.divmod(clusters, design.n_second) if isinstance(design, TwoWay) else [clusters]
+        kinds = np.divmod(clusters, variance.n_second) if isinstance(variance, TwoWay) else [clusters]
         return np.all([is_cut(groups, each) for each in kinds], axis=0)
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ from logitkit.fitting.effects.correlated.structures import (
     Structure,
     Unstructured,
 )
-from logitkit.fitting.effects.correlated.visits import Schedule
+from logitkit.fitting.effects.correlated.visits import Timetable
 from logitkit.fitting.fitter import Parameters, WorkingCorrelation
 from logitkit.fitting.maximum import Maximum
 from logitkit.fitting.softmax.fitter import SoftmaxFitter
@@ -54,7 +54,7 @@ class Root(NamedTuple):
 class CorrelatedFitter(SoftmaxFitter):
     """Its other methods, `loss` among them, take the rows as independent."""
 
-    schedule: Schedule
+    timetable: Timetable
 
     def maximise(self, columns: Columns, stopping: Stopping, start: np.ndarray | None) -> tuple[Parameters, Maximum]:
         if is_too_wide(self.objective(columns)):
@@ -70,9 +70,12 @@ class CorrelatedFitter(SoftmaxFitter):
         if separation:
             # A row that is predicted with certainty has no residual to correlate, and would give a false finite root.
             informative = np.abs(logits(rows.X, maximum.theta, rows.outcome)[0]) < FAR - 1
-        equations = Equations(independent, self.schedule.visits(rows.outcome, informative))
+        equations = Equations(independent, self.timetable.visits(rows.outcome, informative))
         root, notes = self._root(equations, maximum.theta)
-        state, times = root.information.state, self.schedule.labels if self.schedule.structure == "unstructured" else ()
+        state, times = (
+            root.information.state,
+            self.timetable.labels if self.timetable.structure == "unstructured" else (),
+        )
         return self._parameters(columns, state.theta), replace(
             maximum,
             theta=state.theta,
@@ -81,14 +84,14 @@ class CorrelatedFitter(SoftmaxFitter):
             gap=nan,
             iterations=maximum.iterations + root.iterations,
             information=root.information if root.holds else None,
-            notes=(*self.schedule.notes, *notes),
+            notes=(*self.timetable.notes, *notes),
             correlation=WorkingCorrelation(state.structure.values, times),
         )
 
     def _root(self, equations: Equations, theta: np.ndarray) -> tuple[Root, tuple[str, ...]]:
-        name = self.schedule.structure
+        name = self.timetable.structure
         if name == "unstructured":
-            return _unstructured_root(equations, theta, len(self.schedule.labels))
+            return _unstructured_root(equations, theta, len(self.timetable.labels))
         try:
             return solve(equations, theta, Autoregressive() if name == "ar1" else Exchangeable()), ()
         except ImpossibleCorrelationError as error:

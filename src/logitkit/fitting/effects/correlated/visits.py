@@ -34,7 +34,7 @@ class Visits:
 
     rows: np.ndarray  # Their positions in the source.
     clusters: np.ndarray
-    times: np.ndarray  # Positions among the `Schedule.labels`, or 0 if there are none.
+    times: np.ndarray  # Positions among the `Timetable.labels`, or 0 if there are none.
     copies: np.ndarray  # The observations that a row stands for within its cluster.
     weights: np.ndarray  # The sampling weight of its cluster.
 
@@ -65,7 +65,7 @@ class Visits:
         return [self.take(slice(*ends)) for ends in pairwise(cuts)]
 
 
-class Schedule(NamedTuple):
+class Timetable(NamedTuple):
     """Which cluster each row is in, and when. It outlasts a refit's change of weights."""
 
     structure: str  # The option `correlation`.
@@ -85,7 +85,7 @@ class Schedule(NamedTuple):
         return replace(found, copies=copies, weights=weights / copies)
 
 
-def schedule_of(options: FitOptions, table: Table, block: Block) -> Schedule:
+def timetable_of(options: FitOptions, table: Table, block: Block) -> Timetable:
     """For the rows used. It refuses those that cannot have the working correlation."""
     assert options.correlation is not None
     assert block.clusters is not None
@@ -96,13 +96,13 @@ def schedule_of(options: FitOptions, table: Table, block: Block) -> Schedule:
     clusters = block.clusters[rows].astype(np.intp)
     order = np.argsort(clusters * max(len(labels), 1) + times, kind="stable")
     planned = Visits(rows[order], clusters[order], times[order], *np.ones((2, len(rows))))
-    schedule = Schedule(options.correlation, options.weight_kind == "sampling", planned, labels)
-    visits = schedule.visits(block.outcome)
+    timetable = Timetable(options.correlation, options.weight_kind == "sampling", planned, labels)
+    visits = timetable.visits(block.outcome)
     _check_times(options, table, visits, labels)
     _check_weights(options, table, visits)
-    return (
-        schedule._replace(notes=_notes_on_steps(options, visits, labels)) if options.correlation == "ar1" else schedule
-    )
+    if options.correlation == "ar1":
+        return timetable._replace(notes=_notes_on_steps(options, visits, labels))
+    return timetable
 
 
 def _notes_on_steps(options: FitOptions, visits: Visits, labels: tuple[Label, ...]) -> tuple[str, ...]:

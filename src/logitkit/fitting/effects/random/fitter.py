@@ -19,7 +19,7 @@ from logitkit.fitting.effects.random.linearisation import Correlated, WorkingMod
 from logitkit.fitting.effects.random.marginal import Marginal, MarginalLikelihood
 from logitkit.fitting.effects.random.one_column import OneColumnLikelihood, suits_one_column
 from logitkit.fitting.effects.random.profiles import Profiles
-from logitkit.fitting.effects.random.search import MOST_NODES, UNSETTLED, Search, SearchResult
+from logitkit.fitting.effects.random.search import LARGEST_ERROR, MOST_NODES, Search, SearchResult
 from logitkit.fitting.fitter import Fitter, FitterSetup, GroupEffects, Parameters, ThetaAxes, theta_axes
 from logitkit.fitting.maximum import Maximum
 from logitkit.inference.profiles import Profile
@@ -72,7 +72,7 @@ class MixedFitter:
         if fit is None:
             return parameters._replace(effects=tuple(map(_without_variance, self.groups))), plain
         search, found, random, axes = fit
-        if found.error > UNSETTLED:
+        if found.error > LARGEST_ERROR:
             raise InputError(
                 "The random effects all but decide the outcome, and are too large for the likelihood to be computed. "
                 'Use fewer random terms, or family="conditional"; for the population\'s odds ratios, use cluster.'
@@ -110,7 +110,7 @@ class MixedFitter:
         _, plain, fit = self._fit(columns, REFIT)
         if fit is None:
             return plain.loss if plain.converged else nan
-        return fit.found.point.value if fit.found.converged and fit.found.error <= UNSETTLED else nan
+        return fit.found.point.value if fit.found.converged and fit.found.error <= LARGEST_ERROR else nan
 
     def information(self, columns: Columns, parameters: Parameters) -> MixedInformation:
         return _information(self._refit(columns))

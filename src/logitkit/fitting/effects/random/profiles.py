@@ -18,7 +18,7 @@ from scipy.special import ndtri
 
 from logitkit.fitting.effects.random.linearisation import WorkingModel
 from logitkit.fitting.effects.random.marginal import NOISE, Points
-from logitkit.fitting.effects.random.search import ACCURATE, UNSETTLED, Search, SearchResult, refined
+from logitkit.fitting.effects.random.search import ACCURATE, LARGEST_ERROR, Search, SearchResult, refined
 from logitkit.solvers.smooth.flat import LocalModel, descend
 
 STIFFNESS = 10.0  # Of the spring, beside the loss's own curvature. It outweighs any part of a profile that is concave.
@@ -64,7 +64,7 @@ class Profiles:
                 self._loss(theta)  # Larger variances may need more points than the estimate did.
                 self._latest, error = refined(likelihood, self._chart, self._latest, ACCURATE)
                 if self._latest.points == points:
-                    return value if error <= UNSETTLED else np.nan
+                    return value if error <= LARGEST_ERROR else np.nan
         except _NotConvergedError:
             return np.nan
 

@@ -26,7 +26,7 @@ NEARBY, CLOSE = 2.0, 1e-2  # Promises at which the first chart is left, and a ro
 ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard errors and in the log-likelihood.
 MOST_ROUGH_POINTS = 12  # Laplace's maximum can lie far beyond the true one, where no rule would be enough.
 SAME_PLACE = 0.1  # After a descent that gains less, a rule needs no second check.
-UNSETTLED = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
+LARGEST_ERROR = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
 COSTLY, VERY_COSTLY = 20_000, 100_000  # Rows times nodes.
 HEAVY = 100  # Rows of such weights round too much for forward differences.
 FLAT = 1e-6  # A curvature in the chart that cannot be told from 0.
@@ -39,7 +39,7 @@ MOST_NODES = 2**15  # Of one nest. Each row is visited at each.
 ROUNDING = 1e-14  # Of the loss, relative.
 
 
-class Precision(NamedTuple):
+class Tolerances(NamedTuple):
     settled: float  # The promise at which a descent stops.
     converged: float  # The most that Newton's step may promise where the Hessian is taken.
     difference: float  # In standard errors. The errors from its length and from rounding are then alike.
@@ -48,8 +48,8 @@ class Precision(NamedTuple):
 
 # The standard errors have about seven right digits, or six with half the passes. With four they still have more than
 # the default quadrature's own.
-FULL, FORWARD = Precision(1e-14, 1e-12, 1e-4, True), Precision(1e-13, 1e-12, 1e-5, False)
-THRIFTY = Precision(1e-8, 1e-6, 1e-5, False)
+FULL, FORWARD = Tolerances(1e-14, 1e-12, 1e-4, True), Tolerances(1e-13, 1e-12, 1e-5, False)
+THRIFTY = Tolerances(1e-8, 1e-6, 1e-5, False)
 
 
 class SearchResult(NamedTuple):
@@ -74,7 +74,7 @@ class Search:
         point = self.by_laplace(coef)
         chart, error = self._chart(point), 0.0
         if self.points == 1:
-            point = self._settled(chart, point, self._precision(point).settled)
+            point = self._settled(chart, point, self._tolerances(point).settled)
         else:
             chart, point, error = self._by_quadrature(chart, point)
         return self._checked(chart, point, error)
@@ -102,33 +102,33 @@ class Search:
             if before - point.value < SAME_PLACE:
                 break
         # A rule's nodes turn with the root, so its maximum depends a little on the chart. The check's chart is here.
-        for settled in THRIFTY.settled, self._precision(point).settled:
+        for settled in THRIFTY.settled, self._tolerances(point).settled:
             point = self._settled(chart_at(self.likelihood, point, chart.coef_axes, self.blocks, False), point, settled)
         return chart, point, error
 
     def _checked(self, chart: Chart, point: Marginal, error: float) -> SearchResult:
-        likelihood, precision = self.likelihood, self._precision(point)
+        likelihood, tolerances = self.likelihood, self._tolerances(point)
         for again in range(MOST_ROUNDS):
             axes = self._coef_axes(point) if again else chart.coef_axes
             chart = chart_at(likelihood, point, axes, self.blocks, snap=True)
             point = point if chart.inner.all() else _reached(likelihood.near(point, chart.coef, chart.root))
-            hessian, gradient = self._hessian(chart, point, precision), chart.gradient(point)
+            hessian, gradient = self._hessian(chart, point, tolerances), chart.gradient(point)
             root = _inverse_root(hessian, chart.inner)
             curvatures, directions = np.linalg.eigh(hessian)
             if curvatures[0] < -FLAT:
                 start = self._off_saddle(
                     chart, point, directions[:, 0] * (-1 if gradient @ directions[:, 0] > 0 else 1)
                 )
-            elif (promise := np.sum((gradient @ root) ** 2) / 2) > precision.converged:
+            elif (promise := np.sum((gradient @ root) ** 2) / 2) > tolerances.converged:
                 start = np.zeros(len(gradient))
             else:
                 if promise > LAST_PROMISE:
                     point = _reached(likelihood.near(point, *chart.parameters(-root @ (gradient @ root))))
                 return SearchResult(point, True, self.iterations, chart, root, error)
-            point = self._descend(chart, point, start, _definite_inverse(hessian), precision.settled)
+            point = self._descend(chart, point, start, _definite_inverse(hessian), tolerances.settled)
         return SearchResult(point, False, self.iterations, chart, root, error)
 
-    def _precision(self, point: Marginal) -> Precision:
+    def _tolerances(self, point: Marginal) -> Tolerances:
         weights = self.likelihood.block.outcome.weights()
         nodes = sum(prod(point.points[column] for column in nest.columns) for nest in self.likelihood.nests)
         if len(weights) * nodes <= COSTLY or weights.mean() >= HEAVY:
@@ -171,7 +171,7 @@ class Search:
         self.iterations += descend(surface, first, np.empty((len(start), 0)), settled, STEPS_IN_ROUND).iterations
         return latest
 
-    def _hessian(self, chart: Chart, point: Marginal, precision: Precision) -> np.ndarray:
+    def _hessian(self, chart: Chart, point: Marginal, tolerances: Tolerances) -> np.ndarray:
         if max(point.points) == 1 and (exact := self._laplace_hessian(point)) is not None:
             return chart.hessian(exact)
 
@@ -183,12 +183,12 @@ class Search:
         def slopes(steps: np.ndarray) -> np.ndarray:
             return np.array(list(in_order(slope, list(steps), 16 * self.likelihood.Z.size)))
 
-        steps = precision.difference * np.eye(len(chart.inner))
-        if precision.central:
-            hessian = (slopes(steps) - slopes(-steps)) / (2 * precision.difference)
+        steps = tolerances.difference * np.eye(len(chart.inner))
+        if tolerances.central:
+            hessian = (slopes(steps) - slopes(-steps)) / (2 * tolerances.difference)
         else:
             here, *ahead = slopes(np.pad(steps, [(1, 0), (0, 0)]))  # The point's own has its modes' last error.
-            hessian = (ahead - here) / precision.difference
+            hessian = (ahead - here) / tolerances.difference
         return (hessian + hessian.T) / 2
 
     def _off_saddle(self, chart: Chart, point: Marginal, direction: np.ndarray) -> np.ndarray:
