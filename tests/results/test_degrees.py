@@ -45,3 +45,12 @@ def test_fits_with_unlike_random_effects_are_not_pooled():
 def test_pooled_cluster_errors_start_from_each_coefficients_own_degrees_of_freedom():
     fit = lk.fit("y ~ x + z", table(0).assign(site=np.arange(80) % 6), cluster="site")
     np.testing.assert_allclose(lk.pool([fit, fit]).df, fit.df * (fit.df + 1) / (fit.df + 3))
+
+
+def test_a_joint_test_with_too_few_clusters_says_why_it_has_no_p_value():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"site": np.arange(900) % 6, "x": rng.normal(size=900), "y": rng.random(900) < 0.4})
+    model = lk.fit("y ~ x + C(level)", rows.assign(level=rng.integers(0, 6, 900) * (rows.site < 4)), cluster="site")
+    with pytest.warns(UserWarning, match="joint test of 5 coefficients has no p-value"):
+        tests = model.term_tests()
+    assert tests.p_value.isna().tolist() == [False, True]

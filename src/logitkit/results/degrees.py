@@ -16,7 +16,7 @@ from logitkit.formula.terms import Term
 from logitkit.inference import rubin
 from logitkit.inference.estimates import Test, f_test, wald
 from logitkit.inference.variance.small_sample import Degrees, JointDegrees
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, warn
 
 
 def parameter_degrees(record: FitRecord) -> Degrees:
@@ -82,7 +82,13 @@ def joint_degrees(record: FitRecord, whitened: np.ndarray) -> JointDegrees:
     estimate = record.estimate
     if estimate.small_sample is None:
         return JointDegrees(_common_df(estimate), 1.0)
-    return estimate.small_sample.jointly(_in_full(estimate, whitened), _variances(estimate))
+    found = estimate.small_sample.jointly(_in_full(estimate, whitened), _variances(estimate))
+    if found.df == 0 and len(whitened) > 1:  # For one coefficient, the fit's own notes say so.
+        warn(
+            f"A joint test of {len(whitened):,} coefficients has no p-value, because too few clusters inform it. "
+            "Test fewer at once with contrast, or merge levels."
+        )
+    return found
 
 
 def _common_df(estimate: Estimate) -> float:

@@ -173,8 +173,8 @@ def _null_model(
         record, training = fit_table(formula, table, options)
     except UnclearWeightsError:
         raise InputError(
-            f'The weights in "{options.weights}" are fractions or are large, so they may not be counts. A scan takes no '
-            f"other kind. If each row stands for that many observations, use {setting('weight_kind', 'frequency')}. "
+            f'The weights in "{options.weights}" are fractions or are large, so they may not be counts. A scan takes '
+            f"no other kind. If each row stands for that many observations, use {setting('weight_kind', 'frequency')}. "
             "For survey weights, fit each column with logitkit.fit."
         ) from None
     if len(labels := record.classes.labels) != 2:

@@ -37,6 +37,11 @@ def day_number(day: date) -> int:
     return day.toordinal() - _EPOCH
 
 
+def iso_day(number: float) -> str:
+    """From a `day_number` to text such as 2024-03-31."""
+    return date.fromordinal(_EPOCH + int(number)).isoformat()
+
+
 def plain_day(text: str) -> int | None:
     """Of a date that can be read in only one way."""
     found = _possible_days(text)

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logitkit.data.cells.dates import iso_day
 from logitkit.data.table import Label
 from logitkit.fitting.problem import Fits
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.calculator import Calculator
 from logitkit.formula.design import CategoryVariable, Design, NumberVariable, Variable
-from logitkit.formula.nodes import Apply, Input, Is, Missing, Node, Piecewise, inputs, is_logical, rewrite
+from logitkit.formula.nodes import Apply, Constant, Input, Is, Missing, Node, Piecewise, inputs, is_logical, rewrite
+from logitkit.formula.syntax import quote
 from logitkit.formula.terms import CategoricalFactor, Factor, Term, as_categories, plain
 from logitkit.results.margins.delta_method import Averages, Margins, Quantity, estimated
 from logitkit.results.margins.populations import Mean, Population, Sample
@@ -249,10 +251,20 @@ def steps_of(design: Design, name: str) -> list[Step]:
         if Input(name) in nodes:
             return []
         for number, node in enumerate(nodes, start=1):
-            label = factor.name if factor.nodes == (node,) else f"step {number} of {name} in {factor.name}"
+            label = factor.name
+            if factor.nodes != (node,):
+                label = _days_as_written(node) or f"step {number} of {name} in {factor.name}"
             kind = CategoryVariable((False, True), False) if is_logical(node) else NumberVariable()
             steps.setdefault(node, Step(label, node, kind))
     return list(steps.values())
+
+
+def _days_as_written(node: Node) -> str | None:
+    """For a call of days(), whose effect is that of one more day. None for any other node."""
+    if not (isinstance(node, Apply) and node.operation == "days"):
+        return None
+    ends = (repr(iso_day(end.value)) if isinstance(end, Constant) else quote(inputs(end)[0]) for end in node.arguments)
+    return f"days({', '.join(ends)})"
 
 
 def _design_reading(design: Design, step: Step) -> Design:
