@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from logitkit.deploy.stored.strict_json import with_nulls
 from logitkit.fitting.fitter import GroupEffects
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.design import INTERCEPT
@@ -102,7 +103,7 @@ def working_correlation(record: FitRecord) -> float | pd.DataFrame:
 def as_plain_values(record: FitRecord) -> dict[str, Any]:
     """For a summary's dict. A correlation that does not exist is None."""
     if (working := record.estimate.correlation) is not None:
-        values = np.where(np.isnan(working.values), None, working.values).tolist()  # type: ignore[call-overload]
+        values = with_nulls(working.values)
         matrix = {"times": list(working.times), "values": values}
         return {"working_correlation": matrix if working.times else values[0][0]}
     if not (found := deviations(record)):
@@ -110,6 +111,6 @@ def as_plain_values(record: FitRecord) -> dict[str, Any]:
     matrices = {name: correlations(effects_of(record, name)[1]) for name in found}
     return {
         "random_sd": found,
-        "random_corr": {name: np.where(np.isnan(each), None, each).tolist() for name, each in matrices.items()},  # type: ignore[call-overload]
+        "random_corr": with_nulls(matrices),
         "icc": intraclass(record),
     }

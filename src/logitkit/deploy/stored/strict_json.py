@@ -41,6 +41,17 @@ def json_types(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def with_nulls(value: Any) -> Any:
+    """For results that other programs read: dicts, lists and plain values, with None where a number is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        return with_nulls(value.tolist())
+    if isinstance(value, dict):
+        return {key: with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(with_nulls, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 _one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=spell_array).encode
 
 

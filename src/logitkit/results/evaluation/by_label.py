@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -15,6 +14,7 @@ from logitkit.data.cells.vocabulary import LevelFinder
 from logitkit.data.options import ReadOptions
 from logitkit.data.table import Table
 from logitkit.deploy import scoring
+from logitkit.deploy.stored.strict_json import with_nulls
 from logitkit.fitting.labels_record import LABELS_SHOWN, LabelsRecord
 from logitkit.fitting.record import FitRecord
 from logitkit.formula.encoding import Unseen
@@ -52,18 +52,14 @@ class LabelsEvaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that are valid JSON. NaN becomes None."""
-        by_label = {str(label): _plain(figures) for label, figures in self.by_label.to_dict("index").items()}
-        means = {"micro": _plain(self.micro.to_dict()), "macro": _plain(self.macro.to_dict())}
+        by_label = {str(label): with_nulls(figures) for label, figures in self.by_label.to_dict("index").items()}
+        means = {"micro": with_nulls(self.micro.to_dict()), "macro": with_nulls(self.macro.to_dict())}
         return {"threshold": self.threshold, **means, "by_label": by_label, "notes": self.notes}
 
     def __repr__(self) -> str:
         opening = f"{counted(len(self.by_label), 'label')}, each predicted from a probability of {self.threshold:g}."
         table = self.to_frame().to_string(max_rows=LABELS_SHOWN, float_format="{:.4f}".format, na_rep="undefined")
         return "\n\n".join([opening, table, *self.notes])
-
-
-def _plain(figures: dict[Any, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(figures), parse_constant=lambda _: None)
 
 
 class _Tally(NamedTuple):

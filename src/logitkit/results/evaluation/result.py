@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.data.table import Label
+from logitkit.deploy.stored.strict_json import with_nulls
 from logitkit.results.evaluation.scores import Calibration, Roc
 
 CLASSES_SHOWN = 12  # A wider confusion table would wrap.
@@ -141,10 +142,4 @@ def _aligned(rows: list[list[str]]) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Evaluation | ClassFigures):
         return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, Roc | Calibration):
-        return dict(zip(value._fields, map(_plain, value), strict=True))
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    if isinstance(value, tuple | list):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return with_nulls(value._asdict() if isinstance(value, Roc | Calibration) else value)
