@@ -27,7 +27,7 @@ from logitkit.formula.terms import as_categories
 from logitkit.matrices import parts
 from logitkit.responses.response import ARRAYS, MANY_CLASSES
 from logitkit.runtime.blocks import tiles
-from logitkit.runtime.errors import InputError, counted, warn
+from logitkit.runtime.errors import InputError, abridged, counted, warn
 
 LARGEST = np.finfo(float).max / 2  # So that an overflowed logit still gives 0 or 1.
 MOST_PROBABILITIES = 500_000_000  # Rows times classes: 4 GB.
@@ -35,7 +35,6 @@ VALUES_AT_ONCE = 2**20  # A link makes several arrays of this size on the way.
 SLOPES_WORTH_PICKING, PICKED_SHARE = 2**17, 0.1  # Copying fewer, or picking more, is no gain.
 DEFAULT_THRESHOLD = 0.5
 UNSCORED = -1  # In place of a class's position.
-_COLUMNS_SHOWN = 12
 
 
 def open_rows(record: FitRecord, data: Any, options: ReadOptions | None = None) -> TableSource:
@@ -294,7 +293,7 @@ class Cautions(NamedTuple):
         said = list(dict.fromkeys(self.notes))
         if total := self.far_out.total():
             said.append(
-                f"Far outside the training range: {total:,} value{'s' * (total > 1)} "
+                f"Far outside the training range: {counted(total, 'value')} "
                 f"({by_column(self.far_out)}). Check the units; predictions there are extrapolations."
             )
         return said + [f"In {counted(count, 'row')} {clause}." for clause, count in self.clauses.items()]
@@ -307,5 +306,4 @@ def warn_about(record: FitRecord, table: Table) -> None:
 
 def by_column(counts: Counter[str]) -> str:
     """Such as "age 12, income 3"."""
-    shown = ", ".join(f"{name} {count:,}" for name, count in counts.most_common(_COLUMNS_SHOWN))
-    return shown + (f" and {len(counts) - _COLUMNS_SHOWN:,} more" if len(counts) > _COLUMNS_SHOWN else "")
+    return abridged([f"{name} {count:,}" for name, count in counts.most_common()])

@@ -12,7 +12,7 @@ from logitkit.data.files import headings
 from logitkit.data.files.rows import Row, SampleColumn, is_value, usual_width
 from logitkit.data.files.totals import Word, word_of
 from logitkit.data.options import ReadOptions, setting
-from logitkit.runtime.errors import InputError
+from logitkit.runtime.errors import InputError, counted
 
 SAMPLE_ROWS = 200  # Enough to see past any title, and to see how the numbers are written.
 _LONGEST_EXCERPT = 60
@@ -138,7 +138,7 @@ class SheetLayout:
         expected = f"the header in {where} has {width}"
         if len(row.cells) == width:
             expected = f"the others have {self._full_width}"
-        cells = "1 cell" if len(row.cells) == 1 else f"{len(row.cells)} cells"
+        cells = counted(len(row.cells), "cell")
         return f"{self.place(row.line).capitalize()} of {self.label} has {cells}, but {expected}"
 
     def _without_footer(self, rows: Sequence[Row], notes: list[str]) -> Sequence[Row]:

@@ -136,14 +136,14 @@ class RowCutter:
     def unclosed(self, line: int) -> InputError:
         return InputError(
             f"A quote opens in line {line} of {self.label} and does not close, or a cell there is over "
-            f"{LONGEST_CELL:,} characters long. Close the quote. If it is part of the text, use multiline=False "
-            "(--no-multiline)."
+            f"{LONGEST_CELL:,} characters long. Close the quote. If it is part of the text, use "
+            f"{setting('multiline', False)}."
         )
 
     def ambiguous(self, lines: range) -> InputError:
         return InputError(
             f"A quote opens in line {lines[0]} of {self.label} and closes in line {lines[-1]}, but the lines between "
-            "look like rows. If they are rows, use multiline=False (--no-multiline). If they are one cell, use "
+            f"look like rows. If they are rows, use {setting('multiline', False)}. If they are one cell, use "
             f"{setting('multiline', True)}."
         )
 

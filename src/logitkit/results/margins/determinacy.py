@@ -21,7 +21,7 @@ from logitkit.formula.nodes import inputs
 from logitkit.inference.estimability import CANCELS, FlatDirections, moves, without_rounding
 from logitkit.matrices import parts
 from logitkit.responses.response import ARRAYS
-from logitkit.results.margins.populations import Population
+from logitkit.results.margins.populations import Population, indicator_matrix
 from logitkit.runtime.blocks import tiles
 
 IN_CONE = 1e-6  # The distance within which a unit vector lies in a cone.
@@ -181,7 +181,7 @@ class Determinacy:
 
 def _indicators(rows: Population) -> sparse.csr_array:
     """Of their absorbed levels."""
-    each = [sparse.eye_array(len(factor.of_levels), format="csr")[factor.codes] for factor in rows.absorbed]
+    each = [indicator_matrix(factor.codes, len(factor.of_levels)) for factor in rows.absorbed]
     return sparse.hstack(each, format="csr")
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from logitkit.data.source import TableSource
 from logitkit.data.table import Categories, Column, Label, Numbers, Table
@@ -109,6 +110,11 @@ def _absorbed(codes: np.ndarray, effects: np.ndarray, outcome: Outcome, highest:
     dropped = np.isnan(effects)
     of_rows = np.where(dropped[codes], np.where(outcome.y > 0, np.inf, -np.inf), effects[codes])
     return Absorbed(codes, of_rows, np.where(dropped, limits, effects))
+
+
+def indicator_matrix(codes: np.ndarray, n_levels: int | None = None) -> sparse.csr_array:
+    """Rows by levels."""
+    return sparse.eye_array(n_levels or codes.max() + 1, format="csr")[codes]
 
 
 def _is_same(one: Column, other: Column) -> bool:

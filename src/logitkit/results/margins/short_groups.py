@@ -13,13 +13,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, logit
 
 from logitkit.fitting.effects.absorbed import remaining_bias
 from logitkit.matrices import parts
 from logitkit.results.degrees import is_separated
-from logitkit.results.margins.populations import CERTAIN, Population
+from logitkit.results.margins.populations import CERTAIN, Population, indicator_matrix
 from logitkit.results.training_rows import observations
 from logitkit.runtime.errors import InputError
 
@@ -95,8 +94,8 @@ class ShortGroups:
         rows, entries, size = self._rows, self._entries, self._rows.record.estimate.coef.size
         ends = np.cumsum([size, *(len(factor.of_levels) for factor in rows.absorbed)])
         by_entry, by_effect = gradients[:, ends[-1] :], gradients[:, ends[self._factor] : ends[self._factor + 1]]
-        of_node = _indicators(self.codes[entries.row] * (entries.node.max() + 1) + entries.node)
-        of_row, of_group = _indicators(entries.row), _indicators(self.codes, by_effect.shape[1])
+        of_node = indicator_matrix(self.codes[entries.row] * (entries.node.max() + 1) + entries.node)
+        of_row, of_group = indicator_matrix(entries.row), indicator_matrix(self.codes, by_effect.shape[1])
         by_logit = (by_entry @ of_node @ of_node.T * entries.slope) @ of_row
         # The nodes move against the group's mean logit.
         counts = _counts(rows) * rows.is_fitted
@@ -146,7 +145,3 @@ def _counts(rows: Population) -> np.ndarray:
 
 def _largest(rows: Population) -> int:
     return int(np.argmax([len(factor.of_levels) for factor in rows.absorbed]))
-
-
-def _indicators(codes: np.ndarray, count: int | None = None) -> sparse.csr_array:
-    return sparse.eye_array(count or codes.max() + 1, format="csr")[codes]

@@ -87,7 +87,7 @@ class AbsorbedFitter(WithinFitter):
             yield Caution(
                 f"This is the plain maximum of the likelihood, with only {length:.3g} observations for each absorbed "
                 f"effect. That pushes the coefficients away from 0, by very roughly {1 / max(length - 1, 1):.0%}: the "
-                "incidental-parameter bias. Leave out bias_correction=False (--no-bias-correction) to remove it."
+                f"incidental-parameter bias. Leave out {setting('bias_correction', False)} to remove it."
             )
 
 
@@ -117,7 +117,7 @@ class CorrectedFitter(AbsorbedFitter):
             raise BiasRemainsError(
                 f"The groups of {names} have too few observations for their effects to be absorbed: even when "
                 f"corrected, the coefficients could be off by {errors:.1f} standard errors. {self._without_bias()} "
-                "bias_correction=False (--no-bias-correction) gives the plain fit, with all of its bias."
+                f"{setting('bias_correction', False)} gives the plain fit, with all of its bias."
             )
 
     def _without_bias(self) -> str:

@@ -30,8 +30,8 @@ MODE_ERROR = 1e-11  # The most that a further Newton step may move a mode.
 NOISE = 1e-11  # Of the loss, relative, from modes that are that far off.
 MOST_STEPS = 200
 TILE = 2**21  # Values of X that are written out at a time.
-DEAR_FACTOR = 200  # Crossed effects. With more, the modes' steps keep an old factor,
-FAST_FALL = 0.3  # while each is at most this share of the last.
+DEAR_FACTOR = 200  # With more crossed effects, the search for the modes reuses an old Cholesky factor.
+FAST_FALL = 0.3  # It does so for as long as each step is at most this share of the last.
 
 Points = tuple[int, ...]  # Of the quadrature, along each of u's columns. All 1 is Laplace's approximation.
 
@@ -53,9 +53,9 @@ class Marginal(NamedTuple):
     value: float
     by_coef: np.ndarray
     by_root: np.ndarray
-    u: np.ndarray  # The modes,
-    variance: np.ndarray  # and each row's there.
-    modes: Modes | None = None  # All that the general way found at them.
+    u: np.ndarray  # The modes.
+    variance: np.ndarray  # Each row's w·p·(1 − p) at the modes.
+    modes: Modes | None = None  # With the factor there. `OneColumnLikelihood` needs none.
 
 
 class MarginalLikelihood:

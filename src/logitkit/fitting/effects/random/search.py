@@ -22,11 +22,13 @@ from logitkit.solvers.objective import NotFiniteError
 from logitkit.solvers.smooth.flat import LocalModel, descend
 
 FIRST_DEVIATION = 0.7  # Of each random column, once that has a mean square of 1.
-NEARBY, CLOSE = 2.0, 1e-2  # Promises at which the first chart is left, and a rough quadrature.
+# A "promise" is the fall in the loss that the next step predicts.
+NEARBY = 2.0  # The promise at which the first descent, on Laplace's approximation, stops.
+CLOSE = 1e-2  # The promise at which a descent stops while the quadrature is still being chosen.
 ROUGH, ACCURATE = 0.3, 1e-2  # What more points may still change, in standard errors and in the log-likelihood.
 MOST_ROUGH_POINTS = 12  # Laplace's maximum can lie far beyond the true one, where no rule would be enough.
 SAME_PLACE = 0.1  # After a descent that gains less, a rule needs no second check.
-LARGEST_ERROR = 0.1  # A change that refuses the fit, if even the step to the finest rule makes it.
+LARGEST_ERROR = 0.1  # The fit is refused if even the finest rule changes more than this from the rule before it.
 COSTLY, VERY_COSTLY = 20_000, 100_000  # Rows times nodes.
 HEAVY = 100  # Rows of such weights round too much for forward differences.
 FLAT = 1e-6  # A curvature in the chart that cannot be told from 0.

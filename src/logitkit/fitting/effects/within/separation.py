@@ -20,7 +20,9 @@ from logitkit.fitting.effects.within.transformation import Within
 from logitkit.inference.separation import DOUBTFUL, FAR, pattern
 
 FAVOURED = 1e-6  # Of the largest logit. A smaller margin may be the rounding of a zero.
-SIGN_NANOSECONDS = 1e8  # Nanoseconds for one Newton step in each test of a sign: some seconds in all.
+# Each test of a sign is a fit of its own. Signs are tested until one Newton step of each would take this long in all,
+# so the tests take some seconds.
+SIGN_NANOSECONDS = 1e8
 
 
 class Witness(NamedTuple):
@@ -64,7 +66,7 @@ class Split:
         if self.rest is not None:
             infinite = np.count_nonzero(self.rest.aliases.null[:, 1:], axis=0) > 0
         signs = np.where(infinite, np.select([along > 0, along < 0], ["+", "-"], "±"), "")
-        affordable = int(SIGN_NANOSECONDS / (len(whole.order) * (30 + whole.width**2 / 10) + 5e5))
+        affordable = int(SIGN_NANOSECONDS / _step_nanoseconds(whole))
         for column in np.flatnonzero(infinite)[:affordable]:
             fewer = replace(whole.columns, free=whole.columns.free & (np.arange(-1, len(infinite)) != column))
             split = split_rows(Within.of(fewer, whole.terms, whole.order))
@@ -103,6 +105,11 @@ def _separate(within: Within) -> tuple[np.ndarray, np.ndarray, Within | None] | 
             return (direction, apart, rest) if is_still else None
         apart &= favoured
     return None
+
+
+def _step_nanoseconds(within: Within) -> float:
+    """A rough cost of one Newton step: each row's loss and its part of the Hessian, and the interpreter's share."""
+    return len(within.order) * (30 + within.width**2 / 10) + 5e5
 
 
 def _sides(within: Within) -> np.ndarray:
