@@ -178,7 +178,7 @@ def calibration_limits(scores: ClassScores, half_widths: np.ndarray | float = 0.
     """
     _, share, weight = calibration_curve(scores)
     parts, spread = np.bincount(score_groups(scores), scores.weights[-2:].sum(axis=0)), share * (1 - share)
-    by_design = np.divide(np.square(half_widths), spread, out=np.zeros(len(share)), where=spread > 0)
+    by_design = np.square(half_widths) / np.where(spread > 0, spread, np.inf)  # NaN if the design gives no interval.
     pull = np.maximum(Z_95**2 * parts[parts > 0] / weight**2, by_design)
     reach = np.sqrt(pull * spread + pull**2 / 4)
     return ((share + pull / 2 + np.outer([-1, 1], reach)) / (1 + pull)).clip(0, 1)
