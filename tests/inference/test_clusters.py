@@ -135,7 +135,8 @@ def test_an_effect_of_one_cluster_has_no_test():
         model = lk.fit("y ~ x + treated", table().assign(treated=(table().site == 5) * 1), cluster="site")
     assert model.p_value.isna().to_dict() == {"Intercept": False, "x": False, "treated": True}
     assert model.conf_int().loc["treated"].isna().all()
-    assert np.isnan(model.contrast("x, treated").p_value)
+    with pytest.warns(UserWarning, match="too few clusters inform it"):
+        assert np.isnan(model.contrast("x, treated").p_value)
 
 
 def test_a_wide_model_keeps_only_its_coefficients_degrees_of_freedom(tmp_path):

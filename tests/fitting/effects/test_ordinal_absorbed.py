@@ -63,6 +63,7 @@ def by_pairs(model):
     ],
     ids=["model", "offset", "robust", "CR1", "CR2 nested", "CR2 crossed", "survey"],
 )
+@pytest.mark.filterwarnings("ignore:A joint test of 11")  # That of the dummies, which are the clusters too.
 def test_without_correction_it_is_the_fit_with_dummies(absorb, options):
     model, plain = both(rows := panel(), absorb=absorb, **options)
     terms = model.coef.index
