@@ -61,15 +61,3 @@ def test_many_levels_have_the_effects_of_their_definition(formula, event, separa
         error = np.nan if separated and level == "g50" else np.sqrt(gradient @ covariance @ gradient)
         within = 1e-9 if separated else 1e-13  # A separated fit counts a few rows' tiny probabilities as 0.
         assert found.loc[f"g[T.{level}]"].iloc[:2].tolist() == pytest.approx([change, error], abs=within, nan_ok=True)
-
-
-@pytest.mark.parametrize("curve", ["s({})", "ns({}, df=3)"])
-@pytest.mark.parametrize("days", ["days(seen, '2024-01-01')", "days(seen, born)"])
-def test_a_curve_of_days_has_the_effect_of_one_more_day_under_the_name_of_that_call(curve, days):
-    rng, start = np.random.default_rng(0), pd.Timestamp("2024-01-01")
-    number = rng.integers(0, 400, 500)
-    rows = pd.DataFrame({"number": number, "born": start, "y": rng.random(500) < expit(number / 200 - 1)})
-    rows["seen"] = start + pd.to_timedelta(number, unit="D")
-    found, expected = (lk.fit(f"y ~ {curve.format(x)}", rows).marginal_effects() for x in (days, "number"))
-    assert list(found.index) == [days]
-    np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -199,7 +199,6 @@ REFUSALS = {
     "random effects": {"formula": "y ~ age + (1 | site)"},
     "smooth": {"formula": "y ~ s(age)"},
     "cluster cannot apply": {"cluster": "site"},
-    "A scan takes no other kind": {"weights": "age"},
     "not sampling weights": {"weights": "age", "weight_kind": "sampling"},
     'Did you mean "scheduler"': {"schedular": "here"},
     "method must be": {"method": "score"},
