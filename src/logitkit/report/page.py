@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from logitkit.runtime.files import atomic_write
 
 if TYPE_CHECKING:
     import pandas as pd
+    from jinja2 import Template
 
     from logitkit.results.evaluation.result import Evaluation
 
@@ -68,19 +70,12 @@ def write_report(
 
 
 def _page(model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFrame | None, for_command: bool) -> str:
-    import jinja2
-
     from logitkit.report import pictures, table_widths
 
     record, training = model._record, model._training
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(visible=formats.visible, figure=_figure, reword=in_flags if for_command else str)
-    environment.tests["indented"] = lambda cell: isinstance(cell, formats.Indented)
-    template = environment.from_string(files("logitkit.report").joinpath("page.html").read_text("utf-8"))
-
     in_memory = training if training and training.table else None
     odds_ratios, (effects, not_drawn) = _odds_ratios(record, training), pictures.effects(model)
-    return template.render(
+    return _template(for_command).render(
         record=record,
         facts=facts,
         for_command=for_command,
@@ -103,6 +98,16 @@ def _page(model: _ForPlots, evaluation: Evaluation | None, by_level: pd.DataFram
         coefficients=readable_table(record, term_rows(record), MOST_COEFFICIENTS),
         version=__version__,
     )
+
+
+@cache
+def _template(for_command: bool) -> Template:
+    import jinja2
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(visible=formats.visible, figure=_figure, reword=in_flags if for_command else str)
+    environment.tests["indented"] = lambda cell: isinstance(cell, formats.Indented)
+    return environment.from_string(files("logitkit.report").joinpath("page.html").read_text("utf-8"))
 
 
 def _figure(cell: Cell) -> str:

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from logitkit.formula.design import NumberVariable
 from logitkit.formula.nodes import inputs
@@ -34,6 +36,7 @@ MOST_CLASSES = 10  # In one plot, or one table of confusion counts.
 WIDTH, HEIGHT, FOREST_WIDTH, FOREST_NAMES = 3.7, 2.9, 4.2, 1.6  # Inches.
 FOREST_HEIGHT = 5.5  # Of one part. On paper it is then under a page, and no row is cut.
 AXES_SHARE = 0.775  # Of a figure's width, until it is laid out.
+SVG_DPI = 72  # Its unit is the point.
 # Text stays text, so the reader's own fonts draw any script. The salt makes the same fit give the same bytes.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -170,6 +173,15 @@ def draw(plot: Callable[[Axes], object], description: str, size: tuple[float, fl
         figure = Figure(figsize=size, layout="constrained")  # Not pyplot's, which would open a window.
         plot(ax := figure.add_subplot())
         style.make_room(ax)
+        _lay_out(figure)
         figure.savefig(svg, format="svg", metadata=_NO_METADATA)
     content = base64.b64encode(_NOT_IN_XML.sub("\ufffd", svg.getvalue()).encode()).decode()
     return Picture(description, f"data:image/svg+xml;base64,{content}")
+
+
+def _lay_out(figure: Figure) -> None:
+    """Once and for all, with text measured as in an SVG. Left to `savefig`, it would cost a second drawing."""
+    FigureCanvasSVG(figure)
+    figure.set_dpi(SVG_DPI)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
