@@ -1,17 +1,17 @@
 """An imitation of CuPy 13 with two GPUs, made of NumPy. It keeps the rules of CuPy's manual that NumPy lacks.
 
 Each thread has a current device. New arrays are made there, and work on an array from another device is an error.
-NumPy's arrays mix with CuPy's only through `asarray` and `get`. What came with CuPy 14, such as `.mT`, is missing.
+NumPy's arrays mix with CuPy's only through `array`, `asarray` and `get`. CuPy 14's additions are missing.
 """
 
 import threading
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 FROM_VERSION_14 = {"astype", "bool", "concat", "cumulative_sum", "isdtype", "matrix_transpose", "unique_values"}
-ARITHMETIC = "add", "sub", "mul", "truediv", "mod", "matmul", "and"
+ARITHMETIC = "add", "sub", "mul", "truediv", "mod", "pow", "matmul", "and"
 OTHER_OPERATORS = "neg", "eq", "ne", "lt", "le", "gt", "ge"
 
 
@@ -90,9 +90,9 @@ for _name in [*OTHER_OPERATORS, *ARITHMETIC, *(f"r{name}" for name in ARITHMETIC
     setattr(ndarray, f"__{_name}__", _on_current_device(getattr(np.ndarray, f"__{_name}__")))
 
 
-def asarray(values, dtype=None):
+def asarray(values, dtype=None, copy=None):
     """It also brings an array from the host or from another device."""
-    return ndarray(np.asarray(values._values if isinstance(values, ndarray) else values, dtype))
+    return ndarray(np.asarray(values._values if isinstance(values, ndarray) else values, dtype, copy=copy or None))
 
 
 def _imitating(original, name):
@@ -110,4 +110,5 @@ def modules():
     cuda = SimpleNamespace(Device=Device, stream=None)
     vars(cupy).update(ndarray=ndarray, asarray=asarray, cuda=cuda, linalg=linalg, fft=fft, __version__="13.6.0")
     found = {"cupy": cupy, "cupy.linalg": linalg, "cupy.fft": fft, "cupy.cuda": cuda, "cupy.cuda.device": cuda}
+    cupy.array = partial(asarray, copy=True)
     return found | {"cupy_backends.cuda.api": SimpleNamespace(runtime=None)}  # An old array-api-compat imports it.

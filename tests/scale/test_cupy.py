@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import logitkit as lk
-from logitkit.backends.device.source import DeviceProducts
+from logitkit.backends.device.products import DeviceProducts
 from logitkit.solvers.smooth import choice
 from tests.scale import imitation_cupy
 from tests.scale.imitation_cupy import Device

@@ -3,11 +3,13 @@
 import pickle
 import re
 import warnings
+from functools import partial
 from math import prod
 
 import array_api_strict
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 import logitkit as lk
@@ -15,7 +17,7 @@ from logitkit.backends.device import arrays as devices
 from logitkit.backends.device import estimators as door
 from logitkit.backends.device import likelihood as likelihoods
 from logitkit.backends.device import matrix as matrices
-from logitkit.backends.device import source
+from logitkit.backends.device import products
 from logitkit.backends.device import source as sources
 from logitkit.backends.device.arrays import Device, Resident, to_host
 from logitkit.fitting.softmax import maximum
@@ -47,9 +49,14 @@ def put(request, monkeypatch):
 def moved(monkeypatch):
     """The size of each array that comes to the host."""
     sizes = []
-    for module in (devices, matrices, likelihoods, source, door):
+    for module in (devices, matrices, likelihoods, products, door):
         monkeypatch.setattr(module, "to_host", lambda array: sizes.append(prod(array.shape)) or to_host(array))
     return sizes
+
+
+def hessian_size(classes, p):
+    """Of the largest sum. It is smaller than the number of rows in every test that uses it."""
+    return ((1 if classes == 2 else classes) * (p + 1)) ** 2
 
 
 def problem(classes, n=N):
@@ -74,7 +81,7 @@ def test_the_fit_is_the_hosts_and_only_sums_leave_the_device(classes, settings, 
     (X, y), weight = problem(classes), np.random.default_rng(0).integers(0, 3, N)
     X = X if settings.get("fit_intercept", True) else X - X.mean(axis=0)
     found = lk.LogisticRegression(tol=1e-9, **settings).fit(put(X), put(y), put(weight))
-    assert 0 < max(moved) <= (P + 1) ** 2
+    assert 0 < max(moved) <= hessian_size(classes, P)
     assert_same(found, lk.LogisticRegression(tol=1e-9, **settings).fit(X, y, weight))
 
 
@@ -183,7 +190,7 @@ by_classes = pytest.mark.parametrize("classes", [2, 3])
 )
 def test_every_setting_agrees_and_moves_only_sums(classes, penalty, settings, put, moved):
     assert_agrees(put, penalty | settings, *small(classes))
-    assert max(moved) <= 5**2
+    assert max(moved) <= hessian_size(classes, 4)
 
 
 @by_classes
@@ -191,7 +198,7 @@ def test_every_setting_agrees_and_moves_only_sums(classes, penalty, settings, pu
 def test_weights_with_zeros_and_an_offset_agree_and_move_only_sums(classes, penalty, put, moved):
     offset = np.linspace(-1, 1, 300) if classes == 2 else None
     assert_agrees(put, penalty, *small(classes), np.arange(300) % 3 * 0.7, offset)
-    assert max(moved) <= 5**2
+    assert max(moved) <= hessian_size(classes, 4)
 
 
 @by_classes
@@ -202,7 +209,7 @@ def test_a_start_from_a_sample_agrees_and_moves_only_sums(classes, penalty, put,
     offset = np.linspace(-1, 1, 13_000) if classes == 2 else None
     assert_agrees(put, penalty, *small(classes, 13_000), np.arange(13_000) % 3, offset)
     assert sizes
-    assert max(moved) <= 5**2
+    assert max(moved) <= hessian_size(classes, 4)
 
 
 @by_classes
@@ -358,13 +365,39 @@ def test_bad_values_are_named(put):
 def test_many_classes_are_solved_with_vectors_that_stay_on_the_device(put, monkeypatch):
     X, y = load_digits(return_X_y=True)
     monkeypatch.setattr(choice, "MANY_COLUMNS", 0)
-    counted, times = [], source.DeviceProducts.times
-    monkeypatch.setattr(source.DeviceProducts, "times", lambda *both: counted.append(1) or times(*both))
+    counted, times = [], products.DeviceProducts.times
+    monkeypatch.setattr(products.DeviceProducts, "times", lambda *both: counted.append(1) or times(*both))
     found, again = (lk.LogisticRegression().fit(put(X), put(y), put(np.arange(len(y)) % 3)) for _ in range(2))
     assert 0 < len(counted) / 2 < 250
     assert found.diagnosis_.converged
     np.testing.assert_array_equal(found.coef_, again.coef_)
     expected = lk.LogisticRegression().fit(X, y, np.arange(len(y)) % 3)
+    np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("price", [-1, np.inf], ids=["each class", "pooled"])
+@pytest.mark.parametrize("kind", ["near zero", "far from zero", "no intercept", "some unpenalised", "collinear"])
+def test_each_preconditioner_alone_leads_to_the_optimum(price, kind, put, monkeypatch):
+    (X, y), weight = small(12, 2500, 40), np.arange(2500) % 3
+    X, y = X[y.argsort()], np.sort(y)
+    X = X.cumsum(axis=1) * np.geomspace(0.1, 100, 40) + {"near zero": 0.3, "far from zero": 1e5}.get(kind, 0)
+    if kind == "collinear":  # Too nearly so for the rounding of tensor cores.
+        X[:, -1] = X[:, -2] + X[:, -1] / 1000
+    settings = {"no intercept": {"fit_intercept": False}, "some unpenalised": {"penalty_factor": np.arange(40) % 2}}
+    expected = lk.LogisticRegression(tol=1e-9, **settings.get(kind, {})).fit(X, y, weight)
+
+    def newton_cg_alone(objective, sample, aim):
+        (make,) = objective.source.hessian_products(objective)
+        return [choice._Rung(partial(choice.newton_cg, make, aim), 1)]
+
+    monkeypatch.setattr(choice, "_ladder", newton_cg_alone)
+    monkeypatch.setattr(products, "GRAMS_PRICE", price)
+    monkeypatch.setattr(products, "MOST_KEPT", 20_000)  # Room for the curvature of only the first of three blocks.
+    monkeypatch.setattr(sources, "BLOCK_VALUES", 12_000)
+    counted, times = [], products.DeviceProducts.times
+    monkeypatch.setattr(products.DeviceProducts, "times", lambda *both: counted.append(1) or times(*both))
+    found = clone(expected).fit(put(X), put(y), put(weight))
+    assert 0 < len(counted) < 200
     np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-7)
 
 
@@ -395,7 +428,7 @@ def test_running_out_of_memory_says_what_to_do(put, monkeypatch):
     class OutOfMemoryError(RuntimeError):
         pass
 
-    def fail(*_):
+    def fail(*_, **__):
         raise OutOfMemoryError
 
     X, y = small(2)

@@ -92,8 +92,8 @@ class PartitionedSource:
 
     @property
     def cost(self) -> Cost:
-        (product, gram, values), scale = self.drawn.cost, self.n_rows / self.drawn.shape[0]
-        return Cost(product * scale + self.fetching, gram * scale, values * scale)
+        drawn, scale = self.drawn.cost, self.n_rows / self.drawn.shape[0]
+        return Cost(drawn.product * scale + self.fetching, drawn.gram * scale, drawn.values * scale)
 
     @property
     def exclusive(self) -> np.ndarray:

@@ -24,10 +24,14 @@ class Cost(NamedTuple):
     product: float
     gram: float
     values: float  # A count and not a time: of the entries that are not known to be 0.
+    haste: float = 1.0  # How many times as fast as one core the work really goes, where the rows are on a device.
 
 
 class Sweep(NamedTuple):
-    """The loss, gradient and logits of some rows, from one read of them."""
+    """The loss, gradient and logits of some rows, from one read of them.
+
+    A device's loss and gradient become NumPy's when `Source.sum` has added them up, or by `np.asarray`.
+    """
 
     loss: float
     gradient: np.ndarray  # With respect to the intercept, then each column.

@@ -74,9 +74,9 @@ class WithSplines:
 
     @property
     def cost(self) -> Cost:
-        (product, gram, values), (n, width), count = self.rest.cost, self.shape, len(self.splines)
-        pairs = PAIR * n * count * (count + 1) / 2 + PRODUCT * count * values
-        return Cost(product + PRODUCT * n * count, gram + pairs, values + n * (width - len(self.others)))
+        rest, (n, width), count = self.rest.cost, self.shape, len(self.splines)
+        pairs = PAIR * n * count * (count + 1) / 2 + PRODUCT * count * rest.values
+        return Cost(rest.product + PRODUCT * n * count, rest.gram + pairs, rest.values + n * (width - len(self.others)))
 
     @property
     def exclusive(self) -> np.ndarray:

@@ -24,7 +24,7 @@ from logitkit.matrices.source import Block, Source, bordered_sums, logits
 from logitkit.solvers.columns import Penalty
 from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
 from logitkit.solvers.objective import Objective, Point
-from logitkit.solvers.solution import MOST_UNKNOWNS, hessian_cost, pass_cost
+from logitkit.solvers.solution import MOST_UNKNOWNS, factor_cost, hessian_cost, pass_cost
 
 SHORT_MOVE = 0.5  # The most that a step may change a probability, relative. At 1 it could reach 0.
 SHORT_BEND = 1e-5  # Beside the objective.
@@ -35,6 +35,7 @@ HESSIAN_PASSES = 5.0  # A Hessian that costs no more is cheap beside a fit,
 PATH_HESSIAN_PASSES = 1.0  # or beside one of a path's fits, which take few steps each,
 HESSIAN_TIME = 5e5  # and so is one that takes under this many nanoseconds.
 STEP_GAIN = 10  # About what a pass divides the gap by, where a Hessian is cheap.
+MOST_PASSES = 100  # A price is cut off here, so that this power of the gain is finite.
 SUBSET_PASSES = 0.1  # What a subset's Hessian should cost. A tenth of the rows gives a bound ten times too large.
 SUBSET_ROWS_PER_COLUMN = 20
 FEWEST_SUBSET_ROWS, MOST_INTERCEPT_ROWS = 64, 2000
@@ -80,7 +81,10 @@ class DualityGaps:
         if gap <= enough or not has_more:
             return gap
         # A ridge that is a little short gets there in another step or two, for less than a Hessian costs.
-        is_close = gap <= enough * STEP_GAIN ** self._passes(objective, _width(active))
+        # The Hessian is factored on the host, which costs many passes of a device.
+        factoring = factor_cost(len(active) * _width(active)) * self._source.cost.haste / pass_cost(objective)
+        price = max(self._passes(objective, _width(active)), min(factoring, MOST_PASSES))
+        is_close = gap <= enough * STEP_GAIN**price
         can_wait = is_close and not lasso and effort is Effort.USUAL
         if (cheap and not can_wait) or (effort is Effort.UTMOST and hessian_fits(active)):
             gap = min(gap, self._from_step(objective, point, active, enough, effort))
@@ -117,7 +121,7 @@ class DualityGaps:
 
     def _passes(self, objective: Objective, width: int) -> float:
         share = self._subset_rows(objective, width) / self._source.shape[0] * (width / objective.shape[1]) ** 2
-        return min(hessian_cost(objective, share, width) / pass_cost(objective), 100)
+        return min(hessian_cost(objective, share, width) / pass_cost(objective), MOST_PASSES)
 
     def _subset_rows(self, objective: Objective, width: int) -> int:
         """For a step in this many columns."""

@@ -85,7 +85,11 @@ def hessian_cost(objective: Objective, share: float = 1.0, width: int | None = N
     grams = n_pairs * (CALL + share * source.cost.gram)
     if k > 2 and share == 1 and isinstance(source, MemorySource) and source.cost.gram > CALL:
         grams = min(grams, CALL + cost_together(source.shape, count_values(source.whole.X), n_pairs))
-    return grams + FLOP * (k * width) ** 3 / 3
+    return grams + factor_cost(k * width)
+
+
+def factor_cost(unknowns: int) -> float:
+    return FLOP * unknowns**3 / 3
 
 
 def correction_cost(objective: Objective) -> float:

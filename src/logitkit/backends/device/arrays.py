@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.util import find_spec
+from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +15,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from logitkit.data.cells.cells import is_dask
 from logitkit.fitting.inputs.arrays import is_on_device
-from logitkit.runtime.errors import InputError, import_extra
+from logitkit.matrices.memory import GOLDEN
+from logitkit.runtime.errors import InputError, import_extra, warn
+
+TICKS = 2**40  # What each row of shares adds up to. Whole numbers, as a GPU's running sum of floats can vary.
+WIDEST_FUSED = 2048  # Columns or classes. A kernel holds a whole row of them in its registers.
+# Triton cannot turn floats of 8 bits into float64, and before sm_89 it cannot read the commonest of them at all.
+FUSED_TYPES = ("torch.float16", "torch.bfloat16", "torch.float32", "torch.float64")
 
 _ELEMENTWISE = {np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.absolute: "abs"}
 _ELEMENTWISE |= {np.negative: "negative", np.greater: "greater", np.less: "less"}
@@ -26,7 +36,8 @@ def to_host(array: Any) -> np.ndarray:
     """Every value that leaves a device comes through here."""
     compat = import_extra("array_api_compat", "gpu")
     if compat.is_torch_array(array) or compat.is_cupy_array(array):
-        return np.array(np.asarray(compat.to_device(_widened(_detached(array)), "cpu")))
+        values = np.asarray(compat.to_device(_widened(_detached(array)), "cpu"))
+        return values.copy() if str(array.device) == "cpu" else values
     return np.array(np.from_dlpack(array, device="cpu"))
 
 
@@ -63,29 +74,78 @@ class Device:
 
     def put(self, values: Any, dtype: Any = None) -> Any:
         """As an array on this device, of float64 unless told. One that is so already is not copied."""
-        values = values.array if isinstance(values, Resident) else values
         xp, dtype = self.xp, dtype or self.xp.float64
-        if isinstance(values, int | float):
+        if isinstance(values, Resident):
+            array = values.array
+        elif isinstance(values, int | float):
             return xp.full((), values, dtype=dtype, device=self.place)
-        if is_on_device(values):
-            return xp.astype(xp.asarray(_detached(values), device=self.place), dtype, copy=False)
-        if self.is_torch:  # Its plain copy would wait for all the work that is queued.
-            return xp.astype(
-                xp.asarray(np.array(values, order="C"), device="cpu").to(self.place, non_blocking=True),
-                dtype,
-                copy=False,
-            )
-        return xp.astype(xp.asarray(np.array(values, order="C"), device=self.place), dtype, copy=False)
+        elif is_on_device(values):  # Without `copy=None`, array-api-compat 1.11 would copy the arrays of CuPy.
+            array = xp.asarray(_detached(values), device=self.place, copy=None)
+        elif self.is_torch:  # Its plain copy would wait for all the work that is queued.
+            array = xp.from_numpy(np.array(values, order="C")).to(self.place, non_blocking=True)
+        else:
+            array = xp.asarray(np.array(values, order="C"), device=self.place)
+        return self.cast(array, dtype)
+
+    def cast(self, array: Any, dtype: Any = None) -> Any:
+        """`put` for an array that was made here."""
+        dtype = dtype or self.xp.float64
+        return array if array.dtype == dtype else self.xp.astype(array, dtype)
 
     def fetch(self, *arrays: Any) -> list[np.ndarray]:
         """Each as NumPy's float64, for one wait."""
-        flat = to_host(self.xp.concat([self.xp.reshape(self.put(array), (-1,)) for array in arrays]))
-        ends = np.cumsum([prod(array.shape) for array in arrays])
-        return [own.reshape(array.shape) for own, array in zip(np.split(flat, ends[:-1]), arrays, strict=True)]
+        flat = to_host(self.xp.concat([self.xp.reshape(self.cast(array), (-1,)) for array in arrays]))
+        ends = accumulate(prod(array.shape) for array in arrays)
+        return [flat[end - prod(own.shape) : end].reshape(own.shape) for own, end in zip(arrays, ends, strict=True)]
 
-    @property
+    def inverse_root(self, matrices: Any) -> Any:
+        """For each positive definite matrix, the W for which WᵀW is its inverse."""
+        xp = self.xp
+        if not self.is_torch:
+            return xp.linalg.inv(xp.linalg.cholesky(matrices))
+        # The standard has no triangular solve, and PyTorch's general inverse takes ten times as long.
+        identity = xp.eye(matrices.shape[-1], dtype=matrices.dtype, device=self.place)
+        return xp.linalg.solve_triangular(xp.linalg.cholesky_ex(matrices).L, identity, upper=False)
+
+    def fused(self, array: Any, width: int) -> Any:
+        """The module of Triton kernels, if they can take this array with rows of this width, and otherwise None."""
+        if str(array.dtype) not in FUSED_TYPES or not 0 < width <= WIDEST_FUSED:
+            return None
+        runs = array.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
+        return _working_kernels(self, array.dtype) if runs else None
+
+    @cached_property
     def is_torch(self) -> bool:
         return "torch" in self.xp.__name__
+
+
+@cache
+def _working_kernels(device: Device, dtype: Any) -> Any:
+    """Triton comes with PyTorch's CUDA builds, but needs a C compiler and a GPU that it supports for this type."""
+    if find_spec("triton") is None:
+        return None
+    try:
+        from logitkit.backends.device import fused
+
+        one = device.put(np.ones(1))
+        fused.sweep(device.put(one[None, :], dtype), one, device.put(np.ones(2)), one, one, None)
+    except Exception as error:  # It has no one class of error for a missing tool.
+        warn(f"Triton cannot run here, so each pass takes longer. The answer is the same. It said: {error}")
+        return None
+    return fused
+
+
+@dataclass(frozen=True)
+class Unfetched:
+    """A block's share of a sum. It stays on the device until all blocks are added, so that a pass waits only once."""
+
+    array: Any
+
+    def __add__(self, other: Unfetched) -> Unfetched:
+        return Unfetched(self.array + other.array)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return to_host(self.array)
 
 
 class _Transposed(NamedTuple):
@@ -171,6 +231,18 @@ class Resident(NDArrayOperatorsMixin):
         if axis is not None and axis % array.ndim < array.ndim - 1:
             return _refuse("An initial value for each row") if "initial" in options else Resident(device, found)
         return ufunc(to_host(found), options.get("initial", neutral))
+
+
+def draw_rows(device: Device, shares: Any, size: int) -> Any:
+    """For each row of shares (m, n), `size` positions with chances in proportion: one from each equal stretch."""
+    xp, (m, n) = device.xp, shares.shape
+    totals = xp.sum(shares, axis=1, keepdims=True)
+    ticks = device.cast(shares * (TICKS / xp.where(totals > 0, totals, device.put(1.0))), xp.int64)
+    running = xp.cumulative_sum(xp.reshape(ticks, (-1,)))
+    own = xp.sum(ticks, axis=1, keepdims=True)
+    before, steps = running[n - 1 :: n][:, None] - own, xp.arange(size, dtype=xp.float64, device=device.place)
+    marks = before + device.cast((steps + steps * GOLDEN % 1) / size * device.cast(own), xp.int64)
+    return xp.reshape(xp.searchsorted(running, xp.reshape(marks, (-1,)), side="right") % n, (m, size))
 
 
 def _refuse(operation: str) -> NoReturn:

@@ -123,12 +123,14 @@ def _target_in_place(
     count = distinct.shape[0]
     if count > max(PLAUSIBLE_CLASSES, n / 2):
         return None
+    keeps_type = xp.isdtype(y.dtype, ("bool", "integral", xp.float32))
     classes, codes = (
-        to_host(xp.astype(distinct, y.dtype) if xp.isdtype(y.dtype, ("bool", "integral", xp.float32)) else distinct),
+        to_host(xp.astype(distinct, y.dtype) if keeps_type else distinct),
         xp.searchsorted(distinct, values),
     )
-    totals = to_host(xp.stack([xp.sum(weight * device.put(codes == code)) for code in range(count)]))
-    totals, factors = weigh_classes(classes, totals, class_weight)
+    runs = (slice(*rows.indices(n)) for rows in tiles(n, count, BLOCK_VALUES, fewest_rows=1))
+    totals = sum(xp.sum(device.cast(distinct[:, None] == values[rows]) * weight[rows], axis=1) for rows in runs)
+    totals, factors = weigh_classes(classes, to_host(totals), class_weight)
     require_offset_allowed(offset, count)
     if factors is not None:
         weight = weight * xp.take(device.put(factors), codes)

@@ -13,12 +13,12 @@ from logitkit.responses.likelihood import Curvature, Likelihood, Outcome
 
 @dataclass(frozen=True)
 class DeviceCurvature:
-    """w·(diag(p) − p·pᵀ), over the classes that have a logit."""
+    """w·(diag(p) − p·pᵀ), over the classes that have a logit. Only three classes or more need the last two fields."""
 
     device: Device
-    probability: Any
-    mass: Any  # w·p
     variance: Any  # w·p·(1 − p)
+    probability: Any = None
+    mass: Any = None  # w·p
 
     @property
     def diagonal(self) -> Any:
@@ -31,7 +31,10 @@ class DeviceCurvature:
         return Resident(self.device, self.device.xp.sum(self.variance, axis=0))
 
     def total(self) -> np.ndarray:
-        total, own = self.device.fetch(-(self.mass @ self.probability.T), self.device.xp.sum(self.variance, axis=1))
+        variances = self.device.xp.sum(self.variance, axis=1)
+        if self.mass is None:
+            return to_host(variances)[:, None]
+        total, own = self.device.fetch(-(self.mass @ self.probability.T), variances)
         np.fill_diagonal(total, own)
         return total
 
@@ -39,7 +42,7 @@ class DeviceCurvature:
         xp, relative, factor = self.device.xp, self.device.put(moves), self.variance
         if relative.shape[0] > 1:
             relative, factor = relative - xp.sum(self.probability * relative, axis=0), self.mass
-        largest = xp.max(xp.abs(relative) * self.device.put(factor > 0))
+        largest = xp.max(xp.abs(relative) * self.device.cast(factor > 0))
         return Resident(self.device, factor * relative), float(to_host(largest))
 
 
@@ -64,6 +67,8 @@ class DeviceLikelihood:
 
     def loss_and_residuals(self, logits: Any, y: Any, weight: Any) -> tuple[Any, Any]:
         """From the device's own arrays to the same, without a wait."""
+        if self.symmetric and (fused := self.device.fused(logits, self.n_logits)):
+            return fused.loss_and_residuals(logits, y, weight)
         xp, own, log_p = self.device.xp, self.own_class(y), log_probabilities(self.device, logits)
         log_own = xp.sum(xp.where(own, log_p, self.device.put(0.0)), axis=0)
         used = slice(-self.n_logits, None)
@@ -72,17 +77,22 @@ class DeviceLikelihood:
     def curvature(self, logits: Any, outcome: Outcome) -> Curvature:
         if isinstance(logits, np.ndarray):  # They are of a block for the host, whose results must be NumPy too.
             return self.on_host.curvature(logits, outcome)
-        xp, weight = self.device.xp, self.device.put(outcome.weights())
-        log_p = log_probabilities(self.device, self.device.put(logits))[-self.n_logits :, :]
-        p = xp.exp(log_p)
-        return DeviceCurvature(self.device, p, weight * p, -weight * p * xp.expm1(log_p))
+        xp, z, weight = self.device.xp, self.device.put(logits), self.device.put(outcome.weights())
+        if self.n_logits == 1:
+            tail = xp.exp(-xp.abs(z))
+            return DeviceCurvature(self.device, weight * tail / (1 + tail) ** 2)
+        log_p = log_probabilities(self.device, z)
+        mass = weight * (p := xp.exp(log_p))
+        return DeviceCurvature(self.device, -mass * xp.expm1(log_p), p, mass)
 
     def masses(self, logits: Any, outcome: Outcome) -> Any:
         p = self.device.xp.exp(log_probabilities(self.device, self.device.put(logits)))
         return Resident(self.device, self.device.put(outcome.weights()) * p)
 
     def class_totals(self, outcome: Outcome) -> np.ndarray:
-        return to_host(self.device.put(self.own_class(self.device.put(outcome.y))) @ self.device.put(outcome.weights()))
+        return to_host(
+            self.device.cast(self.own_class(self.device.put(outcome.y))) @ self.device.put(outcome.weights())
+        )
 
     def null_logits(self, class_totals: np.ndarray) -> np.ndarray:
         return self.on_host.null_logits(class_totals)
@@ -99,6 +109,8 @@ def log_probabilities(device: Device, logits: Any) -> Any:
     if logits.shape[0] == 1:
         tail, zero = xp.log1p(xp.exp(-xp.abs(logits))), device.put(0.0)
         return xp.concat([xp.minimum(-logits, zero), xp.minimum(logits, zero)]) - tail
+    if fused := device.fused(logits, logits.shape[0]):
+        return fused.log_probabilities(logits)
     shifted = logits - xp.max(logits, axis=0)
-    on_top = device.put(shifted == 0)
+    on_top = device.cast(shifted == 0, shifted.dtype)
     return shifted - xp.log1p(xp.sum(xp.exp(shifted) - on_top, axis=0) + (xp.sum(on_top, axis=0) - 1))

@@ -98,7 +98,7 @@ class SoftmaxInformation:
         likelihood, basis, theta = self.objective.likelihood, self.objective.basis, self.theta + self.to_theta(move)
 
         def gradient(block: Block) -> np.ndarray:
-            found = block.X.sweep(likelihood, theta, block.outcome).gradient
+            found = np.asarray(block.X.sweep(likelihood, theta, block.outcome).gradient)
             return (found if basis is None else found @ basis)[self.kept]
 
         return gradient

@@ -22,7 +22,7 @@ from logitkit.runtime.prefetching import prefetch
 from logitkit.runtime.simd import DOT_LANES, add_multiple, aligned_zeros, dot, padded, padded_dot
 from logitkit.runtime.threads import in_order, shared_sum
 from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses
-from logitkit.solvers.objective import Objective
+from logitkit.solvers.objective import Objective, Point
 
 # A pair with less than this share of a row's mean curvature is kept at random, and reweighted to be unbiased.
 THIN_FAR, THIN_NEAR = 0.1, 0.01
@@ -69,10 +69,10 @@ class DenseProducts(HostVectors):
         _thin(masses, least, block.start, starts, classes, mass)
         return [_Part(block.start, starts, classes[: starts[-1]].copy(), mass[: starts[-1]].copy())]
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
-        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(np.float32)
+    def use(self, objective: Objective, point: Point, drift: float, products: int) -> None:
+        self._parts, self._free, self._ridge = point.extra, objective.free, objective.penalty.l2.astype(np.float32)
         if self._staleness.is_due(drift, products):
-            by_class = sparse.vstack([self._variances(part) for part in parts], format="csr").tocsc()
+            by_class = sparse.vstack([self._variances(part) for part in self._parts], format="csr").tocsc()
             self._factors: list[np.ndarray] = []  # Free the old factors first.
             self._factors = list(in_order(lambda a: self._factor(by_class, a), range(self._k)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import singledispatch
 from itertools import combinations
 from math import comb
 
@@ -14,7 +15,7 @@ from logitkit.matrices.mixed import Mixed
 from logitkit.matrices.pair_grams import cost_together, count_values, pair_grams
 from logitkit.matrices.source import Block, Matrix, bordered_gram, bordered_sums
 from logitkit.matrices.sparse import Sparse
-from logitkit.responses.likelihood import Likelihood
+from logitkit.responses.likelihood import Curvature, Likelihood
 from logitkit.responses.multinomial import SoftmaxCurvature
 from logitkit.runtime.blocks import tiles
 from logitkit.runtime.threads import in_order, in_runs
@@ -48,11 +49,17 @@ def loss_hessian(block: Block, z: np.ndarray, likelihood: Likelihood, basis: np.
     X, curvature = block.X, likelihood.curvature(z, block.outcome)
     if likelihood.n_logits == 1:
         return gram_in_basis(X, curvature.entry(0, 0), basis)
+    return many_class_hessian(curvature, X, likelihood.n_logits, basis)
+
+
+@singledispatch
+def many_class_hessian(curvature: Curvature, X: Matrix, k: int, basis: np.ndarray | None) -> np.ndarray:
+    """A device has its own."""
     if isinstance(curvature, SoftmaxCurvature) and basis is None:
         if _has_small_grams(X):
             return _all_pairs_at_once(curvature.root, X.to_array())
         return between_classes(X, curvature.root, curvature.root / 2)
-    return _by_pairs(X, likelihood.n_logits, lambda a, b: -curvature.entry(a, b), basis)
+    return _by_pairs(X, k, lambda a, b: -curvature.entry(a, b), basis)
 
 
 def between_classes(X: Matrix, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -79,10 +86,10 @@ def _from_pairs(grams: Iterable[np.ndarray], k: int, width: int) -> np.ndarray:
     blocks = np.zeros((k, width, k, width))
     for (a, b), own in zip(combinations(range(k), 2), grams, strict=True):
         blocks[a, :, b] = blocks[b, :, a] = -own
-    return _with_diagonal(blocks)
+    return with_diagonal(blocks)
 
 
-def _with_diagonal(blocks: np.ndarray) -> np.ndarray:
+def with_diagonal(blocks: np.ndarray) -> np.ndarray:
     """Adding a constant to all logits leaves the softmax unchanged, so each row of blocks sums to 0."""
     own = np.einsum("aiaj->aij", blocks)
     own[...] = 0
@@ -102,7 +109,7 @@ def _all_pairs_at_once(root: np.ndarray, values: np.ndarray) -> np.ndarray:
     for rows in tiles(n, len(pairs), HESSIAN_TILE):
         scaled = (root[:, None, rows] * columns[:, rows]).reshape(len(pairs), -1)
         pairs -= scaled @ scaled.T
-    return _with_diagonal(pairs.reshape(k, len(columns), k, -1))
+    return with_diagonal(pairs.reshape(k, len(columns), k, -1))
 
 
 def evaluate_with_hessian(objective: Objective, theta: np.ndarray) -> Point:

@@ -18,13 +18,14 @@ from logitkit.matrices.source import Block, bordered_gram, bordered_sums, logits
 from logitkit.responses.likelihood import Likelihood
 from logitkit.runtime.threads import in_order
 from logitkit.solvers.curvature.cholesky import SMALLEST_SHIFT, Cholesky
-from logitkit.solvers.curvature.hessian import Hessian, loss_hessian
+from logitkit.solvers.curvature.hessian import Hessian, many_class_hessian
 from logitkit.solvers.objective import NotFiniteError, Objective
 
 Solve = Callable[[np.ndarray], np.ndarray]  # From a gradient to an approximate H⁻¹·gradient.
 
 MOST_LOGITS = 24  # For the exact correction, whose matrix has their square as its side.
 DISTINCT_LOGITS = 1e-6  # The least pivot at which the logits still span as many directions as there are.
+FACTOR_PER_VALUE = 32  # A Cholesky factor takes as long as reading its side cubed, over this, in values.
 DISTINCT = 1e-9  # Directions are told apart down to this share of the columns' lengths.
 
 
@@ -81,14 +82,14 @@ class CurvatureModel:
         def factored(strength: float) -> Solve:
             return _arrow(rows * strength, np.where(free, diagonal * strength + l2, 1), self.is_head)
 
-        solvers = list(in_order(factored, strengths, rows.size * len(rows) / 4))
+        solvers = list(in_order(factored, strengths, rows.size * len(rows) / FACTOR_PER_VALUE))
 
         def kronecker(gradient: np.ndarray) -> np.ndarray:
             return mixes @ [solve(g) for solve, g in zip(solvers, mixes.T @ gradient, strict=True)]
 
         # The Kronecker form is worst along the logits themselves, which are what curvature depends on. There
         # the exact Hessian is small, and takes its place.
-        basis = np.column_stack([np.eye(len(free), 1), self._theta[1:].T]) * free[:, None]
+        basis = _along_logits(self._theta) * free[:, None]
         if of_logits is None or Cholesky(gram := basis.T @ rows @ basis).pivots.min() < DISTINCT_LOGITS:
             return kronecker
         along_logits = replace(objective, basis=basis)
@@ -110,10 +111,18 @@ def _block_sums(
     if structure is Structure.ARROW:
         return _Sums(bordered_gram(X, weight, head), bordered_sums(X, weight[None], True)[0], curvature.total())
     rows, exact = bordered_gram(X, weight), None
-    if corrected and isinstance(z, np.ndarray) and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
-        as_columns = SmallDense(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T)
-        exact = loss_hessian(block._replace(X=as_columns), z, likelihood, None)
+    if corrected and 1 < len(z) <= min(MOST_LOGITS, X.shape[1]):
+        if isinstance(z, np.ndarray):  # On the host, the logits can serve as columns without another product.
+            X, basis = SmallDense(z[1:].T) if z.size <= MOST_VALUES else from_array(z[1:].T), None
+        else:
+            basis = _along_logits(theta)
+        exact = many_class_hessian(curvature, X, len(z), basis)
     return _Sums(rows, rows.diagonal(), curvature.total(), exact)
+
+
+def _along_logits(theta: np.ndarray) -> np.ndarray:
+    """A basis of the intercept, and of every logit but the first."""
+    return np.column_stack([np.eye(theta.shape[1], 1), theta[1:].T])
 
 
 def _arrow(rows: np.ndarray, diagonal: np.ndarray, is_head: np.ndarray) -> Solve:

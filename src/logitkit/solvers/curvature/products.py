@@ -10,7 +10,7 @@ from scipy.linalg.blas import get_blas_funcs
 
 from logitkit.matrices.source import Block
 from logitkit.responses.likelihood import Likelihood, Outcome
-from logitkit.solvers.objective import Objective
+from logitkit.solvers.objective import Objective, Point
 
 DAMPING = 4  # The damping is this times the objective's relative decrease in the last step,
 MOST_DAMPING = 0.15  # up to this.
@@ -38,8 +38,11 @@ class HessianProducts(LinearSystem, Protocol):
     def of_block(self, objective: Objective, drift: float, block: Block, z: np.ndarray) -> list[Any]:
         """The curvature of some rows at their logits, after a step that gained the share `drift` of the objective."""
 
-    def use(self, objective: Objective, parts: list[Any], drift: float, products: int) -> None:
-        """Use the curvature of these parts from now on. `products` is the number that the last step took."""
+    def use(self, objective: Objective, point: Point, drift: float, products: int) -> None:
+        """Use the curvature at this point from now on, whose `extra` holds what `of_block` gave.
+
+        `products` is the number that the last step took.
+        """
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
         """factor·values, from theta's shape to the implementation's layout. `unpack` goes back."""

@@ -24,7 +24,7 @@ from logitkit.runtime.simd import add_multiple, aligned_zeros, padded
 from logitkit.runtime.threads import in_order, shared_sum
 from logitkit.solvers.curvature.preconditioner import principal_axes
 from logitkit.solvers.curvature.products import HostVectors, Staleness, damped_masses
-from logitkit.solvers.objective import Objective
+from logitkit.solvers.objective import Objective, Point
 
 # Rare columns leave many eigenvalues equal to the ridge, a cluster that the whole diagonal would break up.
 # So the preconditioner takes only this share of the loss's diagonal (after Hsia, Chiang and Lin 2018).
@@ -64,14 +64,14 @@ class SparseProducts(HostVectors):
         _transpose(own, NEGLIGIBLE * own.max(), mass)
         return [_Part(block.X.storage, mass)]
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
-        self._parts, self._free, self._ridge = parts, objective.free, objective.penalty.l2.astype(self._dtype)
+    def use(self, objective: Objective, point: Point, drift: float, products: int) -> None:
+        self._parts, self._free, self._ridge = point.extra, objective.free, objective.penalty.l2.astype(self._dtype)
         self._gram = None
         if self._may_assemble and (products >= WORTH_ASSEMBLING or self._dtype is np.float64):  # Float32 gave way.
             self._gram = self._assembled()
             self._may_assemble = self._gram is not None
         if self._staleness.is_due(drift, products):
-            self._mean, self._inverse = shared_sum(self._moments, parts, iadd)
+            self._mean, self._inverse = shared_sum(self._moments, self._parts, iadd)
             _invert_diagonal(self._mean, self._inverse, self._ridge, self._free, self._k)
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
@@ -159,10 +159,10 @@ class TurnedProducts(SparseProducts):
         own = self._X.rows(slice(block.start, block.start + z.shape[1]))
         return super().of_block(objective, drift, block._replace(X=own), z)
 
-    def use(self, objective: Objective, parts: list[_Part], drift: float, products: int) -> None:
+    def use(self, objective: Objective, point: Point, drift: float, products: int) -> None:
         l2 = objective.penalty.l2.copy()
         l2[self._places] = l2[self._places] @ self._basis**2
-        super().use(replace(objective, penalty=replace(objective.penalty, l2=l2)), parts, drift, products)
+        super().use(replace(objective, penalty=replace(objective.penalty, l2=l2)), point, drift, products)
 
     def pack(self, values: np.ndarray, factor: float) -> np.ndarray:
         turned = values.copy(order="K")

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +127,7 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
     """A start from a smaller problem, which saves passes, and the sample if that was one."""
     if start is None and is_wide(objective) and (space := RowSpace.of(objective)):
         return space.lifted(approximate(space.objective, Stopping(tol=1e-8)).theta), None
-    if not (rows := sample_rows(objective)):
+    if (rows := sample_rows(objective)) < prod(objective.shape):  # Fewer rows than unknowns would fit only noise.
         return objective.null_theta() if start is None else start, None
 
     def fit(sample: Objective, theta: np.ndarray, guide: Objective | None) -> np.ndarray:
@@ -134,14 +135,16 @@ def _pilot(objective: Objective, start: np.ndarray | None) -> tuple[np.ndarray |
         return until_near(in_turn(turns, sample, theta), sample, PILOT).theta
 
     rough_rows = min(rows, ROUGH_ROWS_PER_COLUMN * max(objective.shape[1], 40))
-    rough = _shared_out(on_sample(objective, objective.source.sample(rough_rows)))
+    sample = rough = _shared_out(on_sample(objective, objective.source.sample(rough_rows)))
     null = rough.null_theta()
     theta = fit(rough, null, None) if start is None else start
     important = importance_sample(objective, rough, theta, rows)
-    sample = _shared_out(on_sample(objective, important or objective.source.sample(rows)))
+    if important or rough.source.shape[0] < rows:  # A device gives more rows than were asked for, if they are free.
+        sample = _shared_out(on_sample(objective, important or objective.source.sample(rows)))
     if start is not None:
         return start, sample
-    theta = fit(sample, theta, rough if important is None and 4 * rough_rows < rows else sample)
+    if sample is not rough:
+        theta = fit(sample, theta, rough if important is None and 4 * rough_rows < rows else sample)
     by_newton = _hessian_costs_a_pass(objective)
     point = (evaluate_with_hessian if by_newton else first_pass)(objective, theta)
     if not is_better_than_null(point, rough):

@@ -28,8 +28,9 @@ TAIL_FALL = 0.33, 0.41  # A decrement that falls by a share between these has it
 RIDGE_STRIDE, FREE_STRIDE = 4, 8  # by this factor under a ridge, which ends the tail, and without one.
 TAIL_END = 1e-11  # A decrement. The rows in such a tail are then far enough out for the test of separation.
 # The forcing term: the share of its squared residual that a solve leaves. It falls as the quadratic model improves.
-ROUGHEST, FINEST = 0.1, 1e-3
-FORCING = 3  # Between those, it is this many times the root of the last step's relative gain.
+ROUGHEST, FINEST = 0.1, 1e-4
+FORCING = 3  # Between those, it is at most this many times the root of the last step's relative gain,
+AHEAD = 0.3  # and at most this many times the share of its promise that the last step left.
 MOST_PRODUCTS, MOST_PRECISE_PRODUCTS = 250, 2000  # In one solve: of float32, and of float64.
 CG_CAUTION = 3  # A factor on the distance: what a step leaves lies where the preconditioner is least accurate.
 
@@ -87,12 +88,12 @@ def newton_cg(
         return objective.evaluate(theta, partial(hessian.of_block, objective, drift))
 
     point = require_finite(evaluate(np.asarray(theta_of(start), order=hessian.order)))
-    passes, products, slack, earlier = 1.0, 0, np.inf, 1.0
+    passes, products, slack, earlier, promised = 1.0, 0, np.inf, 1.0, 0.0
     while True:
         # The gradient is scaled to length 1, so that nothing leaves the range of float32.
         scale = inner(point.gradient, point.gradient) ** 0.5 or 1.0
         with np.errstate(all="ignore"):
-            hessian.use(objective, point.extra, drift, products)
+            hessian.use(objective, point, drift, products)
             residual = hessian.pack(point.gradient, -1 / scale)
             direction = hessian.precondition(residual)
             promise = hessian.dot(residual, direction) * scale**2 / 2
@@ -103,13 +104,14 @@ def newton_cg(
 
         if not 0 < promise < np.inf:
             return
-        share = min(max(FORCING * drift**0.5, FINEST, aim(point.value) / distance / 2), ROUGHEST)
+        forcing = min(FORCING * drift**0.5, AHEAD * promise / promised if promised else ROUGHEST)
+        share = min(max(forcing, FINEST, aim(point.value) / distance / 2), ROUGHEST)
         with np.errstate(all="ignore"):
             most = MOST_PRECISE_PRODUCTS if residual.dtype is np.dtype(float) else MOST_PRODUCTS
             solution, products, _ = conjugate_gradients(hessian, residual, direction, share, most)
             step = hessian.unpack(solution, scale)
             gain = -inner(point.gradient, step) / 2
-        earlier, drift = drift or 1.0, gain / point.value
+        earlier, drift, promised = drift or 1.0, gain / point.value, promise
         if not (gain < np.inf and (found := search(objective, point, step, evaluate))):
             return
         point, slack, passes = found.point_by(evaluate), gain / promise, found.passes + products * hessian.cost
