@@ -1,63 +1,47 @@
-"""How well a fit would use many cores, measured on any machine.
-
-The fit runs on one thread, and every item that it would hand to a thread is timed. What is left is serial. Dealing the
-items out to 16 threads then gives the time that they would take if memory were no limit.
-"""
+"""A fit on all cores beside the same fit on one. With only a few cores the rows are left out."""
 
 from __future__ import annotations
 
-import heapq
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import joblib
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 import logitkit as lk
 from benchmarks.kinds import Data, Options
 from benchmarks.results import Result, duration, times
-from logitkit.runtime import threads
 
-THREADS, RUNS = 16, 3
+FEWEST_CORES, RUNS = 8, 5
 
 
 @dataclass(frozen=True)
-class SerialShare:
+class OnAllCores:
     data: Data
 
     def __call__(self, name: str, options: Options) -> Iterator[Result]:
+        if joblib.cpu_count() < FEWEST_CORES:
+            print(f"{name} needs {FEWEST_CORES} cores or more, and is left out.", file=sys.stderr)
+            return
         problem = joblib.load(self.data())
         model = lk.LogisticRegression(alpha=problem.alpha, l1_ratio=problem.l1_ratio)
-        total, rounds = min(timed_rounds(lambda: model.fit(problem.X, problem.y)) for _ in range(RUNS))
-        serial = total - sum(map(sum, rounds))
-        ceiling = times(total / (serial + sum(map(makespan, rounds))))
-        yield Result(name, f"{serial / total:.1%} of {duration(total)} is serial", ratio=f"At most {ceiling}")
+        together, coef = least_time(lambda: model.fit(problem.X, problem.y)), model.coef_
+        with threadpool_limits(1):
+            alone = least_time(lambda: model.fit(problem.X, problem.y))
+        right = bool(model.diagnosis_.converged and np.array_equal(coef, model.coef_))
+        yield Result(name, duration(together), "One thread", duration(alone), times(alone / together), right=right)
 
 
-def timed_rounds(work: Callable[[], Any]) -> tuple[float, list[list[float]]]:
-    """The whole time, and that of each item in each round of shared work."""
-    rounds: list[list[float]] = []
-
-    def one_by_one(function: Callable[[Any], Any], items: Iterable[Any], *_: Any) -> Iterator[Any]:
-        rounds.append(seconds := [])
-        for item in items:
-            start, outer = time.perf_counter(), threads._current.set(threads._SERIAL)
-            result = function(item)
-            threads._current.reset(outer)
-            seconds.append(time.perf_counter() - start)
-            yield result
-
-    with mock.patch.multiple(threads, _work_sharing=one_by_one, _pipelined=one_by_one):
+def least_time(work: Callable[[], Any], wait: Callable[[], None] = lambda: None) -> float:
+    seconds = []
+    for _ in range(RUNS):
+        wait()
         start = time.perf_counter()
         work()
-        return time.perf_counter() - start, rounds
-
-
-def makespan(seconds: list[float]) -> float:
-    """When each item goes to the thread that is free first."""
-    free = [0.0] * THREADS
-    for own in seconds:
-        heapq.heapreplace(free, free[0] + own)
-    return max(free)
+        wait()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks import coverage, data, scale, studies, workloads
-from benchmarks.cores import SerialShare
-from benchmarks.gpu import OnDevice
+from benchmarks.cores import OnAllCores
+from benchmarks.gpu import OnDevice, generated, moved
 from benchmarks.kinds import ROUGH_GAP, Agreement, Beside, Data, Growth, Once, Race, Row, Updates, light_help
 from benchmarks.measure import Entry
 from benchmarks.real import genes, pictures, tables, text
@@ -370,11 +370,12 @@ GROUPS: dict[str, dict[str, Row]] = {
         ),
         "dask-traffic": scale.traffic,
     },
-    "cores": {"tall-serial": SerialShare(TALL), "multi-serial": SerialShare(MULTI), "text-serial": SerialShare(TEXT)},
+    "cores": {"tall-cores": OnAllCores(TALL), "multi-cores": OnAllCores(MULTI), "text-cores": OnAllCores(TEXT)},
     "gpu": {
-        "gpu-tall": OnDevice(10_000_000, 100, 2, "float64"),
-        "gpu-float32": OnDevice(10_000_000, 100, 2, "float32"),
-        "gpu-multi": OnDevice(2_000_000, 100, 10, "float64"),
-        "gpu-probe": OnDevice(200_000, 768, 100, "float32"),
+        "gpu-embeddings": OnDevice(partial(moved, made(text.embeddings)), float64=True),
+        "gpu-tall": OnDevice(partial(generated, 10_000_000, 100, 2, "float64")),
+        "gpu-float32": OnDevice(partial(generated, 10_000_000, 100, 2, "float32")),
+        "gpu-multi": OnDevice(partial(generated, 2_000_000, 100, 10, "float64")),
+        "gpu-probe": OnDevice(partial(generated, 200_000, 768, 100, "float32")),
     },
 }
