@@ -138,6 +138,7 @@ def test_a_loss_that_overflows_float32_proves_nothing():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_copy_of_sparse_rows_is_no_larger_than_they_are(dtype):
     X = sparse.random_array((2000, 500), density=0.3, format="csr", dtype=dtype, random_state=0)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # An old SciPy draws them as int64.
     lane_rows(from_scipy(X), np.ones(500), True)
     tracemalloc.start()
     lane_rows(from_scipy(X), np.ones(500), True)

@@ -137,6 +137,7 @@ def _from_table(source: TableSource, names: Sequence[str], rows: np.ndarray) -> 
 class BedStore:
     """PLINK 1's genotypes, as counts of each variant's first allele."""
 
+    path: Path
     file: Any  # bed-reader's.
     about: pd.DataFrame
     samples: pd.DataFrame  # Each row's `family` and `id`.
@@ -155,12 +156,12 @@ class BedStore:
             opened.read(np.s_[:1, :1], dtype="int8")  # It checks the file's size against the other two.
         except ValueError as error:
             raise InputError(f'Could not read "{path}" with its .bim and .fam files: {error}') from error
-        return cls(opened, variants.set_index("name"), samples)
+        return cls(path.absolute(), opened, variants.set_index("name"), samples)
 
     def readers(self, rows: np.ndarray, width: int, remote: bool) -> Iterator[Reader]:
         file = self.file
         if remote:  # Once it has read, it holds an index of all the variants, which would go with every block.
-            file = type(file)(file.location, *file.shape, num_threads=1)
+            file = type(file)(self.path, *file.shape, num_threads=1)
         return (partial(_from_bed, file, rows, block) for block in _blocks(len(self.about), width))
 
 

@@ -84,7 +84,7 @@ class ByClass:
         added = xp.where(diagonal > 0, self._ridge + FLOAT32_SHIFT * diagonal, device.put(1.0))
         covariances += xp.eye(diagonal.shape[1], dtype=xp.float64, device=device.place) * added[:, None, :]
         W = device.inverse_root(covariances)
-        self._inflations.append(xp.max(xp.linalg.vector_norm(W, axis=1) ** 2 * diagonal))
+        self._inflations.append(xp.max(xp.sum(W * W, axis=1) * diagonal))
         return device.cast(W, xp.float32)
 
 
