@@ -361,7 +361,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "scale": {
         "parquet": scale.streamed,
         "dask": Race(
-            made(scale.cluster_data),
+            made(scale.cluster_data, n=scale.CLUSTER_ROWS),
             ours("scale.cluster_fit"),
             [DASK_ML(1e-1, solver="newton")],
             [DASK_ML(1e1, solver="lbfgs"), DASK_ML(1e-3, solver="admm")],

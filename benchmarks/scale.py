@@ -22,7 +22,7 @@ from benchmarks.results import Result, duration, megabytes, times
 
 SCALE = float(os.environ.get("BENCHMARK_SCALE", 1))
 N_FILES, FILE_ROWS, FILE_COLUMNS = 30, int(1_000_000 * SCALE), 30
-MEMORY_LIMIT = int(1e9 * SCALE)
+MEMORY_LIMIT, CLUSTER_ROWS = int(1e9 * SCALE), int(5_000_000 * SCALE)
 
 
 def parquet_files() -> list[Path]:
@@ -71,8 +71,8 @@ def streamed(name: str, options: Options) -> Iterator[Result]:
     )
 
 
-def cluster_data() -> Path:
-    return data.cached(workloads.tall, n=int(5_000_000 * SCALE), p=50)
+def cluster_data(n: int = CLUSTER_ROWS) -> Path:
+    return data.cached(workloads.tall, n=n, p=50)
 
 
 def traffic(name: str, options: Options) -> Iterator[Result]:
